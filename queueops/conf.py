@@ -1,0 +1,101 @@
+"""``settings.QUEUEOPS``, checked and with its defaults."""
+
+import difflib
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+
+from queueops.exceptions import InvalidJob
+from queueops.rules import options
+
+
+@dataclass(frozen=True)
+class Config:
+    """Each field is the key of the same name in capitals. Durations are seconds."""
+
+    lease: float = 30
+    heartbeat: float = 5
+    shutdown_grace: float = 20
+    max_attempts: int = 10
+    backoff_base: float = 5
+    backoff_max: float = 3600
+    timeout: float | None = 3600
+    keep_completed: float | None = 7 * 86400
+    mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
+    metrics_token: str | None = None
+
+
+def _positive(what: str, value: object) -> float:
+    return options.duration(what, value, positive=True)
+
+
+def _words(what: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise InvalidJob(f"{what} must be a list of strings, not {value!r}.")
+    return tuple(options.name(f"Each item of {what}", word, 255) for word in value)
+
+
+def _secret(what: str, value: object) -> str | None:
+    if not isinstance(value, str):
+        raise InvalidJob(f"{what} must be a string, not of type {type(value).__name__}.")
+    return value or None
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    "LEASE": _positive,
+    "HEARTBEAT": _positive,
+    "SHUTDOWN_GRACE": options.duration,
+    "MAX_ATTEMPTS": options.whole,
+    "BACKOFF_BASE": options.duration,
+    "BACKOFF_MAX": options.duration,
+    "TIMEOUT": _positive,
+    "KEEP_COMPLETED": options.duration,
+    "MASK": _words,
+    "METRICS_TOKEN": _secret,
+}
+_MAY_BE_NONE = ("TIMEOUT", "KEEP_COMPLETED", "METRICS_TOKEN")
+
+
+def parse(given: object) -> tuple[Config, list[str]]:
+    """The configuration, and a sentence for each thing that is wrong with it."""
+    if not isinstance(given, Mapping):
+        return Config(), [f"QUEUEOPS must be a dict, not {given!r}."]
+    values: dict[str, Any] = {}
+    problems = []
+    for key, value in given.items():
+        if key not in _READERS:
+            close = difflib.get_close_matches(str(key).upper(), _READERS, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_READERS)}."
+            problems.append(f"QUEUEOPS has the unknown key {key!r}; {hint}")
+        elif value is None and key in _MAY_BE_NONE:
+            values[key.lower()] = None
+        else:
+            try:
+                values[key.lower()] = _READERS[key](f"QUEUEOPS[{key!r}]", value)
+            except InvalidJob as error:
+                problems.append(str(error))
+    # Whoever sets only a short lease expects it to be renewed in time.
+    values.setdefault("heartbeat", min(Config.heartbeat, values.get("lease", Config.lease) / 3))
+    parsed = Config(**values)
+    if parsed.heartbeat >= parsed.lease:
+        problems.append(
+            f"QUEUEOPS['HEARTBEAT'] ({parsed.heartbeat:g} s) must be shorter than QUEUEOPS['LEASE'] "
+            f"({parsed.lease:g} s), or leases expire before they are renewed."
+        )
+    return parsed, problems
+
+
+@functools.cache
+def config() -> Config:
+    parsed, problems = parse(getattr(settings, "QUEUEOPS", {}))
+    if problems:
+        raise ImproperlyConfigured(" ".join(problems))
+    return parsed
+
+
+setting_changed.connect(lambda **_: config.cache_clear(), weak=False)

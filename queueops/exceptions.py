@@ -1,0 +1,45 @@
+"""Every exception that queueops raises, or gives a meaning to when a handler raises it."""
+
+from datetime import timedelta
+
+
+class InvalidJob(ValueError):
+    """A payload or an option cannot be accepted. No job was created."""
+
+
+class IdempotencyConflict(Exception):
+    """The key already belongs to a different request."""
+
+
+class InvalidTransition(Exception):
+    """The job does not exist, or is not in a state that allows the action."""
+
+
+class OwnerMayBeActive(InvalidTransition):
+    """The former owner may still be inside the open step, so "it did not happen" needs ``force=True``."""
+
+
+class StepError(RuntimeError):
+    """``context.once`` was used where it could not keep its promise. The step did not start."""
+
+
+class PermanentError(Exception):
+    """Raise it in a handler when trying again cannot help: the job is quarantined at once."""
+
+
+class UncertainOutcome(Exception):
+    """Raise it in a handler when a side effect may or may not have happened: the job is quarantined at once."""
+
+
+class Snooze(Exception):
+    """Raise it in a handler to run again after ``seconds`` without using up an attempt."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        from queueops.rules.options import duration  # it imports this module
+
+        self.seconds = duration("Snooze's delay", seconds)
+        super().__init__(self.seconds)
+
+
+class Aborted(BaseException):
+    """The worker asks the handler to stop. Not an ``Exception``, so that ``except Exception`` lets it through."""

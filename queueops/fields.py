@@ -1,0 +1,74 @@
+"""Columns and indexes that behave the same on every database."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.ddl_references import Statement
+from django.utils import timezone
+
+SECOND = 1_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_micros(moment: datetime) -> int:
+    if timezone.is_naive(moment):
+        moment = moment.replace(tzinfo=timezone.get_default_timezone())
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def from_micros(micros: int) -> datetime:
+    """An aware time in UTC or, as Django does when ``USE_TZ`` is off, a naive one in ``TIME_ZONE``."""
+    moment = _EPOCH + timedelta(microseconds=micros)
+    return moment if settings.USE_TZ else moment.astimezone(timezone.get_default_timezone()).replace(tzinfo=None)
+
+
+class InstantField(models.DateTimeField):  # type: ignore[type-arg]
+    """A datetime, stored as microseconds since 1970 UTC. Writes and filters also take that number.
+
+    Native datetime columns depend on the connection's time zone and on ``USE_TZ``, and compare as text on SQLite.
+    A lease can afford none of that.
+    """
+
+    def get_internal_type(self) -> str:
+        return "BigIntegerField"
+
+    def from_db_value(self, value: int | None, *_: object) -> datetime | None:
+        return None if value is None else from_micros(value)
+
+    def get_prep_value(self, value: Any) -> int | None:
+        return value if value is None or isinstance(value, int) else to_micros(self.to_python(value))
+
+    def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
+        return value if prepared else self.get_prep_value(value)
+
+
+class NameField(models.CharField):  # type: ignore[type-arg]
+    """Text that compares byte for byte. MySQL's usual collations ignore case, accents and trailing spaces."""
+
+    def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:
+        exact = {"postgresql": "C", "mysql": "utf8mb4_0900_bin"}.get(connection.vendor)
+        if getattr(connection, "mysql_is_mariadb", False):
+            exact = "utf8mb4_nopad_bin"
+        return {**super().db_parameters(connection), "collation": exact}
+
+
+class PartialIndex(models.Index):
+    """An index of only some rows. MySQL has no such thing, so there it has all rows, under ``state`` first."""
+
+    def __init__(self, *, only: models.Q, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.only = only
+
+    def deconstruct(self) -> Any:
+        path, args, kwargs = super().deconstruct()
+        return path, args, {**kwargs, "only": self.only}
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Statement:
+        if schema_editor.connection.features.supports_partial_indexes:
+            index = models.Index(name=self.name, fields=self.fields, condition=self.only)
+        else:
+            index = models.Index(name=self.name, fields=list(dict.fromkeys(["state", *self.fields])))
+        return index.create_sql(model, schema_editor, using, **kwargs)

@@ -1,0 +1,46 @@
+"""Decide which failures have the same cause."""
+
+import hashlib
+import re
+import sysconfig
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from queueops.rules.text import message_of, storable
+
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
+_OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("worker", "rules", "backend"))
+_VARIABLE = re.compile(
+    r"""\w+://\S+ | [\w.+-]+@[\w.-]+ | (?<!\w)'[^']*' | "[^"]*" | [\w-]*\d[\w-]*(?:[.:,]\d\w*)* | \b[a-f]{8,}\b""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What stays the same each time one fault strikes."""
+
+    exception: str
+    place: str = ""
+    message: str = ""
+
+    def fingerprint(self, task: str) -> str:
+        return hashlib.sha256("\0".join((task, self.exception, self.place, self.message)).encode()).hexdigest()[:16]
+
+
+def signature_of(error: BaseException) -> Signature:
+    first_line = message_of(error)[:500].strip().partition("\n")[0]
+    return Signature(
+        exception=storable(type(error).__qualname__, 255),
+        place=storable(_place(error), 255),
+        message=storable(_VARIABLE.sub("…", first_line), 255),
+    )
+
+
+def _place(error: BaseException) -> str:
+    """The innermost function of the user's own code. It has no line number, so that a deploy keeps the cause."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    theirs = [frame for frame in frames if not frame.f_code.co_filename.startswith(_OURS)]
+    own = [frame for frame in theirs if not frame.f_code.co_filename.startswith(_LIBRARIES)] or theirs
+    return f"{own[-1].f_globals.get('__name__', '?')}.{own[-1].f_code.co_qualname}" if own else ""

@@ -1,0 +1,66 @@
+"""Check names, numbers and durations, wherever they come from."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import NamedTuple
+
+from queueops.exceptions import InvalidJob
+
+MAX_SECONDS = 100 * 365 * 86400
+MAX_COUNT = 2**31 - 1
+
+
+class Policy(NamedTuple):
+    """How a job is retried and cut off. It is copied to the row, because recovery may not have the task's code."""
+
+    on_crash: str
+    backoff_base: float
+    backoff_max: float
+    timeout: float | None
+
+
+@dataclass(frozen=True)
+class Limit:
+    """At most ``size`` jobs with this ``key`` run at once."""
+
+    key: str
+    size: int
+
+
+def duration(what: str, value: object, *, positive: bool = False) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise InvalidJob(f"{what} must be a number of seconds or a timedelta, not {value!r}.")
+    if not 0 <= seconds <= MAX_SECONDS or (positive and seconds == 0):
+        least = "more than 0 seconds" if positive else "0 seconds or more"
+        raise InvalidJob(f"{what} must be {least}, and at most 100 years, not {value!r}.")
+    return float(seconds)
+
+
+def whole(what: str, value: object, least: int = 1, most: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        span = f"of at least {least} (and at most {most:,})" if most == MAX_COUNT else f"from {least} to {most}"
+        raise InvalidJob(f"{what} must be a whole number {span}, not {value!r}.")
+    return int(value)
+
+
+def priority(value: object) -> int:
+    return whole("priority", value, -100, 100)
+
+
+def name(what: str, value: object, limit: int) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidJob(f"{what} must be a non-empty string, not {value!r}.")
+    if len(value) > limit:
+        raise InvalidJob(f"{what} has {len(value):,} characters, over the limit of {limit}: {value[:40]!r}...")
+    if "\0" in value or not (value.isascii() or value.encode(errors="replace").decode() == value):
+        raise InvalidJob(f"{what} holds a NUL or a lone surrogate, which databases refuse: {value!r}.")
+    return str.__str__(value)
+
+
+def task_name(value: object) -> str:
+    return name("The task name", value, 255)
+
+
+def queue_name(value: object) -> str:
+    return name("The queue name", value, 100)

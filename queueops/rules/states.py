@@ -1,0 +1,55 @@
+"""The words for where a job is, why it is there, and what happened to it."""
+
+from enum import StrEnum, auto
+
+
+class State(StrEnum):
+    SCHEDULED = auto()
+    READY = auto()
+    BLOCKED = auto()
+    RUNNING = auto()
+    COMPLETED = auto()
+    CANCELLED = auto()
+    DEAD = auto()
+    QUARANTINED = auto()
+
+
+WAITING = (State.SCHEDULED, State.READY, State.BLOCKED)
+STOPPED = (State.DEAD, State.QUARANTINED)
+FINISHED = (State.COMPLETED, State.CANCELLED)
+
+
+class Reason(StrEnum):
+    ERROR = auto()
+    TIMEOUT = auto()
+    CRASHED = auto()
+    INTERRUPTED = auto()
+    UNKNOWN_TASK = auto()
+    PERMANENT = auto()
+    UNCERTAIN = auto()
+    BAD_RESULT = auto()
+    RESTORED = auto()
+
+
+class Kind(StrEnum):
+    """What an event records. ``Event.state`` says where it left the job."""
+
+    ENQUEUED = auto()
+    CLAIMED = auto()
+    COMPLETED = auto()
+    FAILED = auto()  # and will be retried
+    SNOOZED = auto()
+    DEAD = auto()
+    QUARANTINED = auto()
+    CANCELLED = auto()
+    RECOVERED = auto()
+    REQUEUED = auto()
+    EXPEDITED = auto()  # an operator ran a scheduled job now
+    RESTORED = auto()
+    # These leave the state as it was.
+    CANCEL_REQUESTED = auto()
+    LATE_OUTCOME = auto()
+    STEP_STARTED = auto()
+    STEP_FINISHED = auto()
+    STEP_FAILED = auto()  # with an exception from retry_on: it did not happen
+    STEP_ANSWERED = auto()  # an operator said whether it happened
