@@ -1,0 +1,73 @@
+"""Pointing Django's default alias at one test database after another."""
+
+import contextlib
+import copy
+from dataclasses import dataclass
+
+from django.apps import apps
+from django.contrib.contenttypes.models import ContentType
+from django.core.management import call_command
+from django.db import connection, connections, transaction
+
+from tests.support.servers import SERVERS, Storage
+
+NAME = "queueops"
+WRITTEN_BY_MIGRATE = {"auth_permission", "django_content_type"}
+
+
+@dataclass(frozen=True)
+class Database:
+    name: str  # "sqlite", "postgresql" or "mariadb"
+    server: Storage
+    settings: dict  # Its entry for settings.DATABASES.
+
+    @property
+    def url(self):
+        return self.server.url(NAME)
+
+
+class Databases(contextlib.ExitStack):
+    """Starts and migrates each kind of database when it is first asked for, and removes them all at the end."""
+
+    def __init__(self):
+        super().__init__()
+        self.started = {}
+
+    def get(self, name):
+        if name not in self.started:
+            server = self.enter_context(SERVERS[name]())
+            database = Database(name, server, server.create_database(NAME))
+            with connected_to(database.settings):
+                call_command("migrate", verbosity=0, skip_checks=True)
+            self.started[name] = database
+        return self.started[name]
+
+
+def point_at(settings, alias="default"):
+    """Make `alias` mean this database, in every thread that connects from now on. None removes the alias."""
+    if alias in connections:
+        connections[alias].close()
+        del connections[alias]
+        del connections.settings[alias]
+    if settings is not None:
+        connections.settings[alias] = connections.configure_settings({"default": copy.deepcopy(settings)})["default"]
+    ContentType.objects.clear_cache()
+
+
+@contextlib.contextmanager
+def connected_to(settings, alias="default"):
+    previous = connections.settings.get(alias)
+    point_at(settings, alias)
+    try:
+        yield
+    finally:
+        point_at(previous, alias)
+
+
+def delete_all_rows():
+    """Far cheaper than Django's flush, which truncates and then writes the permissions again."""
+    tables = {model._meta.db_table for model in apps.get_models(include_auto_created=True)}
+    tables &= set(connection.introspection.table_names())
+    with connection.constraint_checks_disabled(), transaction.atomic(), connection.cursor() as cursor:
+        for table in tables - WRITTEN_BY_MIGRATE:
+            cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
