@@ -1,0 +1,53 @@
+"""Hide the secrets in a payload or result before it is shown."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from queueops.conf import config
+
+MASKED = "••••••"
+
+
+def is_secret(field: str) -> bool:
+    """Whether the name holds a word of ``QUEUEOPS["MASK"]``, however it is spelled: ``X-Api-Key``, ``resetToken``."""
+    name = _letters(field)
+    return any(_letters(word) in name for word in config().mask)
+
+
+def mask(value: Any) -> Any:
+    """A copy of a JSON value without the values of secret fields, at any depth."""
+    if isinstance(value, dict):
+        return {field: MASKED if is_secret(field) else mask(item) for field, item in value.items()}
+    if isinstance(value, list):
+        return [mask(item) for item in value]
+    return value
+
+
+def shown(value: Any, indent: int | None = None) -> str:
+    """A JSON value as masked, readable JSON. A lone surrogate, which no page can carry, stays escaped."""
+    return json.dumps(mask(value), indent=indent, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def scrub(text: str, payload: Any) -> str:
+    """An error or log without the payload's secrets, since messages often quote their arguments."""
+    for secret in sorted(_secrets(payload, inside=False), key=len, reverse=True):
+        if len(secret) >= 6:  # Anything shorter is as likely to be an innocent word or number.
+            text = text.replace(secret, MASKED)
+    return text
+
+
+def _secrets(value: Any, inside: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for field, item in value.items():
+            yield from _secrets(item, inside or is_secret(field))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets(item, inside)
+    elif inside:
+        yield str(value)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).casefold()

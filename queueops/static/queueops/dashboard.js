@@ -1,0 +1,153 @@
+// What makes the pages live. Every page also works without it.
+"use strict";
+(() => {
+  const root = document.documentElement;
+  const one = (selector) => document.querySelector(selector);
+  const all = (selector) => [...document.querySelectorAll(selector)];
+  const isPoll = (event) => event.detail.elt?.id === "poll" || event.detail.requestConfig?.elt.id === "poll";
+  let paused = false;
+  let polling = false;
+
+  // Polling. It rests while the tab is hidden or text is selected, and a swap leaves the operator's work alone.
+
+  const reading = () => !getSelection().isCollapsed && one("#app").contains(getSelection().anchorNode);
+  const inUse = (node) =>
+    node.matches?.(".row") && (node.matches(":focus-within") || node.querySelector("input:checked, details[open]"));
+
+  function showLiveness() {
+    one("#live").setAttribute("aria-pressed", paused);
+    one("#live-word").textContent = paused || reading() ? "Paused" : "Live";
+  }
+
+  Object.assign(Idiomorph.defaults.callbacks, {
+    beforeNodeMorphed(old) {
+      const typedIn = old.matches?.("input:not([type=hidden]), textarea, select");
+      return !old.matches?.(".plot, .legend, .chart-when, #live") && !(polling && typedIn);
+    },
+    beforeAttributeUpdated: (name) => !(polling && name === "open"),
+    beforeNodeRemoved: (node) => !(polling && inUse(node)),
+  });
+
+  document.addEventListener("htmx:beforeRequest", (event) => {
+    if (isPoll(event) && (document.hidden || paused || reading())) event.preventDefault();
+  });
+  document.addEventListener("htmx:beforeSwap", (event) => {
+    // After a refusal, too, what was typed must stay so that it can be corrected.
+    polling = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
+    if (isPoll(event) && reading()) event.detail.shouldSwap = false;
+  });
+  document.addEventListener("htmx:afterSwap", showSelection);
+  document.addEventListener("selectionchange", showLiveness);
+  document.addEventListener("visibilitychange", () => document.hidden || !one("#poll") || htmx.trigger("#poll", "wake"));
+
+  document.addEventListener("htmx:afterRequest", (event) => {
+    const status = event.detail.xhr.status;
+    if (status) showTrouble(event.detail.successful ? "" : `The server answered with error ${status}.`, event);
+  });
+  for (const failure of ["htmx:sendError", "htmx:timeout"]) {
+    document.addEventListener(failure, (event) => showTrouble("The server cannot be reached.", event));
+  }
+
+  let lastAnswer = new Date();
+  function showTrouble(trouble, event) {
+    if (!trouble) lastAnswer = new Date();
+    if (trouble && !isPoll(event)) {
+      // An action's failure must outlast the next good poll.
+      one("#notice").replaceChildren(one("#failed-action").content.cloneNode(true));
+      one("#notice span").prepend(`${trouble} `);
+      return;
+    }
+    root.classList.toggle("offline", Boolean(trouble));
+    one("#banner").hidden = !trouble;
+    one("#banner span").textContent = `${trouble} This page is as of ${lastAnswer.toLocaleTimeString()}. Trying again…`;
+  }
+
+  // Selecting rows
+
+  function showSelection() {
+    const boxes = all(".row > input[name=id]");
+    const chosen = boxes.filter((box) => box.checked).length;
+    for (const label of all("[data-selected]")) label.textContent = chosen ? `${chosen} selected` : "Selected";
+    for (const button of all("[data-needs-selection]")) button.disabled = !chosen;
+    for (const box of all("[data-select-all]")) {
+      box.checked = chosen > 0 && chosen === boxes.length;
+      box.indeterminate = chosen > 0 && chosen < boxes.length;
+    }
+  }
+
+  document.addEventListener("change", ({ target }) => {
+    if (target.matches("[data-select-all]")) for (const box of all(".row > input[name=id]")) box.checked = target.checked;
+    if (target.matches(".filters select")) target.form.requestSubmit();
+    showSelection();
+  });
+
+  // Buttons and keys
+
+  const commands = {
+    help: () => one("#shortcuts").showModal(),
+    dismiss: () => one("#notice").replaceChildren(),
+    pause() {
+      paused = !paused;
+      showLiveness();
+    },
+    theme() {
+      const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+      root.dataset.theme = dark ? "light" : "dark";
+      document.cookie = `queueops_theme=${root.dataset.theme}; path=/; max-age=31536000; samesite=lax`;
+      document.dispatchEvent(new Event("queueops:theme"));
+    },
+    async copy(button) {
+      const text = button.closest(".card").querySelector("pre");
+      // The clipboard is closed to pages served over plain HTTP; there the text is selected instead.
+      if (!navigator.clipboard) return getSelection().selectAllChildren(text);
+      await navigator.clipboard.writeText(text.textContent);
+      button.textContent = "Copied";
+    },
+  };
+
+  function closePops(except) {
+    for (const pop of all(".pop[open]")) pop.open = pop.contains(except);
+  }
+
+  document.addEventListener("click", ({ target }) => {
+    closePops(target);
+    const button = target.closest("[data-command]");
+    if (button) commands[button.dataset.command](button);
+  });
+
+  function step(by) {
+    const links = all(".row .cover");
+    const here = links.findIndex((link) => link.closest(".row").contains(document.activeElement));
+    links[Math.max(0, Math.min(links.length - 1, here + by))]?.focus();
+  }
+
+  const keys = {
+    "?": commands.help,
+    p: commands.pause,
+    t: commands.theme,
+    j: () => step(1),
+    k: () => step(-1),
+    x: () => document.activeElement.closest(".row")?.querySelector("input[name=id]")?.click(),
+    "/": () => (one("#search") ? one("#search").focus() : location.assign(`${one("[data-key=j]").href}#search`)),
+  };
+  let going = false;
+
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") {
+      closePops(null);
+      commands.dismiss();
+    }
+    const typing = event.target.closest("input:not([type=checkbox]), textarea, select, dialog");
+    if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+    const act = going ? () => all("[data-key]").find((link) => link.dataset.key === event.key)?.click() : keys[event.key];
+    going = !going && event.key === "g";
+    if (!act) return;
+    event.preventDefault();
+    act();
+  });
+
+  root.classList.add("scripted");
+  showSelection();
+  const here = one(".sidebar [aria-current]");
+  if (here) one(".sidebar nav").scrollLeft = here.offsetLeft - 80;
+})();
