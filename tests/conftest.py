@@ -20,6 +20,7 @@ Fixtures:
                     worker = workers.start("--concurrency", 2, LEASE=3, tasks=["tests.worker.tasks"])
                     worker.registration(), .output, .signal(...), .stop(), .kill(), .freeze(), .thaw()
                     workers.manage("queueops", "status").wait()
+    board       Notes and gates that a test shares with its handlers, outside the database (see support/board.py).
     site_url    The test project, served over HTTP: the dashboard is at /queue/ and the admin at /admin/.
     page        A Playwright page in Chromium. `browser` is there for contexts with other options.
 
@@ -30,11 +31,18 @@ and a model are in support/shop/. Django's TestCase and the django_db mark work 
 import os
 from collections import Counter
 
+import hypothesis
 import pytest
 
+from tests.support.board import Board
 from tests.support.programs import NOT_INSTALLED, require_program
 from tests.support.servers import HOST, SERVERS
 from tests.support.workers import Workers
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
@@ -129,6 +137,12 @@ def workers(db, tmp_path_factory):
     workers = Workers(db.settings, tmp_path_factory.mktemp("workers"))
     yield workers
     workers.close()
+
+
+@pytest.fixture
+def board(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv(Board.VARIABLE, str(tmp_path_factory.mktemp("board")))
+    return Board()
 
 
 @pytest.fixture

@@ -1,0 +1,45 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from queueops.exceptions import InvalidJob
+from queueops.rules.cron import Cron
+
+SPRING, AUTUMN = datetime(2030, 3, 31, tzinfo=UTC), datetime(2030, 10, 27, tzinfo=UTC)  # Paris changes its clocks.
+
+
+@pytest.mark.parametrize("day", [SPRING, AUTUMN], ids=["skipped hour", "repeated hour"])
+def test_a_fixed_time_fires_once_on_a_day_when_the_clocks_change(day):
+    cron = Cron("30 2 * * *", "Europe/Paris")
+    tick = cron.next_after(day - timedelta(hours=6))
+    assert tick.date() == day.date()
+    assert cron.next_after(tick).date() == (day + timedelta(days=1)).date()
+
+
+@given(
+    st.sampled_from(["30 2 * * *", "*/20 * * * *", "@hourly"]), st.sampled_from([SPRING, AUTUMN]), st.integers(0, 180)
+)
+def test_the_next_tick_is_never_in_the_past(expression, day, minutes):
+    moment = day + timedelta(minutes=minutes)
+    assert moment < Cron(expression, "Europe/Paris").next_after(moment) <= moment + timedelta(hours=26)
+
+
+def test_an_alias_is_read_in_the_schedules_time_zone():
+    assert Cron("@daily", "Asia/Tokyo").next_after(SPRING) == SPRING + timedelta(hours=15)
+
+
+@pytest.mark.parametrize(
+    ("expression", "timezone", "named"),
+    [
+        ("61 * * * *", "UTC", "61"),
+        ("daily", "UTC", "daily"),
+        ("0 0 30 2 *", "UTC", "30 2"),
+        ("@daily", "Mars/Olympus", "Mars"),
+        ("@daily", "", "timezone"),
+    ],
+)
+def test_a_schedule_that_cannot_fire_is_refused_by_name(expression, timezone, named):
+    with pytest.raises(InvalidJob, match=named):
+        Cron(expression, timezone).check()

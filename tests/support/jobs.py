@@ -1,0 +1,27 @@
+"""Reading a job's progress and history in tests."""
+
+from queueops.models import Job
+from tests.support.waiting import wait_until
+
+
+def fresh(job):
+    return Job.objects.get(id=job.id)
+
+
+def where(job):
+    """Its state and reason now, such as "dead timeout"."""
+    job = fresh(job)
+    return f"{job.state} {job.reason}".strip()
+
+
+def reaches(job, state, **fields):
+    """Wait until the job is in this state, and return it as it is then."""
+    try:
+        return wait_until(lambda: Job.objects.filter(id=job.id, state=state, **fields).first())
+    except AssertionError:
+        history = list(job.events.values_list("kind", "reason", "note"))
+        raise AssertionError(f"{job} is {where(job)}, not {state} {fields}: {history}") from None
+
+
+def kinds(job):
+    return list(job.events.values_list("kind", flat=True))
