@@ -1,0 +1,64 @@
+"""A durable job queue in your Django database. This module can be imported before Django is set up."""
+
+from typing import TYPE_CHECKING, Any
+
+from queueops.declare import Task, task
+from queueops.exceptions import (
+    Aborted,
+    IdempotencyConflict,
+    InvalidJob,
+    InvalidTransition,
+    OwnerMayBeActive,
+    PermanentError,
+    Snooze,
+    StepError,
+    UncertainOutcome,
+)
+from queueops.worker.context import Context
+
+__all__ = [
+    "Aborted",
+    "Context",
+    "IdempotencyConflict",
+    "InvalidJob",
+    "InvalidTransition",
+    "OwnerMayBeActive",
+    "PermanentError",
+    "Snooze",
+    "StepError",
+    "Task",
+    "UncertainOutcome",
+    "aenqueue",
+    "cancel",
+    "complete",
+    "enqueue",
+    "enqueue_many",
+    "get_task",
+    "pause",
+    "requeue",
+    "resume",
+    "run_now",
+    "task",
+]
+
+if TYPE_CHECKING:
+    from queueops.api import (
+        aenqueue,
+        cancel,
+        complete,
+        enqueue,
+        enqueue_many,
+        get_task,
+        pause,
+        requeue,
+        resume,
+        run_now,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'queueops' has no attribute {name!r}")
+        from queueops import api
+
+        return getattr(api, name)

@@ -1,8 +1,4 @@
-from pathlib import Path
-
 from django.apps import AppConfig
-
-PACKAGE = Path(__file__).resolve().parent
 
 
 class QueueopsConfig(AppConfig):

@@ -19,9 +19,13 @@ def to_micros(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
+def utc(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
 def from_micros(micros: int) -> datetime:
     """An aware time in UTC or, as Django does when ``USE_TZ`` is off, a naive one in ``TIME_ZONE``."""
-    moment = _EPOCH + timedelta(microseconds=micros)
+    moment = utc(micros)
     return moment if settings.USE_TZ else moment.astimezone(timezone.get_default_timezone()).replace(tzinfo=None)
 
 

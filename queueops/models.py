@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import F, Q
 
 from queueops.fields import InstantField, NameField, PartialIndex
-from queueops.rules.options import Policy
+from queueops.rules.options import Limit, Policy
 from queueops.rules.states import FINISHED, STOPPED, Kind, Reason, State
 
 
@@ -119,6 +119,10 @@ class Job(models.Model):
         return Policy(self.on_crash, self.backoff_base, self.backoff_max, self.timeout)
 
     @property
+    def limit(self) -> Limit | None:
+        return Limit(self.limit_key, self.limit_size or 1) if self.limit_key else None
+
+    @property
     def finished_at(self) -> datetime | None:
         return self.changed_at if self.state in FINISHED + STOPPED else None
 
@@ -184,7 +188,7 @@ class Step(models.Model):
 
 
 class Log(models.Model):
-    """A piece of what one attempt logged."""
+    """What one attempt logged."""
 
     job = _job_link("logs")
     token = models.BigIntegerField()
@@ -193,6 +197,7 @@ class Log(models.Model):
     class Meta:
         default_permissions = ()
         ordering = ["id"]
+        constraints = [models.UniqueConstraint(name="queueops_log_once", fields=["job", "token"])]
 
     def __str__(self) -> str:
         return self.text

@@ -373,27 +373,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Log",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("token", models.BigIntegerField()),
-                ("text", models.TextField()),
-                (
-                    "job",
-                    models.ForeignKey(
-                        db_constraint=False,
-                        on_delete=django.db.models.deletion.DO_NOTHING,
-                        related_name="logs",
-                        to="queueops.job",
-                    ),
-                ),
-            ],
-            options={
-                "ordering": ["id"],
-                "default_permissions": (),
-            },
-        ),
-        migrations.CreateModel(
             name="Rollup",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -418,6 +397,28 @@ class Migration(migrations.Migration):
                 "constraints": [
                     models.UniqueConstraint(fields=("span", "start", "queue", "task"), name="queueops_rollup_once")
                 ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Log",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("token", models.BigIntegerField()),
+                ("text", models.TextField()),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="logs",
+                        to="queueops.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+                "default_permissions": (),
+                "constraints": [models.UniqueConstraint(fields=("job", "token"), name="queueops_log_once")],
             },
         ),
         migrations.CreateModel(

@@ -1,8 +1,10 @@
 """Check names, numbers and durations, wherever they come from."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
+
+from django.conf import settings
 
 from queueops.exceptions import InvalidJob
 
@@ -35,6 +37,17 @@ def duration(what: str, value: object, *, positive: bool = False) -> float:
         least = "more than 0 seconds" if positive else "0 seconds or more"
         raise InvalidJob(f"{what} must be {least}, and at most 100 years, not {value!r}.")
     return float(seconds)
+
+
+def when(what: str, value: object) -> datetime | float:
+    """A time, or a delay in seconds."""
+    if not isinstance(value, datetime):
+        return duration(f"{what}, if not a datetime,", value)
+    if settings.USE_TZ and value.utcoffset() is None:
+        raise InvalidJob(f"{what} is the naive datetime {value}; give it a time zone, as timezone.now() does.")
+    if not 1 < value.year < 9999:
+        raise InvalidJob(f"{what} must be between the years 2 and 9998, not {value}.")
+    return value
 
 
 def whole(what: str, value: object, least: int = 1, most: int = MAX_COUNT) -> int:

@@ -1,0 +1,71 @@
+"""The functions of the public API. They need Django to be set up, so ``queueops`` imports them on first use."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from queueops import registry
+from queueops.declare import Duration, Task
+from queueops.exceptions import InvalidJob
+from queueops.models import Job
+from queueops.rules import options
+from queueops.rules.requests import Request
+from queueops.store import enqueue as store
+
+__all__ = [
+    *("aenqueue", "cancel", "complete", "enqueue", "enqueue_many", "get_task"),
+    *("pause", "requeue", "resume", "run_now"),
+]
+
+
+def get_task(name: str) -> Task[..., Any]:
+    """The task of that name or, if this process does not know it, a stand-in with the default options."""
+    return registry.find(options.task_name(name)) or Task(None, {"name": name})
+
+
+def enqueue(
+    task: str | Task[..., Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    args: Sequence[Any] = (),
+    key: str | None = None,
+    queue_name: str | None = None,
+    priority: int | None = None,
+    run_after: datetime | Duration | None = None,
+    max_attempts: int | None = None,
+    actor: str = "",
+    note: str = "",
+) -> Job:
+    """Store a job, naming its task. ``actor`` and ``note`` go on its first event."""
+    if not isinstance(kwargs, Mapping | None):
+        raise InvalidJob(f"The payload must be a dict of keyword arguments, not of type {type(kwargs).__name__}.")
+    if not isinstance(args, list | tuple):
+        raise InvalidJob(f"args must be a list or a tuple, not of type {type(args).__name__}.")
+    found = task if isinstance(task, Task) else get_task(task)
+    found = found.using(
+        key=key, queue_name=queue_name, priority=priority, run_after=run_after, max_attempts=max_attempts
+    )
+    return store.enqueue(found.request(args, kwargs or {}), actor=actor, note=note)
+
+
+aenqueue = sync_to_async(enqueue)
+
+
+def enqueue_many(
+    requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
+) -> list[int]:
+    """Store what ``task.prepare()`` made, all or nothing, and return the ids in order.
+
+    ``on_stored`` is called with the size of each batch, for a progress bar.
+    """
+    return store.enqueue_many(_only_requests(requests), actor=actor, note=note, on_stored=on_stored)
+
+
+def _only_requests(requests: Iterable[object]) -> Iterator[Request]:
+    for position, request in enumerate(requests):
+        if not isinstance(request, Request):
+            kind = type(request).__name__
+            raise InvalidJob(f"Item {position} is of type {kind}; enqueue_many takes what task.prepare() returns.")
+        yield request

@@ -1,0 +1,247 @@
+"""``@task``. Importable before Django is set up, so the store is imported where it is used."""
+
+import copy
+import functools
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
+from django.conf import settings
+
+from queueops import registry
+from queueops.conf import config
+from queueops.exceptions import InvalidJob
+from queueops.rules import options, payloads
+from queueops.rules.cron import Cron
+from queueops.rules.options import Limit, Policy
+from queueops.rules.requests import Request
+from queueops.rules.text import storable
+from queueops.worker.context import Context
+
+if TYPE_CHECKING:
+    from queueops.models import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Duration = float | timedelta
+
+_SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
+
+
+class Options(TypedDict, total=False):
+    """What ``@task`` takes. An option left out follows ``settings.QUEUEOPS``; ``timeout=None`` means no limit."""
+
+    name: str
+    queue_name: str
+    priority: int
+    max_attempts: int
+    backoff_base: Duration
+    backoff_max: Duration
+    timeout: Duration | None
+    on_crash: Literal["retry", "quarantine"]
+    atomic: bool
+    cron: str
+    timezone: str
+    max_running: int
+    max_running_by: Callable[..., object]
+
+
+class Task(Generic[P, R]):
+    """A function that can be run as a job. ``func`` is None for a name that this process does not know."""
+
+    def __init__(
+        self, func: Callable[..., R] | None, given: Options, takes_context: bool = False, backend: str | None = None
+    ) -> None:
+        if func:
+            functools.update_wrapper(self, func, updated=())
+        self.func = func
+        self.origin = f"{func.__module__}.{getattr(func, '__qualname__', func)}" if func else ""
+        self.is_async = iscoroutinefunction(func)
+        self.takes_context = takes_context
+        self.backend = backend
+        self.options = _checked(given, func)
+        self.name: str = self.options["name"]
+        self.queue_name: str = self.options.get("queue_name", "default")
+        self.priority: int = self.options.get("priority", 0)
+        self.atomic: bool = self.options.get("atomic", False)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def using(
+        self,
+        *,
+        key: str | None = None,
+        queue_name: str | None = None,
+        priority: int | None = None,
+        run_after: datetime | Duration | None = None,
+        max_attempts: int | None = None,
+    ) -> Self:
+        """A copy of the task with other options. ``run_after`` is a time, or a delay from the enqueue."""
+        changed = copy.copy(self)
+        changed.options = dict(self.options)
+        if key is not None:
+            changed.options["key"] = options.name("The key", key, 255)
+        if queue_name is not None:
+            changed.queue_name = options.queue_name(queue_name)
+        if priority is not None:
+            changed.priority = options.priority(priority)
+        if run_after is not None:
+            changed.options["run_after"] = options.when("run_after", run_after)
+        if max_attempts is not None:
+            changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
+        return changed
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        """Store a job. It joins the caller's transaction, if there is one."""
+        from queueops.store.enqueue import enqueue
+
+        return enqueue(self.request(args, kwargs))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
+        return await sync_to_async(self.enqueue)(*args, **kwargs)
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Request:
+        """A checked request for ``enqueue_many``."""
+        return self.request(args, kwargs)
+
+    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        """Run the function here and now, without a job. Its steps simply run."""
+        func: Any = async_to_sync(self.func) if self.is_async else self.func  # type: ignore[arg-type]
+        return func(Context.detached(), *args, **kwargs) if self.takes_context else func(*args, **kwargs)
+
+    def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        payload = payloads.encode_call(args, kwargs)
+        get = self.options.get
+        return Request(
+            self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
+            get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
+            self.func is None and "max_attempts" not in self.options,
+        )  # fmt: skip
+
+    @property
+    def max_attempts(self) -> int:
+        return int(self.options.get("max_attempts") or config().max_attempts)
+
+    @property
+    def policy(self) -> Policy:
+        get, defaults = self.options.get, config()
+        timeout = get("timeout", defaults.timeout)
+        if self.blocks_writers:
+            timeout = min(timeout or defaults.lease, defaults.lease / 3)
+        backoff = get("backoff_base", defaults.backoff_base), get("backoff_max", defaults.backoff_max)
+        return Policy(get("on_crash", "retry"), *backoff, timeout)
+
+    @property
+    def blocks_writers(self) -> bool:
+        """On SQLite an atomic job keeps every heartbeat waiting, so such jobs run briefly and one at a time."""
+        if not self.atomic:
+            return False
+        from queueops.store import db
+
+        return db.vendor().ONE_WRITER
+
+    @property
+    def cron(self) -> Cron | None:
+        expression = self.options.get("cron")
+        return Cron(expression, self.options.get("timezone") or settings.TIME_ZONE or "UTC") if expression else None
+
+    @property
+    def limit_size(self) -> int | None:
+        return _SQLITE_ATOMIC.size if self.blocks_writers else self.options.get("max_running")
+
+    def limit_for(self, payload: str, *, strict: bool) -> Limit | None:
+        """If ``max_running_by`` raises, ``strict`` refuses the job; otherwise all such jobs share one limit."""
+        if self.blocks_writers:
+            return _SQLITE_ATOMIC
+        if not (size := self.options.get("max_running")):
+            return None
+        key = self.name
+        if by := self.options.get("max_running_by"):
+            try:
+                args, kwargs = json.loads(payload)
+                key = f"{self.name}:{by(*args, **kwargs)}"
+            except Exception as error:
+                if strict:
+                    raise InvalidJob(f"max_running_by of {self.name} failed on these arguments: {error!r}") from error
+        if (shown := storable(key, 255)) != key:
+            key = f"{shown[:220]}#{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
+        return Limit(key, size)
+
+
+def _checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
+    if unknown := given.keys() - Options.__annotations__.keys():
+        raise TypeError(f"@task has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}.")
+    found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
+    if func and "name" not in found:
+        found["name"] = f"{func.__module__}.{func.__name__}"
+    found["name"] = options.task_name(found.get("name"))
+    checks: dict[str, Callable[[Any], Any]] = {
+        "queue_name": options.queue_name,
+        "priority": options.priority,
+        "max_attempts": lambda value: options.whole("max_attempts", value),
+        "max_running": lambda value: options.whole("max_running", value),
+        "backoff_base": lambda value: options.duration("backoff_base", value),
+        "backoff_max": lambda value: options.duration("backoff_max", value),
+        "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
+        "cron": lambda value: options.name("cron", value, 255),
+        "timezone": lambda value: options.name("timezone", str(value), 64),
+    }
+    found |= {name: check(found[name]) for name, check in checks.items() if name in found}
+    if found.get("on_crash", "retry") not in ("retry", "quarantine"):
+        raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
+    if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
+        raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
+    if "timezone" in found and "cron" not in found:
+        raise InvalidJob("timezone says how to read cron, but there is no cron.")
+    if "cron" in found:
+        Cron(found["cron"], found.get("timezone", "UTC")).check()
+    if found.get("atomic") and iscoroutinefunction(func):
+        raise InvalidJob("atomic=True needs a plain def: Django has no transactions in async code.")
+    if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
+        raise InvalidJob(f"{found['name']} is a generator, so calling it would do no work.")
+    return found
+
+
+@overload
+def task(func: Callable[P, R], /) -> Task[P, R]: ...
+@overload
+def task(
+    *, takes_context: Literal[True], **given: Unpack[Options]
+) -> Callable[[Callable[Concatenate[Context, P], R]], Task[P, R]]: ...
+@overload
+def task(
+    *, takes_context: Literal[False] = False, **given: Unpack[Options]
+) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Options]) -> Any:
+    """Declare a function as a task, bare or with options."""
+
+    def declare(func: Callable[..., Any]) -> Task[..., Any]:
+        if not callable(func):
+            raise TypeError(f"@task takes a function, not {func!r}; options go by keyword, as in @task(name=...).")
+        declared: Task[..., Any] = Task(func, given, takes_context)
+        if "cron" in declared.options:
+            try:
+                inspect.signature(func).bind(*[None] * takes_context)
+            except TypeError as error:
+                raise InvalidJob(f"{declared.name} has a cron, so it is called without arguments: {error}.") from None
+        registry.register(declared)
+        return declared
+
+    return declare if func is None else declare(func)

@@ -1,0 +1,20 @@
+"""A job that has been checked but not yet stored."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from queueops.rules.options import Limit, Policy
+
+
+class Request(NamedTuple):
+    task: str
+    queue: str
+    priority: int
+    payload: str
+    max_attempts: int
+    policy: Policy
+    key: str | None = None
+    run_after: datetime | float = 0  # a time, or a delay in seconds
+    limit: Limit | None = None
+    backend: str | None = None
+    provisional: bool = False

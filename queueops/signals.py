@@ -1,0 +1,9 @@
+"""Signals around each attempt. They are sent in the executor, in the handler's thread; errors in receivers are logged.
+
+The sender is the ``Task``. ``attempt_finished`` comes before the outcome is stored, and not at all after a crash.
+"""
+
+from django.dispatch import Signal
+
+attempt_started = Signal()  # context
+attempt_finished = Signal()  # context, outcome (a rules.endings.Outcome), error (the exception, or None)

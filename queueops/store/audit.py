@@ -1,0 +1,20 @@
+"""The record of who did what."""
+
+from queueops.models import Audit
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import db
+from queueops.store.vendors.base import Vendor
+
+
+def record(tx: Vendor, actor: str, action: str, target: str, note: str = "", job_id: int | None = None) -> None:
+    db.rows(Audit).create(
+        at=tx.now,
+        actor=storable(actor, 255),
+        action=action,
+        target=storable(target, NOTE_LIMIT),
+        job_id=job_id,
+        note=storable(note, NOTE_LIMIT),
+    )
+
+
+record_now = db.write(record)

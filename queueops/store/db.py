@@ -1,0 +1,99 @@
+"""The queue's database: its alias, its clock and its transactions."""
+
+import functools
+import random
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from django.db import DatabaseError, connections, models, router, transaction
+
+from queueops.fields import from_micros
+from queueops.models import Job
+from queueops.store.vendors import vendor_of
+from queueops.store.vendors.base import Vendor
+
+P = ParamSpec("P")
+R = TypeVar("R")
+M = TypeVar("M", bound=models.Model)
+
+_DEADLOCK_TRIES = 8
+
+
+def alias() -> str:
+    return router.db_for_write(Job)
+
+
+def vendor() -> Vendor:
+    return vendor_of(connections[alias()])
+
+
+def rows(model: type[M]) -> models.QuerySet[M]:
+    """A table as the queue's own database has it, never a replica."""
+    return model._default_manager.using(alias())
+
+
+def now() -> datetime:
+    return from_micros(vendor().now)
+
+
+class Clock(models.Expression):
+    """The database's time, inside a statement."""
+
+    output_field = models.BigIntegerField()
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        return vendor_of(connection).CLOCK, []
+
+
+def random_id() -> int:
+    return secrets.randbits(63)
+
+
+def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
+    """Run the function in a write transaction, which it gets as its first argument.
+
+    Inside the caller's transaction this is a savepoint. A deadlock is retried only in our own: it may have rolled
+    back the caller's work too, and the caller must hear of that.
+    """
+
+    @functools.wraps(function)
+    def in_transaction(*args: P.args, **kwargs: P.kwargs) -> R:
+        tries = 0
+        while True:
+            tx = vendor()
+            own = tx.connection.get_autocommit()
+            try:
+                with transaction.atomic(tx.connection.alias):
+                    tx.begin(own=own)
+                    return function(tx, *args, **kwargs)
+            except DatabaseError as error:
+                tries += 1
+                if not (own and tx.is_deadlock(error) and tries < _DEADLOCK_TRIES):
+                    raise
+            time.sleep(random.uniform(0, 0.005 * 2**tries))
+
+    return in_transaction
+
+
+@contextmanager
+def read() -> Iterator[Vendor]:
+    """A scope for reads that must walk an index even when the planner's statistics are stale. It takes no lock."""
+    tx = vendor()
+    with tx.indexed():
+        yield tx
+
+
+def expect(matched: int, wanted: int) -> None:
+    """Undo the transaction if an update of rows that we hold locked did not match them all."""
+    if matched != wanted:
+        raise DatabaseError(f"A guarded update matched {matched} rows instead of {wanted}.")
+
+
+def breathe() -> None:
+    """Call between the transactions of bulk work: on SQLite, other writers only get in through such gaps."""
+    if vendor().ONE_WRITER:
+        time.sleep(0.03)

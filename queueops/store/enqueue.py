@@ -1,0 +1,186 @@
+"""Create jobs."""
+
+import hashlib
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from django.db import IntegrityError, transaction
+
+from queueops.exceptions import IdempotencyConflict
+from queueops.fields import SECOND, from_micros, to_micros
+from queueops.models import Job, Key
+from queueops.rules import payloads
+from queueops.rules.requests import Request
+from queueops.rules.states import State
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import db
+from queueops.store.limits import Crowd
+from queueops.store.records import NewJob
+from queueops.store.vendors.base import Vendor
+
+_BATCH_JOBS = 2000
+_BATCH_BYTES = 2_000_000
+
+
+def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
+    actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
+    tx = db.vendor()
+    if request.key is None and tx.INSERTS_IN_ONE_STATEMENT:
+        return insert_one(tx, request, actor, note)
+    return _insert_one_atomically(request, actor, note)
+
+
+def enqueue_many(
+    requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
+) -> list[int]:
+    """All or nothing. The requests are spooled first, so a slow or failing iterable never holds a transaction open."""
+    with tempfile.SpooledTemporaryFile(_BATCH_BYTES) as spool:
+        count = 0
+        for batch in _batches(requests):
+            pickle.dump([tuple(request) for request in batch], spool)
+            count += 1
+
+        @db.write
+        def store(tx: Vendor) -> list[int]:
+            spool.seek(0)
+            ids: list[int] = []
+            for _ in range(count):
+                batch = list(map(Request._make, pickle.load(spool)))
+                ids += _insert_keyed(tx, batch, storable(actor, 255), storable(note, NOTE_LIMIT))
+                if on_stored:
+                    on_stored(len(batch))
+            return ids
+
+        return store() if count else []
+
+
+def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
+    if request.key is not None:
+        (job_id,) = _insert_keyed(tx, [request], actor, note)
+        # Under REPEATABLE READ the job of a key that was taken a moment ago is not visible yet.
+        unseen = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
+        return db.rows(Job).filter(id=job_id).first() or Job.from_db(db.alias(), list(unseen), list(unseen.values()))
+    nonce = db.random_id()
+    new = _new_job(tx, request, Crowd(tx))
+    (job_id,) = tx.insert([new], nonce, actor, note)
+    given = new._asdict()
+    due, delay, now = given.pop("due"), given.pop("delay"), from_micros(tx.now)
+    given |= {"id": job_id, "nonce": nonce, "enqueued_at": now, "changed_at": now}
+    given["run_after"] = from_micros(tx.now + delay if due is None else due)
+    values = _UNSET | given
+    return Job.from_db(tx.connection.alias, list(values), list(values.values()))
+
+
+_insert_one_atomically = db.write(insert_one)
+_UNSET: dict[str, Any] = {f.attname: f.db_default if f.has_db_default() else None for f in Job._meta.concrete_fields}
+
+
+def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
+    batch, size = [], 0
+    for request in requests:
+        batch.append(request)
+        size += len(request.payload)
+        if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _new_job(tx: Vendor, request: Request, crowd: Crowd) -> NewJob:
+    task, queue, priority, payload, max_attempts, policy, key, run_after, limit, backend, provisional = request
+    due, delay = (to_micros(run_after), 0) if isinstance(run_after, datetime) else (None, round(run_after * SECOND))
+    later = delay > 0 or (due is not None and due > tx.now)
+    state = State.SCHEDULED if later else crowd.state_for(limit, queue, priority)
+    limited = (limit.key, limit.size) if limit else (None, None)
+    return NewJob(
+        task,
+        queue,
+        priority,
+        payload,
+        key,
+        backend,
+        max_attempts,
+        provisional,
+        *policy,
+        *limited,
+        state.value,
+        due,
+        delay,
+    )
+
+
+def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+    crowd = Crowd(tx)
+    return tx.insert([_new_job(tx, r, crowd) for r in requests], db.random_id(), actor, note) if requests else []
+
+
+def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+    """The id for each request: a new job's, or that of the job which already has its key."""
+    if all(request.key is None for request in requests):
+        return _insert(tx, requests, actor, note)
+    wanted = [_key_for(request) for request in requests]
+    taken = db.rows(Key).filter(digest__in={key.digest for key in wanted if key})
+    known = {key.digest: key for key in taken}
+    while True:
+        try:
+            with transaction.atomic(tx.connection.alias):
+                return _insert_unknown(tx, requests, wanted, dict(known), actor, note)
+        except IntegrityError:
+            # Somebody took a key meanwhile. Only a locking read is sure to see it under REPEATABLE READ.
+            before, known = len(known), {key.digest: key for key in taken.all()}
+            if len(known) <= before:
+                known = {key.digest: key for key in taken.select_for_update()}
+            if len(known) <= before:
+                raise
+
+
+def _insert_unknown(
+    tx: Vendor, requests: Sequence[Request], wanted: Sequence[Key | None], known: dict[str, Key], actor: str, note: str
+) -> list[int]:
+    new = []
+    for position, (request, key) in enumerate(zip(requests, wanted, strict=True)):
+        if key and key.digest in known:
+            _check_same(request, key, known[key.digest])
+            continue
+        new.append(position)
+        if key:
+            known[key.digest] = key
+    ids = dict(zip(new, _insert(tx, [requests[position] for position in new], actor, note), strict=True))
+    keys = []
+    for position in new:
+        if key := wanted[position]:
+            key.job_id = ids[position]
+            keys.append(key)
+    db.rows(Key).bulk_create(sorted(keys, key=lambda key: key.digest))
+    return [known[key.digest].job_id if key else ids[position] for position, key in enumerate(wanted)]
+
+
+def _key_for(request: Request) -> Key | None:
+    if request.key is None:
+        return None
+    return Key(
+        digest=hashlib.sha256(request.key.encode()).hexdigest(),
+        task=request.task,
+        payload_digest=payloads.digest(request.payload),
+        max_attempts=request.max_attempts,
+    )
+
+
+def _check_same(request: Request, wanted: Key, first: Key) -> None:
+    differences = []
+    if wanted.task != first.task:
+        differences.append(f"the task differs ({first.task!r}, not {wanted.task!r})")
+    if wanted.payload_digest != first.payload_digest:
+        differences.append("the payload (args and kwargs) differs")
+    if wanted.max_attempts != first.max_attempts:
+        differences.append(f"the attempt limit differs (max_attempts {first.max_attempts}, not {wanted.max_attempts})")
+    if differences:
+        owner = f"job {first.job_id}" if first.job_id else "an earlier request in this batch"
+        raise IdempotencyConflict(
+            f"The key {request.key!r} already belongs to {owner}, and {' and '.join(differences)}. "
+            "Use another key for another request."
+        )

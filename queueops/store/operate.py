@@ -1,0 +1,265 @@
+"""What an operator can do to jobs. The dashboard, the admin, the CLI and the Python API all come through here.
+
+``seen`` is ``last_change(job)`` as a form showed it. With it, an answer to one quarantine cannot land on a later one.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Any
+
+from django.db import DatabaseError
+
+from queueops.exceptions import InvalidTransition, OwnerMayBeActive
+from queueops.fields import SECOND, to_micros
+from queueops.models import Event, Job, Step
+from queueops.rules import payloads
+from queueops.rules.states import STOPPED, WAITING, Kind, State
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import audit, db
+from queueops.store.limits import Crowd
+from queueops.store.settle import locked
+from queueops.store.vendors.base import Vendor
+
+BULK_BATCH = 200
+
+
+class Action(StrEnum):
+    REQUEUE = auto()
+    CANCEL = auto()
+    COMPLETE = auto()
+    RUN_NOW = auto()
+
+
+LEGAL_FROM: dict[Action, tuple[State, ...]] = {
+    Action.REQUEUE: STOPPED,
+    Action.CANCEL: (*WAITING, State.RUNNING, *STOPPED),
+    Action.COMPLETE: (State.QUARANTINED,),
+    Action.RUN_NOW: (State.SCHEDULED,),
+}
+
+
+@dataclass
+class BulkResult:
+    changed: list[int] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)  # why, in words that follow "job 7 ..."
+
+
+@dataclass(frozen=True)
+class _Order:
+    action: Action
+    actor: str
+    note: str
+    delay: Callable[[int], float] = lambda job_id: 0
+    result_json: str | None = None
+
+
+def last_change(job_id: int) -> int:
+    """The id of the event that put the job in its present state."""
+    return db.rows(Event).filter(job_id=job_id).exclude(state="").values_list("id", flat=True).last() or 0
+
+
+@db.write
+def requeue(
+    tx: Vendor,
+    job_id: int,
+    *,
+    actor: str = "",
+    note: str = "",
+    happened: bool | None = None,
+    result: Any = None,
+    step: str | None = None,
+    force: bool = False,
+    seen: int | None = None,
+) -> Job:
+    """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job."""
+    order = _Order(Action.REQUEUE, actor, note)
+    job = _lock_for(order, job_id, seen)
+    if _answer_step(tx, job, order, happened, result, step, force):
+        _apply(tx, [job], order)
+    return db.rows(Job).get(id=job_id)
+
+
+@db.write
+def complete(
+    tx: Vendor, job_id: int, *, actor: str = "", note: str = "", result: Any = None, seen: int | None = None
+) -> Job:
+    order = _Order(Action.COMPLETE, actor, note, result_json=payloads.encode_result(result))
+    return _apply_to_one(tx, job_id, order, seen)
+
+
+@db.write
+def cancel(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
+    """A running job is only asked to stop, and is still running when this returns."""
+    return _apply_to_one(tx, job_id, _Order(Action.CANCEL, actor, note), seen)
+
+
+@db.write
+def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
+    return _apply_to_one(tx, job_id, _Order(Action.RUN_NOW, actor, note), seen)
+
+
+def bulk(
+    action: Action,
+    ids: Sequence[int],
+    *,
+    actor: str,
+    note: str = "",
+    before: datetime | None = None,
+    quarantined: bool = False,
+    delay: Callable[[int], float] = lambda job_id: 0,
+) -> BulkResult:
+    """Act on many jobs in short transactions, skipping each that does not qualify.
+
+    Jobs that changed at or after ``before`` are skipped, and so are quarantined ones unless ``quarantined`` is set.
+    ``delay`` gives a requeued job's delay in seconds, from its id.
+    """
+    order, total = _Order(Action(action), actor, note, delay), BulkResult()
+    unique = list(dict.fromkeys(ids))
+    batches = [unique[start : start + BULK_BATCH] for start in range(0, len(unique), BULK_BATCH)]
+    while batches:
+        batch = batches.pop(0)
+        try:
+            done = _bulk_batch(order, batch, before, quarantined)
+        except DatabaseError as error:
+            tx = db.vendor()
+            if tx.is_busy(error) or tx.is_deadlock(error) or not tx.connection.is_usable():
+                raise
+            if len(batch) > 1:
+                batches[:0] = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+                continue
+            done = BulkResult(skipped={batch[0]: f"was refused by the database ({error})"})
+        total.changed += done.changed
+        total.skipped |= done.skipped
+        if batches:
+            db.breathe()
+    return total
+
+
+@db.write
+def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
+    result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
+    jobs = list(locked(db.rows(Job).filter(id__in=ids).order_by("id")))
+    with_open_step = set(db.rows(Step).filter(job_id__in=ids, finished_at=None).values_list("job_id", flat=True))
+    for job in jobs:
+        if job.state not in LEGAL_FROM[order.action]:
+            result.skipped[job.id] = f"is {job.state}"
+        elif job.id in with_open_step and order.action is Action.REQUEUE:
+            result.skipped[job.id] = "has an open step: say on its page whether it happened"
+        elif job.state == State.QUARANTINED and not quarantined:
+            result.skipped[job.id] = "is quarantined: resolve it on its page"
+        elif before and to_micros(job.changed_at) >= to_micros(before):
+            result.skipped[job.id] = "changed after it was counted"
+        else:
+            del result.skipped[job.id]
+            result.changed.append(job.id)
+    if result.changed:
+        _apply(tx, [job for job in jobs if job.id not in result.skipped], order)
+    return result
+
+
+def _apply_to_one(tx: Vendor, job_id: int, order: _Order, seen: int | None) -> Job:
+    _apply(tx, [_lock_for(order, job_id, seen)], order)
+    return db.rows(Job).get(id=job_id)
+
+
+def _lock_for(order: _Order, job_id: int, seen: int | None) -> Job:
+    job = locked(db.rows(Job).filter(id=job_id)).first()
+    if job is None:
+        raise InvalidTransition(f"Job {job_id} does not exist.")
+    if job.state not in (legal := LEGAL_FROM[order.action]):
+        verb = order.action.replace("_", " ")
+        raise InvalidTransition(f"Job {job_id} is {job.state}; {verb} needs a job that is {' or '.join(legal)}.")
+    if seen is not None and seen != last_change(job_id):
+        was_stopped = db.rows(Event).filter(id=seen, state__in=STOPPED).exists()
+        if was_stopped or job.state in STOPPED:
+            raise InvalidTransition(f"Job {job_id} has changed since this form was shown. Look at it again first.")
+    return job
+
+
+def _apply(tx: Vendor, jobs: Sequence[Job], order: _Order) -> None:
+    """Change locked jobs that qualify, and write their events and one line of audit."""
+    crowd = Crowd(tx)
+    groups: defaultdict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
+    events = []
+    for job in jobs:
+        kind, changes = _changes(tx, job, order, crowd)
+        groups[tuple(changes.items())].append(job.id)
+        events.append(_event(tx, job, order, kind, state=changes.get("state", "")))
+    for items, ids in groups.items():
+        still_legal = db.rows(Job).filter(id__in=ids, state__in=LEGAL_FROM[order.action])
+        db.expect(still_legal.update(**dict(items)), len(ids))
+    db.rows(Event).bulk_create(events)
+    if len(jobs) == 1:
+        audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
+    else:
+        target = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}"
+        audit.record(tx, order.actor, order.action, target, order.note)
+    tx.notify()
+
+
+def _changes(tx: Vendor, job: Job, order: _Order, crowd: Crowd) -> tuple[Kind, dict[str, Any]]:
+    if job.state == State.RUNNING:
+        return Kind.CANCEL_REQUESTED, {"cancel_requested": True}
+    cleared = {"changed_at": tx.now, "reason": "", "cause": None}
+    if order.action is Action.CANCEL:
+        return Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
+    if order.action is Action.COMPLETE:
+        return Kind.COMPLETED, {**cleared, "state": State.COMPLETED, "result_json": order.result_json, "error": ""}
+    delay = round(order.delay(job.id) * SECOND)
+    state = State.SCHEDULED if delay > 0 else crowd.state_for(job.limit, job.queue, job.priority)
+    due = {"state": state, "run_after": tx.now + delay, "changed_at": tx.now}
+    if order.action is Action.RUN_NOW:
+        return Kind.EXPEDITED, due
+    # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
+    return Kind.REQUEUED, {**cleared, **due, "attempts": 0, "cancel_requested": False, "error": ""}
+
+
+def _event(tx: Vendor, job: Job, order: _Order, kind: Kind, **more: str) -> Event:
+    actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
+    return Event(job_id=job.id, at=tx.now, kind=kind, actor=actor, note=note, **more)
+
+
+def _answer_step(
+    tx: Vendor, job: Job, order: _Order, happened: bool | None, result: Any, name: str | None, force: bool
+) -> bool:
+    """Record what the operator says about an open step. Returns whether none is left open."""
+    if happened is not None and not isinstance(happened, bool):
+        raise InvalidTransition(f"happened must be True or False, not {happened!r}.")
+    if result is not None and not happened:
+        raise InvalidTransition("A result belongs to a step that happened: pass happened=True with it.")
+    steps = list(db.rows(Step).filter(job_id=job.id, result_json=None))  # open, or finished with its result lost
+    still_open = [step for step in steps if not step.finished_at]
+    if not still_open and not happened:
+        return True
+    if happened is None:
+        raise InvalidTransition(
+            f"Job {job.id} has the open step {still_open[0].name!r}, which may or may not have happened. "
+            "Find out, then requeue with happened=True or happened=False."
+        )
+    meant = [step for step in still_open or steps if name in (None, step.name)]
+    if len(meant) > 1:
+        names = ", ".join(repr(step.name) for step in meant)
+        raise InvalidTransition(f"Job {job.id} has several open steps ({names}). Answer each, naming it with step=.")
+    if not meant:
+        raise InvalidTransition(
+            f"Job {job.id} has no open step{f' named {name!r}' if name else ''}. If its work is done, complete it; "
+            "to run it again, requeue it without happened."
+        )
+    (step,) = meant
+    row = db.rows(Step).filter(id=step.id)
+    if happened:
+        row.update(finished_at=tx.now, result_json=payloads.encode_result(result))
+    elif step.owner_left or force:
+        row.delete()
+    else:
+        raise OwnerMayBeActive(
+            f"Worker {step.worker} lost job {job.id} but is not known to have stopped, so it may still be inside "
+            f"step {step.name!r}. Make sure that it has stopped, then confirm (force=True)."
+        )
+    said = "it happened" if happened else "it did not happen"
+    _event(tx, job, order, Kind.STEP_ANSWERED, step=step.name, detail=said).save(using=db.alias())
+    audit.record(tx, order.actor, "answer_step", f"{job.task}, step {step.name!r}: {said}", order.note, job.id)
+    return len(still_open) <= 1

@@ -1,0 +1,45 @@
+"""Pause and resume queues."""
+
+from datetime import datetime, timedelta
+
+from django.db.models import Q, QuerySet
+
+from queueops.exceptions import InvalidJob
+from queueops.fields import SECOND, to_micros
+from queueops.models import Pause
+from queueops.rules import options
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import audit, db
+from queueops.store.vendors.base import Vendor
+
+
+def paused() -> QuerySet[Pause]:
+    return db.rows(Pause).filter(Q(until=None) | Q(until__gt=db.Clock()))
+
+
+@db.write
+def pause(
+    tx: Vendor, queue: str, *, actor: str = "", reason: str = "", until: datetime | timedelta | float | None = None
+) -> Pause:
+    """Running jobs finish; no new one starts. ``until`` is a time, or how long from now."""
+    queue = options.queue_name(queue)
+    end = None
+    if until is not None:
+        when = options.when("until", until)
+        end = to_micros(when) if isinstance(when, datetime) else tx.now + round(when * SECOND)
+        if end <= tx.now:
+            raise InvalidJob(f"until must be in the future, not {until}.")
+    values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
+    db.rows(Pause).update_or_create(queue=queue, defaults=values)
+    audit.record(tx, actor, "pause", queue, reason)
+    return db.rows(Pause).get(queue=queue)
+
+
+@db.write
+def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
+    """Returns whether the queue was paused."""
+    was_paused = bool(paused().filter(queue=options.queue_name(queue)).delete()[0])
+    if was_paused:
+        audit.record(tx, actor, "resume", queue, note)
+        tx.notify()
+    return was_paused

@@ -1,0 +1,82 @@
+"""Counts and durations of ended attempts, by minute, by hour and for all time. Charts and metrics read these."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import Q
+
+from queueops.fields import SECOND
+from queueops.models import Rollup
+from queueops.rules import histograms
+from queueops.rules.endings import Ending
+from queueops.rules.states import WAITING, State
+from queueops.store import db
+from queueops.store.records import Settled
+from queueops.store.vendors.base import Vendor
+
+OUTCOMES = ("completed", "retried", "snoozed", "dead", "quarantined", "cancelled")
+KEEP = {Rollup.MINUTE: 3 * 3600, Rollup.HOUR: 8 * 86400}  # seconds
+_LOCK = 1_000_000  # above the locks of limits, and always taken after them
+
+
+@dataclass
+class _Group:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    waits: list[float] = field(default_factory=list)
+    runs: list[float] = field(default_factory=list)
+
+
+class Tally:
+    """Attempts that have not been added yet. Workers add about once a second, so they never queue for these rows."""
+
+    def __init__(self) -> None:
+        self.groups: defaultdict[tuple[str, str], _Group] = defaultdict(_Group)
+
+    def add(self, queue: str, task: str, state: State) -> None:
+        self.groups[queue, task].outcomes["retried" if state in WAITING else state] += 1
+
+    def add_settled(self, settled: Iterable[Settled]) -> None:
+        for (claim, outcome, seconds, _), state in settled:
+            if state:
+                group = self.groups[claim.queue, claim.task]
+                again = "snoozed" if outcome.ending is Ending.SNOOZED else "retried"
+                group.outcomes[again if state in WAITING else state] += 1
+                group.waits.append(claim.waited)
+                group.runs.append(seconds)
+
+
+def add(tx: Vendor, tally: Tally) -> None:
+    if not tally.groups:
+        return
+    tx.lock([_LOCK])
+    starts = {span: tx.now - tx.now % (span * SECOND) for span in KEEP} | {Rollup.EVER: 0}
+    current = Q(*(Q(span=span, start=start) for span, start in starts.items()), _connector=Q.OR)
+    tasks = {"", *(task for _, task in tally.groups)}
+    found = {(row.span, row.queue, row.task): row for row in db.rows(Rollup).filter(current, task__in=tasks)}
+    changed = {}
+    for names, group in tally.groups.items():
+        waits, runs = histograms.of(group.waits), histograms.of(group.runs)
+        for span, start in starts.items():
+            for queue, task in (names, ("", "")):
+                blank = Rollup(span=span, start=start, queue=queue, task=task)
+                row = changed[span, queue, task] = found.setdefault((span, queue, task), blank)
+                for outcome, count in group.outcomes.items():
+                    setattr(row, outcome, getattr(row, outcome) + count)
+                row.wait_seconds += sum(group.waits)
+                row.run_seconds += sum(group.runs)
+                row.waits, row.runs = histograms.merge(row.waits, waits), histograms.merge(row.runs, runs)
+    for row in changed.values():
+        row.pk = None
+    targeted = tx.connection.features.supports_update_conflicts_with_target
+    db.rows(Rollup).bulk_create(
+        changed.values(),
+        update_conflicts=True,
+        update_fields=[*OUTCOMES, "wait_seconds", "run_seconds", "waits", "runs"],
+        unique_fields=["span", "start", "queue", "task"] if targeted else None,
+    )
+
+
+def add_now(tally: Tally) -> None:
+    if tally.groups:
+        db.write(add)(tally)

@@ -1,0 +1,84 @@
+"""SQLite has one writer at a time, so a transaction takes the write lock first and needs no other."""
+
+import random
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from django.db import OperationalError
+
+from queueops.store.vendors.base import Vendor, patience
+
+_TAKE_WRITE_LOCK = "UPDATE queueops_lock SET id = id WHERE 0"
+
+
+class SQLite(Vendor):
+    CLOCK = "(CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
+    IN_IDS = "IN (SELECT value FROM json_each(%s))"
+    FOR_UPDATE = SKIP_LOCKED = ""
+    POLL = 0.01
+    ONE_WRITER = True
+
+    # A coordinator goes straight to the driver: Django's cursor costs more than most of these statements do.
+
+    def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
+        if not self.dedicated:
+            return super().fetch(sql, params)
+        with self.connection.wrap_database_errors:
+            return list(self.connection.connection.execute(sql.replace("%s", "?"), params))
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+        if not self.dedicated:
+            return super().execute(sql, params)
+        with self.connection.wrap_database_errors:
+            return int(self.connection.connection.execute(sql.replace("%s", "?"), params).rowcount)
+
+    def ids(self, ids: Iterable[int]) -> str:
+        return str(list(ids))
+
+    def jobs(self, index: str) -> str:
+        return f"queueops_job AS j INDEXED BY queueops_{index}" if index else "queueops_job AS j NOT INDEXED"
+
+    def begin(self, *, own: bool) -> None:
+        # A transaction that has read cannot wait for the write lock: it fails at once. So write first.
+        if not self.dedicated:
+            self.execute(_TAKE_WRITE_LOCK)
+            return
+        # SQLite's own wait sleeps up to 100 ms at a time, and so can miss every gap that a busy writer leaves.
+        self.execute("PRAGMA busy_timeout = 0")
+        try:
+            deadline = time.monotonic() + patience() / 2
+            while not self._try_write_lock(last=time.monotonic() > deadline):
+                time.sleep(random.uniform(0.0005, 0.003))
+        finally:
+            self.execute(f"PRAGMA busy_timeout = {int(patience() * 500)}")
+
+    def _try_write_lock(self, *, last: bool) -> bool:
+        try:
+            self.execute(_TAKE_WRITE_LOCK)
+        except OperationalError as error:
+            if last or not self.is_busy(error):
+                raise
+            return False
+        return True
+
+    def lock(self, ids: Sequence[int]) -> None:
+        pass
+
+    def is_deadlock(self, error: Exception) -> bool:
+        return False
+
+    def is_busy(self, error: Exception) -> bool:
+        return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+    @staticmethod
+    def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
+        return {**options, "transaction_mode": None, "timeout": patience() / 2}
+
+    def version(self) -> object:
+        return self.fetch("PRAGMA data_version")[0][0]
+
+    def inserted_ids(self, count: int, nonce: int) -> list[int]:
+        last = self.fetch("SELECT last_insert_rowid()")[0][0]
+        return list(range(last - count + 1, last + 1))

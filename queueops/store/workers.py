@@ -1,0 +1,107 @@
+"""Registrations, heartbeats, lease renewal and the exclusive lease."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.db import IntegrityError, transaction
+from django.db.models.functions import Greatest
+
+from queueops.exceptions import InvalidTransition
+from queueops.fields import SECOND, from_micros, to_micros
+from queueops.models import Job, Step, Worker
+from queueops.rules.liveness import Finding, may_take_exclusive
+from queueops.store import audit, db
+from queueops.store.settle import LEASE_HOLDS
+from queueops.store.vendors.base import Vendor
+
+Judge = Callable[[Worker, datetime], Finding]
+Held = tuple[int, int]  # a job's id and a token
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How the database sees a worker."""
+
+    registered: bool
+    exclusive: str | None
+    asked_to_stop: bool
+    leases: dict[Held, bool]  # each live lease, and whether a cancel has been requested
+
+
+@db.write
+def register(tx: Vendor, worker: Worker, lease: float) -> None:
+    worker.started_at = worker.heartbeat_at = from_micros(tx.now)
+    worker.expires_at = from_micros(tx.now + round(lease * SECOND))
+    if not db.rows(Worker).filter(id=worker.id).exists():
+        worker.save(using=db.alias(), force_insert=True)
+
+
+@db.write
+def deregister(tx: Vendor, worker_id: str) -> None:
+    db.rows(Worker).filter(id=worker_id).delete()
+
+
+@db.write
+def heartbeat(tx: Vendor, worker_id: str, lease: float, held: Collection[Held] = (), **facts: Any) -> set[Held]:
+    """Beat, and renew the given leases. Returns those renewed; one that is locked just now waits for the next beat."""
+    expires = tx.now + round(lease * SECOND)
+    if not db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts) or not held:
+        return set()
+    live = db.rows(Job).filter(LEASE_HOLDS, id__in={job_id for job_id, _ in held})
+    renewable = set(held) & set(live.select_for_update(skip_locked=True).values_list("id", "token"))
+    later = Greatest("lease_expires_at", expires, output_field=db.Clock.output_field)
+    mine = live.filter(id__in=[job_id for job_id, _ in renewable], token__in={token for _, token in renewable})
+    if mine.update(lease_expires_at=later) < len(renewable):  # one ran out between the two statements
+        renewable = set(mine.values_list("id", "token"))  # type: ignore[arg-type]
+    return renewable
+
+
+def standing(worker_id: str) -> Standing:
+    with db.read() as tx:
+        row = tx.fetch("SELECT w.exclusive, stopping FROM queueops_worker w WHERE id = %s", [worker_id])
+        leases = tx.fetch(
+            f"SELECT id, token, cancel_requested FROM {tx.jobs('recent')} "
+            f"WHERE state = 'running' AND worker = %s AND lease_expires_at > {tx.CLOCK}",
+            [worker_id],
+        )
+    exclusive, stopping = row[0] if row else (None, False)
+    return Standing(bool(row), exclusive, bool(stopping), {(job, token): bool(cancel) for job, token, cancel in leases})
+
+
+@db.write
+def take_exclusive(tx: Vendor, worker_id: str, name: str, judge: Judge) -> str | None:
+    """Take the exclusive lease, or say why not."""
+    holder = db.rows(Worker).filter(exclusive=name).first()
+    if holder and holder.id != worker_id:
+        finding = judge(holder, from_micros(tx.now))
+        unchanged = db.rows(Worker).filter(id=holder.id, heartbeat_at=holder.heartbeat_at)
+        stale = to_micros(holder.expires_at) <= tx.now
+        if not (may_take_exclusive(finding.verdict, stale=stale) and unchanged.update(exclusive=None)):
+            return f"it is held by worker {holder.id} ({finding.evidence})"
+        audit.record(tx, worker_id, "exclusive_taken", f"{name}, from {holder.id}", finding.evidence)
+    try:
+        with transaction.atomic(tx.connection.alias):
+            taken = db.rows(Worker).filter(id=worker_id).update(exclusive=name)
+    except IntegrityError:
+        return f"it is held by worker {db.rows(Worker).filter(exclusive=name).first()}, which took it a moment ago"
+    return None if taken else "this worker's registration is gone"
+
+
+@db.write
+def ask_to_stop(tx: Vendor, worker_id: str, *, actor: str, note: str = "") -> None:
+    """The worker sees it within about a second, and shuts down as it would on SIGTERM."""
+    if not db.rows(Worker).filter(id=worker_id).update(stopping=True):
+        raise InvalidTransition(f"Worker {worker_id} is no longer registered.")
+    audit.record(tx, actor, "stop_worker", worker_id, note)
+
+
+@db.write
+def remove_lost(tx: Vendor, worker: Worker, evidence: str, *, dead: bool) -> None:
+    """Drop a registration that its worker left behind, unless it has beaten since it was read."""
+    if db.rows(Worker).filter(id=worker.id, heartbeat_at=worker.heartbeat_at).delete()[0]:
+        audit.record(tx, "recovery", "worker_lost", worker.id, evidence)
+        if dead:
+            quarantined = db.rows(Job).filter(state="quarantined", worker=worker.id).values("id")
+            db.rows(Step).filter(job__in=quarantined, worker=worker.id, finished_at=None).update(owner_left=True)

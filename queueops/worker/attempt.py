@@ -1,0 +1,158 @@
+"""Run one handler and say how it ended. Executors and ``queueops.testing`` both come through here."""
+
+import asyncio
+import json
+import time
+from contextvars import ContextVar
+from typing import Any
+
+from django.db import transaction
+
+from queueops import registry, signals
+from queueops.declare import Task
+from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOutcome
+from queueops.rules import payloads
+from queueops.rules.causes import signature_of
+from queueops.rules.endings import Ending, Outcome
+from queueops.rules.text import message_of, storable, traceback_of
+from queueops.store import db
+from queueops.store.records import Claim, Report
+from queueops.worker.context import LEASE_LOST, Context
+
+current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
+
+
+def timed_out(claim: Claim) -> Outcome:
+    return Outcome(Ending.TIMEOUT, note=f"Ran past its timeout of {claim.timeout:g} s.")
+
+
+def resolve(claim: Claim) -> Task[..., Any] | Outcome:
+    """The claim's task, or the outcome of not having one."""
+    try:
+        if claim.backend:
+            from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
+
+            task = backend.resolve(claim)
+        else:
+            task = registry.find(claim.task)
+    except BaseException as error:
+        return _failure(Ending.UNKNOWN_TASK, error)
+    note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
+    return task or Outcome(Ending.UNKNOWN_TASK, note=note)
+
+
+def run(task: Task[..., Any], context: Context) -> Outcome:
+    """Call a sync handler. Run it in a ``contextvars.Context`` of its own."""
+    current.set(context)
+    if signals.attempt_started.receivers:
+        signals.attempt_started.send_robust(task, context=context)
+    started, error = time.monotonic(), None
+    try:
+        outcome = (
+            _run_atomically(task, context, started)
+            if task.atomic
+            else _returned(context, _call(task, context), started)
+        )
+    except BaseException as raised:
+        outcome, error = _raised(context, raised), raised
+    if signals.attempt_finished.receivers:
+        signals.attempt_finished.send_robust(task, context=context, outcome=outcome, error=error)
+    return outcome
+
+
+async def arun(task: Task[..., Any], context: Context) -> Outcome:
+    """Await an async handler. An abort cancels it."""
+    current.set(context)
+    if signals.attempt_started.receivers:
+        await signals.attempt_started.asend_robust(task, context=context)
+    started = time.monotonic()
+
+    async def handle() -> tuple[Outcome, BaseException | None]:
+        try:
+            context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
+            context.check()
+            return _returned(context, await _call(task, context), started), None
+        except BaseException as raised:
+            return _raised(context, raised), raised
+
+    def cancel() -> None:
+        context.abort_seen = True
+        handler.cancel()
+
+    handler = asyncio.create_task(handle())  # apart, so that a late cancel cannot hit the lines below
+    outcome, error = await handler
+    if signals.attempt_finished.receivers:
+        await signals.attempt_finished.asend_robust(task, context=context, outcome=outcome, error=error)
+    return outcome
+
+
+def _call(task: Task[..., Any], context: Context) -> Any:
+    args, kwargs = json.loads(context.claim.payload)
+    func: Any = task.func
+    return func(context, *args, **kwargs) if task.takes_context else func(*args, **kwargs)
+
+
+def _run_atomically(task: Task[..., Any], context: Context, started: float) -> Outcome:
+    """Commit the handler's writes with the job's completion. The coordinator then finds the job settled."""
+    context.atomic = True
+    tx = db.vendor()
+    own = tx.connection.get_autocommit()
+    try:
+        with transaction.atomic(tx.connection.alias):
+            tx.begin(own=False)
+            if own:
+                transaction.on_commit(tx.patient, tx.connection.alias)
+            outcome = _returned(context, _call(task, context), started)
+            if outcome.ending is Ending.RETURNED:
+                if own:
+                    tx.impatient()
+                if tx.complete([Report(context.claim, outcome)]):
+                    return outcome
+                outcome = LEASE_LOST
+            transaction.set_rollback(True, tx.connection.alias)
+    finally:
+        if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
+            time.sleep(min((time.monotonic() - started) / 5, 0.15))
+    return outcome._replace(note=f"{outcome.note} Its database writes were rolled back.")
+
+
+def _returned(context: Context, value: Any, started: float) -> Outcome:
+    if context.step_error is not None or context.unstorable:
+        return _raised(context, context.step_error)
+    if context.abort_seen and context.abort_with:
+        return context.abort_with
+    if context.claim.timeout and time.monotonic() - started > context.claim.timeout:
+        late = timed_out(context.claim)
+        return late._replace(note=f"{late.note} The handler did return, too late.")
+    if asyncio.iscoroutine(value):
+        value.close()
+        raise TypeError("The handler returned a coroutine, which never ran; declare the task with `async def`.")
+    try:
+        return Outcome(Ending.RETURNED, payloads.encode_result(value))
+    except InvalidJob as error:
+        return _unstorable(f"The handler returned, but its result cannot be stored: {error}")
+
+
+def _raised(context: Context, error: Any) -> Outcome:
+    if context.unstorable:
+        return _unstorable(str(context.unstorable))
+    if context.step_error is not None and not context.abort_with:
+        return _failure(Ending.UNCERTAIN, context.step_error)
+    if isinstance(error, UncertainOutcome):
+        return _failure(Ending.UNCERTAIN, error)
+    if context.abort_with:
+        # The traceback shows where the handler was when it was stopped.
+        return context.abort_with._replace(error=traceback_of(error))
+    if isinstance(error, Snooze):
+        return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
+    return _failure(Ending.PERMANENT if isinstance(error, PermanentError) else Ending.ERROR, error)
+
+
+def _failure(ending: Ending, error: BaseException) -> Outcome:
+    message = storable(message_of(error), 300).strip().partition("\n")[0]
+    note = storable(type(error).__name__, 100) + (f": {message}" if message else "")
+    return Outcome(ending, note=note, error=traceback_of(error), signature=signature_of(error))
+
+
+def _unstorable(note: str) -> Outcome:
+    return Outcome(Ending.BAD_RESULT, note=storable(note, 1000))

@@ -1,0 +1,210 @@
+"""What a handler gets with ``takes_context=True``."""
+
+import asyncio
+import inspect
+import json
+import math
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Protocol, Self
+
+from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
+from queueops.rules import options, payloads
+from queueops.rules.endings import Ending, Outcome
+from queueops.rules.text import message_of, storable
+from queueops.store.records import Answer, Claim, Reply
+
+ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
+CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
+
+
+class Link(Protocol):
+    """How an attempt reaches the store: through the coordinator, or directly in a test."""
+
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+        """Have ``store.steps.mark`` called. Marks are applied in the order of these calls."""
+
+    def progress(self, claim: Claim, progress: dict[str, Any]) -> None: ...
+
+    def log(self, claim: Claim, line: str) -> None: ...
+
+    def obstacle_to_steps(self) -> str | None:
+        """Why a mark could not be committed from where the handler is now."""
+
+
+class Context:
+    def __init__(self, claim: Claim, link: Link) -> None:
+        self.job_id = claim.job_id
+        self.attempt = claim.attempt
+        self.key = claim.key
+        # The rest is for the code that runs the handler.
+        self.claim = claim
+        self.link = link
+        self.atomic = False
+        self.abort_with: Outcome | None = None
+        self.abort_seen = False
+        self.on_abort: Callable[[], object] | None = None
+        self.step_names: set[str] = set()
+        self.step_error: BaseException | None = None  # counts even if the handler catches it
+        self.unstorable: InvalidJob | None = None
+        self.logged = 0
+        self._sleepers: list[threading.Event] = []
+
+    @classmethod
+    def detached(cls) -> Self:
+        """For a call outside any job."""
+        return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, None, 0), _NoStore())
+
+    @property
+    def aborted(self) -> bool:
+        """Whether the worker wants the handler to stop. One that has seen True is never recorded as completed."""
+        if self.abort_with:
+            self.abort_seen = True
+        return self.abort_seen
+
+    def check(self) -> None:
+        """Raise ``Aborted`` if the worker wants the handler to stop."""
+        if self.aborted and self.abort_with:
+            raise Aborted(self.abort_with.note)
+
+    def sleep(self, seconds: float | timedelta) -> None:
+        """Like ``time.sleep``, but an abort ends it at once by raising ``Aborted``."""
+        woken = threading.Event()
+        self._sleepers.append(woken)
+        try:
+            self.check()
+            woken.wait(options.duration("The time to sleep", seconds))
+            self.check()
+        finally:
+            self._sleepers.remove(woken)
+
+    def progress(self, done: float, total: float | None, note: str = "") -> None:
+        """Show on the dashboard how far the job is. Cheap enough to call in a tight loop."""
+        if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
+            raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
+        self.link.progress(self.claim, {"done": done, "total": total, "note": storable(str(note), 200)})
+
+    def once(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
+        """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
+
+        If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
+        """
+        retry_on = self._before_step(name, fn, retry_on)
+        answer = self._entered(name, self._mark("start", name).result())
+        if answer.reply is Reply.DONE_BEFORE:
+            return json.loads(answer.result or "null")
+        with self._inside_step(name, retry_on):
+            value = fn()
+        if inspect.iscoroutine(value):
+            value.close()
+            self._mark("undo", name, "It returned a coroutine, which never ran.")
+            raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
+        result = self._encode(name, value)
+        return self._left(self._mark("finish", name, result).result(), result)
+
+    async def aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
+        """``once`` for async handlers. What ``fn`` returns is awaited, if it can be."""
+        retry_on = self._before_step(name, fn, retry_on)
+        try:
+            answer = self._entered(name, await asyncio.shield(asyncio.wrap_future(self._mark("start", name))))
+        except asyncio.CancelledError:
+            self._mark("undo", name, "The handler was stopped just before the step.")
+            raise
+        if answer.reply is Reply.DONE_BEFORE:
+            return json.loads(answer.result or "null")
+        with self._inside_step(name, retry_on):
+            value = fn()
+            if inspect.isawaitable(value):
+                value = await value
+        result = self._encode(name, value)
+        return self._left(await asyncio.shield(asyncio.wrap_future(self._mark("finish", name, result))), result)
+
+    def abort(self, outcome: Outcome) -> None:
+        """Ask the handler to stop. The first reason stands."""
+        if not self.abort_with:
+            self.abort_with = outcome
+            for woken in list(self._sleepers):
+                woken.set()
+            if self.on_abort:
+                self.on_abort()
+
+    def _mark(self, what: str, *details: Any) -> Future[Answer]:
+        return self.link.mark(self.claim, what, *details)
+
+    def _before_step(self, name: str, fn: object, retry_on: Any) -> ExceptionTypes:
+        self.check()
+        options.name("A step's name", name, 100)
+        kinds = tuple(retry_on) if isinstance(retry_on, tuple | list | set) else (retry_on,)
+        if not callable(fn):
+            raise StepError(f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result.")
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise StepError(f"retry_on takes exception types, not {retry_on!r}.")
+        if name in self.step_names:
+            raise StepError(f"The step name {name!r} is used twice in one attempt; give each step its own name.")
+        if self.step_error is not None or self.unstorable:
+            raise UncertainOutcome(f"Step {name!r} cannot start: an earlier step did not end cleanly.")
+        if self.atomic:
+            raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
+        if obstacle := self.link.obstacle_to_steps():
+            raise StepError(f"Step {name!r} cannot start: {obstacle}")
+        self.step_names.add(name)
+        return kinds
+
+    def _entered(self, name: str, answer: Answer) -> Answer:
+        if answer.reply in (Reply.LOST, Reply.CANCELLED):
+            self.abort(LEASE_LOST if answer.reply is Reply.LOST else CANCELLED)
+        if self.aborted and answer.reply is Reply.OK:
+            self._mark("undo", name, "The handler was stopped just before the step.")
+        if self.abort_seen:
+            self.check()
+        return answer
+
+    @contextmanager
+    def _inside_step(self, name: str, retry_on: ExceptionTypes) -> Iterator[None]:
+        try:
+            yield
+            if self.abort_seen:  # it may have given up halfway, so its return proves nothing
+                self.check()
+        except BaseException as error:
+            if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
+                self._mark("undo", name, f"{type(error).__name__}: {storable(message_of(error), 500)}")
+            else:
+                self.step_error = error
+            raise
+
+    def _encode(self, name: str, value: Any) -> str | None:
+        try:
+            return payloads.encode_result(value)
+        except InvalidJob as error:
+            self.unstorable = InvalidJob(f"Step {name!r} happened, but what it returned cannot be stored: {error}")
+            return None
+
+    def _left(self, answer: Answer, result: str | None) -> Any:
+        if answer.reply is Reply.LOST:
+            self.abort(LEASE_LOST)
+            self.check()
+        if self.unstorable:
+            raise self.unstorable
+        return json.loads(result or "null")  # as a later attempt would get it
+
+
+class _NoStore:
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+        answer: Future[Answer] = Future()
+        answer.set_result(Answer(Reply.OK))
+        return answer
+
+    def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
+        pass
+
+    def log(self, claim: Claim, line: str) -> None:
+        pass
+
+    def obstacle_to_steps(self) -> None:
+        pass

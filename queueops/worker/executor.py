@@ -1,0 +1,175 @@
+"""The process that runs handlers: threads for ``def``, an event loop for ``async def``."""
+
+import asyncio
+import atexit
+import contextvars
+import itertools
+import os
+import socket
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
+from queue import SimpleQueue
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.conf import settings
+from django.urls import set_script_prefix
+
+from queueops.declare import Task
+from queueops.rules.endings import Outcome
+from queueops.store.records import Answer, Claim
+from queueops.worker import attempt, capture, hygiene
+from queueops.worker.channel import Reader, pack
+from queueops.worker.context import Context
+
+Held = tuple[int, int]
+
+
+class Executor:
+    """Also the ``Link`` of its attempts: it passes their marks, progress and logs to the coordinator."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._sending = threading.Lock()
+        self._running: dict[Held, Context] = {}
+        self._work: SimpleQueue[tuple[Task[..., Any], Context]] = SimpleQueue()
+        self._threads = 0
+        self._async: dict[Held, asyncio.Task[None] | None] = {}
+        self._questions: dict[int, Future[Answer]] = {}
+        self._numbers = itertools.count()
+        self._progress: dict[Held, dict[str, Any]] = {}
+        self._script_name = settings.FORCE_SCRIPT_NAME
+
+    def serve(self, reader: Reader) -> None:
+        capture.install()
+        with suppress(AttributeError):  # what a handler prints must not be lost with a kill
+            sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        self._send("ready")
+        while True:
+            for word, *arguments in reader.read():
+                getattr(self, f"_on_{word}")(*arguments)
+
+    # Messages from the coordinator
+
+    def _on_run(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            context = self._running[claim[:2]] = Context(claim, self)
+            task = attempt.resolve(claim)
+            if isinstance(task, Outcome):
+                self._report(context, task, time.monotonic())
+            elif task.is_async:
+                self._async[claim[:2]] = None
+                self._loop.call_soon_threadsafe(self._start_async, task, context)
+            else:
+                self._work.put((task, context))
+        while self._threads < len(self._running) - len(self._async):
+            self._threads += 1
+            threading.Thread(target=self._run_sync_jobs, name=f"queueops-{self._threads}", daemon=True).start()
+
+    def _on_abort(self, held: Held, outcome: Outcome) -> None:
+        if context := self._running.get(held):
+            context.abort(outcome)
+
+    def _on_answer(self, number: int, answer: Answer) -> None:
+        self._questions.pop(number).set_result(answer)
+
+    def _on_quit(self) -> None:
+        atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left behind are not waited for
+        os._exit(0)
+
+    # Running handlers. Each starts in an empty contextvars.Context: no language, time zone or URLconf carries over.
+
+    def _run_sync_jobs(self) -> None:
+        while True:
+            contextvars.Context().run(self._run_sync, *self._work.get())
+
+    def _run_sync(self, task: Task[..., Any], context: Context) -> None:
+        started = self._begin()
+        try:
+            outcome = attempt.run(task, context)
+            hygiene.clean_up()
+            self._report(context, outcome, started)
+        except BaseException:
+            _crash()
+
+    def _start_async(self, task: Task[..., Any], context: Context) -> None:
+        running = self._loop.create_task(self._run_async(task, context), context=contextvars.Context())
+        self._async[context.claim[:2]] = running  # the loop keeps only a weak reference
+
+    async def _run_async(self, task: Task[..., Any], context: Context) -> None:
+        started = self._begin()
+        try:
+            async with ThreadSensitiveContext():  # type: ignore[no-untyped-call]
+                outcome = await attempt.arun(task, context)
+                # This also waits for sync code that a cancelled handler left running in the job's thread.
+                await sync_to_async(hygiene.clean_up)(keep=False)
+            del self._async[context.claim[:2]]
+            self._report(context, outcome, started)
+        except BaseException:
+            _crash()
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.new_event_loop()
+
+        def run() -> None:
+            while True:
+                with suppress(BaseException):  # a SystemExit in a task that a handler spawned escapes the loop
+                    loop.run_forever()
+
+        threading.Thread(target=run, name="queueops-async", daemon=True).start()
+        return loop
+
+    def _begin(self) -> float:
+        if self._script_name:
+            set_script_prefix(self._script_name)
+        return time.monotonic()
+
+    def _report(self, context: Context, outcome: Outcome, started: float) -> None:
+        held = context.claim[:2]
+        del self._running[held]
+        if self._progress:
+            self._send_progress(held)
+        # At once, not in a batch: the next handler may take the whole process down.
+        self._send("ended", held, outcome, time.monotonic() - started)
+
+    def _send(self, *message: Any) -> None:
+        data = pack(*message)
+        with self._sending:
+            self._socket.sendall(data)
+
+    # The Link
+
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+        number = next(self._numbers)
+        answer = self._questions[number] = Future()
+        self._send("mark", claim[:2], number, what, details)
+        return answer
+
+    def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
+        first = claim[:2] not in self._progress
+        self._progress[claim[:2]] = progress
+        if first:
+            self._loop.call_soon_threadsafe(self._loop.call_later, 0.1, self._send_progress, claim[:2])
+
+    def _send_progress(self, held: Held) -> None:
+        if progress := self._progress.pop(held, None):
+            self._send("progress", held, progress)
+
+    def log(self, claim: Claim, line: str) -> None:
+        self._send("log", claim[:2], line)
+
+    def obstacle_to_steps(self) -> str | None:
+        if hygiene.holds_the_queues_file():
+            return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
+        return None
+
+
+def _crash() -> None:
+    """Our own code failed around a handler. Dying is the one report that cannot fail, and leaves no job stuck."""
+    sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+    os._exit(70)

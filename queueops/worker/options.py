@@ -1,0 +1,18 @@
+"""How one ``runworker`` was asked to run."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    queues: tuple[str, ...] = ()  # empty: all of them
+    processes: int = 1
+    concurrency: int = 8
+    burst: bool = False
+    exclusive: str | None = None
+    standby: bool = False
+    max_memory: int | None = None  # MB
+
+
+class WorkerError(Exception):
+    """The worker cannot start or go on. The message is for the operator."""
