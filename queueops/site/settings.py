@@ -9,6 +9,8 @@ SECRET_KEY = SimpleLazyObject(environment.secret_key)
 DATABASES = {"default": environment.database()}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 QUEUEOPS = environment.queue_settings()
+if environment.is_demo():
+    QUEUEOPS.setdefault("SHUTDOWN_GRACE", 1)  # A long report is always running, and Ctrl-C should not wait for it.
 TIME_ZONE = environment.time_zone()
 USE_TZ = True
 

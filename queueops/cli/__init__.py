@@ -1,0 +1,76 @@
+"""`manage.py queueops ...`. Each module adds its subcommands in `add_to`, and holds the functions that run them."""
+
+import argparse
+from importlib import metadata
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import CommandError, OutputWrapper
+from django.db import DatabaseError, InterfaceError, connections
+
+from queueops.cli import backups, enqueue, jobs, operate, processes, prune, queues, status
+from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
+from queueops.cli.console import Console, Exit
+from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
+from queueops.models import Job
+from queueops.store import db
+from queueops.store.backup import BackupError
+
+__all__ = ["DJANGO_OPTIONS", "build", "run", "version"]
+
+EXIT_CODES = """\
+exit codes:
+  0  done                 3  no such job
+  1  failed or unhealthy  4  refused: the job's state or its key does not allow it
+  2  bad input            5  the database is unreachable or not migrated
+"""
+STANDALONE = """
+Django's own commands work too, such as `queueops migrate`, `queueops createsuperuser` and
+`queueops changepassword NAME`. `queueops help` lists them. To look around, try `queueops serve --demo`.
+"""
+ERRORS = {
+    InvalidJob: Exit.BAD_INPUT,
+    IdempotencyConflict: Exit.REFUSED,
+    InvalidTransition: Exit.REFUSED,
+    BackupError: Exit.FAILED,
+    ImproperlyConfigured: Exit.FAILED,
+}
+
+
+def version() -> str:
+    return f"queueops {metadata.version('queueops')}"
+
+
+def build(parser: argparse.ArgumentParser, *, standalone: bool) -> None:
+    if standalone:
+        parser.prog = "queueops"
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = EXIT_CODES + STANDALONE * standalone
+    subcommands = Subcommands(parser)
+    for module in (processes, enqueue, status, jobs, operate, queues, prune, backups):
+        module.add_to(subcommands)
+
+
+def run(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper) -> None:
+    try:
+        options["run"](argparse.Namespace(**options), Console(stdout, stderr, as_json=options.get("json", False)))
+    except (DatabaseError, InterfaceError) as error:
+        raise CommandError(_explain(error), returncode=Exit.DATABASE) from error
+    except KeyboardInterrupt:
+        raise CommandError("Interrupted.", returncode=130) from None
+    except Exception as error:
+        for kind, code in ERRORS.items():
+            if isinstance(error, kind):
+                raise CommandError(str(error), returncode=code) from error
+        raise
+
+
+def _explain(error: Exception) -> str:
+    connection = connections[db.alias()]
+    name = connection.settings_dict["NAME"]
+    try:
+        if connection.connection and Job._meta.db_table not in connection.introspection.table_names():
+            return f"The database {name} has no queueops tables. If it is the right one, run `migrate` first."
+    except (DatabaseError, InterfaceError):
+        pass  # The first error says more.
+    return f"Cannot use the database {name}: {error}"

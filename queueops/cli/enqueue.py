@@ -1,0 +1,152 @@
+"""enqueue: one job from the command line, or many from a file."""
+
+import codecs
+import difflib
+import functools
+import inspect
+import re
+import sys
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO
+
+from queueops import api, registry
+from queueops.cli import payloads
+from queueops.cli.arguments import Subcommands, when
+from queueops.cli.console import Console
+from queueops.cli.jobs import summary
+from queueops.dashboard.words import counted
+from queueops.declare import Task
+from queueops.exceptions import InvalidJob
+from queueops.rules.requests import Request
+from queueops.store import enqueue as store
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add(
+        "enqueue",
+        enqueue,
+        """shop.tasks.charge '{"order_id": 42}' --key charge:42""",
+        "shop.tasks.charge --file orders.jsonl --key 'charge:{order_id}'",
+        "shop.tasks.charge --file - --run-after 2h < orders.json",
+        actor=True,
+    )
+    parser.add_argument("task", metavar="TASK", help="the task's name, by default module.function")
+    # With nargs="?", Python 3.11 would not find it after an option.
+    parser.add_argument("kwargs", metavar="[JSON]", help="its keyword arguments, as a JSON object").required = False
+    parser.add_argument("--file", help="JSON Lines or a JSON array, one object per job; - reads standard input")
+    parser.add_argument("--encoding", type=_encoding, help="the file's, if it is not UTF-8, UTF-16 or UTF-32")
+    parser.add_argument("--key", help="an idempotency key; with --file, a pattern in which {name} is that argument")
+    parser.add_argument("--queue", help="in place of the task's queue")
+    parser.add_argument("--priority", type=int, metavar="N", help="from -100 to 100; higher goes first")
+    parser.add_argument("--run-after", type=when, metavar="WHEN", help="a delay (15m) or a time (2030-01-31T09:00Z)")
+    parser.add_argument("--max-attempts", type=int, metavar="N", help="in place of the task's limit")
+    parser.add_argument("--note", default="", help="why, for the job's timeline")
+
+
+def enqueue(options: Namespace, console: Console) -> None:
+    """Add a job, or one for each object in a file.
+
+    A file is all or nothing: it is checked in full before the first job is stored, and a mistake is reported with
+    its line. With --key, running the same command again adds no second job.
+    """
+    if options.kwargs == "-" and options.file is None:
+        options.kwargs, options.file = None, "-"
+    if options.kwargs is not None and options.file is not None:
+        raise InvalidJob("Give the arguments either as JSON or with --file, not both.")
+    task = api.get_task(options.task).using(
+        queue_name=options.queue,
+        priority=options.priority,
+        run_after=options.run_after,
+        max_attempts=options.max_attempts,
+    )
+    if options.file is None:
+        _one(task, options, console)
+    else:
+        _many(task, options, console)
+    if task.func is None:
+        close = difflib.get_close_matches(task.name, [known.name for known in registry.all_tasks()], n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        console.warn(f"No task named {task.name} is known here; its jobs end dead unless a worker has it.{hint}")
+
+
+def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
+    try:
+        kwargs = {} if options.kwargs is None else payloads.parse(options.kwargs)
+    except payloads.BadPayload as error:
+        hint = f"Put JSON in single quotes, as in '{payloads.EXAMPLE}'; a file goes after --file."
+        raise InvalidJob(f"Cannot read the arguments: {error.problem}. {hint}") from error
+    _check_call(task, tuple(kwargs))
+    job = store.enqueue(task.using(key=options.key).request((), kwargs), actor=options.actor, note=options.note)
+    console.result(summary(job), f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}.")
+
+
+def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
+    if options.key is not None and not PLACEHOLDER.search(options.key):
+        raise InvalidJob("With --file, each job needs its own key: name an argument, as in --key 'order:{order_id}'.")
+    with ExitStack() as stack:
+        storing = stack.enter_context(console.bar("Storing"))
+
+        def requests() -> Iterator[Request]:
+            source = "standard input" if options.file == "-" else options.file
+            try:
+                stream = sys.stdin.buffer if options.file == "-" else stack.enter_context(open(options.file, "rb"))
+                with console.bar("Checking", position=0) as checking:
+                    for request in _requests(task, stream, options):
+                        checking.update()
+                        yield request
+                    storing.total = checking.n
+            except OSError as error:
+                raise InvalidJob(f"Cannot read {source}: {error.strerror}.") from error
+            except payloads.BadPayload as error:
+                raise InvalidJob(f"{source}, {str(error).rstrip('.')}. No job was enqueued.") from error
+
+        ids = api.enqueue_many(requests(), actor=options.actor, note=options.note, on_stored=storing.update)
+    kept = " Where a key already had a job, that job was kept." if options.key else ""
+    count = len(set(ids))
+    console.result({"count": count, "ids": ids}, f"Enqueued {counted(count, 'job')} of {task.name}.{kept}")
+
+
+def _requests(task: Task[..., Any], stream: BinaryIO, options: Namespace) -> Iterator[Request]:
+    for line, kwargs in payloads.read(stream, options.encoding):
+        try:
+            _check_call(task, tuple(kwargs))
+            keyed = task.using(key=_fill(options.key, kwargs)) if options.key else task
+            yield keyed.request((), kwargs)
+        except InvalidJob as error:
+            raise payloads.BadPayload(line, str(error)) from error
+
+
+def _fill(pattern: str, kwargs: dict[str, Any]) -> str:
+    def value(match: re.Match[str]) -> str:
+        if type(found := kwargs.get(match[1])) not in (str, int):
+            raise InvalidJob(f"--key needs {match[1]!r} to be a string or a whole number, but it is {found!r}.")
+        return str(found)
+
+    return PLACEHOLDER.sub(value, pattern)
+
+
+@functools.lru_cache
+def _check_call(task: Task[..., Any], names: tuple[str, ...]) -> None:
+    """Catch a misspelt argument now, not after every attempt of every job has failed on it."""
+    if task.func is None:
+        return
+    # A decorator may supply some of the arguments of the function that it wraps.
+    signature = inspect.signature(task.func, follow_wrapped=False)
+    try:
+        signature.bind_partial(*[None] * task.takes_context, **dict.fromkeys(names))
+        signature.bind(*[None] * task.takes_context, **dict.fromkeys(names))
+    except TypeError as error:
+        takes = ", ".join(list(signature.parameters)[task.takes_context :])
+        raise InvalidJob(f"{task.name}({takes}) cannot be called like this: {error}.") from None
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ArgumentTypeError(f"{name!r} is not an encoding such as cp1252 or shift_jis") from None
+    return codecs.lookup(name).name

@@ -1,0 +1,148 @@
+"""jobs and show: find a job, and see why it is where it is."""
+
+import json
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db.models import QuerySet
+
+from queueops.cli import arguments
+from queueops.cli.arguments import Subcommands
+from queueops.cli.console import Console, Exit, table
+from queueops.dashboard.masking import scrub, shown
+from queueops.models import Event, Job, Log, Step
+from queueops.rules.states import Kind, Reason, State
+from queueops.store import db
+
+SUMMARY = ("id", "task", "queue", "state", "reason", "attempts", "max_attempts", "key", "run_after", "changed_at")
+DETAILS = ("priority", "enqueued_at", "worker", "lease_expires_at", "progress", "args", "kwargs", "result", "error")
+EVENT = ("at", "kind", "state", "reason", "actor", "attempt", "step", "note", "detail")
+
+WHY_QUARANTINED = {
+    Reason.UNCERTAIN: "It was stopped where a side effect may or may not have happened.",
+    Reason.PERMANENT: "Its task said that trying again cannot help.",
+    Reason.BAD_RESULT: "Its work is done, but what it or a step returned could not be stored.",
+    Reason.RESTORED: "It was unfinished in a restored backup, and may have run since.",
+}
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("jobs", jobs, "--state quarantined", "--state dead --task shop.tasks.charge --json")
+    parser.add_argument("--state", choices=[state.value for state in State])
+    parser.add_argument("--reason", choices=[reason.value for reason in Reason])
+    parser.add_argument("--task", type=arguments.name)
+    parser.add_argument("--queue", type=arguments.name)
+    parser.add_argument("--limit", type=arguments.whole(1, 10**9), default=30, metavar="N", help="(default: 30)")
+
+    parser = subcommands.add("show", show, "42", "42 --json | jq .result")
+    parser.add_argument("id", type=arguments.job_id, metavar="ID")
+
+
+def summary(job: Job) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in SUMMARY}
+
+
+def narrowed(rows: QuerySet[Job], options: Namespace, *names: str) -> QuerySet[Job]:
+    return rows.filter(**{name: getattr(options, name) for name in names if getattr(options, name) is not None})
+
+
+def jobs(options: Namespace, console: Console) -> None:
+    """List jobs, newest first."""
+    rows = narrowed(db.rows(Job), options, "state", "reason", "task", "queue")
+    found = list(rows.only(*SUMMARY).order_by("-id")[: options.limit + 1])
+    listed = found[: options.limit]
+    lines = table(
+        [
+            ["id", "task", "queue", "state", "attempts", "since"],
+            *([j.id, j.task, j.queue, _state(j), f"{j.attempts}/{j.max_attempts}", j.changed_at] for j in listed),
+        ]
+    )
+    console.result([summary(job) for job in listed], *(lines if listed else ["No job matches."]))
+    if len(found) > len(listed):
+        console.warn(f"Only the newest {options.limit} are listed; raise --limit for more.")
+
+
+def show(options: Namespace, console: Console) -> None:
+    """Show one job: its payload, steps, timeline and error, and what you can do next.
+
+    Secret fields are masked, as on the dashboard. --json prints everything as it is stored, logs included.
+    """
+    job = db.rows(Job).filter(id=options.id).first()
+    if job is None:
+        raise CommandError(f"Job {options.id} does not exist; it may have been pruned.", returncode=Exit.NOT_FOUND)
+    events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
+    data = summary(job) | {name: getattr(job, name) for name in DETAILS}
+    data["events"] = [{name: getattr(event, name) for name in EVENT} for event in events]
+    data["steps"] = [
+        {name: getattr(step, name) for name in ("name", "worker", "started_at", "finished_at")}
+        | {"result": json.loads(step.result_json or "null")}
+        for step in steps
+    ]
+    data["log"] = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
+    sections = {
+        f"Job {job.id}: {job.task} is {_state(job)}": table(_facts(job)),
+        "Steps": table([step.name, _step(step), step.started_at, step.worker] for step in steps),
+        "Timeline": table([event.at, event.kind, event.actor, _said(event)] for event in events),
+        "Error": job.error.splitlines(),
+        "What next": list(_next(job, steps)),
+    }
+    text = "\n\n".join(
+        f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
+    )
+    console.result(data, scrub(text, json.loads(job.payload)))
+
+
+def _state(job: Job) -> str:
+    return f"{job.state} ({job.reason})" if job.reason else job.state
+
+
+def _facts(job: Job) -> Iterator[tuple[str, object]]:
+    yield "Queue", f"{job.queue}, priority {job.priority}"
+    yield "Attempts", f"{job.attempts} of {job.max_attempts}"
+    if job.key:
+        yield "Key", job.key
+    if job.args:
+        yield "Args", shown(job.args)
+    yield "Kwargs", shown(job.kwargs)
+    if job.state == State.SCHEDULED:
+        yield "Due", job.run_after
+    if job.state == State.BLOCKED:
+        yield "Held by", f"the limit of {job.limit_size} on {job.limit_key}"
+    if job.state == State.RUNNING:
+        yield "Worker", job.worker
+        yield "Lease ends", job.lease_expires_at
+        if job.progress:
+            yield "Progress", "{done} of {total} {note}".format_map(job.progress)
+    if job.state == State.COMPLETED:
+        yield "Result", shown(job.result)
+
+
+def _step(step: Step) -> str:
+    if not step.finished_at:
+        return "OPEN"
+    return f"returned {shown(json.loads(step.result_json))}" if step.result_json else "finished, result lost"
+
+
+def _said(event: Event) -> str:
+    # Other details are tracebacks, of which the last is shown in full.
+    detail = event.detail[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
+    return ": ".join(part for part in (event.step, event.note, detail) if part)
+
+
+def _next(job: Job, steps: list[Step]) -> Iterator[str]:
+    if job.state == State.DEAD:
+        yield f"Trying again is safe: queueops requeue {job.id}"
+    if job.state != State.QUARANTINED:
+        return
+    yield f"{WHY_QUARANTINED[Reason(job.reason)]} Look first, then choose one and add a --note:"
+    choices = [(f"requeue {job.id}", "run it again; finished steps are not repeated")]
+    if unknown := [step for step in steps if step.result_json is None]:
+        step = unknown[0]
+        choices = [(f"requeue {job.id} --happened [--result JSON]", f"{step.name!r} happened: resume after it")]
+        if not step.finished_at:
+            choices.append((f"requeue {job.id} --did-not-happen", f"run {step.name!r} again"))
+    choices += [(f"complete {job.id}", "all of its work is done"), (f"cancel {job.id}", "discard it")]
+    yield from table((f"queueops {command}", meaning) for command, meaning in choices)

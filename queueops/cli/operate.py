@@ -1,0 +1,167 @@
+"""requeue, complete, cancel and run-now: an operator's decisions about jobs."""
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db.models import QuerySet
+
+from queueops.cli import arguments
+from queueops.cli.arguments import Subcommands
+from queueops.cli.console import Console, Exit
+from queueops.cli.jobs import narrowed
+from queueops.dashboard.words import counted
+from queueops.exceptions import InvalidJob, InvalidTransition
+from queueops.models import Job
+from queueops.rules.states import State
+from queueops.store import db, operate, restore
+from queueops.store.operate import Action
+
+# The store's refusals are worded for Python callers.
+FLAGS = {
+    "happened=True": "--happened",
+    "happened=False": "--did-not-happen",
+    "without happened": "without --happened",
+    "force=True": "--force",
+    "step=": "--step",
+}
+DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add(
+        "requeue",
+        requeue,
+        "42 43 --note 'the provider is back'",
+        "--dead --task shop.tasks.send_receipt",
+        """42 --happened --result '"ch_1"' --note 'seen in the ledger'""",
+        actor=True,
+    )
+    _selection(parser, "--dead", "--restored")
+    step = parser.add_argument_group("for one job with an open step")
+    answer = step.add_mutually_exclusive_group()
+    answer.add_argument("--happened", action="store_const", const=True, help="resume after the step")
+    answer.add_argument("--did-not-happen", action="store_const", const=False, dest="happened", help="run it again")
+    step.add_argument("--result", type=_json, metavar="JSON", help="with --happened: what the step would have returned")
+    step.add_argument("--step", metavar="NAME", help="which one, if several are open")
+    step.add_argument("--force", action="store_true", help="you have made sure that its former worker has stopped")
+
+    parser = subcommands.add("complete", complete, "42 --note 'refunded by hand'", actor=True)
+    _selection(parser, "--restored")
+    parser.add_argument("--result", type=_json, metavar="JSON", help="the result to store for one job")
+
+    _selection(subcommands.add("cancel", cancel, "42 --note 'duplicate order'", actor=True), "--dead", "--restored")
+    _selection(subcommands.add("run-now", run_now, "42", actor=True))
+
+
+def _selection(parser: ArgumentParser, *groups: str) -> None:
+    parser.add_argument("ids", type=arguments.job_id, nargs="*" if groups else "+", metavar="ID")
+    parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
+    parser.set_defaults(group=None, task=None, queue=None, dry_run=False, result=None, happened=None)
+    if groups:
+        many = parser.add_argument_group("in place of ids")
+        which = many.add_mutually_exclusive_group()
+        meaning = {"--dead": "every dead letter", "--restored": "every job that only a restore put in quarantine"}
+        for flag in groups:
+            which.add_argument(flag, action="store_const", dest="group", const=flag, help=meaning[flag])
+        many.add_argument("--task", type=arguments.name, help="only those of this task")
+        many.add_argument("--queue", type=arguments.name, help="only those in this queue")
+        many.add_argument("--dry-run", action="store_true", help="count them, and change nothing")
+
+
+def requeue(options: Namespace, console: Console) -> None:
+    """Run dead or quarantined jobs again, from their first attempt.
+
+    History is kept, and steps that finished are not repeated. If a step is open, find out whether it happened and
+    say so. `show ID` has the evidence.
+    """
+    answer = {name: getattr(options, name) for name in ("happened", "result", "step", "force")}
+    _act(Action.REQUEUE, operate.requeue, options, console, **answer)
+
+
+def complete(options: Namespace, console: Console) -> None:
+    """Mark quarantined jobs as completed, because their work is done."""
+    _act(Action.COMPLETE, operate.complete, options, console, result=options.result)
+
+
+def cancel(options: Namespace, console: Console) -> None:
+    """Discard waiting, dead or quarantined jobs, or stop running ones."""
+    _act(Action.CANCEL, operate.cancel, options, console)
+
+
+def run_now(options: Namespace, console: Console) -> None:
+    """Make scheduled jobs due now, such as a retry that is backing off."""
+    _act(Action.RUN_NOW, operate.run_now, options, console)
+
+
+def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
+    if bool(options.ids) == bool(options.group):
+        raise InvalidJob("Name the jobs either by id or with an option such as --restored; see --help.")
+    if options.ids and (options.task is not None or options.queue is not None or options.dry_run):
+        raise InvalidJob("--task, --queue and --dry-run do not go with ids.")
+    if len(options.ids) != 1 and (options.happened is not None or options.result is not None):
+        raise InvalidJob("--happened, --did-not-happen and --result are about one job: give exactly one id.")
+    if options.group:
+        _on_group(action, options, console)
+    else:
+        _on_each(lambda job_id: act(job_id, actor=options.actor, note=options.note, **more), options, console)
+
+
+def _on_each(act: Callable[[int], Job], options: Namespace, console: Console) -> None:
+    changed, skipped = [], {}
+    with console.bar("Working", len(options.ids)) as bar:
+        for job_id in dict.fromkeys(options.ids):
+            try:
+                changed.append(act(job_id))
+            except InvalidTransition as error:
+                skipped[job_id] = str(error)
+                for words, flag in FLAGS.items():
+                    skipped[job_id] = skipped[job_id].replace(words, flag)
+            bar.update()
+            if (len(changed) + len(skipped)) % 50 == 0:
+                db.breathe()
+    console.result({"changed": [job.id for job in changed], "skipped": skipped}, *map(_now, changed))
+    if skipped:
+        exists = any(db.rows(Job).filter(id=job_id).exists() for job_id in skipped)
+        raise CommandError("\n".join(skipped.values()), returncode=Exit.REFUSED if exists else Exit.NOT_FOUND)
+
+
+def _now(job: Job) -> str:
+    if job.state == State.RUNNING:
+        return f"Job {job.id} is running, and has been asked to stop."
+    if job.state == State.QUARANTINED:
+        return f"Job {job.id} is still quarantined: it has another open step to answer."
+    return f"Job {job.id} is now {job.state}."
+
+
+def _on_group(action: Action, options: Namespace, console: Console) -> None:
+    restored = options.group == "--restored"
+    rows: QuerySet[Job] = restore.held_only_by_restore() if restored else db.rows(Job).filter(state=State.DEAD)
+    counted_at = db.now()
+    ids = list(narrowed(rows, options, "task", "queue").order_by("id").values_list("id", flat=True))
+    if options.dry_run:
+        console.result({"matched": ids}, f"Found {counted(len(ids), 'job')}; nothing was changed.")
+        return
+    changed, skipped = [], {}
+    with console.bar("Working", len(ids)) as bar:
+        for start in range(0, len(ids), operate.BULK_BATCH):
+            batch = ids[start : start + operate.BULK_BATCH]
+            done = operate.bulk(
+                action, batch, actor=options.actor, note=options.note, before=counted_at, quarantined=restored
+            )
+            changed += done.changed
+            skipped |= {job_id: f"Job {job_id} {why}." for job_id, why in done.skipped.items()}
+            bar.update(len(batch))
+            db.breathe()
+    console.result({"changed": changed, "skipped": skipped}, f"{DONE[action]} {counted(len(changed), 'job')}.")
+    if skipped:
+        raise CommandError("\n".join([f"Skipped {len(skipped)}:", *skipped.values()]), returncode=Exit.REFUSED)
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ArgumentTypeError(f"""{text!r} is not JSON; a string needs its own quotes, as in '"ch_1"'""") from None

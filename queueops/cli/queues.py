@@ -1,0 +1,41 @@
+"""pause and resume."""
+
+from argparse import Namespace
+
+from queueops import registry
+from queueops.cli.arguments import Subcommands, when
+from queueops.cli.console import Console, clock
+from queueops.store import census, queues
+
+
+def add_to(subcommands: Subcommands) -> None:
+    parser = subcommands.add("pause", pause, "mail --reason 'the provider is down' --until 30m", actor=True)
+    parser.add_argument("queue", metavar="QUEUE")
+    parser.add_argument("--reason", "--note", default="", help="why, for the dashboard and the audit log")
+    parser.add_argument("--until", type=when, metavar="WHEN", help="resume after a while (30m), or at a time")
+
+    parser = subcommands.add("resume", resume, "mail", actor=True)
+    parser.add_argument("queue", metavar="QUEUE")
+    parser.add_argument("--note", default="", help="why, for the audit log")
+
+
+def pause(options: Namespace, console: Console) -> None:
+    """Start no more jobs from a queue.
+
+    Jobs that are running finish, and jobs can still be enqueued.
+    """
+    row = queues.pause(options.queue, actor=options.actor, reason=options.reason, until=options.until)
+    until = clock(row.until) if row.until else "you resume it"
+    console.result({"queue": row.queue, "until": row.until}, f"Queue {row.queue} is paused until {until}.")
+    # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
+    if row.queue not in (known := {queue for _, queue, _ in census.names()}):
+        known |= {task.queue_name for task in registry.all_tasks()}
+    if row.queue not in known:
+        console.warn(f"No job or task uses that queue. Those in use: {', '.join(sorted(known)) or 'none'}.")
+
+
+def resume(options: Namespace, console: Console) -> None:
+    """Let a paused queue run again."""
+    resumed = queues.resume(options.queue, actor=options.actor, note=options.note)
+    text = f"Queue {options.queue} {'is running again' if resumed else 'was not paused'}."
+    console.result({"queue": options.queue, "was_paused": resumed}, text)

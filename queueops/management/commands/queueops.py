@@ -1,0 +1,23 @@
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandParser
+
+from queueops import cli
+
+
+class Command(BaseCommand):
+    help = "Run, inspect and operate the job queue. Each subcommand has its own --help, with examples."
+    # A probe must be quick, and restore must work when the rest of the project does not.
+    requires_system_checks = []
+    suppressed_base_arguments = {*cli.DJANGO_OPTIONS, "--version", "--verbosity"}
+
+    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
+        parser = super().create_parser(prog_name, subcommand, **kwargs)
+        cli.build(parser, standalone=parser.prog == "queueops queueops")
+        return parser
+
+    def get_version(self) -> str:
+        return cli.version()
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        cli.run(options, self.stdout, self.stderr)

@@ -1,0 +1,7 @@
+"""`serve --demo`: a small shop's tasks, and the customers who keep them busy."""
+
+# One payment kills its process. Payments have a worker with a single slot, so that no other job dies with it.
+WORKERS = [
+    ["--queues", "orders,mail,images,reports,suppliers,newsletter"],
+    ["--queues", "payments", "--concurrency", "1"],
+]

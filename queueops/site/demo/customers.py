@@ -1,0 +1,62 @@
+"""What enqueues the demo's jobs, through the same public functions as any application."""
+
+import itertools
+import random
+from datetime import timedelta
+
+import queueops
+from queueops.site.demo import shop
+
+
+class Customers:
+    def __init__(self) -> None:
+        self.seconds = itertools.count()
+        self.orders = itertools.count(random.randrange(10_000, 90_000))
+
+    def visit(self) -> None:
+        """Called once a second."""
+        second = next(self.seconds)
+        if second == 0:
+            self.have_a_bad_morning()
+        if random.random() < 0.4:
+            self.place_order()
+        if second % 30 == 0:
+            shop.sync_stock.enqueue(sku=_sku())
+            for _ in range(4):
+                shop.reorder.enqueue(supplier="acme", sku=_sku())
+        if second % 60 == 0:
+            shop.sales_report.enqueue(days=75)
+        if second % 180 == 179:
+            shop.print_label.enqueue(order_id=next(self.orders), printer="back-office")
+
+    def place_order(self, card_token: str = "tok_visa") -> None:
+        order_id = next(self.orders)
+        shop.charge_card.enqueue(order_id=order_id, cents=random.randrange(900, 20_000), card_token=card_token)
+        shop.send_receipt.using(key=f"receipt:{order_id}").enqueue(order_id=order_id, to=_address())
+        shop.print_label.enqueue(order_id=order_id, printer="warehouse")
+
+    def have_a_bad_morning(self) -> None:
+        """One of each kind of trouble, at once, so that nobody has to wait for it."""
+        shop.refund.enqueue(order_id=next(self.orders), cents=12_000, paid_cents=4_500)
+        self.place_order(card_token="tok_power_cut")
+        shop.make_thumbnail.enqueue(image="shop-front-panorama.tiff", megapixels=900)
+        shop.make_thumbnail.enqueue(image="teapot.jpg", megapixels=6)
+        for code in ("WELCOME", "SUMMER", "SUMMER", "SPRING"):
+            shop.apply_coupon.enqueue(order_id=next(self.orders), code=code)
+        for _ in range(7):
+            shop.print_label.enqueue(order_id=next(self.orders), printer="back-office")
+
+        queueops.pause("newsletter", actor="demo", reason="The discount in the draft is wrong")
+        for _ in range(5):
+            shop.send_newsletter.enqueue(to=_address())
+        tomorrow = shop.send_newsletter.using(run_after=timedelta(days=1))
+        tomorrow.enqueue(to=_address())
+        queueops.cancel(tomorrow.enqueue(to=_address()).id, actor="demo", note="The customer unsubscribed")
+
+
+def _sku() -> str:
+    return f"SKU-{random.randrange(1000, 9999)}"
+
+
+def _address() -> str:
+    return f"customer{random.randrange(100, 999)}@example.com"

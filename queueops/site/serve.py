@@ -1,0 +1,148 @@
+"""`queueops serve`: the dashboard in this process, workers in their own, until a signal stops them all."""
+
+import errno
+import logging
+import secrets
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psutil
+import waitress
+from django.conf import settings
+from django.contrib.auth import get_user_model
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.core.wsgi import get_wsgi_application
+from django.db import close_old_connections, connection, connections
+
+from queueops import registry
+from queueops.conf import config
+from queueops.site import environment
+from queueops.site.supervisor import SupervisedWorker
+from queueops.store import backup, db
+from queueops.worker.chores import recover
+
+logger = logging.getLogger("queueops.serve")
+
+OPERATOR = "operator"
+
+
+def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[[str], None]) -> None:
+    """`workers` holds the `runworker` arguments of each worker to keep running."""
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a closed terminal is not a request to stop.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: signals.append(number))
+
+    # Everything that can be refused comes before the password, which is shown only once.
+    listener = _listen(host, port)
+    config()
+    registry.discover()
+    environment.secret_key()
+    if backup.is_backup():
+        raise ImproperlyConfigured(
+            f"{_database()} is a backup, and its jobs may have run since it was taken. "
+            "Build a database from it with `queueops restore SOURCE DEST`."
+        )
+    call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
+    server: Any = waitress.create_server(get_wsgi_application(), sockets=[listener], threads=8, ident="queueops")
+    threading.Thread(target=server.run, daemon=True).start()
+    say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
+
+    stopped = threading.Event()
+    chores: list[Callable[[], None]] = [_recover]
+    if environment.is_demo():
+        from queueops.site.demo.customers import Customers
+
+        chores.append(Customers().visit)
+    threads = [threading.Thread(target=_every_second, args=[chore, stopped], daemon=True) for chore in chores]
+    for thread in threads:
+        thread.start()
+
+    _supervise([SupervisedWorker(arguments) for arguments in workers], signals)
+    stopped.set()
+    server.task_dispatcher.shutdown(cancel_pending=False)
+    for thread in threads:
+        thread.join(5)
+
+
+def _supervise(workers: list[SupervisedWorker], signals: list[int]) -> None:
+    while not signals:
+        for worker in workers:
+            worker.keep_running()
+        time.sleep(0.1)
+    logger.info("Stopping once running jobs have finished; press Ctrl-C again to abort them")
+    while any(worker.running for worker in workers):
+        if signals:
+            signals.pop()
+            for worker in workers:
+                worker.ask_to_stop()
+        time.sleep(0.1)
+
+
+def _recover() -> None:
+    while recover("serve"):
+        db.breathe()
+
+
+def _every_second(chore: Callable[[], None], stopped: threading.Event) -> None:
+    failing = False
+    while not stopped.is_set():
+        try:
+            chore()
+            failing = False
+        except Exception as error:
+            # The database may be away for a while: say so once, and keep trying.
+            if not failing:
+                logger.warning("%s failed, and is retried every second: %r", chore.__qualname__, error)
+            failing = True
+            close_old_connections()
+        stopped.wait(1)
+    connections.close_all()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = f"Port {port} on {host} is already in use. Stop what is using it, or choose another --port."
+        else:
+            problem = f"Cannot listen on {host}, port {port}: {error.strerror}. Check --host and --port."
+        raise ImproperlyConfigured(problem) from error
+    names = [host]
+    if listener.getsockname()[0] in {"0.0.0.0", "::"}:
+        addresses = [address for interface in psutil.net_if_addrs().values() for address in interface]
+        names += [socket.gethostname(), *(each.address for each in addresses if each.family == listener.family)]
+    settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, *map(_bracketed, names)]
+    return listener
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _address(host: str, listener: socket.socket) -> str:
+    local = f"http://{_bracketed(host)}:{listener.getsockname()[1]}/"
+    public = environment.public_url()
+    return f"{public.geturl()} (listening on {local})" if public else local
+
+
+def _database() -> str:
+    name = connection.settings_dict["NAME"]
+    return str(name) if connection.vendor == "sqlite" else f"{name} ({connection.display_name})"
+
+
+def _login() -> str:
+    users: Any = get_user_model().objects
+    if users.exists():
+        prefix = "QUEUEOPS_DEMO=1 " if environment.is_demo() else ""
+        return f"Lost your login? Run: {prefix}queueops changepassword {OPERATOR}"
+    password = secrets.token_hex(12)
+    users.create_superuser(OPERATOR, password=password)
+    return f"Username:  {OPERATOR}\nPassword:  {password}\nThe password is shown only this once."

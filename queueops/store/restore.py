@@ -1,0 +1,179 @@
+"""Bring a backup back into service. Any job that it holds as unfinished may have run since, so none runs unasked."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.db import DatabaseError, connections
+from django.db.backends.sqlite3.base import DatabaseWrapper
+from django.db.migrations.executor import MigrationExecutor
+from django.db.models import Count, QuerySet
+
+from queueops.fields import from_micros, to_micros
+from queueops.models import Event, Job, Worker
+from queueops.rules.liveness import Verdict
+from queueops.rules.states import FINISHED, Kind, Reason, State
+from queueops.store import audit, db, schedules
+from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
+from queueops.store.vendors.base import Vendor
+from queueops.store.workers import Judge
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    """The jobs of one task that were in one state."""
+
+    task: str
+    was: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Restored:
+    taken_at: str
+    quarantined: list[Quarantined]
+
+
+def restore(
+    source: Path, destination: Path, *, actor: str = "", progress: Progress = lambda done, total: None
+) -> Restored:
+    """Build a new SQLite file from a backup. It opens neither the live database nor, as a database, the source."""
+    if connections[db.alias()].vendor != "sqlite":
+        raise BackupError(
+            "This command restores SQLite only. Use your database's own tools, then run `queueops after-restore`."
+        )
+    with new_file(destination) as draft:
+        _copy(source, draft, progress)
+        taken_at = _verify(source, draft, progress)
+        try:
+            with _as_queue_database(draft):
+                _migrate()
+                quarantined = _quarantine(actor, f"the backup of {taken_at}")
+                _unmark()
+        except DatabaseError as error:
+            raise BackupError(f"Could not restore {source} to {destination}: {error}.") from error
+    return Restored(taken_at, quarantined)
+
+
+def after_restore(judge: Judge, *, actor: str = "") -> list[Quarantined]:
+    """Do to the live database, restored by other means, what ``restore`` does to its new file."""
+    quarantined = _quarantine_unless_in_use(judge, actor)
+    _unmark()
+    return quarantined
+
+
+def unfinished() -> list[Quarantined]:
+    jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state")
+    return [Quarantined(*row) for row in jobs.annotate(Count("id")).order_by("task", "state")]
+
+
+def held_only_by_restore() -> QuerySet[Job]:
+    """The restored jobs, less those that were in quarantine already: each of them still needs a look of its own."""
+    earlier = db.rows(Event).filter(kind=Kind.RESTORED, note__startswith=f"It was {State.QUARANTINED}")
+    return db.rows(Job).filter(state=State.QUARANTINED, reason=Reason.RESTORED).exclude(id__in=earlier.values("job"))
+
+
+def require_no_worker(judge: Judge) -> None:
+    now = db.vendor().now
+    for worker in db.rows(Worker):
+        finding = judge(worker, from_micros(now))
+        silent = finding.verdict is Verdict.UNKNOWN and to_micros(worker.expires_at) <= now
+        if finding.verdict is not Verdict.DEAD and not silent:
+            raise BackupError(
+                f"Worker {worker.id} may be alive: {finding.evidence}. Stop every worker first. One on another "
+                "machine counts as stopped once its heartbeat has expired."
+            )
+
+
+@db.write
+def _quarantine_unless_in_use(tx: Vendor, judge: Judge, actor: str) -> list[Quarantined]:
+    require_no_worker(judge)
+    return _quarantine(actor, "a backup")
+
+
+@db.write
+def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
+    found, jobs, events = unfinished(), db.rows(Job).exclude(state__in=FINISHED), 0
+    for state, reason in list(jobs.values_list("state", "reason").distinct()):
+        was = f"{state} ({reason})" if reason else state
+        events += tx.execute(
+            "INSERT INTO queueops_event (job_id, at, kind, state, reason, actor, note) "
+            f"SELECT id, {tx.now}, '{Kind.RESTORED}', '{State.QUARANTINED}', '{Reason.RESTORED}', %s, %s "
+            "FROM queueops_job WHERE state = %s AND reason = %s",
+            [actor, f"It was {was} in {backup}, and may have run since.", state, reason],
+        )
+    changed = jobs.update(
+        state=State.QUARANTINED,
+        reason=Reason.RESTORED,
+        changed_at=tx.now,
+        token=None,
+        lease_expires_at=None,
+        cancel_requested=False,
+        cause=None,
+    )
+    db.expect(changed, events)
+    db.rows(Worker).delete()
+    schedules.resume_from_now()
+    audit.record(tx, actor, "restore", f"{changed} unfinished jobs quarantined", f"Restored from {backup}.")
+    return found
+
+
+def _unmark() -> None:
+    if is_backup():
+        db.vendor().execute(f"DROP TABLE {MARK}")
+
+
+def _copy(source: Path, draft: Path, progress: Progress) -> None:
+    if source.name.endswith(DRAFT_SUFFIX):
+        raise BackupError(f"{source} is what an interrupted backup or restore left behind. Delete it.")
+    try:
+        original = source.open("rb")
+    except OSError as error:
+        raise BackupError(f"Cannot read {source}: {error.strerror}.") from error
+    with original, draft.open("wb") as copy:
+        while chunk := original.read(1 << 20):
+            copy.write(chunk)
+            progress(copy.tell(), os.fstat(original.fileno()).st_size)
+
+
+def _verify(source: Path, draft: Path, progress: Progress) -> str:
+    """Returns when the backup was taken."""
+    try:
+        with closing(sqlite3.connect(draft)) as copy:
+            if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [MARK]).fetchall():
+                raise BackupError(
+                    f"{source} is not a backup made by `queueops backup`. If it is a copy of a queueops database "
+                    "made by other means, put it in place and run `queueops after-restore`."
+                )
+            [(taken_at, expected)] = copy.execute(f"SELECT taken_at, checksum FROM {MARK}")
+            [(size,)] = copy.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+            problem = "it is cut short" if draft.stat().st_size < size else damage(copy)
+            if not problem and checksum(copy, progress) != expected:
+                problem = "its contents have changed since it was made"
+    except (sqlite3.Error, ValueError) as error:
+        problem = str(error)
+    if problem:
+        raise BackupError(f"{source} is damaged, or is not a backup: {problem}. Nothing was restored.")
+    return str(taken_at)
+
+
+def _migrate() -> None:
+    """The code below writes today's tables, and the backup may be older than they are."""
+    executor = MigrationExecutor(connections[db.alias()])
+    executor.migrate(executor.loader.graph.leaf_nodes("queueops"))
+
+
+@contextmanager
+def _as_queue_database(path: Path) -> Iterator[None]:
+    """Make the store, in this thread only, work on another file."""
+    alias = db.alias()
+    live = connections[alias]
+    connections[alias] = DatabaseWrapper({**live.settings_dict, "NAME": str(path), "OPTIONS": {}}, alias)
+    try:
+        yield
+    finally:
+        connections[alias].close()
+        connections[alias] = live

@@ -1,0 +1,180 @@
+import io
+import json
+import re
+import shlex
+
+import pytest
+from django.core.management import call_command
+
+import queueops
+from queueops.management.commands.queueops import Command
+from queueops.models import Audit, Job, Step
+from queueops.store import steps
+from tests.cli.command import cli
+from tests.store.puppet import Puppet, ago, expire, recover
+from tests.support.databases import connected_to
+from tests.support.jobs import fresh, where
+
+pytestmark = pytest.mark.usefixtures("db")
+
+
+def ended(ending, task="fail", **kwargs):
+    job = queueops.enqueue(task, kwargs)
+    Puppet().work(ending)
+    return job
+
+
+def lost_inside_a_step():
+    job = queueops.enqueue("echo")
+    claim = Puppet().claim_one()
+    steps.start(claim, "charge")
+    expire(claim)
+    recover()
+    return job, claim
+
+
+def test_every_subcommand_explains_itself_with_examples_that_parse():
+    names = re.findall(r"^    ([a-z-]+)", cli().out, re.MULTILINE)
+    assert {"serve", "worker", "enqueue", "status", "show", "health", "run-now", "after-restore"} <= set(names)
+    parser = Command().create_parser("manage.py", "queueops")
+    for name in names:
+        examples = cli(name, "--help").out.partition("examples:\n")[2].splitlines()
+        assert examples
+        for example in examples:
+            command = re.sub(r"\$\(.*\)| [|<] .*", "", example)
+            assert parser.parse_args(shlex.split(command)[2:]).run.__name__ == name.replace("-", "_")
+
+
+def test_status_counts_by_queue_and_state_and_shows_pauses_and_workers(database):
+    ended("error")
+    queueops.enqueue("echo", queue_name="mail")
+    queueops.enqueue("echo", queue_name="mail", run_after=60)
+    queueops.pause("mail", actor="ann", reason="provider down")
+    status = cli("status", "--json").json
+    assert {state: n for state, n in status["counts"].items() if n} == {"dead": 1, "ready": 1, "scheduled": 1}
+    assert status["queues"]["mail"]["counts"]["ready"] == 1
+    assert [(worker["id"], worker["verdict"]) for worker in status["workers"]] == [("ann", "unknown")]
+    assert "mail is paused by ann: provider down" in cli("status").out
+
+
+def test_it_can_be_called_from_python():
+    call_command("queueops", "status", "--json", stdout=(out := io.StringIO()))
+    assert json.loads(out.getvalue())["queues"] == {}
+
+
+def test_jobs_filters_and_says_when_there_are_more():
+    dead = ended("error")
+    newest = [queueops.enqueue("echo") for _ in range(3)][-1]
+    assert [job["id"] for job in cli("jobs", "--state", "dead", "--json").json] == [dead.id]
+    done = cli("jobs", "--limit", 1, "--json")
+    assert [job["id"] for job in done.json] == [newest.id]
+    assert "raise --limit" in done.err
+
+
+def test_show_gives_the_evidence_and_the_choices_for_an_open_step(database):
+    job, claim = lost_inside_a_step()
+    steps.finish(claim, "charge", '"ch_1"')
+    text = cli("show", job.id).out
+    assert "is quarantined (uncertain)" in text
+    assert re.search(r"charge +OPEN .* ann", text)
+    assert re.search(r'late_outcome .*it happened: "ch_1"', text)
+    assert f"queueops requeue {job.id} --did-not-happen" in text
+
+
+def test_show_masks_secrets_and_control_characters_but_its_json_is_exact():
+    kwargs = {"password": "correct horse", "text": "\x9b2J \ud800"}
+    job = queueops.enqueue("elsewhere", kwargs, note="\x1b[2J correct horse")
+    text = cli("show", job.id).out
+    assert not re.search("correct horse|[\x1b\x9b\ud800]", text)
+    assert cli("show", job.id, "--json").json["kwargs"] == kwargs
+
+
+@pytest.mark.parametrize("name", ["show", "requeue", "complete", "cancel", "run-now"])
+def test_a_missing_job_and_a_bad_id_have_their_own_exit_codes(name):
+    assert "does not exist" in cli(name, 2**63 - 1, code=3).err
+    assert "not a whole number" in cli(name, 2**63, code=2).err
+
+
+def test_requeue_does_what_it_can_and_reports_the_rest():
+    dead, done = ended("error"), ended("returned")
+    result = cli("requeue", done.id, dead.id, "--actor", "ann", "--note", "mended", "--json", code=4)
+    assert result.json["changed"] == [dead.id]
+    assert f"Job {done.id} is completed" in result.err
+    assert (where(dead), where(done)) == ("ready", "completed")
+    assert dead.events.filter(kind="requeued", actor="ann", note="mended").exists()
+
+
+def test_requeue_of_all_dead_letters_leaves_quarantine_and_other_tasks_alone(database):
+    dead, other, quarantined = ended("error"), ended("unknown_task", "gone"), ended("permanent")
+    assert cli("requeue", "--dead", "--dry-run", "--json").json == {"matched": [dead.id, other.id]}
+    assert "Requeued 1 job." in cli("requeue", "--dead", "--task", "fail").out
+    assert [where(job) for job in (dead, other, quarantined)] == ["ready", "dead unknown_task", "quarantined permanent"]
+
+
+@pytest.mark.parametrize("words", [[], [1, "--dead"], [1, "--dry-run"], [1, 2, "--happened"], [1, "--result", "ch_1"]])
+def test_an_unclear_requeue_is_refused(words):
+    assert cli("requeue", *words, code=2).err
+
+
+def test_an_open_step_must_be_answered_in_the_command_lines_own_words():
+    job, _ = lost_inside_a_step()
+    assert "with --happened or --did-not-happen" in cli("requeue", job.id, code=4).err
+    assert "--force" in cli("requeue", job.id, "--did-not-happen", code=4).err
+    assert where(job) == "quarantined uncertain"
+    cli("requeue", job.id, "--did-not-happen", "--force")
+    assert where(job) == "ready"
+    assert not Step.objects.exists()
+
+
+def test_a_step_that_happened_keeps_the_result_it_is_given():
+    job, _ = lost_inside_a_step()
+    cli("requeue", job.id, "--happened", "--result", '"ch_1"')
+    assert where(job) == "ready"
+    assert cli("show", job.id, "--json").json["steps"][0]["result"] == "ch_1"
+
+
+def test_complete_cancel_and_run_now_change_the_job():
+    quarantined, later = ended("permanent"), queueops.enqueue("echo", run_after=3600)
+    cli("complete", quarantined.id, "--result", '{"by": "hand"}')
+    assert (where(quarantined), fresh(quarantined).result) == ("completed", {"by": "hand"})
+    assert "is now ready" in cli("run-now", later.id).out
+    Puppet().claim_one()
+    assert "has been asked to stop" in cli("cancel", later.id).out
+    assert fresh(later).cancel_requested
+
+
+def test_pause_holds_a_queue_until_resume_and_warns_of_a_misspelt_name():
+    job = queueops.enqueue("echo", queue_name="mail")
+    assert cli("pause", "mail", "--reason", "down", "--until", "30m").err == ""
+    assert Puppet().claim_ids() == []
+    assert "No job or task uses that queue" in cli("pause", "mial").err
+    assert cli("resume", "mail", "--json").json["was_paused"] is True
+    assert Puppet().claim_ids() == [job.id]
+    assert "was not paused" in cli("resume", "mail").out
+
+
+def test_prune_deletes_old_finished_jobs_only(database, monkeypatch):
+    monkeypatch.setattr("queueops.store.prune.BATCH", 2)
+    old, dead = [ended("returned") for _ in range(3)], ended("error")
+    Job.objects.update(changed_at=ago(7200))
+    recent = ended("returned")
+    assert cli("prune", "--json").json["deleted"] == 0
+    assert cli("prune", "--older-than", "1h", "--dry-run", "--json").json == {"matched": len(old), "deleted": 0}
+    assert cli("prune", "--older-than", "1h", "--actor", "ann", "--json").json["deleted"] == len(old)
+    assert set(Job.objects.all()) == {dead, recent}
+    assert Audit.objects.filter(action="prune", actor="ann").exists()
+
+
+def test_a_database_without_the_tables_says_to_migrate(tmp_path):
+    with connected_to({"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "empty.sqlite3")}):
+        assert "run `migrate` first" in cli("status", code=5).err
+
+
+def test_serve_is_refused_in_a_project_with_its_own_settings():
+    assert "use `runserver` and `runworker`" in cli("serve", code=1).err
+
+
+def test_worker_is_runworker_under_another_name(workers):
+    mine, other = queueops.enqueue("echo", queue_name="mine"), queueops.enqueue("echo")
+    assert workers.manage("queueops", "worker", "--burst", "--queues", "mine").wait() == 0
+    assert (where(mine), where(other)) == ("completed", "ready")

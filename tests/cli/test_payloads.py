@@ -1,0 +1,80 @@
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from queueops.cli import payloads
+
+ROWS = [{"name": "Zoë", "n": 1}, {"name": "a\u2028b 🫖", "n": 2.5}]
+LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+SHAPES = {
+    "lines": LINES + "\n",
+    "no final newline": LINES,
+    "crlf and blank lines": "\r\n" + LINES.replace("\n", "\r\n \r\n") + "\r\n\r\n",
+    "cr": LINES.replace("\n", "\r"),
+    "joined files": LINES.replace("\n", "\n\ufeff"),
+    "array": json.dumps(ROWS, ensure_ascii=False),
+    "indented array": json.dumps(ROWS, indent=2),
+    "output of jq": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+}
+
+
+def read(data, encoding=None):
+    return list(payloads.read(io.BytesIO(data), encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_every_shape_reads_the_same_in_every_encoding(encoding):
+    for text in SHAPES.values():
+        assert [kwargs for _, kwargs in read(text.encode(encoding))] == ROWS
+
+
+@pytest.mark.parametrize("data", [b"", b"\n\n", b"[]", b"[\r\n]\r\n", b"\xef\xbb\xbf"])
+def test_an_empty_file_has_no_jobs(data):
+    assert read(data) == []
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b'{"n": 1}\n\n{"n": oops}\n', "line 3: not valid JSON"),
+        (b'{"n": 1}\r\n{"n": 2\r\n{"n": 3}\r\n', "line 2: the object that starts here is never closed"),
+        (b'{"n": 1}\n{"n": 2', "line 2: the object that starts here is never closed"),
+        (b'{"n": 1}\n{"n": "tw\n{"n": 3}', "line 2: not valid JSON"),
+        (b'{"n": 1}\n42\n', "line 2: .* found a number"),
+        (b'{"n": 1}\n[1, 2]\n', "line 2: .* found a number"),
+        (b"name,n\nZoe,1\n", "line 1: expected a JSON object .* found 'name,n'"),
+        (b'{"n": 1}\n{"n": 1, "n": 2}', "line 2: the name 'n' appears twice"),
+        (b'{"n": 1}\n{"name": "Zo\xeb"}\n', "line 2: this is not utf-8 text"),
+        (b'[\n {"n": 1},\n {\n  "n": ?\n }\n]', "line 4: not valid JSON"),
+        (b'[\n {"n": 1}\n {"n": 2}\n]', "line 3: expected a comma"),
+        (b'[\n {"n": 1},\n]', "line 2: JSON allows no comma"),
+        (b'[\n {"n": 1},\n', "line 1: the array that starts here is never closed"),
+        (b'\n{"n": ' + b"[" * 200_000, "line 2: the value is nested too deeply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_is_reported_on_its_line(data, message):
+    with pytest.raises(payloads.BadPayload, match=message):
+        read(data)
+
+
+def test_a_legacy_encoding_is_read_when_it_is_named():
+    assert read('{"name": "Zoë €"}'.encode("cp1252"), "cp1252") == [(1, {"name": "Zoë €"})]
+
+
+def test_a_long_array_is_not_read_to_its_end_before_the_first_job():
+    stream = io.BytesIO(json.dumps([{"n": n} for n in range(50_000)]).encode())
+    assert next(payloads.read(stream)) == (1, {"n": 0})
+    assert stream.tell() < 2 * payloads.CHUNK
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.dictionaries(st.sampled_from("aé🫖"), st.integers() | st.booleans())), st.integers(1, 9))
+def test_objects_and_their_lines_do_not_depend_on_where_the_chunks_end(rows, chunk):
+    data = "".join(json.dumps(row, ensure_ascii=False) + "\r\n" for row in rows).encode("utf-16")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(payloads, "CHUNK", chunk)
+        assert read(data) == list(enumerate(rows, 1))

@@ -1,0 +1,119 @@
+import os
+import signal
+import socket
+
+import pytest
+
+from tests.site.standalone import GREETING_TASKS, Visitor
+from tests.support.servers import free_port
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def site(site):
+    (site.directory / "mine.py").write_text(GREETING_TASKS)
+    site.env["QUEUEOPS_TASKS"] = "mine"
+    return site
+
+
+def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
+    server = site.serve()
+    visitor = Visitor(server.url)
+    visitor.assert_styled(visitor.log_in(server.password))
+    assert "Site administration" in visitor.get("/admin/")
+    assert visitor.headers["Content-Security-Policy"].startswith("default-src 'self'")
+    assert "unsafe" not in visitor.headers["Content-Security-Policy"]
+    for name in ("secret_key", "queue.sqlite3"):
+        assert (site.home / name).stat().st_mode & 0o777 == 0o600
+    assert site.query("PRAGMA journal_mode") == [("wal",)]
+
+    site.run("enqueue", "mine.wait_for_file", '{"name": "go"}', check=True)
+    wait_until(lambda: site.query("SELECT state FROM queueops_job") == [("running",)])
+    assert server.descendants()
+    os.killpg(server.popen.pid, signal.SIGINT)  # As a terminal does.
+    wait_until(lambda: site.query("SELECT stopping FROM queueops_worker") == [(1,)])
+    (site.directory / "go").touch()
+    assert server.popen.wait(60) == 0
+    wait_until(lambda: not server.descendants())
+    assert site.query("SELECT state, attempts FROM queueops_job") == [("completed", 1)]
+    assert site.query("SELECT * FROM queueops_worker") == []
+    assert "Traceback" not in server.output
+
+    again = site.serve("--no-worker")
+    assert "Password:" not in again.output
+    visitor.url = again.url
+    assert "mine.wait_for_file" in visitor.get("/jobs/1/"), "the login outlives a restart"
+    again.popen.terminate()
+    assert again.popen.wait(60) == 0
+
+
+def test_the_worker_is_replaced_when_it_dies_and_ends_when_serve_is_killed(site):
+    server = site.serve()
+    [(first,)] = wait_until(lambda: site.query("SELECT pid FROM queueops_worker"))
+    assert first in [process.pid for process in server.descendants()]
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: site.query(f"SELECT pid FROM queueops_worker WHERE pid != {first}"))
+    assert f"(pid {first}) was killed by signal 9" in server.output
+
+    assert server.descendants()
+    server.popen.kill()
+    wait_until(lambda: not server.descendants())
+
+
+def test_serve_recovers_a_dead_workers_job_with_no_other_worker_running(site, database):
+    if database.name != "sqlite":  # The test project's own SQLite file would be refused.
+        site.env["QUEUEOPS_DATABASE_URL"] = database.url
+    Visitor(site.serve("--no-worker").url).get("/login/")
+    worker = site.start("worker")
+    site.run("enqueue", "mine.wait_for_file", '{"name": "never"}', check=True)
+
+    def events():
+        if database.name == "sqlite":
+            return [kind for (kind,) in site.query("SELECT kind FROM queueops_event ORDER BY id")]
+        from queueops.models import Event
+
+        return list(Event.objects.values_list("kind", flat=True))
+
+    wait_until(lambda: "claimed" in events())
+    worker.kill()
+    wait_until(lambda: events() == ["enqueued", "claimed", "recovered"])
+
+
+def test_a_busy_port_is_refused_before_anything_is_created(site):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        done = site.run("serve", "--port", port)
+    assert done.returncode == 1
+    assert f"Port {port} on 127.0.0.1 is already in use" in done.stderr
+    assert not site.home.exists()
+
+
+@pytest.mark.parametrize(
+    ("tasks", "message"),
+    [
+        ("mine, yours", "names 'yours', but there is no such module"),
+        ("mine.py", "module names, not paths"),
+        ("broken", "No module named 'a_library_that_is_missing'"),
+    ],
+)
+def test_bad_task_modules_stop_serve_before_it_spends_the_password(site, tasks, message):
+    (site.directory / "broken.py").write_text("import a_library_that_is_missing")
+    done = site.run("serve", "--port", 0, QUEUEOPS_TASKS=tasks)
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert done.stdout == ""
+
+
+def test_an_unreachable_database_is_reported_without_a_traceback(site):
+    pytest.importorskip("psycopg")
+    done = site.run("serve", "--port", 0, QUEUEOPS_DATABASE_URL=f"postgres://ann@127.0.0.1:{free_port()}/jobs")
+    assert done.returncode == 5
+    assert "Connection refused" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_the_command_reaches_djangos_own_commands_and_its_help_creates_nothing(site):
+    assert "changepassword" in site.run("--help", check=True).stdout
+    assert not site.home.exists()
+    code = "from django.db import connection as c; print(c.cursor().execute('PRAGMA synchronous').fetchone())"
+    assert "(2,)" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"
