@@ -10,6 +10,14 @@ from queueops.conf import config
 MASKED = "••••••"
 
 
+def load(stored: str) -> Any:
+    """Stored JSON as a value, or None where a row was damaged: one such job must not take a whole page down."""
+    try:
+        return json.loads(stored)
+    except (ValueError, RecursionError):
+        return None
+
+
 def is_secret(field: str) -> bool:
     """Whether the name holds a word of ``QUEUEOPS["MASK"]``, however it is spelled: ``X-Api-Key``, ``resetToken``."""
     name = _letters(field)
@@ -36,6 +44,13 @@ def scrub(text: str, payload: Any) -> str:
         if len(secret) >= 6:  # Anything shorter is as likely to be an innocent word or number.
             text = text.replace(secret, MASKED)
     return text
+
+
+def detail(text: str, payload: Any, indent: int | None = None) -> str:
+    """A result or a traceback. JSON that was cut to fit can no longer be masked, so it is withheld."""
+    if (value := load(text)) is not None:
+        return scrub(shown(value, indent), payload)
+    return "A result too large to show." if text.startswith(("{", "[")) else scrub(text, payload)
 
 
 def _secrets(value: Any, inside: bool) -> Iterator[str]:

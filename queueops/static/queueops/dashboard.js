@@ -35,6 +35,11 @@
     // After a refusal, too, what was typed must stay so that it can be corrected.
     polling = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
     if (isPoll(event) && reading()) event.detail.shouldSwap = false;
+    if (event.detail.shouldSwap && !event.detail.serverResponse.includes('id="app"')) {
+      // Something in between answered, such as a proxy with its own login page.
+      event.detail.shouldSwap = false;
+      location.reload();
+    }
   });
   document.addEventListener("htmx:afterSwap", showSelection);
   document.addEventListener("selectionchange", showLiveness);
@@ -68,7 +73,7 @@
     const boxes = all(".row > input[name=id]");
     const chosen = boxes.filter((box) => box.checked).length;
     for (const label of all("[data-selected]")) label.textContent = chosen ? `${chosen} selected` : "Selected";
-    for (const button of all("[data-needs-selection]")) button.disabled = !chosen;
+    for (const button of all("[data-needs-selection]")) button.disabled = !chosen && one(".scope").value === "selected";
     for (const box of all("[data-select-all]")) {
       box.checked = chosen > 0 && chosen === boxes.length;
       box.indeterminate = chosen > 0 && chosen < boxes.length;
@@ -77,6 +82,7 @@
 
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-select-all]")) for (const box of all(".row > input[name=id]")) box.checked = target.checked;
+    if (target.matches("[data-select-all], [name=id]")) one(".scope").value = "selected";
     if (target.matches(".filters select")) target.form.requestSubmit();
     showSelection();
   });
@@ -109,14 +115,16 @@
     for (const pop of all(".pop[open]")) pop.open = pop.contains(except);
   }
 
-  document.addEventListener("click", ({ target }) => {
-    closePops(target);
-    const button = target.closest("[data-command]");
-    if (button) commands[button.dataset.command](button);
+  document.addEventListener("click", (event) => {
+    closePops(event.target);
+    const button = event.target.closest("[data-command]");
+    if (!button) return;
+    event.preventDefault();
+    commands[button.dataset.command](button);
   });
 
   function step(by) {
-    const links = all(".row .cover");
+    const links = all("a.row-title");
     const here = links.findIndex((link) => link.closest(".row").contains(document.activeElement));
     links[Math.max(0, Math.min(links.length - 1, here + by))]?.focus();
   }

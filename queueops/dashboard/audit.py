@@ -1,0 +1,28 @@
+"""Who did what, when and why."""
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+
+from queueops.dashboard.access import page
+from queueops.dashboard.forms import Refusal, cleaned
+from queueops.dashboard.rendering import render
+from queueops.models import Audit
+from queueops.store import db
+
+PAGE = 50
+
+
+class Paging(forms.Form):
+    before = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+
+
+@page
+def index(request: HttpRequest) -> HttpResponse:
+    try:
+        before = cleaned(Paging(request.GET))["before"]
+    except Refusal as refusal:
+        return render(request, "audit.html", {"here": "audit", "problem": refusal})
+    newest = db.rows(Audit).order_by("-id")
+    entries = list((newest.filter(id__lt=before) if before else newest)[: PAGE + 1])
+    older = entries[PAGE - 1].pk if len(entries) > PAGE else None
+    return render(request, "audit.html", {"here": "audit", "entries": entries[:PAGE], "older": older, "paged": before})

@@ -1,0 +1,85 @@
+"""A form to enqueue a registered task."""
+
+import inspect
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from queueops import registry
+from queueops.dashboard import words
+from queueops.dashboard.access import ENQUEUE, actor, guarded
+from queueops.dashboard.forms import JSONField, NoteForm
+from queueops.dashboard.rendering import render, url, with_notice
+from queueops.declare import Task
+from queueops.exceptions import IdempotencyConflict, InvalidJob
+from queueops.models import Job
+from queueops.rules.requests import Request
+from queueops.store import audit, db
+from queueops.store.enqueue import enqueue
+from queueops.store.vendors.base import Vendor
+
+
+class EnqueueForm(NoteForm):
+    task = forms.ChoiceField(
+        choices=lambda: [("", "Choose a task"), *((task.name, _call_of(task)) for task in registry.all_tasks())]
+    )
+    kwargs = JSONField(
+        label="Arguments",
+        help_text="A JSON object of keyword arguments.",
+        widget=forms.Textarea({"rows": 5, "class": "mono", "placeholder": '{"order_id": 42}', "spellcheck": "false"}),
+    )
+    queue = forms.CharField(required=False, max_length=100, help_text="Empty: the task's own.")
+    priority = forms.IntegerField(required=False, min_value=-100, max_value=100, help_text="Higher goes first.")
+    delay = forms.FloatField(required=False, min_value=0, help_text="Seconds from now.")
+    key = forms.CharField(required=False, max_length=255, help_text="The same key never makes a second job.")
+
+    def request(self) -> Request:
+        values = self.cleaned_data
+        task = registry.find(values["task"])
+        assert task
+        kwargs = {} if values["kwargs"] is None else values["kwargs"]
+        if not isinstance(kwargs, dict):
+            raise InvalidJob('The arguments must be a JSON object, such as {"order_id": 42}.')
+        try:
+            _signature(task).bind(**kwargs)
+        except TypeError as error:
+            raise InvalidJob(f"These arguments do not fit {_call_of(task)}: {error}.") from None
+        options = {"queue_name": values["queue"] or None, "priority": values["priority"], "run_after": values["delay"]}
+        return task.using(key=values["key"] or None, **options).request((), kwargs)
+
+
+@guarded(ENQUEUE, "GET", "HEAD", "POST")
+def index(request: HttpRequest) -> HttpResponse:
+    form = EnqueueForm(request.POST if request.method == "POST" else None, initial={"task": request.GET.get("task")})
+    if form.is_valid():
+        started = db.now()
+        try:
+            job = enqueue_audited(form.request(), "enqueue", actor(request), form.cleaned_data["note"])
+        except (InvalidJob, IdempotencyConflict) as refusal:
+            form.add_error(None, str(refusal))
+        else:
+            new = words.between(started, job.enqueued_at) >= 0
+            said = f"Enqueued job {job.id}." if new else f"Job {job.id} already has that key, so nothing was added."
+            return with_notice(HttpResponseRedirect(url(request, "job", job.id)), said)
+    return render(request, "enqueue.html", {"form": form, "any_tasks": bool(registry.all_tasks())})
+
+
+@db.write
+def enqueue_audited(tx: Vendor, request: Request, action: str, actor: str, note: str) -> Job:
+    job = enqueue(request, actor=actor, note=note)
+    audit.record(tx, actor, action, job.task, note, job.id)
+    return job
+
+
+def _signature(task: Task[..., Any]) -> inspect.Signature:
+    assert task.func
+    return inspect.Signature(list(inspect.signature(task.func).parameters.values())[task.takes_context :])
+
+
+def _call_of(task: Task[..., Any]) -> str:
+    """Parameters by name only: a default could be a secret."""
+    parameters = _signature(task).parameters.values()
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    names = (stars.get(p.kind, "") + p.name + "=…" * (p.default is not p.empty) for p in parameters)  # type: ignore[call-overload]
+    return f"{task.name}({', '.join(names)})"

@@ -1,0 +1,37 @@
+"""Read what an operator typed, or say what is wrong with it."""
+
+import json
+from typing import Any
+
+from django import forms
+
+from queueops.rules.text import NOTE_LIMIT
+
+
+class Refusal(Exception):
+    """The request cannot be carried out. The message is for the operator."""
+
+
+class NoteForm(forms.Form):
+    note = forms.CharField(required=False, max_length=NOTE_LIMIT, help_text="Why? It goes on the record.")
+
+
+class JSONField(forms.CharField):
+    """Optional. Unlike Django's own, it says where the mistake is and keeps ``{}`` and ``""`` apart from nothing."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, **options)
+
+    def clean(self, value: Any) -> Any:
+        text = super().clean(value)
+        try:
+            return json.loads(text) if text else None
+        except (ValueError, RecursionError) as error:
+            raise forms.ValidationError(f'This is not JSON ({error}). Text needs quotes, as in "ch_1".') from None
+
+
+def cleaned(form: forms.Form) -> dict[str, Any]:
+    """The form's values, or a refusal that names each field that is wrong."""
+    if form.is_valid():
+        return form.cleaned_data
+    raise Refusal(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))

@@ -1,0 +1,104 @@
+"""One job: why it is where it is, all that happened to it, and what can be done about it."""
+
+from typing import Any
+
+from django import forms
+from django.http import Http404, HttpRequest, HttpResponse
+
+from queueops.dashboard import leases, masking, quarantine, rows, story, why
+from queueops.dashboard.access import action, actor, page
+from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.rendering import render, scene_of
+from queueops.models import Event, Job, Step
+from queueops.rules.states import State
+from queueops.rules.text import storable
+from queueops.store import db, operate
+
+EVENTS = 60
+STEPS = 100
+SHOWN = 20_000  # characters of a payload or result, unless the whole is asked for
+
+
+class Options(forms.Form):
+    before = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+    whole = forms.BooleanField(required=False)
+
+
+class ActionForm(NoteForm):
+    seen = forms.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
+
+
+@page
+def show(request: HttpRequest, job_id: int) -> HttpResponse:
+    scene = scene_of(request)
+    # Read before the job: if it changes in between, the forms are refused rather than aimed at what was not shown.
+    seen = operate.last_change(job_id)
+    job = db.rows(Job).filter(id=job_id).first()
+    if job is None:
+        raise Http404(f"There is no job {job_id}. Completed and cancelled jobs are pruned after a while.")
+    try:
+        options, problem = cleaned(Options(request.GET)), None
+    except Refusal as refusal:
+        options, problem = {"before": None, "whole": False}, refusal
+
+    history = db.rows(Event).filter(job_id=job_id).order_by("-id")
+    events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
+    payload = masking.load(job.payload)
+    timeline = story.timeline(events[:EVENTS][::-1], payload)
+    lease = leases.of([job], scene)[0] if job.state == State.RUNNING else None
+    steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
+    texts = {"Payload": _payload(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
+    context = {
+        "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
+        "problem": problem,
+        "job": job,
+        "seen": seen,
+        "why": why.sentence(job, scene, history.filter(id=seen).first(), lease),
+        "error": rows.headline(masking.scrub(job.error, payload))[:500],
+        "lease": lease,
+        "case": quarantine.case_of(job, scene) if job.state == State.QUARANTINED else None,
+        "timeline": timeline,
+        "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
+        "paged": options["before"],
+        "attempts": story.attempts(job_id, timeline, payload),
+        "steps": [(step, storable(masking.detail(step.result_json or "", payload), 300)) for step in steps],
+        "texts": [
+            (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)
+            for title, text in texts.items()
+            if text
+        ],
+    }
+    return render(request, "job.html", context)
+
+
+def _payload(payload: Any) -> str:
+    match payload:
+        case [[], dict(kwargs)]:
+            return masking.shown(kwargs, indent=2)
+        case [list(args), dict(kwargs)]:
+            return masking.shown({"args": args, "kwargs": kwargs}, indent=2)
+    return "The stored payload is damaged and cannot be read."
+
+
+def _signed(request: HttpRequest) -> dict[str, Any]:
+    return {"actor": actor(request), **cleaned(ActionForm(request.POST))}
+
+
+@action
+def requeue(request: HttpRequest, job_id: int) -> str:
+    job = operate.requeue(job_id, **_signed(request))
+    return f"Requeued job {job.id}, {job.task}."
+
+
+@action
+def cancel(request: HttpRequest, job_id: int) -> str:
+    job = operate.cancel(job_id, **_signed(request))
+    if job.state == State.RUNNING:
+        return f"Asked job {job.id} to stop. It is cancelled once its handler has ended."
+    return f"Cancelled job {job.id}, {job.task}."
+
+
+@action
+def run_now(request: HttpRequest, job_id: int) -> str:
+    job = operate.run_now(job_id, **_signed(request))
+    return f"Job {job.id}, {job.task}, is due now."

@@ -1,0 +1,37 @@
+"""The front page: what needs attention, then how things have been going."""
+
+from django.http import HttpRequest, HttpResponse
+
+from queueops.dashboard import attention, history, traffic
+from queueops.dashboard.access import page
+from queueops.dashboard.rendering import render, scene_of
+from queueops.rules.states import State
+
+TASKS = 25
+
+
+@page
+def index(request: HttpRequest) -> HttpResponse:
+    scene = scene_of(request)
+    asked = request.GET.get("period") or "1h"
+    chosen = asked if asked in history.PERIODS else "1h"
+    period = history.PERIODS[chosen]
+    flows = traffic.read(period, scene.now, [*traffic.BACKLOG, State.RUNNING])
+    by_queue = traffic.summed(flows, lambda queue, task: queue)
+    tasks = traffic.summed(flows, lambda queue, task: task).values()
+    busiest = sorted(tasks, key=lambda task: (task.backlog, task.failed, task.completed), reverse=True)[:TASKS]
+    context = {
+        "here": "overview",
+        "problem": "" if asked == chosen else f"Period: choose one of {', '.join(history.PERIODS)}.",
+        "concerns": attention.concerns(request, scene, by_queue),
+        "first_run": not any(scene.counts.values()) and not flows,
+        "live_workers": sum(member.live for member in scene.fleet),
+        "periods": history.PERIODS,
+        "period": period,
+        "history": history.read(period, scene.now),
+        "total": traffic.summed(flows, lambda queue, task: "").get("", traffic.Traffic()),
+        "queues": by_queue.values(),
+        "tasks": sorted(busiest, key=lambda task: task.name),
+        "tasks_left_out": len(tasks) - len(busiest),
+    }
+    return render(request, "overview.html", context)

@@ -1,0 +1,111 @@
+"""Turn a view's findings into a response: a whole page, or for htmx only the part that changes."""
+
+import functools
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from django.core import signing
+from django.http import HttpRequest, HttpResponse
+from django.template.backends.django import DjangoTemplates
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.http import HttpResponseClientRefresh
+
+from queueops.dashboard import fleet, sidebar
+from queueops.dashboard.fleet import Member
+from queueops.rules.states import State
+from queueops.rules.text import storable
+from queueops.store import census, db
+
+NOTICE_COOKIE = "queueops_notice"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What every page shows or builds on."""
+
+    now: datetime
+    counts: dict[State, int]  # capped
+    fleet: list[Member]
+
+
+def scene_of(request: HttpRequest) -> Scene:
+    """Read once for each request, so that a page and its sidebar agree."""
+    if "queueops.scene" not in request.META:
+        now = db.now()
+        request.META["queueops.scene"] = Scene(now, census.by_state(), fleet.read(now))
+    scene: Scene = request.META["queueops.scene"]
+    return scene
+
+
+@functools.cache
+def engine() -> DjangoTemplates:
+    """An engine of our own, so that the pages work whatever the project's TEMPLATES say."""
+    folder = Path(__file__).parent.parent / "templates"
+    return DjangoTemplates({"NAME": "queueops", "DIRS": [folder], "APP_DIRS": False, "OPTIONS": {}})
+
+
+def render(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+    notice = None if request.headers.get("HX-Trigger") == "poll" else _notice(request)
+    scene = scene_of(request)
+    shell = {
+        "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
+        "now": scene.now,
+        "sidebar": sidebar.links(scene.counts, scene.fleet),
+        "theme": request.COOKIES.get("queueops_theme"),
+        "notice": notice,
+        "user": request.user,
+        "can_operate": request.user.has_perm("queueops.operate_job"),
+        "can_enqueue": request.user.has_perm("queueops.add_job"),
+    }
+    response = HttpResponse(
+        engine().get_template(f"queueops/{template}").render(shell | context, request), status=status
+    )
+    if notice:
+        response.delete_cookie(NOTICE_COOKIE)
+        if notice["refused"]:
+            response["Queueops-Refused"] = "1"
+    return response
+
+
+def problem(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:
+    """A page that reads nothing from the database, and shows nothing of the queue."""
+    if is_htmx(request) and request.method == "GET" and status < 500:
+        return HttpResponseClientRefresh()  # The job was pruned, or the permission withdrawn, while the page was open.
+    context = {"title": title, "advice": advice, "status": status}
+    return HttpResponse(engine().get_template("queueops/problem.html").render(context, request), status=status)
+
+
+def with_notice(response: HttpResponse, text: str, *, refused: bool = False) -> HttpResponse:
+    """Show a sentence on the next page. A cookie carries it, since the messages framework may be absent."""
+    value = signing.dumps({"text": storable(text, 400), "refused": refused}, salt=NOTICE_COOKIE, compress=True)
+    response.set_cookie(NOTICE_COOKIE, value, max_age=60, httponly=True, samesite="Lax")
+    return response
+
+
+def _notice(request: HttpRequest) -> Any:
+    try:
+        return signing.loads(request.COOKIES.get(NOTICE_COOKIE, ""), salt=NOTICE_COOKIE)
+    except signing.BadSignature:
+        return None
+
+
+def is_htmx(request: HttpRequest) -> bool:
+    return request.headers.get("HX-Request") == "true"
+
+
+def url(request: HttpRequest, name: str, *args: object, **query: object) -> str:
+    instance = request.resolver_match.namespace if request.resolver_match else None
+    path = reverse(f"queueops:{name}", args=args, current_app=instance)
+    return f"{path}?{urlencode(query)}" if query else path
+
+
+def way_back(request: HttpRequest, job_id: int | None = None) -> str:
+    """The page that a form was sent from."""
+    given = request.POST.get("next", "")
+    if given.startswith("/") and given.isprintable() and url_has_allowed_host_and_scheme(given, allowed_hosts=None):
+        return given
+    return url(request, "job", job_id) if job_id else url(request, "overview")

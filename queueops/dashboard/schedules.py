@@ -1,0 +1,60 @@
+"""Recurring jobs."""
+
+from datetime import datetime, timedelta
+
+from django import forms
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from queueops import api
+from queueops.dashboard.access import action, actor, page
+from queueops.dashboard.enqueue import enqueue_audited
+from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.rendering import render, scene_of
+from queueops.models import Job, Schedule
+from queueops.rules.cron import Cron
+from queueops.store import db, schedules
+
+MISSED_AFTER = timedelta(minutes=1)
+
+
+class ScheduleForm(NoteForm):
+    task = forms.CharField(max_length=255, strip=False)
+
+
+def missed(now: datetime) -> QuerySet[Schedule]:
+    return db.rows(Schedule).filter(next_at__lt=now - MISSED_AFTER).order_by("next_at")
+
+
+@page
+def index(request: HttpRequest) -> HttpResponse:
+    stored = list(db.rows(Schedule).order_by("task"))
+    late = set(missed(scene_of(request).now).values_list("task", flat=True))
+    last_jobs = db.rows(Job).only("state").in_bulk([row.last_job_id for row in stored if row.last_job_id])
+    found = [
+        (row, Cron(row.cron, row.timezone).in_words(), last_jobs.get(row.last_job_id), row.task in late)
+        for row in stored
+    ]
+    return render(request, "schedules.html", {"here": "schedules", "schedules": found})
+
+
+@action
+def run(request: HttpRequest) -> str:
+    values = cleaned(ScheduleForm(request.POST))
+    schedule = db.rows(Schedule).filter(task=values["task"]).first()
+    if schedule is None:
+        raise Refusal(f"{values['task']} has no schedule.")
+    task = api.get_task(schedule.task)
+    if task.func is None:  # Only the workers have its code, so its last job is the best guide to its queue.
+        task = task.using(
+            queue_name=db.rows(Job).filter(id=schedule.last_job_id or 0).values_list("queue", flat=True).first()
+        )
+    job = enqueue_audited(task.request((), {}), "run_schedule", actor(request), values["note"])
+    return f"Enqueued {job.task} as job {job.id}. The schedule goes on as before."
+
+
+@action
+def forget(request: HttpRequest) -> str:
+    values = cleaned(ScheduleForm(request.POST))
+    schedules.forget(values["task"], actor=actor(request), note=values["note"])
+    return f"Forgot the schedule of {values['task']}. A worker that still declares it will bring it back."

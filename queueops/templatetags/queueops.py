@@ -1,0 +1,72 @@
+"""``{% load queueops %}``: the dashboard's formatting."""
+
+import hashlib
+from datetime import datetime
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from queueops.dashboard import rendering, words
+
+register = template.Library()
+register.filter(words.compact)
+register.filter(words.counted)
+register.filter(words.span)
+register.filter(words.worker_name)
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    return "" if seconds is None else words.duration(seconds)
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return "<0.1%" if 0 < share < 0.001 else f"{round(share * 100, 1):g}%"
+
+
+@register.filter
+def when(moment: datetime, now: datetime) -> SafeString:
+    """Relative, and exact on hover."""
+    parts = words.local(moment).isoformat(), exact(moment), words.relative(moment, now)
+    return format_html('<time datetime="{}" title="{}">{}</time>', *parts)
+
+
+@register.filter
+def exact(moment: datetime) -> str:
+    return f"{words.local(moment):%a %d %b %Y, %H:%M:%S %Z}"
+
+
+@register.filter
+def spaced(word: str) -> str:
+    return word.replace("_", " ")
+
+
+@register.filter
+def dom_id(name: object) -> str:
+    """An id lets a refresh find a row again, so that an open form can never come to belong to its neighbour."""
+    return hashlib.sha256(str(name).encode()).hexdigest()[:12]
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="#i-{}"/></svg>', name)
+
+
+@register.simple_tag(takes_context=True)
+def posts_to(context: template.RequestContext, route: str, *args: object) -> SafeString:
+    """The attributes of a form that is sent in the background, or in the ordinary way with JavaScript off."""
+    return format_html('method="post" action="{0}" hx-post="{0}"', rendering.url(context.request, route, *args))
+
+
+@register.simple_tag(takes_context=True)
+def form_fields(context: template.RequestContext) -> SafeString:
+    """What every action's form carries: the CSRF token and the way back."""
+    return format_html(
+        '<input type="hidden" name="csrfmiddlewaretoken" value="{}"><input type="hidden" name="next" value="{}">',
+        context["csrf_token"],
+        context.request.get_full_path(),
+    )

@@ -1,0 +1,47 @@
+"""Include these anywhere: ``path("queue/", include("queueops.urls"))``."""
+
+from django.urls import path
+
+from queueops.dashboard import (
+    access,
+    audit,
+    bulk,
+    enqueue,
+    failures,
+    job,
+    jobs,
+    leases,
+    overview,
+    quarantine,
+    queues,
+    schedules,
+    workers,
+)
+
+app_name = "queueops"
+urlpatterns = [
+    path("", overview.index, name="overview"),
+    path("jobs/", jobs.index, name="jobs"),
+    path("jobs/<int:job_id>/", job.show, name="job"),
+    path("jobs/<int:job_id>/requeue/", job.requeue, name="requeue"),
+    path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel"),
+    path("jobs/<int:job_id>/run-now/", job.run_now, name="run-now"),
+    path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),
+    path("bulk/", bulk.index, name="bulk"),
+    path("enqueue/", enqueue.index, name="enqueue"),
+    path("leases/", leases.index, name="leases"),
+    path("quarantine/", quarantine.index, name="quarantine"),
+    path("dead/", failures.dead, name="dead"),
+    path("retrying/", failures.retrying, name="retrying"),
+    path("workers/", workers.index, name="workers"),
+    path("workers/stop/", workers.stop, name="stop-worker"),
+    path("queues/", queues.index, name="queues"),
+    path("queues/pause/", queues.pause, name="pause"),
+    path("queues/resume/", queues.resume, name="resume"),
+    path("schedules/", schedules.index, name="schedules"),
+    path("schedules/run/", schedules.run, name="run-schedule"),
+    path("schedules/forget/", schedules.forget, name="forget-schedule"),
+    path("audit/", audit.index, name="audit"),
+    path("sign-in/", access.sign_in, name="sign-in"),
+    path("sign-out/", access.sign_out, name="sign-out"),
+]
