@@ -1,0 +1,137 @@
+"""Prometheus metrics. They are read from the database, so any one web process answers for every worker."""
+
+import hmac
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from django.conf import settings
+from django.contrib.auth.decorators import login_not_required
+from django.db import DatabaseError, InterfaceError, transaction
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from queueops import health
+from queueops.conf import config
+from queueops.health import Presence
+from queueops.models import Rollup, Worker
+from queueops.rules import histograms
+from queueops.rules.states import STOPPED, WAITING, State
+from queueops.store import db, queues
+from queueops.store.rollups import OUTCOMES
+
+logger = logging.getLogger("queueops.metrics")
+
+_UNFINISHED = (*WAITING, State.RUNNING, *STOPPED)
+_BOUNDS = [*map(floatToGoString, histograms.BOUNDS), "+Inf"]
+
+
+class Collector:
+    """Also fits a project's own ``prometheus_client`` registry: ``REGISTRY.register(Collector())``."""
+
+    def describe(self) -> list[Metric]:
+        return []  # without this, registering would query the database
+
+    def collect(self) -> Iterator[Metric]:
+        totals = list(db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("queue", "task"))
+        workers = health.workers()
+        yield from _queues(totals, workers)
+        yield from _workers(workers)
+        yield from _attempts(totals)
+
+
+@login_not_required
+@never_cache
+@require_safe
+def view(request: HttpRequest) -> HttpResponse:
+    """A scraper cannot log in, so a refusal is a status code and never a redirect."""
+    try:
+        if not _has_token(request):
+            user = getattr(request, "user", None)
+            if not (user and user.is_authenticated):
+                refusal = _text("Send QUEUEOPS['METRICS_TOKEN'] as a bearer token, or log in.", 401)
+                refusal["WWW-Authenticate"] = 'Bearer realm="queueops"'
+                return refusal
+            if not user.has_perm("queueops.view_job"):
+                return _text("This needs the permission queueops.view_job.", 403)
+        return HttpResponse(generate_latest(Collector()), content_type="text/plain; version=0.0.4; charset=utf-8")
+    except (DatabaseError, InterfaceError):
+        logger.exception("The metrics could not be read from the database")
+        return _text("The database did not answer. The server's log has the error.", 503)
+
+
+for _alias in settings.DATABASES:  # under ATOMIC_REQUESTS a scrape could take SQLite's write lock
+    transaction.non_atomic_requests(_alias)(view)
+
+
+def _has_token(request: HttpRequest) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    wanted = (config().metrics_token or "").strip()  # one that was read from a file ends in a newline
+    if not wanted or scheme.lower() != "bearer":
+        return False
+    return hmac.compare_digest(given.strip().encode(errors="surrogatepass"), wanted.encode(errors="surrogatepass"))
+
+
+def _text(text: str, status: int) -> HttpResponse:
+    return HttpResponse(f"{text}\n", content_type="text/plain; charset=utf-8", status=status)
+
+
+def _queues(totals: Sequence[Rollup], workers: Sequence[tuple[Worker, Presence]]) -> Iterator[Metric]:
+    depths, waits, expired = health.depths(_UNFINISHED), health.oldest_waits(), health.expired_leases()
+    paused = set(queues.paused().values_list("queue", flat=True))
+    live = [worker for worker, presence in workers if presence is Presence.LIVE]
+    # A queue that has run empty goes on reporting zeros: an alert on a series that vanishes never resolves cleanly.
+    known = {queue for _, queue in depths} | {row.queue for row in totals} | paused
+    names = sorted(known.union(*(worker.queues for worker, _ in workers)))
+
+    text = f"Unfinished jobs. Each count stops at {health.COUNT_CAP}."
+    jobs = GaugeMetricFamily("queueops_jobs", text, labels=["queue", "state"])
+    for queue in names:
+        for state in _UNFINISHED:
+            jobs.add_metric([queue, state.value], depths[state, queue])
+    yield jobs
+    serving = {queue: sum(worker.serves(queue) for worker in live) for queue in names}
+    for name, text, values in (
+        ("oldest_ready_age_seconds", "How long the oldest due job has waited for a worker.", waits),
+        ("expired_leases", "Running jobs whose lease has run out.", expired),
+        ("queue_paused", "1 while the queue is paused.", dict.fromkeys(paused, 1)),
+        ("queue_workers", "Live workers that serve the queue.", serving),
+    ):
+        gauge = GaugeMetricFamily(f"queueops_{name}", text, labels=["queue"])
+        for queue in names:
+            gauge.add_metric([queue], values.get(queue, 0))
+        yield gauge
+
+
+def _workers(workers: Sequence[tuple[Worker, Presence]]) -> Iterator[Metric]:
+    counts = Counter(presence for _, presence in workers)
+    gauge = GaugeMetricFamily("queueops_workers", "Registered workers.", labels=["status"])
+    for presence in Presence:
+        gauge.add_metric([presence.value], counts[presence])
+    yield gauge
+    slots = sum(worker.slots for worker, presence in workers if presence is Presence.LIVE)
+    yield GaugeMetricFamily("queueops_worker_slots", "How many jobs the live workers can run at once.", slots)
+
+
+def _attempts(totals: Sequence[Rollup]) -> Iterator[Metric]:
+    ended = CounterMetricFamily("queueops_attempts", "Attempts that have ended.", labels=["queue", "task", "outcome"])
+    runs = HistogramMetricFamily("queueops_run_seconds", "How long handlers ran.", labels=["queue", "task"])
+    waits = HistogramMetricFamily("queueops_wait_seconds", "From falling due to starting.", labels=["queue"])
+    by_queue = defaultdict(list)
+    for row in totals:
+        for outcome in OUTCOMES:
+            ended.add_metric([row.queue, row.task, outcome], getattr(row, outcome))
+        runs.add_metric([row.queue, row.task], _buckets(row.runs), row.run_seconds)
+        by_queue[row.queue].append(row)
+    for queue, rows in by_queue.items():
+        waits.add_metric([queue], _buckets(*(row.waits for row in rows)), sum(row.wait_seconds for row in rows))
+    yield from (ended, runs, waits)
+
+
+def _buckets(*counts: list[int]) -> list[tuple[str, float]]:
+    return list(zip(_BOUNDS, accumulate(histograms.merge(histograms.of([]), *counts)), strict=True))
