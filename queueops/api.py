@@ -13,10 +13,20 @@ from queueops.models import Job
 from queueops.rules import options
 from queueops.rules.requests import Request
 from queueops.store import enqueue as store
+from queueops.store.operate import cancel, complete, requeue, run_now
+from queueops.store.queues import pause, resume
 
 __all__ = [
-    *("aenqueue", "cancel", "complete", "enqueue", "enqueue_many", "get_task"),
-    *("pause", "requeue", "resume", "run_now"),
+    "aenqueue",
+    "cancel",
+    "complete",
+    "enqueue",
+    "enqueue_many",
+    "get_task",
+    "pause",
+    "requeue",
+    "resume",
+    "run_now",
 ]
 
 

@@ -1,0 +1,80 @@
+"""Run one measure for one contender, in a process and a database of its own."""
+
+import contextlib
+import importlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+_numbers = itertools.count()
+
+
+def trial(server, measure, contender="queueops", **details):
+    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON."""
+    name = f"bench{next(_numbers)}"
+    with tempfile.TemporaryDirectory() as scratch:
+        described = {"contender": contender, "database": server.create_database(name), "stamps": f"{scratch}/stamps"}
+        environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
+        command = [sys.executable, "-m", "tests.bench.harness", measure]
+        printed = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout
+    if server.vendor == "sqlite":
+        for file in server.directory.glob(f"{name}.*"):
+            file.unlink()
+    else:  # Or its vacuum and its dirty pages would weigh on the next trial.
+        server.execute(f"DROP DATABASE {name}" + (" WITH (FORCE)" if server.vendor == "postgresql" else ""))
+    return json.loads(printed.splitlines()[-1])
+
+
+def setting(name, default=None):
+    return json.loads(os.environ["BENCH_TRIAL"]).get(name, default)
+
+
+@contextlib.contextmanager
+def worker():
+    """Its log goes to a file, as it would in production."""
+    with open(f"{setting('stamps')}.log", "a") as log:
+        command = [sys.executable, "-m", "tests.bench.harness", "work"]
+        process = subprocess.Popen(command, stdout=log, stderr=log, process_group=0)
+    try:
+        yield process
+    except BaseException:
+        sys.stderr.write(Path(log.name).read_text()[-3000:])
+        raise
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def stamps(count, timeout=300):
+    """Wait until `count` stamped jobs have started. Returns each one's stamp and start."""
+    file, deadline = Path(setting("stamps")), time.monotonic() + timeout
+    while len(lines := file.read_text().splitlines() if file.exists() else []) < count:
+        assert time.monotonic() < deadline, f"only {len(lines)} of {count} stamped jobs started"
+        time.sleep(0.005)
+    return [tuple(map(float, line.split())) for line in lines]
+
+
+def main(measure):
+    import django
+
+    django.setup()
+    from tests.bench.contenders import CONTENDERS
+
+    contender = CONTENDERS[setting("contender")]()
+    if measure == "work":
+        return contender.work()
+    contender.install()
+    module, _, function = measure.partition(".")
+    print(json.dumps(getattr(importlib.import_module(f"tests.bench.{module}"), function)(contender)), flush=True)
+    return os._exit(0)  # Some peers leave threads behind.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
