@@ -25,6 +25,11 @@ class Database:
     def url(self):
         return self.server.url(NAME)
 
+    def drop_connections(self):
+        """Have the server end every session. The test's own connects again when it is next used."""
+        connection.close()
+        self.server.drop_connections()
+
 
 class Databases(contextlib.ExitStack):
     """Starts and migrates each kind of database when it is first asked for, and removes them all at the end."""

@@ -20,7 +20,6 @@ class Proxy:
         port = self.listener.getsockname()[1]
         self.settings = {"DATABASES": {"default": {**database.settings, "PORT": port, "OPTIONS": options}}}
         self.links = []
-        self.refusing = False
         self.swallowing = False
         self.trap = None
         self.closing = False
@@ -34,36 +33,29 @@ class Proxy:
         self.closing = True
         self.thread.join()
         self.listener.close()
-        for link in self.links:
-            link.cut = True
-        for link in self.links:
-            link.join()
+        self.cut_all()
 
     def accept(self):
         self.listener.settimeout(0.05)
         while not self.closing:
             with contextlib.suppress(TimeoutError):
                 client, _ = self.listener.accept()
-                if self.refusing:
-                    client.close()
-                else:
-                    self.links.append(Link(self, client))
-                    self.links[-1].start()
+                link = Link(self, client)
+                link.start()
+                self.links.append(link)
 
-    def go_down(self):
-        """Close every connection, and each new one until `come_back`."""
-        self.refusing = True
-        for link in self.links:
+    def cut_all(self):
+        links = list(self.links)
+        for link in links:
             link.cut = True
+        for link in links:
+            link.join()
 
     def go_silent(self, *, new_connections_too=False):
         """Leave every connection half-open for good: nothing passes, and neither end is told."""
         self.swallowing = new_connections_too
         for link in self.links:
             link.silent = True
-
-    def come_back(self):
-        self.refusing = self.swallowing = False
 
     def at_commit(self, *, after, action):
         """Call `action(link)` once, just before passing on the COMMIT of a transaction that sent the bytes `after`.

@@ -202,8 +202,14 @@ class MariaDB(Server):
             "default-time-zone=+05:00",  # Exposes any use of the server's local time.
         ]
         if not self.durable:
-            options += ["innodb-log-file-size=16M", "innodb-doublewrite=0", "innodb-use-native-aio=0"]
+            options += ["innodb-log-file-size=16M", "innodb-use-native-aio=0"]
         return [mariadbd, *(f"--{option}" for option in options)]
+
+    def start(self):
+        first = self.process is None
+        super().start()
+        if first:  # InnoDB cannot recover from a crash before it has first written its files out.
+            self.restart()
 
     def connect(self):
         return self.driver().connect(host=HOST, port=self.port, user=self.user, autocommit=True)

@@ -100,6 +100,7 @@ class Workers:
         self.database_settings = database_settings
         self.directory = directory
         self.started = []
+        self.tasks = []  # Modules for every process to import.
 
     def python(self, *args, tasks=(), settings=None, env=None, **queueops):
         """Start Python with the test project's settings.
@@ -111,7 +112,7 @@ class Workers:
             **HEADLESS,
             "DATABASES": {"default": self.database_settings},
             "QUEUEOPS": QUICK | queueops,
-            "EXTRA_TASK_MODULES": list(tasks),
+            "EXTRA_TASK_MODULES": [*self.tasks, *tasks],
             **(settings or {}),
         }
         env = {

@@ -1,0 +1,90 @@
+"""A worker whose every move the test makes, straight on the store. It costs no process."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+from django.db import connections
+
+from queueops import registry
+from queueops.models import Job, Worker
+from queueops.rules.endings import Ending, Outcome
+from queueops.rules.liveness import Finding, Verdict
+from queueops.store import claims, db, recovery, workers
+from queueops.store.records import Report
+
+
+class Puppet:
+    def __init__(self, name="ann", *, lease=300, **claimant):
+        self.id = name
+        self.claimant = claims.Claimant(name, lease, declared=registry.find, **claimant)
+        workers.register(Worker(id=name, host="elsewhere", pid=1, slots=8), lease)
+
+    def cycle(self, slots=0, reports=(), **more):
+        return claims.cycle(self.claimant, db.random_id(), slots, reports, **more)
+
+    def claim(self, slots=10):
+        return self.cycle(slots).claims
+
+    def claim_ids(self, slots=10):
+        return [claim.job_id for claim in self.claim(slots)]
+
+    def claim_one(self):
+        (claim,) = self.claim(1)
+        return claim
+
+    def settle(self, claim, ending="returned", result=None):
+        """The job's new state, or None if the outcome was refused."""
+        return self.cycle(reports=[report(claim, ending, result)]).settled[0].state
+
+    def work(self, ending="returned", result=None):
+        return self.settle(self.claim_one(), ending, result)
+
+    def renew(self, claim, lease=300):
+        return bool(workers.heartbeat(self.id, lease, [(claim.job_id, claim.token)]))
+
+
+def report(claim, ending="returned", result=None):
+    if ending == "returned":
+        outcome = Outcome(Ending.RETURNED, json.dumps(result))
+    else:
+        outcome = Outcome(Ending(ending), note=f"ended as {ending}")
+    return Report(claim, outcome, used_steps=Job(id=claim.job_id).steps.exists())
+
+
+def judging(verdict):
+    return lambda worker, now: Finding(Verdict(verdict), f"the test says {verdict}")
+
+
+def recover(verdict="unknown"):
+    return [recovered.job_id for recovered in recovery.recover("rescuer", judging(verdict))]
+
+
+def ago(seconds):
+    return db.vendor().now - round(seconds * 1_000_000)
+
+
+def expire(claim):
+    assert db.rows(Job).filter(id=claim.job_id, token=claim.token).update(lease_expires_at=ago(1))
+
+
+def make_due(job):
+    assert db.rows(Job).filter(id=job.id, state="scheduled").update(run_after=ago(1))
+
+
+def at_once(*calls):
+    """Run each call in its own thread and connection, from a common start. Returns what each returned or raised."""
+    barrier = Barrier(len(calls))
+
+    def run(call):
+        try:
+            connections["default"].ensure_connection()
+            barrier.wait()
+            return call()
+        except Exception as error:
+            return error
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(run, calls))

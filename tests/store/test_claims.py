@@ -1,0 +1,131 @@
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+from django.db import connection, transaction
+
+import queueops
+from queueops.models import Job, Pause
+from queueops.store import claims, db, workers
+from tests.store.puppet import Puppet, ago, at_once, make_due
+from tests.support.jobs import fresh, kinds, where
+from tests.support.shop.tasks import echo
+
+
+def test_no_job_is_claimed_before_it_is_due(database):
+    job, worker = echo.using(run_after=600).enqueue(), Puppet()
+    cycle = worker.cycle(1)
+    assert (cycle.claims, where(job)) == ([], "scheduled")
+    assert 500 < cycle.due_in <= 600
+    make_due(job)
+    assert worker.claim_ids() == [job.id]
+
+
+def test_due_jobs_go_by_priority_then_due_time_then_id(database):
+    early, late = db.now() - timedelta(hours=2), db.now() - timedelta(hours=1)
+    terms = [(-1, early), (0, late), (0, late), (0, early), (5, late)]
+    a, b, c, d, e = (echo.using(priority=priority, run_after=due).enqueue().id for priority, due in terms)
+    worker = Puppet()
+    assert worker.claim_ids(2) + worker.claim_ids(1) + worker.claim_ids() == [e, d, b, c, a]
+
+
+def test_a_busy_queue_does_not_starve_another(database):
+    queueops.enqueue_many(echo.using(queue_name=name, priority=ord(name) - 90).prepare() for name in "abc" * 9)
+    worker, turns = Puppet(), [""]
+    assert Counter(claim.queue for claim in worker.claim(6)) == {"a": 2, "b": 2, "c": 2}
+    for _ in range(4):
+        turns.append(worker.cycle(1, last_queue=turns[-1]).claims[0].queue)
+    assert "".join(turns) == "abca"
+
+
+def test_workers_claiming_at_once_share_the_jobs_without_overlap(database):
+    ids = queueops.enqueue_many([echo.prepare()] * 30)
+    claimed = at_once(*(Puppet(name).claim_ids for name in "abcd"))
+    assert sorted([job_id for some in claimed for job_id in some] + Puppet().claim_ids(30)) == ids
+
+
+def test_a_worker_without_a_registration_claims_nothing(database):
+    echo.enqueue()
+    worker = Puppet()
+    workers.deregister(worker.id)
+    assert worker.claim() == []
+
+
+def test_a_claim_whose_answer_was_lost_is_found_by_its_token(database):
+    echo.enqueue()
+    (claim,) = claims.cycle(Puppet().claimant, 77, 1).claims
+    assert [found[:-1] for found in claims.claimed_with("ann", 77)] == [claim[:-1]]
+    assert claims.claimed_with("ann", 78) == []
+
+
+@queueops.task(max_attempts=3, on_crash="quarantine", timeout=7)
+def deployed_later():
+    pass
+
+
+def test_the_tasks_own_policy_is_on_the_row_before_its_handler_starts(database):
+    job = queueops.enqueue("not.deployed.yet")
+    Job.objects.update(task=deployed_later.name)
+    Puppet().claim_one()
+    assert (fresh(job).max_attempts, fresh(job).on_crash, fresh(job).timeout) == (3, "quarantine", 7)
+
+
+def test_a_paused_queue_gives_no_job_until_it_is_resumed_or_its_pause_ends(database):
+    first, second, other = echo.enqueue(), echo.enqueue(), echo.using(queue_name="Default").enqueue()
+    worker = Puppet()
+    assert queueops.pause("default", actor="ops", reason="migrating").reason == "migrating"
+    assert worker.claim_ids() == [other.id]
+    assert [queueops.resume("default"), queueops.resume("default")] == [True, False]
+    assert worker.claim_ids(1) == [first.id]
+    queueops.pause("default", until=600)
+    assert worker.claim_ids() == []
+    Pause.objects.update(until=ago(1))
+    assert worker.claim_ids() == [second.id]
+    assert kinds(second) == ["enqueued", "claimed"]
+
+
+def work_done_by(action):
+    """How much the database did, in its own units: steps of SQLite's machine, or rows and index entries read."""
+    if connection.vendor == "sqlite":
+        steps = []
+        connection.connection.set_progress_handler(lambda: steps.append(1), 10)
+        action()
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    def counter():
+        if connection.vendor == "mysql":
+            return sum(int(count) for _, count in db.vendor().fetch("SHOW SESSION STATUS LIKE 'Handler_read%%'"))
+        read = "pg_stat_get_xact_tuples_returned(oid)"
+        return db.vendor().fetch(f"SELECT SUM({read}) FROM pg_class WHERE relname LIKE 'queueops%%'")[0][0]
+
+    with db.read(), transaction.atomic():
+        before = counter()
+        action()
+        return counter() - before
+
+
+@queueops.task(max_running=1)
+def single_file():
+    pass
+
+
+@pytest.mark.parametrize("ballast", ["completed", "scheduled", "blocked"])
+def test_finished_future_and_blocked_jobs_add_nothing_to_the_work_of_a_claim(database, ballast):
+    worker = Puppet()
+    single_file.enqueue()
+    worker.claim_one()
+
+    def cost():
+        worker.claim()  # The first to pass clears away the index entries of deleted rows.
+        job = echo.enqueue()
+        work = work_done_by(worker.work)
+        assert where(job) == "completed"
+        return work
+
+    alone = cost()
+    task = {"completed": echo, "scheduled": echo.using(run_after=3600), "blocked": single_file}[ballast]
+    queueops.enqueue_many([task.using(priority=100).prepare()] * 1000)
+    Job.objects.filter(state="ready").update(state="completed")
+    assert Job.objects.filter(state=ballast).count() >= 1000
+    assert cost() < alone + 100

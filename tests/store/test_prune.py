@@ -1,0 +1,40 @@
+import queueops
+from queueops.models import Audit, Event, Job, Key, Log, Step
+from queueops.store import prune, steps
+from queueops.store.output import Output
+from tests.store.puppet import Puppet, ago
+from tests.support.shop.tasks import echo, fail
+
+
+def test_only_old_completed_and_cancelled_jobs_are_pruned(database):
+    worker = Puppet()
+    for ending in ("returned", "error", "permanent"):
+        fail.enqueue()
+        worker.work(ending)
+    queueops.cancel(echo.enqueue().id)
+    echo.enqueue()
+    Job.objects.update(changed_at=ago(1000))
+    recent = queueops.cancel(echo.enqueue().id)
+    assert (prune.count(500), prune.prune(500)) == (2, 2)
+    assert sorted(Job.objects.exclude(id=recent.id).values_list("state", flat=True)) == ["dead", "quarantined", "ready"]
+    assert (Job.objects.count(), Audit.objects.count()) == (4, 2)
+
+
+def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
+    job, worker = echo.using(key="once").enqueue(1), Puppet()
+    claim = worker.claim_one()
+    steps.mark(claim, "start", "charge")
+    steps.mark(claim, "finish", "charge", "1")
+    worker.cycle(outputs=[Output(claim, "hello", None)])
+    worker.settle(claim)
+    assert all(model.objects.exists() for model in (Event, Key, Log, Step))
+    prune.prune(0)
+    assert not any(model.objects.exists() for model in (Job, Event, Key, Log, Step))
+    assert echo.using(key="once").enqueue(2).id > job.id
+
+
+def test_pruning_goes_in_small_batches(database, monkeypatch):
+    monkeypatch.setattr(prune, "BATCH", 4)
+    queueops.enqueue_many([echo.prepare()] * 9)
+    Job.objects.update(state="completed")
+    assert [prune.prune(0) for _ in range(4)] == [4, 4, 1, 0]

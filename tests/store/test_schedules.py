@@ -1,0 +1,55 @@
+from django.db import transaction
+
+from queueops.models import Job, Schedule
+from queueops.rules.cron import Cron
+from queueops.store import db, prune, schedules
+from tests.store.puppet import Puppet, ago, at_once
+from tests.support.shop.tasks import echo
+
+YEARLY = Cron("@yearly", "UTC")
+YEAR = 366 * 86400
+
+
+def fire_what_is_due():
+    return [schedules.fire(schedule, echo.prepare(), "ann") for schedule in schedules.due()]
+
+
+def test_a_new_or_changed_schedule_does_not_fire_for_the_past(database):
+    schedules.declare({"echo": Cron("@monthly", "UTC")})
+    assert fire_what_is_due() == []
+    Schedule.objects.update(next_at=ago(60))
+    schedules.declare({"echo": YEARLY})
+    assert fire_what_is_due() == []
+
+
+def test_after_downtime_the_missed_ticks_make_one_job_and_pruning_does_not_refire_it(database):
+    schedules.declare({"echo": YEARLY})
+    Schedule.objects.update(next_at=ago(3 * YEAR))
+    schedules.declare({"echo": YEARLY})  # As a worker does when it starts again.
+    assert len(fire_what_is_due()) == 1
+    Puppet().work()
+    assert (prune.prune(0), fire_what_is_due()) == (1, [])
+    assert Schedule.objects.get().next_at > db.now()
+
+
+def test_workers_that_tick_at_once_make_one_job(database):
+    assert at_once(*[lambda: schedules.declare({"echo": YEARLY})] * 3) == [None] * 3
+    Schedule.objects.update(next_at=ago(1))
+    (schedule,) = schedules.due()
+    fired = at_once(*[lambda: schedules.fire(schedule, echo.prepare(), "ann")] * 4)
+    assert [job for job in fired if job] == [Job.objects.get()]
+
+
+def test_the_cursor_moves_only_together_with_its_job(database):
+    schedules.declare({"echo": YEARLY})
+    Schedule.objects.update(next_at=ago(1))
+    with transaction.atomic():
+        fire_what_is_due()
+        transaction.set_rollback(True)
+    assert fire_what_is_due() == [Job.objects.get()]
+
+
+def test_a_worker_drops_only_schedules_that_it_knows_to_be_removed(database):
+    schedules.declare({"echo": YEARLY, "another.service": YEARLY})
+    schedules.declare({}, without=["echo"])
+    assert Schedule.objects.get().task == "another.service"

@@ -1,0 +1,109 @@
+"""Handlers with side effects: `context.once` and `atomic=True`."""
+
+import contextlib
+import time
+
+from django.db import transaction
+
+from queueops import task
+from tests.support.board import board
+from tests.support.shop.models import Entry
+
+
+def charge(context, *, then=None):
+    def side_effect():
+        board.note("charges", context.job_id)
+        return then() if then else ("ch_1",)
+
+    return side_effect
+
+
+def hang_up():
+    raise ConnectionResetError("no answer")
+
+
+@task(takes_context=True)
+def fail_after_a_step(context):
+    receipt = context.once("charge", charge(context))
+    if context.attempt == 1:
+        raise RuntimeError("after the step")
+    return receipt
+
+
+@task(takes_context=True)
+def fail_inside_a_step(context):
+    context.once("charge", charge(context, then=hang_up))
+
+
+@task(takes_context=True)
+def hide_a_failure_inside_a_step(context):
+    with contextlib.suppress(Exception):
+        context.once("charge", charge(context, then=hang_up))
+    return "all is well"
+
+
+@task(takes_context=True, timeout=3)
+def overrun_inside_a_step(context):
+    context.once("charge", charge(context, then=lambda: context.sleep(600)))
+
+
+@task(takes_context=True)
+def fail_harmlessly_inside_a_step(context):
+    return context.once("charge", hang_up if context.attempt == 1 else charge(context), retry_on=ConnectionError)
+
+
+@task(takes_context=True)
+def return_a_set_from_a_step(context):
+    context.once("charge", charge(context, then=set))
+
+
+@task(takes_context=True, max_attempts=1)
+def use_a_name_twice(context):
+    for _ in range(2):
+        context.once("charge", charge(context))
+
+
+@task(takes_context=True, max_attempts=2)
+def roll_back_around_a_step(context):
+    with transaction.atomic():
+        context.once("charge", charge(context))
+        Entry.objects.create(text="rolled back")
+        if context.attempt == 1:
+            raise RuntimeError("after the step")
+
+
+@task(takes_context=True, atomic=True, max_attempts=1)
+def step_in_an_atomic_task(context):
+    context.once("charge", charge(context))
+
+
+@task(takes_context=True)
+def wait_before_a_step(context):
+    board.note("started")
+    board.wait_at("go")
+    context.once("charge", charge(context))
+
+
+@task(takes_context=True)
+def wait_inside_a_step(context):
+    context.once("charge", charge(context, then=lambda: board.wait_at("go") or "ch_late"))
+
+
+@task(takes_context=True, atomic=True)
+def write_then_fail_once(context):
+    Entry.objects.create(text=f"attempt {context.attempt}")
+    if context.attempt == 1:
+        raise RuntimeError("after the write")
+
+
+@task(takes_context=True, atomic=True)
+def write_then_wait(context):
+    Entry.objects.create(text=f"attempt {context.attempt}")
+    board.note("written")
+    board.wait_at("go")
+
+
+@task(atomic=True)
+def write_slowly():
+    Entry.objects.create(text="slow")
+    time.sleep(0.25)

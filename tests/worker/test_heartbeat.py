@@ -1,0 +1,67 @@
+import signal
+
+import queueops
+from queueops.models import Job, Worker
+from queueops.store import db
+from tests.store.puppet import ago
+from tests.support.jobs import fresh, kinds, reaches
+from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
+from tests.worker import handlers
+
+ONE_JOB_PER_BATCH = """
+import django.core.management; django.setup()
+from queueops.store import prune, recovery
+prune.BATCH = recovery.BATCH = 1
+django.core.management.call_command("runworker", "--concurrency=1")
+"""
+
+
+def outlast_the_lease(job):
+    expiry = fresh(job).lease_expires_at
+    wait_until(lambda: db.now() > expiry, interval=0.2)
+
+
+def test_the_heartbeat_keeps_long_handlers_leased_even_during_a_shutdown(database, workers, board):
+    jobs = [handlers.wait.enqueue(), handlers.await_gate.enqueue()]
+    worker = workers.start(LEASE=3, HEARTBEAT=0.2, SHUTDOWN_GRACE=600)
+    board.wait_for("started", 2)
+    jobs.append(handlers.hold_the_gil.enqueue())
+    board.wait_for("started", 3)
+
+    outlast_the_lease(jobs[-1])
+    worker.signal(signal.SIGTERM)
+    outlast_the_lease(jobs[-1])
+    board.open("go")
+    assert worker.wait() == 0
+    assert [kinds(job) for job in jobs] == [["enqueued", "claimed", "completed"]] * 3
+    assert fresh(jobs[0]).result == "passed go at attempt 1"
+
+
+def test_heartbeats_go_on_inside_a_long_drain_recovery_and_pruning(database, workers):
+    size, loops = 2000, {"drain": "ready", "recovery": "running", "pruning": "cancelled"}
+    queueops.enqueue_many(request for name in loops for request in [echo.using(queue_name=name).prepare()] * size)
+    Job.objects.filter(queue="recovery").update(state="running", worker="gone", token=1, lease_expires_at=0)
+    Job.objects.filter(queue="pruning").update(state="cancelled", changed_at=ago(30 * 86400))
+    worker = workers.python("-c", ONE_JOB_PER_BATCH, HEARTBEAT=0.02)
+
+    def left():
+        return [Job.objects.filter(queue=queue, state=state).count() for queue, state in loops.items()]
+
+    wait_until(lambda: max(left()) < size)
+    beat = worker.registration().heartbeat_at
+    wait_until(Worker.objects.filter(heartbeat_at__gt=beat).exists)
+    assert min(left()) > 0
+
+
+def test_a_worker_whose_registration_is_gone_aborts_its_handlers_and_registers_afresh(database, workers, board):
+    job, worker = handlers.wait.enqueue(), workers.start(HEARTBEAT=0.2)
+    board.wait_for("started")
+    first = worker.registration().id
+    Worker.objects.all().delete()
+
+    second = reaches(job, "running", attempts=2).worker
+    assert first != second == worker.registration().id
+    wait_until(job.events.filter(actor=first, kind__in=["failed", "late_outcome"], note__contains="Stopped").exists)
+    board.open("go")
+    assert reaches(job, "completed").result == "passed go at attempt 2"

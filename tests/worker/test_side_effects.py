@@ -1,0 +1,87 @@
+from collections import Counter
+
+import queueops
+from queueops.models import Job
+from tests.store.puppet import ago
+from tests.support.jobs import fresh, kinds, reaches, where
+from tests.support.shop.models import Entry
+from tests.support.waiting import wait_until
+from tests.worker import handlers, step_handlers
+
+STEPS = [step_handlers.__name__]
+
+
+def test_a_step_runs_at_most_once_however_its_handler_behaves(database, workers, board):
+    on_sqlite = database.name == "sqlite"
+    expected = {  # Where the job ends, how often it charged, and what its error says.
+        "fail_after_a_step": ("completed", 1, ""),
+        "fail_harmlessly_inside_a_step": ("completed", 1, ""),
+        "fail_inside_a_step": ("quarantined uncertain", 1, "no answer"),
+        "hide_a_failure_inside_a_step": ("quarantined uncertain", 1, "no answer"),
+        "overrun_inside_a_step": ("quarantined uncertain", 1, "timeout"),
+        "return_a_set_from_a_step": ("quarantined bad_result", 1, "happened"),
+        "use_a_name_twice": ("dead error", 1, "used twice"),
+        "step_in_an_atomic_task": ("dead error", 0, "atomic=True"),
+        "roll_back_around_a_step": ("dead error", 0, "one writer") if on_sqlite else ("completed", 1, ""),
+    }
+    jobs = {name: getattr(step_handlers, name).enqueue() for name in expected}
+    workers.start("--concurrency", len(jobs), tasks=STEPS)
+
+    for name, (end, charges, error) in expected.items():
+        job = reaches(jobs[name], end.split()[0])
+        assert (name, where(job), board.notes("charges").count(job.id)) == (name, end, charges)
+        assert error in job.error
+    assert fresh(jobs["fail_after_a_step"]).result == ["ch_1"]
+
+    queueops.requeue(jobs["fail_inside_a_step"].id, happened=False)
+    queueops.requeue(jobs["hide_a_failure_inside_a_step"].id, happened=True)
+    queueops.requeue(jobs["return_a_set_from_a_step"].id)
+    reaches(jobs["fail_inside_a_step"], "quarantined")
+    done = [reaches(jobs[name], "completed") for name in ("hide_a_failure_inside_a_step", "return_a_set_from_a_step")]
+    charges = Counter(board.notes("charges"))
+    assert [charges[job.id] for job in (jobs["fail_inside_a_step"], *done)] == [2, 1, 1]
+
+
+def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evidence(database, workers, board):
+    before, inside = (
+        step_handlers.wait_before_a_step.using(max_attempts=1).enqueue(),
+        step_handlers.wait_inside_a_step.enqueue(),
+    )
+    workers.start(tasks=STEPS)
+    board.wait_for("started")
+    board.wait_for("charges")
+    Job.objects.update(lease_expires_at=ago(1))
+    board.open("go")
+
+    reaches(before, "dead")
+    reaches(inside, "quarantined", reason="uncertain")
+    wait_until(lambda: "late_outcome" in kinds(before))
+    assert wait_until(inside.events.filter(kind="late_outcome", step="charge").first).detail == '"ch_late"'
+    assert board.notes("charges") == [inside.id]
+
+
+def test_an_atomic_jobs_writes_commit_with_its_completion_or_not_at_all(database, workers, board):
+    worker = workers.start(tasks=STEPS)
+    reaches(step_handlers.write_then_fail_once.enqueue(), "completed")
+    assert Entry.objects.get().text == "attempt 2"
+
+    job = step_handlers.write_then_wait.enqueue()
+    board.wait_for("written")
+    if database.name == "sqlite":  # The job holds the only write lock, so nothing but a crash can come between.
+        worker.kill()
+        workers.start(tasks=STEPS)
+    else:
+        Job.objects.filter(id=job.id).update(lease_expires_at=ago(1))
+    board.open("go")
+    assert kinds(reaches(job, "completed", attempts=2)).count("completed") == 1
+    assert [entry.text for entry in Entry.objects.all()] == ["attempt 2"] * 2
+
+
+def test_atomic_jobs_on_sqlite_do_not_starve_the_heartbeat(sqlite, workers, board, settings):
+    settings.QUEUEOPS = {"LEASE": 4, "HEARTBEAT": 0.3}
+    bystander = handlers.wait.enqueue()
+    last = Job(id=queueops.enqueue_many([step_handlers.write_slowly.prepare()] * 18)[-1])
+    workers.start(tasks=STEPS, **settings.QUEUEOPS)
+    reaches(last, "completed")
+    board.open("go")
+    assert reaches(bystander, "completed").attempts == 1
