@@ -2,6 +2,7 @@
 
 from django.urls import path
 
+from queueops import metrics
 from queueops.dashboard import (
     access,
     audit,
@@ -42,6 +43,7 @@ urlpatterns = [
     path("schedules/run/", schedules.run, name="run-schedule"),
     path("schedules/forget/", schedules.forget, name="forget-schedule"),
     path("audit/", audit.index, name="audit"),
+    path("metrics", metrics.view, name="metrics"),
     path("sign-in/", access.sign_in, name="sign-in"),
     path("sign-out/", access.sign_out, name="sign-out"),
 ]

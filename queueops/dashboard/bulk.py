@@ -28,7 +28,7 @@ TRIAL = 5
 REQUEST_SECONDS = 0.7
 MOST_SELECTED = 200
 _EXAMPLES = 10
-_VERBS = {"requeue": "Requeue", "cancel": "Cancel", "complete": "Mark completed", "run_now": "Run now"}
+_VERBS = {"requeue": "Requeue", "cancel": "Cancel", "complete": "Complete", "run_now": "Run"}
 _DONE = {"requeue": "requeued", "cancel": "cancelled", "complete": "marked completed", "run_now": "made due now"}
 
 

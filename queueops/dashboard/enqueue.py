@@ -7,12 +7,12 @@ from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from queueops import registry
-from queueops.dashboard import words
 from queueops.dashboard.access import ENQUEUE, actor, guarded
 from queueops.dashboard.forms import JSONField, NoteForm
 from queueops.dashboard.rendering import render, url, with_notice
 from queueops.declare import Task
 from queueops.exceptions import IdempotencyConflict, InvalidJob
+from queueops.fields import to_micros
 from queueops.models import Job
 from queueops.rules.requests import Request
 from queueops.store import audit, db
@@ -53,23 +53,24 @@ class EnqueueForm(NoteForm):
 def index(request: HttpRequest) -> HttpResponse:
     form = EnqueueForm(request.POST if request.method == "POST" else None, initial={"task": request.GET.get("task")})
     if form.is_valid():
-        started = db.now()
         try:
-            job = enqueue_audited(form.request(), "enqueue", actor(request), form.cleaned_data["note"])
+            job, new = enqueue_audited(form.request(), "enqueue", actor(request), form.cleaned_data["note"])
         except (InvalidJob, IdempotencyConflict) as refusal:
             form.add_error(None, str(refusal))
         else:
-            new = words.between(started, job.enqueued_at) >= 0
             said = f"Enqueued job {job.id}." if new else f"Job {job.id} already has that key, so nothing was added."
             return with_notice(HttpResponseRedirect(url(request, "job", job.id)), said)
     return render(request, "enqueue.html", {"form": form, "any_tasks": bool(registry.all_tasks())})
 
 
 @db.write
-def enqueue_audited(tx: Vendor, request: Request, action: str, actor: str, note: str) -> Job:
+def enqueue_audited(tx: Vendor, request: Request, action: str, actor: str, note: str) -> tuple[Job, bool]:
+    """The job, and whether it is new: its key may have been taken already."""
+    started = tx.now
     job = enqueue(request, actor=actor, note=note)
-    audit.record(tx, actor, action, job.task, note, job.id)
-    return job
+    if new := to_micros(job.enqueued_at) >= started:
+        audit.record(tx, actor, action, job.task, note, job.id)
+    return job, new
 
 
 def _signature(task: Task[..., Any]) -> inspect.Signature:

@@ -81,6 +81,9 @@ def groups(state: State, causes: QuerySet[Cause], most: int, skip: int = 0) -> l
         if count and (job := samples.get(cause.sample)):  # type: ignore[attr-defined]
             payload = masking.load(job.payload)
             traceback = masking.scrub(job.error, payload)
-            message = masking.scrub(cause.message, payload) or rows.headline(traceback)[:255]
+            # With its variable parts removed, nothing may be left of a message such as KeyError's.
+            message = (
+                masking.scrub(cause.message, payload) if cause.message.strip("… ") else rows.headline(traceback)[:255]
+            )
             found.append(Group(cause, count, job, message, traceback))
     return found

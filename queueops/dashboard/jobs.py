@@ -45,7 +45,7 @@ def index(request: HttpRequest) -> HttpResponse:
     return render(request, "jobs.html", context)
 
 
-def listing(request: HttpRequest, size: int = PAGE, **fixed: str) -> dict[str, Any]:
+def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]:
     """What parts/list.html needs to show the jobs that match the URL and ``fixed``."""
     asked = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name)}
     try:
@@ -53,14 +53,15 @@ def listing(request: HttpRequest, size: int = PAGE, **fixed: str) -> dict[str, A
     except Refusal as refusal:
         return {"problem": refusal}
     search = Search.of(values)
-    found = search.find(size, values["after"])
-    exact = [] if values["after"] else search.exact()
+    found = search.find(size or PAGE, values["after"])
+    exact = search.exact()  # These lead the first page, and are left out of the others.
+    ids = ([] if values["after"] else exact) + [job_id for job_id in found.ids if job_id not in exact]
     paged = asked.pop("after", None)
     query = QueryDict(mutable=True)
     query.update(asked)
     return {
         "search": search,
-        "rows": rows.read(list(dict.fromkeys(exact + found.ids))),
+        "rows": rows.read(ids),
         "filters": asked | fixed,
         "filtered": bool(asked),
         "newest": f"?{query.urlencode()}" if paged else "",

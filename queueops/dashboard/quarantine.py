@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs, masking, story, words
+from queueops.dashboard import jobs, masking, rows, story, words
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import Scene, render
@@ -55,6 +55,7 @@ class Case:
     explanation: str
     step: Step | None  # the one that an answer is about
     steps_open: int
+    arguments: str
     key: str  # context.key, which a handler hands to the other system
     owner: str  # how the worker that last ran it stands
     late: list[tuple[Event, str]]  # each with what it says
@@ -106,6 +107,7 @@ def case_of(job: Job, scene: Scene) -> Case:
         _explain(job, step),
         step,
         len(still_open),
+        rows.call(payload),
         job.key or f"{job.nonce:016x}-{job.id}",
         _owner(job, step, scene),
         [(event, story.late_text(event, payload)) for event in late],

@@ -35,7 +35,7 @@ def read(ids: list[int]) -> list[Row]:
     for job in (found[job_id] for job_id in ids if job_id in found):
         whole = len(job.head) < _PAYLOAD_LIMIT
         payload = masking.load(job.head if whole else job.payload if job.error else "")
-        arguments = call(payload)[:_LINE] if whole else "a large payload"
+        arguments = call(payload) if whole else "a large payload"
         error = headline(masking.scrub(job.error, payload))[:_LINE]
         rows.append(Row(job, arguments, error, seen.get(job.id, 0) if job.state == State.DEAD else None))
     return rows
@@ -46,7 +46,7 @@ def call(payload: Any) -> str:
     match masking.mask(payload):
         case [list(args), dict(kwargs)]:
             named = (f"{masking.shown(name)[1:-1]}={masking.shown(value)}" for name, value in kwargs.items())
-            return ", ".join([*map(masking.shown, args), *named])
+            return ", ".join([*map(masking.shown, args), *named])[:_LINE]
     return "an unreadable payload"
 
 
@@ -54,4 +54,4 @@ def headline(error: str) -> str:
     """The line of a traceback that names the last exception."""
     lines = error.splitlines() or [""]
     after_frames = [line for above, line in pairwise(lines) if above.startswith("  ") and line[:1].strip()]
-    return after_frames[-1] if after_frames else lines[0].strip()
+    return (after_frames[-1] if after_frames else lines[0].strip()).removeprefix("queueops.exceptions.")

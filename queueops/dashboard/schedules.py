@@ -49,7 +49,7 @@ def run(request: HttpRequest) -> str:
         task = task.using(
             queue_name=db.rows(Job).filter(id=schedule.last_job_id or 0).values_list("queue", flat=True).first()
         )
-    job = enqueue_audited(task.request((), {}), "run_schedule", actor(request), values["note"])
+    job, _ = enqueue_audited(task.request((), {}), "run_schedule", actor(request), values["note"])
     return f"Enqueued {job.task} as job {job.id}. The schedule goes on as before."
 
 

@@ -1,0 +1,25 @@
+from axe_playwright_python.sync_playwright import Axe
+
+from tests.dashboard.scenes import busy_shop
+
+SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"
+
+
+def test_every_page_passes_axe_and_fits_a_phone(tab):
+    shop = busy_shop("a-long-name-" * 5)
+    jobs = [f"jobs/{job_id}/" for job_id in (shop.uncertain, shop.dead)]
+    paths = [path for path in shop.pages if not path.removeprefix("jobs/")[:1].isdigit()]
+    paths += [*jobs, "enqueue/", "bulk/?action=requeue&scope=matching", "sign-in/"]
+    axe, problems = Axe(), []
+    for path in paths:
+        page = tab.open(path)
+        page.set_viewport_size({"width": 1280, "height": 800})
+        for scheme in ("light", "dark") if path in ("", "jobs/", jobs[0]) else ("light",):
+            page.emulate_media(color_scheme=scheme)
+            for violation in axe.run(page).response["violations"]:
+                if violation["impact"] in ("serious", "critical"):
+                    problems.append((path, scheme, violation["id"], violation["nodes"][0]["html"]))
+        page.set_viewport_size({"width": 360, "height": 700})
+        if page.evaluate(SIDEWAYS):
+            problems.append((path, "scrolls sideways"))
+    assert problems == []

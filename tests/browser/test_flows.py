@@ -1,0 +1,104 @@
+"""What an operator does, click by click."""
+
+import re
+
+from playwright.sync_api import expect
+
+import queueops
+from queueops.dashboard import bulk
+from queueops.models import Job, Step
+from queueops.store import queues
+from tests.dashboard.scenes import failed, lost_inside
+from tests.support.jobs import where
+
+
+def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reload(tab, workers, tmp_path):
+    (dead,) = failed()
+    queueops.enqueue("hold", {"until": str(tmp_path / "never")})
+    workers.start()
+    tab.page.context.clear_cookies()
+    page = tab.open("leases/")
+    page.get_by_label("Username").fill("olga")
+    page.get_by_label("Password").fill("pass")
+    page.get_by_role("button", name="Log in").click()
+    expect(page.get_by_text(re.compile(r"Lease: \d+ s left"))).to_be_visible()
+    page.get_by_role("link", name="Dead letters").click()
+    page.get_by_role("link", name=f"echo #{dead}").click()
+    page.get_by_label("Note").fill("provider is back")
+    page.evaluate("window.sameDocument = true")
+    page.get_by_role("button", name="Requeue").click()
+    expect(page.locator("#notice")).to_contain_text(f"Requeued job {dead}")
+    expect(page.locator("#band .badge")).to_have_text("completed")
+    expect(page.locator("#timeline")).to_contain_text("provider is back")
+    assert page.evaluate("window.sameDocument")
+
+
+def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(tab, monkeypatch):
+    monkeypatch.setattr(bulk, "REQUEST_SECONDS", 0)
+    monkeypatch.setattr(bulk, "BULK_BATCH", 2)
+    failed(7, ConnectionError("down"))
+    failed(1, OSError("another cause"))
+    page = tab.open()
+    expect(page.locator(".plot canvas")).to_have_count(3)
+    page.get_by_role("link", name="New failure: ConnectionError").click()
+    page.get_by_role("link", name="Requeue all").click()
+    page.get_by_role("button", name="Requeue 7 jobs").click()
+    expect(page.get_by_role("heading", name="7 jobs requeued")).to_be_visible()
+    assert Job.objects.filter(state="dead").count() == 1
+
+
+def test_a_refused_answer_keeps_what_was_typed_and_can_be_confirmed(tab):
+    job = Job(id=lost_inside("charge", verdict="unknown").job_id)
+    page = tab.open(f"jobs/{job.id}/")
+    expect(page.get_by_label("The former owner")).to_be_hidden()
+    page.get_by_label("It did not happen").check()
+    page.get_by_label("Note").fill("not in the ledger")
+    page.get_by_role("button", name="Resolve").click()
+    expect(page.locator("#notice")).to_contain_text("may still be inside")
+    page.get_by_label("The former owner").check()
+    page.get_by_role("button", name="Resolve").click()
+    expect(page.locator("#timeline")).to_contain_text("not in the ledger")
+    assert (where(job), Step.objects.count()) == ("ready", 0)
+
+
+def test_a_queue_is_paused_and_resumed(tab):
+    queueops.enqueue("echo")
+    page = tab.open("queues/")
+    page.get_by_text("Pause…").click()
+    page.get_by_label("Reason").fill("deploy")
+    page.get_by_role("button", name="Pause this queue").click()
+    expect(page.get_by_text("Paused by olga")).to_contain_text("deploy")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_text("Pause…")).to_be_visible()
+    assert not queues.paused()
+
+
+def test_the_keyboard_reaches_pages_rows_search_and_the_theme(tab):
+    older, _ = failed(2)
+    page = tab.open("audit/")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Keyboard shortcuts")
+    page.keyboard.press("Escape")
+    with page.expect_navigation():
+        page.keyboard.type("tgj")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    page.keyboard.type("jjx/gq")
+    expect(page.get_by_label(f"Select job {older}")).to_be_checked()
+    expect(page.get_by_label("Search")).to_have_value("gq")
+    page.get_by_role("button", name="Requeue").click()
+    expect(page.get_by_role("heading", name="Requeue 1 job?")).to_be_visible()
+
+
+def test_it_works_with_javascript_off(tab, browser):
+    first, *_ = failed(3)
+    with browser.new_context(java_script_enabled=False, storage_state=tab.page.context.storage_state()) as context:
+        page = context.new_page()
+        page.goto(tab.root)
+        expect(page.get_by_text("0 completed, 0 retried, 0 quarantined, 3 dead")).to_be_visible()
+        page.get_by_role("link", name="Dead letters").click()
+        page.locator(f"#job-{first}").get_by_role("button", name="Requeue").click()
+        expect(page.locator("#notice")).to_contain_text(f"Requeued job {first}")
+        page.get_by_label("Which jobs").select_option("matching")
+        page.locator("#bulk").get_by_role("button", name="Discard").click()
+        page.get_by_role("button", name="Discard 2 jobs").click()
+        expect(page.get_by_role("heading", name="2 jobs discarded")).to_be_visible()

@@ -1,0 +1,1 @@
+"""An app with a user model that has no username."""

@@ -1,0 +1,126 @@
+"""Jobs in every situation, made through the real store, and a way to read pages."""
+
+import html
+import re
+from types import SimpleNamespace
+
+from django.contrib.auth import get_user_model
+from django.contrib.auth.models import Permission
+from django.test import Client
+
+import queueops
+from queueops.models import Job, Schedule
+from queueops.rules.causes import signature_of
+from queueops.rules.cron import Cron
+from queueops.rules.endings import Ending, Outcome
+from queueops.rules.text import traceback_of
+from queueops.store import output, rollups, schedules, steps
+from queueops.store.records import Report
+from tests.store.puppet import Puppet, ago, expire, recover, report
+
+PAGES = ["", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "schedules/", "audit/"]
+POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
+
+
+def user_with(*codenames, name="olga"):
+    user = get_user_model().objects.create_user(name, password="pass")
+    user.user_permissions.set(Permission.objects.filter(content_type__app_label="queueops", codename__in=codenames))
+    return user
+
+
+def client_with(*codenames, name="olga", **options):
+    client = Client(**options)
+    client.force_login(user_with(*codenames, name=name))
+    return client
+
+
+def text(response):
+    """What a person reads on the page, the notice included."""
+    assert response.status_code == 200
+    markup = re.sub(r"<(aside|dialog|template|head)\b.*?</\1>", "", response.text, flags=re.S)
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", markup)).split())
+
+
+def listed(response):
+    return [int(job_id) for job_id in re.findall(r'<li id="job-(\d+)"', response.text)]
+
+
+def field(response, name):
+    return html.unescape(re.search(rf'name="{name}" value="([^"]*)"', response.text)[1])
+
+
+def next_link(response):
+    link = re.search(r'href="([^"]*)" rel="next"', response.text)
+    return link and response.request["PATH_INFO"] + html.unescape(link[1])
+
+
+def enqueue_many(count, task="echo", **options):
+    declared = queueops.get_task(task).using(**options)
+    return queueops.enqueue_many(declared.prepare(value=n) for n in range(count))
+
+
+def settle(worker, reports):
+    """As a worker does it, with the rollups."""
+    tally = rollups.Tally()
+    tally.add_settled(worker.cycle(reports=reports).settled)
+    rollups.add_now(tally)
+
+
+def failure(claim, error):
+    try:
+        raise error
+    except Exception:
+        note = f"{type(error).__name__}: {error}"
+        return Report(claim, Outcome(Ending.ERROR, None, note, traceback_of(error), signature_of(error)), 0.2)
+
+
+def failed(count=1, error=None, *, task="echo", queue="failing", max_attempts=1):
+    """Dead letters or, with attempts left, retrying jobs."""
+    ids = enqueue_many(count, task, queue_name=queue, max_attempts=max_attempts)
+    worker = Puppet(f"on-{queue}", queues=[queue])
+    settle(worker, [failure(claim, error or KeyError(claim.job_id)) for claim in worker.claim(count)])
+    return ids
+
+
+def claimed(task="echo", kwargs=None, *, queue="billing", **options):
+    queueops.enqueue(task, kwargs, queue_name=queue, **options)
+    worker = Puppet(f"on-{queue}", queues=[queue])
+    return worker, worker.claim_one()
+
+
+def ended(ending, result=None, **job):
+    worker, claim = claimed(**job)
+    settle(worker, [report(claim, ending, result)])
+    return Job.objects.get(id=claim.job_id)
+
+
+def lost_inside(*names, verdict="dead", **job):
+    """The claim of a job that is now quarantined, because its worker was lost inside these steps."""
+    _, claim = claimed(**job)
+    for name in names:
+        steps.mark(claim, "start", name)
+    expire(claim)
+    recover(verdict)
+    return claim
+
+
+def busy_shop(word="plain"):
+    """One of everything, with `word` wherever a job or an operator can put text."""
+    job = {"task": f"t{word}", "kwargs": {word: word}, "queue": f"q{word}"}
+    uncertain = lost_inside(word, verdict="unknown", key=word, **job)
+    steps.mark(uncertain, "finish", word, f'"{word[:8]}"')
+    output.save_now([output.Output(uncertain, word, None)])
+    ids = [uncertain.job_id, ended("returned", word, **job).id, ended("permanent", **job).id]
+    for attempts in (1, 5):
+        ids += failed(1, ValueError(word), task=f"t{word}", queue=f"q{word}", max_attempts=attempts)
+    Job.objects.filter(id=ids[-1]).update(run_after=ago(-3600))
+    _, running = claimed(**job)
+    output.save_now([output.Output(running, word, {"done": 1, "total": 4, "note": word})])
+    waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}").id for _ in range(2)]
+    queueops.cancel(waiting[0], actor=word, note=word)
+    queueops.pause(f"q{word}", actor=word, reason=word)
+    schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
+    Schedule.objects.update(next_at=ago(3600))
+    jobs = [*ids, running.job_id, *waiting]
+    pages = [*PAGES, *(f"jobs/{job_id}/" for job_id in jobs)]
+    return SimpleNamespace(pages=pages, uncertain=ids[0], dead=ids[3], retrying=ids[4], worker=running.worker)

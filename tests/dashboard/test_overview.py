@@ -1,0 +1,98 @@
+import html
+import json
+import re
+
+import queueops
+from queueops.dashboard import traffic
+from queueops.models import Cause, Job, Schedule, Worker
+from queueops.rules.cron import Cron
+from queueops.store import schedules
+from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, text
+from tests.store.puppet import Puppet, ago, expire, recover
+
+
+def concerns(client):
+    found = re.findall(r'class="row-title cover wrap" href="([^"#]*)[^>]*>([^<]*)<', client.get("/queue/").text)
+    return {title: link.removeprefix("/queue/") for link, title in found}
+
+
+def test_a_healthy_queue_is_all_clear(viewer):
+    ended("returned")
+    queueops.enqueue("echo")
+    assert "All clear Nothing needs attention. 1 live worker." in text(viewer.get("/queue/"))
+
+
+def test_each_kind_of_trouble_links_to_its_fix(viewer):
+    ended("permanent")
+    failed(2, ConnectionError("down"))
+    failed(1, TimeoutError("slow"), max_attempts=3)
+    worker, claim = claimed(queue="slow")
+    expire(claim)
+    Worker.objects.filter(id=worker.id).update(expires_at=ago(1))
+    Worker.objects.update(queues=["failing"])
+    queueops.enqueue("echo", queue_name="mail")
+    queueops.enqueue("echo", queue_name="news")
+    queueops.pause("news", reason="wrong draft")
+    schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
+    Schedule.objects.update(next_at=ago(600))
+    assert concerns(viewer) == {
+        "No live worker serves mail": "workers/",
+        "1 job in quarantine": "quarantine/",
+        "1 expired lease": "leases/",
+        "Worker on-slow is silent": "workers/",
+        "New failure: ConnectionError in echo": "dead/",
+        "New failure: TimeoutError in echo": "retrying/",
+        "Missed schedule: nightly": "schedules/",
+        "Queue news is paused": "queues/",
+    }
+
+
+def test_an_old_cause_is_no_longer_news_but_its_dead_letters_still_count(viewer):
+    failed(3)
+    Cause.objects.update(first_seen=ago(7200))
+    assert concerns(viewer) == {"3 dead letters": "dead/"}
+
+
+def test_a_scheduled_job_that_fell_due_with_no_worker_needs_attention(viewer):
+    queueops.enqueue("echo", run_after=3600)
+    assert concerns(viewer) == {}
+    Job.objects.update(run_after=ago(60))
+    assert concerns(viewer) == {"No live worker serves default": "workers/"}
+
+
+def test_a_death_is_still_reported_after_recovery_has_removed_the_worker(viewer):
+    Puppet()
+    recover("dead")
+    assert concerns(viewer) == {"1 worker died or vanished": "workers/"}
+
+
+def test_the_charts_put_each_outcome_in_its_bucket(viewer):
+    failed(3)
+    ended("returned")
+    for period, buckets in {"1h": 60, "24h": 24, "7d": 42}.items():
+        charts = re.findall(r'data-chart="([^"]*)"', viewer.get("/queue/", {"period": period}).text)
+        outcomes, _, runs = (json.loads(html.unescape(chart)) for chart in charts)
+        assert len(outcomes["labels"]) == buckets
+        assert [sum(series[-2:]) for series in outcomes["series"]] == [1, 0, 0, 3]
+        assert [sum(series) for series in outcomes["series"]] == [1, 0, 0, 3]
+        assert 0.1 < max(filter(None, runs["series"][1])) <= 0.2
+
+
+def test_the_tables_show_backlog_oldest_wait_drain_and_failure_rate(viewer):
+    failed(1, queue="mail")
+    for _ in range(3):
+        ended("returned", queue="mail")
+    enqueue_many(40, queue_name="mail")
+    enqueue_many(2, "idle", queue_name="other")
+    Job.objects.filter(state="ready").update(changed_at=ago(600))
+    page = text(viewer.get("/queue/"))
+    assert re.search(r"mail 40 10 min about \d+ (s|min) 3 25%", page)
+    assert "idle 2 10 min not draining" in page
+
+
+def test_a_backlog_beyond_the_cap_is_shown_as_at_least(viewer, monkeypatch):
+    monkeypatch.setattr(traffic, "_BUDGET", 2000)
+    enqueue_many(1500)
+    assert "Backlog now 1.5k " in text(viewer.get("/queue/"))
+    enqueue_many(600)
+    assert "Backlog now 2k+ " in text(viewer.get("/queue/"))

@@ -1,0 +1,118 @@
+import pytest
+
+from queueops.dashboard.quarantine import EXPLANATIONS
+from queueops.models import Job, Step
+from queueops.store import steps
+from tests.dashboard.scenes import claimed, ended, field, lost_inside, text
+from tests.store.puppet import Puppet, expire, recover
+from tests.support.jobs import where
+
+
+def form_of(client, job_id):
+    page = client.get(f"/queue/jobs/{job_id}/")
+    return {"seen": field(page, "seen"), "step": field(page, "step"), "note": "looked at the ledger"}
+
+
+def resolve(client, job_id, answer, **more):
+    data = form_of(client, job_id) | {"answer": answer} | more
+    return text(client.post(f"/queue/jobs/{job_id}/resolve/", data, follow=True))
+
+
+def test_every_reason_has_its_own_explanation(viewer):
+    jobs = [ended(ending) for ending in ("uncertain", "permanent", "bad_result", "uncertain")]
+    Job.objects.filter(id=jobs[-1].id).update(reason="restored")
+    for job, explanation in zip(jobs, EXPLANATIONS.values(), strict=True):
+        assert explanation.text in text(viewer.get(f"/queue/jobs/{job.id}/"))
+    only = text(viewer.get("/queue/quarantine/?reason=permanent"))
+    assert [f"#{job.id} " in only for job in jobs] == [False, True, False, False]
+
+
+def test_the_evidence_names_the_step_the_worker_the_key_and_a_late_outcome(viewer):
+    claim = lost_inside("charge", verdict="unknown")
+    page = text(viewer.get(f"/queue/jobs/{claim.job_id}/"))
+    assert "Step “charge” started and was never recorded as finished" in page
+    assert "Worker on-billing. It is live" in page
+    assert f"Key to look for {claim.key} Late outcome None has arrived" in page
+    steps.mark(claim, "finish", "charge", '"ch_9"')
+    assert "step 'charge' finished: it happened \"ch_9\"" in text(viewer.get(f"/queue/jobs/{claim.job_id}/"))
+
+
+def test_it_happened_resumes_after_the_step_with_the_given_result(operator):
+    claim = lost_inside("charge")
+    assert "It resumes after the step" in resolve(operator, claim.job_id, "happened", result='{"id": "ch_1"}')
+    assert steps.mark(Puppet().claim_one(), "start", "charge") == ("done_before", '{"id":"ch_1"}')
+
+
+def test_it_did_not_happen_runs_the_step_again(operator):
+    claim = lost_inside("charge")
+    assert 'name="force"' not in operator.get(f"/queue/jobs/{claim.job_id}/").text
+    assert "The step runs again" in resolve(operator, claim.job_id, "not_happened", result="left over")
+    assert steps.mark(Puppet().claim_one(), "start", "charge").reply == "ok"
+
+
+def test_it_did_not_happen_needs_a_confirmation_while_the_owner_may_be_inside(operator):
+    job = Job(id=lost_inside("charge", verdict="unknown").job_id)
+    assert "may still be inside the step" in resolve(operator, job.id, "not_happened")
+    assert where(job) == "quarantined uncertain"
+    resolve(operator, job.id, "not_happened", force="on")
+    assert where(job) == "ready"
+
+
+@pytest.mark.parametrize(("answer", "state"), [("complete", "completed"), ("discard", "cancelled")])
+def test_a_job_can_be_closed_with_the_note_on_record(operator, answer, state):
+    resolve(operator, lost_inside("charge").job_id, answer)
+    event = Job.objects.get(state=state).events.last()
+    assert (event.actor, event.note) == ("olga", "looked at the ledger")
+
+
+@pytest.mark.parametrize(
+    ("answer", "more", "says"),
+    [
+        ("happened", {"note": " "}, "Say what you found out"),
+        ("happened", {"result": "ch_1"}, "Text needs quotes"),
+        ("happened", {"result": "NaN"}, "nan"),
+        ("happened", {"seen": ""}, "required"),
+        ("requeue", {}, "has the open step 'charge'"),
+        ("maybe", {}, "valid choice"),
+    ],
+)
+def test_an_incomplete_answer_changes_nothing(operator, answer, more, says):
+    job = Job(id=lost_inside("charge").job_id)
+    assert says.lower() in resolve(operator, job.id, answer, **more).lower()
+    assert (where(job), Step.objects.get().finished_at) == ("quarantined uncertain", None)
+
+
+def test_a_plain_requeue_is_refused_while_a_step_is_open(operator):
+    job = Job(id=lost_inside("charge").job_id)
+    assert "has the open step" in text(operator.post(f"/queue/jobs/{job.id}/requeue/", {"note": "x"}, follow=True))
+    assert where(job) == "quarantined uncertain"
+
+
+def test_a_form_from_a_stale_tab_cannot_answer_a_later_quarantine(operator):
+    job = Job(id=lost_inside("charge").job_id)
+    stale = form_of(operator, job.id)
+    resolve(operator, job.id, "not_happened")
+    again = Puppet().claim_one()
+    steps.mark(again, "start", "charge")
+    expire(again)
+    recover("dead")
+    for answer in ("happened", "not_happened", "complete", "discard"):
+        assert "has changed since this form was shown" in resolve(operator, job.id, answer, **stale)
+    assert where(job) == "quarantined uncertain"
+
+
+def test_several_open_steps_are_answered_one_by_one(operator):
+    job = Job(id=lost_inside("charge", "mail").job_id)
+    assert "has another open step" in resolve(operator, job.id, "happened")
+    assert form_of(operator, job.id)["step"] == "mail"
+    resolve(operator, job.id, "not_happened")
+    assert (where(job), Step.objects.get().name) == ("ready", "charge")
+
+
+def test_a_step_whose_result_was_lost_can_be_given_one(operator):
+    worker, claim = claimed()
+    steps.mark(claim, "start", "charge")
+    steps.mark(claim, "finish", "charge", None)
+    worker.settle(claim, "bad_result")
+    resolve(operator, claim.job_id, "happened", result="7")
+    assert steps.mark(worker.claim_one(), "start", "charge") == ("done_before", "7")
