@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
-from queueops.cli import backups, enqueue, jobs, operate, processes, prune, queues, status
+from queueops.cli import backups, enqueue, health, jobs, operate, processes, prune, queues, status
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -47,7 +47,7 @@ def build(parser: argparse.ArgumentParser, *, standalone: bool) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = EXIT_CODES + STANDALONE * standalone
     subcommands = Subcommands(parser)
-    for module in (processes, enqueue, status, jobs, operate, queues, prune, backups):
+    for module in (processes, enqueue, status, jobs, operate, queues, prune, health, backups):
         module.add_to(subcommands)
 
 

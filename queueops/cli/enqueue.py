@@ -99,12 +99,15 @@ def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
                         checking.update()
                         yield request
                     storing.total = checking.n
+                    storing.unpause()
             except OSError as error:
                 raise InvalidJob(f"Cannot read {source}: {error.strerror}.") from error
             except payloads.BadPayload as error:
                 raise InvalidJob(f"{source}, {str(error).rstrip('.')}. No job was enqueued.") from error
 
         ids = api.enqueue_many(requests(), actor=options.actor, note=options.note, on_stored=storing.update)
+    if not ids:
+        console.warn("The input is empty. If it is an export, check that the export worked.")
     kept = " Where a key already had a job, that job was kept." if options.key else ""
     count = len(set(ids))
     console.result({"count": count, "ids": ids}, f"Enqueued {counted(count, 'job')} of {task.name}.{kept}")

@@ -67,7 +67,7 @@ def _array(text: "_Text") -> Iterator[tuple[int, dict[str, Any]]]:
             comma = text.line
             text.skip(1)
             if text.peek() == "]":
-                raise BadPayload(comma, "JSON allows no comma after the last item of an array")
+                raise BadPayload(comma, "JSON allows no comma before a closing bracket")
     if not text.peek():
         raise BadPayload(opened, "the array that starts here is never closed; is the file cut short?")
     if text.peek() != "]":
@@ -127,6 +127,9 @@ class _Text:
             )
         if error.pos == self.at:
             return BadPayload(line, f"expected a JSON object such as {EXAMPLE}, but found {found!r}")
+        # Python 3.13 points at the comma, and earlier versions at the bracket.
+        if "trailing comma" in error.msg or re.search(r",\s*[]}]\Z", self.buffer[self.at : error.pos + 1]):
+            return BadPayload(line, "JSON allows no comma before a closing bracket")
         if error.pos >= len(self.buffer) or (line > self.line and self.buffer[error.pos - 1 : error.pos + 1] == "\n{"):
             return BadPayload(self.line, "the object that starts here is never closed")
         return BadPayload(line, f"not valid JSON: {error.msg.removesuffix(' at')} at {found or 'end of line'!r}")

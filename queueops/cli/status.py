@@ -6,10 +6,11 @@ from typing import Any
 
 from django.db.models import Count, Min
 
+from queueops import health
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
 from queueops.dashboard.words import between, span
-from queueops.models import Job, Worker
+from queueops.models import Job
 from queueops.rules.states import State
 from queueops.store import db, queues
 from queueops.worker.identity import judge
@@ -42,11 +43,11 @@ def status(options: Namespace, console: Console) -> None:
             lines.append(f"{name}: the oldest ready job has waited {span(queue['oldest_ready_seconds'])}")
     for worker in workers:
         lines.append(
-            f"Worker {worker['id']} on {', '.join(worker['queues']) or 'all queues'}: {worker['verdict']}, "
+            f"Worker {worker['id']} on {', '.join(worker['queues']) or 'all queues'}: {worker['presence']}, "
             f"last heartbeat {span(worker['heartbeat_seconds'])} ago ({worker['evidence']})"
         )
     if not workers:
-        lines.append("No worker is running. Start one with `runworker`.")
+        lines.append("No worker is running. Start one with `queueops worker`.")
     console.result({"counts": counts, "queues": by_queue, "workers": workers}, *lines)
 
 
@@ -66,12 +67,13 @@ def _queues() -> dict[str, dict[str, Any]]:
 
 
 def _workers() -> list[dict[str, Any]]:
-    workers, now = list(db.rows(Worker).order_by("started_at")), db.now()
+    workers, now = health.workers(), db.now()
     return [
         {
-            **{name: getattr(worker, name) for name in ("id", "host", "pid", "queues", "slots", "stopping")},
+            **{name: getattr(worker, name) for name in ("id", "host", "pid", "queues", "slots")},
+            "presence": presence,
             "heartbeat_seconds": between(worker.heartbeat_at, now),
             **vars(judge(worker, now)),
         }
-        for worker in workers
+        for worker, presence in workers
     ]

@@ -1,5 +1,7 @@
 """Settings of the standalone site. Importing them writes nothing: files are created on first use."""
 
+from typing import Any
+
 from django.utils.functional import SimpleLazyObject
 
 from queueops.site import environment
@@ -71,7 +73,7 @@ if _url := environment.public_url():
     CSRF_TRUSTED_ORIGINS = [f"{_url.scheme}://{_url.netloc}"]
     CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _url.scheme == "https"
 
-LOGGING = {
+LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s", "datefmt": "%Y-%m-%d %H:%M:%S"}},
@@ -79,3 +81,8 @@ LOGGING = {
     "root": {"handlers": ["console"], "level": "INFO"},
     "loggers": {"django.request": {"level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
 }
+if environment.is_demo():
+    # Its jobs fail on purpose, and their log would soon scroll the password away. The dashboard has all of it.
+    LOGGING["handlers"]["nowhere"] = {"class": "logging.NullHandler"}
+    LOGGING["root"]["handlers"] = ["nowhere"]
+    LOGGING["loggers"] |= {name: {"handlers": ["console"]} for name in ("django", "queueops.serve")}

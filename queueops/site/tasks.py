@@ -1,7 +1,6 @@
 """Task discovery imports each app's `tasks` module. This one stands in for the modules in QUEUEOPS_TASKS."""
 
 import os
-import sys
 import traceback
 from importlib import import_module
 
@@ -15,8 +14,6 @@ def load(name: str) -> None:
         raise ImproperlyConfigured(
             f"QUEUEOPS_TASKS takes module names, not paths: write shop.tasks for shop/tasks.py. It has {name!r}."
         )
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
     try:
         import_module(name)
     except Exception as error:

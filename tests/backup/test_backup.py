@@ -93,7 +93,7 @@ def test_restore_quarantines_every_unfinished_state_and_resumes_schedules_from_n
         jobs[ending] = queueops.enqueue("fail")
         Puppet().work(ending)
     jobs["running"] = queueops.enqueue("echo")
-    steps.start(Puppet().claim_one(), "charge")
+    steps.mark(Puppet().claim_one(), "start", "charge")
     jobs |= {"ready": queueops.enqueue("echo"), "scheduled": queueops.enqueue("echo", run_after=60)}
     schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
     Schedule.objects.update(next_at=ago(3 * 86400))

@@ -27,7 +27,7 @@ def ended(ending, task="fail", **kwargs):
 def lost_inside_a_step():
     job = queueops.enqueue("echo")
     claim = Puppet().claim_one()
-    steps.start(claim, "charge")
+    steps.mark(claim, "start", "charge")
     expire(claim)
     recover()
     return job, claim
@@ -73,7 +73,7 @@ def test_jobs_filters_and_says_when_there_are_more():
 
 def test_show_gives_the_evidence_and_the_choices_for_an_open_step(database):
     job, claim = lost_inside_a_step()
-    steps.finish(claim, "charge", '"ch_1"')
+    steps.mark(claim, "finish", "charge", '"ch_1"')
     text = cli("show", job.id).out
     assert "is quarantined (uncertain)" in text
     assert re.search(r"charge +OPEN .* ann", text)
@@ -163,6 +163,20 @@ def test_prune_deletes_old_finished_jobs_only(database, monkeypatch):
     assert cli("prune", "--older-than", "1h", "--actor", "ann", "--json").json["deleted"] == len(old)
     assert set(Job.objects.all()) == {dead, recent}
     assert Audit.objects.filter(action="prune", actor="ann").exists()
+
+
+def test_health_exits_with_1_when_a_threshold_is_crossed():
+    assert "FAIL  live workers: 0" in cli("health", code=1).out
+    ended("error")
+    assert cli("health", "--json").json["healthy"] is True
+    assert "dead jobs: 1" in cli("health", "--max-dead", 0, code=1).err
+    cli("health", "--this-host", code=1)
+
+    Job.objects.filter(id=queueops.enqueue("echo", queue_name="mail").id).update(changed_at=ago(120))
+    checks = cli("health", "--max-wait", "1m", "--json", code=1).json["checks"]
+    assert [check["name"] for check in checks if not check["ok"]] == ["wait"]
+    cli("health", "--max-wait", "1m", "--queues", "default")
+    cli("health", "--max-wait", "off")
 
 
 def test_a_database_without_the_tables_says_to_migrate(tmp_path):

@@ -83,6 +83,10 @@ def test_a_key_conflict_in_a_file_names_the_key_and_stores_nothing():
     assert not Job.objects.exists()
 
 
+def test_an_empty_file_is_not_passed_over_in_silence():
+    assert "The input is empty" in cli("enqueue", "echo", "--file", "-").err
+
+
 def test_no_transaction_is_open_while_the_input_is_read(monkeypatch):
     read, in_transaction = payloads.read, []
 
@@ -92,5 +96,5 @@ def test_no_transaction_is_open_while_the_input_is_read(monkeypatch):
             yield item
 
     monkeypatch.setattr(payloads, "read", watched)
-    assert "Enqueued 2500 jobs" in cli("enqueue", "echo", "-", stdin=b"{}\n" * 2500).out
+    assert "Enqueued 2,500 jobs" in cli("enqueue", "echo", "-", stdin=b"{}\n" * 2500).out
     assert set(in_transaction) == {False}

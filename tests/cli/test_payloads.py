@@ -50,6 +50,7 @@ def test_an_empty_file_has_no_jobs(data):
         (b'{"n": 1}\n{"name": "Zo\xeb"}\n', "line 2: this is not utf-8 text"),
         (b'[\n {"n": 1},\n {\n  "n": ?\n }\n]', "line 4: not valid JSON"),
         (b'[\n {"n": 1}\n {"n": 2}\n]', "line 3: expected a comma"),
+        (b'{"n": 1}\n{"n": [1, 2, ]}', "line 2: JSON allows no comma"),
         (b'[\n {"n": 1},\n]', "line 2: JSON allows no comma"),
         (b'[\n {"n": 1},\n', "line 1: the array that starts here is never closed"),
         (b'\n{"n": ' + b"[" * 200_000, "line 2: the value is nested too deeply"),

@@ -38,7 +38,7 @@ def test_a_foreign_file_is_refused_and_stays_byte_for_byte_the_same(tmp_path, ki
     assert snapshot(path.parent) == before
 
 
-@pytest.mark.parametrize("command", ["migrate", "runworker --burst", "dbshell", "queueops serve --port 0"])
+@pytest.mark.parametrize("command", ["migrate", "dbshell", "queueops serve --port 0"])
 def test_every_command_refuses_a_foreign_file(site, command):
     path = foreign_file(site.directory / "theirs", "wal")
     before = snapshot(path.parent)

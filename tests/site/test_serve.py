@@ -4,7 +4,11 @@ import socket
 
 import pytest
 
+import queueops
 from tests.site.standalone import GREETING_TASKS, Visitor
+from tests.store.puppet import Puppet, expire
+from tests.support.databases import connected_to
+from tests.support.jobs import reaches
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
@@ -60,23 +64,26 @@ def test_the_worker_is_replaced_when_it_dies_and_ends_when_serve_is_killed(site)
     wait_until(lambda: not server.descendants())
 
 
-def test_serve_recovers_a_dead_workers_job_with_no_other_worker_running(site, database):
-    if database.name != "sqlite":  # The test project's own SQLite file would be refused.
+def test_serve_recovers_an_abandoned_job_with_no_worker_running(database, site):
+    settings = database.settings
+    if database.name == "sqlite":  # The test project's own file would be refused.
+        settings = {**settings, "NAME": str(site.home / "queue.sqlite3")}
+    else:
         site.env["QUEUEOPS_DATABASE_URL"] = database.url
-    Visitor(site.serve("--no-worker").url).get("/login/")
-    worker = site.start("worker")
-    site.run("enqueue", "mine.wait_for_file", '{"name": "never"}', check=True)
+    server = site.serve("--no-worker")
+    with connected_to(settings):
+        job = queueops.enqueue("mine.greet", {"name": "Ann"})
+        expire(Puppet().claim_one())
+        reaches(job, "ready", reason="crashed")
+        assert job.events.get(kind="recovered").actor == "serve"
+    assert server.descendants() == []
 
-    def events():
-        if database.name == "sqlite":
-            return [kind for (kind,) in site.query("SELECT kind FROM queueops_event ORDER BY id")]
-        from queueops.models import Event
 
-        return list(Event.objects.values_list("kind", flat=True))
-
-    wait_until(lambda: "claimed" in events())
-    worker.kill()
-    wait_until(lambda: events() == ["enqueued", "claimed", "recovered"])
+def test_the_worker_subcommand_finds_tasks_in_the_working_directory(site):
+    site.run("migrate", "queueops", "--skip-checks", check=True)
+    site.run("enqueue", "mine.greet", '{"name": "Ann"}', check=True)
+    site.run("worker", "--burst", check=True)
+    assert site.query("SELECT result_json FROM queueops_job") == [('"Hello, Ann"',)]
 
 
 def test_a_busy_port_is_refused_before_anything_is_created(site):
