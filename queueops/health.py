@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum, auto
 
 from queueops.conf import config
@@ -65,16 +66,16 @@ def check(thresholds: Thresholds | None = None) -> list[Check]:
 
 
 def workers() -> list[tuple[Worker, Presence]]:
-    found, now = [], db.now()
-    for worker in db.rows(Worker).order_by("id"):
-        if judge(worker, now).verdict is Verdict.DEAD:
-            presence = Presence.DEAD
-        elif to_micros(worker.expires_at) <= to_micros(now):
-            presence = Presence.SILENT
-        else:
-            presence = Presence.STOPPING if worker.stopping else Presence.LIVE
-        found.append((worker, presence))
-    return found
+    now = db.now()
+    return [(worker, presence_of(worker, now)) for worker in db.rows(Worker).order_by("id")]
+
+
+def presence_of(worker: Worker, now: datetime) -> Presence:
+    if judge(worker, now).verdict is Verdict.DEAD:
+        return Presence.DEAD
+    if to_micros(worker.expires_at) <= to_micros(now):
+        return Presence.SILENT
+    return Presence.STOPPING if worker.stopping else Presence.LIVE
 
 
 def depths(states: Iterable[State], cap: int = COUNT_CAP) -> Counter[tuple[State, str]]:

@@ -1,0 +1,104 @@
+"""Events, as a list of their own and on a job's page."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import Prefetch, Q, QuerySet
+
+from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, preformatted
+from queueops.dashboard import masking
+from queueops.models import Event, Job
+from queueops.rules.states import Kind, Reason
+from queueops.store import db
+
+if TYPE_CHECKING:
+    Inline, InlineFormSet = admin.TabularInline[Event, Job], forms.BaseInlineFormSet[Event, Job, Any]
+else:
+    Inline, InlineFormSet = admin.TabularInline, forms.BaseInlineFormSet
+
+WINDOW = 10_000  # how many events one request reads for a filter that no index serves
+
+
+class Masked:
+    """Notes and tracebacks often quote the job's arguments."""
+
+    @admin.display(description="Note")
+    def masked_note(self, event: Event) -> str:
+        return event.note and masking.scrub(event.note, _payload(event))
+
+    @admin.display(description="Detail")
+    def masked_detail(self, event: Event) -> str:
+        return preformatted(masking.detail(event.detail, _payload(event), indent=2))
+
+
+def _payload(event: Event) -> Any:
+    job = getattr(event, "job", None)  # it may have been pruned this moment
+    return masking.load(job.payload) if job else None
+
+
+class LatestEvents(InlineFormSet):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        latest = list(self.instance.events.order_by("-id").values_list("id", flat=True)[:PAGE])
+        self.queryset = self.instance.events.filter(id__in=latest)
+
+
+class EventInline(ReadOnly, Masked, Inline):
+    model = Event
+    formset = LatestEvents
+    verbose_name_plural = f"Events (at most the latest {PAGE})"
+    fields = readonly_fields = ("at", "kind", "state", "reason", "attempt", "actor", "step", "masked_note")
+    show_change_link = True
+
+
+class EventQuery(forms.Form):
+    q = forms.CharField(label="Search", required=False, max_length=255)
+    job = forms.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
+    kind = forms.ChoiceField(required=False, choices=[(kind, kind) for kind in Kind])
+    reason = forms.ChoiceField(required=False, choices=[(reason, reason) for reason in Reason])
+    after = forms.IntegerField(label="Page", required=False, min_value=0, max_value=2**63 - 1)
+
+
+class EventAdmin(Masked, PagedAdmin):
+    query_form = EventQuery
+    list_display = ("id", "at", "of_job", "kind", "state", "reason", "actor", "masked_note")
+    search_fields = ("actor",)
+    search_help_text = "A number finds the events of that job. Other text is sought in actors and notes."
+    fields = readonly_fields = (
+        *("of_job", "at", "kind", "state", "reason", "attempt", "actor", "step", "masked_note", "masked_detail"),
+    )
+
+    def find(self, asked: dict[str, Any]) -> Page:
+        text, job_id = asked["q"], asked["job"]
+        if job_id is None and re.fullmatch(r"#?[0-9]{1,18}", text):
+            text, job_id = "", int(text.lstrip("#"))
+        events = db.rows(Event).order_by("-id")
+        events = events if job_id is None else events.filter(job_id=job_id)
+        events = events if asked["after"] is None else events.filter(id__lt=asked["after"])
+        test = Q(**{name: asked[name] for name in ("kind", "reason") if asked[name]})
+        if text:
+            test &= Q(actor__icontains=text) | Q(note__icontains=text)
+        floor = _floor(events) if test else None
+        jobs = Prefetch("job", db.rows(Job).only("task", "payload"))
+        found = list(events.filter(test, id__gte=floor or 0).defer("detail").prefetch_related(jobs)[: PAGE + 1])
+        # A match inside a masked secret would let a search spell the secret out.
+        rows = [row for row in found[:PAGE] if text.casefold() in f"{row.actor}\n{self.masked_note(row)}".casefold()]
+        if len(found) > PAGE:
+            return Page(rows, str(found[PAGE - 1].id))
+        return Page(rows, str(floor), f"{WINDOW:,} events") if floor else Page(rows)
+
+    def filter_choices(self) -> dict[str, Iterable[str]]:
+        return {"kind": Kind, "reason": Reason}
+
+    @admin.display(description="Job")
+    def of_job(self, event: Event) -> str:
+        return self.link(str(getattr(event, "job", event.job_id)), "job_change", event.job_id)
+
+
+def _floor(events: QuerySet[Event]) -> int | None:
+    """The id at which the window ends, if there are events beyond it."""
+    edge = list(events.values_list("id", flat=True)[WINDOW - 1 : WINDOW + 1])
+    return edge[0] if len(edge) == 2 else None

@@ -1,0 +1,124 @@
+"""Jobs, found as the dashboard finds them, and the requeue action."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, ActionForm
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+
+from queueops.admin.base import PAGE, Page, PagedAdmin, dashboard_url, preformatted
+from queueops.admin.events import EventInline
+from queueops.dashboard import masking, search
+from queueops.dashboard.words import counted
+from queueops.fields import from_micros
+from queueops.models import Job, Rollup
+from queueops.rules.states import WAITING, Reason, State
+from queueops.store import census, db, operate
+
+_SKIPS_SHOWN = 10
+
+
+class RequeueForm(ActionForm):
+    note = forms.CharField(required=False, max_length=2000, widget=forms.TextInput({"size": 40, "placeholder": "Why"}))
+    # A job that failed anew after the list was shown is not the one that the operator looked at.
+    shown_at = forms.IntegerField(
+        label="",
+        required=False,
+        min_value=0,
+        max_value=2**57,
+        initial=lambda: db.vendor().now,
+        widget=forms.HiddenInput,
+    )
+
+
+class JobAdmin(PagedAdmin):
+    query_form = search.Filter
+    dashboard_page = "jobs"
+    list_display = ("id", "task", "state", "reason", "queue", "attempt", "key", "changed_at")
+    list_display_links = ("id", "task")
+    search_fields = ("task",)
+    search_help_text = "An id or a whole key finds any job. Other text is sought in tasks, keys, payloads and errors."
+    actions = ("requeue",)
+    action_form = RequeueForm
+    inlines = (EventInline,)
+    fieldsets = (
+        (None, {"fields": ("task", "state", "reason", "attempt", "dashboard", "all_events")}),
+        ("Request", {"fields": ("arguments", "queue", "priority", "key", "enqueued_at", "run_after")}),
+        ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
+        ("Policy", {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit_key", "limit_size")}),
+    )
+    readonly_fields = ("attempt", "dashboard", "all_events", "arguments", "returned", "last_error")
+
+    def find(self, asked: dict[str, Any]) -> Page:
+        query = search.Search.of(asked)
+        found = query.find(PAGE, asked["after"])
+        ids = list(dict.fromkeys(([] if asked["after"] else query.exact()) + found.ids))
+        jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(ids)
+        looked_at = f"{search.WINDOW:,} jobs of each state" if found.stopped_early else ""
+        return Page([jobs[job_id] for job_id in ids if job_id in jobs], search.cursor_text(found.rest), looked_at)
+
+    def filter_choices(self) -> dict[str, Iterable[str]]:
+        names = {*db.rows(Rollup).filter(span=Rollup.EVER).values_list("queue", "task")}
+        names |= {(queue, task) for _, queue, task in census.names([*WAITING, State.RUNNING])}
+        queues, tasks = sorted({queue for queue, _ in names}), sorted({task for _, task in names})
+        return {"state": State, "reason": Reason, "queue": queues, "task": tasks}
+
+    def has_operate_permission(self, request: HttpRequest) -> bool:
+        return request.user.has_perm("queueops.operate_job")
+
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Job]) -> Any:
+        if all(pk.isascii() and pk.isdigit() and len(pk) < 19 for pk in request.POST.getlist(ACTION_CHECKBOX_NAME)):
+            return super().response_action(request, queryset)
+        self.message_user(request, "The selection holds something that is no job id. Nothing changed.", messages.ERROR)
+        return None
+
+    @admin.action(description="Requeue selected jobs", permissions=["operate"])
+    def requeue(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
+        """Only the ticked rows: the list has no "select all", and ``queryset`` would then be the whole table."""
+        ids = list(dict.fromkeys(map(int, request.POST.getlist(ACTION_CHECKBOX_NAME))))
+        shown_at = RequeueForm.base_fields["shown_at"].clean(request.POST.get("shown_at"))
+        result = operate.bulk(
+            operate.Action.REQUEUE,
+            ids,
+            actor=request.user.get_username(),
+            note=request.POST.get("note", "").strip() or "From the admin.",
+            before=from_micros(shown_at) if shown_at else None,
+            quarantined=len(ids) == 1,  # each of those needs a look of its own
+        )
+        if result.changed:
+            self.message_user(request, f"Requeued {counted(len(result.changed), 'job')}.", messages.SUCCESS)
+        if result.skipped:
+            reasons = [f"job {job_id} {why}" for job_id, why in result.skipped.items()]
+            more = f"; and {len(reasons) - _SKIPS_SHOWN:,} more" if len(reasons) > _SKIPS_SHOWN else ""
+            said = f"Skipped {counted(len(reasons), 'job')}: {'; '.join(reasons[:_SKIPS_SHOWN])}{more}."
+            self.message_user(request, said, messages.WARNING)
+
+    def attempt(self, job: Job) -> str:
+        return f"{job.attempts} of {job.max_attempts}"
+
+    def dashboard(self, job: Job) -> str:
+        if url := dashboard_url("job", job.id):
+            return format_html('<a href="{}">Open this job in the dashboard</a>', url)
+        return "Include queueops.urls in your URLconf to get the dashboard."
+
+    @admin.display(description="History")
+    def all_events(self, job: Job) -> str:
+        return self.link("All events of this job", "event_changelist", query=f"?job={job.id}")
+
+    def arguments(self, job: Job) -> str:
+        payload = masking.load(job.payload)
+        if not (isinstance(payload, list) and len(payload) == 2):
+            return "The payload cannot be read."
+        return preformatted(masking.shown({"args": payload[0], "kwargs": payload[1]}, indent=2))
+
+    @admin.display(description="Result")
+    def returned(self, job: Job) -> str:
+        return preformatted(masking.detail(job.result_json or "", masking.load(job.payload), indent=2))
+
+    @admin.display(description="Error")
+    def last_error(self, job: Job) -> str:
+        return preformatted(masking.scrub(job.error, masking.load(job.payload)))

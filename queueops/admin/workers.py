@@ -1,0 +1,56 @@
+"""Workers. There are few, so they all fit on one page."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.template.defaultfilters import filesizeformat
+
+from queueops import health
+from queueops.admin.base import Page, PagedAdmin
+from queueops.health import Presence
+from queueops.models import Worker
+from queueops.store import db
+from queueops.worker.identity import judge
+
+
+class WorkerQuery(forms.Form):
+    q = forms.CharField(label="Search", required=False, max_length=255)
+    status = forms.ChoiceField(required=False, choices=[(presence, presence) for presence in Presence])
+    host = forms.CharField(required=False, max_length=255)
+
+
+class WorkerAdmin(PagedAdmin):
+    query_form = WorkerQuery
+    dashboard_page = "workers"
+    list_display = ("id", "status", "host", "pid", "served", "slots", "exclusive", "heartbeat_at")
+    search_fields = ("id",)
+    search_help_text = "Text is sought in ids, hosts and queues."
+    fields = readonly_fields = (*list_display, "evidence", "started_at", "expires_at", "cpu_percent", "memory")
+
+    def find(self, asked: dict[str, Any]) -> Page:
+        rows = [
+            worker
+            for worker, presence in health.workers()
+            if asked["status"] in ("", presence)
+            and asked["host"] in ("", worker.host)
+            and asked["q"].casefold() in "\n".join([worker.id, worker.host, *worker.queues]).casefold()
+        ]
+        return Page(rows)
+
+    def filter_choices(self) -> dict[str, Iterable[str]]:
+        return {"status": Presence, "host": sorted(set(db.rows(Worker).values_list("host", flat=True)))}
+
+    def status(self, worker: Worker) -> str:
+        return health.presence_of(worker, db.now()).value
+
+    def evidence(self, worker: Worker) -> str:
+        return judge(worker, db.now()).evidence
+
+    @admin.display(description="Queues")
+    def served(self, worker: Worker) -> str:
+        return ", ".join(worker.queues) or "all"
+
+    def memory(self, worker: Worker) -> str:
+        return filesizeformat(worker.memory_bytes)

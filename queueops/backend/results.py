@@ -1,0 +1,90 @@
+"""A job and its events, told as a ``TaskResult``."""
+
+import builtins
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Q
+
+from queueops.backend.framework import Task, TaskError, TaskResult, TaskResultStatus
+from queueops.rules.states import WAITING, Kind, Reason, State
+
+if TYPE_CHECKING:
+    from queueops.models import Event, Job
+
+_STATUS: dict[str, TaskResultStatus] = {
+    **dict.fromkeys(WAITING, TaskResultStatus.READY),
+    State.RUNNING: TaskResultStatus.RUNNING,
+    State.COMPLETED: TaskResultStatus.SUCCESSFUL,
+    **dict.fromkeys((State.DEAD, State.QUARANTINED, State.CANCELLED), TaskResultStatus.FAILED),
+}
+# A TaskError must name an exception, also where the handler raised none.
+_STAND_INS: dict[str, str] = {
+    Reason.ERROR: "builtins.Exception",
+    Reason.TIMEOUT: "builtins.TimeoutError",
+    Reason.UNKNOWN_TASK: "builtins.ImportError",
+    Reason.PERMANENT: "queueops.exceptions.PermanentError",
+    Reason.UNCERTAIN: "queueops.exceptions.UncertainOutcome",
+    Reason.RESTORED: "queueops.exceptions.UncertainOutcome",
+    Reason.BAD_RESULT: "queueops.exceptions.InvalidJob",
+}
+_CUT_OFF = "queueops.exceptions.Aborted"  # crashed, interrupted or cancelled
+
+
+def history(job: "Job") -> "list[Event]":
+    """The events that a result is made of: each start and each failure."""
+    from queueops.models import Event
+    from queueops.store import db
+
+    telling = Q(kind=Kind.CLAIMED) | Q(state=State.CANCELLED) | ~Q(reason="")
+    return list(db.rows(Event).filter(telling, job_id=job.id))
+
+
+def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> "TaskResult[..., Any]":
+    starts = [event for event in events if event.kind == Kind.CLAIMED]
+    result: TaskResult[..., Any] = TaskResult(
+        task=task,
+        id=str(job.id),
+        status=_STATUS[job.state],
+        enqueued_at=job.enqueued_at,
+        started_at=starts[0].at if starts else None,
+        last_attempted_at=starts[-1].at if starts else None,
+        finished_at=job.finished_at,
+        args=job.args,
+        kwargs=job.kwargs,
+        backend=job.backend or task.backend,
+        errors=[_error_of(event) for event in events if event.reason or event.state == State.CANCELLED],
+        worker_ids=[event.actor for event in starts],
+    )
+    object.__setattr__(result, "_return_value", job.result)
+    return result
+
+
+def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
+    """The task with the job's options. ``using()`` would refuse a queue that has since left the settings."""
+    run_after = None if job.run_after == job.enqueued_at else job.run_after
+    changes = {"queue_name": job.queue, "priority": job.priority, "backend": job.backend, "run_after": run_after}
+    changed = object.__new__(type(task))
+    for field in dataclasses.fields(task):
+        object.__setattr__(changed, field.name, changes.get(field.name, getattr(task, field.name)))
+    return changed
+
+
+def _error_of(event: "Event") -> TaskError:
+    path = _raised(event) or _STAND_INS.get(event.reason, _CUT_OFF)
+    if event.state == State.CANCELLED:
+        said = f"Cancelled{f' by {event.actor}' if event.actor and not event.token else ''}. {event.note}"
+        return TaskError(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
+    return TaskError(exception_class_path=path, traceback=event.detail or event.note)
+
+
+def _raised(event: "Event") -> str | None:
+    """The note starts with the exception's name, and the traceback's last line of that name adds its module."""
+    name = event.note.partition(":")[0]
+    if not name.isidentifier():
+        return None
+    paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", event.detail, re.MULTILINE)
+    path = paths[-1] if paths else name
+    return f"builtins.{path}" if hasattr(builtins, path) else path if "." in path else None

@@ -1,0 +1,122 @@
+"""Run a ``django.tasks`` task as a handler, and send the framework's signals around each attempt."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.dispatch import Signal, receiver
+from django.utils import timezone
+
+from queueops import declare
+from queueops.backend import results
+from queueops.backend.framework import Task, TaskContext, TaskResult, normalize_json, signals
+from queueops.rules.endings import Ending, Facts, Outcome, decide
+from queueops.rules.states import State
+from queueops.signals import attempt_finished, attempt_started
+from queueops.store.records import Claim
+from queueops.worker.context import Context
+
+if TYPE_CHECKING:
+    from queueops.models import Job
+
+_LOGGERS = (id(signals.log_task_started), id(signals.log_task_finished))
+
+
+class Adapted(declare.Task[..., Any]):
+    """A task of the framework, as the executor runs it."""
+
+    def __init__(self, task: "Task[..., Any]", given: declare.Options, alias: str, sender: type) -> None:
+        super().__init__(_handler(task), given, takes_context=True, backend=alias)
+        self.task = task
+        self.sender = sender
+
+
+def as_json(value: Any) -> Any:
+    """The framework's rule for arguments and results, which is looser than ours: they take a trip through JSON."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def _handler(task: "Task[..., Any]") -> Callable[..., Any]:
+    def context_for(claim: Claim) -> "TaskContext[..., Any]":
+        return TaskContext(task_result=_stored_result(task, claim))
+
+    def handle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
+        first = [context_for(context.claim)] if task.takes_context else []
+        return _returned(task.func(*first, *args, **kwargs))
+
+    async def ahandle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
+        first = [await sync_to_async(context_for)(context.claim)] if task.takes_context else []
+        return _returned(await task.func(*first, *args, **kwargs))
+
+    return ahandle if iscoroutinefunction(task.func) else handle
+
+
+def _returned(value: Any) -> Any:
+    # Raising here would repeat work that is done. Passed on as it is, such a value quarantines the job.
+    with suppress(Exception):
+        return as_json(value)
+    return value
+
+
+@receiver(attempt_started)
+def _send_started(sender: object, context: Context, **_: Any) -> None:
+    if isinstance(sender, Adapted):
+        if _has_listeners(signals.task_started):
+            result = _stored_result(sender.task, context.claim)
+        else:
+            result = _sketch(sender.task, context.claim, State.RUNNING)
+        signals.task_started.send_robust(sender.sender, task_result=result)
+
+
+@receiver(attempt_finished)
+def _send_finished(sender: object, context: Context, outcome: Outcome, error: BaseException | None, **_: Any) -> None:
+    if not isinstance(sender, Adapted):
+        return
+    if outcome.ending is Ending.RETURNED and not _has_listeners(signals.task_finished):
+        result = _sketch(sender.task, context.claim, State.COMPLETED)
+    else:
+        result = _coming_result(sender.task, context.claim, outcome)
+    if error is None:
+        signals.task_finished.send_robust(sender.sender, task_result=result)
+        return
+    try:
+        raise error
+    except BaseException:  # receivers, Django's own among them, look for it in sys.exc_info()
+        signals.task_finished.send_robust(sender.sender, task_result=result)
+
+
+def _has_listeners(signal: Signal) -> bool:
+    """Whether anyone but the framework's own logger will look. Reading a result costs more than most jobs do."""
+    return any(receiver_id not in _LOGGERS for (receiver_id, _), *_ in signal.receivers)
+
+
+def _sketch(task: "Task[..., Any]", claim: Claim, state: State) -> "TaskResult[..., Any]":
+    """Enough for a log line, without a query."""
+    from queueops.models import Job
+
+    return results.result_of(task, Job(id=claim.job_id, state=state, payload="[[],{}]", backend=claim.backend), [])
+
+
+def _stored_result(task: "Task[..., Any]", claim: Claim) -> "TaskResult[..., Any]":
+    job = _job(claim)
+    return results.result_of(results.as_enqueued(task, job), job, results.history(job))
+
+
+def _coming_result(task: "Task[..., Any]", claim: Claim, outcome: Outcome) -> "TaskResult[..., Any]":
+    """The result as it will be once the coordinator has stored this outcome."""
+    from queueops.models import Event
+
+    job = _job(claim)
+    decision = decide(outcome, Facts(claim.attempt, job.max_attempts, claim.crashes, job.policy, job.cancel_requested))
+    job.state, job.result_json, job.changed_at = decision.state, outcome.result, timezone.now()
+    ended = Event(state=decision.state, reason=decision.reason or "", actor="", note=outcome.note, detail=outcome.error)
+    return results.result_of(results.as_enqueued(task, job), job, [*results.history(job), ended])
+
+
+def _job(claim: Claim) -> "Job":
+    from queueops.models import Job
+    from queueops.store import db
+
+    return db.rows(Job).get(id=claim.job_id)

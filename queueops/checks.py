@@ -1,0 +1,106 @@
+"""System checks. None of them opens the database."""
+
+import sqlite3
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, connections, router
+
+from queueops import conf
+from queueops.store import db
+from queueops.store.vendors import VENDORS
+
+Messages = list[checks.CheckMessage]
+
+
+@checks.register("queueops")
+def check_settings(**kwargs: Any) -> Messages:
+    _, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    found: Messages = [checks.Error(problem, id="queueops.E001") for problem in problems]
+    if not apps.is_installed("django_htmx"):
+        hint = "Add it to INSTALLED_APPS. Its middleware is not needed."
+        found.append(checks.Error("The dashboard needs the app 'django_htmx'.", hint, id="queueops.E002"))
+    return found
+
+
+@checks.register("queueops")
+def check_database(**kwargs: Any) -> Messages:
+    alias = db.alias()
+    if alias not in connections:
+        return [checks.Error(f"A router sends queueops to {alias!r}, which is not in DATABASES.", id="queueops.E003")]
+    found: Messages = []
+    # Without a database ("unknown"), as while an image is built, commands such as collectstatic must still run.
+    if (vendor := connections[alias].vendor) not in (*VENDORS, "unknown"):
+        text = f"queueops runs on SQLite, PostgreSQL, MySQL and MariaDB, but the database {alias!r} is {vendor}."
+        found.append(checks.Error(text, id="queueops.E003"))
+    if alias != DEFAULT_DB_ALIAS:
+        found.append(
+            checks.Warning(
+                f"Jobs are stored in the database {alias!r}, so an enqueue does not commit or roll back with a "
+                "transaction on 'default', and atomic=True does not cover writes there.",
+                "Enqueue in transaction.on_commit(), and add this check to SILENCED_SYSTEM_CHECKS.",
+                id="queueops.W001",
+            )
+        )
+    models = apps.get_app_config("queueops").get_models()
+    if apart := [model.__name__ for model in models if not router.allow_migrate_model(alias, model)]:
+        text = f"Jobs are stored in the database {alias!r}, but a router keeps the table of {apart[0]} out of it."
+        found.append(checks.Error(text, "Route the whole app by its label, 'queueops'.", id="queueops.E004"))
+    return found
+
+
+@checks.register("queueops")
+def check_backends(**kwargs: Any) -> Messages:
+    """Django 5.2 ignores ``TASKS``, and the backport checks it only if it is an installed app."""
+    given = getattr(settings, "TASKS", None)
+    entries = given.items() if isinstance(given, dict) else ()
+    ours = {alias: entry for alias, entry in entries if entry.get("BACKEND") == "queueops.backend.Backend"}
+    if not ours:
+        return []
+    try:
+        from queueops.backend import Backend
+    except ImportError as error:
+        return [checks.Error(str(error), id="queueops.E005")]
+    if find_spec("django.tasks") or apps.is_installed("django_tasks"):
+        return []
+    return [message for alias, entry in ours.items() for message in Backend(alias, entry).check()]
+
+
+@checks.register("queueops", deploy=True)
+def check_sqlite(**kwargs: Any) -> Messages:
+    alias = db.alias()
+    if alias not in connections or connections[alias].vendor != "sqlite":
+        return []
+    return list(_sqlite_advice(alias, connections[alias].settings_dict["OPTIONS"]))
+
+
+def _sqlite_advice(alias: str, options: dict[str, Any]) -> Iterator[checks.CheckMessage]:
+    where = f"DATABASES[{alias!r}]['OPTIONS']"
+    if not fixes_wal_reset(sqlite3.sqlite_version_info):
+        yield checks.Warning(
+            f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug: in WAL mode, two connections that write and "
+            "checkpoint at the same instant can, very rarely, corrupt the file.",
+            "Use a Python linked against SQLite 3.51.3 or later (or 3.50.7, or 3.44.6), or move to PostgreSQL.",
+            id="queueops.W002",
+        )
+    if "journal_mode=wal" not in "".join(options.get("init_command", "").lower().split()):
+        yield checks.Warning(
+            "SQLite is not set to WAL mode, so workers and web requests wait for each other even to read.",
+            f"Set {where}['init_command'] to 'PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL'.",
+            id="queueops.W003",
+        )
+    if str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+        yield checks.Warning(
+            "A transaction of yours that reads and then writes fails at once with 'database is locked' if a worker "
+            "writes in between.",
+            f"Set {where}['transaction_mode'] to 'IMMEDIATE', and ['timeout'] to 20 or so.",
+            id="queueops.W004",
+        )
+
+
+def fixes_wal_reset(version: tuple[int, int, int]) -> bool:
+    return version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)

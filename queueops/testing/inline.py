@@ -1,0 +1,154 @@
+"""One attempt inside a test, made to behave as it would in an executor although it shares the test's transaction."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.conf import settings
+from django.db import DatabaseError, connections
+
+from queueops.declare import Task
+from queueops.exceptions import Aborted
+from queueops.models import Step
+from queueops.rules.endings import Ending, Outcome
+from queueops.signals import attempt_finished
+from queueops.store import db, steps
+from queueops.store.output import Output
+from queueops.store.records import Answer, Claim, Reply, Report
+from queueops.worker import attempt
+from queueops.worker.capture import CaptureHandler
+from queueops.worker.context import Context
+
+logger = logging.getLogger("queueops.testing")
+
+_FROM_HANDLERS = (Exception, SystemExit, Aborted, asyncio.CancelledError)  # Ctrl-C and pytest.fail() are for the test
+
+
+class InlineAttempt:
+    """Also the attempt's ``Link``. Marks are written once the handler has ended, so its rollbacks cannot undo them."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._claim = claim
+        self._context = Context(claim, self)
+        finished = db.rows(Step).filter(job_id=claim.job_id).exclude(finished_at=None)
+        self._done_before = dict(finished.values_list("name", "result_json"))
+        self._marks: list[tuple[Any, ...]] = []
+        self._lines: list[str] = []
+        self._progress: dict[str, Any] | None = None
+        self._error: BaseException | None = None
+        self._on_commit: list[tuple[Callable[[], object], bool]] = []
+        self._tx = db.vendor()
+        self._depth = len(self._tx.connection.atomic_blocks)
+
+    def run(self) -> Report:
+        started = time.monotonic()
+        task = attempt.resolve(self._claim)
+        outcome = task if isinstance(task, Outcome) else self._call(task)
+        if self._marks:
+            steps.mark_all(self._marks)
+        return Report(self._claim, outcome, time.monotonic() - started, bool(self._marks))
+
+    def output(self) -> Output:
+        return Output(self._claim, "".join(self._lines), self._progress)
+
+    def finish(self, outcome: Outcome, raise_errors: bool) -> None:
+        """What may raise comes after the outcome is stored, so that no job is left running."""
+        if self._error is not None and not isinstance(self._error, _FROM_HANDLERS):
+            raise self._error
+        for callback, robust in self._on_commit:
+            with suppress(Exception) if robust else ExitStack():
+                callback()
+        if outcome.ending not in (Ending.RETURNED, Ending.SNOOZED):
+            said = f"Job {self._claim.job_id} {self._claim.task} failed on attempt {self._claim.attempt}."
+            if raise_errors:
+                raise self._error if isinstance(self._error, Exception) else AssertionError(f"{said} {outcome.note}")
+            logger.warning("%s %s", said, outcome.error or outcome.note)
+
+    def _call(self, task: Task[..., Any]) -> Outcome:
+        with ExitStack() as stack:
+            for connection in connections.all(initialized_only=True):
+                if connection.in_atomic_block:
+                    stack.enter_context(self._as_if_committing(connection))
+            attempt_finished.connect(self._note_error, sender=task)
+            stack.callback(attempt_finished.disconnect, self._note_error, sender=task)
+            if self._claim.timeout:
+                timer = threading.Timer(self._claim.timeout, self._time_out)
+                timer.start()
+                stack.callback(timer.cancel)
+            run = async_to_sync(attempt.arun) if task.is_async else attempt.run
+            return contextvars.Context().run(run, task, self._context)
+
+    def _note_error(self, context: Context, error: BaseException | None, **_: Any) -> None:
+        if context is self._context:
+            self._error = error
+
+    def _time_out(self) -> None:
+        with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
+            self._context.abort(attempt.timed_out(self._claim))
+
+    @contextmanager
+    def _as_if_committing(self, connection: Any) -> Iterator[None]:
+        """Keep the handler's writes even if it raises, unless a database error has broken the test's transaction."""
+        savepoint, earlier = connection.savepoint(), len(connection.run_on_commit)
+        yield
+        if _is_broken(connection):
+            connection.needs_rollback = False
+            connection.savepoint_rollback(savepoint)
+        else:
+            self._on_commit += [(callback, robust) for _, callback, robust in connection.run_on_commit[earlier:]]
+        del connection.run_on_commit[earlier:]
+        connection.savepoint_commit(savepoint)
+
+    # The Link
+
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+        self._marks.append((claim, what, *details))
+        answer: Future[Answer] = Future()
+        done = what == "start" and details[0] in self._done_before
+        answer.set_result(Answer(Reply.DONE_BEFORE, self._done_before[details[0]]) if done else Answer(Reply.OK))
+        return answer
+
+    def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
+        self._progress = progress
+
+    def log(self, claim: Claim, line: str) -> None:
+        self._lines.append(line)
+
+    def obstacle_to_steps(self) -> str | None:
+        if self._tx.ONE_WRITER and len(self._tx.connection.atomic_blocks) > self._depth:
+            return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
+        return None
+
+
+def _is_broken(connection: Any) -> bool:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT 1{connection.features.bare_select_suffix}")
+    except DatabaseError:
+        return True
+    return False
+
+
+@contextmanager
+def capturing_logs() -> Iterator[None]:
+    """Keep logs with their jobs as an executor does, and put the test's logging back afterwards."""
+    root, handler = logging.getLogger(), CaptureHandler()
+    apart = [log for log in root.manager.loggerDict.values() if isinstance(log, logging.Logger) and not log.propagate]
+    with ExitStack() as stack:
+        if "root" not in settings.LOGGING and "" not in settings.LOGGING.get("loggers", {}):
+            stack.callback(root.setLevel, root.level)
+            root.setLevel(min(root.level, logging.INFO))
+        if not root.handlers and logging.lastResort:  # which Python stops using once there is any handler
+            root.addHandler(logging.lastResort)
+            stack.callback(root.removeHandler, logging.lastResort)
+        for log in (root, *apart):
+            log.addHandler(handler)
+            stack.callback(log.removeHandler, handler)
+        yield

@@ -1,0 +1,93 @@
+"""A worker with one slot, in the test's own thread and transaction."""
+
+import time
+from collections.abc import Sequence
+
+from asgiref.sync import sync_to_async
+
+from queueops import registry
+from queueops.models import Job
+from queueops.rules import options
+from queueops.rules.states import State
+from queueops.store import claims, db, limits, operate, rollups, workers
+from queueops.store.queues import paused
+from queueops.store.records import Claim
+from queueops.testing.inline import InlineAttempt, capturing_logs
+from queueops.worker import identity
+
+RUNAWAY = 1000  # attempts
+_LEASE = 86400  # nothing renews it, and a debugger may hold the handler for long
+
+
+def run_jobs(
+    *, queues: Sequence[str] = (), scheduled: bool = False, limit: int | None = None, raise_errors: bool = False
+) -> list[Job]:
+    """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
+
+    ``scheduled`` also runs what is not due yet, retries included, earliest first. ``limit`` stops after that many
+    attempts. A handler's exception is recorded on its job, as in a worker; ``raise_errors`` then raises it too.
+    """
+    names = [options.queue_name(name) for name in ([queues] if isinstance(queues, str) else queues)]
+    most = RUNAWAY if limit is None else options.whole("limit", limit)
+    worker = identity.registration()
+    worker.slots, worker.queues = 1, names
+    claimant = claims.Claimant(worker.id, _LEASE, names, declared=registry.find)
+    ran: list[Claim] = []
+    workers.register(worker, _LEASE)
+    try:
+        with capturing_logs():
+            while len(ran) < most and (claim := _claim(claimant, ran[-1].queue if ran else "", scheduled)):
+                ran.append(claim)
+                _work(claimant, claim, raise_errors)
+    finally:
+        workers.deregister(worker.id)
+    if limit is None and len(ran) == RUNAWAY and _waiting(claimant, [State.READY, *[State.SCHEDULED] * scheduled]):
+        raise AssertionError(
+            f"There is still work after {RUNAWAY:,} attempts, the last at {ran[-1].task}. "
+            "Does a job enqueue itself or snooze for ever? Pass limit= to say when to stop."
+        )
+    jobs = db.rows(Job).in_bulk({claim.job_id for claim in ran})
+    return [jobs.pop(claim.job_id) for claim in ran if claim.job_id in jobs]
+
+
+arun_jobs = sync_to_async(run_jobs)
+
+
+def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim | None:
+    while True:
+        cycle = claims.cycle(claimant, db.random_id(), 1, last_queue=last_queue)
+        if cycle.claims:
+            return cycle.claims[0]
+        if cycle.more or _unblock():
+            continue
+        if cycle.due_in is not None and cycle.due_in <= 0.001:
+            time.sleep(0.001)  # SQLite's clock has whole milliseconds, so timezone.now() can lie in its future
+        elif scheduled and (job_id := _waiting(claimant, [State.SCHEDULED])):
+            operate.run_now(job_id, actor="queueops.testing")
+        else:
+            return None
+
+
+def _unblock() -> bool:
+    if not (before := db.rows(Job).filter(state=State.BLOCKED).count()):
+        return False
+    after = ""
+    while after := limits.sweep(after):
+        pass
+    return db.rows(Job).filter(state=State.BLOCKED).count() < before
+
+
+def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
+    """The earliest job in these states that this worker would take."""
+    jobs = db.rows(Job).filter(state__in=states).exclude(queue__in=paused().values("queue"))
+    jobs = jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
+    return jobs.order_by("run_after", "id").values_list("id", flat=True).first()
+
+
+def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:
+    attempt = InlineAttempt(claim)
+    report = attempt.run()
+    tally = rollups.Tally()
+    tally.add_settled(claims.cycle(claimant, db.random_id(), 0, [report], [attempt.output()]).settled)
+    rollups.add_now(tally)
+    attempt.finish(report.outcome, raise_errors)

@@ -1,0 +1,121 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from prometheus_client import CollectorRegistry
+from prometheus_client.parser import text_string_to_metric_families
+
+import queueops
+from queueops import health, metrics
+from queueops.models import Job
+from queueops.store import prune
+from queueops.testing import run_jobs
+from tests.store.puppet import Puppet, ago
+from tests.support.databases import connected_to
+from tests.support.shop.tasks import echo, fail
+
+URL = "/queue/metrics"
+TOKEN = {"Authorization": "Bearer s3cret"}
+
+
+@pytest.fixture(autouse=True)
+def token(settings):
+    settings.QUEUEOPS = {"METRICS_TOKEN": "s3cret"}
+
+
+def scrape(client):
+    """Each value, under its name and its labels' values in the order of the labels' names."""
+    response = client.get(URL, headers=TOKEN)
+    assert response.status_code == 200
+    return {
+        (sample.name.removeprefix("queueops_"), *(value for _, value in sorted(sample.labels.items()))): sample.value
+        for family in text_string_to_metric_families(response.text)
+        for sample in family.samples
+    }
+
+
+def test_a_scrape_reports_depth_age_outcomes_durations_and_workers(database, client):
+    echo.enqueue(), echo.enqueue(), fail.enqueue()
+    run_jobs()
+    waiting = echo.using(queue_name="mail").enqueue()
+    Job.objects.filter(id=waiting.id).update(changed_at=ago(600))
+    queueops.pause("mail")
+    Puppet()
+    found = scrape(client)
+    expected = {
+        ("jobs", "mail", "ready"): 1,
+        ("jobs", "default", "ready"): 0,
+        ("jobs", "default", "dead"): 1,
+        ("oldest_ready_age_seconds", "default"): 0,
+        ("queue_paused", "mail"): 1,
+        ("queue_workers", "mail"): 1,
+        ("workers", "live"): 1,
+        ("worker_slots",): 8,
+        ("attempts_total", "completed", "default", "echo"): 2,
+        ("attempts_total", "dead", "default", "fail"): 1,
+        ("run_seconds_count", "default", "echo"): 2,
+        ("run_seconds_bucket", "3600.0", "default", "echo"): 2,
+        ("wait_seconds_bucket", "+Inf", "default"): 3,
+    }
+    assert {key: found[key] for key in expected} == expected
+    assert found["oldest_ready_age_seconds", "mail"] >= 600
+    assert found["run_seconds_sum", "default", "echo"] > 0
+
+
+def test_counters_outlive_pruned_jobs(sqlite, client):
+    echo.enqueue()
+    run_jobs()
+    assert prune.prune(0) == 1
+    assert scrape(client)["attempts_total", "completed", "default", "echo"] == 1
+
+
+def test_a_depth_stops_at_its_cap(sqlite):
+    queueops.enqueue_many(echo.prepare() for _ in range(5))
+    assert health.depths(["ready"], cap=3) == {("ready", "default"): 3}
+
+
+def test_a_name_cannot_break_out_of_its_label(sqlite, client):
+    name = 'a"} 1\nforged{x="\\é'
+    queueops.enqueue(name, queue_name=name)
+    run_jobs()
+    assert scrape(client)["attempts_total", "dead", name, name] == 1
+
+
+@pytest.mark.parametrize("header", ["", "Bearer", "Bearer wrong", "Bearer s3cre", "Basic s3cret", "s3cret", "Bearer é"])
+def test_a_scraper_without_the_token_gets_401_and_no_redirect(sqlite, client, header):
+    response = client.get(URL, headers={"Authorization": header})
+    assert (response.status_code, response["WWW-Authenticate"]) == (401, 'Bearer realm="queueops"')
+
+
+@pytest.mark.parametrize("unset", [None, "", " "])
+def test_an_empty_token_opens_nothing(sqlite, client, settings, unset):
+    settings.QUEUEOPS = {"METRICS_TOKEN": unset}
+    assert client.get(URL, headers={"Authorization": "Bearer "}).status_code == 401
+
+
+def test_a_user_needs_the_permission_to_view_jobs(client, log_in):
+    log_in()
+    assert client.get(URL).status_code == 403
+    log_in("view_job")
+    assert client.get(URL).status_code == 200
+    assert client.post(URL).status_code == 405
+
+
+def test_the_token_works_under_a_site_wide_login_and_takes_no_transaction(sqlite, client, settings, monkeypatch):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    with CaptureQueriesContext(connection) as captured:
+        assert scrape(client)["workers", "live"] == 0
+    assert all(query["sql"].startswith("SELECT") for query in captured)
+
+
+def test_a_database_that_does_not_answer_is_a_503(sqlite, client, tmp_path):
+    with connected_to({**sqlite.settings, "NAME": str(tmp_path / "missing" / "db")}):
+        assert client.get(URL, headers=TOKEN).status_code == 503
+
+
+def test_the_collector_fits_a_projects_own_registry(sqlite):
+    registry = CollectorRegistry(auto_describe=True)
+    with CaptureQueriesContext(connection) as captured:
+        registry.register(metrics.Collector())
+    echo.enqueue()
+    assert (len(captured), registry.get_sample_value("queueops_jobs", {"queue": "default", "state": "ready"})) == (0, 1)
