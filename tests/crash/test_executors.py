@@ -1,0 +1,54 @@
+"""Handlers that take their process down, or will not stop."""
+
+import psutil
+
+from tests.support.jobs import fresh, reaches, where
+from tests.support.servers import is_alive
+from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
+from tests.worker import handlers
+
+DEATHS = {"sqlite": ("exit", "code 3"), "postgresql": ("SIGSEGV", "SIGSEGV"), "mariadb": ("SIGKILL", "out of memory")}
+
+
+def test_a_job_that_always_kills_its_process_ends_dead_and_its_neighbour_completes(database, workers, board):
+    how, evidence = DEATHS[database.name]  # One on each database, because each takes five processes.
+    neighbour, culprit = handlers.wait.enqueue(), handlers.die.enqueue(how)
+    worker = workers.start()
+    assert evidence in reaches(culprit, "dead", reason="crashed", attempts=3).error
+    board.open("go")
+    assert reaches(neighbour, "completed").attempts == 3
+    assert worker.running
+
+
+def test_a_job_that_swallows_everything_is_stopped_from_outside_once_its_neighbour_is_done(sqlite, workers, board):
+    stubborn, neighbour = handlers.swallow_everything.enqueue(), handlers.wait.enqueue()
+    worker = workers.start(SHUTDOWN_GRACE=600)
+    program, executor = (psutil.Process(board.wait_for(topic)[0]) for topic in ("programs", "started"))
+
+    wait_until(lambda: "is retired" in worker.output)
+    assert reaches(handlers.leak.enqueue(0), "completed").result != executor.pid
+    assert (where(stubborn), is_alive(executor)) == ("running", True)
+    board.open("go")
+    reaches(stubborn, "dead", reason="timeout")
+    assert (where(neighbour), fresh(neighbour).attempts) == ("completed", 1)
+    wait_until(lambda: not (is_alive(executor) or is_alive(program)))
+
+
+def test_an_executor_over_the_memory_limit_is_replaced_without_disturbing_its_jobs(sqlite, workers, board):
+    running = handlers.wait.enqueue()
+    workers.start("--max-memory", 150, SHUTDOWN_GRACE=0)
+    bloated = psutil.Process(reaches(handlers.leak.enqueue(150), "completed").result)
+    assert reaches(handlers.leak.enqueue(0), "completed").result != bloated.pid
+    board.open("go")
+    assert reaches(running, "completed").attempts == 1
+    wait_until(lambda: not is_alive(bloated))
+
+
+def test_an_executor_that_cannot_start_costs_no_attempt_and_is_tried_again(sqlite, workers, board):
+    job = echo.enqueue()
+    worker = workers.start(tasks=["tests.crash.broken_import"])
+    wait_until(lambda: "could not start" in worker.output)
+    assert fresh(job).attempts == 0
+    board.open("mended")
+    assert reaches(job, "completed").attempts == 1

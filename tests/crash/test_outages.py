@@ -1,0 +1,136 @@
+"""A database that restarts, goes away, stops answering or loses an answer."""
+
+import contextlib
+import signal
+import sqlite3
+
+import psutil
+import pytest
+from django.db import connection
+
+import queueops
+from queueops.models import Job
+from tests.crash.history import check_every_history
+from tests.store.puppet import recover
+from tests.support.jobs import kinds, reaches, where
+from tests.support.proxy import Link, PgBouncer, Proxy
+from tests.support.servers import is_alive
+from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
+from tests.worker import handlers, step_handlers
+
+on_servers = pytest.mark.databases("postgresql", "mariadb")
+UNEVENTFUL = ["enqueued", "claimed", "completed"]
+
+
+@pytest.fixture
+def proxy(database):
+    with Proxy(database) as proxy:
+        yield proxy
+
+
+@contextlib.contextmanager
+def outage(database):
+    connection.close()
+    if database.name == "sqlite":
+        with contextlib.closing(sqlite3.connect(database.settings["NAME"], timeout=60)) as lock:
+            lock.execute("BEGIN EXCLUSIVE")
+            yield
+    else:
+        database.server.kill()
+        try:
+            yield
+        finally:
+            database.server.start()
+
+
+def test_a_job_that_ends_while_the_database_is_away_completes_once(database, workers, board):
+    job, worker = handlers.two_at_a_time.enqueue(), workers.start()
+    board.wait_for("limited")
+    with outage(database):
+        board.open("go")
+        board.wait_for("limited", 2)
+        wait_until(lambda: "Database trouble" in worker.output or "database is busy" in worker.output)
+    assert kinds(reaches(job, "completed")) == UNEVENTFUL
+    reaches(echo.enqueue(), "completed")
+
+
+def test_a_worker_that_cannot_renew_kills_its_handlers_and_goes_on_later(database, workers, board):
+    job = handlers.ignore_aborts.enqueue()
+    workers.start(LEASE=3, HEARTBEAT=0.2)
+    executor = psutil.Process(board.wait_for("started")[0])
+    with outage(database):
+        wait_until(lambda: not is_alive(executor))
+    board.open("go")
+    assert reaches(job, "completed").attempts == 2
+
+
+@on_servers
+def test_a_lost_commit_or_answer_is_neither_applied_twice_nor_taken_for_a_lost_lease(database, workers, board, proxy):
+    worker = workers.start(settings=proxy.settings, tasks=[step_handlers.__name__])
+    worker.registration()
+    for fault in (Link.lose_the_answer, Link.lose_the_request):
+        for marker in (b"claimed", b"the result"):
+            sprung = proxy.at_commit(after=marker, action=fault)
+            proxy.cut_all()  # On a new connection a prepared statement is sent in full.
+            assert kinds(reaches(echo.enqueue("the result"), "completed")) == UNEVENTFUL
+            assert sprung.is_set()
+        for marker in (b"step_started", b"step_finished", b"after the step"):
+            sprung = proxy.at_commit(after=marker, action=fault)
+            job = reaches(step_handlers.fail_after_a_step.enqueue(), "completed")
+            assert kinds(job)[1:] == ["claimed", "step_started", "step_finished", "failed", "claimed", "completed"]
+            assert (sprung.is_set(), board.notes("charges").count(job.id)) == (True, 1)
+    assert "lease was lost" not in worker.output
+
+
+@on_servers
+def test_sigterm_during_the_commit_of_a_claim_leaves_the_job_run_or_handed_back(database, workers, proxy):
+    job = echo.enqueue()
+    proxy.at_commit(after=b"claimed", action=lambda link: (worker.signal(signal.SIGTERM), link.lose_the_answer()))
+    worker = workers.start(settings=proxy.settings)
+    assert worker.wait() == 0
+    assert where(job) in ("completed", "ready interrupted") and "claimed" in kinds(job)
+
+
+@on_servers
+def test_a_half_open_connection_is_noticed_and_does_not_hold_up_a_shutdown(database, workers, board, proxy):
+    worker = workers.start(settings=proxy.settings, LEASE=6, SHUTDOWN_GRACE=0)
+    reaches(echo.enqueue(), "completed")
+    proxy.go_silent()
+    handlers.wait.enqueue()
+    board.wait_for("started")
+
+    proxy.go_silent(new_connections_too=True)
+    assert worker.stop() == 0
+    assert worker.descendants() == []
+
+
+@on_servers
+def test_the_locks_of_a_worker_frozen_in_a_transaction_time_out_and_recovery_goes_on(database, workers, proxy):
+    job = echo.enqueue("the result")
+    frozen = proxy.at_commit(after=b"the result", action=lambda link: (link.hang(), worker.freeze()))
+    worker = workers.start(settings=proxy.settings, LEASE=3)
+    wait_until(frozen.is_set)
+    assert wait_until(lambda: recover("alive"), interval=0.2) == [job.id]
+    worker.thaw()
+    assert kinds(reaches(job, "completed", attempts=2)).count("completed") == 1
+
+
+@pytest.mark.databases("postgresql")
+def test_workers_run_through_pgbouncer_in_transaction_mode(database, workers, board):
+    with PgBouncer(database) as pooler:
+        options = {"settings": pooler.settings, "tasks": [step_handlers.__name__]}
+        holder = workers.start("--exclusive=nightly", **options)
+        reaches(echo.enqueue(), "completed")
+        workers.start("--exclusive=nightly", "--standby", **options).registration()
+        orphan = handlers.wait.enqueue()
+        board.wait_for("started")
+        holder.kill()
+        board.open("go")
+
+        tasks = [echo, handlers.two_at_a_time, step_handlers.fail_after_a_step, step_handlers.write_then_fail_once]
+        queueops.enqueue_many(task.prepare() for task in tasks * 10)
+        wait_until(lambda: not Job.objects.exclude(state="completed").exists())
+        assert "recovered" in kinds(orphan) and len(board.notes("charges")) == 10
+        assert not any("Database trouble" in worker.output for worker in workers.started)
+        check_every_history()
