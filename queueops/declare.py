@@ -1,7 +1,6 @@
 """``@task``. Importable before Django is set up, so the store is imported where it is used."""
 
 import copy
-import functools
 import hashlib
 import inspect
 import json
@@ -69,7 +68,7 @@ class Task(Generic[P, R]):
         self, func: Callable[..., R] | None, given: Options, takes_context: bool = False, backend: str | None = None
     ) -> None:
         if func:
-            functools.update_wrapper(self, func, updated=())
+            self.__doc__, self.__module__ = func.__doc__, func.__module__
         self.func = func
         self.origin = f"{func.__module__}.{getattr(func, '__qualname__', func)}" if func else ""
         self.is_async = iscoroutinefunction(func)

@@ -1,13 +1,24 @@
 """Columns and indexes that behave the same on every database."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.ddl_references import Statement
 from django.utils import timezone
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _Set = TypeVar("_Set", default=Any)
+    _Time = TypeVar("_Time", default=datetime)
+    _Name = TypeVar("_Name", default=str)
+    _DateTimeField = models.DateTimeField[_Set, _Time]
+    _CharField = models.CharField[_Set, _Name]
+else:
+    _DateTimeField, _CharField = models.DateTimeField, models.CharField
 
 SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -29,7 +40,7 @@ def from_micros(micros: int) -> datetime:
     return moment if settings.USE_TZ else moment.astimezone(timezone.get_default_timezone()).replace(tzinfo=None)
 
 
-class InstantField(models.DateTimeField):  # type: ignore[type-arg]
+class InstantField(_DateTimeField):
     """A datetime, stored as microseconds since 1970 UTC. Writes and filters also take that number.
 
     Native datetime columns depend on the connection's time zone and on ``USE_TZ``, and compare as text on SQLite.
@@ -49,7 +60,7 @@ class InstantField(models.DateTimeField):  # type: ignore[type-arg]
         return value if prepared else self.get_prep_value(value)
 
 
-class NameField(models.CharField):  # type: ignore[type-arg]
+class NameField(_CharField):
     """Text that compares byte for byte. MySQL's usual collations ignore case, accents and trailing spaces."""
 
     def db_parameters(self, connection: BaseDatabaseWrapper) -> Any:

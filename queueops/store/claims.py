@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from queueops.fields import SECOND
 from queueops.models import Job, Worker
@@ -11,7 +11,7 @@ from queueops.rules.states import State
 from queueops.store import db, limits, output
 from queueops.store.records import Candidate, Claim, Report, Settled
 from queueops.store.settle import settle
-from queueops.store.vendors.base import CANDIDATE_COLUMNS, Vendor
+from queueops.store.vendors.base import CANDIDATE_COLUMNS, Vendor, expect
 
 _PROMOTE_BATCH = 500
 
@@ -70,7 +70,7 @@ def cycle(
         candidates = allowed
     if candidates:
         expires = tx.now + round(claimant.lease * SECOND)
-        db.expect(tx.start(candidates, claimant.worker, token, expires), len(candidates))
+        expect(tx.start(candidates, claimant.worker, token, expires), len(candidates))
         result.claims = [_claim(job, claimant.worker, token, job.attempts + 1, tx.now) for job in candidates]
     if limited and limits.admit(tx, limited):
         tx.notify()
@@ -158,7 +158,7 @@ def _adopt_declarations(candidates: list[Candidate], claimant: Claimant) -> list
 
 def _adopt(job: Candidate, task: Declared) -> Candidate:
     limit = task.limit_for(job.payload, strict=False)
-    changes = task.policy._asdict() | {"provisional": False, "limit_key": None, "limit_size": None}
+    changes: dict[str, Any] = task.policy._asdict() | {"provisional": False, "limit_key": None, "limit_size": None}
     if limit:
         changes |= {"limit_key": limit.key, "limit_size": limit.size}
     attempts = {"max_attempts": max(task.max_attempts, job.attempts + 1)} if job.provisional else {}

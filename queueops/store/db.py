@@ -87,12 +87,6 @@ def read() -> Iterator[Vendor]:
         yield tx
 
 
-def expect(matched: int, wanted: int) -> None:
-    """Undo the transaction if an update of rows that we hold locked did not match them all."""
-    if matched != wanted:
-        raise DatabaseError(f"A guarded update matched {matched} rows instead of {wanted}.")
-
-
 def breathe() -> None:
     """Call between the transactions of bulk work: on SQLite, other writers only get in through such gaps."""
     if vendor().ONE_WRITER:

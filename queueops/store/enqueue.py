@@ -95,7 +95,7 @@ def _new_job(tx: Vendor, request: Request, crowd: Crowd) -> NewJob:
     due, delay = (to_micros(run_after), 0) if isinstance(run_after, datetime) else (None, round(run_after * SECOND))
     later = delay > 0 or (due is not None and due > tx.now)
     state = State.SCHEDULED if later else crowd.state_for(limit, queue, priority)
-    limited = (limit.key, limit.size) if limit else (None, None)
+    limited: tuple[str | None, int | None] = (limit.key, limit.size) if limit else (None, None)
     return NewJob(
         task,
         queue,

@@ -12,7 +12,7 @@ from queueops.rules.options import Limit
 from queueops.rules.states import State
 from queueops.store import db
 from queueops.store.records import Candidate
-from queueops.store.vendors.base import CLAIM_ORDER, Vendor
+from queueops.store.vendors.base import CLAIM_ORDER, Vendor, expect
 
 _LOCKS = 1024  # keys share this many lock rows, so the table needs no pruning
 _SWEEP_KEYS = 25
@@ -82,7 +82,7 @@ def move(tx: Vendor, ids: Collection[int], state: State) -> None:
     """Move locked jobs between the waiting states, which writes no event."""
     if ids:
         sql = f"UPDATE {tx.jobs('')} SET state = '{state}', changed_at = %s WHERE id {tx.IN_IDS}"
-        db.expect(tx.execute(sql, [tx.now, tx.ids(ids)]), len(ids))
+        expect(tx.execute(sql, [tx.now, tx.ids(ids)]), len(ids))
 
 
 @db.write

@@ -21,7 +21,7 @@ from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db
 from queueops.store.limits import Crowd
 from queueops.store.settle import locked
-from queueops.store.vendors.base import Vendor
+from queueops.store.vendors.base import Vendor, expect
 
 BULK_BATCH = 200
 
@@ -190,7 +190,7 @@ def _apply(tx: Vendor, jobs: Sequence[Job], order: _Order) -> None:
         events.append(_event(tx, job, order, kind, state=changes.get("state", "")))
     for items, ids in groups.items():
         still_legal = db.rows(Job).filter(id__in=ids, state__in=LEGAL_FROM[order.action])
-        db.expect(still_legal.update(**dict(items)), len(ids))
+        expect(still_legal.update(**dict(items)), len(ids))
     db.rows(Event).bulk_create(events)
     if len(jobs) == 1:
         audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)

@@ -18,7 +18,7 @@ from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.store import audit, db, schedules
 from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
-from queueops.store.vendors.base import Vendor
+from queueops.store.vendors.base import Vendor, expect
 from queueops.store.workers import Judge
 
 
@@ -114,7 +114,7 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
         cancel_requested=False,
         cause=None,
     )
-    db.expect(changed, events)
+    expect(changed, events)
     db.rows(Worker).delete()
     schedules.resume_from_now()
     audit.record(tx, actor, "restore", f"{changed} unfinished jobs quarantined", f"Restored from {backup}.")

@@ -1,6 +1,7 @@
 """Record how attempts ended."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import Q, QuerySet
 
@@ -66,7 +67,7 @@ def end_attempt(
     if open_steps:
         note = f"Step {', '.join(map(repr, open_steps))} started and did not finish. {note}".strip()
     signature = _signature(outcome, decision)
-    changes = {
+    changes: dict[str, Any] = {
         "state": decision.state,
         "reason": decision.reason or "",
         "attempts": decision.attempts,

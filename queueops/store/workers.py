@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError, transaction
+from django.db.models import BigIntegerField
 from django.db.models.functions import Greatest
 
 from queueops.exceptions import InvalidTransition
@@ -44,14 +45,14 @@ def deregister(tx: Vendor, worker_id: str) -> None:
 
 
 @db.write
-def heartbeat(tx: Vendor, worker_id: str, lease: float, held: Collection[Held] = (), **facts: Any) -> set[Held]:
+def heartbeat(tx: Vendor, /, worker_id: str, lease: float, held: Collection[Held] = (), **facts: Any) -> set[Held]:
     """Beat, and renew the given leases. Returns those renewed; one that is locked just now waits for the next beat."""
     expires = tx.now + round(lease * SECOND)
     if not db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts) or not held:
         return set()
     live = db.rows(Job).filter(LEASE_HOLDS, id__in={job_id for job_id, _ in held})
     renewable = set(held) & set(live.select_for_update(skip_locked=True).values_list("id", "token"))
-    later = Greatest("lease_expires_at", expires, output_field=db.Clock.output_field)
+    later = Greatest("lease_expires_at", expires, output_field=BigIntegerField())
     mine = live.filter(id__in=[job_id for job_id, _ in renewable], token__in={token for _, token in renewable})
     if mine.update(lease_expires_at=later) < len(renewable):  # one ran out between the two statements
         renewable = set(mine.values_list("id", "token"))  # type: ignore[arg-type]

@@ -6,9 +6,10 @@ import pickle
 import signal
 import socket
 import sys
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import django
 from django.conf import settings
@@ -29,12 +30,13 @@ class Project:
 
 
 def describe_project() -> Project:
+    modules = {task.func.__module__ for task in registry.all_tasks() if task.func}  # first: it may extend the path
     names = ["QUEUEOPS", "TASKS"] if os.environ.get("DJANGO_SETTINGS_MODULE") else filter(str.isupper, dir(settings))
     return Project(
         path=list(sys.path),
         settings=_picklable({name: getattr(settings, name) for name in names if hasattr(settings, name)}),
         databases={alias: _picklable(connections[alias].settings_dict) for alias in connections},
-        modules=sorted({task.func.__module__ for task in registry.all_tasks() if task.func} - {"__main__"}),
+        modules=sorted(modules - {"__main__"}),
     )
 
 
@@ -56,6 +58,14 @@ def main() -> None:
         Executor(sock).serve(reader)
     except EOFError:
         os.killpg(0, signal.SIGKILL)  # the coordinator has gone
+    except BaseException:
+        crash()
+
+
+def crash() -> NoReturn:
+    """Print the exception and end at once, without waiting for threads, so that the coordinator sees why."""
+    traceback.print_exc()
+    os._exit(70)
 
 
 def _set_up(project: Project) -> None:

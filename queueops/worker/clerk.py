@@ -28,6 +28,7 @@ class Clerk:
         self._pool = pool
         self._last_queue = ""
         self._doubts: dict[int, tuple[str, float]] = {}  # by token: cycles whose commit may have gone through
+        self._doubted_at = 0.0
         self._mark_failures = 0
         self.tally = rollups.Tally()
 
@@ -40,8 +41,8 @@ class Clerk:
             result = claims.cycle(claimant, token, slots, reports, outputs, self._last_queue)
         except Error as error:
             self._note_failure(ended, error)
-            if slots:
-                self._doubts[token] = (worker, asked_at)
+            if slots and not db.vendor().is_busy(error):
+                self._doubts[token], self._doubted_at = (worker, asked_at), time.monotonic()
             raise
         with self._pool.lock:
             self._pool.start(result.claims, asked_at + lease)
@@ -74,7 +75,7 @@ class Clerk:
     @property
     def in_doubt(self) -> bool:
         """Whether a cycle has only just failed, so that its claims may yet turn up."""
-        return any(time.monotonic() < asked_at + 1 for _, asked_at in self._doubts.values())
+        return bool(self._doubts) and time.monotonic() < self._doubted_at + 1
 
     def resolve_doubts(self) -> None:
         """Start the jobs that a failed cycle claimed after all. Its commit can still land after a reconnect."""

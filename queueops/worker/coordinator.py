@@ -10,6 +10,7 @@ from django.db import Error
 
 from queueops.conf import config
 from queueops.store import prune
+from queueops.store.records import Claim
 from queueops.worker import chores
 from queueops.worker.chores import Chore
 from queueops.worker.clerk import Clerk
@@ -20,7 +21,9 @@ from queueops.worker.pool import Pool
 from queueops.worker.registration import Registration
 
 _LOOK_AGAIN_AFTER = (0.015, 0.1)  # seconds after a notification, for the jobs that were enqueued without one
-_LINGER = 0.001  # seconds to wait for the rest of a batch of quick jobs, to settle them in one commit
+_LINGER = 0.001
+_SMALL_BATCH = 24
+_MOST_AT_ONCE = 1000
 _MARKS_AT_ONCE = 20
 
 
@@ -37,7 +40,7 @@ class Coordinator:
         self._declared = False
         self._look_at = 0.0  # when a claim is next worth trying
         self._look_again: list[float] = []
-        self._claimed_at = 0.0
+        self._just_started: list[Claim] = []
         self._version: object = None
         self._beat = Chore(self.registration.beat, config().heartbeat)
         self._check = Chore(self._check_standing, min(1, config().heartbeat))
@@ -66,7 +69,7 @@ class Coordinator:
     def run(self) -> None:
         self.line.install()
         try:
-            while not (self.stopping and not self._pool.held and not (self.line.up and self._clerk.in_doubt)):
+            while not (self.stopping and not self._pool.held and not self._clerk.in_doubt):
                 try:
                     self.line.busy_since = time.monotonic()
                     if not self._turn():
@@ -130,16 +133,19 @@ class Coordinator:
         self.registration.check()
 
     def _linger(self) -> None:
-        pool = self._pool
-        while pool.ended and pool.running() and (left := self._claimed_at + _LINGER - time.monotonic()) > 0:
-            select.select([host.child.socket for host in pool.hosts], [], [], left)
+        """Give a small batch a moment to end, and settle it in one commit. A large one overlaps with the next."""
+        pool, started, self._just_started = self._pool, self._just_started, []
+        if len(started) < 2 or (len(started) > _SMALL_BATCH and pool.ended):
+            return
+        deadline = time.monotonic() + _LINGER
+        while not pool.marks and not pool.held[started[-1][:2]].outcome and time.monotonic() < deadline:
+            time.sleep(0.0001)  # not select(): being woken for each outcome would slow the executor down
             pool.receive()
 
     def _cycle(self, ended: list[Attempt], slots: int) -> bool:
-        result = self._clerk.cycle(self.registration.id, ended, slots)
+        result = self._clerk.cycle(self.registration.id, ended[:_MOST_AT_ONCE], min(slots, _MOST_AT_ONCE))
         now = time.monotonic()
-        if result.claims:
-            self._claimed_at = now
+        self._just_started = result.claims
         self._look_again = [moment for moment in self._look_again if moment > now]
         due = NEVER if result.due_in is None else now + max(result.due_in, 0.002)
         self._look_at = 0 if result.more or not slots else min([due, *self._look_again])

@@ -12,7 +12,6 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
-from queue import SimpleQueue
 from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
@@ -20,11 +19,13 @@ from django.conf import settings
 from django.urls import set_script_prefix
 
 from queueops.declare import Task
-from queueops.rules.endings import Outcome
+from queueops.rules.endings import Ending, Outcome
 from queueops.store.records import Answer, Claim
 from queueops.worker import attempt, capture, hygiene
-from queueops.worker.channel import Reader, pack
+from queueops.worker.boot import crash
+from queueops.worker.channel import Reader, Writer
 from queueops.worker.context import Context
+from queueops.worker.threads import Threads
 
 Held = tuple[int, int]
 
@@ -33,12 +34,10 @@ class Executor:
     """Also the ``Link`` of its attempts: it passes their marks, progress and logs to the coordinator."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._socket = sock
-        self._sending = threading.Lock()
+        self._send = Writer(sock).send
         self._running: dict[Held, Context] = {}
-        self._work: SimpleQueue[tuple[Task[..., Any], Context]] = SimpleQueue()
-        self._threads = 0
-        self._async: dict[Held, asyncio.Task[None] | None] = {}
+        self._threads = Threads(self._run_sync)
+        self._async: dict[Held, asyncio.Task[None]] = {}
         self._questions: dict[int, Future[Answer]] = {}
         self._numbers = itertools.count()
         self._progress: dict[Held, dict[str, Any]] = {}
@@ -55,20 +54,18 @@ class Executor:
 
     # Messages from the coordinator
 
-    def _on_run(self, claims: list[Claim]) -> None:
-        for claim in claims:
+    def _on_run(self, claims: list[tuple[Any, ...]]) -> None:
+        sync = []
+        for claim in map(Claim._make, claims):
             context = self._running[claim[:2]] = Context(claim, self)
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
                 self._report(context, task, time.monotonic())
             elif task.is_async:
-                self._async[claim[:2]] = None
                 self._loop.call_soon_threadsafe(self._start_async, task, context)
             else:
-                self._work.put((task, context))
-        while self._threads < len(self._running) - len(self._async):
-            self._threads += 1
-            threading.Thread(target=self._run_sync_jobs, name=f"queueops-{self._threads}", daemon=True).start()
+                sync.append((task, context))
+        self._threads.submit(sync)
 
     def _on_abort(self, held: Held, outcome: Outcome) -> None:
         if context := self._running.get(held):
@@ -81,20 +78,17 @@ class Executor:
         atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left behind are not waited for
         os._exit(0)
 
-    # Running handlers. Each starts in an empty contextvars.Context: no language, time zone or URLconf carries over.
+    # Running handlers
 
-    def _run_sync_jobs(self) -> None:
-        while True:
-            contextvars.Context().run(self._run_sync, *self._work.get())
-
-    def _run_sync(self, task: Task[..., Any], context: Context) -> None:
+    def _run_sync(self, job: tuple[Task[..., Any], Context]) -> None:
+        task, context = job
         started = self._begin()
         try:
             outcome = attempt.run(task, context)
             hygiene.clean_up()
             self._report(context, outcome, started)
         except BaseException:
-            _crash()
+            crash()  # our own code failed; dying is the one report that leaves no job stuck
 
     def _start_async(self, task: Task[..., Any], context: Context) -> None:
         running = self._loop.create_task(self._run_async(task, context), context=contextvars.Context())
@@ -103,14 +97,14 @@ class Executor:
     async def _run_async(self, task: Task[..., Any], context: Context) -> None:
         started = self._begin()
         try:
-            async with ThreadSensitiveContext():  # type: ignore[no-untyped-call]
+            async with ThreadSensitiveContext():
                 outcome = await attempt.arun(task, context)
                 # This also waits for sync code that a cancelled handler left running in the job's thread.
                 await sync_to_async(hygiene.clean_up)(keep=False)
             del self._async[context.claim[:2]]
             self._report(context, outcome, started)
         except BaseException:
-            _crash()
+            crash()
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -135,12 +129,9 @@ class Executor:
         if self._progress:
             self._send_progress(held)
         # At once, not in a batch: the next handler may take the whole process down.
-        self._send("ended", held, outcome, time.monotonic() - started)
-
-    def _send(self, *message: Any) -> None:
-        data = pack(*message)
-        with self._sending:
-            self._socket.sendall(data)
+        # A plain result goes as its JSON alone, which is far cheaper to pickle.
+        said = outcome.result if outcome.ending is Ending.RETURNED else outcome
+        self._send("ended", held, said, time.monotonic() - started)
 
     # The Link
 
@@ -153,8 +144,10 @@ class Executor:
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         first = claim[:2] not in self._progress
         self._progress[claim[:2]] = progress
-        if first:
-            self._loop.call_soon_threadsafe(self._loop.call_later, 0.1, self._send_progress, claim[:2])
+        if first:  # the last of the next tenth of a second is what gets sent
+            timer = threading.Timer(0.1, self._send_progress, [claim[:2]])
+            timer.daemon = True
+            timer.start()
 
     def _send_progress(self, held: Held) -> None:
         if progress := self._progress.pop(held, None):
@@ -167,9 +160,3 @@ class Executor:
         if hygiene.holds_the_queues_file():
             return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
         return None
-
-
-def _crash() -> None:
-    """Our own code failed around a handler. Dying is the one report that cannot fail, and leaves no job stuck."""
-    sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
-    os._exit(70)

@@ -2,18 +2,30 @@
 
 import logging
 import os
+import threading
 from contextlib import suppress
 from typing import Any
 
 from django.db import connections
+from django.db.backends.signals import connection_created
 
 from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
 
 
+class _ThisThread(threading.local):
+    has_connected = False
+
+
+_this_thread = _ThisThread()
+connection_created.connect(lambda **_: setattr(_this_thread, "has_connected", True), weak=False)
+
+
 def clean_up(*, keep: bool = True) -> None:
     """Leave the thread as the end of a request would, and with no transaction open."""
+    if not _this_thread.has_connected:  # asking Django would cost more than a quick handler does
+        return
     for connection in connections.all(initialized_only=True):
         if connection.connection is None and not connection.in_atomic_block:
             continue
@@ -47,4 +59,4 @@ def _in_transaction(connection: Any) -> bool:
 
 
 def _file(connection: Any) -> str:
-    return os.path.realpath(connection.settings_dict["NAME"])
+    return os.path.realpath(str(connection.settings_dict["NAME"]))

@@ -111,7 +111,7 @@ class Pool:
                 now = time.monotonic()
                 for attempt in host.unsent:
                     attempt.started = now
-                host.child.send("run", [attempt.claim for attempt in host.unsent])
+                host.child.send("run", [tuple(attempt.claim) for attempt in host.unsent])
                 host.unsent, host.has_worked = [], True
 
     def _regular(self) -> list[Host]:
@@ -164,7 +164,8 @@ class Pool:
     def _heard(self, host: Host, attempt: Attempt, word: str, *said: Any) -> None:
         if word == "ended":
             del host.running[attempt.claim[:2]]
-            attempt.outcome, attempt.seconds = said
+            outcome, attempt.seconds = said
+            attempt.outcome = Outcome(Ending.RETURNED, outcome) if isinstance(outcome, str) else outcome
             self.ended.append(attempt)
         elif word == "mark":
             attempt.used_steps = True

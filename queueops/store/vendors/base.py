@@ -1,10 +1,13 @@
 """The portable statements, and what each database must supply."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
+
+from django.db import DatabaseError
 
 from queueops.conf import config
 from queueops.store.records import Candidate, NewJob, Report, Survey
@@ -24,6 +27,12 @@ def patience() -> float:
     return min(max(config().lease / 3, 2), 10)
 
 
+def expect(matched: int, wanted: int) -> None:
+    """Undo the transaction if an update of rows that it holds locked did not match them all."""
+    if matched != wanted:
+        raise DatabaseError(f"A guarded update matched {matched} rows instead of {wanted}.")
+
+
 class Vendor(ABC):
     """The SQL of one database, bound to a connection for the length of one transaction."""
 
@@ -40,6 +49,14 @@ class Vendor(ABC):
         self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # a coordinator's own connection
 
     # Running statements
+
+    def unobserved(self) -> bool:
+        """Whether a statement may skip Django's cursor: no query log, wrapper or test guard is there to miss it."""
+        connection = self.connection
+        if self.dedicated:
+            return True
+        watched = connection.queries_logged or connection.execute_wrappers or "cursor" in vars(connection)
+        return not (watched or connection.needs_rollback or connection.connection is None)
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
         with self.connection.cursor() as cursor:
@@ -139,7 +156,7 @@ class Vendor(ABC):
     def survey(self, worker: str) -> Survey:
         self.now, registered, next_due, any_pause = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), "
-            f"(SELECT MIN(run_after) FROM {self.jobs('scheduled')} WHERE state = 'scheduled'), "
+            f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
             "EXISTS (SELECT 1 FROM queueops_pause)",
             [worker],
         )[0]
@@ -178,25 +195,32 @@ class Vendor(ABC):
 
     def start(self, jobs: Sequence[Candidate], worker: str, token: int, expires: int) -> int:
         """Turn locked candidates into running jobs. Returns how many rows matched."""
-        now = self.now
-        matched = self.execute(
-            f"UPDATE {self.jobs('')} SET {START} WHERE id {self.IN_IDS} AND state = 'ready'",
-            [worker, token, expires, now, now, self.ids(job.id for job in jobs)],
-        )
-        self._events([(job.id, now, "claimed", "running", worker, token, job.attempts + 1) for job in jobs])
+        ids = self.ids([job.id for job in jobs])
+        sql = f"UPDATE {self.jobs('')} SET {START} WHERE id {self.IN_IDS} AND state = 'ready'"
+        matched = self.execute(sql, [worker, token, expires, self.now, self.now, ids])
+        self._record(ids, "claimed", "running")
         return matched
 
     def complete(self, reports: Sequence[Report]) -> set[tuple[int, int]]:
         """Complete the jobs whose lease still holds. Returns their ids and tokens."""
-        sql = (
-            f"UPDATE queueops_job SET {COMPLETE}, result_json = %s, changed_at = %s "
-            f"WHERE id = %s AND token = %s AND lease_expires_at > {self.CLOCK}"
-        )
-        now = self.now
-        done = [c for c, outcome, *_ in reports if self.execute(sql, [outcome.result, now, c.job_id, c.token])]
-        self._events([(c.job_id, now, "completed", "completed", c.worker, c.token, c.attempt) for c in done])
-        return {(claim.job_id, claim.token) for claim in done}
+        results = {report.claim[:2]: report.outcome.result for report in reports}
+        live = f"id {self.IN_IDS} AND lease_expires_at > {self.CLOCK}"
+        sql = f"SELECT id, token FROM {self.jobs('')} WHERE {live} {self.FOR_UPDATE}"
+        done = results.keys() & self.fetch(sql, [self.ids([job_id for job_id, _ in results])])
+        if done:
+            self._record(self.ids([job_id for job_id, _ in done]), "completed", "completed")
+        alike = defaultdict(list)
+        for job_id, token in done:
+            alike[token, results[job_id, token]].append(job_id)
+        sql = f"UPDATE {self.jobs('')} SET {COMPLETE}, result_json = %s, changed_at = %s WHERE {live} AND token = %s"
+        for (token, result), ids in alike.items():
+            expect(self.execute(sql, [result, self.now, self.ids(ids), token]), len(ids))
+        return done
 
-    def _events(self, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
-            self.execute_many(f"{EVENT} VALUES (%s, %s, %s, %s, %s, %s, %s)", rows)
+    def _record(self, ids: Any, kind: str, state: str) -> None:
+        """Write an event for each of these running jobs."""
+        self.execute(
+            f"{EVENT} SELECT id, %s, '{kind}', '{state}', worker, token, attempts FROM {self.jobs('')} "
+            f"WHERE id {self.IN_IDS}",
+            [self.now, ids],
+        )

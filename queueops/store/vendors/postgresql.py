@@ -18,6 +18,7 @@ from queueops.store.vendors.base import COMPLETE, EVENT, START, Vendor, patience
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
+_PREPARE_AFTER = 20  # enqueues on one connection; planning the statement costs more than running it
 _CASTS = {"priority": "smallint", "max_attempts": "int", "provisional": "boolean", "limit_size": "int"}
 _CASTS |= {"backoff_base": "float8", "backoff_max": "float8", "timeout": "float8", "due": "bigint", "delay": "bigint"}
 _NEW = [f"(r->>{n})::{_CASTS.get(name, 'text')}" for n, name in enumerate(NewJob._fields)]
@@ -31,6 +32,17 @@ _INSERT = f"""
     INSERT INTO queueops_event (job_id, at, kind, state, actor, note)
     SELECT id, enqueued_at, 'enqueued', state, %s, %s FROM jobs
     RETURNING job_id, at, CASE WHEN %s THEN pg_notify('queueops', '') END"""
+# Parallel arrays rather than a join, which leaves the planner nothing to get wrong.
+_ITS_TOKEN = "(%s::bigint[])[array_position(%s::bigint[], id)]"
+_COMPLETE = f"""
+    WITH done AS (
+        UPDATE queueops_job SET {COMPLETE}, changed_at = (SELECT {_CLOCK}),
+            result_json = %s::jsonb ->> (array_position(%s::bigint[], id) - 1)
+        WHERE id = ANY(%s::bigint[]) AND token = {_ITS_TOKEN} AND lease_expires_at > {_CLOCK}
+        RETURNING id, changed_at, worker, attempts
+    )
+    {EVENT} SELECT id, changed_at, 'completed', 'completed', worker, {_ITS_TOKEN}, attempts FROM done
+    RETURNING job_id, token"""
 _NEXT_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' AND queue > {} ORDER BY queue LIMIT 1"
 _SURVEY = f"""
     SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), ARRAY(
@@ -40,14 +52,16 @@ _SURVEY = f"""
         )
         SELECT name::text FROM ready WHERE NOT EXISTS (
             SELECT 1 FROM queueops_pause WHERE queue = name AND (until IS NULL OR until > {_CLOCK}))
-    ), (SELECT MIN(run_after) FROM queueops_job WHERE state = 'scheduled'), {_CLOCK}"""
+    ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), {_CLOCK}"""
 
 
 @dataclass
 class _Session:
-    """What a coordinator's direct connection keeps between transactions."""
+    """What is known about one connection of the driver."""
 
-    cursor: Any
+    driver: Any
+    inserts: int = 0
+    cursor: Any = None  # prepares its statements; only on a direct connection
     notifications: int = 0
 
     def notified(self, _: object) -> None:
@@ -60,15 +74,31 @@ class PostgreSQL(Vendor):
     INSERTS_IN_ONE_STATEMENT = True
     _notify_after = 0.0
 
-    def __init__(self, connection: Any) -> None:
-        super().__init__(connection)
-        self.session: _Session | None = getattr(connection, "queueops_session", None)
+    @property
+    def session(self) -> _Session:
+        known = getattr(self.connection, "queueops_session", None)
+        if known is None or known.driver is not self.connection.connection:
+            known = self.connection.queueops_session = _Session(self.connection.connection)
+        return known
+
+    @property
+    def direct(self) -> bool:
+        """A coordinator's connection with no pooler in between, so its settings are made once."""
+        return self.dedicated and self.session.cursor is not None
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
-        if not self.session:
+        if not (self.direct or (sql is _INSERT and self.session.cursor and self.unobserved())):
             return super().fetch(sql, params)
         with self.connection.wrap_database_errors:
             return list(self.session.cursor.execute(sql, params, prepare=True).fetchall())
+
+    def _start_preparing(self) -> None:
+        driver = self.connection.connection
+        # A pooler makes up the process id that it tells the client. psycopg 2 has no `pgconn`.
+        if hasattr(driver, "pgconn") and self.fetch("SELECT pg_backend_pid()")[0][0] == driver.info.backend_pid:
+            if driver.prepare_threshold is None:  # Django turns preparing off; now it happens on request
+                driver.prepare_threshold = 10**9
+            self.session.cursor = self.connection.Database.Cursor(driver)
 
     def ids(self, ids: Iterable[int]) -> str:
         return "{" + ",".join(map(str, ids)) + "}"
@@ -77,12 +107,12 @@ class PostgreSQL(Vendor):
         return "queueops_job AS j"
 
     def begin(self, *, own: bool) -> None:
-        if own and not self.session:
+        if own and not self.direct:
             self._set(self._settings(), local=True)
 
     @contextmanager
     def indexed(self) -> Iterator[None]:
-        if self.session or not self.connection.get_autocommit():
+        if self.direct or not self.connection.get_autocommit():
             yield
             return
         with transaction.atomic(self.connection.alias):
@@ -121,25 +151,20 @@ class PostgreSQL(Vendor):
         return {**kept, "connect_timeout": math.ceil(patience()), "isolation_level": IsolationLevel.READ_COMMITTED}
 
     def prepare_session(self) -> None:
-        driver = self.connection.connection
-        self.session = self.connection.queueops_session = None
-        # A pooler makes up the process id that it tells the client. psycopg 2 has no `pgconn`.
-        if not hasattr(driver, "pgconn") or self.fetch("SELECT pg_backend_pid()")[0][0] != driver.info.backend_pid:
-            return
-        self._set({**self._settings(), "plan_cache_mode": "force_generic_plan"}, local=False)
-        self.execute("LISTEN queueops")
-        driver.prepare_threshold = 10**9  # Django turns preparing off; now it happens on request
-        self.session = self.connection.queueops_session = _Session(self.connection.Database.Cursor(driver))
-        driver.add_notify_handler(self.session.notified)
+        self._start_preparing()
+        if self.direct:
+            self._set({**self._settings(), "plan_cache_mode": "force_generic_plan"}, local=False)
+            self.execute("LISTEN queueops")
+            self.connection.connection.add_notify_handler(self.session.notified)
 
     def socket(self) -> int:
         return int(self.connection.connection.fileno())
 
     def listener(self) -> int | None:
-        return self.socket() if self.session else None
+        return self.socket() if self.direct else None
 
     def version(self) -> object:
-        if not self.session:
+        if not self.direct:
             return super().version()
         with self.connection.wrap_database_errors:
             pgconn = self.connection.connection.pgconn
@@ -157,7 +182,11 @@ class PostgreSQL(Vendor):
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         notify = not self.connection.get_autocommit() or self._may_notify()
+        self.connection.close_if_health_check_failed()
         rows = self.fetch(_INSERT, [nonce, json.dumps(jobs), actor, note, notify])
+        self.session.inserts += 1
+        if self.session.inserts == _PREPARE_AFTER:
+            self._start_preparing()
         self.now = rows[0][1]
         return sorted(row[0] for row in rows)
 
@@ -184,18 +213,10 @@ class PostgreSQL(Vendor):
         return len(self.fetch(sql, [worker, token, expires, self.now, self.now, self.ids(job.id for job in jobs)]))
 
     def complete(self, reports: Sequence[Report]) -> set[tuple[int, int]]:
-        sql = f"""
-            WITH done AS (
-                UPDATE queueops_job j SET {COMPLETE}, result_json = r.result, changed_at = (SELECT {_CLOCK})
-                FROM (SELECT (r->>0)::bigint AS id, (r->>1)::bigint AS token, r->>2 AS result
-                      FROM jsonb_array_elements(%s::jsonb) r) r
-                WHERE j.id {self.IN_IDS} AND j.id + 0 = r.id AND j.token = r.token AND lease_expires_at > {_CLOCK}
-                RETURNING j.id, changed_at, worker, r.token, attempts
-            )
-            {EVENT} SELECT id, changed_at, 'completed', 'completed', worker, token, attempts FROM done
-            RETURNING job_id, token"""
-        rows = [(claim.job_id, claim.token, outcome.result) for claim, outcome, *_ in reports]
-        return set(self.fetch(sql, [json.dumps(rows), self.ids(row[0] for row in rows)]))
+        ids = self.ids([report.claim.job_id for report in reports])
+        tokens = self.ids([report.claim.token for report in reports])
+        results = json.dumps([report.outcome.result for report in reports])
+        return set(self.fetch(_COMPLETE, [results, ids, ids, tokens, ids, tokens, ids]))
 
 
 def _sqlstate(error: Exception) -> str | None:

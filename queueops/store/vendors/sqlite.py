@@ -20,19 +20,22 @@ class SQLite(Vendor):
     POLL = 0.01
     ONE_WRITER = True
 
-    # A coordinator goes straight to the driver: Django's cursor costs more than most of these statements do.
+    # Straight to the driver where possible: Django's cursor costs more than most of these statements do.
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
-        if not self.dedicated:
+        if not self.unobserved():
             return super().fetch(sql, params)
         with self.connection.wrap_database_errors:
             return list(self.connection.connection.execute(sql.replace("%s", "?"), params))
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
-        if not self.dedicated:
+        if not self.unobserved():
             return super().execute(sql, params)
         with self.connection.wrap_database_errors:
             return int(self.connection.connection.execute(sql.replace("%s", "?"), params).rowcount)
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        return self.execute(sql, rows[0]) if len(rows) == 1 else super().execute_many(sql, rows)
 
     def ids(self, ids: Iterable[int]) -> str:
         return str(list(ids))
@@ -75,6 +78,10 @@ class SQLite(Vendor):
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
         return {**options, "transaction_mode": None, "timeout": patience() / 2}
+
+    def prepare_session(self) -> None:
+        self.execute("PRAGMA temp_store = MEMORY")  # for the undo log of a statement that changes many rows
+        self.execute("PRAGMA cache_size = -8000")
 
     def version(self) -> object:
         return self.fetch("PRAGMA data_version")[0][0]
