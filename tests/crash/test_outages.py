@@ -12,6 +12,7 @@ import queueops
 from queueops.models import Job
 from tests.crash.history import check_every_history
 from tests.store.puppet import recover
+from tests.support.databases import refusing
 from tests.support.jobs import kinds, reaches, where
 from tests.support.proxy import Link, PgBouncer, Proxy
 from tests.support.servers import is_alive
@@ -63,6 +64,13 @@ def test_a_worker_that_cannot_renew_kills_its_handlers_and_goes_on_later(databas
         wait_until(lambda: not is_alive(executor))
     board.open("go")
     assert reaches(job, "completed").attempts == 2
+
+
+def test_an_outcome_that_the_database_refuses_does_not_take_the_others_with_it(database, workers):
+    jobs = [echo.enqueue(value) for value in ("fine", "poison", "fine")]
+    with refusing("UPDATE", "queueops_job", when="""NEW.result_json = '"poison"'"""):
+        workers.burst()
+    assert [where(job) for job in jobs] == ["completed", "quarantined bad_result", "completed"]
 
 
 @on_servers

@@ -47,7 +47,8 @@ def test_workers_claiming_at_once_share_the_jobs_without_overlap(database):
 def test_a_worker_without_a_registration_claims_nothing(database):
     echo.enqueue()
     worker = Puppet()
-    workers.deregister(worker.id)
+    for _ in range(2):  # Cleaning up twice is harmless.
+        workers.deregister(worker.id)
     assert worker.claim() == []
 
 

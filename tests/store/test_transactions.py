@@ -1,42 +1,16 @@
-import contextlib
 import threading
 
 import pytest
 from django.core.management import call_command
-from django.db import DatabaseError, IntegrityError, OperationalError, connection, transaction
+from django.db import DatabaseError, IntegrityError, OperationalError, transaction
 
 import queueops
 from queueops.models import Event, Job, Key, Step
 from queueops.store import db, operate, steps
 from tests.store.puppet import Puppet, at_once, expire, recover
+from tests.support.databases import refusing
 from tests.support.shop.models import Entry
 from tests.support.shop.tasks import echo
-
-REFUSE_EVENTS = {
-    "sqlite": (
-        "CREATE TRIGGER refuse BEFORE INSERT ON queueops_event BEGIN SELECT RAISE(ABORT, 'refuse'); END",
-        "DROP TRIGGER refuse",
-    ),
-    "postgresql": (
-        "ALTER TABLE queueops_event ADD CONSTRAINT refuse CHECK (false) NOT VALID",
-        "ALTER TABLE queueops_event DROP CONSTRAINT refuse",
-    ),
-    "mysql": (
-        "CREATE TRIGGER refuse BEFORE INSERT ON queueops_event FOR EACH ROW "
-        "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'refuse'",
-        "DROP TRIGGER refuse",
-    ),
-}
-
-
-@contextlib.contextmanager
-def events_refused():
-    install, remove = REFUSE_EVENTS[connection.vendor]
-    db.vendor().execute(install)
-    try:
-        yield
-    finally:
-        db.vendor().execute(remove)
 
 
 def test_no_transition_happens_without_its_event(database):
@@ -68,7 +42,7 @@ def test_no_transition_happens_without_its_event(database):
         return [list(model.objects.order_by("pk").values()) for model in (Job, Event, Key, Step)]
 
     before = everything()
-    with events_refused():
+    with refusing("INSERT", "queueops_event"):
         for transition in transitions:
             with pytest.raises(DatabaseError, match="refuse"):
                 transition()

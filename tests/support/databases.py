@@ -76,3 +76,27 @@ def delete_all_rows():
     with connection.constraint_checks_disabled(), transaction.atomic(), connection.cursor() as cursor:
         for table in tables - WRITTEN_BY_MIGRATE:
             cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
+
+
+@contextlib.contextmanager
+def refusing(statement, table, when="1 = 1"):
+    """Have the database itself refuse each INSERT or UPDATE on the table for which `when` holds of the NEW row."""
+    trigger = f"CREATE TRIGGER refuse BEFORE {statement} ON {table} FOR EACH ROW"
+    install, remove = {
+        "sqlite": (f"{trigger} WHEN {when} BEGIN SELECT RAISE(ABORT, 'refused'); END", "DROP TRIGGER refuse"),
+        "postgresql": (
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'refused'; END$$; "
+            f"{trigger} WHEN ({when}) EXECUTE FUNCTION refuse()",
+            "DROP FUNCTION refuse CASCADE",
+        ),
+        "mysql": (
+            f"{trigger} IF {when} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'refused'; END IF",
+            "DROP TRIGGER refuse",
+        ),
+    }[connection.vendor]
+    with connection.cursor() as cursor:
+        cursor.execute(install)
+        try:
+            yield
+        finally:
+            cursor.execute(remove)

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection
@@ -6,7 +8,7 @@ from queueops.models import Worker
 from tests.support.databases import connected_to
 from tests.support.jobs import kinds, where
 from tests.support.shop.tasks import echo
-from tests.worker import false_starts
+from tests.worker import false_starts, handlers
 
 pytestmark = pytest.mark.usefixtures("logging_left_alone")
 
@@ -51,10 +53,8 @@ def test_missing_migrations_are_named_and_never_applied(database):
 
 
 def test_an_in_memory_database_is_refused(sqlite):
-    with connected_to({**sqlite.settings, "NAME": ":memory:"}):
-        with pytest.raises(CommandError, match="in-memory"):
-            call_command("runworker", "--burst")
-        connection.connection and connection.connection.close()
+    with connected_to({**sqlite.settings, "NAME": ":memory:"}), pytest.raises(CommandError, match="in-memory"):
+        call_command("runworker", "--burst")
 
 
 @pytest.mark.parametrize("flag", [["--thread"], ["--thread", "4"]], ids=" ".join)
@@ -63,3 +63,10 @@ def test_the_thread_flag_is_accepted_with_a_warning_and_has_no_effect(sqlite, wo
     output = workers.burst("--queues=mail,sms", *flag).output
     assert "--thread is deprecated" in output and "8 slots" in output
     assert (where(served), where(other)) == ("completed", "ready")
+
+
+def test_each_executor_process_takes_its_share_of_the_jobs(sqlite, workers, board):
+    jobs = [handlers.wait.enqueue() for _ in range(5)]
+    worker = workers.start("--processes", 2, "--concurrency", 2)
+    assert list(Counter(board.wait_for("started", 4)).values()) == [2, 2]
+    assert (worker.pid in board.notes("started"), where(jobs[-1])) == (False, "ready")
