@@ -4,7 +4,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import page
-from queueops.dashboard.forms import Refusal, cleaned
+from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import render
 from queueops.models import Audit
 from queueops.store import db
@@ -13,7 +13,7 @@ PAGE = 50
 
 
 class Paging(forms.Form):
-    before = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+    before = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
 
 
 @page

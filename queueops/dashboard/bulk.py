@@ -14,7 +14,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from queueops.dashboard import rows
 from queueops.dashboard.access import OPERATE, actor, guarded
-from queueops.dashboard.forms import Refusal, cleaned
+from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.keyset import Position
 from queueops.dashboard.rendering import is_htmx, render, scene_of, url
 from queueops.dashboard.search import CursorField, Filter, Search, cursor_text
@@ -42,7 +42,7 @@ class Choice(forms.Form):
         chosen = self.cleaned_data["id"] or []
         if len(chosen) > MOST_SELECTED:
             raise forms.ValidationError(f"Select at most {MOST_SELECTED} jobs, or act on all that match.")
-        return list(dict.fromkeys(forms.IntegerField(min_value=1, max_value=2**63 - 1).clean(one) for one in chosen))
+        return list(dict.fromkeys(forms.IntegerField(min_value=1, max_value=MAX_ID).clean(one) for one in chosen))
 
 
 class Terms(forms.Form):

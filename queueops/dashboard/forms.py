@@ -7,6 +7,8 @@ from django import forms
 
 from queueops.rules.text import NOTE_LIMIT
 
+MAX_ID = 2**63 - 1
+
 
 class Refusal(Exception):
     """The request cannot be carried out. The message is for the operator."""

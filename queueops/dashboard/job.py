@@ -7,7 +7,7 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import leases, masking, quarantine, rows, story, why
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, scene_of
 from queueops.models import Event, Job, Step
 from queueops.rules.states import State
@@ -20,19 +20,19 @@ SHOWN = 20_000  # characters of a payload or result, unless the whole is asked f
 
 
 class Options(forms.Form):
-    before = forms.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+    before = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
     whole = forms.BooleanField(required=False)
 
 
 class ActionForm(NoteForm):
-    seen = forms.IntegerField(required=False, min_value=0, max_value=2**63 - 1)
+    seen = forms.IntegerField(required=False, min_value=0, max_value=MAX_ID)
 
 
 @page
 def show(request: HttpRequest, job_id: int) -> HttpResponse:
     scene = scene_of(request)
     # Read before the job: if it changes in between, the forms are refused rather than aimed at what was not shown.
-    seen = operate.last_change(job_id)
+    seen = operate.last_change(min(job_id, MAX_ID))
     job = db.rows(Job).filter(id=job_id).first()
     if job is None:
         raise Http404(f"There is no job {job_id}. Completed and cancelled jobs are pruned after a while.")

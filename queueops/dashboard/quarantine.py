@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard import jobs, masking, rows, story, words
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import JSONField, Refusal, cleaned
+from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import Scene, render
 from queueops.exceptions import OwnerMayBeActive
 from queueops.models import Event, Job, Step
@@ -74,7 +74,7 @@ class Resolution(forms.Form):
     result = JSONField()
     step = forms.CharField(required=False, max_length=100, strip=False)
     force = forms.BooleanField(required=False)
-    seen = forms.IntegerField(min_value=0, max_value=2**63 - 1)
+    seen = forms.IntegerField(min_value=0, max_value=MAX_ID)
 
 
 @page

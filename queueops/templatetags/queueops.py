@@ -59,7 +59,8 @@ def icon(name: str) -> SafeString:
 @register.simple_tag(takes_context=True)
 def posts_to(context: template.RequestContext, route: str, *args: object) -> SafeString:
     """The attributes of a form that is sent in the background, or in the ordinary way with JavaScript off."""
-    return format_html('method="post" action="{0}" hx-post="{0}"', rendering.url(context.request, route, *args))
+    target = rendering.url(context.request, route, *args)
+    return format_html('method="post" action="{0}" hx-post="{0}" hx-sync="this:drop"', target)
 
 
 @register.simple_tag(takes_context=True)

@@ -36,10 +36,9 @@ class Tab:
         """Refresh now rather than at the next tick, and wait until the answer is in the page."""
         self.page.evaluate(
             """() => new Promise((done) => {
-                const ask = () => htmx.trigger("#poll", "wake");
-                const settled = (then) => () => document.addEventListener("htmx:afterSettle", then, {once: true});
-                document.addEventListener("htmx:beforeSend", settled(done), {once: true});
-                ask();
+                const next = (event, then) => addEventListener(event, () => then(), {once: true});
+                next("htmx:beforeSend", () => next("htmx:afterSwap", done));
+                htmx.trigger("#poll", "wake");
             })"""
         )
 

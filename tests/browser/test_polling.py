@@ -10,14 +10,11 @@ from queueops.store import steps
 from tests.dashboard.scenes import enqueue_many, failed, lost_inside
 from tests.store.puppet import Puppet, expire, recover
 
-# Whether a poll that is due now is sent. One already on its way would hide the answer, so that is ended first.
-SENDS = """() => {
-    let sent = false;
-    htmx.trigger("body", "htmx:abort");
-    document.addEventListener("htmx:beforeSend", () => sent = true, {once: true});
+# Whether the next poll that falls due is sent.
+SENDS = """() => new Promise((done) => {
+    addEventListener("htmx:beforeRequest", (event) => done(!event.defaultPrevented), {once: true});
     htmx.trigger("#poll", "wake");
-    return sent;
-}"""
+})"""
 
 
 def test_selection_focus_scroll_and_open_panels_stay(tab):

@@ -6,7 +6,8 @@
   const all = (selector) => [...document.querySelectorAll(selector)];
   const isPoll = (event) => event.detail.elt?.id === "poll" || event.detail.requestConfig?.elt.id === "poll";
   let paused = false;
-  let polling = false;
+  let keepInput = false;
+  let overtaken = false; // An action was sent after the poll that is on its way, so that poll's answer is stale.
 
   // Polling. It rests while the tab is hidden or text is selected, and a swap leaves the operator's work alone.
 
@@ -22,19 +23,20 @@
   Object.assign(Idiomorph.defaults.callbacks, {
     beforeNodeMorphed(old) {
       const typedIn = old.matches?.("input:not([type=hidden]), textarea, select");
-      return !old.matches?.(".plot, .legend, .chart-when, #live") && !(polling && typedIn);
+      return !old.matches?.(".plot, .legend, .chart-when, #live") && !(keepInput && typedIn);
     },
-    beforeAttributeUpdated: (name) => !(polling && name === "open"),
-    beforeNodeRemoved: (node) => !(polling && inUse(node)),
+    beforeAttributeUpdated: (name) => !(keepInput && name === "open"),
+    beforeNodeRemoved: (node) => !(keepInput && inUse(node)),
   });
 
   document.addEventListener("htmx:beforeRequest", (event) => {
-    if (isPoll(event) && (document.hidden || paused || reading())) event.preventDefault();
+    overtaken = !isPoll(event);
+    if (isPoll(event) && (document.hidden || paused || reading() || one("form.htmx-request"))) event.preventDefault();
   });
   document.addEventListener("htmx:beforeSwap", (event) => {
     // After a refusal, too, what was typed must stay so that it can be corrected.
-    polling = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
-    if (isPoll(event) && reading()) event.detail.shouldSwap = false;
+    keepInput = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
+    if (isPoll(event) && (overtaken || reading())) event.detail.shouldSwap = false;
     if (event.detail.shouldSwap && !event.detail.serverResponse.includes('id="app"')) {
       // Something in between answered, such as a proxy with its own login page.
       event.detail.shouldSwap = false;
