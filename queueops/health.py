@@ -114,8 +114,8 @@ def expired_leases(for_seconds: float = 0) -> Counter[str]:
 def _check_workers(thresholds: Thresholds) -> Iterator[Check]:
     least, host = thresholds.min_workers, thresholds.host
     live = [worker for worker, presence in workers() if presence is Presence.LIVE and host in (None, worker.host)]
-    for queue in thresholds.queues or [None]:
-        count = sum(queue is None or worker.serves(queue) for worker in live)
+    for queue in thresholds.queues or [""]:
+        count = sum(not queue or worker.serves(queue) for worker in live)
         which = (f" on {host}" if host else "") + (f" that serve {queue}" if queue else "")
         yield Check("workers", count >= least, count, least, f"live workers{which}: {count} (at least {least})")
 

@@ -15,9 +15,11 @@ from queueops.rules.states import Kind, Reason
 from queueops.store import db
 
 if TYPE_CHECKING:
-    Inline, InlineFormSet = admin.TabularInline[Event, Job], forms.BaseInlineFormSet[Event, Job, Any]
+    Inline = admin.TabularInline[Event, Job]
+    InlineFormSet = forms.BaseInlineFormSet[Event, Job, Any]
 else:
-    Inline, InlineFormSet = admin.TabularInline, forms.BaseInlineFormSet
+    Inline = admin.TabularInline
+    InlineFormSet = forms.BaseInlineFormSet
 
 WINDOW = 10_000  # how many events one request reads for a filter that no index serves
 

@@ -70,9 +70,9 @@ class JobAdmin(PagedAdmin):
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("queueops.operate_job")
 
-    def response_action(self, request: HttpRequest, queryset: QuerySet[Job]) -> Any:
+    def response_action(self, request: HttpRequest, queryset: QuerySet[Job], *args: Any, **kwargs: Any) -> Any:
         if all(pk.isascii() and pk.isdigit() and len(pk) < 19 for pk in request.POST.getlist(ACTION_CHECKBOX_NAME)):
-            return super().response_action(request, queryset)
+            return super().response_action(request, queryset, *args, **kwargs)
         self.message_user(request, "The selection holds something that is no job id. Nothing changed.", messages.ERROR)
         return None
 

@@ -18,6 +18,7 @@ from queueops.backend.framework import (
     signals,
     task_backends,
 )
+from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
 from queueops.store.records import Claim
 
@@ -32,7 +33,7 @@ class Backend(BaseTaskBackend):
     supports_get_result = True
     supports_priority = True
 
-    def enqueue(self, task: "Task[..., Any]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[..., Any]":
+    def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         from queueops.store.enqueue import enqueue
 
         self.validate_task(task)
@@ -46,9 +47,9 @@ class Backend(BaseTaskBackend):
         )
         declared = declared.using(queue_name=task.queue_name, priority=int(task.priority), run_after=task.run_after)
         job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs)))
-        result = results.result_of(task, job, [])
+        result: Any = results.result_of(task, job, [])
         signals.task_enqueued.send(type(self), task_result=result)
-        return result
+        return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         from queueops.models import Job

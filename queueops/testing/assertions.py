@@ -60,7 +60,7 @@ def _name(task: Any) -> str:
 
 def _signature(task: Any) -> inspect.Signature | None:
     """What ``enqueue`` takes, if this process knows the task."""
-    known = registry.find(task) if isinstance(task, str) else task
+    known: Any = registry.find(task) if isinstance(task, str) else task
     if not getattr(known, "func", None):
         return None
     parameters = list(inspect.signature(known.func).parameters.values())

@@ -52,6 +52,7 @@ def refreshed(result):
     return result
 
 
+@pytest.mark.databases("sqlite", "postgresql")
 def test_a_real_worker_runs_a_third_partys_tasks_and_survives_their_crash(database, workers, configure):
     configure(backoff_base=0)
     results = [library.add.enqueue(1, b=2), library.later.enqueue("async"), library.flaky.enqueue(1)]

@@ -25,7 +25,7 @@ class Router:
         return self.migrate or model_name == "job"
 
 
-def test_a_project_with_djangos_default_settings_gets_no_message():
+def test_a_project_with_djangos_default_settings_gets_no_message(sqlite):
     assert checks.run_checks() == []
 
 
