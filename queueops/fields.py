@@ -9,14 +9,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.ddl_references import Statement
 from django.utils import timezone
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    _Set = TypeVar("_Set", default=Any)
-    _Time = TypeVar("_Time", default=datetime)
-    _Name = TypeVar("_Name", default=str)
-    _DateTimeField = models.DateTimeField[_Set, _Time]
-    _CharField = models.CharField[_Set, _Name]
+if TYPE_CHECKING:  # a subclass's types cannot follow its null=, so they are left open
+    _DateTimeField = models.DateTimeField[Any, Any]
+    _CharField = models.CharField[Any, Any]
 else:
     _DateTimeField, _CharField = models.DateTimeField, models.CharField
 

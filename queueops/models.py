@@ -184,7 +184,7 @@ class Step(models.Model):
         constraints = [models.UniqueConstraint(name="queueops_step_once", fields=["job", "name"])]
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.name)
 
 
 class Log(models.Model):
@@ -245,7 +245,7 @@ class Worker(models.Model):
         default_permissions = ("view",)
 
     def __str__(self) -> str:
-        return self.id
+        return str(self.id)
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
@@ -264,7 +264,7 @@ class Pause(models.Model):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return self.queue
+        return str(self.queue)
 
 
 class Schedule(models.Model):
@@ -281,7 +281,7 @@ class Schedule(models.Model):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return self.task
+        return str(self.task)
 
 
 class Rollup(models.Model):

@@ -1,5 +1,6 @@
 """The record of who did what."""
 
+from queueops.fields import from_micros
 from queueops.models import Audit
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db
@@ -8,7 +9,7 @@ from queueops.store.vendors.base import Vendor
 
 def record(tx: Vendor, actor: str, action: str, target: str, note: str = "", job_id: int | None = None) -> None:
     db.rows(Audit).create(
-        at=tx.now,
+        at=from_micros(tx.now),
         actor=storable(actor, 255),
         action=action,
         target=storable(target, NOTE_LIMIT),
