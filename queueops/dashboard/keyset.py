@@ -2,11 +2,13 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db.models import BigIntegerField, BooleanField, ExpressionWrapper, F, Q, QuerySet, Value
+from django.core.exceptions import EmptyResultSet
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
 
 from queueops.models import Job
+from queueops.store import db
 
 
 class Position(NamedTuple):
@@ -14,33 +16,39 @@ class Position(NamedTuple):
     id: int
 
 
-class Entry(NamedTuple):
-    position: Position
-    matches: bool
+Entry = tuple[int, int, bool]  # a position, and whether the job there passes the test
+Run = dict[str, str]  # the values that pick out jobs which one index holds in order of their last change
 
 
-def walk(runs: Sequence[QuerySet[Job]], test: Q, after: Position | None, expected: int) -> Iterator[Entry]:
-    """Merge runs, each of which one index holds in order. About ``expected`` entries will be taken.
+def entries(jobs: QuerySet[Job], test: Q) -> QuerySet[Job, Any]:
+    """The test is selected rather than filtered on, so that a known number of rows is read even if none pass."""
+    passes = ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
+    return jobs.order_by("-changed_at", "-id").values_list("changed_at", "id", passes)
 
-    ``test`` is selected rather than filtered on, so that the database reads a known number of rows even if none match.
-    """
+
+def walk(rows: QuerySet[Job, Any], runs: Sequence[Run], after: Position | None, expected: int) -> Iterator[Entry]:
+    """Merge the runs of ``entries()``, of which about ``expected`` will be taken."""
     chunk = max(expected // max(len(runs), 1), min(expected, 51))
-    return heapq.merge(*(_walk_one(run, test, after, chunk) for run in runs), reverse=True)
+    return heapq.merge(*(_walk_one(rows.filter(**run), after, chunk) for run in runs), reverse=True)
 
 
-def _walk_one(run: QuerySet[Job], test: Q, after: Position | None, chunk: int) -> Iterator[Entry]:
-    micros = ExpressionWrapper(F("changed_at"), BigIntegerField())
-    matches = ExpressionWrapper(test, BooleanField()) if test else Value(True)
-    rows = run.order_by("-changed_at", "-id").values_list(micros, "id", matches)
+def _walk_one(rows: QuerySet[Job, Any], after: Position | None, chunk: int) -> Iterator[Entry]:
     while True:
         if after is None:
-            found = list(rows[:chunk])
+            found = _fetch(rows, chunk)
         else:
             # Two ranges rather than one OR: a bulk enqueue gives very many jobs the same instant.
-            found = list(rows.filter(changed_at=after.changed_at, id__lt=after.id)[:chunk])
-            found += rows.filter(changed_at__lt=after.changed_at)[: chunk - len(found)]
-        for changed_at, job_id, matched in found:
-            after = Position(changed_at, job_id)
-            yield Entry(after, matched)
+            found = _fetch(rows.filter(changed_at=after.changed_at, id__lt=after.id), chunk)
+            found += _fetch(rows.filter(changed_at__lt=after.changed_at), chunk - len(found))
+        yield from found
         if len(found) < chunk:
             return
+        after = Position(*found[-1][:2])
+
+
+def _fetch(rows: QuerySet[Job, Any], most: int) -> list[Entry]:
+    """As the driver gives them: making a datetime of each would cost more than the query."""
+    try:
+        return list(db.vendor().fetch(*rows[:most].query.get_compiler(rows.db).as_sql()))
+    except EmptyResultSet:
+        return []

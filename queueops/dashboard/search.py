@@ -1,8 +1,11 @@
 """Find the jobs that match a filter, a bounded piece at a time."""
 
 import hashlib
+import heapq
 import json
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -16,7 +19,7 @@ from queueops.dashboard.keyset import Position
 from queueops.fields import to_micros
 from queueops.models import Job, Key
 from queueops.rules.states import Reason, State
-from queueops.store import db
+from queueops.store import census, db
 
 WINDOW = 2_000  # how many jobs of each state one request reads for a filter that no index serves
 
@@ -91,28 +94,28 @@ class Search:
         test = self._test()
         reach = WINDOW if test else size + 1
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
+        rows = keyset.entries(self._jobs(), test)
         with db.read():
             read = {
-                state: list(islice(keyset.walk(self._runs(state), test, after, reach), reach))
-                for state, after in cursor.items()
-                if state in self.states
+                state: list(islice(keyset.walk(rows, runs, cursor[state], reach), reach))
+                for state, runs in self._runs([state for state in self.states if state in cursor]).items()
             }
-        hits = {state: [entry.position for entry in entries if entry.matches] for state, entries in read.items()}
-        taken = sorted((position for positions in hits.values() for position in positions), reverse=True)[:size]
+        hits = {state: [entry[:2] for entry in entries if entry[2]] for state, entries in read.items()}
+        taken = [Position(*hit) for hit in islice(heapq.merge(*hits.values(), reverse=True), size)]
         rest: Cursor = {}
         stopped_early = False
         for state, entries in read.items():
             if hits[state] and hits[state][-1] < taken[-1]:
                 rest[state] = min(taken[-1], cursor[state] or taken[-1])
             elif len(entries) == reach:
-                rest[state], stopped_early = entries[-1].position, True
+                rest[state], stopped_early = Position(*entries[-1][:2]), True
         return Found(self._plainly_matching([position.id for position in taken]), rest, stopped_early)
 
     def count(self, before: datetime) -> int:
         """Exact, and so not bounded: it is only asked for ahead of a bulk action."""
+        jobs = self._jobs().filter(self._test(), changed_at__lt=to_micros(before))
         with db.read():
-            runs = [run for state in self.states for run in self._runs(state)]
-            matching = [run.filter(self._test(), changed_at__lt=to_micros(before)) for run in runs]
+            matching = [jobs.filter(**run) for runs in self._runs(self.states).values() for run in runs]
             if not self.q:
                 return sum(run.count() for run in matching)
             ids = [job_id for run in matching for job_id in run.values_list("id", flat=True)]
@@ -126,23 +129,20 @@ class Search:
         ids = [*keyed.values_list("job_id", flat=True), *self._as_id()]
         return list(db.rows(Job).filter(id__in=ids).values_list("id", flat=True))
 
-    def _runs(self, state: State) -> list[QuerySet[Job]]:
-        """Sets of jobs that an index holds in order of their last change."""
-        jobs = db.rows(Job).filter(state=state)
-        if self.since:
-            jobs = jobs.filter(changed_at__gte=to_micros(self.since))
-        if self.until:
-            jobs = jobs.filter(changed_at__lte=to_micros(self.until))
+    def _jobs(self) -> QuerySet[Job]:
+        bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until}
+        return db.rows(Job).filter(**{lookup: to_micros(moment) for lookup, moment in bounds.items() if moment})
+
+    def _runs(self, states: Sequence[State]) -> dict[State, list[keyset.Run]]:
         if self._one_cause:
-            return [jobs.filter(cause=self.cause)]
+            return {state: [{"state": state.value, "cause": self.cause}] for state in states}
         if not (self.queue or self.task):
-            return [jobs]
-        tx = db.vendor()
-        return [
-            jobs.filter(queue=queue, task=task)
-            for queue in ([self.queue] if self.queue else tx.distinct("census", state, "queue"))
-            for task in ([self.task] if self.task else tx.distinct("census", state, "task", queue=queue))
-        ]
+            return {state: [{"state": state.value}] for state in states}
+        runs = defaultdict(list)
+        for state, queue, task in census.names(states):
+            if self.queue in ("", queue) and self.task in ("", task):
+                runs[state].append({"state": state.value, "queue": queue, "task": task})
+        return runs
 
     def _test(self) -> Q:
         """What the runs leave to be checked row by row."""

@@ -15,8 +15,7 @@ from queueops.store import census, db
 
 BACKLOG = (State.READY, State.BLOCKED)
 _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)
-_FIRST_CAP = 1_000
-_BUDGET = 50_000  # index entries that the large groups share
+_BUDGET = 50_000  # index entries to count, at most
 
 
 @dataclass
@@ -48,15 +47,10 @@ class Traffic:
 def read(period: Period, now: datetime, states: Iterable[State]) -> dict[tuple[str, str], Traffic]:
     """For each queue and task: its jobs in ``states`` now, and its outcomes over the period."""
     found: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
-    states, cap = list(states), _FIRST_CAP
-    groups = census.groups(states, cap)
-    if (large := sum(group.count >= cap for group in groups)) and _BUDGET // large > cap:
-        cap = _BUDGET // large // 1000 * 1000
-        groups = census.groups({group.state for group in groups}, cap)
-    for group in groups:
+    for group in census.groups(states, budget=_BUDGET):
         traffic, field = found[group.queue, group.task], "backlog" if group.state in BACKLOG else group.state.value
         setattr(traffic, field, getattr(traffic, field) + group.count)
-        if group.count >= cap:
+        if group.capped:
             traffic.capped |= {field}
         if group.state in BACKLOG:
             traffic.oldest_wait = max(traffic.oldest_wait or 0, words.between(group.since, now))

@@ -1,14 +1,16 @@
 """Counts that cost the same however many jobs there are: they hop along an index and stop at a cap."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.fields import from_micros
 from queueops.rules.states import State
 from queueops.store import db
+from queueops.store.vendors.base import Vendor
 
 CAP = 10_000
+_AT_ONCE = 100  # counts in one statement
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Group:
     task: str
     count: int  # at most the cap
     since: datetime  # when the one that has been in this state longest entered it
+    capped: bool  # there may be more than count
 
 
 @dataclass(frozen=True)
@@ -41,26 +44,73 @@ def by_state(states: Iterable[State] = State, cap: int = CAP) -> dict[State, int
 def names(states: Iterable[State] = State) -> list[tuple[State, str, str]]:
     """Each state, queue and task that has a job."""
     with db.read() as tx:
-        return [
-            (state, queue, task)
-            for state in map(State, states)
-            for queue in tx.distinct("census", state, "queue")
-            for task in tx.distinct("census", state, "task", queue=queue)
-        ]
+        return [(state, queue, task) for state in map(State, states) for queue, task, _ in _hop(tx, state)]
 
 
-def groups(states: Iterable[State], cap: int = CAP) -> list[Group]:
-    found = []
+def groups(states: Iterable[State], cap: int = CAP, budget: int | None = None) -> list[Group]:
+    """With a ``budget``, the groups share that many index entries instead of having ``cap`` each."""
     with db.read() as tx:
-        for state, queue, task in names(states):
-            count, since = tx.fetch(
-                f"SELECT COUNT(*), MIN(changed_at) FROM (SELECT changed_at FROM {tx.jobs('census')} "
-                f"WHERE state = '{state}' AND queue = %s AND task = %s ORDER BY changed_at LIMIT %s) capped",
-                [queue, task, cap],
-            )[0]
-            if count:
-                found.append(Group(state, queue, task, count, from_micros(since)))
-    return found
+        found = [(state, *first) for state in map(State, states) for first in _hop(tx, state)]
+        if budget is None or not found:
+            return _counted(tx, found, cap)
+        share = _round(budget // len(found))
+        counted = _counted(tx, found, share)
+        # What the small groups left of their shares goes to the large ones.
+        small = [group for group in counted if not group.capped]
+        large = [first for first, group in zip(found, counted, strict=True) if group.capped]
+        if large and (more := _round((budget - sum(group.count for group in small)) // len(large))) > share:
+            return small + _counted(tx, large, more)
+        return counted
+
+
+def _round(cap: int) -> int:
+    """Down to one leading digit, since people will read it as "at least"."""
+    digits = str(max(cap, 100))
+    return int(digits[0].ljust(len(digits), "0"))
+
+
+def _counted(tx: Vendor, found: Sequence[tuple[State, str, str, int]], cap: int) -> list[Group]:
+    counts: list[int] = []
+    for start in range(0, len(found), _AT_ONCE):
+        batch = found[start : start + _AT_ONCE]
+        one = (
+            f"(SELECT COUNT(*) FROM (SELECT 1 FROM {tx.jobs('census')} "
+            f"WHERE state = %s AND queue = %s AND task = %s ORDER BY changed_at LIMIT {cap:d}) capped)"
+        )
+        counts += tx.fetch(f"SELECT {', '.join([one] * len(batch))}", [str(x) for row in batch for x in row[:3]])[0]
+    return [
+        Group(state, queue, task, count, from_micros(since), count >= cap)
+        for (state, queue, task, since), count in zip(found, counts, strict=True)
+        if count
+    ]
+
+
+def _hop(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
+    """The queue, task and ``changed_at`` of the first job of each group, at one probe of the index each."""
+
+    def first(columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
+        return f"SELECT {columns} FROM {tx.jobs('census')} WHERE j.state = '{state}' {where} ORDER BY {order} LIMIT 1"
+
+    if (
+        tx.connection.vendor == "mysql"
+    ):  # It cannot seek by an inequality inside a subquery, so there we do the looping.
+        found = []
+        next_task = first("queue, task, changed_at", "AND queue = %s AND task > %s", "task, changed_at")
+        for queue in tx.distinct("census", state, "queue"):
+            task = ""
+            while rows := tx.fetch(next_task, [queue, task]):
+                found.append(rows[0])
+                task = rows[0][1]
+        return found
+    next_task = first("j.id", "AND j.queue = here.queue AND j.task > here.task", "j.task, j.changed_at")
+    next_queue = first("j.id", "AND j.queue > here.queue")
+    hops = "FROM hops JOIN queueops_job here ON here.id = hops.id"
+    return sorted(
+        tx.fetch(
+            f"WITH RECURSIVE hops(id) AS (SELECT ({first('j.id', '')}) "
+            f"UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) {hops}) SELECT queue, task, changed_at {hops}"
+        )
+    )
 
 
 def causes(states: Iterable[State], cap: int = CAP) -> list[CauseGroup]:
