@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 
 from django.http import HttpRequest
 
-from queueops.dashboard import failures, fleet, schedules, traffic, words, workers
+from queueops.dashboard import failures, fleet, schedules, sidebar, traffic, words, workers
 from queueops.dashboard.rendering import Scene, url
 from queueops.dashboard.traffic import Traffic
 from queueops.models import Job, Pause
 from queueops.rules.states import State
-from queueops.store import census, db, queues
+from queueops.store import db, queues
 
 NEW_FOR = timedelta(hours=1)  # how long a cause of failure counts as new
 LOST_FOR = timedelta(minutes=15)  # how long a worker's death stays on the list
@@ -54,7 +54,7 @@ def _unserved(request: HttpRequest, scene: Scene, by_queue: dict[str, Traffic], 
 
 def _quarantine(request: HttpRequest, scene: Scene) -> Iterator[Concern]:
     if count := scene.counts[State.QUARANTINED]:
-        title = f"{words.counted(count, 'job', count >= census.CAP)} in quarantine"
+        title = f"{words.counted(count, 'job', count >= sidebar.CAP)} in quarantine"
         detail = "Nothing here runs again until a person has looked."
         yield Concern("warn", "quarantine", title, detail, url(request, "quarantine"), "Resolve")
 
@@ -96,7 +96,7 @@ def _failures(request: HttpRequest, scene: Scene) -> Iterator[Concern]:
                 link = f"{url(request, route)}#cause-{cause.pk}"
                 yield Concern("bad" if state is State.DEAD else "scheduled", route, title, detail, link, "Review")
         if state is State.DEAD and (count := scene.counts[state]) > sum(told.values()):
-            title = words.counted(count, noun, count >= census.CAP) + " in all" * bool(told)
+            title = words.counted(count, noun, count >= sidebar.CAP) + " in all" * bool(told)
             detail = "Their attempts ran out. Once the cause is mended they are safe to requeue."
             yield Concern("bad", route, title, detail, url(request, route), "Review")
 

@@ -1,5 +1,6 @@
 """Hide the secrets in a payload or result before it is shown."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -20,8 +21,12 @@ def load(stored: str) -> Any:
 
 def is_secret(field: str) -> bool:
     """Whether the name holds a word of ``QUEUEOPS["MASK"]``, however it is spelled: ``X-Api-Key``, ``resetToken``."""
-    name = _letters(field)
-    return any(_letters(word) in name for word in config().mask)
+    return _holds_any(field, config().mask)
+
+
+@functools.lru_cache(maxsize=1024)
+def _holds_any(field: str, words: tuple[str, ...]) -> bool:
+    return any(_letters(word) in _letters(field) for word in words)
 
 
 def mask(value: Any) -> Any:
@@ -40,7 +45,7 @@ def shown(value: Any, indent: int | None = None) -> str:
 
 def scrub(text: str, payload: Any) -> str:
     """An error or log without the payload's secrets, since messages often quote their arguments."""
-    for secret in sorted(_secrets(payload, inside=False), key=len, reverse=True):
+    for secret in sorted(_secrets(payload, inside=False) if text else (), key=len, reverse=True):
         if len(secret) >= 6:  # Anything shorter is as likely to be an innocent word or number.
             text = text.replace(secret, MASKED)
     return text

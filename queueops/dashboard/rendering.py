@@ -28,7 +28,7 @@ class Scene:
     """What every page shows or builds on."""
 
     now: datetime
-    counts: dict[State, int]  # capped
+    counts: dict[State, int]  # up to sidebar.CAP
     fleet: list[Member]
 
 
@@ -36,7 +36,7 @@ def scene_of(request: HttpRequest) -> Scene:
     """Read once for each request, so that a page and its sidebar agree."""
     if "queueops.scene" not in request.META:
         now = db.now()
-        request.META["queueops.scene"] = Scene(now, census.by_state(), fleet.read(now))
+        request.META["queueops.scene"] = Scene(now, census.by_state(cap=sidebar.CAP), fleet.read(now))
     scene: Scene = request.META["queueops.scene"]
     return scene
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from queueops.dashboard import words
 from queueops.dashboard.fleet import Member
 from queueops.rules.states import State
-from queueops.store import census, db
+from queueops.store import db
+
+CAP = 5_000  # Every page counts every state, so no higher than this.
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,10 @@ class Link:
 
 def links(counts: dict[State, int], fleet: list[Member]) -> list[list[Link]]:
     def shown(count: int) -> str:
-        return words.compact(count) + "+" * (count >= census.CAP) if count else ""
+        return words.compact(count) + "+" * (count >= CAP) if count else ""
 
     with db.read() as tx:
-        retrying = tx.count("failing", "state = 'scheduled' AND cause IS NOT NULL", [], census.CAP)
+        retrying = tx.count("failing", "state = 'scheduled' AND cause IS NOT NULL", [], CAP)
     quiet = (State.SCHEDULED, State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
     return [
         [

@@ -58,7 +58,7 @@ def groups(states: Iterable[State], cap: int = CAP, budget: int | None = None) -
         # What the small groups left of their shares goes to the large ones.
         small = [group for group in counted if not group.capped]
         large = [first for first, group in zip(found, counted, strict=True) if group.capped]
-        if large and (more := _round((budget - sum(group.count for group in small)) // len(large))) > share:
+        if large and (more := _round((budget - sum(group.count for group in small)) // len(large))) >= 2 * share:
             return small + _counted(tx, large, more)
         return counted
 
