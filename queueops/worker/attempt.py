@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import logging
 import time
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from django.db import transaction
+from django.db import Error, transaction
 
 from queueops import registry, signals
 from queueops.declare import Task
@@ -19,6 +21,7 @@ from queueops.store import db
 from queueops.store.records import Claim, Report
 from queueops.worker.context import LEASE_LOST, Context
 
+logger = logging.getLogger("queueops.executor")
 current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
 
 
@@ -66,21 +69,23 @@ async def arun(task: Task[..., Any], context: Context) -> Outcome:
     if signals.attempt_started.receivers:
         await signals.attempt_started.asend_robust(task, context=context)
     started = time.monotonic()
+    ended: list[tuple[Outcome, BaseException | None]] = []
 
-    async def handle() -> tuple[Outcome, BaseException | None]:
+    async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
             context.check()
-            return _returned(context, await _call(task, context), started), None
+            ended.append((_returned(context, await _call(task, context), started), None))
         except BaseException as raised:
-            return _raised(context, raised), raised
+            ended.append((_raised(context, raised), raised))
 
     def cancel() -> None:
         context.abort_seen = True
         handler.cancel()
 
     handler = asyncio.create_task(handle())  # apart, so that a late cancel cannot hit the lines below
-    outcome, error = await handler
+    await asyncio.wait([handler])
+    outcome, error = ended[0]
     if signals.attempt_finished.receivers:
         await signals.attempt_finished.asend_robust(task, context=context, outcome=outcome, error=error)
     return outcome
@@ -96,12 +101,17 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
     """Commit the handler's writes with the job's completion. The coordinator then finds the job settled."""
     context.atomic = True
     tx = db.vendor()
-    own = tx.connection.get_autocommit()
+    own, committed = tx.connection.get_autocommit(), False
+
+    def after_commit() -> None:
+        nonlocal committed
+        committed = True
+        tx.patient()
+
     try:
         with transaction.atomic(tx.connection.alias):
             tx.begin(own=False)
-            if own:
-                transaction.on_commit(tx.patient, tx.connection.alias)
+            transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
             outcome = _returned(context, _call(task, context), started)
             if outcome.ending is Ending.RETURNED:
                 if own:
@@ -110,7 +120,14 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
                     return outcome
                 outcome = LEASE_LOST
             transaction.set_rollback(True, tx.connection.alias)
+    except Exception:
+        if not committed:
+            raise
+        logger.exception("Job %s has completed, but one of its on_commit callbacks failed.", context.job_id)
+        return outcome
     finally:
+        with suppress(Error):
+            tx.patient()
         if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
             time.sleep(min((time.monotonic() - started) / 5, 0.15))
     return outcome._replace(note=f"{outcome.note} Its database writes were rolled back.")
@@ -138,14 +155,19 @@ def _raised(context: Context, error: Any) -> Outcome:
         return _unstorable(str(context.unstorable))
     if context.step_error is not None and not context.abort_with:
         return _failure(Ending.UNCERTAIN, context.step_error)
-    if isinstance(error, UncertainOutcome):
+    if _holds(error, UncertainOutcome):
         return _failure(Ending.UNCERTAIN, error)
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
         return context.abort_with._replace(error=traceback_of(error))
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
-    return _failure(Ending.PERMANENT if isinstance(error, PermanentError) else Ending.ERROR, error)
+    return _failure(Ending.PERMANENT if _holds(error, PermanentError) else Ending.ERROR, error)
+
+
+def _holds(error: BaseException, kind: type[Exception]) -> bool:
+    """A TaskGroup wraps what its tasks raise in a group."""
+    return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
 
 
 def _failure(ending: Ending, error: BaseException) -> Outcome:

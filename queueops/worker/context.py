@@ -88,6 +88,7 @@ class Context:
         """Show on the dashboard how far the job is. Cheap enough to call in a tight loop."""
         if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
             raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
+        done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
         self.link.progress(self.claim, {"done": done, "total": total, "note": storable(str(note), 200)})
 
     def once(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:

@@ -64,6 +64,8 @@ class Executor:
             elif task.is_async:
                 self._loop.call_soon_threadsafe(self._start_async, task, context)
             else:
+                if task.atomic:
+                    self._send("atomic", claim[:2], task.blocks_writers)
                 sync.append((task, context))
         self._threads.submit(sync)
 

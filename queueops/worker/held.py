@@ -27,6 +27,8 @@ class Attempt:
     outcome: Outcome | None = None
     seconds: float = 0
     used_steps: bool = False
+    atomic: bool = False
+    blocks_writers: bool = False
     log: str = ""
     progress: dict[str, Any] | None = None
     output_changed: bool = False

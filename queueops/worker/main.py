@@ -114,6 +114,11 @@ def _check_database() -> None:
             names = ", ".join(migration.name for migration, _ in missing)
             command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
             raise WorkerError(f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first.")
+        if connection.vendor == "sqlite" and db.vendor().fetch("PRAGMA journal_mode")[0][0] != "wal":
+            logger.warning(
+                "This SQLite file is not in WAL mode, so a read that lasts longer than LEASE stops heartbeats and "
+                "aborts running jobs. `PRAGMA journal_mode=WAL` cures that, and is faster."
+            )
         if connection.vendor == "mysql" and not connection.features.has_select_for_update_skip_locked:
             raise WorkerError("Workers need SKIP LOCKED, which came with MySQL 8.0 and MariaDB 10.6.")
     except Error as error:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from queueops import registry
 from queueops.conf import config
 from queueops.rules.endings import SUSPECT_AFTER, Ending, Outcome
 from queueops.store.records import Answer, Claim, Reply
@@ -170,6 +169,8 @@ class Pool:
         elif word == "mark":
             attempt.used_steps = True
             self.marks.append(Mark(host, attempt, *said))
+        elif word == "atomic":
+            attempt.atomic, attempt.blocks_writers = True, said[0]
         elif word == "log":
             attempt.log += said[0]
             attempt.output_changed = True
@@ -235,8 +236,7 @@ class Pool:
                 continue
             # After a freeze the lease is long gone, and the handler gets the usual time to give its evidence.
             out_of_lease = attempt.aborted_at < attempt.lease_until - 0.1 < now
-            task = registry.find(claim.task)
-            blocks_heartbeats = task and task.blocks_writers and now > attempt.aborted_at + config().lease / 6
+            blocks_heartbeats = attempt.blocks_writers and now > attempt.aborted_at + config().lease / 6
             if out_of_lease or blocks_heartbeats:
                 self._kill(host)
             stuck += now > attempt.aborted_at + ABORT_PATIENCE

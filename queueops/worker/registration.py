@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import psutil
 
-from queueops import registry
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import workers
@@ -80,7 +79,7 @@ class Registration:
             for key, attempt in list(self._pool.held.items()):
                 if standing.leases.get(key):
                     self._pool.abort(attempt, CANCELLED)
-                elif key not in standing.leases and not _completes_itself(attempt.claim.task):
+                elif key not in standing.leases and not attempt.atomic:  # whose lease also ends when it commits
                     self._pool.abort(attempt, LEASE_LOST)
         if name and not self.may_claim and not self._pool.stopping:
             self._seek_exclusive(name)
@@ -95,12 +94,6 @@ class Registration:
         elif refusal != self._refusal:
             logger.info("Standing by for the exclusive lease %r: %s.", name, refusal)
         self._refusal = refusal
-
-
-def _completes_itself(name: str) -> bool:
-    """An atomic job's lease also ends when it commits. If it was really lost, the commit is fenced."""
-    task = registry.find(name)
-    return bool(task and task.atomic)
 
 
 def _usage(processes: list[psutil.Process]) -> dict[str, float]:

@@ -14,6 +14,7 @@ class MySQL(Vendor):
     # Not NOW(), which follows the connection's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
     IN_IDS = "IN %s"
+    _impatient = False
 
     def ids(self, ids: Iterable[int]) -> tuple[int, ...]:
         return tuple(ids) or (0,)
@@ -25,13 +26,18 @@ class MySQL(Vendor):
         pass
 
     def impatient(self) -> None:
+        self._impatient = True
         # wait_timeout also ends a session that idles inside a transaction, on both servers.
         self.execute(
             "SET @queueops_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = %s", [math.ceil(patience())]
         )
 
     def patient(self) -> None:
-        self.execute("SET SESSION wait_timeout = CAST(COALESCE(@queueops_wait_timeout, @@wait_timeout) AS UNSIGNED)")
+        if self._impatient:
+            self._impatient = False
+            self.execute(
+                "SET SESSION wait_timeout = CAST(COALESCE(@queueops_wait_timeout, @@wait_timeout) AS UNSIGNED)"
+            )
 
     def lock(self, ids: Sequence[int]) -> None:
         rows = ", ".join(["(%s)"] * len(ids))
