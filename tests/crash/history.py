@@ -14,20 +14,21 @@ def coarse(state):
 
 def replay(events):
     """The state and attempt count that these events lead to. Fails on any that should have been refused."""
-    state, token, attempts, tokens = None, None, 0, set()
+    state, token, owner, attempts, tokens = None, None, None, 0, set()
     for event in events:
         if event.kind == "enqueued":
             assert state is None, "enqueued twice"
         elif event.kind == "claimed":
             assert state == "waiting", f"claimed while {state}"
             assert event.token not in tokens, "a token was used again"
-            token, attempts = event.token, attempts + 1
+            token, owner, attempts = event.token, event.actor, attempts + 1
             tokens.add(token)
         elif event.kind == "requeued":
             assert state in ("dead", "quarantined"), f"requeued while {state}"
             attempts = 0
         elif event.kind == "step_started" or (event.kind in ENDS_AN_ATTEMPT and event.token is not None):
             assert (state, event.token) == ("running", token), f"a stale '{event.kind}' was accepted"
+            assert event.actor == owner or event.actor.startswith("recovery"), f"'{event.kind}' by a former owner"
             attempts -= event.kind == "snoozed"
         elif event.state:
             assert state not in ("running", "completed", "cancelled"), f"{event.kind} without a token while {state}"

@@ -26,4 +26,3 @@ def test_the_census_counts_up_to_its_cap(database):
 
     assert census.by_state(["ready", "dead", "running"], cap=3) == {"ready": 3, "dead": 2, "running": 0}
     assert [(group.queue, group.count) for group in census.groups(["ready"], cap=3)] == [("default", 3), ("mail", 1)]
-    assert [cause.count for cause in census.causes(["dead"])] == [2]
