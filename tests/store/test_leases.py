@@ -115,3 +115,13 @@ def test_recovery_racing_a_job_that_is_just_finishing_leaves_one_outcome(databas
             ("completed", [], "completed", ["completed"]),
             (None, [job.id], "ready crashed", ["recovered", "late_outcome"]),
         )
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["stale first", "live first"])
+def test_a_stale_and_a_live_outcome_of_one_job_in_one_batch_are_told_apart(database, order):
+    job, worker = echo.enqueue(), Puppet()
+    stale = worker.claim_one()
+    expire(stale)
+    recover()
+    worker.cycle(reports=[report(stale, result="stale"), report(worker.claim_one(), result="live")][::order])
+    assert (fresh(job).result, sorted(kinds(job)[-2:])) == ("live", ["completed", "late_outcome"])
