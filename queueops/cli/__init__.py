@@ -1,11 +1,14 @@
 """`manage.py queueops ...`. Each module adds its subcommands in `add_to`, and holds the functions that run them."""
 
 import argparse
+import os
+import signal
+import sys
 from importlib import metadata
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management.base import CommandError, OutputWrapper
+from django.core.management.base import CommandError, CommandParser, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
 from queueops.cli import backups, enqueue, health, jobs, operate, processes, prune, queues, status
@@ -21,12 +24,12 @@ __all__ = ["DJANGO_OPTIONS", "build", "run", "version"]
 EXIT_CODES = """\
 exit codes:
   0  done                 3  no such job
-  1  failed or unhealthy  4  refused: the job's state or its key does not allow it
+  1  failed or unhealthy  4  refused because of a job's state or key
   2  bad input            5  the database is unreachable or not migrated
 """
 STANDALONE = """
-Django's own commands work too, such as `queueops migrate`, `queueops createsuperuser` and
-`queueops changepassword NAME`. `queueops help` lists them. To look around, try `queueops serve --demo`.
+To look around, try `queueops serve --demo`. Django's own commands work too,
+such as migrate, createsuperuser and changepassword; `queueops help` lists them.
 """
 ERRORS = {
     InvalidJob: Exit.BAD_INPUT,
@@ -41,7 +44,7 @@ def version() -> str:
     return f"queueops {metadata.version('queueops')}"
 
 
-def build(parser: argparse.ArgumentParser, *, standalone: bool) -> None:
+def build(parser: CommandParser, *, standalone: bool) -> None:
     if standalone:
         parser.prog = "queueops"
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -56,6 +59,9 @@ def run(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper) -
         options["run"](argparse.Namespace(**options), Console(stdout, stderr, as_json=options.get("json", False)))
     except (DatabaseError, InterfaceError) as error:
         raise CommandError(_explain(error), returncode=Exit.DATABASE) from error
+    except BrokenPipeError:  # As in `queueops jobs | head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         raise CommandError("Interrupted.", returncode=130) from None
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import getpass
+import inspect
 import os
 import re
 import textwrap
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from django.conf import settings
+from django.core.management.base import CommandParser
 from django.utils import timezone
 
 from queueops.cli.console import Console
@@ -29,20 +31,18 @@ UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Subcommands:
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
+    def __init__(self, parser: CommandParser) -> None:
         self.prog = parser.prog
         self.parsers = parser.add_subparsers(title="subcommands", metavar="SUBCOMMAND")
         parser.set_defaults(run=lambda options, console: console.say(parser.format_help()))
 
-    def add(
-        self, name: str, run: Run, *examples: str, json: bool = True, actor: bool = False
-    ) -> argparse.ArgumentParser:
+    def add(self, name: str, run: Run, *examples: str, json: bool = True, actor: bool = False) -> CommandParser:
         """The function's docstring is the help: its first line in the list, all of it under `NAME --help`."""
-        summary, _, more = (run.__doc__ or "").partition("\n")
+        paragraphs = inspect.cleandoc(run.__doc__ or "").split("\n\n")
         parser = self.parsers.add_parser(
             name,
-            help=summary,
-            description=f"{summary}\n{textwrap.dedent(more)}",
+            help=paragraphs[0],
+            description="\n\n".join(text if text.startswith(" ") else textwrap.fill(text, 78) for text in paragraphs),
             epilog="examples:\n" + "\n".join(f"  {self.prog} {name} {example}".rstrip() for example in examples),
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,

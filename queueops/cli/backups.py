@@ -59,15 +59,11 @@ def restore(options: Namespace, console: Console) -> None:
     with _cleaning_up_on_sigterm(), console.progress("Restoring") as progress:
         restored = restores.restore(options.source, options.destination, actor=options.actor, progress=progress)
     path = str(options.destination.absolute())
-    if apps.is_installed("queueops.site"):
-        switch = f"export QUEUEOPS_DATABASE_URL={shlex.quote('sqlite:///' + quote(path))}"
-    else:
-        switch = f"DATABASES[{db.alias()!r}]['NAME'] = {path!r}"
     console.result(
         {"path": path, "taken_at": restored.taken_at, "quarantined": list(map(vars, restored.quarantined))},
         f"Restored the backup of {restored.taken_at} to {options.destination}.",
         *_listing("Quarantined", restored.quarantined),
-        f"To switch to it, stop everything that uses the old database, and start it again with:\n  {switch}",
+        _how_to_switch(path),
         *([NEXT] if restored.quarantined else []),
     )
 
@@ -88,6 +84,16 @@ def after_restore(options: Namespace, console: Console) -> None:
     quarantined = restores.after_restore(judge, actor=options.actor)
     lines = [*_listing("Quarantined", quarantined), *([NEXT] if quarantined else [])]
     console.result({"quarantined": list(map(vars, quarantined))}, *lines)
+
+
+def _how_to_switch(path: str) -> str:
+    if Path(connections[db.alias()].settings_dict["NAME"]).resolve() == Path(path).resolve():
+        return "That is where the settings look for the database, so the next start uses it."
+    if apps.is_installed("queueops.site"):
+        setting = f"export QUEUEOPS_DATABASE_URL={shlex.quote('sqlite:///' + quote(path))}"
+    else:
+        setting = f"DATABASES[{db.alias()!r}]['NAME'] = {path!r}"
+    return f"To switch to it, stop everything that uses the old database, and start it again with:\n  {setting}"
 
 
 def _listing(verb: str, groups: list[Quarantined]) -> list[str]:

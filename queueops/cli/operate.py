@@ -144,7 +144,8 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     if options.dry_run:
         console.result({"matched": ids}, f"Found {counted(len(ids), 'job')}; nothing was changed.")
         return
-    changed, skipped = [], {}
+    changed: list[int] = []
+    skipped: dict[int, str] = {}
     with console.bar("Working", len(ids)) as bar:
         for start in range(0, len(ids), operate.BULK_BATCH):
             batch = ids[start : start + operate.BULK_BATCH]

@@ -32,9 +32,9 @@ def serve(options: Namespace, console: Console) -> None:
 
     It migrates its own database and, the first time, prints a login. It is configured by the environment:
 
-      QUEUEOPS_TASKS         your task modules, comma-separated, importable from this directory
+      QUEUEOPS_TASKS         task modules in this directory, comma-separated
       QUEUEOPS_HOME          where it keeps its files (default: ./.queueops)
-      QUEUEOPS_DATABASE_URL  postgres://..., mysql://... or sqlite:///FILE (default: a file in QUEUEOPS_HOME)
+      QUEUEOPS_DATABASE_URL  postgres://..., mysql://... or sqlite:///FILE
     """
     if not apps.is_installed("queueops.site"):
         raise CommandError(

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from typing import Any
 
 import django
 from django.conf import settings
@@ -27,7 +28,7 @@ def manage(*, shorthand: bool = False) -> None:
         os.environ["QUEUEOPS_DEMO"] = "1"
     try:
         _apply_django_options(words)
-        database = settings.DATABASES.get("default", {})
+        database = _default_database()
         # Restore is the way out of a ruined database, and does not open it.
         if database.get("ENGINE") == environment.SQLITE and subcommand != ["restore"]:
             ownership.check(str(database["NAME"]))
@@ -39,6 +40,17 @@ def manage(*, shorthand: bool = False) -> None:
         if "--traceback" in words:
             raise
         sys.exit(f"Database error: {error}" if isinstance(error, DatabaseError) else f"Error: {error}")
+
+
+def _default_database() -> dict[str, Any]:
+    name = os.environ["DJANGO_SETTINGS_MODULE"]
+    try:
+        return dict(settings.DATABASES.get("default", {}))
+    except ModuleNotFoundError as error:
+        raise ImproperlyConfigured(
+            f"Cannot import the settings {name!r}: {error}. For the standalone site, unset DJANGO_SETTINGS_MODULE; "
+            "in a Django project, use its own `manage.py queueops`."
+        ) from error
 
 
 def _apply_django_options(words: list[str]) -> None:

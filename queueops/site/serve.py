@@ -3,21 +3,23 @@
 import errno
 import logging
 import secrets
+import shlex
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import psutil
-import waitress
 from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
 from django.db import close_old_connections, connection, connections
+from waitress.server import create_server
 
 from queueops import registry
 from queueops.conf import config
@@ -50,7 +52,7 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
             "Build a database from it with `queueops restore SOURCE DEST`."
         )
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
-    server: Any = waitress.create_server(get_wsgi_application(), sockets=[listener], threads=8, ident="queueops")
+    server: Any = create_server(get_wsgi_application(), sockets=[listener], threads=8, ident="queueops")
     threading.Thread(target=server.run, daemon=True).start()
     say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
 
@@ -141,8 +143,9 @@ def _database() -> str:
 def _login() -> str:
     users: Any = get_user_model().objects
     if users.exists():
-        prefix = "QUEUEOPS_DEMO=1 " if environment.is_demo() else ""
-        return f"Lost your login? Run: {prefix}queueops changepassword {OPERATOR}"
+        program = [sys.executable, sys.argv[0]] if sys.argv[0].endswith(".py") else sys.argv[:1]
+        command = shlex.join([*program, "changepassword", users.earliest("pk").get_username()])
+        return f"Lost your password? Run: {'QUEUEOPS_DEMO=1 ' * environment.is_demo()}{command}"
     password = secrets.token_hex(12)
     users.create_superuser(OPERATOR, password=password)
     return f"Username:  {OPERATOR}\nPassword:  {password}\nThe password is shown only this once."

@@ -106,6 +106,8 @@ def new_file(destination: Path) -> Iterator[Path]:
 def _require_free(destination: Path) -> None:
     if destination.name.endswith((DRAFT_SUFFIX, *SIDECARS)):
         raise BackupError(f"{destination} is named like a temporary file of SQLite or queueops. Choose another name.")
+    if not os.path.isdir(destination.parent):
+        raise BackupError(f"There is no directory {destination.parent} to put {destination.name} in. Create it first.")
     if os.path.lexists(destination):
         raise BackupError(f"{destination} already exists, and nothing is ever overwritten. Name a new file.")
     for sidecar in (f"{destination}{suffix}" for suffix in SIDECARS):

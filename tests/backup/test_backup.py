@@ -118,6 +118,12 @@ def test_restore_quarantines_every_unfinished_state_and_resumes_schedules_from_n
         assert where(jobs["permanent"]) == "quarantined restored"
 
 
+def test_restore_can_put_back_a_live_database_that_is_gone(saved, tmp_path):
+    with opened(tmp_path / "live"):
+        assert "the next start uses it" in cli("restore", saved, tmp_path / "live").out
+        assert Job.objects.get().kwargs == {"value": "pay 100 EUR"}
+
+
 def test_a_worker_refuses_a_backup_that_was_copied_into_place_until_after_restore(saved, workers, tmp_path):
     copy = shutil.copy(saved, tmp_path / "live.sqlite3")
     workers.database_settings = {**workers.database_settings, "NAME": str(copy)}
@@ -168,7 +174,7 @@ def test_a_dangling_link_and_a_missing_directory_are_refused(write, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "elsewhere")
     with pytest.raises(BackupError, match="already exists"):
         write(tmp_path / "link")
-    with pytest.raises(BackupError, match="No such file or directory"):
+    with pytest.raises(BackupError, match="There is no directory"):
         write(tmp_path / "missing/new")
     assert os.listdir(tmp_path) == ["link"]
 

@@ -31,9 +31,9 @@ def test_the_demo_really_produces_every_kind_of_trouble_in_a_database_of_its_own
         return seen >= TROUBLE
 
     wait_until(all_seen, interval=0.2)
-    assert query("SELECT 1 FROM queueops_job WHERE progress IS NOT NULL")
-    for table in ("log", "schedule", "pause", "audit", "rollup"):
-        assert query(f"SELECT 1 FROM queueops_{table}"), table
+    wait_until(lambda: query("SELECT 1 FROM queueops_job WHERE progress IS NOT NULL"))
+    tables = ("log", "schedule", "pause", "audit", "rollup")
+    wait_until(lambda: all(query(f"SELECT 1 FROM queueops_{table}") for table in tables))
     [(note,)] = query("SELECT note FROM queueops_event WHERE reason IN ('uncertain', 'crashed', 'interrupted')")
     assert re.search("'charge' started and did not finish.*SIGKILL", note), "one payment died, and nothing with it"
 

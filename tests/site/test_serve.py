@@ -45,6 +45,7 @@ def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
 
     again = site.serve("--no-worker")
     assert "Password:" not in again.output
+    assert "queueops changepassword operator" in again.output
     visitor.url = again.url
     assert "mine.wait_for_file" in visitor.get("/jobs/1/"), "the login outlives a restart"
     again.popen.terminate()
@@ -75,7 +76,7 @@ def test_serve_recovers_an_abandoned_job_with_no_worker_running(database, site):
         job = queueops.enqueue("mine.greet", {"name": "Ann"})
         expire(Puppet().claim_one())
         reaches(job, "ready", reason="crashed")
-        assert job.events.get(kind="recovered").actor == "serve"
+        assert job.events.get(kind="recovered").actor == "recovery in serve"
     assert server.descendants() == []
 
 
@@ -117,6 +118,11 @@ def test_an_unreachable_database_is_reported_without_a_traceback(site):
     assert done.returncode == 5
     assert "Connection refused" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_another_projects_settings_in_the_environment_are_named_as_the_cause(site):
+    done = site.run("status", DJANGO_SETTINGS_MODULE="mysite.settings")
+    assert (done.returncode, "unset DJANGO_SETTINGS_MODULE" in done.stderr) == (1, True)
 
 
 def test_the_command_reaches_djangos_own_commands_and_its_help_creates_nothing(site):

@@ -37,7 +37,7 @@ def charge_card(context: Context, order_id: int, cents: int, card_token: str) ->
 
     context.once("reserve stock", lambda: f"reservation-{order_id}")
     logger.info("Charging %.2f EUR for order %d", cents / 100, order_id)
-    return context.once("charge", charge)
+    return str(context.once("charge", charge))
 
 
 @queueops.task(name="shop.refund", queue_name="payments")
