@@ -5,9 +5,12 @@
 
   const count = (value) => new Intl.NumberFormat("en", { notation: "compact" }).format(value);
   function seconds(value) {
-    const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [0.001, "ms"]].find(([size]) => value >= size) ?? [0.001, "ms"];
-    return value ? `${Number((value / size).toPrecision(2))} ${unit}` : "0";
+    const [size, unit] = [[3600, "h"], [60, "min"], [1, "s"]].find(([size]) => value >= size) ?? [0.001, "ms"];
+    return value ? `${Number((value / size).toPrecision(3))} ${unit}` : "0";
   }
+
+  // Axis steps that read as round numbers in each unit.
+  const STEPS = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200];
 
   function draw(figure) {
     const area = figure.querySelector(".plot");
@@ -63,7 +66,13 @@
           splits: (plot) => chart().ticks.map(([n]) => n).filter((_, n) => plot.width > 400 || n % 2 === 0),
           values: (_, splits) => splits.map((n) => new Map(chart().ticks).get(n)),
         },
-        { ...axis, size: bars ? 42 : 54, space: 34, grid: { stroke: rule, width: 1 }, values: (_, splits) => splits.map(bars ? count : seconds) },
+        {
+          ...axis,
+          ...(bars ? { size: 42 } : { size: 54, incrs: STEPS }),
+          space: 30,
+          grid: { stroke: rule, width: 1 },
+          values: (_, splits) => splits.map(bars ? count : seconds),
+        },
       ],
       series: [{}, ...series],
       hooks: { setCursor: [showValues], draw: [veilLastBucket] },

@@ -17,7 +17,7 @@
 
   function showLiveness() {
     one("#live").setAttribute("aria-pressed", paused);
-    one("#live-word").textContent = paused || reading() ? "Paused" : "Live";
+    one("#live-word").textContent = one("#live").classList.toggle("resting", paused || reading()) ? "Paused" : "Live";
   }
 
   Object.assign(Idiomorph.defaults.callbacks, {
@@ -26,7 +26,11 @@
       return !old.matches?.(".plot, .legend, .chart-when, #live") && !(keepInput && typedIn);
     },
     beforeAttributeUpdated: (name) => !(keepInput && name === "open"),
-    beforeNodeRemoved: (node) => !(keepInput && inUse(node)),
+    beforeNodeRemoved(node) {
+      if (!(keepInput && inUse(node))) return true;
+      node.classList.add("kept");
+      return false;
+    },
   });
 
   document.addEventListener("htmx:beforeRequest", (event) => {
