@@ -82,9 +82,8 @@ def depths(states: Iterable[State], cap: int = COUNT_CAP) -> Counter[tuple[State
     """How many jobs each queue has in each state, up to ``cap``."""
     found: Counter[tuple[State, str]] = Counter()
     with db.read() as tx:
-        for state in map(State, states):
-            for queue in tx.distinct("census", state, "queue"):
-                found[state, queue] = tx.count("census", f"state = '{state}' AND queue = %s", [queue], cap)
+        for state, queue in {name[:2] for name in census.names(states)}:
+            found[state, queue] = tx.count("census", f"state = '{state}' AND queue = %s", [queue], cap)
     return found
 
 

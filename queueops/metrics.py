@@ -66,7 +66,7 @@ def view(request: HttpRequest) -> HttpResponse:
 
 
 for _alias in settings.DATABASES:  # under ATOMIC_REQUESTS a scrape could take SQLite's write lock
-    transaction.non_atomic_requests(_alias)(view)
+    view = transaction.non_atomic_requests(_alias)(view)
 
 
 def _has_token(request: HttpRequest) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from django import forms
@@ -12,6 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
+from queueops.dashboard.words import local
 from queueops.store import db
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 else:
     ModelAdmin = admin.ModelAdmin
 
-PAGE = 50
+PAGE = 30  # rendering rows is most of what a list costs
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,11 @@ def dashboard_url(route: str, *args: Any) -> str:
         return reverse(f"queueops:{route}", args=args)
     except NoReverseMatch:
         return ""
+
+
+def clock(moment: datetime) -> str:
+    """Django's own format stops at minutes, which is too coarse for a job's life."""
+    return f"{local(moment):%Y-%m-%d %H:%M:%S}"
 
 
 def preformatted(text: str) -> str:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Prefetch, Q, QuerySet
+from django.db.models import F, Prefetch, Q, QuerySet
 
-from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, preformatted
+from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
 from queueops.dashboard import masking
 from queueops.models import Event, Job
 from queueops.rules.states import Kind, Reason
@@ -21,11 +21,15 @@ else:
     Inline = admin.TabularInline
     InlineFormSet = forms.BaseInlineFormSet
 
+INLINE = 50
 WINDOW = 10_000  # how many events one request reads for a filter that no index serves
 
 
-class Masked:
-    """Notes and tracebacks often quote the job's arguments."""
+class Columns:
+    """Notes and tracebacks are masked, because they often quote the job's arguments."""
+
+    def when(self, event: Event) -> str:
+        return clock(event.at)
 
     @admin.display(description="Note")
     def masked_note(self, event: Event) -> str:
@@ -41,18 +45,23 @@ def _payload(event: Event) -> Any:
     return masking.load(job.payload) if job else None
 
 
+def _of_job(job_id: int) -> QuerySet[Event]:
+    # `+ 0` keeps a planner with poor statistics from walking the whole primary key to save itself a small sort.
+    return db.rows(Event).filter(job_id=job_id).order_by((F("id") + 0).desc())
+
+
 class LatestEvents(InlineFormSet):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        latest = list(self.instance.events.order_by("-id").values_list("id", flat=True)[:PAGE])
+        latest = list(_of_job(self.instance.id).values_list("id", flat=True)[:INLINE])
         self.queryset = self.instance.events.filter(id__in=latest)
 
 
-class EventInline(ReadOnly, Masked, Inline):
+class EventInline(ReadOnly, Columns, Inline):
     model = Event
     formset = LatestEvents
-    verbose_name_plural = f"Events (at most the latest {PAGE})"
-    fields = readonly_fields = ("at", "kind", "state", "reason", "attempt", "actor", "step", "masked_note")
+    verbose_name_plural = f"Events (at most the latest {INLINE})"
+    fields = readonly_fields = ("when", "kind", "state", "reason", "attempt", "actor", "step", "masked_note")
     show_change_link = True
 
 
@@ -64,21 +73,20 @@ class EventQuery(forms.Form):
     after = forms.IntegerField(label="Page", required=False, min_value=0, max_value=2**63 - 1)
 
 
-class EventAdmin(Masked, PagedAdmin):
+class EventAdmin(Columns, PagedAdmin):
     query_form = EventQuery
-    list_display = ("id", "at", "of_job", "kind", "state", "reason", "actor", "masked_note")
+    list_display = ("id", "when", "of_job", "kind", "reason", "actor", "masked_note")
     search_fields = ("actor",)
     search_help_text = "A number finds the events of that job. Other text is sought in actors and notes."
     fields = readonly_fields = (
-        *("of_job", "at", "kind", "state", "reason", "attempt", "actor", "step", "masked_note", "masked_detail"),
+        *("of_job", "when", "kind", "state", "reason", "attempt", "actor", "step", "masked_note", "masked_detail"),
     )
 
     def find(self, asked: dict[str, Any]) -> Page:
         text, job_id = asked["q"], asked["job"]
         if job_id is None and re.fullmatch(r"#?[0-9]{1,18}", text):
             text, job_id = "", int(text.lstrip("#"))
-        events = db.rows(Event).order_by("-id")
-        events = events if job_id is None else events.filter(job_id=job_id)
+        events = db.rows(Event).order_by("-id") if job_id is None else _of_job(job_id)
         events = events if asked["after"] is None else events.filter(id__lt=asked["after"])
         test = Q(**{name: asked[name] for name in ("kind", "reason") if asked[name]})
         if text:

@@ -10,20 +10,22 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 
-from queueops.admin.base import PAGE, Page, PagedAdmin, dashboard_url, preformatted
+from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
 from queueops.dashboard import masking, search
 from queueops.dashboard.words import counted
 from queueops.fields import from_micros
 from queueops.models import Job, Rollup
 from queueops.rules.states import WAITING, Reason, State
+from queueops.rules.text import NOTE_LIMIT
 from queueops.store import census, db, operate
 
 _SKIPS_SHOWN = 10
+_NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}
 
 
 class RequeueForm(ActionForm):
-    note = forms.CharField(required=False, max_length=2000, widget=forms.TextInput({"size": 40, "placeholder": "Why"}))
+    note = forms.CharField(label="", required=False, max_length=NOTE_LIMIT, widget=forms.TextInput(_NOTE_BOX))
     # A job that failed anew after the list was shown is not the one that the operator looked at.
     shown_at = forms.IntegerField(
         label="",
@@ -38,8 +40,8 @@ class RequeueForm(ActionForm):
 class JobAdmin(PagedAdmin):
     query_form = search.Filter
     dashboard_page = "jobs"
-    list_display = ("id", "task", "state", "reason", "queue", "attempt", "key", "changed_at")
-    list_display_links = ("id", "task")
+    list_display = ("id", "task", "state", "reason", "queue", "attempt", "key", "changed")
+    list_display_links = ("task",)
     search_fields = ("task",)
     search_help_text = "An id or a whole key finds any job. Other text is sought in tasks, keys, payloads and errors."
     actions = ("requeue",)
@@ -56,7 +58,8 @@ class JobAdmin(PagedAdmin):
     def find(self, asked: dict[str, Any]) -> Page:
         query = search.Search.of(asked)
         found = query.find(PAGE, asked["after"])
-        ids = list(dict.fromkeys(([] if asked["after"] else query.exact()) + found.ids))
+        exact = query.exact()  # these lead the first page
+        ids = ([] if asked["after"] else exact) + [job_id for job_id in found.ids if job_id not in exact]
         jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(ids)
         looked_at = f"{search.WINDOW:,} jobs of each state" if found.stopped_early else ""
         return Page([jobs[job_id] for job_id in ids if job_id in jobs], search.cursor_text(found.rest), looked_at)
@@ -97,6 +100,9 @@ class JobAdmin(PagedAdmin):
             said = f"Skipped {counted(len(reasons), 'job')}: {'; '.join(reasons[:_SKIPS_SHOWN])}{more}."
             self.message_user(request, said, messages.WARNING)
 
+    def changed(self, job: Job) -> str:
+        return clock(job.changed_at)
+
     def attempt(self, job: Job) -> str:
         return f"{job.attempts} of {job.max_attempts}"
 
@@ -105,7 +111,7 @@ class JobAdmin(PagedAdmin):
             return format_html('<a href="{}">Open this job in the dashboard</a>', url)
         return "Include queueops.urls in your URLconf to get the dashboard."
 
-    @admin.display(description="History")
+    @admin.display(description="Events")
     def all_events(self, job: Job) -> str:
         return self.link("All events of this job", "event_changelist", query=f"?job={job.id}")
 

@@ -176,14 +176,14 @@ def test_the_finished_signal_of_an_async_task_carries_its_return_value(sqlite, h
     assert (name, result.return_value, result.args) == ("finished", ["text", 1], ["text"])
 
 
-def test_with_nobody_listening_an_attempt_is_logged_and_costs_no_more_queries_than_ours(sqlite, caplog):
+def test_with_nobody_listening_an_attempt_is_logged_without_reading_its_result(sqlite, caplog):
     def queries_to_run(task):
         task.enqueue(1)
         with CaptureQueriesContext(connection) as captured:
             run_jobs()
-        return sum(query["sql"].startswith("SELECT") for query in captured)
+        return len(captured)
 
-    assert queries_to_run(library.add) == queries_to_run(echo)
+    assert queries_to_run(library.add) == queries_to_run(echo) + 1  # which saves its log
     assert "path=tests.integrations.library.add state=SUCCESSFUL" in caplog.text
 
 

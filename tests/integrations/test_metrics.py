@@ -103,9 +103,15 @@ def test_a_user_needs_the_permission_to_view_jobs(client, log_in):
 def test_the_token_works_under_a_site_wide_login_and_takes_no_transaction(sqlite, client, settings, monkeypatch):
     settings.MIDDLEWARE = [*settings.MIDDLEWARE, "django.contrib.auth.middleware.LoginRequiredMiddleware"]
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    with CaptureQueriesContext(connection) as captured:
+    in_transaction = set()
+
+    def watch(execute, *arguments):
+        in_transaction.add(connection.in_atomic_block)
+        return execute(*arguments)
+
+    with connection.execute_wrapper(watch):
         assert scrape(client)["workers", "live"] == 0
-    assert all(query["sql"].startswith("SELECT") for query in captured)
+    assert in_transaction == {False}
 
 
 def test_a_database_that_does_not_answer_is_a_503(sqlite, client, tmp_path):
