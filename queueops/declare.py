@@ -83,6 +83,11 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
+    if not TYPE_CHECKING:  # for a type checker a task stays uncallable
+
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"{self.name} is a task: use .enqueue() to make a job of it, or .call() to run it here.")
+
     def using(
         self,
         *,
@@ -189,6 +194,8 @@ def _checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[
         raise TypeError(f"@task has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}.")
     found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
     if func and "name" not in found:
+        if not hasattr(func, "__name__"):
+            raise InvalidJob(f"{func!r} has no name of its own; give the task one with name=.")
         found["name"] = f"{func.__module__}.{func.__name__}"
     found["name"] = options.task_name(found.get("name"))
     checks: dict[str, Callable[[Any], Any]] = {

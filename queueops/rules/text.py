@@ -7,8 +7,9 @@ NOTE_LIMIT = 2_000
 LOG_LIMIT = 64_000
 
 
-def storable(text: str, limit: int) -> str:
+def storable(value: object, limit: int) -> str:
     """Escape NUL and lone surrogates, and cut the middle out of what is longer than ``limit`` characters."""
+    text = "" if value is None else str(value)
     text = text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
     if len(text) <= limit:
         return text

@@ -91,7 +91,7 @@ def claimed_with(worker: str, token: int) -> list[Claim]:
 
 def _claim(job: Candidate, worker: str, token: int, attempt: int, now: int) -> Claim:
     key = job.key or f"{job.nonce:016x}-{job.id}"
-    waited = max(now - job.run_after, 0) / SECOND
+    waited = max(now - max(job.run_after, job.enqueued_at), 0) / SECOND
     return Claim(
         job.id, token, worker, job.task, job.queue, job.payload, key, job.backend,
         attempt, job.crashes, job.timeout, job.limit, waited,

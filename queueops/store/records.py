@@ -43,6 +43,7 @@ class Candidate(NamedTuple):
     attempts: int
     crashes: int
     run_after: int
+    enqueued_at: int
     provisional: bool
     limit_key: str | None
     limit_size: int | None

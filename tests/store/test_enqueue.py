@@ -169,3 +169,18 @@ def test_due_times_mean_the_same_without_use_tz(database, settings):
     future = echo.using(run_after=datetime.now(UTC) + timedelta(minutes=1)).enqueue()
     assert (Puppet().claim_ids(), where(future)) == ([past.id], "scheduled")
     assert timedelta(0) < fresh(future).run_after - datetime.now() <= timedelta(minutes=1)
+
+
+def test_an_actor_may_be_a_user_or_nobody(sqlite, admin_user):
+    job = queueops.enqueue(echo.name, actor=admin_user, note=None)
+    assert list(job.events.values_list("actor", "note")) == [(str(admin_user), "")]
+
+
+def test_a_job_dated_in_the_past_has_waited_only_since_its_enqueue(sqlite):
+    echo.using(run_after=datetime(2000, 1, 1, tzinfo=UTC)).enqueue(1)
+    assert Puppet().claim_one().waited < 3600
+
+
+def test_calling_a_task_says_what_to_do_instead():
+    with pytest.raises(TypeError, match=r"use \.enqueue\(\)"):
+        echo(1)
