@@ -51,10 +51,14 @@ class Chaos:
         for fault in plan[:faults]:
             self.enqueue(jobs // faults)
             fault(patiently(self.busy_worker))
-            patiently(lambda: Job.objects.filter(state="ready").count() < SLOTS)
+            patiently(lambda: self.backlog("ready") < SLOTS)
         for thaw in self.thaws.values():
             thaw.join()
-        patiently(lambda: not Job.objects.filter(state__in=["scheduled", "ready", "running"]).exists())
+        patiently(lambda: not self.backlog("scheduled", "ready", "running"))
+
+    def backlog(self, *states):
+        self.supervise()
+        return Job.objects.filter(state__in=states).count()
 
     def enqueue(self, count):
         batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count)]
@@ -62,12 +66,18 @@ class Chaos:
 
     def busy_worker(self):
         """A worker that holds a job, or any awake one if there is no work left to hold."""
-        assert all(worker.running for worker in self.fleet), "a worker exited by itself"
         awake = [each for each in self.fleet if not (each in self.thaws and self.thaws[each].is_alive())]
         owners = " ".join(Job.objects.filter(state="running").values_list("worker", flat=True))
         busy = [worker for worker in awake if f":{worker.pid}:" in owners]
-        choices = busy if busy or Job.objects.filter(state="ready").exists() else awake
+        choices = busy if self.backlog("ready") or busy else awake
         return choices and random.choice(choices)
+
+    def supervise(self):
+        """A worker may exit by itself only if a fault kept it from its database as it was starting."""
+        for worker in self.fleet:
+            if not worker.running:
+                assert worker.output.startswith("CommandError: The database cannot be reached"), worker.output
+                self.replace(worker)
 
     def replace(self, worker):
         self.fleet[self.fleet.index(worker)] = self.start_worker()
@@ -100,11 +110,8 @@ class Chaos:
 
     def crash_server(self, worker):
         connection.close()
-        for each in self.fleet:
-            each.registration()  # One that cannot reach its database at start-up rightly exits.
         self.server.kill()
         self.server.start()
-        connection.close()
 
 
 def answer_open_steps(board):

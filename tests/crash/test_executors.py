@@ -48,7 +48,7 @@ def test_an_executor_over_the_memory_limit_is_replaced_without_disturbing_its_jo
 def test_an_executor_that_cannot_start_costs_no_attempt_and_is_tried_again(sqlite, workers, board):
     job = echo.enqueue()
     worker = workers.start(tasks=["tests.crash.broken_import"])
-    wait_until(lambda: "could not start" in worker.output)
+    wait_until(lambda: "could not start: it exited with code 70" in worker.output)
     assert fresh(job).attempts == 0
     board.open("mended")
     assert reaches(job, "completed").attempts == 1

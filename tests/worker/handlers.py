@@ -73,6 +73,28 @@ def return_a_set():
     return {1}
 
 
+@task
+async def raise_in_a_task_group(name):
+    async def child():
+        raise getattr(queueops, name)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(child())
+
+
+@task(max_attempts=1)
+async def cancel_itself():
+    asyncio.current_task().cancel()
+
+
+@task(takes_context=True, max_attempts=1)
+def report_unpicklable_progress(context):
+    class Count(int):
+        pass
+
+    context.progress(Count(1), Count(2))
+
+
 # Handlers that wait at a gate
 
 

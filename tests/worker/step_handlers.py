@@ -107,3 +107,8 @@ def write_then_wait(context):
 def write_slowly():
     Entry.objects.create(text="slow")
     time.sleep(0.25)
+
+
+@task(atomic=True)
+def fail_after_the_commit():
+    transaction.on_commit(hang_up)

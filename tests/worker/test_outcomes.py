@@ -12,6 +12,7 @@ from tests.worker import handlers
 def test_whatever_is_raised_is_a_failure_and_whatever_is_returned_a_success(database, workers):
     raised = {task.enqueue(name): name for name in handlers.ERRORS for task in (handlers.throw, handlers.athrow)}
     returned = {echo.enqueue(value): value for value in (None, False, 0, 0.0, "", [], {}, "%s\0" * 100_000)}
+    returned |= {task.enqueue(): None for task in (handlers.cancel_itself, handlers.report_unpicklable_progress)}
     workers.burst()
 
     for job, name in raised.items():
@@ -28,12 +29,14 @@ def test_each_kind_of_ending_leads_to_its_state(database, workers, board):
     permanent, unstorable, snoozed = refuse.enqueue(), handlers.return_a_set.enqueue(), handlers.snooze.enqueue()
     late, alate = handlers.overrun.enqueue(), handlers.aoverrun.enqueue()
     careful = handlers.fail_then_overrun_carefully.enqueue()
+    grouped = [handlers.raise_in_a_task_group.enqueue(name) for name in ("PermanentError", "UncertainOutcome")]
     retried = [handlers.succeed_at_third_attempt.using(key=key).enqueue() for key in ("given", None, None)]
     workers.start()
 
     assert reaches(unknown, "dead", reason="unknown_task", attempts=1).kwargs == {"order": 7}
     assert "card stolen" in reaches(permanent, "quarantined", reason="permanent", attempts=1).error
     assert "set" in reaches(unstorable, "quarantined", reason="bad_result", attempts=1).error
+    assert [reaches(job, "quarantined", attempts=1).reason for job in grouped] == ["permanent", "uncertain"]
     snoozed = reaches(snoozed, "scheduled", attempts=0)
     assert snoozed.run_after - snoozed.changed_at == timedelta(seconds=600)
     assert "timeout of 0.2 s" in reaches(late, "dead", reason="timeout", attempts=2).events.last().note

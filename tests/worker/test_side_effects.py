@@ -64,6 +64,8 @@ def test_an_atomic_jobs_writes_commit_with_its_completion_or_not_at_all(database
     worker = workers.start(tasks=STEPS)
     reaches(step_handlers.write_then_fail_once.enqueue(), "completed")
     assert Entry.objects.get().text == "attempt 2"
+    completed = reaches(step_handlers.fail_after_the_commit.enqueue(), "completed", attempts=1)
+    assert "no answer" in wait_until(completed.logs.first).text
 
     job = step_handlers.write_then_wait.enqueue()
     board.wait_for("written")
