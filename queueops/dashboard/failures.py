@@ -72,13 +72,13 @@ def groups(state: State, causes: QuerySet[Cause], most: int, skip: int = 0) -> l
     latest = db.rows(Job).filter(state=state, cause=OuterRef("fingerprint")).order_by("-changed_at", "-id")
     causes = causes.annotate(last=Subquery(latest.values("changed_at")[:1]), sample=Subquery(latest.values("id")[:1]))
     with db.read() as tx:
-        struck = list(causes.filter(last__isnull=False).order_by("-last", "pk")[skip : skip + most])  # type: ignore[misc]
+        struck = list(causes.filter(last__isnull=False).order_by("-last", "pk")[skip : skip + most])
         where = f"state = '{state}' AND cause = %s"
         counts = [tx.count("failing", where, [cause.fingerprint], census.CAP) for cause in struck]
-    samples = db.rows(Job).defer("result_json").in_bulk([cause.sample for cause in struck])  # type: ignore[attr-defined]
+    samples = db.rows(Job).defer("result_json").in_bulk([cause.sample for cause in struck])
     found = []
     for cause, count in zip(struck, counts, strict=True):
-        if count and (job := samples.get(cause.sample)):  # type: ignore[attr-defined]
+        if count and (job := samples.get(cause.sample)):
             payload = masking.load(job.payload)
             traceback = masking.scrub(job.error, payload)
             # With its variable parts removed, nothing may be left of a message such as KeyError's.

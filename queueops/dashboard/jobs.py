@@ -8,7 +8,7 @@ from queueops.dashboard import rows
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render
-from queueops.dashboard.search import WINDOW, Filter, Search, cursor_text
+from queueops.dashboard.search import Filter, Search, cursor_text
 from queueops.models import Cause, Rollup, Worker
 from queueops.rules.states import WAITING, State
 from queueops.store import census, db
@@ -66,7 +66,7 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
         "filtered": bool(asked),
         "newest": f"?{query.urlencode()}" if paged else "",
         "older": f"?{query.urlencode()}{'&' * bool(query)}after={cursor_text(found.rest)}" if found.rest else "",
-        "window": f"{WINDOW:,}" if found.stopped_early else "",
+        "window": f"{found.stopped_early:,}" if found.stopped_early else "",
     }
 
 

@@ -2,11 +2,12 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import NamedTuple
 
-from django.core.exceptions import EmptyResultSet
-from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+from django.db.models import BooleanField, ExpressionWrapper, Q
 
+from queueops.fields import to_micros
 from queueops.models import Job
 from queueops.store import db
 
@@ -17,38 +18,42 @@ class Position(NamedTuple):
 
 
 Entry = tuple[int, int, bool]  # a position, and whether the job there passes the test
-Run = dict[str, str]  # the values that pick out jobs which one index holds in order of their last change
+Run = dict[str, str]  # columns and values that pick out jobs which one index holds in order of their last change
 
 
-def entries(jobs: QuerySet[Job], test: Q) -> QuerySet[Job, Any]:
+class Walker:
     """The test is selected rather than filtered on, so that a known number of rows is read even if none pass."""
-    passes = ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
-    return jobs.order_by("-changed_at", "-id").values_list("changed_at", "id", passes)
 
+    def __init__(self, test: Q, since: datetime | None, until: datetime | None) -> None:
+        # Compiled once: there may be hundreds of runs, and the ORM takes longer over each than the database does.
+        passes = ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
+        entries = db.rows(Job).values_list("changed_at", "id", passes)
+        self.select, self.params = entries.query.get_compiler(entries.db).as_sql()
+        self.since = {"changed_at >=": to_micros(since)} if since else {}
+        self.until = Position(to_micros(until) + 1, 0) if until else None
 
-def walk(rows: QuerySet[Job, Any], runs: Sequence[Run], after: Position | None, expected: int) -> Iterator[Entry]:
-    """Merge the runs of ``entries()``, of which about ``expected`` will be taken."""
-    chunk = max(expected // max(len(runs), 1), min(expected, 51))
-    return heapq.merge(*(_walk_one(rows.filter(**run), after, chunk) for run in runs), reverse=True)
+    def walk(self, runs: Sequence[Run], after: Position | None, expected: int) -> Iterator[Entry]:
+        """Merge the runs, of whose entries about ``expected`` will be taken."""
+        if self.until is not None:  # As a position, since SQLite could seek by the looser of two upper bounds.
+            after = min(after or self.until, self.until)
+        chunk = min(expected, expected // max(len(runs), 1) + 20)
+        return heapq.merge(*(self._walk_one(run, after, chunk) for run in runs), reverse=True)
 
+    def _walk_one(self, run: Run, after: Position | None, chunk: int) -> Iterator[Entry]:
+        while True:
+            if after is None:
+                found = self._fetch(run, {}, chunk)
+            else:
+                # Two ranges rather than one OR: a bulk enqueue gives very many jobs the same instant.
+                found = self._fetch(run, {"changed_at =": after.changed_at, "id <": after.id}, chunk)
+                found += self._fetch(run, {"changed_at <": after.changed_at}, chunk - len(found))
+            yield from found
+            if len(found) < chunk:
+                return
+            after = Position(*found[-1][:2])
 
-def _walk_one(rows: QuerySet[Job, Any], after: Position | None, chunk: int) -> Iterator[Entry]:
-    while True:
-        if after is None:
-            found = _fetch(rows, chunk)
-        else:
-            # Two ranges rather than one OR: a bulk enqueue gives very many jobs the same instant.
-            found = _fetch(rows.filter(changed_at=after.changed_at, id__lt=after.id), chunk)
-            found += _fetch(rows.filter(changed_at__lt=after.changed_at), chunk - len(found))
-        yield from found
-        if len(found) < chunk:
-            return
-        after = Position(*found[-1][:2])
-
-
-def _fetch(rows: QuerySet[Job, Any], most: int) -> list[Entry]:
-    """As the driver gives them: making a datetime of each would cost more than the query."""
-    try:
-        return list(db.vendor().fetch(*rows[:most].query.get_compiler(rows.db).as_sql()))
-    except EmptyResultSet:
-        return []
+    def _fetch(self, run: Run, within: dict[str, int], most: int) -> list[Entry]:
+        conditions = {f"{column} =": value for column, value in run.items()} | within | self.since
+        where = " AND ".join(f"{condition} %s" for condition in conditions)
+        sql = f"{self.select} WHERE {where} ORDER BY changed_at DESC, id DESC LIMIT {most}"
+        return list(db.vendor().fetch(sql, [*self.params, *conditions.values()]))

@@ -21,7 +21,7 @@ class Explanation:
     text: str
 
 
-EXPLANATIONS = {
+EXPLANATIONS: dict[str, Explanation] = {
     Reason.UNCERTAIN: Explanation(
         "Uncertain",
         "A side effect may or may not have happened. Check the other system before you let it run again.",
@@ -85,7 +85,7 @@ def index(request: HttpRequest) -> HttpResponse:
     context |= {
         "here": "quarantine",
         "explanations": EXPLANATIONS,
-        "explanation": EXPLANATIONS.get(request.GET.get("reason")),  # type: ignore[arg-type]
+        "explanation": EXPLANATIONS.get(request.GET.get("reason", "")),
         "cases": [
             (row, EXPLANATIONS.get(row.job.reason), open_steps.get(row.job.id)) for row in context.get("rows", ())
         ],
@@ -124,7 +124,7 @@ def _explain(job: Job, step: Step | None) -> str:
             f"Step “{step.name}” started and was never recorded as finished, so it may or may not have happened."
             f"{restored} Check the system that the step talks to."
         )
-    return EXPLANATIONS[Reason(job.reason)].text
+    return EXPLANATIONS[job.reason].text
 
 
 def _owner(job: Job, step: Step | None, scene: Scene) -> str:
@@ -168,10 +168,15 @@ def resolve(request: HttpRequest, job_id: int) -> str:
     if answer == "discard":
         operate.cancel(job_id, **signed)
         return f"Discarded job {job_id}."
-    said = {"happened": {"happened": True}, "not_happened": {"happened": False}}.get(answer, {})
+    happened = {"happened": True, "not_happened": False}.get(answer)
     try:
         job = operate.requeue(
-            job_id, result=values["result"], step=values["step"] or None, force=values["force"], **said, **signed
+            job_id,
+            happened=happened,
+            result=values["result"],
+            step=values["step"] or None,
+            force=values["force"],
+            **signed,
         )
     except OwnerMayBeActive:
         raise Refusal(
@@ -179,7 +184,5 @@ def resolve(request: HttpRequest, job_id: int) -> str:
         ) from None
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
-    return f"Requeued job {job_id}." + {
-        "happened": " It resumes after the step.",
-        "not_happened": " The step runs again.",
-    }.get(answer, "")
+    then = {True: " It resumes after the step.", False: " The step runs again.", None: ""}[happened]
+    return f"Requeued job {job_id}.{then}"

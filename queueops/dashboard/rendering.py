@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from django.apps import apps
 from django.core import signing
 from django.http import HttpRequest, HttpResponse
 from django.template.backends.django import DjangoTemplates
@@ -57,6 +58,7 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
         "sidebar": sidebar.links(scene.counts, scene.fleet),
         "theme": request.COOKIES.get("queueops_theme"),
         "notice": notice,
+        "standalone": apps.is_installed("queueops.site"),
         "user": request.user,
         "can_operate": request.user.has_perm("queueops.operate_job"),
         "can_enqueue": request.user.has_perm("queueops.add_job"),

@@ -12,16 +12,16 @@ from itertools import islice
 from typing import Any
 
 from django import forms
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 
 from queueops.dashboard import keyset, masking
 from queueops.dashboard.keyset import Position
-from queueops.fields import to_micros
 from queueops.models import Job, Key
 from queueops.rules.states import Reason, State
 from queueops.store import census, db
 
-WINDOW = 2_000  # how many jobs of each state one request reads for a filter that no index serves
+# For a filter that no index serves, one request reads this many jobs of each state, or more of each of fewer states.
+WINDOW = 1_000
 
 # Where to go on in each state that has more. Each has its own place, so that the many completed jobs cannot keep a
 # search from reaching the few dead ones.
@@ -69,7 +69,7 @@ class Filter(forms.Form):
 class Found:
     ids: list[int]  # the latest change first
     rest: Cursor  # empty when there is nothing more
-    stopped_early: bool  # some jobs were not looked at, and may match
+    stopped_early: int  # after how many jobs of a state, if the others were not looked at and may match; else 0
 
 
 @dataclass(frozen=True)
@@ -92,28 +92,30 @@ class Search:
 
     def find(self, size: int, cursor: Cursor | None = None) -> Found:
         test = self._test()
-        reach = WINDOW if test else size + 1
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
-        rows = keyset.entries(self._jobs(), test)
+        states = [state for state in self.states if state in cursor]
+        reach = WINDOW * len(State) // max(len(states), 1) if test else size + 1
+        walker = keyset.Walker(test, self.since, self.until)
         with db.read():
             read = {
-                state: list(islice(keyset.walk(rows, runs, cursor[state], reach), reach))
-                for state, runs in self._runs([state for state in self.states if state in cursor]).items()
+                state: list(islice(walker.walk(runs, cursor[state], reach), reach))
+                for state, runs in self._runs(states).items()
             }
         hits = {state: [entry[:2] for entry in entries if entry[2]] for state, entries in read.items()}
         taken = [Position(*hit) for hit in islice(heapq.merge(*hits.values(), reverse=True), size)]
         rest: Cursor = {}
-        stopped_early = False
+        stopped_early = 0
         for state, entries in read.items():
             if hits[state] and hits[state][-1] < taken[-1]:
                 rest[state] = min(taken[-1], cursor[state] or taken[-1])
             elif len(entries) == reach:
-                rest[state], stopped_early = Position(*entries[-1][:2]), True
+                rest[state], stopped_early = Position(*entries[-1][:2]), reach
         return Found(self._plainly_matching([position.id for position in taken]), rest, stopped_early)
 
     def count(self, before: datetime) -> int:
         """Exact, and so not bounded: it is only asked for ahead of a bulk action."""
-        jobs = self._jobs().filter(self._test(), changed_at__lt=to_micros(before))
+        bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until, "changed_at__lt": before}
+        jobs = db.rows(Job).filter(self._test(), **{lookup: moment for lookup, moment in bounds.items() if moment})
         with db.read():
             matching = [jobs.filter(**run) for runs in self._runs(self.states).values() for run in runs]
             if not self.q:
@@ -128,10 +130,6 @@ class Search:
         keyed = db.rows(Key).filter(digest=hashlib.sha256(self.q.encode()).hexdigest())
         ids = [*keyed.values_list("job_id", flat=True), *self._as_id()]
         return list(db.rows(Job).filter(id__in=ids).values_list("id", flat=True))
-
-    def _jobs(self) -> QuerySet[Job]:
-        bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until}
-        return db.rows(Job).filter(**{lookup: to_micros(moment) for lookup, moment in bounds.items() if moment})
 
     def _runs(self, states: Sequence[State]) -> dict[State, list[keyset.Run]]:
         if self._one_cause:

@@ -25,17 +25,6 @@ class Group:
     capped: bool  # there may be more than count
 
 
-@dataclass(frozen=True)
-class CauseGroup:
-    """The jobs that share a state and a cause of failure."""
-
-    state: State
-    cause: str
-    count: int  # at most the cap
-    last_seen: datetime
-    sample_id: int  # the latest job
-
-
 def by_state(states: Iterable[State] = State, cap: int = CAP) -> dict[State, int]:
     with db.read() as tx:
         return {state: tx.count("recent", f"state = '{State(state)}'", [], cap) for state in states}
@@ -111,16 +100,3 @@ def _hop(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
             f"UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) {hops}) SELECT queue, task, changed_at {hops}"
         )
     )
-
-
-def causes(states: Iterable[State], cap: int = CAP) -> list[CauseGroup]:
-    found = []
-    with db.read() as tx:
-        for state in map(State, states):
-            where = f"state = '{state}' AND cause = %s"
-            latest = f"SELECT changed_at, id FROM {tx.jobs('failing')} WHERE {where} ORDER BY changed_at DESC LIMIT 1"
-            for cause in tx.distinct("failing", state, "cause"):
-                for last_seen, job_id in tx.fetch(latest, [cause]):
-                    count = tx.count("failing", where, [cause], cap)
-                    found.append(CauseGroup(state, cause, count, from_micros(last_seen), job_id))
-    return found

@@ -51,6 +51,8 @@ def targets():
         "search by id": f"jobs/?q={middle.id}",
         "search, many matches": "jobs/?q=refused",
         "search, no match": "jobs/?q=nowhere",
+        "search in dead letters": "jobs/?q=nowhere&state=dead",
+        "search in a queue": f"jobs/?q=nowhere&queue={job.queue}",
         "bulk count of a cause": f"bulk/?action=requeue&scope=matching&state=dead&cause={job.cause}",
         "enqueue": "enqueue/",
         "metrics": "metrics",

@@ -30,6 +30,7 @@ def test_selection_focus_scroll_and_open_panels_stay(tab):
     expect(page.locator(f"#job-{newest}")).to_be_attached()
     expect(box).to_be_checked()
     expect(box).to_be_focused()
+    expect(page.locator(f"#job-{ids[0]}")).to_have_class("row kept")
     expect(page.locator("#causes details")).to_have_attribute("open", "")
     expect(page.get_by_label("Which jobs")).to_contain_text("1 selected")
     assert abs(page.evaluate("scrollY") - scrolled) < 100  # The browser may follow the row as it moves down.

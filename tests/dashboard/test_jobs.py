@@ -53,7 +53,7 @@ def test_search_finds_an_id_a_key_error_text_and_payload_values(database, viewer
 @pytest.mark.parametrize("query", [{}, {"queue": "a"}, {"task": "x"}, {"q": "value"}, {"q": "7"}])
 def test_paging_shows_every_match_once_even_among_jobs_of_one_instant(viewer, monkeypatch, query):
     monkeypatch.setattr(jobs, "PAGE", 7)
-    monkeypatch.setattr(search, "WINDOW", 10)
+    monkeypatch.setattr(search, "WINDOW", 3)
     choose, instants = random.Random(2).choice, [ago(seconds) for seconds in (1, 2, 3)]
     ids = [job_id for queue in "ab" for task in "xy" for job_id in enqueue_many(12, task, queue_name=queue)]
     for job_id in ids:
