@@ -7,10 +7,11 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from queueops import registry
-from queueops.declare import Duration, Task
+from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
 from queueops.rules import options
+from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
 from queueops.store import enqueue as store
 from queueops.store.operate import cancel, complete, requeue, run_now

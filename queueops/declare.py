@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -14,7 +14,6 @@ from typing import (
     Literal,
     ParamSpec,
     Self,
-    TypedDict,
     TypeVar,
     Unpack,
     overload,
@@ -28,6 +27,7 @@ from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.rules import options, payloads
 from queueops.rules.cron import Cron
+from queueops.rules.declarations import Duration, Options, checked
 from queueops.rules.options import Limit, Policy
 from queueops.rules.requests import Request
 from queueops.rules.text import storable
@@ -38,27 +38,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Duration = float | timedelta
 
 _SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
-
-
-class Options(TypedDict, total=False):
-    """What ``@task`` takes. An option left out follows ``settings.QUEUEOPS``; ``timeout=None`` means no limit."""
-
-    name: str
-    queue_name: str
-    priority: int
-    max_attempts: int
-    backoff_base: Duration
-    backoff_max: Duration
-    timeout: Duration | None
-    on_crash: Literal["retry", "quarantine"]
-    atomic: bool
-    cron: str
-    timezone: str
-    max_running: int
-    max_running_by: Callable[..., object]
 
 
 class Task(Generic[P, R]):
@@ -74,7 +55,7 @@ class Task(Generic[P, R]):
         self.is_async = iscoroutinefunction(func)
         self.takes_context = takes_context
         self.backend = backend
-        self.options = _checked(given, func)
+        self.options = checked(given, func)
         self.name: str = self.options["name"]
         self.queue_name: str = self.options.get("queue_name", "default")
         self.priority: int = self.options.get("priority", 0)
@@ -187,42 +168,6 @@ class Task(Generic[P, R]):
         if (shown := storable(key, 255)) != key:
             key = f"{shown[:220]}#{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
         return Limit(key, size)
-
-
-def _checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
-    if unknown := given.keys() - Options.__annotations__.keys():
-        raise TypeError(f"@task has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}.")
-    found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
-    if func and "name" not in found:
-        if not hasattr(func, "__name__"):
-            raise InvalidJob(f"{func!r} has no name of its own; give the task one with name=.")
-        found["name"] = f"{func.__module__}.{func.__name__}"
-    found["name"] = options.task_name(found.get("name"))
-    checks: dict[str, Callable[[Any], Any]] = {
-        "queue_name": options.queue_name,
-        "priority": options.priority,
-        "max_attempts": lambda value: options.whole("max_attempts", value),
-        "max_running": lambda value: options.whole("max_running", value),
-        "backoff_base": lambda value: options.duration("backoff_base", value),
-        "backoff_max": lambda value: options.duration("backoff_max", value),
-        "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
-        "cron": lambda value: options.name("cron", value, 255),
-        "timezone": lambda value: options.name("timezone", str(value), 64),
-    }
-    found |= {name: check(found[name]) for name, check in checks.items() if name in found}
-    if found.get("on_crash", "retry") not in ("retry", "quarantine"):
-        raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
-    if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
-        raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
-    if "timezone" in found and "cron" not in found:
-        raise InvalidJob("timezone says how to read cron, but there is no cron.")
-    if "cron" in found:
-        Cron(found["cron"], found.get("timezone", "UTC")).check()
-    if found.get("atomic") and iscoroutinefunction(func):
-        raise InvalidJob("atomic=True needs a plain def: Django has no transactions in async code.")
-    if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
-        raise InvalidJob(f"{found['name']} is a generator, so calling it would do no work.")
-    return found
 
 
 @overload

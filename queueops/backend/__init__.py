@@ -20,6 +20,7 @@ from queueops.backend.framework import (
 )
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
+from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
 __all__ = ["Backend", "resolve"]
@@ -70,7 +71,7 @@ class Backend(BaseTaskBackend):
             return [checks.Error(str(error), id="queueops.E005")]
         return []
 
-    def options_for(self, name: str) -> declare.Options:
+    def options_for(self, name: str) -> Options:
         """The backend's ``OPTIONS``, checked, as the options of one task."""
         where = f"TASKS[{self.alias!r}]['OPTIONS']"
         if not isinstance(self.options, Mapping):
@@ -79,7 +80,7 @@ class Backend(BaseTaskBackend):
             raise ImproperlyConfigured(
                 f"{where} has the unknown key {unknown[0]!r}; the keys are {', '.join(OPTIONS)}."
             )
-        given = cast(declare.Options, {**self.options, "name": name})
+        given = cast(Options, {**self.options, "name": name})
         try:
             declare.Task(None, {**given, "name": "any task"})
         except InvalidJob as error:

@@ -12,6 +12,7 @@ from django.utils import timezone
 from queueops import declare
 from queueops.backend import results
 from queueops.backend.framework import Task, TaskContext, TaskResult, normalize_json, signals
+from queueops.rules.declarations import Options
 from queueops.rules.endings import Ending, Facts, Outcome, decide
 from queueops.rules.states import State
 from queueops.signals import attempt_finished, attempt_started
@@ -27,7 +28,7 @@ _LOGGERS = (id(signals.log_task_started), id(signals.log_task_finished))
 class Adapted(declare.Task[..., Any]):
     """A task of the framework, as the executor runs it."""
 
-    def __init__(self, task: "Task[..., Any]", given: declare.Options, alias: str, sender: type) -> None:
+    def __init__(self, task: "Task[..., Any]", given: Options, alias: str, sender: type) -> None:
         super().__init__(_handler(task), given, takes_context=True, backend=alias)
         self.task = task
         self.sender = sender

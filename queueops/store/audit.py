@@ -1,7 +1,8 @@
 """The record of who did what."""
 
 from queueops.fields import from_micros
-from queueops.models import Audit
+from queueops.models import Audit, Event
+from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
@@ -16,6 +17,12 @@ def record(tx: Vendor, actor: str, action: str, target: str, note: str = "", job
         job_id=job_id,
         note=storable(note, NOTE_LIMIT),
     )
+
+
+def event(tx: Vendor, job_id: int, kind: Kind, actor: str, note: str, **more: str) -> Event:
+    """An unsaved event for what an operator did to a job."""
+    actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
+    return Event(job_id=job_id, at=tx.now, kind=kind, actor=actor, note=note, **more)
 
 
 record_now = db.write(record)

@@ -12,13 +12,13 @@ from typing import Any
 
 from django.db import DatabaseError
 
-from queueops.exceptions import InvalidTransition, OwnerMayBeActive
+from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, to_micros
 from queueops.models import Event, Job, Step
 from queueops.rules import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
-from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db
+from queueops.store.answers import answer_step
 from queueops.store.limits import Crowd
 from queueops.store.settle import locked
 from queueops.store.vendors.base import Vendor, expect
@@ -77,7 +77,7 @@ def requeue(
     """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job."""
     order = _Order(Action.REQUEUE, actor, note)
     job = _lock_for(order, job_id, seen)
-    if _answer_step(tx, job, order, happened, result, step, force):
+    if answer_step(tx, job, actor, note, happened, result, step, force):
         _apply(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
@@ -187,7 +187,7 @@ def _apply(tx: Vendor, jobs: Sequence[Job], order: _Order) -> None:
     for job in jobs:
         kind, changes = _changes(tx, job, order, crowd)
         groups[tuple(changes.items())].append(job.id)
-        events.append(_event(tx, job, order, kind, state=changes.get("state", "")))
+        events.append(audit.event(tx, job.id, kind, order.actor, order.note, state=changes.get("state", "")))
     for items, ids in groups.items():
         still_legal = db.rows(Job).filter(id__in=ids, state__in=LEGAL_FROM[order.action])
         expect(still_legal.update(**dict(items)), len(ids))
@@ -215,51 +215,3 @@ def _changes(tx: Vendor, job: Job, order: _Order, crowd: Crowd) -> tuple[Kind, d
         return Kind.EXPEDITED, due
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
     return Kind.REQUEUED, {**cleared, **due, "attempts": 0, "cancel_requested": False, "error": ""}
-
-
-def _event(tx: Vendor, job: Job, order: _Order, kind: Kind, **more: str) -> Event:
-    actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
-    return Event(job_id=job.id, at=tx.now, kind=kind, actor=actor, note=note, **more)
-
-
-def _answer_step(
-    tx: Vendor, job: Job, order: _Order, happened: bool | None, result: Any, name: str | None, force: bool
-) -> bool:
-    """Record what the operator says about an open step. Returns whether none is left open."""
-    if happened is not None and not isinstance(happened, bool):
-        raise InvalidTransition(f"happened must be True or False, not {happened!r}.")
-    if result is not None and not happened:
-        raise InvalidTransition("A result belongs to a step that happened: pass happened=True with it.")
-    steps = list(db.rows(Step).filter(job_id=job.id, result_json=None))  # open, or finished with its result lost
-    still_open = [step for step in steps if not step.finished_at]
-    if not still_open and not happened:
-        return True
-    if happened is None:
-        raise InvalidTransition(
-            f"Job {job.id} has the open step {still_open[0].name!r}, which may or may not have happened. "
-            "Find out, then requeue with happened=True or happened=False."
-        )
-    meant = [step for step in still_open or steps if name in (None, step.name)]
-    if len(meant) > 1:
-        names = ", ".join(repr(step.name) for step in meant)
-        raise InvalidTransition(f"Job {job.id} has several open steps ({names}). Answer each, naming it with step=.")
-    if not meant:
-        raise InvalidTransition(
-            f"Job {job.id} has no open step{f' named {name!r}' if name else ''}. If its work is done, complete it; "
-            "to run it again, requeue it without happened."
-        )
-    (step,) = meant
-    row = db.rows(Step).filter(id=step.id)
-    if happened:
-        row.update(finished_at=tx.now, result_json=payloads.encode_result(result))
-    elif step.owner_left or force:
-        row.delete()
-    else:
-        raise OwnerMayBeActive(
-            f"Worker {step.worker} lost job {job.id} but is not known to have stopped, so it may still be inside "
-            f"step {step.name!r}. Make sure that it has stopped, then confirm (force=True)."
-        )
-    said = "it happened" if happened else "it did not happen"
-    _event(tx, job, order, Kind.STEP_ANSWERED, step=step.name, detail=said).save(using=db.alias())
-    audit.record(tx, order.actor, "answer_step", f"{job.task}, step {step.name!r}: {said}", order.note, job.id)
-    return len(still_open) <= 1

@@ -1,5 +1,6 @@
 """What a coordinator remembers about each claim and each executor."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -67,6 +68,16 @@ class Host:
     killed: bool = False
     running: dict[Held, Attempt] = field(default_factory=dict)
     unsent: list[Attempt] = field(default_factory=list)
+
+    def quit(self) -> None:
+        """Ask an idle executor to exit, and give it a moment to."""
+        if self.kill_at > time.monotonic() + 2:
+            self.retired, self.kill_at = True, time.monotonic() + 2
+            self.child.send("quit")
+
+    def kill(self) -> None:
+        self.retired = self.killed = True
+        self.child.kill()
 
 
 class Mark(NamedTuple):

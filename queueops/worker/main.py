@@ -16,9 +16,10 @@ from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import db
 from queueops.worker.coordinator import Coordinator
+from queueops.worker.deadlines import ABORT_PATIENCE, enforce
 from queueops.worker.held import NEVER
 from queueops.worker.options import WorkerError, WorkerOptions
-from queueops.worker.pool import ABORT_PATIENCE, Pool
+from queueops.worker.pool import Pool
 
 logger = logging.getLogger("queueops.worker")
 
@@ -73,7 +74,9 @@ def _supervise(
                 pool.abort_all(_SHUTDOWN)
             if len(signals) > 2 or now > abort_at + ABORT_PATIENCE:
                 pool.kill_all()
-            if pool.tend():
+            news = pool.tend()  # first, so that a job which has ended is not taken for late
+            enforce(pool)
+            if news or pool.ended:
                 coordinator.wake()
             if pool.stopping and not pool.running() and (now >= abort_at or not pool.held):
                 leave_at = min(leave_at, now + _LAST_WRITES)

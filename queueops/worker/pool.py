@@ -1,4 +1,4 @@
-"""Supervise the executors: start them, hand them jobs, abort, retire and kill. None of it waits on the database."""
+"""The executors: start them, hand them jobs, and hear what they say. None of it waits on the database."""
 
 import logging
 import threading
@@ -7,19 +7,16 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from queueops.conf import config
 from queueops.rules.endings import SUSPECT_AFTER, Ending, Outcome
 from queueops.store.records import Answer, Claim, Reply
 from queueops.worker import boot
-from queueops.worker.attempt import timed_out
 from queueops.worker.child import Child
 from queueops.worker.held import NEVER, Attempt, Held, Host, Mark
 from queueops.worker.options import WorkerOptions
 
 logger = logging.getLogger("queueops.worker")
 
-ABORT_PATIENCE = 5.0  # seconds that an aborted handler gets to stop by itself
-_CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
+_START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 
 
 class Pool:
@@ -79,11 +76,14 @@ class Pool:
 
     def kill_all(self) -> None:
         for host in self.hosts:
-            self._kill(host)
+            host.kill()
 
     def close(self) -> None:
         for host in self.hosts:
-            self._quit(host) if host.ready and not host.running else self._kill(host)
+            if host.ready and not host.running:
+                host.quit()
+            else:
+                host.kill()
         deadline = time.monotonic() + 2
         while self.hosts:
             while self.hosts[0].child.death() is None and time.monotonic() < deadline:
@@ -120,7 +120,7 @@ class Pool:
         if time.monotonic() < self._spawn_after:
             return None
         try:
-            self.hosts.append(Host(Child(self._project), solo))
+            self.hosts.append(Host(Child(self._project), solo, kill_at=time.monotonic() + _START_WITHIN))
         except OSError as error:
             self._failed_to_start(str(error))
             return None
@@ -152,7 +152,7 @@ class Pool:
         messages = host.child.receive()
         for word, *arguments in messages:
             if word == "ready":
-                host.ready, self.failed_starts = True, 0
+                host.ready, host.kill_at, self.failed_starts = True, NEVER, 0
                 self.dispatch()
             elif attempt := host.running.get(arguments[0]):
                 self._heard(host, attempt, word, *arguments[1:])
@@ -195,8 +195,10 @@ class Pool:
         elif not host.killed and (host.running or not host.retired):
             logger.error("Executor %s %s, with %s job(s) in it.", host.child.pid, death, len(host.running))
         for attempt in host.running.values():
-            if attempt in host.unsent:
-                self._homeless.append(attempt) if host.ready else self._end(attempt, _never_started(said))
+            if not host.ready:
+                self._end(attempt, Outcome(Ending.INTERRUPTED, note=f"The handler never started. {said}"))
+            elif attempt in host.unsent:
+                self._homeless.append(attempt)
             elif attempt.abort:
                 self._end(attempt, attempt.abort._replace(note=f"{attempt.abort.note} It had to be killed."))
             elif host.killed:
@@ -205,53 +207,17 @@ class Pool:
                 self._end(attempt, Outcome(Ending.CRASHED, note=said))
         return True
 
-    # Keeping deadlines
-
     def tend(self) -> bool:
-        """Call it many times a second. Returns whether the coordinator has something to look at."""
-        before = len(self.hosts), len(self.ended)
+        """Bury dead executors and start missing ones. Returns whether the coordinator has something to look at."""
         news = self.receive()
-        now = time.monotonic()
         for host in list(self.hosts):
-            if self._bury_if_dead(host):
-                news = True
-            else:
-                self._check_memory(host)
-                self._keep_deadlines(host, now)
-        for attempt in list(self._homeless):
-            self._watch_lease(attempt, now)
+            news |= self._bury_if_dead(host)
+        for host in self.hosts:
+            self._check_memory(host)
         while not self.stopping and len(self._regular()) < self._options.processes and self._spawn(solo=False):
             pass
         self.dispatch()
-        return news or before != (len(self.hosts), len(self.ended))
-
-    def _keep_deadlines(self, host: Host, now: float) -> None:
-        stuck = 0
-        for attempt in list(host.running.values()):
-            claim = attempt.claim
-            if claim.timeout and now > attempt.started + claim.timeout:
-                self.abort(attempt, timed_out(claim))
-            self._watch_lease(attempt, now)
-            if not attempt.abort or attempt.outcome:
-                continue
-            # After a freeze the lease is long gone, and the handler gets the usual time to give its evidence.
-            out_of_lease = attempt.aborted_at < attempt.lease_until - 0.1 < now
-            blocks_heartbeats = attempt.blocks_writers and now > attempt.aborted_at + config().lease / 6
-            if out_of_lease or blocks_heartbeats:
-                self._kill(host)
-            stuck += now > attempt.aborted_at + ABORT_PATIENCE
-        if stuck and host.kill_at == NEVER:
-            logger.warning("Executor %s is retired: a handler in it will not stop.", host.child.pid)
-            host.retired, host.kill_at = True, now + config().shutdown_grace
-        if now >= host.kill_at or (stuck and stuck == len(host.running)):
-            self._kill(host)
-        elif (host.retired or host.solo) and not host.running:
-            self._quit(host)
-
-    def _watch_lease(self, attempt: Attempt, now: float) -> None:
-        settings = config()
-        if now > attempt.lease_until - min(ABORT_PATIENCE, (settings.lease - settings.heartbeat) / 4):
-            self.abort(attempt, _CANNOT_RENEW)
+        return news or not all(host.listed for host in self.hosts)
 
     def _check_memory(self, host: Host) -> None:
         # One that has not run a job yet is left alone: its replacement would be just as large.
@@ -259,16 +225,3 @@ class Pool:
         if limit and host.has_worked and not host.retired and (used := host.child.memory() / 2**20) > limit:
             logger.info("Executor %s uses %.0f MB, over --max-memory %s, and is recycled.", host.child.pid, used, limit)
             host.retired = True
-
-    def _quit(self, host: Host) -> None:
-        if host.kill_at > time.monotonic() + 2:
-            host.retired, host.kill_at = True, time.monotonic() + 2
-            host.child.send("quit")
-
-    def _kill(self, host: Host) -> None:
-        host.retired = host.killed = True
-        host.child.kill()
-
-
-def _never_started(why: str) -> Outcome:
-    return Outcome(Ending.INTERRUPTED, note=f"The handler never started. {why}")
