@@ -10,7 +10,8 @@
   }
 
   // Axis steps that read as round numbers in each unit.
-  const STEPS = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200];
+  const COUNTS = [...Array(10).keys()].flatMap((power) => [1, 2, 5].map((digit) => digit * 10 ** power));
+  const SECONDS = [0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200];
 
   function draw(figure) {
     const area = figure.querySelector(".plot");
@@ -68,7 +69,8 @@
         },
         {
           ...axis,
-          ...(bars ? { size: 42 } : { size: 54, incrs: STEPS }),
+          size: bars ? 42 : 54,
+          incrs: bars ? COUNTS : SECONDS,
           space: 30,
           grid: { stroke: rule, width: 1 },
           values: (_, splits) => splits.map(bars ? count : seconds),
