@@ -1,6 +1,6 @@
 """Random sequences of everything that can happen to jobs, on the real store and on a model that shares no code."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import settings
@@ -35,7 +35,7 @@ class Expected:
     expired: bool = False
     cancel_requested: bool = False
     step: str | None = None  # "open" or "done"
-    result: int | None = field(default=None, repr=False)
+    result: int | None = None
 
     def honours(self, claim):
         return self.token == claim.token and not self.expired
@@ -121,8 +121,9 @@ class Queue(RuleBasedStateMachine):
             job.step = "done" if finish else "open"
 
     @precondition(lambda self: self.claims)
-    @rule(pick=picks, noticed=st.booleans())
-    def lose_lease(self, pick, noticed):
+    @rule(pick=picks, noticed=st.sampled_from([True, False]), late=st.sampled_from([*ENDINGS[:2], None]))
+    def lose_lease(self, pick, noticed, late):
+        """The moves that matter most follow at once, because chance alone seldom lines them up."""
         claim, job = self.pick_claim(pick)
         if job.token == claim.token:
             expire(claim)
@@ -130,6 +131,8 @@ class Queue(RuleBasedStateMachine):
         if noticed:
             self.recover("unknown")
             self.claim()
+        if late:
+            self.settle(self.claims.index(claim), late)
 
     @rule(verdict=st.sampled_from(["unknown", "dead"]))
     def recover(self, verdict):
