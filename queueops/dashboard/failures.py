@@ -44,7 +44,7 @@ def dead(request: HttpRequest) -> HttpResponse:
 
 @page
 def retrying(request: HttpRequest) -> HttpResponse:
-    return _show(request, "retrying", State.SCHEDULED, {"run_now": "Run now", "cancel": "Cancel"}, cause="any")
+    return _show(request, "retrying", State.SCHEDULED, {"run_now": "Retry", "cancel": "Cancel"}, cause="any")
 
 
 def _show(request: HttpRequest, name: str, state: State, actions: dict[str, str], **fixed: str) -> HttpResponse:

@@ -15,7 +15,7 @@ from queueops.store import census, db
 
 BACKLOG = (State.READY, State.BLOCKED)
 _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)
-_BUDGET = 50_000  # index entries to count, at most
+_BUDGET = 40_000  # index entries to count, at most
 
 
 @dataclass

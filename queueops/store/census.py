@@ -10,7 +10,7 @@ from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
 CAP = 10_000
-_AT_ONCE = 100  # counts in one statement
+_AT_ONCE = 200  # counts in one statement
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,21 @@ def _round(cap: int) -> int:
 
 
 def _counted(tx: Vendor, found: Sequence[tuple[State, str, str, int]], cap: int) -> list[Group]:
+    def count(state: str, queue: str, task: str) -> str:
+        where = f"j.state = {state} AND j.queue = {queue} AND j.task = {task} ORDER BY j.changed_at LIMIT {cap:d}"
+        return f"SELECT COUNT(*) FROM (SELECT 1 FROM {tx.jobs('census')} WHERE {where}) capped"
+
     counts: list[int] = []
     for start in range(0, len(found), _AT_ONCE):
         batch = found[start : start + _AT_ONCE]
-        one = (
-            f"(SELECT COUNT(*) FROM (SELECT 1 FROM {tx.jobs('census')} "
-            f"WHERE state = %s AND queue = %s AND task = %s ORDER BY changed_at LIMIT {cap:d}) capped)"
-        )
-        counts += tx.fetch(f"SELECT {', '.join([one] * len(batch))}", [str(x) for row in batch for x in row[:3]])[0]
+        names = [str(name) for first in batch for name in first[:3]]
+        if tx.connection.vendor == "mysql":  # MariaDB lets no derived table refer to the query around it.
+            counts += tx.fetch("SELECT " + ", ".join([f"({count('%s', '%s', '%s')})"] * len(batch)), names)[0]
+        else:  # Planned once for all, which on PostgreSQL is half of the cost.
+            wanted = f"WITH g(n, s, q, t) AS (VALUES {', '.join(f'({n}, %s, %s, %s)' for n in range(len(batch)))})"
+            counts += [
+                row[0] for row in tx.fetch(f"{wanted} SELECT ({count('g.s', 'g.q', 'g.t')}) FROM g ORDER BY n", names)
+            ]
     return [
         Group(state, queue, task, count, from_micros(since), count >= cap)
         for (state, queue, task, since), count in zip(found, counts, strict=True)

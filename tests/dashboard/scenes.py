@@ -79,6 +79,7 @@ def failed(count=1, error=None, *, task="echo", queue="failing", max_attempts=1)
     ids = enqueue_many(count, task, queue_name=queue, max_attempts=max_attempts)
     worker = Puppet(f"on-{queue}", queues=[queue])
     settle(worker, [failure(claim, error or KeyError(claim.job_id)) for claim in worker.claim(count)])
+    Job.objects.filter(id__in=ids, state="scheduled").update(run_after=ago(-3600))  # not due however slow the test
     return ids
 
 
@@ -113,7 +114,6 @@ def busy_shop(word="plain"):
     ids = [uncertain.job_id, ended("returned", word, **job).id, ended("permanent", **job).id]
     for attempts in (1, 5):
         ids += failed(1, ValueError(word), task=f"t{word}", queue=f"q{word}", max_attempts=attempts)
-    Job.objects.filter(id=ids[-1]).update(run_after=ago(-3600))
     _, running = claimed(**job)
     output.save_now([output.Output(running, word, {"done": 1, "total": 4, "note": word})])
     waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}").id for _ in range(2)]

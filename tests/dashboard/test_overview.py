@@ -6,7 +6,7 @@ import queueops
 from queueops.dashboard import traffic
 from queueops.models import Cause, Job, Schedule, Worker
 from queueops.rules.cron import Cron
-from queueops.store import schedules
+from queueops.store import census, schedules
 from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, text
 from tests.store.puppet import Puppet, ago, expire, recover
 
@@ -96,3 +96,13 @@ def test_a_backlog_beyond_the_cap_is_shown_as_at_least(viewer, monkeypatch):
     assert "Backlog now 1.5k " in text(viewer.get("/queue/"))
     enqueue_many(600)
     assert "Backlog now 2k+ " in text(viewer.get("/queue/"))
+
+
+def test_each_group_of_jobs_is_counted_on_its_own_and_large_ones_get_what_small_ones_leave(database):
+    sizes = {("a", "x"): 1, ("a", "y"): 250, ("b", "x"): 2, ("B", "z"): 3}
+    for (queue, task), size in sizes.items():
+        enqueue_many(size, task, queue_name=queue)
+    for budget, largest in ((400, (250, False)), (250, (200, True))):
+        groups = {(group.queue, group.task): group for group in census.groups(["ready", "dead"], budget=budget)}
+        assert {names: group.count for names, group in groups.items()} == sizes | {("a", "y"): largest[0]}
+        assert groups["a", "y"].capped == largest[1]
