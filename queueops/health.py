@@ -14,8 +14,6 @@ from queueops.rules.states import State
 from queueops.store import census, db, queues
 from queueops.worker.identity import judge
 
-COUNT_CAP = 100_000
-
 
 @dataclass(frozen=True)
 class Thresholds:
@@ -78,7 +76,7 @@ def presence_of(worker: Worker, now: datetime) -> Presence:
     return Presence.STOPPING if worker.stopping else Presence.LIVE
 
 
-def depths(states: Iterable[State], cap: int = COUNT_CAP) -> Counter[tuple[State, str]]:
+def depths(states: Iterable[State], cap: int = census.CAP) -> Counter[tuple[State, str]]:
     """How many jobs each queue has in each state, up to ``cap``."""
     found: Counter[tuple[State, str]] = Counter()
     with db.read() as tx:

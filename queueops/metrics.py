@@ -22,7 +22,7 @@ from queueops.health import Presence
 from queueops.models import Rollup, Worker
 from queueops.rules import histograms
 from queueops.rules.states import STOPPED, WAITING, State
-from queueops.store import db, queues
+from queueops.store import census, db, queues
 from queueops.store.rollups import OUTCOMES
 
 logger = logging.getLogger("queueops.metrics")
@@ -89,7 +89,7 @@ def _queues(totals: Sequence[Rollup], workers: Sequence[tuple[Worker, Presence]]
     known = {queue for _, queue in depths} | {row.queue for row in totals} | paused
     names = sorted(known.union(*(worker.queues for worker, _ in workers)))
 
-    text = f"Unfinished jobs. Each count stops at {health.COUNT_CAP}."
+    text = f"Unfinished jobs. Each count stops at {census.CAP}."
     jobs = GaugeMetricFamily("queueops_jobs", text, labels=["queue", "state"])
     for queue in names:
         for state in _UNFINISHED:

@@ -26,6 +26,11 @@ def _check(name: str, condition: Q) -> models.CheckConstraint:
     return models.CheckConstraint(name=f"queueops_job_{name}", condition=condition)
 
 
+def context_key(key: str | None, nonce: int, job_id: int) -> str:
+    """``context.key``: the key that was given, or else a random one that never changes."""
+    return key or f"{nonce:016x}-{job_id}"
+
+
 class Job(models.Model):
     # The request
     task = NameField(max_length=255)

@@ -61,7 +61,7 @@ class JobAdmin(PagedAdmin):
         exact = query.exact()  # these lead the first page
         ids = ([] if asked["after"] else exact) + [job_id for job_id in found.ids if job_id not in exact]
         jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(ids)
-        looked_at = f"{search.WINDOW:,} jobs of each state" if found.stopped_early else ""
+        looked_at = f"{found.stopped_early:,} jobs of each state" if found.stopped_early else ""
         return Page([jobs[job_id] for job_id in ids if job_id in jobs], search.cursor_text(found.rest), looked_at)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:

@@ -10,7 +10,7 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import Scene, render
 from queueops.exceptions import OwnerMayBeActive
-from queueops.models import Event, Job, Step
+from queueops.models import Event, Job, Step, context_key
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, operate
 
@@ -108,7 +108,7 @@ def case_of(job: Job, scene: Scene) -> Case:
         step,
         len(still_open),
         rows.call(payload),
-        job.key or f"{job.nonce:016x}-{job.id}",
+        context_key(job.key, job.nonce, job.id),
         _owner(job, step, scene),
         [(event, story.late_text(event, payload)) for event in late],
         _choices(job, step),

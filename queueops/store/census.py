@@ -67,7 +67,7 @@ def _counted(tx: Vendor, found: Sequence[tuple[State, str, str, int]], cap: int)
     for start in range(0, len(found), _AT_ONCE):
         batch = found[start : start + _AT_ONCE]
         names = [str(name) for first in batch for name in first[:3]]
-        if tx.connection.vendor == "mysql":  # MariaDB lets no derived table refer to the query around it.
+        if not tx.SEEKS_IN_SUBQUERIES:
             counts += tx.fetch("SELECT " + ", ".join([f"({count('%s', '%s', '%s')})"] * len(batch)), names)[0]
         else:  # Planned once for all, which on PostgreSQL is half of the cost.
             wanted = f"WITH g(n, s, q, t) AS (VALUES {', '.join(f'({n}, %s, %s, %s)' for n in range(len(batch)))})"
@@ -87,9 +87,7 @@ def _hop(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
     def first(columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
         return f"SELECT {columns} FROM {tx.jobs('census')} WHERE j.state = '{state}' {where} ORDER BY {order} LIMIT 1"
 
-    if (
-        tx.connection.vendor == "mysql"
-    ):  # It cannot seek by an inequality inside a subquery, so there we do the looping.
+    if not tx.SEEKS_IN_SUBQUERIES:
         found = []
         next_task = first("queue, task, changed_at", "AND queue = %s AND task > %s", "task, changed_at")
         for queue in tx.distinct("census", state, "queue"):

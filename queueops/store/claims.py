@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from queueops.fields import SECOND
-from queueops.models import Job, Worker
+from queueops.models import Job, Worker, context_key
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import State
 from queueops.store import db, limits, output
@@ -90,7 +90,7 @@ def claimed_with(worker: str, token: int) -> list[Claim]:
 
 
 def _claim(job: Candidate, worker: str, token: int, attempt: int, now: int) -> Claim:
-    key = job.key or f"{job.nonce:016x}-{job.id}"
+    key = context_key(job.key, job.nonce, job.id)
     waited = max(now - max(job.run_after, job.enqueued_at), 0) / SECOND
     return Claim(
         job.id, token, worker, job.task, job.queue, job.payload, key, job.backend,

@@ -94,7 +94,7 @@ def sync_stock(context: Context, sku: str) -> int:
     takes_context=True,
 )
 def reorder(context: Context, supplier: str, sku: str) -> str:
-    context.sleep(8)
+    context.sleep(6)
     return f"{sku} ordered from {supplier}"
 
 

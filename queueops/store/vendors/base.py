@@ -42,6 +42,7 @@ class Vendor(ABC):
     SKIP_LOCKED: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
     POLL: ClassVar[float] = 0.05  # seconds between an idle worker's looks at version()
     ONE_WRITER: ClassVar[bool] = False
+    SEEKS_IN_SUBQUERIES: ClassVar[bool] = True  # by the values of the query around them
     INSERTS_IN_ONE_STATEMENT: ClassVar[bool] = False
 
     def __init__(self, connection: Any) -> None:

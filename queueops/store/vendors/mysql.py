@@ -14,6 +14,7 @@ class MySQL(Vendor):
     # Not NOW(), which follows the connection's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
     IN_IDS = "IN %s"
+    SEEKS_IN_SUBQUERIES = False  # not by an inequality, and on MariaDB not at all from a derived table
     _impatient = False
 
     def ids(self, ids: Iterable[int]) -> tuple[int, ...]:
