@@ -118,15 +118,18 @@ def test_finished_future_and_blocked_jobs_add_nothing_to_the_work_of_a_claim(dat
     worker.claim_one()
 
     def cost():
-        worker.claim()  # The first to pass clears away the index entries of deleted rows.
+        worker.claim()  # The first to pass clears away what earlier tests left in the indexes.
         job = echo.enqueue()
         work = work_done_by(worker.work)
         assert where(job) == "completed"
         return work
 
     alone = cost()
-    task = {"completed": echo, "scheduled": echo.using(run_after=3600), "blocked": single_file}[ballast]
-    queueops.enqueue_many([task.using(priority=100).prepare()] * 1000)
-    Job.objects.filter(state="ready").update(state="completed")
+    if ballast == "completed":  # Inserted as they are: updates would leave dead index entries for a claim to clear.
+        row = Job.objects.filter(state="completed").values().get() | {"id": None, "priority": 100}
+        Job.objects.bulk_create(Job(**row) for _ in range(1000))
+    else:
+        task = single_file if ballast == "blocked" else echo.using(run_after=3600)
+        queueops.enqueue_many([task.using(priority=100).prepare()] * 1000)
     assert Job.objects.filter(state=ballast).count() >= 1000
     assert cost() < alone + 100

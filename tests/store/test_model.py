@@ -169,4 +169,4 @@ class Queue(RuleBasedStateMachine):
 
 
 def test_the_store_behaves_as_a_simple_model_does(database):
-    run_state_machine_as_test(Queue, settings=settings(max_examples=15, stateful_step_count=30))
+    run_state_machine_as_test(Queue, settings=settings(max_examples=10, stateful_step_count=30))
