@@ -121,6 +121,7 @@ class Workers:
             "QUEUEOPS_TEST_SETTINGS": json.dumps(overrides),
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
+            "PYTHONDONTWRITEBYTECODE": "",  # Or hundreds of processes would each compile the project again.
             **(env or {}),
         }
         log = self.directory / f"process-{len(self.started)}.log"
