@@ -53,7 +53,7 @@ class Job(models.Model):
     limit_size = models.IntegerField(null=True)
 
     # Where it is
-    state = models.CharField(max_length=11, choices=_choices(State))
+    state = NameField(max_length=11, choices=_choices(State))
     reason = models.CharField(max_length=12, choices=_choices(Reason), db_default="")
     run_after = InstantField()
     changed_at = InstantField(help_text="When the state last changed.")

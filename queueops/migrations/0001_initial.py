@@ -151,7 +151,7 @@ class Migration(migrations.Migration):
                 ("limit_size", models.IntegerField(null=True)),
                 (
                     "state",
-                    models.CharField(
+                    queueops.fields.NameField(
                         choices=[
                             ("scheduled", "scheduled"),
                             ("ready", "ready"),

@@ -14,10 +14,12 @@ from queueops.store.records import Answer, Reply, Settled
 from queueops.worker.held import Attempt
 from queueops.worker.options import WorkerOptions
 from queueops.worker.pool import Pool
+from queueops.worker.sideline import Sideline
 
 logger = logging.getLogger("queueops.worker")
 
 _MARK_TRIES = 8
+_SPLIT_FROM = 32
 
 
 class Clerk:
@@ -31,8 +33,22 @@ class Clerk:
         self._doubted_at = 0.0
         self._mark_failures = 0
         self.tally = rollups.Tally()
+        self.sideline = Sideline()
 
     def cycle(self, worker: str, ended: Sequence[Attempt], slots: int) -> claims.Cycle:
+        """One transaction, or for a large batch two side by side: a server works on each with one core only."""
+        split = slots and len(ended) >= _SPLIT_FROM and not db.vendor().ONE_WRITER
+        settling = self.sideline.offer(lambda: self._transact(worker, ended, 0)) if split else None
+        if not settling:
+            return self._transact(worker, ended, slots)
+        try:
+            result = self._transact(worker, [], slots)
+        finally:
+            settling.result()
+        result.more = True  # the claim has not seen the retries and free places that the other half made
+        return result
+
+    def _transact(self, worker: str, ended: Sequence[Attempt], slots: int) -> claims.Cycle:
         lease, token, asked_at = config().lease, db.random_id(), time.monotonic()
         claimant = claims.Claimant(worker, lease, self._options.queues, self._options.exclusive, registry.find)
         reports = [attempt.report() for attempt in ended]

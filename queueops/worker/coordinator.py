@@ -62,6 +62,10 @@ class Coordinator:
         self._beat.due = 0  # so that the dashboard hears of it
         self.wake()
 
+    def cut_hung_lines(self) -> None:
+        self.line.cut_if_hung()
+        self._clerk.sideline.line.cut_if_hung()
+
     def wake(self) -> None:
         with suppress(OSError):
             self._ringer.send(b".")

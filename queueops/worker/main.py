@@ -83,7 +83,7 @@ def _supervise(
         if now >= min(leave_at, abort_at + ABORT_PATIENCE + _LAST_WRITES):
             logger.error("Leaving without the database's answer. Recovery will take over %s job(s).", len(pool.held))
             return
-        coordinator.line.cut_if_hung()
+        coordinator.cut_hung_lines()
         thread.join(_TICK)
 
 

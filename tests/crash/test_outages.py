@@ -3,13 +3,14 @@
 import contextlib
 import signal
 import sqlite3
+from collections import Counter
 
 import psutil
 import pytest
 from django.db import connection
 
 import queueops
-from queueops.models import Job
+from queueops.models import Event, Job
 from tests.crash.history import check_every_history
 from tests.store.puppet import recover
 from tests.support.databases import refusing
@@ -142,3 +143,29 @@ def test_workers_run_through_pgbouncer_in_transaction_mode(database, workers, bo
         assert "recovered" in kinds(orphan) and len(board.notes("charges")) == 10
         assert not any("Database trouble" in worker.output for worker in workers.started)
         check_every_history()
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_large_batches_settle_on_a_second_connection_and_survive_losing_both(database, workers):
+    def connections_open():
+        table = (
+            "pg_stat_activity WHERE datname"
+            if database.name == "postgresql"
+            else "information_schema.processlist WHERE db"
+        )
+        return database.server.execute(f"SELECT COUNT(*) FROM {table} = '{database.settings['NAME']}'")[0][0]
+
+    worker = workers.start("--concurrency", 100)
+    worker.registration()
+    alone, ids = connections_open(), []
+    wait_until(
+        lambda: ids.extend(queueops.enqueue_many(echo.prepare(0) for _ in range(300))) or connections_open() > alone,
+        interval=0.1,
+    )
+    ids += queueops.enqueue_many(echo.prepare(0) for _ in range(1000))
+    database.server.drop_connections()
+    connection.close()
+    wait_until(lambda: not Job.objects.exclude(state="completed").exists(), interval=0.1)
+    assert Counter(Event.objects.values_list("kind", flat=True)) == dict.fromkeys(
+        ["enqueued", "claimed", "completed"], len(ids)
+    )

@@ -82,6 +82,7 @@ class SQLite(Vendor):
     def prepare_session(self) -> None:
         self.execute("PRAGMA temp_store = MEMORY")  # for the undo log of a statement that changes many rows
         self.execute("PRAGMA cache_size = -8000")
+        self.execute("PRAGMA wal_autocheckpoint = 4000")  # cycles rewrite the same few pages; copy them out less often
 
     def version(self) -> object:
         return self.fetch("PRAGMA data_version")[0][0]
