@@ -7,6 +7,8 @@ from queueops.rules.endings import Outcome
 from queueops.rules.options import Limit
 from queueops.rules.states import State
 
+ClaimId = tuple[int, int]  # a job's id and a token; the claims of one cycle share their token
+
 
 class NewJob(NamedTuple):
     """The columns of a job that are given at insert."""
@@ -81,6 +83,10 @@ class Claim(NamedTuple):
     timeout: float | None
     limit: Limit | None
     waited: float
+
+    @property
+    def id(self) -> ClaimId:
+        return self[:2]
 
 
 class Report(NamedTuple):

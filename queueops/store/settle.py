@@ -29,8 +29,8 @@ def settle(tx: Vendor, reports: Sequence[Report]) -> list[Settled]:
     """
     plain = [report for report in reports if report.outcome.ending is Ending.RETURNED and not report.used_steps]
     completed = tx.complete(plain) if plain else set()
-    settled = [Settled(report, State.COMPLETED) for report in plain if report.claim[:2] in completed]
-    if rest := [report for report in reports if report.claim[:2] not in completed]:
+    settled = [Settled(report, State.COMPLETED) for report in plain if report.claim.id in completed]
+    if rest := [report for report in reports if report.claim.id not in completed]:
         ids = [report.claim.job_id for report in rest]
         jobs = {job.id: job for job in locked(db.rows(Job).filter(id__in=ids).order_by("id"))}
         settled += [Settled(report, _settle_one(tx, report, jobs.get(report.claim.job_id))) for report in rest]

@@ -14,11 +14,11 @@ from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Job, Step, Worker
 from queueops.rules.liveness import Finding, may_take_exclusive
 from queueops.store import audit, db
+from queueops.store.records import ClaimId
 from queueops.store.settle import LEASE_HOLDS
 from queueops.store.vendors.base import Vendor
 
 Judge = Callable[[Worker, datetime], Finding]
-Held = tuple[int, int]  # a job's id and a token
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Standing:
     registered: bool
     exclusive: str | None
     asked_to_stop: bool
-    leases: dict[Held, bool]  # each live lease, and whether a cancel has been requested
+    leases: dict[ClaimId, bool]  # each live lease, and whether a cancel has been requested
 
 
 @db.write
@@ -45,7 +45,9 @@ def deregister(tx: Vendor, worker_id: str) -> None:
 
 
 @db.write
-def heartbeat(tx: Vendor, /, worker_id: str, lease: float, held: Collection[Held] = (), **facts: Any) -> set[Held]:
+def heartbeat(
+    tx: Vendor, /, worker_id: str, lease: float, held: Collection[ClaimId] = (), **facts: Any
+) -> set[ClaimId]:
     """Beat, and renew the given leases. Returns those renewed; one that is locked just now waits for the next beat."""
     expires = tx.now + round(lease * SECOND)
     if not db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts) or not held:

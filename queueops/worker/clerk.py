@@ -85,8 +85,8 @@ class Clerk:
 
     def _forget(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
-            del self._pool.held[attempt.claim[:2]]
-        self._pool.ended = [attempt for attempt in self._pool.ended if attempt.claim[:2] in self._pool.held]
+            del self._pool.held[attempt.claim.id]
+        self._pool.ended = [attempt for attempt in self._pool.ended if attempt.claim.id in self._pool.held]
 
     @property
     def in_doubt(self) -> bool:

@@ -142,7 +142,7 @@ class Coordinator:
         if len(started) < 2 or (len(started) > _SMALL_BATCH and pool.ended):
             return
         deadline = time.monotonic() + _LINGER
-        while not pool.marks and not pool.held[started[-1][:2]].outcome and time.monotonic() < deadline:
+        while not pool.marks and not pool.held[started[-1].id].outcome and time.monotonic() < deadline:
             time.sleep(0.0001)  # not select(): being woken for each outcome would slow the executor down
             pool.receive()
 

@@ -20,14 +20,12 @@ from django.urls import set_script_prefix
 
 from queueops.declare import Task
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import Answer, Claim
+from queueops.store.records import Answer, Claim, ClaimId
 from queueops.worker import attempt, capture, hygiene
 from queueops.worker.boot import crash
 from queueops.worker.channel import Reader, Writer
 from queueops.worker.context import Context
 from queueops.worker.threads import Threads
-
-Held = tuple[int, int]
 
 
 class Executor:
@@ -35,12 +33,12 @@ class Executor:
 
     def __init__(self, sock: socket.socket) -> None:
         self._send = Writer(sock).send
-        self._running: dict[Held, Context] = {}
+        self._running: dict[ClaimId, Context] = {}
         self._threads = Threads(self._run_sync)
-        self._async: dict[Held, asyncio.Task[None]] = {}
+        self._async: dict[ClaimId, asyncio.Task[None]] = {}
         self._questions: dict[int, Future[Answer]] = {}
         self._numbers = itertools.count()
-        self._progress: dict[Held, dict[str, Any]] = {}
+        self._progress: dict[ClaimId, dict[str, Any]] = {}
         self._script_name = settings.FORCE_SCRIPT_NAME
 
     def serve(self, reader: Reader) -> None:
@@ -57,7 +55,7 @@ class Executor:
     def _on_run(self, claims: list[tuple[Any, ...]]) -> None:
         sync = []
         for claim in map(Claim._make, claims):
-            context = self._running[claim[:2]] = Context(claim, self)
+            context = self._running[claim.id] = Context(claim, self)
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
                 self._report(context, task, time.monotonic())
@@ -65,12 +63,12 @@ class Executor:
                 self._loop.call_soon_threadsafe(self._start_async, task, context)
             else:
                 if task.atomic:
-                    self._send("atomic", claim[:2], task.blocks_writers)
+                    self._send("atomic", claim.id, task.blocks_writers)
                 sync.append((task, context))
         self._threads.submit(sync)
 
-    def _on_abort(self, held: Held, outcome: Outcome) -> None:
-        if context := self._running.get(held):
+    def _on_abort(self, claim_id: ClaimId, outcome: Outcome) -> None:
+        if context := self._running.get(claim_id):
             context.abort(outcome)
 
     def _on_answer(self, number: int, answer: Answer) -> None:
@@ -94,7 +92,7 @@ class Executor:
 
     def _start_async(self, task: Task[..., Any], context: Context) -> None:
         running = self._loop.create_task(self._run_async(task, context), context=contextvars.Context())
-        self._async[context.claim[:2]] = running  # the loop keeps only a weak reference
+        self._async[context.claim.id] = running  # the loop keeps only a weak reference
 
     async def _run_async(self, task: Task[..., Any], context: Context) -> None:
         started = self._begin()
@@ -103,7 +101,7 @@ class Executor:
                 outcome = await attempt.arun(task, context)
                 # This also waits for sync code that a cancelled handler left running in the job's thread.
                 await sync_to_async(hygiene.clean_up)(keep=False)
-            del self._async[context.claim[:2]]
+            del self._async[context.claim.id]
             self._report(context, outcome, started)
         except BaseException:
             crash()
@@ -126,37 +124,37 @@ class Executor:
         return time.monotonic()
 
     def _report(self, context: Context, outcome: Outcome, started: float) -> None:
-        held = context.claim[:2]
-        del self._running[held]
+        claim_id = context.claim.id
+        del self._running[claim_id]
         if self._progress:
-            self._send_progress(held)
+            self._send_progress(claim_id)
         # At once, not in a batch: the next handler may take the whole process down.
         # A plain result goes as its JSON alone, which is far cheaper to pickle.
         said = outcome.result if outcome.ending is Ending.RETURNED else outcome
-        self._send("ended", held, said, time.monotonic() - started)
+        self._send("ended", claim_id, said, time.monotonic() - started)
 
     # The Link
 
     def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
         number = next(self._numbers)
         answer = self._questions[number] = Future()
-        self._send("mark", claim[:2], number, what, details)
+        self._send("mark", claim.id, number, what, details)
         return answer
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
-        first = claim[:2] not in self._progress
-        self._progress[claim[:2]] = progress
+        first = claim.id not in self._progress
+        self._progress[claim.id] = progress
         if first:  # the last of the next tenth of a second is what gets sent
-            timer = threading.Timer(0.1, self._send_progress, [claim[:2]])
+            timer = threading.Timer(0.1, self._send_progress, [claim.id])
             timer.daemon = True
             timer.start()
 
-    def _send_progress(self, held: Held) -> None:
-        if progress := self._progress.pop(held, None):
-            self._send("progress", held, progress)
+    def _send_progress(self, claim_id: ClaimId) -> None:
+        if progress := self._progress.pop(claim_id, None):
+            self._send("progress", claim_id, progress)
 
     def log(self, claim: Claim, line: str) -> None:
-        self._send("log", claim[:2], line)
+        self._send("log", claim.id, line)
 
     def obstacle_to_steps(self) -> str | None:
         if hygiene.holds_the_queues_file():

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from queueops.rules.endings import Ending, Outcome
 from queueops.store.output import Output
-from queueops.store.records import Claim, Report
+from queueops.store.records import Claim, ClaimId, Report
 from queueops.worker.child import Child
 
-Held = tuple[int, int]
 NEVER = float("inf")
 
 _MINIMAL_AFTER = 3  # refusals by the database, after which only the bare outcome is offered
@@ -66,7 +65,7 @@ class Host:
     retired: bool = False
     kill_at: float = NEVER
     killed: bool = False
-    running: dict[Held, Attempt] = field(default_factory=dict)
+    running: dict[ClaimId, Attempt] = field(default_factory=dict)
     unsent: list[Attempt] = field(default_factory=list)
 
     def quit(self) -> None:

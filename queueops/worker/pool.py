@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from queueops.rules.endings import SUSPECT_AFTER, Ending, Outcome
-from queueops.store.records import Answer, Claim, Reply
+from queueops.store.records import Answer, Claim, ClaimId, Reply
 from queueops.worker import boot
 from queueops.worker.child import Child
-from queueops.worker.held import NEVER, Attempt, Held, Host, Mark
+from queueops.worker.held import NEVER, Attempt, Host, Mark
 from queueops.worker.options import WorkerOptions
 
 logger = logging.getLogger("queueops.worker")
@@ -25,7 +25,7 @@ class Pool:
     def __init__(self, options: WorkerOptions) -> None:
         self.lock = threading.RLock()
         self.hosts: list[Host] = []
-        self.held: dict[Held, Attempt] = {}
+        self.held: dict[ClaimId, Attempt] = {}
         self.ended: list[Attempt] = []
         self.marks: deque[Mark] = deque()
         self.stopping = False
@@ -47,7 +47,7 @@ class Pool:
 
     def start(self, claims: Sequence[Claim], lease_until: float) -> None:
         for claim in claims:
-            attempt = self.held[claim[:2]] = Attempt(claim, lease_until)
+            attempt = self.held[claim.id] = Attempt(claim, lease_until)
             self._homeless.append(attempt)
         self.dispatch()
 
@@ -59,16 +59,15 @@ class Pool:
             return
         attempt.abort, attempt.aborted_at = outcome, time.monotonic()
         logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
-        held = attempt.claim[:2]
         if attempt in self._homeless:
             self._homeless.remove(attempt)
             self._end(attempt, outcome)
         for host in self.hosts:
             if attempt in host.unsent:
                 host.unsent.remove(attempt)
-                self._end(host.running.pop(held), outcome)
-            elif held in host.running:
-                host.child.send("abort", held, outcome)
+                self._end(host.running.pop(attempt.claim.id), outcome)
+            elif attempt.claim.id in host.running:
+                host.child.send("abort", attempt.claim.id, outcome)
 
     def abort_all(self, outcome: Outcome) -> None:
         for attempt in list(self.held.values()):
@@ -102,7 +101,7 @@ class Pool:
                 continue
             else:
                 host = spawned
-            host.running[attempt.claim[:2]] = attempt
+            host.running[attempt.claim.id] = attempt
             host.unsent.append(attempt)
         self._homeless = homeless
         for host in self.hosts:
@@ -162,7 +161,7 @@ class Pool:
 
     def _heard(self, host: Host, attempt: Attempt, word: str, *said: Any) -> None:
         if word == "ended":
-            del host.running[attempt.claim[:2]]
+            del host.running[attempt.claim.id]
             outcome, attempt.seconds = said
             attempt.outcome = Outcome(Ending.RETURNED, outcome) if isinstance(outcome, str) else outcome
             self.ended.append(attempt)

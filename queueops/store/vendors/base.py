@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from django.db import DatabaseError
 
 from queueops.conf import config
-from queueops.store.records import Candidate, NewJob, Report, Survey
+from queueops.store.records import Candidate, ClaimId, NewJob, Report, Survey
 
 CANDIDATE_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
@@ -202,9 +202,9 @@ class Vendor(ABC):
         self._record(ids, "claimed", "running")
         return matched
 
-    def complete(self, reports: Sequence[Report]) -> set[tuple[int, int]]:
+    def complete(self, reports: Sequence[Report]) -> set[ClaimId]:
         """Complete the jobs whose lease still holds. Returns their ids and tokens."""
-        results = {report.claim[:2]: report.outcome.result for report in reports}
+        results = {report.claim.id: report.outcome.result for report in reports}
         live = f"id {self.IN_IDS} AND lease_expires_at > {self.CLOCK}"
         sql = f"SELECT id, token FROM {self.jobs('')} WHERE {live} {self.FOR_UPDATE}"
         done = results.keys() & self.fetch(sql, [self.ids([job_id for job_id, _ in results])])

@@ -13,7 +13,7 @@ from typing import Any
 
 from django.db import transaction
 
-from queueops.store.records import Candidate, NewJob, Report, Survey
+from queueops.store.records import Candidate, ClaimId, NewJob, Report, Survey
 from queueops.store.vendors.base import COMPLETE, EVENT, START, Vendor, patience
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
@@ -212,7 +212,7 @@ class PostgreSQL(Vendor):
             RETURNING job_id"""
         return len(self.fetch(sql, [worker, token, expires, self.now, self.now, self.ids(job.id for job in jobs)]))
 
-    def complete(self, reports: Sequence[Report]) -> set[tuple[int, int]]:
+    def complete(self, reports: Sequence[Report]) -> set[ClaimId]:
         ids = self.ids([report.claim.job_id for report in reports])
         tokens = self.ids([report.claim.token for report in reports])
         results = json.dumps([report.outcome.result for report in reports])
