@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 import queueops
@@ -89,6 +90,20 @@ def test_the_keyboard_reaches_pages_rows_search_and_the_theme(tab):
     expect(page.get_by_role("heading", name="Requeue 1 job?")).to_be_visible()
 
 
+def test_a_key_pressed_just_as_the_shortcuts_close_is_not_lost(tab):
+    page = tab.open("audit/")
+    page.keyboard.press("?")
+    # In one script, because the browser moves the focus out of a closed dialog only when it next draws.
+    page.evaluate(
+        """() => {
+            document.querySelector("dialog").close();
+            document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key: "t", bubbles: true}));
+        }"""
+    )
+    assert page.locator("html").get_attribute("data-theme") == "dark"
+
+
+@pytest.mark.slow
 def test_it_works_with_javascript_off(tab, browser):
     first, *_ = failed(3)
     with browser.new_context(java_script_enabled=False, storage_state=tab.page.context.storage_state()) as context:

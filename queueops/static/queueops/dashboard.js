@@ -151,7 +151,7 @@
       closePops(null);
       commands.dismiss();
     }
-    const typing = event.target.closest("input:not([type=checkbox]), textarea, select, dialog");
+    const typing = event.target.closest("input:not([type=checkbox]), textarea, select, dialog[open]");
     if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
     const act = going ? () => all("[data-key]").find((link) => link.dataset.key === event.key)?.click() : keys[event.key];
     going = !going && event.key === "g";
