@@ -1,9 +1,11 @@
 """The test harness.
 
-    pytest                          everything that is installed, in parallel; says what it skipped
-    pytest tests/store/test_x.py    named files run in one process, as with -n0
+    pytest                          all but the slow tests, on what is installed, in parallel; says what it skipped
+    pytest -m slow                  the slow ones: most crashes and outages on the servers, chaos, accessibility
+    pytest -m ci                    those that need a package index or mypy, such as packaging
+    pytest -k NAME                  these tests, slow or not
+    pytest tests/store/test_x.py    named files, slow or not, in one process
     pytest --db sqlite,postgresql   only these databases (sqlite, postgresql, mariadb)
-    pytest -m ci                    the slow tests marked `ci`, such as packaging, which a plain run leaves out
 
 With QUEUEOPS_TEST_REQUIRE_ALL=1, a missing program is a failure instead of a skip.
 
@@ -44,6 +46,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+QUICK = "not slow and not ci"
+
 
 def pytest_addoption(parser):
     parser.addoption("--db", default=",".join(SERVERS), help="databases to test on (default: %(default)s)")
@@ -54,10 +58,16 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if unknown := set(config.option.db.split(",")) - set(SERVERS):
         raise pytest.UsageError(f"--db takes {', '.join(SERVERS)}, not {', '.join(sorted(unknown))}")
+    if not config.option.markexpr:
+        config.option.markexpr = "not ci" if config.option.keyword or names_files(config) else QUICK
+
+
+def names_files(config):
+    return all(".py" in argument for argument in config.args)
 
 
 def pytest_xdist_auto_num_workers(config):
-    if all(".py" in argument for argument in config.args):
+    if names_files(config):
         return 0
     return min(2 * (os.cpu_count() or 1), 8)  # More than the cores, because tests spend much of their time waiting.
 
@@ -65,7 +75,10 @@ def pytest_xdist_auto_num_workers(config):
 def pytest_generate_tests(metafunc):
     if "database" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("databases")
-        metafunc.parametrize("database", marker.args if marker else list(SERVERS), indirect=True)
+        slow = [pytest.mark.slow] if metafunc.definition.get_closest_marker("slow_on_servers") else []
+        names = marker.args if marker else SERVERS
+        params = [pytest.param(name, marks=[] if name == "sqlite" else slow) for name in names]
+        metafunc.parametrize("database", params, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -88,6 +101,8 @@ def pytest_terminal_summary(terminalreporter):
     for reason, count in sorted(reasons.items()):
         if NOT_INSTALLED in reason:
             terminalreporter.write_line(f"Skipped {count}, {reason.removeprefix('Skipped: ')}", yellow=True)
+    if terminalreporter.config.option.markexpr == QUICK:
+        terminalreporter.write_line("The slow tests were left out. Run them with `pytest -m slow`.")
 
 
 @pytest.fixture(scope="session")

@@ -68,6 +68,7 @@ def test_a_real_pg_dump_comes_back_without_repeating_what_ran_since(database, wo
         assert Job.objects.count() == 4
 
 
+@pytest.mark.slow
 def test_the_standalone_site_restores_over_a_corrupt_database_and_says_how_to_switch(tmp_path):
     with Site(tmp_path) as site:
         site.run("migrate", check=True)

@@ -1,3 +1,4 @@
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.dashboard.scenes import busy_shop
@@ -5,6 +6,7 @@ from tests.dashboard.scenes import busy_shop
 SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"
 
 
+@pytest.mark.slow
 def test_every_page_passes_axe_and_fits_a_phone(tab):
     shop = busy_shop("a-long-name-" * 5)
     jobs = [f"jobs/{job_id}/" for job_id in (shop.uncertain, shop.dead)]

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import psutil
+import pytest
 from django.db import OperationalError, connection
 
 import queueops
@@ -126,6 +127,7 @@ def answer_open_steps(board):
     return len(quarantined)
 
 
+@pytest.mark.slow
 def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers, board, pytestconfig):
     jobs, faults, size = (10_000, 200, 3) if pytestconfig.option.long_chaos else (210, 7, 2)
     began = time.monotonic()

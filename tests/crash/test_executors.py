@@ -1,12 +1,15 @@
 """Handlers that take their process down, or will not stop."""
 
 import psutil
+import pytest
 
 from tests.support.jobs import fresh, reaches, where
 from tests.support.servers import is_alive
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers
+
+pytestmark = pytest.mark.slow_on_servers
 
 DEATHS = {"sqlite": ("exit", "code 3"), "postgresql": ("SIGSEGV", "SIGSEGV"), "mariadb": ("SIGKILL", "out of memory")}
 

@@ -21,6 +21,8 @@ from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
 
+pytestmark = pytest.mark.slow_on_servers
+
 on_servers = pytest.mark.databases("postgresql", "mariadb")
 UNEVENTFUL = ["enqueued", "claimed", "completed"]
 

@@ -13,6 +13,8 @@ from tests.support.board import board as shared_board
 from tests.support.jobs import reaches, where
 from tests.support.servers import HOST
 
+pytestmark = pytest.mark.slow_on_servers
+
 # Each point, the step that is open there, and whether the server has seen that step.
 POINTS = {
     "before": (None, False),

@@ -5,6 +5,7 @@ import signal
 import sqlite3
 
 import psutil
+import pytest
 
 from queueops.models import Audit, Job, Worker
 from queueops.store.workers import take_exclusive
@@ -14,6 +15,8 @@ from tests.support.servers import is_alive
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers
+
+pytestmark = pytest.mark.slow_on_servers
 
 
 def test_a_killed_workers_job_and_exclusive_lease_pass_on_without_waiting_for_the_lease(database, workers, board):

@@ -9,6 +9,8 @@ from queueops.dashboard.search import Filter
 from queueops.models import Job
 from tests.dashboard.scenes import PAGES, POLL, busy_shop, failed, listed, text
 
+pytestmark = pytest.mark.slow_on_servers
+
 MARKUP = "<img/src=x>{0}"
 
 

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.site.standalone import MANAGE
@@ -19,6 +20,7 @@ TROUBLE = {
 }
 
 
+@pytest.mark.slow
 def test_the_demo_really_produces_every_kind_of_trouble_in_a_database_of_its_own(site):
     server = site.serve("--demo", QUEUEOPS_DATABASE_URL="sqlite:///real.sqlite3")
     seen = set()

@@ -52,6 +52,7 @@ def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
     assert again.popen.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_the_worker_is_replaced_when_it_dies_and_ends_when_serve_is_killed(site):
     server = site.serve()
     [(first,)] = wait_until(lambda: site.query("SELECT pid FROM queueops_worker"))
@@ -80,6 +81,7 @@ def test_serve_recovers_an_abandoned_job_with_no_worker_running(database, site):
     assert server.descendants() == []
 
 
+@pytest.mark.slow
 def test_the_worker_subcommand_finds_tasks_in_the_working_directory(site):
     site.run("migrate", "queueops", "--skip-checks", check=True)
     site.run("enqueue", "mine.greet", '{"name": "Ann"}', check=True)

@@ -22,6 +22,8 @@ from tests.store.puppet import Puppet, ago, expire, recover
 from tests.support.databases import delete_all_rows
 from tests.support.shop.tasks import echo
 
+pytestmark = pytest.mark.slow_on_servers
+
 ENDINGS = ["returned", "error", "snoozed", "permanent", "interrupted", "timeout"]
 picks = st.integers(0, 5)
 

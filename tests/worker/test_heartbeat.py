@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 import queueops
 from queueops.models import Job, Worker
 from queueops.store import db
@@ -8,6 +10,8 @@ from tests.support.jobs import fresh, kinds, reaches
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers
+
+pytestmark = pytest.mark.slow_on_servers
 
 ONE_JOB_PER_BATCH = """
 import django.core.management; django.setup()
