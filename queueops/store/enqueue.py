@@ -97,10 +97,10 @@ def _new_job(tx: Vendor, request: Request, crowd: Crowd) -> NewJob:
     state = State.SCHEDULED if later else crowd.state_for(limit, queue, priority)
     limited: tuple[str | None, int | None] = (limit.key, limit.size) if limit else (None, None)
     return NewJob(
+        payload,
         task,
         queue,
         priority,
-        payload,
         key,
         backend,
         max_attempts,

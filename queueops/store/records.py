@@ -13,10 +13,10 @@ ClaimId = tuple[int, int]  # a job's id and a token; the claims of one cycle sha
 class NewJob(NamedTuple):
     """The columns of a job that are given at insert."""
 
+    payload: str  # first, because the jobs of a batch mostly share all the rest
     task: str
     queue: str
     priority: int
-    payload: str
     key: str | None
     backend: str | None
     max_attempts: int

@@ -140,6 +140,16 @@ def test_enqueue_many_returns_ids_in_order_and_honours_keys(database):
     assert sorted(Event.objects.values_list("job_id", flat=True)) == sorted(payloads)
 
 
+def test_each_job_of_a_mixed_batch_keeps_its_own_options(database):
+    due = datetime(2100, 1, 1, tzinfo=UTC)
+    tasks = [echo, echo, echo.using(priority=5), echo, echo.using(run_after=due), echo.using(queue_name="mail"), echo]
+    ids = queueops.enqueue_many(task.prepare(f'"\\{n}') for n, task in enumerate(tasks))
+    jobs = [Job.objects.get(id=job_id) for job_id in ids]
+    assert [job.args for job in jobs] == [[f'"\\{n}'] for n in range(7)]
+    assert [(job.priority, job.queue) for job in jobs] == [(task.priority, task.queue_name) for task in tasks]
+    assert [(n, job.run_after) for n, job in enumerate(jobs) if job.state == "scheduled"] == [(4, due)]
+
+
 def test_enqueue_many_is_all_or_nothing(database):
     keyed.enqueue(1)
     for last, error in ((keyed.prepare(2), queueops.IdempotencyConflict), ("echo", queueops.InvalidJob)):

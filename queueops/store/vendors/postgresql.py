@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from django.db import transaction
@@ -21,13 +22,17 @@ _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_so
 _PREPARE_AFTER = 20  # enqueues on one connection; planning the statement costs more than running it
 _CASTS = {"priority": "smallint", "max_attempts": "int", "provisional": "boolean", "limit_size": "int"}
 _CASTS |= {"backoff_base": "float8", "backoff_max": "float8", "timeout": "float8", "due": "bigint", "delay": "bigint"}
-_NEW = [f"(r->>{n})::{_CASTS.get(name, 'text')}" for n, name in enumerate(NewJob._fields)]
+_SHARED = [f"(r->0->>{n})::{_CASTS.get(name, 'text')} AS {name}" for n, name in enumerate(NewJob._fields[1:])]
+_GIVEN = ", ".join(NewJob._fields[:-2])
 _CLOCK = "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"
+# Jobs come in runs of [[the columns that they share], [their payloads]], so that those columns are parsed once.
 _INSERT = f"""
-    WITH clock AS (SELECT {_CLOCK} AS now), jobs AS (
-        INSERT INTO queueops_job ({", ".join(NewJob._fields[:-2])}, run_after, enqueued_at, changed_at, nonce)
-        SELECT {", ".join(_NEW[:-2])}, COALESCE({_NEW[-2]}, now + {_NEW[-1]}), now, now, %s
-        FROM clock, jsonb_array_elements(%s::jsonb) r RETURNING id, state, enqueued_at
+    WITH clock AS (SELECT {_CLOCK} AS now), runs AS MATERIALIZED (
+        SELECT {", ".join(_SHARED)}, r->1 AS payloads FROM jsonb_array_elements(%s::jsonb) r
+    ), jobs AS (
+        INSERT INTO queueops_job ({_GIVEN}, run_after, enqueued_at, changed_at, nonce)
+        SELECT {_GIVEN}, COALESCE(due, now + delay), now, now, %s
+        FROM clock, runs, jsonb_array_elements_text(payloads) payload RETURNING id, state, enqueued_at
     )
     INSERT INTO queueops_event (job_id, at, kind, state, actor, note)
     SELECT id, enqueued_at, 'enqueued', state, %s, %s FROM jobs
@@ -183,7 +188,8 @@ class PostgreSQL(Vendor):
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         notify = not self.connection.get_autocommit() or self._may_notify()
         self.connection.close_if_health_check_failed()
-        rows = self.fetch(_INSERT, [nonce, json.dumps(jobs), actor, note, notify])
+        runs = [(shared, [job.payload for job in run]) for shared, run in groupby(jobs, lambda job: job[1:])]
+        rows = self.fetch(_INSERT, [json.dumps(runs), nonce, actor, note, notify])
         self.session.inserts += 1
         if self.session.inserts == _PREPARE_AFTER:
             self._start_preparing()
