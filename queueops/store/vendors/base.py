@@ -163,8 +163,15 @@ class Vendor(ABC):
         )[0]
         pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
         paused = {queue for (queue,) in self.fetch(pauses, [self.now])} if any_pause else ()
-        queues = [queue for queue in self.distinct("ready", "ready", "queue") if queue not in paused]
-        return Survey(bool(registered), queues, next_due)
+        return Survey(bool(registered), [queue for queue in self._ready_queues() if queue not in paused], next_due)
+
+    def _ready_queues(self) -> Iterator[str]:
+        """Last name first: in the other direction InnoDB wades through the entries of jobs that were just claimed."""
+        sql = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
+        found = self.fetch(sql.format(""))
+        while found:
+            yield found[0][0]
+            found = self.fetch(sql.format("AND queue < %s"), found[0])
 
     def candidates(self, queue: str, count: int) -> list[Candidate]:
         """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
@@ -206,9 +213,10 @@ class Vendor(ABC):
         """Complete the jobs whose lease still holds. Returns their ids and tokens."""
         results = {report.claim.id: report.outcome.result for report in reports}
         live = f"id {self.IN_IDS} AND lease_expires_at > {self.CLOCK}"
-        sql = f"SELECT id, token FROM {self.jobs('')} WHERE {live} {self.FOR_UPDATE}"
-        done = results.keys() & self.fetch(sql, [self.ids([job_id for job_id, _ in results])])
-        if done:
+        sql = f"SELECT id, token, {self.CLOCK} FROM {self.jobs('')} WHERE {live} {self.FOR_UPDATE}"
+        rows = self.fetch(sql, [self.ids([job_id for job_id, _ in results])])
+        if done := results.keys() & [row[:2] for row in rows]:
+            self.now = rows[-1][2]
             self._record(self.ids([job_id for job_id, _ in done]), "completed", "completed")
         alike = defaultdict(list)
         for job_id, token in done:
