@@ -23,7 +23,7 @@ from queueops.worker.pool import Pool
 
 logger = logging.getLogger("queueops.worker")
 
-_TICK = 0.05
+_TICK, _IDLE_TICK = 0.05, 0.15
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
 _SHUTDOWN = Outcome(Ending.INTERRUPTED, note="Stopped because its worker is shutting down.")
 
@@ -84,7 +84,7 @@ def _supervise(
             logger.error("Leaving without the database's answer. Recovery will take over %s job(s).", len(pool.held))
             return
         coordinator.cut_hung_lines()
-        thread.join(_TICK)
+        thread.join(_TICK if pool.held or pool.stopping else _IDLE_TICK)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ class SQLite(Vendor):
     CLOCK = "(CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
     IN_IDS = "IN (SELECT value FROM json_each(%s))"
     FOR_UPDATE = SKIP_LOCKED = ""
-    POLL = 0.01
+    POLL = 0.014  # each look costs an idle worker processor time, and each gap delays a job
     ONE_WRITER = True
 
     # Straight to the driver where possible: Django's cursor costs more than most of these statements do.
