@@ -15,20 +15,30 @@ from pathlib import Path
 _numbers = itertools.count()
 
 
-def trial(server, measure, contender="queueops", **details):
-    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON."""
+@contextlib.contextmanager
+def new_database(server):
     name = f"bench{next(_numbers)}"
-    with tempfile.TemporaryDirectory() as scratch:
-        described = {"contender": contender, "database": server.create_database(name), "stamps": f"{scratch}/stamps"}
-        environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
-        command = [sys.executable, "-m", "tests.bench.harness", measure]
-        printed = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout
+    yield server.create_database(name)
     if server.vendor == "sqlite":
         for file in server.directory.glob(f"{name}.*"):
             file.unlink()
     else:  # Or its vacuum and its dirty pages would weigh on the next trial.
         server.execute(f"DROP DATABASE {name}" + (" WITH (FORCE)" if server.vendor == "postgresql" else ""))
+
+
+def trial_on(database, measure, contender="queueops", **details):
+    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON."""
+    with tempfile.TemporaryDirectory() as scratch:
+        described = {"contender": contender, "database": database, "stamps": f"{scratch}/stamps"}
+        environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
+        command = [sys.executable, "-m", "tests.bench.harness", measure]
+        printed = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(printed.splitlines()[-1])
+
+
+def trial(server, measure, contender="queueops", **details):
+    with new_database(server) as database:
+        return trial_on(database, measure, contender, **details)
 
 
 def setting(name, default=None):

@@ -6,11 +6,11 @@ import random
 import resource
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import psutil
 
-from tests.bench.harness import setting, stamps, trial, worker
+from tests.bench.harness import new_database, setting, stamps, trial, trial_on, worker
 from tests.support.servers import SERVERS
 
 JOBS = 20_000
@@ -25,18 +25,23 @@ def megabytes(processes):
     return sum(process.memory_info().rss for process in processes) / 2**20
 
 
-def fill(state, count):
-    """Add jobs in one state, each with an event, by doubling one real job. Statistics are left stale."""
+def fill(contender):
+    """Add jobs in one state, each with an event, by doubling one real job. Statistics stay as they were before."""
     from django.db import connection
 
     from queueops.models import Event, Job
     from tests.bench import tasks
 
+    state, count = setting("state"), setting("rows")
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("ALTER TABLE queueops_job SET (autovacuum_enabled = false)")
     task = tasks.limited if state == "blocked" else tasks.job
     seed = task.using(priority=100, run_after=86400 if state == "scheduled" else 0).enqueue()
     if state == "blocked":  # The seed stays ready: it will run, and hold the limit's one place.
         seed = task.using(priority=100).enqueue()
     Job.objects.filter(id=seed.id).update(state=state)
+    analyze(contender)
     columns = ", ".join(connection.ops.quote_name(field.column) for field in Job._meta.concrete_fields[1:])
     with connection.cursor() as cursor:
         have = 1
@@ -54,30 +59,32 @@ def fill(state, count):
     assert Event.objects.count() >= count
 
 
+def analyze(contender):
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE TABLE queueops_job, queueops_event" if connection.vendor == "mysql" else "ANALYZE")
+
+
 def drain(contender):
     """Jobs a second, and the smallest share of them that any worker took."""
+    import queueops
     from queueops.models import Job
 
-    if setting("fill"):
-        fill(setting("fill"), setting("rows"))
-    rates = []
-    for _ in range(setting("repeat", 1)):
-        import queueops
-
-        queueops.pause("default")
-        first = Job.objects.order_by("id").values_list("id", flat=True).last() or 0
-        contender.enqueue_many([0] * JOBS)
-        batch = Job.objects.filter(id__gt=first)
-        last = batch.order_by("id").last()
-        with contextlib.ExitStack() as stack:
-            wait_for_workers(stack, setting("workers", 1))
-            queueops.resume("default")
-            while Job.objects.get(id=last.id).state != "completed" or batch.exclude(state="completed").exists():
-                time.sleep(0.2)
-        rows = list(batch.values_list("started_at", "changed_at", "worker"))
-        rates.append(JOBS / (max(row[1] for row in rows) - min(row[0] for row in rows)).total_seconds())
+    queueops.pause("default")
+    first = Job.objects.order_by("id").values_list("id", flat=True).last() or 0
+    contender.enqueue_many([0] * JOBS)
+    batch = Job.objects.filter(id__gt=first)
+    last = batch.order_by("id").last()
+    with contextlib.ExitStack() as stack:
+        wait_for_workers(stack, setting("workers", 1))
+        queueops.resume("default")
+        while Job.objects.get(id=last.id).state != "completed" or set(batch.values_list("state")) != {("completed",)}:
+            time.sleep(0.2)
+    rows = list(batch.values_list("started_at", "changed_at", "worker"))
+    rate = JOBS / (max(row[1] for row in rows) - min(row[0] for row in rows)).total_seconds()
     shares = Counter(row[2] for row in rows)
-    return statistics.median(rates), min(shares.values()) / JOBS if len(shares) == setting("workers", 1) else 0
+    return rate, min(shares.values()) / JOBS if len(shares) == setting("workers", 1) else 0
 
 
 def wait_for_workers(stack, count):
@@ -133,32 +140,50 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--db", default="sqlite,postgresql")
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=5, help="of the backlog measure")
     parser.add_argument("--measure", default="backlog,workers,idle,recovery,bulk_memory")
     options = parser.parse_args()
     for database in options.db.split(","):
         with SERVERS[database](durable=True) as server:
             for measure in options.measure.split(","):
-                for line in report(server, measure, options.rows):
+                for line in report(server, measure, options):
                     print(f"{database:11}{line}", flush=True)
 
 
-def report(server, measure, rows):
-    wide = {"flags": ["--concurrency", "100"], "repeat": 3}
+def report(server, measure, options):
     if measure == "backlog":
-        for state in ("completed", "scheduled", "blocked"):
-            empty, _ = trial(server, "scale.drain", **wide)
-            full, _ = trial(server, "scale.drain", fill=state, rows=rows, **wide)
-            yield f"{rows:,} {state}: {full:,.0f} jobs/s, {full / empty:.2f}x an empty table's {empty:,.0f}"
+        yield from backlog(server, options)
     elif measure == "workers":
-        one, _ = trial(server, "scale.drain")
-        four, least = trial(server, "scale.drain", workers=4)
+        rounds = [[trial(server, "scale.drain", workers=count) for count in (1, 4)] for _ in range(3)]
+        one, four = (statistics.median(rate for rate, _ in column) for column in zip(*rounds, strict=True))
+        least = min(share for _, (_, share) in rounds)
         yield f"four workers: {four:,.0f} jobs/s, {four / one:.2f}x one's {one:,.0f}; the smallest share is {least:.0%}"
     else:
         yield {
             "idle": "idle: {:.1f}% of a core, {:.0f} MB",
             "recovery": "restart after kill -9: median {:.2f} s, worst {:.2f} s",
-            "bulk_memory": f"enqueue_many of {rows:,}: " + "{:.0f} MB more at the peak, {:.0f} s",
-        }[measure].format(*trial(server, f"scale.{measure}", rows=rows))
+            "bulk_memory": f"enqueue_many of {options.rows:,}: " + "{:.0f} MB more at the peak, {:.0f} s",
+        }[measure].format(*trial(server, f"scale.{measure}", rows=options.rows))
+
+
+def backlog(server, options):
+    """Drain an empty table and each full one in turn: first with statistics from before the load, then fresh ones."""
+    wide = {"flags": ["--concurrency", "100"]}
+    with contextlib.ExitStack() as stack:
+        full = {state: stack.enter_context(new_database(server)) for state in ("completed", "scheduled", "blocked")}
+        for state, database in full.items():
+            trial_on(database, "scale.fill", state=state, rows=options.rows)
+        for age in ("stale", "fresh"):
+            rates = defaultdict(list)
+            for _ in range(options.rounds):
+                rates["empty"].append(trial(server, "scale.drain", **wide)[0])
+                for state, database in full.items():
+                    rates[state].append(trial_on(database, "scale.drain", **wide)[0])
+            for state, values in rates.items():
+                ratio = statistics.median(values) / statistics.median(rates["empty"])
+                yield f"{state}, {age} statistics: {ratio:.2f}x ({', '.join(f'{value:.0f}' for value in values)})"
+            for database in full.values():
+                trial_on(database, "scale.analyze")
 
 
 if __name__ == "__main__":
