@@ -1,6 +1,7 @@
 """``@task``. Importable before Django is set up, so the store is imported where it is used."""
 
 import copy
+import functools
 import hashlib
 import inspect
 import json
@@ -40,6 +41,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
+_shared_policy = functools.lru_cache(Policy)  # one object for all the requests of a batch, which is spooled once
 
 
 class Task(Generic[P, R]):
@@ -131,7 +133,7 @@ class Task(Generic[P, R]):
         if self.blocks_writers:
             timeout = min(timeout or defaults.lease, defaults.lease / 3)
         backoff = get("backoff_base", defaults.backoff_base), get("backoff_max", defaults.backoff_max)
-        return Policy(get("on_crash", "retry"), *backoff, timeout)
+        return _shared_policy(get("on_crash", "retry"), *backoff, timeout)
 
     @property
     def blocks_writers(self) -> bool:

@@ -37,8 +37,10 @@ class _Refused(Exception):
 def encode_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """The stored payload: ``[args, kwargs]``."""
     call = [list(args), dict(kwargs)]
-    _check("args", call[0])
-    _check("kwargs", call[1])
+    if args:
+        _check("args", call[0])
+    if kwargs:
+        _check("kwargs", call[1])
     return _within_limit("payload", call)
 
 
