@@ -1,7 +1,17 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 import queueops.fields
+
+
+def vacuum_eagerly(apps: Any, schema_editor: Any) -> None:
+    """Each claim steps over the index entries of the jobs claimed since the last vacuum, however large the table."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            "ALTER TABLE queueops_job SET (autovacuum_vacuum_scale_factor = 0.01, vacuum_index_cleanup = true)"
+        )
 
 
 class Migration(migrations.Migration):
@@ -451,4 +461,5 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("job", "name"), name="queueops_step_once")],
             },
         ),
+        migrations.RunPython(vacuum_eagerly, migrations.RunPython.noop, hints={"model_name": "job"}),
     ]

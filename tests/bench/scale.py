@@ -33,15 +33,12 @@ def fill(contender):
     from tests.bench import tasks
 
     state, count = setting("state"), setting("rows")
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute("ALTER TABLE queueops_job SET (autovacuum_enabled = false)")
     task = tasks.limited if state == "blocked" else tasks.job
     seed = task.using(priority=100, run_after=86400 if state == "scheduled" else 0).enqueue()
     if state == "blocked":  # The seed stays ready: it will run, and hold the limit's one place.
         seed = task.using(priority=100).enqueue()
     Job.objects.filter(id=seed.id).update(state=state)
-    analyze(contender)
+    vacuum(contender, keep_on=False)
     columns = ", ".join(connection.ops.quote_name(field.column) for field in Job._meta.concrete_fields[1:])
     with connection.cursor() as cursor:
         have = 1
@@ -59,11 +56,17 @@ def fill(contender):
     assert Event.objects.count() >= count
 
 
-def analyze(contender):
+def vacuum(contender, keep_on=True):
     from django.db import connection
 
+    statements = {
+        "postgresql": ["VACUUM ANALYZE", f"ALTER TABLE queueops_job SET (autovacuum_enabled = {keep_on})"],
+        "mysql": ["ANALYZE TABLE queueops_job, queueops_event"],
+        "sqlite": ["ANALYZE"],
+    }
     with connection.cursor() as cursor:
-        cursor.execute("ANALYZE TABLE queueops_job, queueops_event" if connection.vendor == "mysql" else "ANALYZE")
+        for sql in statements[connection.vendor]:
+            cursor.execute(sql)
 
 
 def drain(contender):
@@ -140,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--db", default="sqlite,postgresql")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=5, help="of the backlog measure")
+    parser.add_argument("--rounds", type=int, default=9, help="of the backlog measure")
     parser.add_argument("--measure", default="backlog,workers,idle,recovery,bulk_memory")
     options = parser.parse_args()
     for database in options.db.split(","):
@@ -167,7 +170,7 @@ def report(server, measure, options):
 
 
 def backlog(server, options):
-    """Drain an empty table and each full one in turn: first with statistics from before the load, then fresh ones."""
+    """Drain an empty table and each full one in turn: first just as the load left it, then vacuumed and analyzed."""
     wide = {"flags": ["--concurrency", "100"]}
     with contextlib.ExitStack() as stack:
         full = {state: stack.enter_context(new_database(server)) for state in ("completed", "scheduled", "blocked")}
@@ -183,7 +186,7 @@ def backlog(server, options):
                 ratio = statistics.median(values) / statistics.median(rates["empty"])
                 yield f"{state}, {age} statistics: {ratio:.2f}x ({', '.join(f'{value:.0f}' for value in values)})"
             for database in full.values():
-                trial_on(database, "scale.analyze")
+                trial_on(database, "scale.vacuum")
 
 
 if __name__ == "__main__":

@@ -64,6 +64,12 @@ def test_the_migration_matches_the_models(sqlite, capsys):
     assert "No changes" in capsys.readouterr().out
 
 
+@pytest.mark.databases("postgresql")
+def test_the_migration_has_postgresql_vacuum_the_jobs_eagerly(database):
+    options = db.vendor().fetch("SELECT reloptions FROM pg_class WHERE relname = 'queueops_job'")[0][0]
+    assert options == ["autovacuum_vacuum_scale_factor=0.01", "vacuum_index_cleanup=true"]
+
+
 def crossing_writers(wrap):
     """Two transactions that each lock one row and then want the other's."""
     rows, both_hold_one = [Entry.objects.create(text="") for _ in range(2)], threading.Barrier(2)

@@ -166,7 +166,7 @@ class Vendor(ABC):
         return Survey(bool(registered), [queue for queue in self._ready_queues() if queue not in paused], next_due)
 
     def _ready_queues(self) -> Iterator[str]:
-        """Last name first: in the other direction InnoDB wades through the entries of jobs that were just claimed."""
+        """Last name first: the front of each queue is littered with the index entries of jobs already claimed."""
         sql = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
         found = self.fetch(sql.format(""))
         while found:

@@ -48,12 +48,12 @@ _COMPLETE = f"""
     )
     {EVENT} SELECT id, changed_at, 'completed', 'completed', worker, {_ITS_TOKEN}, attempts FROM done
     RETURNING job_id, token"""
-_NEXT_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' AND queue > {} ORDER BY queue LIMIT 1"
+_LAST_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' {} ORDER BY queue DESC LIMIT 1"
 _SURVEY = f"""
     SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), ARRAY(
         WITH RECURSIVE ready (name) AS (
-            ({_NEXT_QUEUE.format("''")}) UNION ALL
-            SELECT next.queue FROM ready, LATERAL ({_NEXT_QUEUE.format("name")}) next
+            ({_LAST_QUEUE.format("")}) UNION ALL
+            SELECT next.queue FROM ready, LATERAL ({_LAST_QUEUE.format("AND queue < name")}) next
         )
         SELECT name::text FROM ready WHERE NOT EXISTS (
             SELECT 1 FROM queueops_pause WHERE queue = name AND (until IS NULL OR until > {_CLOCK}))
