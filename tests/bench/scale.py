@@ -82,7 +82,7 @@ def drain(contender):
     with contextlib.ExitStack() as stack:
         wait_for_workers(stack, setting("workers", 1))
         queueops.resume("default")
-        while Job.objects.get(id=last.id).state != "completed" or set(batch.values_list("state")) != {("completed",)}:
+        while Job.objects.get(id=last.id).state != "completed" or batch.exclude(state="completed").exists():
             time.sleep(0.2)
     rows = list(batch.values_list("started_at", "changed_at", "worker"))
     rate = JOBS / (max(row[1] for row in rows) - min(row[0] for row in rows)).total_seconds()
@@ -174,9 +174,9 @@ def backlog(server, options):
     wide = {"flags": ["--concurrency", "100"]}
     with contextlib.ExitStack() as stack:
         full = {state: stack.enter_context(new_database(server)) for state in ("completed", "scheduled", "blocked")}
-        for state, database in full.items():
-            trial_on(database, "scale.fill", state=state, rows=options.rows)
-        for age in ("stale", "fresh"):
+        for age, prepare in (("stale", "scale.fill"), ("fresh", "scale.vacuum")):
+            for state, database in full.items():
+                trial_on(database, prepare, state=state, rows=options.rows)
             rates = defaultdict(list)
             for _ in range(options.rounds):
                 rates["empty"].append(trial(server, "scale.drain", **wide)[0])
@@ -185,8 +185,6 @@ def backlog(server, options):
             for state, values in rates.items():
                 ratio = statistics.median(values) / statistics.median(rates["empty"])
                 yield f"{state}, {age} statistics: {ratio:.2f}x ({', '.join(f'{value:.0f}' for value in values)})"
-            for database in full.values():
-                trial_on(database, "scale.vacuum")
 
 
 if __name__ == "__main__":
