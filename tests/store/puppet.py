@@ -41,7 +41,7 @@ class Puppet:
         return self.settle(self.claim_one(), ending, result)
 
     def renew(self, claim, lease=300):
-        return bool(workers.heartbeat(self.id, lease, [(claim.job_id, claim.token)]))
+        return bool(workers.heartbeat(self.id, lease, [claim.id]))
 
 
 def report(claim, ending="returned", result=None):
