@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from queueops.context import Context
 from queueops.declare import Task, task
 from queueops.exceptions import (
     Aborted,
@@ -14,7 +15,6 @@ from queueops.exceptions import (
     StepError,
     UncertainOutcome,
 )
-from queueops.worker.context import Context
 
 __all__ = [
     "Aborted",

@@ -25,6 +25,7 @@ from django.conf import settings
 
 from queueops import registry
 from queueops.conf import config
+from queueops.context import Context
 from queueops.exceptions import InvalidJob
 from queueops.rules import options, payloads
 from queueops.rules.cron import Cron
@@ -32,7 +33,6 @@ from queueops.rules.declarations import Duration, Options, checked
 from queueops.rules.options import Limit, Policy
 from queueops.rules.requests import Request
 from queueops.rules.text import storable
-from queueops.worker.context import Context
 
 if TYPE_CHECKING:
     from queueops.models import Job

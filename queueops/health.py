@@ -8,11 +8,11 @@ from enum import StrEnum, auto
 
 from queueops.conf import config
 from queueops.fields import SECOND, to_micros
+from queueops.identity import judge
 from queueops.models import Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import State
 from queueops.store import census, db, queues
-from queueops.worker.identity import judge
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from django.template.defaultfilters import filesizeformat
 from queueops import health
 from queueops.admin.base import Page, PagedAdmin
 from queueops.health import Presence
+from queueops.identity import judge
 from queueops.models import Worker
 from queueops.store import db
-from queueops.worker.identity import judge
 
 
 class WorkerQuery(forms.Form):

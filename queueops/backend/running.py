@@ -12,12 +12,12 @@ from django.utils import timezone
 from queueops import declare
 from queueops.backend import results
 from queueops.backend.framework import Task, TaskContext, TaskResult, normalize_json, signals
+from queueops.context import Context
 from queueops.rules.declarations import Options
 from queueops.rules.endings import Ending, Facts, Outcome, decide
 from queueops.rules.states import State
 from queueops.signals import attempt_finished, attempt_started
 from queueops.store.records import Claim
-from queueops.worker.context import Context
 
 if TYPE_CHECKING:
     from queueops.models import Job

@@ -17,11 +17,11 @@ from django.db import connections
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
 from queueops.dashboard.words import counted
+from queueops.identity import judge
 from queueops.store import backup as backups
 from queueops.store import db
 from queueops.store import restore as restores
 from queueops.store.restore import Quarantined
-from queueops.worker.identity import judge
 
 NEXT = "Find out which of them ran, then use `queueops requeue`, `complete` or `cancel`, by id or with --restored."
 

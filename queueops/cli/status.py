@@ -10,10 +10,10 @@ from queueops import health
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
 from queueops.dashboard.words import between, span
+from queueops.identity import judge
 from queueops.models import Job
 from queueops.rules.states import State
 from queueops.store import db, queues
-from queueops.worker.identity import judge
 
 
 def add_to(subcommands: Subcommands) -> None:

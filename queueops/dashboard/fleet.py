@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.dashboard import words
+from queueops.identity import judge
 from queueops.models import Worker
 from queueops.rules.liveness import Finding, Verdict
 from queueops.store import db
-from queueops.worker.identity import judge
 
 _TONES = {"dead": "bad", "silent": "warn", "unverified": "warn", "live": "good"}
 

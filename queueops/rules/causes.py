@@ -10,7 +10,7 @@ from pathlib import Path
 from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
-_OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("worker", "rules", "backend"))
+_OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("executor", "context.py", "rules", "backend"))
 _VARIABLE = re.compile(
     r"""\w+://\S+ | [\w.+-]+@[\w.-]+ | (?<!\w)'[^']*' | "[^"]*" | [\w-]*\d[\w-]*(?:[.:,]\d\w*)* | \b[a-f]{8,}\b""",
     re.VERBOSE,

@@ -18,9 +18,9 @@ from queueops.models import Event, Job, Step
 from queueops.rules import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.store import audit, db
-from queueops.store.answers import answer_step
 from queueops.store.limits import Crowd
 from queueops.store.settle import locked
+from queueops.store.step_answers import answer_step
 from queueops.store.vendors.base import Vendor, expect
 
 BULK_BATCH = 200

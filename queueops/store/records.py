@@ -103,15 +103,15 @@ class Settled(NamedTuple):
     state: State | None  # None: the lease was lost, and the outcome was kept only as evidence
 
 
-class Reply(StrEnum):
+class Permit(StrEnum):
     OK = auto()
     DONE_BEFORE = auto()
     CANCELLED = auto()
     LOST = auto()
 
 
-class Answer(NamedTuple):
+class StepReply(NamedTuple):
     """What the store says to a step's mark."""
 
-    reply: Reply
+    reply: Permit
     result: str | None = None

@@ -14,17 +14,17 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db import DatabaseError, connections
 
+from queueops.context import Context
 from queueops.declare import Task
 from queueops.exceptions import Aborted
+from queueops.executor import attempt
+from queueops.executor.logs import CaptureHandler
 from queueops.models import Step
 from queueops.rules.endings import Ending, Outcome
 from queueops.signals import attempt_finished
 from queueops.store import db, steps
 from queueops.store.output import Output
-from queueops.store.records import Answer, Claim, Reply, Report
-from queueops.worker import attempt
-from queueops.worker.capture import CaptureHandler
-from queueops.worker.context import Context
+from queueops.store.records import Claim, Permit, Report, StepReply
 
 logger = logging.getLogger("queueops.testing")
 
@@ -108,11 +108,13 @@ class InlineAttempt:
 
     # The Link
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
         self._marks.append((claim, what, *details))
-        answer: Future[Answer] = Future()
+        answer: Future[StepReply] = Future()
         done = what == "start" and details[0] in self._done_before
-        answer.set_result(Answer(Reply.DONE_BEFORE, self._done_before[details[0]]) if done else Answer(Reply.OK))
+        answer.set_result(
+            StepReply(Permit.DONE_BEFORE, self._done_before[details[0]]) if done else StepReply(Permit.OK)
+        )
         return answer
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from asgiref.sync import sync_to_async
 
-from queueops import registry
+from queueops import identity, registry
 from queueops.models import Job
 from queueops.rules import options
 from queueops.rules.states import State
@@ -13,7 +13,6 @@ from queueops.store import claims, db, limits, operate, rollups, workers
 from queueops.store.queues import paused
 from queueops.store.records import Claim
 from queueops.testing.inline import InlineAttempt, capturing_logs
-from queueops.worker import identity
 
 RUNAWAY = 1000  # attempts
 _LEASE = 86400  # nothing renews it, and a debugger may hold the handler for long

@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from queueops import registry
+from queueops import identity, registry
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.store import limits, prune, recovery, schedules
-from queueops.worker import identity
 
 logger = logging.getLogger("queueops.worker")
 

@@ -10,11 +10,11 @@ from queueops import registry
 from queueops.conf import config
 from queueops.rules.states import STOPPED, State
 from queueops.store import claims, db, output, rollups, steps
-from queueops.store.records import Answer, Reply, Settled
+from queueops.store.records import Permit, Settled, StepReply
 from queueops.worker.held import Attempt
 from queueops.worker.options import WorkerOptions
 from queueops.worker.pool import Pool
-from queueops.worker.sideline import Sideline
+from queueops.worker.second_connection import SecondConnection
 
 logger = logging.getLogger("queueops.worker")
 
@@ -33,7 +33,7 @@ class Clerk:
         self._doubted_at = 0.0
         self._mark_failures = 0
         self.tally = rollups.Tally()
-        self.sideline = Sideline()
+        self.sideline = SecondConnection()
 
     def cycle(self, worker: str, ended: Sequence[Attempt], slots: int) -> claims.Cycle:
         """One transaction, or for a large batch two side by side: a server works on each with one core only."""
@@ -112,7 +112,7 @@ class Clerk:
             if self._mark_failures < _MARK_TRIES:
                 raise
             logger.error("A step of job %s could not be marked: %s", marks[0].attempt.claim.job_id, error)
-            answers = [Answer(Reply.LOST)]
+            answers = [StepReply(Permit.LOST)]
         self._mark_failures = 0
         with self._pool.lock:
             for answer in answers:

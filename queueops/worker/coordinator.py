@@ -14,8 +14,8 @@ from queueops.store.records import Claim
 from queueops.worker import chores
 from queueops.worker.chores import Chore
 from queueops.worker.clerk import Clerk
+from queueops.worker.connection import Connection
 from queueops.worker.held import NEVER, Attempt
-from queueops.worker.line import Line
 from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.pool import Pool
 from queueops.worker.registration import Registration
@@ -32,7 +32,7 @@ class Coordinator:
         self._options = options
         self._pool = pool
         self._signalled = signalled
-        self.line = Line()
+        self.line = Connection()
         self.registration = Registration(options, pool)
         self._clerk = Clerk(options, pool)
         self._bell, self._ringer = socket.socketpair()

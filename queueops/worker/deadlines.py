@@ -4,21 +4,21 @@ import logging
 import time
 
 from queueops.conf import config
+from queueops.executor.attempt import timed_out
 from queueops.rules.endings import Ending, Outcome
-from queueops.worker.attempt import timed_out
 from queueops.worker.held import NEVER, Attempt, Host
 from queueops.worker.pool import Pool
 
 logger = logging.getLogger("queueops.worker")
 
-ABORT_PATIENCE = 5.0  # seconds that an aborted handler gets to stop by itself
+ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
 _CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
 
 
 def enforce(pool: Pool) -> None:
     """Call it many times a second, holding the pool's lock."""
     now, settings = time.monotonic(), config()
-    warning = min(ABORT_PATIENCE, (settings.lease - settings.heartbeat) / 4)
+    warning = min(ABORT_GRACE, (settings.lease - settings.heartbeat) / 4)
     for attempt in list(pool.held.values()):
         if attempt.claim.timeout and now > attempt.started + attempt.claim.timeout:
             pool.abort(attempt, timed_out(attempt.claim))
@@ -30,7 +30,7 @@ def enforce(pool: Pool) -> None:
 
 def _enforce_on(host: Host, now: float) -> None:
     running = host.running.values()
-    stuck = sum(now > attempt.aborted_at + ABORT_PATIENCE for attempt in running)
+    stuck = sum(now > attempt.aborted_at + ABORT_GRACE for attempt in running)
     if stuck and host.kill_at == NEVER:
         logger.warning("Executor %s is retired: a handler in it will not stop.", host.child.pid)
         host.retired, host.kill_at = True, now + config().shutdown_grace

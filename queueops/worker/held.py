@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from queueops.rules.endings import Ending, Outcome
 from queueops.store.output import Output
 from queueops.store.records import Claim, ClaimId, Report
-from queueops.worker.child import Child
+from queueops.worker.process import ExecutorProcess
 
 NEVER = float("inf")
 
@@ -57,7 +57,7 @@ class Attempt:
 class Host:
     """An executor and the attempts in it."""
 
-    child: Child
+    child: ExecutorProcess
     solo: bool  # for one job that is suspected of killing its process
     ready: bool = False
     listed: bool = False  # in the registration, so that others can tell when it is gone

@@ -16,7 +16,7 @@ from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import db
 from queueops.worker.coordinator import Coordinator
-from queueops.worker.deadlines import ABORT_PATIENCE, enforce
+from queueops.worker.deadlines import ABORT_GRACE, enforce
 from queueops.worker.held import NEVER
 from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.pool import Pool
@@ -72,7 +72,7 @@ def _supervise(
                 abort_at = min(abort_at, now)
             if now >= abort_at:
                 pool.abort_all(_SHUTDOWN)
-            if len(signals) > 2 or now > abort_at + ABORT_PATIENCE:
+            if len(signals) > 2 or now > abort_at + ABORT_GRACE:
                 pool.kill_all()
             news = pool.tend()  # first, so that a job which has ended is not taken for late
             enforce(pool)
@@ -80,7 +80,7 @@ def _supervise(
                 coordinator.wake()
             if pool.stopping and not pool.running() and (now >= abort_at or not pool.held):
                 leave_at = min(leave_at, now + _LAST_WRITES)
-        if now >= min(leave_at, abort_at + ABORT_PATIENCE + _LAST_WRITES):
+        if now >= min(leave_at, abort_at + ABORT_GRACE + _LAST_WRITES):
             logger.error("Leaving without the database's answer. Recovery will take over %s job(s).", len(pool.held))
             return
         coordinator.cut_hung_lines()

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from queueops.executor import boot
 from queueops.rules.endings import SUSPECT_AFTER, Ending, Outcome
-from queueops.store.records import Answer, Claim, ClaimId, Reply
-from queueops.worker import boot
-from queueops.worker.child import Child
+from queueops.store.records import Claim, ClaimId, Permit, StepReply
 from queueops.worker.held import NEVER, Attempt, Host, Mark
 from queueops.worker.options import WorkerOptions
+from queueops.worker.process import ExecutorProcess
 
 logger = logging.getLogger("queueops.worker")
 
@@ -51,7 +51,7 @@ class Pool:
             self._homeless.append(attempt)
         self.dispatch()
 
-    def answer(self, mark: Mark, answer: Answer) -> None:
+    def answer(self, mark: Mark, answer: StepReply) -> None:
         mark.host.child.send("answer", mark.number, answer)
 
     def abort(self, attempt: Attempt, outcome: Outcome) -> None:
@@ -119,7 +119,7 @@ class Pool:
         if time.monotonic() < self._spawn_after:
             return None
         try:
-            self.hosts.append(Host(Child(self._project), solo, kill_at=time.monotonic() + _START_WITHIN))
+            self.hosts.append(Host(ExecutorProcess(self._project), solo, kill_at=time.monotonic() + _START_WITHIN))
         except OSError as error:
             self._failed_to_start(str(error))
             return None
@@ -156,7 +156,7 @@ class Pool:
             elif attempt := host.running.get(arguments[0]):
                 self._heard(host, attempt, word, *arguments[1:])
             elif word == "mark":  # from a thread that outlived its handler
-                host.child.send("answer", arguments[1], Answer(Reply.LOST))
+                host.child.send("answer", arguments[1], StepReply(Permit.LOST))
         return bool(messages)
 
     def _heard(self, host: Host, attempt: Attempt, word: str, *said: Any) -> None:

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import psutil
 
+from queueops import identity
 from queueops.conf import config
+from queueops.context import CANCELLED, LEASE_LOST
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import workers
-from queueops.worker import identity
-from queueops.worker.context import CANCELLED, LEASE_LOST
 from queueops.worker.options import WorkerOptions
 from queueops.worker.pool import Pool
 

@@ -3,9 +3,9 @@ import subprocess
 import pytest
 
 import queueops
+from queueops import identity
 from queueops.models import Audit, Job, Worker
 from queueops.store import workers as registrations
-from queueops.worker import identity
 from tests.cli.command import cli
 from tests.site.standalone import Site
 from tests.store.puppet import Puppet, ago

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 import queueops
+from queueops import identity
 from queueops.models import Audit, Job, Pause, Schedule, Worker
 from queueops.rules.cron import Cron
 from queueops.store import audit, queues, schedules, workers
-from queueops.worker import identity
 from tests.dashboard.scenes import claimed, ended, failed, next_link, text
 from tests.store.puppet import Puppet, ago, expire, recover
 

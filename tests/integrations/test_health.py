@@ -1,12 +1,11 @@
 import os
 
 import queueops
-from queueops import health
+from queueops import health, identity
 from queueops.health import Thresholds
 from queueops.models import Job, Worker
 from queueops.store import workers
 from queueops.testing import run_jobs
-from queueops.worker import identity
 from tests.store.puppet import Puppet, ago
 from tests.support.shop.tasks import echo, fail, refuse
 

@@ -11,8 +11,8 @@ from django.core.management import call_command
 from tests.support.board import board
 
 POINTS = [
-    "queueops.worker.boot.describe_project",
-    "queueops.worker.line.Line.connect",
+    "queueops.executor.boot.describe_project",
+    "queueops.worker.connection.Connection.connect",
     "queueops.store.workers.register",
     "queueops.store.schedules.declare",
     "queueops.store.workers.heartbeat",

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from django.utils import timezone
 
-from queueops.worker import identity
+from queueops import identity
 from tests.support.programs import require_program
 from tests.support.waiting import wait_until
 

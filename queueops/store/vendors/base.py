@@ -22,7 +22,7 @@ COMPLETE = "state = 'completed', token = NULL, lease_expires_at = NULL, crashes 
 EVENT = "INSERT INTO queueops_event (job_id, at, kind, state, actor, token, attempt)"
 
 
-def patience() -> float:
+def stall_timeout() -> float:
     """How long a transaction of ours may stand idle, holding its locks, before the server ends it."""
     return min(max(config().lease / 3, 2), 10)
 
@@ -96,11 +96,11 @@ class Vendor(ABC):
         """A scope for reads in which ``jobs()`` holds."""
         return nullcontext()
 
-    def impatient(self) -> None:  # noqa: B027
+    def limit_idle_time(self) -> None:  # noqa: B027
         """Have the server end the caller's transaction, too, if its process freezes from here on."""
 
-    def patient(self) -> None:  # noqa: B027
-        """Undo ``impatient`` once that transaction is over."""
+    def unlimit_idle_time(self) -> None:  # noqa: B027
+        """Undo ``limit_idle_time`` once that transaction is over."""
 
     @abstractmethod
     def lock(self, ids: Sequence[int]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from queueops.store.records import NewJob
-from queueops.store.vendors.base import Vendor, patience
+from queueops.store.vendors.base import Vendor, stall_timeout
 
 _LOCK_WAIT_TIMEOUT, _DEADLOCK, _RECORD_CHANGED = 1205, 1213, 1020
 
@@ -15,7 +15,7 @@ class MySQL(Vendor):
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
     IN_IDS = "IN %s"
     SEEKS_IN_SUBQUERIES = False  # not by an inequality, and on MariaDB not at all from a derived table
-    _impatient = False
+    _idle_time_limited = False
 
     def ids(self, ids: Iterable[int]) -> tuple[int, ...]:
         return tuple(ids) or (0,)
@@ -26,16 +26,17 @@ class MySQL(Vendor):
     def begin(self, *, own: bool) -> None:
         pass
 
-    def impatient(self) -> None:
-        self._impatient = True
+    def limit_idle_time(self) -> None:
+        self._idle_time_limited = True
         # wait_timeout also ends a session that idles inside a transaction, on both servers.
         self.execute(
-            "SET @queueops_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = %s", [math.ceil(patience())]
+            "SET @queueops_wait_timeout = @@SESSION.wait_timeout, SESSION wait_timeout = %s",
+            [math.ceil(stall_timeout())],
         )
 
-    def patient(self) -> None:
-        if self._impatient:
-            self._impatient = False
+    def unlimit_idle_time(self) -> None:
+        if self._idle_time_limited:
+            self._idle_time_limited = False
             self.execute(
                 "SET SESSION wait_timeout = CAST(COALESCE(@queueops_wait_timeout, @@wait_timeout) AS UNSIGNED)"
             )
@@ -52,12 +53,12 @@ class MySQL(Vendor):
 
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
-        timeouts = dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), math.ceil(patience()))
+        timeouts = dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), math.ceil(stall_timeout()))
         return {**options, **timeouts, "isolation_level": "read committed"}
 
     def prepare_session(self) -> None:
-        self.impatient()
-        wait = max(int(patience() / 2), 1)
+        self.limit_idle_time()
+        wait = max(int(stall_timeout() / 2), 1)
         self.execute("SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s", [wait, wait])
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:

@@ -15,7 +15,7 @@ from typing import Any
 from django.db import transaction
 
 from queueops.store.records import Candidate, ClaimId, NewJob, Report, Survey
-from queueops.store.vendors.base import COMPLETE, EVENT, START, Vendor, patience
+from queueops.store.vendors.base import COMPLETE, EVENT, START, Vendor, stall_timeout
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
@@ -124,12 +124,12 @@ class PostgreSQL(Vendor):
             self._set(_ONLY_INDEXES, local=True)
             yield
 
-    def impatient(self) -> None:
-        self._set({"idle_in_transaction_session_timeout": f"{patience() * 1000:.0f}"}, local=True)
+    def limit_idle_time(self) -> None:
+        self._set({"idle_in_transaction_session_timeout": f"{stall_timeout() * 1000:.0f}"}, local=True)
 
     def _settings(self) -> dict[str, str]:
-        settings = {**_ONLY_INDEXES, "idle_in_transaction_session_timeout": f"{patience() * 1000:.0f}"}
-        return {**settings, "lock_timeout": f"{patience() * 500:.0f}"} if self.dedicated else settings
+        settings = {**_ONLY_INDEXES, "idle_in_transaction_session_timeout": f"{stall_timeout() * 1000:.0f}"}
+        return {**settings, "lock_timeout": f"{stall_timeout() * 500:.0f}"} if self.dedicated else settings
 
     def _set(self, settings: dict[str, str], *, local: bool) -> None:
         calls = ", ".join(f"set_config('{name}', '{value}', {local})" for name, value in settings.items())
@@ -153,7 +153,7 @@ class PostgreSQL(Vendor):
         from django.db.backends.postgresql.psycopg_any import IsolationLevel
 
         kept = {name: value for name, value in options.items() if name != "pool"}
-        return {**kept, "connect_timeout": math.ceil(patience()), "isolation_level": IsolationLevel.READ_COMMITTED}
+        return {**kept, "connect_timeout": math.ceil(stall_timeout()), "isolation_level": IsolationLevel.READ_COMMITTED}
 
     def prepare_session(self) -> None:
         self._start_preparing()

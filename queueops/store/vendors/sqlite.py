@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import OperationalError
 
-from queueops.store.vendors.base import Vendor, patience
+from queueops.store.vendors.base import Vendor, stall_timeout
 
 _TAKE_WRITE_LOCK = "UPDATE queueops_lock SET id = id WHERE 0"
 
@@ -51,11 +51,11 @@ class SQLite(Vendor):
         # SQLite's own wait sleeps up to 100 ms at a time, and so can miss every gap that a busy writer leaves.
         self.execute("PRAGMA busy_timeout = 0")
         try:
-            deadline = time.monotonic() + patience() / 2
+            deadline = time.monotonic() + stall_timeout() / 2
             while not self._try_write_lock(last=time.monotonic() > deadline):
                 time.sleep(random.uniform(0.0005, 0.003))
         finally:
-            self.execute(f"PRAGMA busy_timeout = {int(patience() * 500)}")
+            self.execute(f"PRAGMA busy_timeout = {int(stall_timeout() * 500)}")
 
     def _try_write_lock(self, *, last: bool) -> bool:
         try:
@@ -77,7 +77,7 @@ class SQLite(Vendor):
 
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
-        return {**options, "transaction_mode": None, "timeout": patience() / 2}
+        return {**options, "transaction_mode": None, "timeout": stall_timeout() / 2}
 
     def prepare_session(self) -> None:
         self.execute("PRAGMA temp_store = MEMORY")  # for the undo log of a statement that changes many rows

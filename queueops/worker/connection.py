@@ -11,12 +11,12 @@ from typing import Any
 from django.db import Error, connections
 
 from queueops.store import db
-from queueops.store.vendors.base import Vendor, patience
+from queueops.store.vendors.base import Vendor, stall_timeout
 
 logger = logging.getLogger("queueops.worker")
 
 
-class Line:
+class Connection:
     """Belongs to one thread, except for ``cut_if_hung``."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Line:
         self._failures += 1
         if self._failures.bit_count() == 1:  # ever more rarely
             logger.warning("Database trouble; outcomes are kept until it is over: %s", _one_line(error))
-        return min(0.02 * 2.0 ** min(self._failures, 10), 1, patience() / 8)
+        return min(0.02 * 2.0 ** min(self._failures, 10), 1, stall_timeout() / 8)
 
     def close(self) -> None:
         self.up = False
@@ -70,7 +70,7 @@ class Line:
     def cut_if_hung(self) -> None:
         """Make a statement fail that would otherwise wait for ever on a half-open connection."""
         since = self.busy_since
-        if self._socket and since and time.monotonic() - since > patience():
+        if self._socket and since and time.monotonic() - since > stall_timeout():
             self.busy_since = time.monotonic()
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)

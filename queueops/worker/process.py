@@ -11,11 +11,11 @@ from typing import Any
 
 import psutil
 
-from queueops.worker import identity
-from queueops.worker.boot import Project
-from queueops.worker.channel import Message, Reader, pack
+from queueops import identity
+from queueops.channel import Message, Reader, pack
+from queueops.executor.boot import Project
 
-_EXECUTOR = "import sys; sys.path.append(sys.argv[2]); from queueops.worker.boot import main; main()"
+_EXECUTOR = "import sys; sys.path.append(sys.argv[2]); from queueops.executor.boot import main; main()"
 # It sits in the executor's process group and kills the group when the coordinator's end of its stdin closes.
 # That works after kill -9, and while a handler holds the GIL.
 _WATCHDOG = (
@@ -24,7 +24,7 @@ _WATCHDOG = (
 )
 
 
-class Child:
+class ExecutorProcess:
     def __init__(self, project: Project) -> None:
         self.socket, theirs = socket.socketpair()
         with theirs:

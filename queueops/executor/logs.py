@@ -2,8 +2,8 @@
 
 import logging
 
+from queueops.executor.attempt import current
 from queueops.rules.text import LOG_LIMIT, storable
-from queueops.worker.attempt import current
 
 _LINE_LIMIT = 8_000
 _FULL = f"[The log is cut here: an attempt keeps {LOG_LIMIT:,} characters.]\n"

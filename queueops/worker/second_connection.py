@@ -9,15 +9,15 @@ from queue import Empty, SimpleQueue
 
 from django.db import Error
 
-from queueops.worker.line import Line
+from queueops.worker.connection import Connection
 
 _CLOSE_AFTER = 1.0  # seconds without work
 _REOPEN_AFTER = 5.0
 
 
-class Sideline:
+class SecondConnection:
     def __init__(self) -> None:
-        self.line = Line()
+        self.line = Connection()
         self._errands: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
         self._lock = threading.Lock()
         self._open = False

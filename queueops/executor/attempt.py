@@ -11,6 +11,7 @@ from typing import Any
 from django.db import Error, transaction
 
 from queueops import registry, signals
+from queueops.context import LEASE_LOST, Context
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOutcome
 from queueops.rules import payloads
@@ -19,7 +20,6 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.text import message_of, storable, traceback_of
 from queueops.store import db
 from queueops.store.records import Claim, Report
-from queueops.worker.context import LEASE_LOST, Context
 
 logger = logging.getLogger("queueops.executor")
 current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
@@ -106,7 +106,7 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
     def after_commit() -> None:
         nonlocal committed
         committed = True
-        tx.patient()
+        tx.unlimit_idle_time()
 
     try:
         with transaction.atomic(tx.connection.alias):
@@ -115,7 +115,7 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
             outcome = _returned(context, _call(task, context), started)
             if outcome.ending is Ending.RETURNED:
                 if own:
-                    tx.impatient()
+                    tx.limit_idle_time()
                 if tx.complete([Report(context.claim, outcome)]):
                     return outcome
                 outcome = LEASE_LOST
@@ -127,7 +127,7 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
         return outcome
     finally:
         with suppress(Error):
-            tx.patient()
+            tx.unlimit_idle_time()
         if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
             time.sleep(min((time.monotonic() - started) / 5, 0.15))
     return outcome._replace(note=f"{outcome.note} Its database writes were rolled back.")

@@ -18,14 +18,14 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
 from django.urls import set_script_prefix
 
+from queueops.channel import Reader, Writer
+from queueops.context import Context
 from queueops.declare import Task
+from queueops.executor import attempt, connections, logs
+from queueops.executor.boot import crash
+from queueops.executor.threads import Threads
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import Answer, Claim, ClaimId
-from queueops.worker import attempt, capture, hygiene
-from queueops.worker.boot import crash
-from queueops.worker.channel import Reader, Writer
-from queueops.worker.context import Context
-from queueops.worker.threads import Threads
+from queueops.store.records import Claim, ClaimId, StepReply
 
 
 class Executor:
@@ -36,13 +36,13 @@ class Executor:
         self._running: dict[ClaimId, Context] = {}
         self._threads = Threads(self._run_sync)
         self._async: dict[ClaimId, asyncio.Task[None]] = {}
-        self._questions: dict[int, Future[Answer]] = {}
+        self._questions: dict[int, Future[StepReply]] = {}
         self._numbers = itertools.count()
         self._progress: dict[ClaimId, dict[str, Any]] = {}
         self._script_name = settings.FORCE_SCRIPT_NAME
 
     def serve(self, reader: Reader) -> None:
-        capture.install()
+        logs.install()
         with suppress(AttributeError):  # what a handler prints must not be lost with a kill
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         self._send("ready")
@@ -71,7 +71,7 @@ class Executor:
         if context := self._running.get(claim_id):
             context.abort(outcome)
 
-    def _on_answer(self, number: int, answer: Answer) -> None:
+    def _on_answer(self, number: int, answer: StepReply) -> None:
         self._questions.pop(number).set_result(answer)
 
     def _on_quit(self) -> None:
@@ -85,7 +85,7 @@ class Executor:
         started = self._begin()
         try:
             outcome = attempt.run(task, context)
-            hygiene.clean_up()
+            connections.clean_up()
             self._report(context, outcome, started)
         except BaseException:
             crash()  # our own code failed; dying is the one report that leaves no job stuck
@@ -100,7 +100,7 @@ class Executor:
             async with ThreadSensitiveContext():
                 outcome = await attempt.arun(task, context)
                 # This also waits for sync code that a cancelled handler left running in the job's thread.
-                await sync_to_async(hygiene.clean_up)(keep=False)
+                await sync_to_async(connections.clean_up)(keep=False)
             del self._async[context.claim.id]
             self._report(context, outcome, started)
         except BaseException:
@@ -135,7 +135,7 @@ class Executor:
 
     # The Link
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
         number = next(self._numbers)
         answer = self._questions[number] = Future()
         self._send("mark", claim.id, number, what, details)
@@ -157,6 +157,6 @@ class Executor:
         self._send("log", claim.id, line)
 
     def obstacle_to_steps(self) -> str | None:
-        if hygiene.holds_the_queues_file():
+        if connections.holds_the_queues_file():
             return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
         return None

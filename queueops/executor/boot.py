@@ -16,7 +16,7 @@ from django.conf import settings
 from django.db import connections
 
 from queueops import registry
-from queueops.worker.channel import Reader
+from queueops.channel import Reader
 
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -53,7 +53,7 @@ def main() -> None:
         while not (messages := reader.read()):
             pass
         _set_up(messages[0][1])
-        from queueops.worker.executor import Executor  # imports the models
+        from queueops.executor.runner import Executor  # imports the models
 
         Executor(sock).serve(reader)
     except EOFError:

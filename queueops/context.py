@@ -16,7 +16,7 @@ from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
 from queueops.rules import options, payloads
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.text import message_of, storable
-from queueops.store.records import Answer, Claim, Reply
+from queueops.store.records import Claim, Permit, StepReply
 
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -27,7 +27,7 @@ CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
 class Link(Protocol):
     """How an attempt reaches the store: through the coordinator, or directly in a test."""
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
         """Have ``store.steps.mark`` called. Marks are applied in the order of these calls."""
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None: ...
@@ -98,7 +98,7 @@ class Context:
         """
         retry_on = self._before_step(name, fn, retry_on)
         answer = self._entered(name, self._mark("start", name).result())
-        if answer.reply is Reply.DONE_BEFORE:
+        if answer.reply is Permit.DONE_BEFORE:
             return json.loads(answer.result or "null")
         with self._inside_step(name, retry_on):
             value = fn()
@@ -117,7 +117,7 @@ class Context:
         except asyncio.CancelledError:
             self._mark("undo", name, "The handler was stopped just before the step.")
             raise
-        if answer.reply is Reply.DONE_BEFORE:
+        if answer.reply is Permit.DONE_BEFORE:
             return json.loads(answer.result or "null")
         with self._inside_step(name, retry_on):
             value = fn()
@@ -135,7 +135,7 @@ class Context:
             if self.on_abort:
                 self.on_abort()
 
-    def _mark(self, what: str, *details: Any) -> Future[Answer]:
+    def _mark(self, what: str, *details: Any) -> Future[StepReply]:
         return self.link.mark(self.claim, what, *details)
 
     def _before_step(self, name: str, fn: object, retry_on: Any) -> ExceptionTypes:
@@ -157,10 +157,10 @@ class Context:
         self.step_names.add(name)
         return kinds
 
-    def _entered(self, name: str, answer: Answer) -> Answer:
-        if answer.reply in (Reply.LOST, Reply.CANCELLED):
-            self.abort(LEASE_LOST if answer.reply is Reply.LOST else CANCELLED)
-        if self.aborted and answer.reply is Reply.OK:
+    def _entered(self, name: str, answer: StepReply) -> StepReply:
+        if answer.reply in (Permit.LOST, Permit.CANCELLED):
+            self.abort(LEASE_LOST if answer.reply is Permit.LOST else CANCELLED)
+        if self.aborted and answer.reply is Permit.OK:
             self._mark("undo", name, "The handler was stopped just before the step.")
         if self.abort_seen:
             self.check()
@@ -186,8 +186,8 @@ class Context:
             self.unstorable = InvalidJob(f"Step {name!r} happened, but what it returned cannot be stored: {error}")
             return None
 
-    def _left(self, answer: Answer, result: str | None) -> Any:
-        if answer.reply is Reply.LOST:
+    def _left(self, answer: StepReply, result: str | None) -> Any:
+        if answer.reply is Permit.LOST:
             self.abort(LEASE_LOST)
             self.check()
         if self.unstorable:
@@ -196,9 +196,9 @@ class Context:
 
 
 class _NoStore:
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[Answer]:
-        answer: Future[Answer] = Future()
-        answer.set_result(Answer(Reply.OK))
+    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
+        answer: Future[StepReply] = Future()
+        answer.set_result(StepReply(Permit.OK))
         return answer
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:

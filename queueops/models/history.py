@@ -1,0 +1,84 @@
+"""What happened to a job: its events, steps and logs, and the causes of its failures."""
+
+from django.db import models
+
+from queueops.fields import InstantField, NameField
+from queueops.models.columns import choices_of, job_link
+from queueops.rules.states import Kind
+
+
+class Event(models.Model):
+    """One thing that happened to a job. The events of one attempt share its token."""
+
+    job = job_link("events")
+    at = InstantField()
+    kind = models.CharField(max_length=16, choices=choices_of(Kind))
+    state = models.CharField(max_length=11, db_default="", help_text="The job's new state, if it changed.")
+    reason = models.CharField(max_length=12, db_default="")
+    actor = models.CharField(max_length=255, db_default="", help_text="A worker's id, or a person.")
+    token = models.BigIntegerField(null=True)
+    attempt = models.IntegerField(null=True)
+    step = models.CharField(max_length=100, db_default="")
+    note = models.TextField(db_default="")
+    detail = models.TextField(db_default="", help_text="A traceback, or the JSON result that came too late.")
+
+    class Meta:
+        default_permissions = ("view",)
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"job {self.job_id} {self.kind}"
+
+
+class Step(models.Model):
+    """A side effect guarded by ``context.once``. It is open until it has finished."""
+
+    job = job_link("steps")
+    name = NameField(max_length=100)
+    token = models.BigIntegerField()
+    worker = NameField(max_length=100)
+    started_at = InstantField()
+    finished_at = InstantField(null=True)
+    result_json = models.TextField(null=True, help_text="NULL on a finished step: its result could not be stored.")
+    owner_left = models.BooleanField(default=False, help_text="Its handler is known to have ended.")
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(name="queueops_step_once", fields=["job", "name"])]
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
+class Log(models.Model):
+    """What one attempt logged."""
+
+    job = job_link("logs")
+    token = models.BigIntegerField()
+    text = models.TextField()
+
+    class Meta:
+        default_permissions = ()
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(name="queueops_log_once", fields=["job", "token"])]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Cause(models.Model):
+    """What a group of failures has in common."""
+
+    fingerprint = models.CharField(max_length=16, primary_key=True)
+    task = NameField(max_length=255)
+    exception = models.CharField(max_length=255, help_text="Its type or, where nothing was raised, the reason.")
+    place = models.CharField(max_length=255)
+    message = models.CharField(max_length=255)
+    first_seen = InstantField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.exception} in {self.task}"

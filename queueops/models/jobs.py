@@ -1,0 +1,139 @@
+"""A job, and the key that makes enqueuing it idempotent."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from django.db import models
+from django.db.models import F, Q
+
+from queueops.fields import InstantField, NameField, PartialIndex
+from queueops.models.columns import choices_of, job_link
+from queueops.rules.options import Limit, Policy
+from queueops.rules.states import FINISHED, STOPPED, Reason, State
+
+
+def _check(name: str, condition: Q) -> models.CheckConstraint:
+    return models.CheckConstraint(name=f"queueops_job_{name}", condition=condition)
+
+
+def context_key(key: str | None, nonce: int, job_id: int) -> str:
+    """``context.key``: the key that was given, or else a random one that never changes."""
+    return key or f"{nonce:016x}-{job_id}"
+
+
+class Job(models.Model):
+    # The request
+    task = NameField(max_length=255)
+    queue = NameField(max_length=100)
+    priority = models.SmallIntegerField()
+    payload = models.TextField(help_text="[args, kwargs] as ASCII JSON.")
+    key = NameField(max_length=255, null=True)
+    nonce = models.BigIntegerField(help_text="Random. With the id, it stands in for a key that was not given.")
+    backend = models.CharField(max_length=100, null=True, help_text="The django.tasks backend that enqueued it.")
+    enqueued_at = InstantField()
+
+    # The policy
+    max_attempts = models.IntegerField()
+    provisional = models.BooleanField(help_text="The task was unknown at enqueue, so max_attempts is a default.")
+    on_crash = models.CharField(max_length=10)
+    backoff_base = models.FloatField()
+    backoff_max = models.FloatField()
+    timeout = models.FloatField(null=True)
+    limit_key = NameField(max_length=255, null=True)
+    limit_size = models.IntegerField(null=True)
+
+    # Where it is
+    state = NameField(max_length=11, choices=choices_of(State))
+    reason = models.CharField(max_length=12, choices=choices_of(Reason), db_default="")
+    run_after = InstantField()
+    changed_at = InstantField(help_text="When the state last changed.")
+    attempts = models.IntegerField(db_default=0)
+    crashes = models.IntegerField(db_default=0, help_text="In a row.")
+    cancel_requested = models.BooleanField(db_default=False)
+
+    # The current or last attempt
+    worker = NameField(max_length=100, db_default="")
+    token = models.BigIntegerField(null=True)
+    lease_expires_at = InstantField(null=True)
+    started_at = InstantField(null=True)
+    progress = models.JSONField(null=True, help_text="An object with done, total and note.")
+    result_json = models.TextField(null=True)
+    error = models.TextField(db_default="")
+    cause = models.CharField(max_length=16, null=True, help_text="The fingerprint of its last failure's Cause.")
+
+    class Meta:
+        default_permissions = ("add", "view")
+        permissions = [("operate_job", "Can requeue, cancel and resolve jobs, and control queues and workers")]
+        # Each index that holds a job costs throughput at every transition, hence so few, and mostly partial.
+        indexes = [
+            PartialIndex(
+                name="queueops_ready", fields=["queue", "-priority", "run_after", "id"], only=Q(state="ready")
+            ),
+            PartialIndex(name="queueops_scheduled", fields=["run_after"], only=Q(state="scheduled")),
+            PartialIndex(
+                name="queueops_limited",
+                fields=["state", "limit_key", "queue", "-priority", "run_after", "id"],
+                only=Q(limit_key__isnull=False),
+            ),
+            PartialIndex(
+                name="queueops_failing", fields=["state", "cause", "changed_at", "id"], only=Q(cause__isnull=False)
+            ),
+            models.Index(name="queueops_recent", fields=["state", "changed_at", "id"]),
+            models.Index(name="queueops_census", fields=["state", "queue", "task", "changed_at", "id"]),
+        ]
+        constraints = [
+            _check("state", Q(state__in=[state.value for state in State])),
+            _check(
+                "leased_when_running",
+                Q(state="running", token__isnull=False, lease_expires_at__isnull=False) & ~Q(worker="")
+                | ~Q(state="running") & Q(token__isnull=True, lease_expires_at__isnull=True),
+            ),
+            _check("attempts", Q(attempts__gte=0, max_attempts__gte=1, attempts__lte=F("max_attempts"))),
+            _check("priority", Q(priority__range=(-100, 100))),
+            _check("blocked_by_a_limit", ~Q(state="blocked") | Q(limit_key__isnull=False)),
+            _check("stopped_for_a_reason", ~Q(state__in=[state.value for state in STOPPED]) | ~Q(reason="")),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task} #{self.pk}"
+
+    @property
+    def args(self) -> list[Any]:
+        return list(json.loads(self.payload)[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(json.loads(self.payload)[1])
+
+    @property
+    def result(self) -> Any:
+        return None if self.result_json is None else json.loads(self.result_json)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.on_crash, self.backoff_base, self.backoff_max, self.timeout)
+
+    @property
+    def limit(self) -> Limit | None:
+        return Limit(self.limit_key, self.limit_size or 1) if self.limit_key else None
+
+    @property
+    def finished_at(self) -> datetime | None:
+        return self.changed_at if self.state in FINISHED + STOPPED else None
+
+
+class Key(models.Model):
+    """An idempotency key. It has a table of its own so that reading it under a lock never blocks a heartbeat."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    job = job_link("+")
+    task = NameField(max_length=255)
+    payload_digest = models.CharField(max_length=64)
+    max_attempts = models.IntegerField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest

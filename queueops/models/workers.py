@@ -1,0 +1,81 @@
+"""Workers, and what steers them: pauses, schedules and locks."""
+
+from django.db import models
+
+from queueops.fields import InstantField, NameField
+
+
+class Worker(models.Model):
+    """The registration of one ``runworker``."""
+
+    id = NameField(max_length=100, primary_key=True, help_text="host:pid:random")
+    host = models.CharField(max_length=255)
+    pid = models.IntegerField()
+    boot_id = models.CharField(max_length=64)
+    pid_namespace = models.CharField(max_length=64)
+    pid_started = models.CharField(max_length=64, help_text="The raw start time, where the system gives one.")
+    executors = models.JSONField(default=list, help_text="[pid, raw start time] of each.")
+    queues = models.JSONField(default=list, help_text="Empty: all of them.")
+    slots = models.IntegerField()
+    wants_exclusive = models.CharField(max_length=100, default="")
+    exclusive = NameField(max_length=100, null=True, unique=True, help_text="The exclusive lease that it holds.")
+    started_at = InstantField()
+    heartbeat_at = InstantField()
+    expires_at = InstantField(help_text="When the last heartbeat goes stale.")
+    stopping = models.BooleanField(default=False, help_text="It has been asked to stop, and claims no more.")
+    cpu_percent = models.FloatField(default=0)
+    memory_bytes = models.BigIntegerField(default=0)
+
+    class Meta:
+        default_permissions = ("view",)
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    def serves(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
+
+class Pause(models.Model):
+    """A paused queue. The row means nothing once ``until`` has passed."""
+
+    queue = NameField(max_length=100, primary_key=True)
+    reason = models.TextField()
+    actor = models.CharField(max_length=255)
+    at = InstantField()
+    until = InstantField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.queue)
+
+
+class Schedule(models.Model):
+    """The cursor of a recurring task."""
+
+    task = NameField(max_length=255, primary_key=True)
+    cron = models.CharField(max_length=255)
+    timezone = models.CharField(max_length=64)
+    next_at = InstantField()
+    last_at = InstantField(null=True)
+    last_job_id = models.BigIntegerField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.task)
+
+
+class Lock(models.Model):
+    """A row that exists only to be locked until the end of a transaction."""
+
+    id = models.IntegerField(primary_key=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"lock {self.id}"
