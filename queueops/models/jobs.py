@@ -71,6 +71,10 @@ class Job(models.Model):
                 name="queueops_ready", fields=["queue", "-priority", "run_after", "id"], only=Q(state="ready")
             ),
             PartialIndex(name="queueops_scheduled", fields=["run_after"], only=Q(state="scheduled")),
+            # Not made on MySQL, where queueops_ready has the rows of every state and serves as well.
+            PartialIndex(
+                name="queueops_due", fields=["queue", "-priority", "run_after", "id"], only=Q(state="scheduled")
+            ),
             PartialIndex(
                 name="queueops_limited",
                 fields=["state", "limit_key", "queue", "-priority", "run_after", "id"],
