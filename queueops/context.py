@@ -14,21 +14,18 @@ from typing import Any, Protocol, Self
 
 from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
 from queueops.rules import options, payloads
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.endings import CANCELLED, LEASE_LOST, Outcome
 from queueops.rules.text import message_of, storable
-from queueops.store.records import Claim, Permit, StepReply
+from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
-LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
-CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
-
 
 class Link(Protocol):
-    """How an attempt reaches the store: through the coordinator, or directly in a test."""
+    """How an attempt reaches the store: through the worker, or directly in a test."""
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
-        """Have ``store.steps.mark`` called. Marks are applied in the order of these calls."""
+    def mark(self, mark: Mark) -> Future[StepReply]:
+        """Have the mark stored. Marks are applied in the order of these calls."""
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None: ...
 
@@ -59,7 +56,7 @@ class Context:
     @classmethod
     def detached(cls) -> Self:
         """For a call outside any job."""
-        return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, None, 0), _NoStore())
+        return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, 0), _NoStore())
 
     @property
     def aborted(self) -> bool:
@@ -97,34 +94,36 @@ class Context:
         If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
         """
         retry_on = self._before_step(name, fn, retry_on)
-        answer = self._entered(name, self._mark("start", name).result())
-        if answer.reply is Permit.DONE_BEFORE:
-            return json.loads(answer.result or "null")
+        reply = self._entered(name, self._mark(StepAction.START, name).result())
+        if reply.permit is Permit.DONE_BEFORE:
+            return json.loads(reply.result or "null")
         with self._inside_step(name, retry_on):
             value = fn()
         if inspect.iscoroutine(value):
             value.close()
-            self._mark("undo", name, "It returned a coroutine, which never ran.")
+            self._mark(StepAction.UNDO, name, "It returned a coroutine, which never ran.")
             raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
         result = self._encode(name, value)
-        return self._left(self._mark("finish", name, result).result(), result)
+        return self._left(self._mark(StepAction.FINISH, name, result).result(), result)
 
     async def aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
         """``once`` for async handlers. What ``fn`` returns is awaited, if it can be."""
         retry_on = self._before_step(name, fn, retry_on)
         try:
-            answer = self._entered(name, await asyncio.shield(asyncio.wrap_future(self._mark("start", name))))
+            reply = self._entered(name, await asyncio.shield(asyncio.wrap_future(self._mark(StepAction.START, name))))
         except asyncio.CancelledError:
-            self._mark("undo", name, "The handler was stopped just before the step.")
+            self._mark(StepAction.UNDO, name, "The handler was stopped just before the step.")
             raise
-        if answer.reply is Permit.DONE_BEFORE:
-            return json.loads(answer.result or "null")
+        if reply.permit is Permit.DONE_BEFORE:
+            return json.loads(reply.result or "null")
         with self._inside_step(name, retry_on):
             value = fn()
             if inspect.isawaitable(value):
                 value = await value
         result = self._encode(name, value)
-        return self._left(await asyncio.shield(asyncio.wrap_future(self._mark("finish", name, result))), result)
+        return self._left(
+            await asyncio.shield(asyncio.wrap_future(self._mark(StepAction.FINISH, name, result))), result
+        )
 
     def abort(self, outcome: Outcome) -> None:
         """Ask the handler to stop. The first reason stands."""
@@ -135,8 +134,8 @@ class Context:
             if self.on_abort:
                 self.on_abort()
 
-    def _mark(self, what: str, *details: Any) -> Future[StepReply]:
-        return self.link.mark(self.claim, what, *details)
+    def _mark(self, action: StepAction, name: str, text: str | None = None) -> Future[StepReply]:
+        return self.link.mark(Mark(self.claim, action, str.__str__(name), text))
 
     def _before_step(self, name: str, fn: object, retry_on: Any) -> ExceptionTypes:
         self.check()
@@ -157,14 +156,14 @@ class Context:
         self.step_names.add(name)
         return kinds
 
-    def _entered(self, name: str, answer: StepReply) -> StepReply:
-        if answer.reply in (Permit.LOST, Permit.CANCELLED):
-            self.abort(LEASE_LOST if answer.reply is Permit.LOST else CANCELLED)
-        if self.aborted and answer.reply is Permit.OK:
-            self._mark("undo", name, "The handler was stopped just before the step.")
+    def _entered(self, name: str, reply: StepReply) -> StepReply:
+        if reply.permit in (Permit.LOST, Permit.CANCELLED):
+            self.abort(LEASE_LOST if reply.permit is Permit.LOST else CANCELLED)
+        if self.aborted and reply.permit is Permit.OK:
+            self._mark(StepAction.UNDO, name, "The handler was stopped just before the step.")
         if self.abort_seen:
             self.check()
-        return answer
+        return reply
 
     @contextmanager
     def _inside_step(self, name: str, retry_on: ExceptionTypes) -> Iterator[None]:
@@ -174,7 +173,7 @@ class Context:
                 self.check()
         except BaseException as error:
             if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
-                self._mark("undo", name, f"{type(error).__name__}: {storable(message_of(error), 500)}")
+                self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {storable(message_of(error), 500)}")
             else:
                 self.step_error = error
             raise
@@ -186,8 +185,8 @@ class Context:
             self.unstorable = InvalidJob(f"Step {name!r} happened, but what it returned cannot be stored: {error}")
             return None
 
-    def _left(self, answer: StepReply, result: str | None) -> Any:
-        if answer.reply is Permit.LOST:
+    def _left(self, reply: StepReply, result: str | None) -> Any:
+        if reply.permit is Permit.LOST:
             self.abort(LEASE_LOST)
             self.check()
         if self.unstorable:
@@ -196,10 +195,10 @@ class Context:
 
 
 class _NoStore:
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
-        answer: Future[StepReply] = Future()
-        answer.set_result(StepReply(Permit.OK))
-        return answer
+    def mark(self, mark: Mark) -> Future[StepReply]:
+        reply: Future[StepReply] = Future()
+        reply.set_result(StepReply(Permit.OK))
+        return reply
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         pass

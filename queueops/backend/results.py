@@ -73,15 +73,19 @@ def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
 
 
 def _error_of(event: "Event") -> TaskError:
-    path = _raised(event) or _STAND_INS.get(event.reason, _CUT_OFF)
+    raised = _raised_before_it_was_recorded(event) if event.exception is None else event.exception
+    path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
     if event.state == State.CANCELLED:
         said = f"Cancelled{f' by {event.actor}' if event.actor and not event.token else ''}. {event.note}"
         return TaskError(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
     return TaskError(exception_class_path=path, traceback=event.detail or event.note)
 
 
-def _raised(event: "Event") -> str | None:
-    """The note starts with the exception's name, and the traceback's last line of that name adds its module."""
+def _raised_before_it_was_recorded(event: "Event") -> str | None:
+    """Only for the events of queueops 0.1, which stored the exception's class in no column of its own.
+
+    The note starts with the exception's name, and the traceback's last line of that name adds its module.
+    """
     name = event.note.partition(":")[0]
     if not name.isidentifier():
         return None

@@ -11,22 +11,18 @@ from typing import Any
 from django.db import Error, transaction
 
 from queueops import registry, signals
-from queueops.context import LEASE_LOST, Context
+from queueops.context import Context
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOutcome
 from queueops.rules import payloads
 from queueops.rules.causes import signature_of
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
 from queueops.rules.text import message_of, storable, traceback_of
-from queueops.store import db
-from queueops.store.records import Claim, Report
+from queueops.store import db, settle
+from queueops.store.records import Claim
 
 logger = logging.getLogger("queueops.executor")
 current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
-
-
-def timed_out(claim: Claim) -> Outcome:
-    return Outcome(Ending.TIMEOUT, note=f"Ran past its timeout of {claim.timeout:g} s.")
 
 
 def resolve(claim: Claim) -> Task[..., Any] | Outcome:
@@ -98,7 +94,7 @@ def _call(task: Task[..., Any], context: Context) -> Any:
 
 
 def _run_atomically(task: Task[..., Any], context: Context, started: float) -> Outcome:
-    """Commit the handler's writes with the job's completion. The coordinator then finds the job settled."""
+    """Commit the handler's writes with the job's completion. The worker then finds the job settled."""
     context.atomic = True
     tx = db.vendor()
     own, committed = tx.connection.get_autocommit(), False
@@ -116,7 +112,7 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
-                if tx.complete([Report(context.claim, outcome)]):
+                if settle.complete_with_handler(tx, context.claim, outcome):
                     return outcome
                 outcome = LEASE_LOST
             transaction.set_rollback(True, tx.connection.alias)
@@ -139,7 +135,7 @@ def _returned(context: Context, value: Any, started: float) -> Outcome:
     if context.abort_seen and context.abort_with:
         return context.abort_with
     if context.claim.timeout and time.monotonic() - started > context.claim.timeout:
-        late = timed_out(context.claim)
+        late = timed_out(context.claim.timeout)
         return late._replace(note=f"{late.note} The handler did return, too late.")
     if asyncio.iscoroutine(value):
         value.close()
@@ -173,7 +169,8 @@ def _holds(error: BaseException, kind: type[Exception]) -> bool:
 def _failure(ending: Ending, error: BaseException) -> Outcome:
     message = storable(message_of(error), 300).strip().partition("\n")[0]
     note = storable(type(error).__name__, 100) + (f": {message}" if message else "")
-    return Outcome(ending, note=note, error=traceback_of(error), signature=signature_of(error))
+    raised = storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
+    return Outcome(ending, note=note, error=traceback_of(error), signature=signature_of(error), raised=raised)
 
 
 def _unstorable(note: str) -> Outcome:

@@ -18,43 +18,56 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
 from django.urls import set_script_prefix
 
-from queueops.channel import Reader, Writer
+from queueops import protocol
 from queueops.context import Context
 from queueops.declare import Task
 from queueops.executor import attempt, connections, logs
 from queueops.executor.boot import crash
 from queueops.executor.threads import Threads
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import Claim, ClaimId, StepReply
+from queueops.store.records import Claim, ClaimId, Mark, StepReply
 
 
-class Executor:
-    """Also the ``Link`` of its attempts: it passes their marks, progress and logs to the coordinator."""
+class Runner:
+    """Also the ``Link`` of its attempts: it passes their marks, progress and logs to the worker."""
 
     def __init__(self, sock: socket.socket) -> None:
-        self._send = Writer(sock).send
+        self._send = protocol.Writer(sock).send
         self._running: dict[ClaimId, Context] = {}
         self._threads = Threads(self._run_sync)
         self._async: dict[ClaimId, asyncio.Task[None]] = {}
-        self._questions: dict[int, Future[StepReply]] = {}
+        self._awaiting_reply: dict[int, Future[StepReply]] = {}
         self._numbers = itertools.count()
         self._progress: dict[ClaimId, dict[str, Any]] = {}
         self._script_name = settings.FORCE_SCRIPT_NAME
 
-    def serve(self, reader: Reader) -> None:
+    def serve(self, reader: protocol.Reader) -> None:
         logs.install()
         with suppress(AttributeError):  # what a handler prints must not be lost with a kill
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        self._send("ready")
+        self._send(protocol.Ready())
         while True:
-            for word, *arguments in reader.read():
-                getattr(self, f"_on_{word}")(*arguments)
+            for message in reader.read():
+                self._heard(message)
 
-    # Messages from the coordinator
+    # Messages from the worker
 
-    def _on_run(self, claims: list[tuple[Any, ...]]) -> None:
+    def _heard(self, message: protocol.Message) -> None:
+        match message:
+            case protocol.Run():
+                self._start(message.claims)
+            case protocol.StepMarked():
+                self._awaiting_reply.pop(message.number).set_result(message.reply)
+            case protocol.Abort():
+                if context := self._running.get(message.claim_id):
+                    context.abort(message.outcome)
+            case protocol.Quit():
+                atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left are not waited for
+                os._exit(0)
+
+    def _start(self, claims: list[Claim]) -> None:
         sync = []
-        for claim in map(Claim._make, claims):
+        for claim in claims:
             context = self._running[claim.id] = Context(claim, self)
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
@@ -63,20 +76,9 @@ class Executor:
                 self._loop.call_soon_threadsafe(self._start_async, task, context)
             else:
                 if task.atomic:
-                    self._send("atomic", claim.id, task.blocks_writers)
+                    self._send(protocol.Atomic(claim.id, task.blocks_writers))
                 sync.append((task, context))
         self._threads.submit(sync)
-
-    def _on_abort(self, claim_id: ClaimId, outcome: Outcome) -> None:
-        if context := self._running.get(claim_id):
-            context.abort(outcome)
-
-    def _on_answer(self, number: int, answer: StepReply) -> None:
-        self._questions.pop(number).set_result(answer)
-
-    def _on_quit(self) -> None:
-        atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left behind are not waited for
-        os._exit(0)
 
     # Running handlers
 
@@ -129,17 +131,18 @@ class Executor:
         if self._progress:
             self._send_progress(claim_id)
         # At once, not in a batch: the next handler may take the whole process down.
-        # A plain result goes as its JSON alone, which is far cheaper to pickle.
-        said = outcome.result if outcome.ending is Ending.RETURNED else outcome
-        self._send("ended", claim_id, said, time.monotonic() - started)
+        if outcome.ending is Ending.RETURNED:
+            self._send(protocol.Returned(claim_id, outcome.result, time.monotonic() - started))
+        else:
+            self._send(protocol.Ended(claim_id, outcome, time.monotonic() - started))
 
     # The Link
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
+    def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
-        answer = self._questions[number] = Future()
-        self._send("mark", claim.id, number, what, details)
-        return answer
+        reply = self._awaiting_reply[number] = Future()
+        self._send(protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text))
+        return reply
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         first = claim.id not in self._progress
@@ -151,10 +154,10 @@ class Executor:
 
     def _send_progress(self, claim_id: ClaimId) -> None:
         if progress := self._progress.pop(claim_id, None):
-            self._send("progress", claim_id, progress)
+            self._send(protocol.Progressed(claim_id, progress))
 
     def log(self, claim: Claim, line: str) -> None:
-        self._send("log", claim.id, line)
+        self._send(protocol.Logged(claim.id, line))
 
     def obstacle_to_steps(self) -> str | None:
         if connections.holds_the_queues_file():

@@ -1,7 +1,6 @@
 """Where a job goes when an attempt ends. The worker and recovery both decide here."""
 
 import random
-from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -38,10 +37,18 @@ class Outcome(NamedTuple):
     error: str = ""  # the traceback
     signature: Signature | None = None
     snooze: float = 0
+    raised: str = ""  # the dotted path of the exception's class
 
 
-@dataclass(frozen=True)
-class Facts:
+LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
+CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
+
+
+def timed_out(timeout: float) -> Outcome:
+    return Outcome(Ending.TIMEOUT, note=f"Ran past its timeout of {timeout:g} s.")
+
+
+class Facts(NamedTuple):
     """What the job's row says as the attempt ends."""
 
     attempts: int
@@ -52,8 +59,7 @@ class Facts:
     step_open: bool = False
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     state: State
     reason: Reason | None
     attempts: int

@@ -1,6 +1,5 @@
 """Check names, numbers and durations, wherever they come from."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -21,8 +20,7 @@ class Policy(NamedTuple):
     timeout: float | None
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(NamedTuple):
     """At most ``size`` jobs with this ``key`` run at once."""
 
     key: str

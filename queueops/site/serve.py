@@ -88,7 +88,7 @@ def _supervise(workers: list[SupervisedWorker], signals: list[int]) -> None:
 
 
 def _recover() -> None:
-    while recover("serve"):
+    for _ in recover("serve"):
         db.breathe()
 
 

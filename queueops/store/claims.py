@@ -1,19 +1,16 @@
-"""A worker's cycle: settle what has ended and claim for the free slots, in one transaction."""
+"""Claim ready jobs for a worker's free slots."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from queueops.fields import SECOND
-from queueops.models import Job, Worker, context_key
+from queueops.models import context_key
 from queueops.rules.options import Limit, Policy
-from queueops.rules.states import State
-from queueops.store import db, limits, output
-from queueops.store.records import Candidate, Claim, Report, Settled
-from queueops.store.settle import settle
-from queueops.store.vendors.base import CANDIDATE_COLUMNS, Vendor, expect
-
-_PROMOTE_BATCH = 500
+from queueops.rules.states import Kind, State
+from queueops.store import db, gates, transitions, waiting
+from queueops.store.records import Candidate, Change, Claim, NewEvent
+from queueops.store.vendors.base import Vendor
 
 
 class Declared(Protocol):
@@ -38,72 +35,61 @@ class Claimant:
 
 
 @dataclass
-class Cycle:
-    settled: list[Settled] = field(default_factory=list)
+class Claimed:
     claims: list[Claim] = field(default_factory=list)
-    more: bool = False  # another cycle would find work at once
+    more: bool = False  # another try would find work at once
     due_in: float | None = None  # seconds until the next scheduled job
 
 
-@db.write
-def cycle(
-    tx: Vendor,
-    claimant: Claimant,
-    token: int,
-    slots: int,
-    reports: Sequence[Report] = (),
-    outputs: Sequence[output.Output] = (),
-    last_queue: str = "",
-) -> Cycle:
-    """Queues take turns, starting after ``last_queue``. Choose ``token`` first: it finds a lost commit's claims."""
-    result = Cycle()
-    output.save(tx, outputs)
-    result.settled = settle(tx, reports)
-    candidates = _candidates(tx, claimant, slots, last_queue, result) if slots else []
-    touched = {report.claim.limit for report in reports} | {job.limit for job in candidates}
-    candidates = _adopt_declarations(candidates, claimant)
-    limited = {limit.key: limit for limit in (*touched, *(job.limit for job in candidates)) if limit}.values()
-    if limited:
-        limits.lock(tx, limited)
-        allowed = limits.block_excess(tx, candidates)
-        result.more |= len(allowed) < len(candidates)
-        candidates = allowed
-    if candidates:
-        expires = tx.now + round(claimant.lease * SECOND)
-        expect(tx.start(candidates, claimant.worker, token, expires), len(candidates))
-        result.claims = [_claim(job, claimant.worker, token, job.attempts + 1, tx.now) for job in candidates]
-    if limited and limits.admit(tx, limited):
-        tx.notify()
-        result.more = True
+def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str) -> Claimed:
+    """Queues take turns, starting after ``last_queue``."""
+    result = Claimed()
+    if not (candidates := _candidates(tx, claimant, slots, last_queue, result)):
+        return result
+    if adopted := _adopt_declarations(tx, candidates, claimant):
+        candidates = [adopted.get(candidate.job.id, candidate) for candidate in candidates]
+        result.more |= tx.woke_workers
+    jobs = [candidate.job for candidate in candidates]
+    refused = gates.refuse(tx, jobs)
+    result.more |= bool(refused)
+    changes = transitions.move(tx, [job for job in jobs if job.id in refused], State.BLOCKED)
+
+    now, worker = tx.now, claimant.worker
+    running = {"state": State.RUNNING, "reason": "", "progress": None, "worker": worker, "token": token}
+    running |= {"lease_expires_at": now + round(claimant.lease * SECOND), "started_at": now, "changed_at": now}
+    for candidate in candidates:
+        if (job := candidate.job).id not in refused:
+            attempt = job.attempts + 1
+            event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt)
+            changes.append(Change(job, {**running, "attempts": attempt}, event))
+            result.claims.append(_claim(candidate, worker, token, attempt, now))
+    transitions.apply(tx, changes)
     return result
 
 
 def claimed_with(worker: str, token: int) -> list[Claim]:
     """The live claims of a cycle whose commit may or may not have gone through."""
     with db.read() as tx:
-        sql = (
-            f"SELECT {CANDIDATE_COLUMNS} FROM {tx.jobs('recent')} "
-            f"WHERE state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}"
-        )
-        jobs = map(Candidate._make, tx.fetch(sql, [token]))
-        return [_claim(job, worker, token, job.attempts, tx.now) for job in jobs]
+        live = tx.candidates("recent", f"state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}", [token])
+        return [_claim(candidate, worker, token, candidate.job.attempts, tx.now) for candidate in live]
 
 
-def _claim(job: Candidate, worker: str, token: int, attempt: int, now: int) -> Claim:
-    key = context_key(job.key, job.nonce, job.id)
-    waited = max(now - max(job.run_after, job.enqueued_at), 0) / SECOND
+def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int) -> Claim:
+    job = candidate.job
+    key = context_key(candidate.key, candidate.nonce, job.id)
+    waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
     return Claim(
-        job.id, token, worker, job.task, job.queue, job.payload, key, job.backend,
-        attempt, job.crashes, job.timeout, job.limit, waited,
+        job.id, token, worker, job.task, job.queue, candidate.payload, key, candidate.backend,
+        attempt, job.crashes, job.timeout, waited,
     )  # fmt: skip
 
 
-def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, result: Cycle) -> list[Candidate]:
+def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, result: Claimed) -> list[Candidate]:
     survey = tx.survey(claimant.worker)
-    if not survey.registered or (claimant.exclusive and not _holds_exclusive(claimant)):
+    if not survey.registered or (claimant.exclusive and not _holds_exclusive(tx, claimant)):
         return []
     if survey.next_due is not None and survey.next_due <= tx.now:
-        result.more = _promote(tx) == _PROMOTE_BATCH
+        result.more = waiting.promote_oldest(tx) == waiting.BATCH
         survey = tx.survey(claimant.worker)
     if survey.next_due is not None:
         result.due_in = (survey.next_due - tx.now) / SECOND
@@ -114,53 +100,40 @@ def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, res
         share = -((len(found) - slots) // (len(queues) - turn))  # of the slots left, rounded up
         if not share:
             break
-        jobs = tx.candidates(queue, share)
+        jobs = tx.lock_ready(queue, share)
         result.more |= len(jobs) == share
         found += jobs
     return found
 
 
-def _holds_exclusive(claimant: Claimant) -> bool:
+def _holds_exclusive(tx: Vendor, claimant: Claimant) -> bool:
     # The row stays locked to the commit, so the lease cannot change hands under a claim.
-    holder = db.rows(Worker).filter(id=claimant.worker, exclusive=claimant.exclusive, expires_at__gt=db.Clock())
-    return bool(holder.select_for_update().values_list("id"))
+    sql = f"SELECT 1 FROM queueops_worker w WHERE id = %s AND w.exclusive = %s AND expires_at > {tx.CLOCK}"
+    return bool(tx.fetch(f"{sql} {tx.FOR_UPDATE}", [claimant.worker, claimant.exclusive]))
 
 
-def _promote(tx: Vendor) -> int:
-    due = tx.fetch(
-        f"SELECT id, queue, priority, limit_key, limit_size FROM {tx.jobs('scheduled')} "
-        f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {_PROMOTE_BATCH} {tx.SKIP_LOCKED}",
-        [tx.now],
-    )
-    crowd = limits.Crowd(tx)
-    states = {
-        job_id: crowd.state_for(Limit(key, size) if key else None, queue, priority)
-        for job_id, queue, priority, key, size in due
+def _adopt_declarations(tx: Vendor, candidates: list[Candidate], claimant: Claimant) -> dict[int, Candidate]:
+    """Put the deployed code's policy on the row before the handler starts: the enqueuer may not have known it.
+
+    Returns the candidates that changed, by id.
+    """
+    declared = {name: task for name in {each.job.task for each in candidates} if (task := claimant.declared(name))}
+    terms = {name: (task.limit_size, task.policy) for name, task in declared.items()}
+    changes, adopted = [], {}
+    for candidate in candidates:
+        job = candidate.job
+        if job.task in terms and (candidate.provisional or (job.limit_size, job.policy) != terms[job.task]):
+            values = _declared_values(candidate, declared[job.task])
+            changes.append(Change(job, {**values, "provisional": False}))
+            adopted[job.id] = candidate._replace(job=job._replace(**values))
+    transitions.apply(tx, changes)
+    return adopted
+
+
+def _declared_values(candidate: Candidate, task: Declared) -> dict[str, Any]:
+    job, limit = candidate.job, task.limit_for(candidate.payload, strict=False)
+    return task.policy._asdict() | {
+        "limit_key": limit.key if limit else None,
+        "limit_size": limit.size if limit else None,
+        "max_attempts": max(task.max_attempts, job.attempts + 1) if candidate.provisional else job.max_attempts,
     }
-    for state in (State.READY, State.BLOCKED):
-        limits.move(tx, [job_id for job_id in states if states[job_id] is state], state)
-    if due:
-        tx.notify()
-    return len(due)
-
-
-def _adopt_declarations(candidates: list[Candidate], claimant: Claimant) -> list[Candidate]:
-    """Put the deployed code's policy on the row before the handler starts: the enqueuer may not have known it."""
-    declared = {name: task for name in {job.task for job in candidates} if (task := claimant.declared(name))}
-    terms = {name: (False, task.limit_size, *task.policy) for name, task in declared.items()}
-    return [
-        job
-        if job.task not in terms or (job.provisional, job.limit_size, *job[-4:]) == terms[job.task]
-        else _adopt(job, declared[job.task])
-        for job in candidates
-    ]
-
-
-def _adopt(job: Candidate, task: Declared) -> Candidate:
-    limit = task.limit_for(job.payload, strict=False)
-    changes: dict[str, Any] = task.policy._asdict() | {"provisional": False, "limit_key": None, "limit_size": None}
-    if limit:
-        changes |= {"limit_key": limit.key, "limit_size": limit.size}
-    attempts = {"max_attempts": max(task.max_attempts, job.attempts + 1)} if job.provisional else {}
-    db.rows(Job).filter(id=job.id).update(**changes, **attempts)
-    return job._replace(**changes)

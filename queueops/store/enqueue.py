@@ -16,9 +16,8 @@ from queueops.rules import payloads
 from queueops.rules.requests import Request
 from queueops.rules.states import State
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import db
-from queueops.store.limits import Crowd
-from queueops.store.records import NewJob
+from queueops.store import db, gates
+from queueops.store.records import JobTerms, NewJob
 from queueops.store.vendors.base import Vendor
 
 _BATCH_JOBS = 2000
@@ -64,12 +63,12 @@ def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
         unseen = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
         return db.rows(Job).filter(id=job_id).first() or Job.from_db(db.alias(), list(unseen), list(unseen.values()))
     nonce = db.random_id()
-    new = _new_job(tx, request, Crowd(tx))
+    (new,) = _new_jobs(tx, [request])
     (job_id,) = tx.insert([new], nonce, actor, note)
-    given = new._asdict()
-    due, delay, now = given.pop("due"), given.pop("delay"), from_micros(tx.now)
-    given |= {"id": job_id, "nonce": nonce, "enqueued_at": now, "changed_at": now}
-    given["run_after"] = from_micros(tx.now + delay if due is None else due)
+    now = from_micros(tx.now)
+    given = new.terms._asdict() | {"id": job_id, "payload": new.payload, "nonce": nonce}
+    given |= {"enqueued_at": now, "changed_at": now}
+    given["run_after"] = from_micros(tx.now + new.delay if new.due is None else new.due)
     values = _UNSET | given
     return Job.from_db(tx.connection.alias, list(values), list(values.values()))
 
@@ -90,32 +89,34 @@ def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
         yield batch
 
 
-def _new_job(tx: Vendor, request: Request, crowd: Crowd) -> NewJob:
-    task, queue, priority, payload, max_attempts, policy, key, run_after, limit, backend, provisional = request
-    due, delay = (to_micros(run_after), 0) if isinstance(run_after, datetime) else (None, round(run_after * SECOND))
-    later = delay > 0 or (due is not None and due > tx.now)
-    state = State.SCHEDULED if later else crowd.state_for(limit, queue, priority)
-    limited: tuple[str | None, int | None] = (limit.key, limit.size) if limit else (None, None)
-    return NewJob(
-        payload,
-        task,
-        queue,
-        priority,
-        key,
-        backend,
-        max_attempts,
-        provisional,
-        *policy,
-        *limited,
-        state.value,
-        due,
-        delay,
-    )
+def _new_jobs(tx: Vendor, requests: Sequence[Request]) -> list[NewJob]:
+    later = [_is_for_later(tx, request) for request in requests]
+    states = iter(gates.states_for(tx, [request for request, waits in zip(requests, later, strict=True) if not waits]))
+    return [
+        _new_job(request, State.SCHEDULED if waits else next(states))
+        for request, waits in zip(requests, later, strict=True)
+    ]
+
+
+def _is_for_later(tx: Vendor, request: Request) -> bool:
+    when = request.run_after
+    return to_micros(when) > tx.now if isinstance(when, datetime) else round(when * SECOND) > 0
+
+
+def _new_job(request: Request, state: State) -> NewJob:
+    when, policy, limit = request.run_after, request.policy, request.limit
+    due, delay = (to_micros(when), 0) if isinstance(when, datetime) else (None, round(when * SECOND))
+    terms = JobTerms(
+        request.task, request.queue, request.priority, request.key, request.backend,
+        request.max_attempts, request.provisional,
+        policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout,
+        limit.key if limit else None, limit.size if limit else None, state.value,
+    )  # fmt: skip
+    return NewJob(request.payload, terms, due, delay)
 
 
 def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
-    crowd = Crowd(tx)
-    return tx.insert([_new_job(tx, r, crowd) for r in requests], db.random_id(), actor, note) if requests else []
+    return tx.insert(_new_jobs(tx, requests), db.random_id(), actor, note) if requests else []
 
 
 def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:

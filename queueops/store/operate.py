@@ -3,7 +3,6 @@
 ``seen`` is ``last_change(job)`` as a form showed it. With it, an answer to one quarantine cannot land on a later one.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,14 +13,14 @@ from django.db import DatabaseError
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, to_micros
-from queueops.models import Event, Job, Step
+from queueops.models import Event, Job
 from queueops.rules import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
-from queueops.store import audit, db
-from queueops.store.limits import Crowd
-from queueops.store.settle import locked
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import audit, db, gates, steps, transitions
+from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.step_answers import answer_step
-from queueops.store.vendors.base import Vendor, expect
+from queueops.store.vendors.base import Vendor
 
 BULK_BATCH = 200
 
@@ -76,7 +75,7 @@ def requeue(
 ) -> Job:
     """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job."""
     order = _Order(Action.REQUEUE, actor, note)
-    job = _lock_for(order, job_id, seen)
+    job = _lock_for(tx, order, job_id, seen)
     if answer_step(tx, job, actor, note, happened, result, step, force):
         _apply(tx, [job], order)
     return db.rows(Job).get(id=job_id)
@@ -141,8 +140,8 @@ def bulk(
 @db.write
 def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
     result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
-    jobs = list(locked(db.rows(Job).filter(id__in=ids).order_by("id")))
-    with_open_step = set(db.rows(Step).filter(job_id__in=ids, finished_at=None).values_list("job_id", flat=True))
+    jobs = _lock(tx, ids).values()
+    with_open_step = {step.job_id for step in steps.read(tx, [job.id for job in jobs], only_open=True)}
     for job in jobs:
         if job.state not in LEGAL_FROM[order.action]:
             result.skipped[job.id] = f"is {job.state}"
@@ -150,7 +149,7 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
             result.skipped[job.id] = "has an open step: say on its page whether it happened"
         elif job.state == State.QUARANTINED and not quarantined:
             result.skipped[job.id] = "is quarantined: resolve it on its page"
-        elif before and to_micros(job.changed_at) >= to_micros(before):
+        elif before and job.changed_at >= to_micros(before):
             result.skipped[job.id] = "changed after it was counted"
         else:
             del result.skipped[job.id]
@@ -161,12 +160,17 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
 
 
 def _apply_to_one(tx: Vendor, job_id: int, order: _Order, seen: int | None) -> Job:
-    _apply(tx, [_lock_for(order, job_id, seen)], order)
+    _apply(tx, [_lock_for(tx, order, job_id, seen)], order)
     return db.rows(Job).get(id=job_id)
 
 
-def _lock_for(order: _Order, job_id: int, seen: int | None) -> Job:
-    job = locked(db.rows(Job).filter(id=job_id)).first()
+def _lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
+    """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
+    return tx.lock_jobs([job_id for job_id in map(int, ids) if 0 < job_id < 2**63], wait=True)
+
+
+def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRow:
+    job = _lock(tx, [job_id]).get(int(job_id))
     if job is None:
         raise InvalidTransition(f"Job {job_id} does not exist.")
     if job.state not in (legal := LEGAL_FROM[order.action]):
@@ -179,39 +183,42 @@ def _lock_for(order: _Order, job_id: int, seen: int | None) -> Job:
     return job
 
 
-def _apply(tx: Vendor, jobs: Sequence[Job], order: _Order) -> None:
-    """Change locked jobs that qualify, and write their events and one line of audit."""
-    crowd = Crowd(tx)
-    groups: defaultdict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
-    events = []
-    for job in jobs:
-        kind, changes = _changes(tx, job, order, crowd)
-        groups[tuple(changes.items())].append(job.id)
-        events.append(audit.event(tx, job.id, kind, order.actor, order.note, state=changes.get("state", "")))
-    for items, ids in groups.items():
-        still_legal = db.rows(Job).filter(id__in=ids, state__in=LEGAL_FROM[order.action])
-        expect(still_legal.update(**dict(items)), len(ids))
-    db.rows(Event).bulk_create(events)
+def _apply(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> None:
+    """Change locked jobs that qualify, with their events and one line of audit."""
+    actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
+    changes = [
+        Change(job, values, NewEvent(job.id, tx.now, kind, values.get("state", ""), actor=actor, note=note))
+        for job, (kind, values) in zip(jobs, _decide(tx, jobs, order), strict=True)
+    ]
+    transitions.apply(tx, changes)
     if len(jobs) == 1:
         audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
     else:
         target = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}"
         audit.record(tx, order.actor, order.action, target, order.note)
-    tx.notify()
+    tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
 
 
-def _changes(tx: Vendor, job: Job, order: _Order, crowd: Crowd) -> tuple[Kind, dict[str, Any]]:
-    if job.state == State.RUNNING:
-        return Kind.CANCEL_REQUESTED, {"cancel_requested": True}
+def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kind, dict[str, Any]]]:
+    """The kind of event and the new column values, for each job."""
     cleared = {"changed_at": tx.now, "reason": "", "cause": None}
     if order.action is Action.CANCEL:
-        return Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
+        cancel = Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
+        ask_to_stop = Kind.CANCEL_REQUESTED, {"cancel_requested": True}
+        return [ask_to_stop if job.state == State.RUNNING else cancel for job in jobs]
     if order.action is Action.COMPLETE:
-        return Kind.COMPLETED, {**cleared, "state": State.COMPLETED, "result_json": order.result_json, "error": ""}
-    delay = round(order.delay(job.id) * SECOND)
-    state = State.SCHEDULED if delay > 0 else crowd.state_for(job.limit, job.queue, job.priority)
-    due = {"state": state, "run_after": tx.now + delay, "changed_at": tx.now}
+        completed = {**cleared, "state": State.COMPLETED, "result_json": order.result_json, "error": ""}
+        return [(Kind.COMPLETED, completed)] * len(jobs)
+
+    delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
+    due = [job for job in jobs if delays[job.id] <= 0]
+    states = {job.id: state for job, state in zip(due, gates.states_for(tx, due), strict=True)}
+    waits = [
+        {"state": states.get(job.id, State.SCHEDULED), "run_after": tx.now + delays[job.id], "changed_at": tx.now}
+        for job in jobs
+    ]
     if order.action is Action.RUN_NOW:
-        return Kind.EXPEDITED, due
+        return [(Kind.EXPEDITED, values) for values in waits]
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
-    return Kind.REQUEUED, {**cleared, **due, "attempts": 0, "cancel_requested": False, "error": ""}
+    afresh = {**cleared, "attempts": 0, "cancel_requested": False, "error": ""}
+    return [(Kind.REQUEUED, afresh | values) for values in waits]

@@ -1,29 +1,28 @@
-"""What a running attempt says about itself: its log and its progress."""
+"""Save what a running attempt says about itself: its log and its progress."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import json
+from collections.abc import Mapping, Sequence
 
-from queueops.models import Job, Log
-from queueops.store import db
-from queueops.store.records import Claim
-from queueops.store.settle import LEASE_HOLDS
+from queueops.models import Log
+from queueops.store import db, transitions
+from queueops.store.leases import holds_lease
+from queueops.store.records import Change, JobRow, Output
 from queueops.store.vendors.base import Vendor
 
 
-class Output(NamedTuple):
-    claim: Claim
-    log: str  # all of it so far, so that saving twice does no harm
-    progress: dict[str, Any] | None
-
-
-def save(tx: Vendor, outputs: Sequence[Output]) -> None:
-    for claim, _, progress in outputs:
-        if progress:
-            db.rows(Job).filter(LEASE_HOLDS, id=claim.job_id, token=claim.token).update(progress=progress)
+def save(tx: Vendor, locked: Mapping[int, JobRow], outputs: Sequence[Output]) -> None:
+    progress = [
+        Change(locked[output.claim.job_id], {"progress": json.dumps(output.progress)})
+        for output in outputs
+        if output.progress and holds_lease(tx, locked, output.claim)
+    ]
+    transitions.apply(tx, progress)
     # A log is kept even from a worker that has lost its lease: it is evidence.
-    if logs := [Log(job_id=claim.job_id, token=claim.token, text=log) for claim, log, _ in outputs if log]:
+    if logs := [Log(job_id=each.claim.job_id, token=each.claim.token, text=each.log) for each in outputs if each.log]:
         unique = ["job", "token"] if tx.connection.features.supports_update_conflicts_with_target else None
-        db.rows(Log).bulk_create(logs, 50, update_conflicts=True, update_fields=["text"], unique_fields=unique)
+        db.rows(Log).bulk_create(logs, update_conflicts=True, update_fields=["text"], unique_fields=unique)
 
 
-save_now = db.write(save)
+@db.write
+def save_now(tx: Vendor, outputs: Sequence[Output]) -> None:
+    save(tx, tx.lock_jobs([output.claim.job_id for output in outputs], wait=True), outputs)

@@ -1,6 +1,8 @@
 """Delete old completed and cancelled jobs. Dead and quarantined ones are never pruned."""
 
-from django.db.models import Exists, OuterRef
+from collections.abc import Iterator
+
+from django.db.models import Exists, OuterRef, QuerySet
 
 from queueops.fields import SECOND
 from queueops.models import Cause, Job, Rollup
@@ -43,10 +45,48 @@ def _oldest(tx: Vendor, state: State, cutoff: int, limit: int, locking: str) -> 
     return [job_id for (job_id,) in tx.fetch(sql, [cutoff, limit])]
 
 
-@db.write
-def prune_summaries(tx: Vendor) -> None:
-    """Delete the rollups that no chart reaches back to, and old causes that no job has any more."""
+def prune_summaries() -> Iterator[None]:
+    """Delete the rollups that no chart reaches back to, and what is left of names and causes that are out of use.
+
+    Yields after each short step.
+    """
+    now = db.vendor().now
     for span, keep in rollups.KEEP.items():
-        db.rows(Rollup).filter(span=span, start__lt=tx.now - keep * SECOND).delete()
+        old = db.rows(Rollup).filter(span=span, start__lt=now - keep * SECOND)
+        while ids := list(old.values_list("id", flat=True)[:BATCH]):
+            _delete_rollups(ids)
+            yield None
+    totals, after = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id"), 0
+    while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
+        after = ids[-1]
+        if _out_of_use(ids).exists():
+            _forget_totals(ids)
+        yield None
+    _forget_causes()
+
+
+@db.write
+def _delete_rollups(tx: Vendor, ids: list[int]) -> None:
+    tx.delete(Rollup, ids)
+
+
+def _out_of_use(ids: list[int]) -> QuerySet[Rollup]:
+    """Those of these all-time totals whose queue and task have no job, and nothing that a chart still shows."""
+    same = {"queue": OuterRef("queue"), "task": OuterRef("task")}
+    hour, now = Rollup.HOUR * SECOND, db.vendor().now
+    hours = range(now - now % hour, now - rollups.KEEP[Rollup.HOUR] * SECOND - hour, -hour)
+    charted = db.rows(Rollup).filter(span=Rollup.HOUR, start__in=list(hours), **same)
+    jobs = db.rows(Job).filter(state__in=list(State), **same)
+    return db.rows(Rollup).filter(~Exists(jobs), ~Exists(charted), id__in=ids)
+
+
+@db.write
+def _forget_totals(tx: Vendor, ids: list[int]) -> None:
+    tx.lock([rollups.LOCK])  # so that no worker adds to one of them meanwhile
+    tx.delete(Rollup, list(_out_of_use(ids).values_list("id", flat=True)))
+
+
+@db.write
+def _forget_causes(tx: Vendor) -> None:
     in_use = db.rows(Job).filter(state__in=list(State), cause=OuterRef("pk"))
     db.rows(Cause).filter(~Exists(in_use), first_seen__lt=tx.now - _FORGET_CAUSE_AFTER * SECOND).delete()

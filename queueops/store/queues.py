@@ -41,5 +41,5 @@ def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
     was_paused = bool(paused().filter(queue=options.queue_name(queue)).delete()[0])
     if was_paused:
         audit.record(tx, actor, "resume", queue, note)
-        tx.notify()
+        tx.wake_workers()
     return was_paused

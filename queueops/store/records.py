@@ -1,19 +1,19 @@
 """The values that pass between the store, its vendors and a worker. Tuples, because there is one or more per job."""
 
+from collections.abc import Mapping
 from enum import StrEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queueops.rules.endings import Outcome
-from queueops.rules.options import Limit
-from queueops.rules.states import State
+from queueops.rules.options import Limit, Policy
+from queueops.rules.states import Kind, State
 
 ClaimId = tuple[int, int]  # a job's id and a token; the claims of one cycle share their token
 
 
-class NewJob(NamedTuple):
-    """The columns of a job that are given at insert."""
+class JobTerms(NamedTuple):
+    """The columns that are given at insert, apart from the payload. The jobs of a batch mostly share them."""
 
-    payload: str  # first, because the jobs of a batch mostly share all the rest
     task: str
     queue: str
     priority: int
@@ -28,35 +28,87 @@ class NewJob(NamedTuple):
     limit_key: str | None
     limit_size: int | None
     state: str
+
+
+class NewJob(NamedTuple):
+    payload: str
+    terms: JobTerms
     due: int | None  # microseconds; None for `delay` microseconds from now
     delay: int
 
 
-class Candidate(NamedTuple):
-    """The columns of a ready job that a claim reads."""
+class JobRow(NamedTuple):
+    """What a decision needs to know of a job: its row without the large columns. Times are in microseconds."""
 
     id: int
     task: str
     queue: str
-    payload: str
-    key: str | None
-    nonce: int
-    backend: str | None
-    attempts: int
-    crashes: int
+    priority: int
+    state: str
+    reason: str
     run_after: int
-    enqueued_at: int
-    provisional: bool
-    limit_key: str | None
-    limit_size: int | None
+    changed_at: int
+    attempts: int
+    max_attempts: int
+    crashes: int
+    cancel_requested: bool
+    worker: str
+    token: int | None
+    lease_expires_at: int | None
     on_crash: str
     backoff_base: float
     backoff_max: float
     timeout: float | None
+    limit_key: str | None
+    limit_size: int | None
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.on_crash, self.backoff_base, self.backoff_max, self.timeout)
 
     @property
     def limit(self) -> Limit | None:
         return Limit(self.limit_key, self.limit_size or 1) if self.limit_key else None
+
+    def leased_at(self, now: int) -> bool:
+        return self.lease_expires_at is not None and self.lease_expires_at > now
+
+
+class Candidate(NamedTuple):
+    """A job with the further columns that a claim reads."""
+
+    job: JobRow
+    payload: str
+    key: str | None
+    nonce: int
+    backend: str | None
+    enqueued_at: int
+    provisional: bool
+
+
+class NewEvent(NamedTuple):
+    """The columns of an ``Event``. Its texts have been through ``storable``."""
+
+    job_id: int
+    at: int
+    kind: Kind
+    state: str = ""
+    reason: str = ""
+    actor: str = ""
+    token: int | None = None
+    attempt: int | None = None
+    step: str = ""
+    note: str = ""
+    detail: str = ""
+    exception: str = ""
+
+
+class Change(NamedTuple):
+    """What was decided for one job, which this transaction holds locked."""
+
+    job: JobRow  # as it was read
+    values: Mapping[str, Any]  # by column
+    event: NewEvent | None = None
 
 
 class Survey(NamedTuple):
@@ -81,12 +133,15 @@ class Claim(NamedTuple):
     attempt: int
     crashes: int
     timeout: float | None
-    limit: Limit | None
     waited: float
 
     @property
     def id(self) -> ClaimId:
-        return self[:2]
+        return self.job_id, self.token
+
+    def event(self, at: int, kind: Kind, *, step: str = "", note: str = "", detail: str = "") -> NewEvent:
+        """An event of this attempt that changes no state."""
+        return NewEvent(self.job_id, at, kind, "", "", self.worker, self.token, self.attempt, step, note, detail)
 
 
 class Report(NamedTuple):
@@ -103,6 +158,29 @@ class Settled(NamedTuple):
     state: State | None  # None: the lease was lost, and the outcome was kept only as evidence
 
 
+class Output(NamedTuple):
+    """What a running attempt says about itself."""
+
+    claim: Claim
+    log: str  # all of it so far, so that saving twice does no harm
+    progress: dict[str, Any] | None
+
+
+class StepAction(StrEnum):
+    START = auto()
+    FINISH = auto()  # it happened
+    UNDO = auto()  # it did not happen
+
+
+class Mark(NamedTuple):
+    """What an attempt says about one of its steps."""
+
+    claim: Claim
+    action: StepAction
+    step: str
+    text: str | None = None  # FINISH: the result as JSON, or None if it cannot be stored. UNDO: why
+
+
 class Permit(StrEnum):
     OK = auto()
     DONE_BEFORE = auto()
@@ -113,5 +191,5 @@ class Permit(StrEnum):
 class StepReply(NamedTuple):
     """What the store says to a step's mark."""
 
-    reply: Permit
+    permit: Permit
     result: str | None = None

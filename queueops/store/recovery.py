@@ -1,16 +1,15 @@
 """Take jobs back from workers that have died or gone silent. It reads only rows, never the task's code."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
-from django.db.models import Q
-
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import Job, Step, Worker
+from queueops.models import Step, Worker
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, limits, rollups, workers
-from queueops.store.settle import end_attempt, locked
+from queueops.store import db, rollups, steps, workers
+from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
 
 BATCH = 100
@@ -26,7 +25,7 @@ class Recovered:
 
 
 def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
-    """Recover at most ``BATCH`` jobs, so that the caller's own heartbeat can go on between calls."""
+    """Recover at most ``BATCH`` jobs, which keeps the transaction short. Call again while it returns that many."""
     with db.read() as tx:
         # Jobs first: a registration is older than its claims, so one that is missing afterwards has really gone.
         sql = f"SELECT id, worker, lease_expires_at FROM {tx.jobs('recent')} WHERE state = 'running'"
@@ -38,7 +37,7 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
         if expires <= now or findings.get(owner, GONE).verdict in (Verdict.DEAD, Verdict.GONE)
     }
     actor = f"recovery in {actor}"  # never a worker's own id, which marks the outcomes that it reported itself
-    recovered = _recover(list(abandoned)[:BATCH], findings, set(abandoned.values()), actor) if abandoned else []
+    recovered = _recover(abandoned, findings, actor) if abandoned else []
     if len(recovered) < len(abandoned):
         return recovered
     for worker in registered:
@@ -51,26 +50,31 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
 
 
 @db.write
-def _recover(tx: Vendor, ids: list[int], findings: dict[str, Finding], owners: set[str], actor: str) -> list[Recovered]:
-    recovered, tally, freed = [], rollups.Tally(), set()
-    # A job may have changed hands since it was read; what was found out about its old owner says nothing of the new.
-    jobs = db.rows(Job).filter(id__in=ids, token__isnull=False, worker__in=owners).order_by("id")
-    for job in locked(jobs, skip_locked=True):
+def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], actor: str) -> list[Recovered]:
+    """``owners`` has the worker that each job had when it was found abandoned."""
+    jobs = tx.lock_jobs(owners, wait=False, most=BATCH)
+    open_steps = defaultdict(list)
+    for step in steps.read(tx, jobs, only_open=True):
+        open_steps[step.job_id].append(step)
+    ended, left = [], []
+    for job in jobs.values():
+        # What was found out about a job's former owner says nothing of a new one.
+        if job.state != State.RUNNING or job.worker != owners[job.id]:
+            continue
         finding = findings.get(job.worker, GONE)
         if finding.verdict in (Verdict.DEAD, Verdict.GONE):
-            guard, why = Q(), f"Taken from worker {job.worker}: {finding.evidence}."
+            why = f"Taken from worker {job.worker}: {finding.evidence}."
+        elif job.leased_at(tx.now):  # the same worker has claimed it again meanwhile
+            continue
         else:
-            guard = Q(lease_expires_at__lte=db.Clock())
             why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
-        steps = db.rows(Step).filter(job_id=job.id, finished_at=None)
-        names = list(steps.values_list("name", flat=True))
-        if state := end_attempt(tx, job, Outcome(Ending.CRASHED, note=why), guard, actor, names):
-            if names and finding.verdict is Verdict.DEAD:
-                steps.update(owner_left=True)
-            recovered.append(Recovered(job.id, job.task, state, why))
-            tally.add(job.queue, job.task, state)
-            freed |= {job.limit} if job.limit else set()
-    limits.lock(tx, freed)
-    limits.admit(tx, freed)
+        ended.append(Ended(job, Outcome(Ending.CRASHED, note=why), actor, [step.name for step in open_steps[job.id]]))
+        if finding.verdict is Verdict.DEAD:
+            left += open_steps[job.id]
+    tx.update(Step, {step.id: {"owner_left": True} for step in left})
+    recovered, tally = [], rollups.Tally()
+    for attempt, state in zip(ended, end_attempts(tx, ended), strict=True):
+        recovered.append(Recovered(attempt.job.id, attempt.job.task, state, attempt.outcome.note))
+        tally.add(attempt.job.queue, attempt.job.task, state)
     rollups.add(tx, tally)
     return recovered

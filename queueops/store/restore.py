@@ -10,16 +10,22 @@ from pathlib import Path
 from django.db import DatabaseError, connections
 from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Exists, OuterRef, QuerySet, Subquery
 
 from queueops.fields import from_micros, to_micros
 from queueops.models import Event, Job, Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
-from queueops.store import audit, db, schedules
+from queueops.rules.text import storable
+from queueops.store import audit, db, schedules, transitions
 from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
-from queueops.store.vendors.base import Vendor, expect
+from queueops.store.records import Change, JobRow, NewEvent
+from queueops.store.vendors.base import Vendor
 from queueops.store.workers import Judge
+
+_BATCH = 1000
+# Quarantined jobs first, so that none is taken twice; then blocked ones, before the others make room for them.
+_ORDER = (State.QUARANTINED, State.BLOCKED, State.READY, State.RUNNING, State.SCHEDULED, State.DEAD)
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,10 @@ def unfinished() -> list[Quarantined]:
 
 def held_only_by_restore() -> QuerySet[Job]:
     """The restored jobs, less those that were in quarantine already: each of them still needs a look of its own."""
-    earlier = db.rows(Event).filter(kind=Kind.RESTORED, note__startswith=f"It was {State.QUARANTINED}")
-    return db.rows(Job).filter(state=State.QUARANTINED, reason=Reason.RESTORED).exclude(id__in=earlier.values("job"))
+    before = db.rows(Event).filter(job=OuterRef("job"), id__lt=OuterRef("id")).exclude(state="").order_by("-id")
+    restores = db.rows(Event).filter(job=OuterRef("id"), kind=Kind.RESTORED)
+    from_quarantine = restores.alias(was=Subquery(before.values("state")[:1])).filter(was=State.QUARANTINED)
+    return db.rows(Job).filter(~Exists(from_quarantine), state=State.QUARANTINED, reason=Reason.RESTORED)
 
 
 def require_no_worker(judge: Judge) -> None:
@@ -96,29 +104,27 @@ def _quarantine_unless_in_use(tx: Vendor, judge: Judge, actor: str) -> list[Quar
 
 @db.write
 def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
-    found, jobs, events = unfinished(), db.rows(Job).exclude(state__in=FINISHED), 0
-    for state, reason in list(jobs.values_list("state", "reason").distinct()):
-        was = f"{state} ({reason})" if reason else state
-        events += tx.execute(
-            "INSERT INTO queueops_event (job_id, at, kind, state, reason, actor, note) "
-            f"SELECT id, {tx.now}, '{Kind.RESTORED}', '{State.QUARANTINED}', '{Reason.RESTORED}', %s, %s "
-            "FROM queueops_job WHERE state = %s AND reason = %s",
-            [actor, f"It was {was} in {backup}, and may have run since.", state, reason],
-        )
-    changed = jobs.update(
-        state=State.QUARANTINED,
-        reason=Reason.RESTORED,
-        changed_at=tx.now,
-        token=None,
-        lease_expires_at=None,
-        cancel_requested=False,
-        cause=None,
-    )
-    expect(changed, events)
+    found, changed = unfinished(), 0
+    for state in _ORDER:
+        ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))
+        for start in range(0, len(ids), _BATCH):
+            jobs = tx.lock_jobs(ids[start : start + _BATCH], wait=True).values()
+            changes = [_restored(job, tx.now, storable(actor, 255), backup) for job in jobs if job.state == state]
+            transitions.apply(tx, changes)
+            changed += len(changes)
     db.rows(Worker).delete()
     schedules.resume_from_now()
     audit.record(tx, actor, "restore", f"{changed} unfinished jobs quarantined", f"Restored from {backup}.")
     return found
+
+
+def _restored(job: JobRow, now: int, actor: str, backup: str) -> Change:
+    was = f"{job.state} ({job.reason})" if job.reason else job.state
+    note = f"It was {was} in {backup}, and may have run since."
+    values = {"state": State.QUARANTINED, "reason": Reason.RESTORED, "changed_at": now}
+    cleared = {"token": None, "lease_expires_at": None, "cancel_requested": False, "cause": None}
+    event = NewEvent(job.id, now, Kind.RESTORED, State.QUARANTINED, Reason.RESTORED, actor, note=note)
+    return Change(job, values | cleared, event)
 
 
 def _unmark() -> None:

@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from django.db.models import Q
-
 from queueops.fields import SECOND
 from queueops.models import Rollup
 from queueops.rules import histograms
@@ -17,7 +15,7 @@ from queueops.store.vendors.base import Vendor
 
 OUTCOMES = ("completed", "retried", "snoozed", "dead", "quarantined", "cancelled")
 KEEP = {Rollup.MINUTE: 3 * 3600, Rollup.HOUR: 8 * 86400}  # seconds
-_LOCK = 1_000_000  # above the locks of limits, and always taken after them
+LOCK = 1_000_000  # above the locks of limits, and always taken after them
 
 
 @dataclass
@@ -36,45 +34,60 @@ class Tally:
     def add(self, queue: str, task: str, state: State) -> None:
         self.groups[queue, task].outcomes["retried" if state in WAITING else state] += 1
 
+    def merge(self, other: "Tally") -> None:
+        for names, theirs in other.groups.items():
+            group = self.groups[names]
+            group.outcomes += theirs.outcomes
+            group.waits += theirs.waits
+            group.runs += theirs.runs
+
     def add_settled(self, settled: Iterable[Settled]) -> None:
-        for (claim, outcome, seconds, _), state in settled:
+        for report, state in settled:
             if state:
-                group = self.groups[claim.queue, claim.task]
-                again = "snoozed" if outcome.ending is Ending.SNOOZED else "retried"
+                group = self.groups[report.claim.queue, report.claim.task]
+                again = "snoozed" if report.outcome.ending is Ending.SNOOZED else "retried"
                 group.outcomes[again if state in WAITING else state] += 1
-                group.waits.append(claim.waited)
-                group.runs.append(seconds)
+                group.waits.append(report.claim.waited)
+                group.runs.append(report.seconds)
 
 
 def add(tx: Vendor, tally: Tally) -> None:
     if not tally.groups:
         return
-    tx.lock([_LOCK])
+    tx.lock([LOCK])
     starts = {span: tx.now - tx.now % (span * SECOND) for span in KEEP} | {Rollup.EVER: 0}
-    current = Q(*(Q(span=span, start=start) for span, start in starts.items()), _connector=Q.OR)
-    tasks = {"", *(task for _, task in tally.groups)}
-    found = {(row.span, row.queue, row.task): row for row in db.rows(Rollup).filter(current, task__in=tasks)}
-    changed = {}
+    rows = _rows(tx, starts, [*tally.groups, ("", "")])
     for names, group in tally.groups.items():
         waits, runs = histograms.of(group.waits), histograms.of(group.runs)
         for span, start in starts.items():
             for queue, task in (names, ("", "")):
-                blank = Rollup(span=span, start=start, queue=queue, task=task)
-                row = changed[span, queue, task] = found.setdefault((span, queue, task), blank)
+                if (span, queue, task) not in rows:
+                    rows[span, queue, task] = Rollup(span=span, start=start, queue=queue, task=task)
+                row = rows[span, queue, task]
                 for outcome, count in group.outcomes.items():
                     setattr(row, outcome, getattr(row, outcome) + count)
                 row.wait_seconds += sum(group.waits)
                 row.run_seconds += sum(group.runs)
                 row.waits, row.runs = histograms.merge(row.waits, waits), histograms.merge(row.runs, runs)
-    for row in changed.values():
-        row.pk = None
     targeted = tx.connection.features.supports_update_conflicts_with_target
     db.rows(Rollup).bulk_create(
-        changed.values(),
+        rows.values(),
+        batch_size=500,
         update_conflicts=True,
         update_fields=[*OUTCOMES, "wait_seconds", "run_seconds", "waits", "runs"],
         unique_fields=["span", "start", "queue", "task"] if targeted else None,
     )
+
+
+def _rows(tx: Vendor, starts: dict[int, int], names: list[tuple[str, str]]) -> dict[tuple[int, str, str], Rollup]:
+    """Only the rows of these queues and tasks, however many others there are. They come without an id."""
+    wanted = [(span, start, queue, task) for span, start in starts.items() for queue, task in names]
+    sql = "SELECT id FROM queueops_rollup WHERE span = %s AND start = %s AND queue = %s AND task = %s"
+    ids = [row_id for found in tx.fetch_each(sql, wanted) for (row_id,) in found]
+    rows = db.rows(Rollup).in_bulk(ids).values()
+    for row in rows:
+        row.pk = None
+    return {(row.span, row.queue, row.task): row for row in rows}
 
 
 def add_now(tally: Tally) -> None:

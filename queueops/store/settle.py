@@ -1,124 +1,97 @@
 """Record how attempts ended."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from django.db.models import Q, QuerySet
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from queueops.fields import SECOND
-from queueops.models import Cause, Event, Job, Step
+from queueops.models import Cause, Step
 from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import db
-from queueops.store.records import Claim, Report, Settled
+from queueops.store import db, steps, transitions
+from queueops.store.leases import holds_lease
+from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
 from queueops.store.vendors.base import Vendor
 
-LEASE_HOLDS = Q(lease_expires_at__gt=db.Clock())
+
+class Ended(NamedTuple):
+    """A locked, running job whose attempt is over."""
+
+    job: JobRow
+    outcome: Outcome
+    actor: str
+    open_steps: Sequence[str] = ()
 
 
-def locked(jobs: QuerySet[Job], *, skip_locked: bool = False) -> QuerySet[Job]:
-    return jobs.select_for_update(skip_locked=skip_locked).defer("payload", "result_json", "error", "progress")
+def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
+    """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
+    open_steps = _leave_open_steps(tx, [report.claim for report in reports if report.used_steps])
+    in_time, late, ended = [], [], []
+    for report in reports:
+        if holds_lease(tx, locked, claim := report.claim):
+            in_time.append(report)
+            ended.append(Ended(locked[claim.job_id], report.outcome, claim.worker, open_steps.get(claim.id, ())))
+        else:
+            late.append(report)
+    settled = list(map(Settled, in_time, end_attempts(tx, ended)))
+    return settled + _settle_late(tx, locked.keys(), late) if late else settled
 
 
-def settle(tx: Vendor, reports: Sequence[Report]) -> list[Settled]:
-    """Plain successes go in one batch; the rest, and whatever the batch did not match, go one by one.
-
-    Settling a report again, after a commit whose answer was lost, changes nothing and gives the same answer.
-    """
-    plain = [report for report in reports if report.outcome.ending is Ending.RETURNED and not report.used_steps]
-    completed = tx.complete(plain) if plain else set()
-    settled = [Settled(report, State.COMPLETED) for report in plain if report.claim.id in completed]
-    if rest := [report for report in reports if report.claim.id not in completed]:
-        ids = [report.claim.job_id for report in rest]
-        jobs = {job.id: job for job in locked(db.rows(Job).filter(id__in=ids).order_by("id"))}
-        settled += [Settled(report, _settle_one(tx, report, jobs.get(report.claim.job_id))) for report in rest]
-    return settled
+def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome) -> bool:
+    """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
+    locked = tx.lock_jobs([claim.job_id], wait=True)
+    if in_time := holds_lease(tx, locked, claim):
+        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker)])
+    return in_time
 
 
-def _settle_one(tx: Vendor, report: Report, job: Job | None) -> State | None:
-    claim, outcome = report.claim, report.outcome
-    if job is None:
-        return None
-    open_steps = []
-    if report.used_steps:
-        steps = db.rows(Step).filter(job_id=job.id, token=claim.token, finished_at=None)
-        open_steps = list(steps.values_list("name", flat=True))
-        steps.update(owner_left=True)
-    if job.token == claim.token and (state := end_attempt(tx, job, outcome, LEASE_HOLDS, claim.worker, open_steps)):
-        return state
-    own = db.rows(Event).filter(job_id=job.id, token=claim.token, actor=claim.worker, step="")
-    earlier = own.exclude(kind=Kind.CLAIMED).values_list("state", flat=True).first()
-    if earlier is None:
-        said = "The handler returned" if outcome.ending is Ending.RETURNED else outcome.note or outcome.ending
-        note = f"After its lease was lost, the worker reported: {said}"
-        record(tx, claim, Kind.LATE_OUTCOME, note=note, detail=outcome.error or outcome.result or "")
-    return State(earlier) if earlier else None
+def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
+    """Move each job to where the rules send it, and return where that is."""
+    changes, causes = [], {}
+    for job, outcome, actor, open_steps in attempts:
+        facts = Facts(job.attempts, job.max_attempts, job.crashes, job.policy, job.cancel_requested, bool(open_steps))
+        decision, fingerprint = decide(outcome, facts), None
+        if signature := _signature(outcome, decision):
+            fingerprint = signature.fingerprint(job.task)
+            causes[fingerprint] = job.task, signature
+        if open_steps:
+            note = f"Step {', '.join(map(repr, open_steps))} started and did not finish. {outcome.note}"
+            outcome = outcome._replace(note=note.strip())
+        changes.append(_change(tx.now, job, outcome, decision, actor, fingerprint))
+    transitions.apply(tx, changes)
+    if causes:
+        _remember(tx, causes)
+    return [change.values["state"] for change in changes]
 
 
-def end_attempt(
-    tx: Vendor, job: Job, outcome: Outcome, guard: Q, actor: str, open_steps: Sequence[str]
-) -> State | None:
-    """Move a locked, running job to where the rules send it, if ``guard`` still holds."""
-    facts = Facts(job.attempts, job.max_attempts, job.crashes, job.policy, job.cancel_requested, bool(open_steps))
-    decision = decide(outcome, facts)
-    note = outcome.note
-    if open_steps:
-        note = f"Step {', '.join(map(repr, open_steps))} started and did not finish. {note}".strip()
-    signature = _signature(outcome, decision)
-    changes: dict[str, Any] = {
-        "state": decision.state,
-        "reason": decision.reason or "",
+def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
+    state, reason = decision.state, decision.reason or ""
+    note = outcome.note and storable(outcome.note, NOTE_LIMIT)
+    error = outcome.error and storable(outcome.error, ERROR_LIMIT)
+    values = {
+        "state": state,
+        "reason": reason,
         "attempts": decision.attempts,
         "crashes": decision.crashes,
         "token": None,
         "lease_expires_at": None,
-        "changed_at": tx.now,
-        "result_json": outcome.result if decision.state is State.COMPLETED else None,
-        "error": storable(outcome.error or note, ERROR_LIMIT) if decision.reason else "",
-        "cause": signature.fingerprint(job.task) if signature else None,
+        "changed_at": now,
+        "result_json": outcome.result if state is State.COMPLETED else None,
+        "error": reason and (error or storable(outcome.note, ERROR_LIMIT)),
+        "cause": cause,
     }
-    if decision.state is State.SCHEDULED:
-        changes["run_after"] = tx.now + round(decision.delay * SECOND)
-    if not db.rows(Job).filter(guard, id=job.id, token=job.token).update(**changes):
-        return None
-    db.rows(Event).create(
-        job_id=job.id,
-        at=tx.now,
-        kind=_kind(outcome, decision),
-        state=decision.state,
-        reason=decision.reason or "",
-        actor=actor,
-        token=job.token,
-        attempt=job.attempts,
-        note=storable(note, NOTE_LIMIT),
-        detail=storable(outcome.error, ERROR_LIMIT),
-    )
-    if signature:
-        cause = Cause(changes["cause"], job.task, signature.exception, signature.place, signature.message, tx.now)
-        db.rows(Cause).bulk_create([cause], ignore_conflicts=True)
-    if decision.state is State.READY:
-        tx.notify()
-    return decision.state
-
-
-def record(tx: Vendor, claim: Claim, kind: Kind, *, step: str = "", note: str = "", detail: str = "") -> None:
-    """Write an event of this attempt that changes no state."""
-    db.rows(Event).create(
-        job_id=claim.job_id,
-        at=tx.now,
-        kind=kind,
-        actor=claim.worker,
-        token=claim.token,
-        attempt=claim.attempt,
-        step=step,
-        note=storable(note, NOTE_LIMIT),
-        detail=storable(detail, ERROR_LIMIT),
-    )
+    if state is State.SCHEDULED:
+        values["run_after"] = now + round(decision.delay * SECOND)
+    kind = _kind(outcome, decision)
+    event = NewEvent(job.id, now, kind, state, reason, actor, job.token, job.attempts, "", note, error, outcome.raised)
+    return Change(job, values, event)
 
 
 def _kind(outcome: Outcome, decision: Decision) -> Kind:
+    if decision.state is State.COMPLETED:
+        return Kind.COMPLETED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
     if decision.state in (State.READY, State.SCHEDULED):
@@ -130,3 +103,46 @@ def _signature(outcome: Outcome, decision: Decision) -> Signature | None:
     if not decision.reason or (decision.reason is Reason.INTERRUPTED and decision.state not in STOPPED):
         return None  # an interruption by a deploy is no cause of failure
     return outcome.signature or Signature(decision.reason.value)
+
+
+def _remember(tx: Vendor, causes: Mapping[str, tuple[str, Signature]]) -> None:
+    rows = [
+        Cause(fingerprint, task, signature.exception, signature.place, signature.message, tx.now)
+        for fingerprint, (task, signature) in sorted(causes.items())  # in one order, so that workers cannot deadlock
+    ]
+    db.rows(Cause).bulk_create(rows, ignore_conflicts=True)
+
+
+def _leave_open_steps(tx: Vendor, claims: Sequence[Claim]) -> Mapping[ClaimId, list[str]]:
+    """The steps that these attempts left open. Their handlers have ended, so nobody is inside them any more."""
+    names: defaultdict[ClaimId, list[str]] = defaultdict(list)
+    if claims:
+        ours = {claim.id for claim in claims}
+        found = steps.read(tx, {claim.job_id for claim in claims}, only_open=True)
+        left = [step for step in found if (step.job_id, step.token) in ours]
+        tx.update(Step, {step.id: {"owner_left": True} for step in left})
+        for step in left:
+            names[step.job_id, step.token].append(step.name)
+    return names
+
+
+def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report]) -> list[Settled]:
+    """The outcome may be stored already: by a commit whose answer was lost, or by an atomic job's own."""
+    sql = f"SELECT job_id, token, actor, state FROM queueops_event WHERE job_id {tx.IN_IDS} AND token {tx.IN_IDS}"
+    rows = tx.fetch(
+        f"{sql} AND step = '' AND kind != '{Kind.CLAIMED}'",
+        [tx.ids({report.claim.job_id for report in reports}), tx.ids({report.claim.token for report in reports})],
+    )
+    stored = {(job_id, token, actor): state for job_id, token, actor, state in rows}
+    settled, evidence = [], []
+    for report in reports:
+        claim, outcome = report.claim, report.outcome
+        state = stored.get((claim.job_id, claim.token, claim.worker))
+        if state is None and claim.job_id in existing:
+            said = "The handler returned" if outcome.ending is Ending.RETURNED else outcome.note or outcome.ending
+            note = storable(f"After its lease was lost, the worker reported: {said}", NOTE_LIMIT)
+            detail = storable(outcome.error or outcome.result, ERROR_LIMIT)
+            evidence.append(claim.event(tx.now, Kind.LATE_OUTCOME, note=note, detail=detail))
+        settled.append(Settled(report, State(state) if state else None))
+    tx.add_events(evidence)
+    return settled

@@ -3,15 +3,16 @@
 from typing import Any
 
 from queueops.exceptions import InvalidTransition, OwnerMayBeActive
-from queueops.models import Job, Step
+from queueops.models import Step
 from queueops.rules import payloads
 from queueops.rules.states import Kind
 from queueops.store import audit, db
+from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
 
 def answer_step(
-    tx: Vendor, job: Job, actor: str, note: str, happened: bool | None, result: Any, name: str | None, force: bool
+    tx: Vendor, job: JobRow, actor: str, note: str, happened: bool | None, result: Any, name: str | None, force: bool
 ) -> bool:
     """The job is locked. Returns whether no step is left open."""
     if happened is not None and not isinstance(happened, bool):

@@ -1,71 +1,118 @@
-"""The marks of ``context.once``. Each call may be repeated after a commit whose answer was lost."""
+"""The marks of ``context.once``. Each may be written again after a commit whose answer was lost."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from queueops.models import Event, Job, Step
+from queueops.models import Event, Step
 from queueops.rules.states import Kind
+from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
 from queueops.store import db
-from queueops.store.records import Claim, Permit, StepReply
-from queueops.store.settle import LEASE_HOLDS, record
+from queueops.store.leases import holds_lease
+from queueops.store.records import Claim, JobRow, Mark, NewEvent, Permit, StepAction, StepReply
 from queueops.store.vendors.base import Vendor
 
 
+class StepRow(NamedTuple):
+    id: int  # 0 until it is stored
+    job_id: int
+    name: str
+    token: int
+    worker: str
+    started_at: int
+    finished_at: int | None = None
+    result_json: str | None = None
+    owner_left: bool = False
+
+
+_StepKey = tuple[int, str]  # a job's id and the step's name
+_COLUMNS = f"SELECT {', '.join(StepRow._fields)} FROM queueops_step"
+
+
+def read(tx: Vendor, job_ids: Collection[int], *, only_open: bool) -> list[StepRow]:
+    sql = f"{_COLUMNS} WHERE job_id {tx.IN_IDS} {'AND finished_at IS NULL' if only_open else ''}"
+    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)])))
+
+
+def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> list[StepReply]:
+    """Play the marks through in order, in memory, and then store the difference that they made."""
+    if not marks:
+        return []
+    named = list({(mark.claim.job_id, mark.step) for mark in marks})
+    found = tx.fetch_each(f"{_COLUMNS} WHERE job_id = %s AND name = %s", named)
+    before = {key: StepRow._make(rows[0]) for key, rows in zip(named, found, strict=True) if rows}
+    steps, replies, late = dict(before), [], []
+    events: list[NewEvent] = []
+    for mark in marks:
+        if holds_lease(tx, locked, mark.claim):
+            replies.append(_play(mark, locked[mark.claim.job_id], steps, events, tx.now))
+            continue
+        replies.append(StepReply(Permit.LOST))
+        if mark.action is not StepAction.START:
+            late.append(mark)
+            key = mark.claim.job_id, mark.step
+            if key in steps and steps[key].token == mark.claim.token:
+                steps[key] = steps[key]._replace(owner_left=True)
+    _store(tx, before, steps)
+    tx.add_events(events + _evidence(tx, late))
+    return replies
+
+
 @db.write
-def mark_all(tx: Vendor, marks: Sequence[tuple[Any, ...]]) -> list[StepReply]:
-    """Each mark is a claim, then "start", "finish" or "undo", then the step's name and its result or error."""
-    calls: dict[str, Callable[..., StepReply]] = {"start": _start, "finish": _finish, "undo": _undo}
-    return [calls[what](tx, claim, *details) for claim, what, *details in marks]
+def mark_all(tx: Vendor, marks: Sequence[Mark]) -> list[StepReply]:
+    return write(tx, tx.lock_jobs({mark.claim.job_id for mark in marks}, wait=True), marks)
 
 
-def mark(claim: Claim, what: str, *details: Any) -> StepReply:
-    return mark_all([(claim, what, *details)])[0]
+def mark(claim: Claim, action: str, step: str, text: str | None = None) -> StepReply:
+    return mark_all([Mark(claim, StepAction(action), step, text)])[0]
 
 
-def _start(tx: Vendor, claim: Claim, name: str) -> StepReply:
-    cancel_requested = _hold(claim)
-    if cancel_requested is None:
-        return StepReply(Permit.LOST)
-    if step := db.rows(Step).filter(job_id=claim.job_id, name=name).first():
-        if step.finished_at:
+def _play(mark: Mark, job: JobRow, steps: dict[_StepKey, StepRow], events: list[NewEvent], now: int) -> StepReply:
+    claim, key = mark.claim, (job.id, mark.step)
+    step = steps.get(key)
+    if mark.action is StepAction.START:
+        if step and step.finished_at:
             return StepReply(Permit.DONE_BEFORE, step.result_json)
-        return StepReply(Permit.OK if step.token == claim.token else Permit.LOST)
-    if cancel_requested:
-        return StepReply(Permit.CANCELLED)
-    db.rows(Step).create(job_id=claim.job_id, name=name, token=claim.token, worker=claim.worker, started_at=tx.now)
-    record(tx, claim, Kind.STEP_STARTED, step=name)
+        if step:
+            return StepReply(Permit.OK if step.token == claim.token else Permit.LOST)
+        if job.cancel_requested:
+            return StepReply(Permit.CANCELLED)
+        steps[key] = StepRow(0, job.id, mark.step, claim.token, claim.worker, now)
+        events.append(claim.event(now, Kind.STEP_STARTED, step=mark.step))
+    elif step and step.token == claim.token and not step.finished_at:
+        if mark.action is StepAction.FINISH:
+            steps[key] = step._replace(finished_at=now, result_json=mark.text)
+            events.append(claim.event(now, Kind.STEP_FINISHED, step=mark.step))
+        else:
+            del steps[key]
+            events.append(claim.event(now, Kind.STEP_FAILED, step=mark.step, note=storable(mark.text, NOTE_LIMIT)))
     return StepReply(Permit.OK)
 
 
-def _finish(tx: Vendor, claim: Claim, name: str, result: str | None) -> StepReply:
-    """It happened. ``result`` is None when what the step returned cannot be stored."""
-    if _hold(claim) is None:
-        return _late(tx, claim, name, f"step {name!r} finished: it happened", result or "")
-    step = db.rows(Step).filter(job_id=claim.job_id, name=name, token=claim.token, finished_at=None)
-    if step.update(finished_at=tx.now, result_json=result):
-        record(tx, claim, Kind.STEP_FINISHED, step=name)
-    return StepReply(Permit.OK)
+def _store(tx: Vendor, before: Mapping[_StepKey, StepRow], after: Mapping[_StepKey, StepRow]) -> None:
+    kept = {step.id for step in after.values()}
+    tx.delete(Step, [step.id for step in before.values() if step.id not in kept])
+    changed = {
+        step.id: {"finished_at": step.finished_at, "result_json": step.result_json, "owner_left": step.owner_left}
+        for key, step in after.items()
+        if step.id and step != before[key]
+    }
+    tx.update(Step, changed)
+    new = [step for step in after.values() if not step.id]
+    tx.add(Step, {name: [getattr(step, name) for step in new] for name in StepRow._fields if name != "id"})
 
 
-def _undo(tx: Vendor, claim: Claim, name: str, error: str) -> StepReply:
-    """It did not happen: it raised one of its ``retry_on`` exceptions."""
-    if _hold(claim) is None:
-        return _late(tx, claim, name, f"step {name!r} did not happen: {error}", "")
-    if db.rows(Step).filter(job_id=claim.job_id, name=name, token=claim.token, finished_at=None).delete()[0]:
-        record(tx, claim, Kind.STEP_FAILED, step=name, note=error)
-    return StepReply(Permit.OK)
-
-
-def _hold(claim: Claim) -> bool | None:
-    """Lock the job against recovery. Returns whether a cancel was requested, or None if the lease is lost."""
-    job = db.rows(Job).filter(LEASE_HOLDS, id=claim.job_id, token=claim.token)
-    return job.select_for_update().values_list("cancel_requested", flat=True).first()
-
-
-def _late(tx: Vendor, claim: Claim, name: str, said: str, detail: str) -> StepReply:
-    db.rows(Step).filter(job_id=claim.job_id, name=name, token=claim.token).update(owner_left=True)
-    kinds = db.rows(Event).filter(job_id=claim.job_id, token=claim.token, step=name).values_list("kind", flat=True)
-    if Kind.STEP_STARTED in kinds and not {Kind.LATE_OUTCOME, Kind.STEP_FINISHED, Kind.STEP_FAILED} & set(kinds):
-        note = f"After its lease was lost, the worker reported that {said}"
-        record(tx, claim, Kind.LATE_OUTCOME, step=name, note=note, detail=detail)
-    return StepReply(Permit.LOST)
+def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[NewEvent]:
+    """What a worker says about a step after its lease is lost changes nothing, but an operator will want to know."""
+    if not late:
+        return []
+    events = db.rows(Event).filter(job_id__in={mark.claim.job_id for mark in late}).exclude(step="")
+    last = {(job, token, step): kind for job, token, step, kind in events.values_list("job", "token", "step", "kind")}
+    evidence = []
+    for mark in late:
+        if last.pop((*mark.claim.id, mark.step), None) == Kind.STEP_STARTED:
+            happened = mark.action is StepAction.FINISH
+            said = "finished: it happened" if happened else f"did not happen: {mark.text}"
+            note = storable(f"After its lease was lost, the worker reported that step {mark.step!r} {said}", NOTE_LIMIT)
+            detail = storable(mark.text, ERROR_LIMIT) if happened else ""
+            evidence.append(mark.claim.event(tx.now, Kind.LATE_OUTCOME, step=mark.step, note=note, detail=detail))
+    return evidence

@@ -1,4 +1,4 @@
-"""Registrations, heartbeats, lease renewal and the exclusive lease."""
+"""Registrations, heartbeats and the exclusive lease."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -6,16 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError, transaction
-from django.db.models import BigIntegerField
-from django.db.models.functions import Greatest
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Job, Step, Worker
 from queueops.rules.liveness import Finding, may_take_exclusive
-from queueops.store import audit, db
+from queueops.store import audit, db, leases
 from queueops.store.records import ClaimId
-from queueops.store.settle import LEASE_HOLDS
 from queueops.store.vendors.base import Vendor
 
 Judge = Callable[[Worker, datetime], Finding]
@@ -46,31 +43,24 @@ def deregister(tx: Vendor, worker_id: str) -> None:
 
 @db.write
 def heartbeat(
-    tx: Vendor, /, worker_id: str, lease: float, held: Collection[ClaimId] = (), **facts: Any
+    tx: Vendor, /, worker_id: str, lease: float, claims: Collection[ClaimId] = (), **facts: Any
 ) -> set[ClaimId]:
-    """Beat, and renew the given leases. Returns those renewed; one that is locked just now waits for the next beat."""
+    """Beat, and renew the leases of these claims. Returns those renewed, which leaves out any whose job is locked."""
     expires = tx.now + round(lease * SECOND)
-    if not db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts) or not held:
-        return set()
-    live = db.rows(Job).filter(LEASE_HOLDS, id__in={job_id for job_id, _ in held})
-    renewable = set(held) & set(live.select_for_update(skip_locked=True).values_list("id", "token"))
-    later = Greatest("lease_expires_at", expires, output_field=BigIntegerField())
-    mine = live.filter(id__in=[job_id for job_id, _ in renewable], token__in={token for _, token in renewable})
-    if mine.update(lease_expires_at=later) < len(renewable):  # one ran out between the two statements
-        renewable = set(mine.values_list("id", "token"))  # type: ignore[arg-type]
-    return renewable
+    registered = db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts)
+    return leases.renew(tx, claims, expires) if registered else set()
 
 
 def standing(worker_id: str) -> Standing:
     with db.read() as tx:
         row = tx.fetch("SELECT w.exclusive, stopping FROM queueops_worker w WHERE id = %s", [worker_id])
-        leases = tx.fetch(
+        live = tx.fetch(
             f"SELECT id, token, cancel_requested FROM {tx.jobs('recent')} "
             f"WHERE state = 'running' AND worker = %s AND lease_expires_at > {tx.CLOCK}",
             [worker_id],
         )
     exclusive, stopping = row[0] if row else (None, False)
-    return Standing(bool(row), exclusive, bool(stopping), {(job, token): bool(cancel) for job, token, cancel in leases})
+    return Standing(bool(row), exclusive, bool(stopping), {(job, token): bool(cancel) for job, token, cancel in live})
 
 
 @db.write

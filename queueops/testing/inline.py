@@ -20,11 +20,10 @@ from queueops.exceptions import Aborted
 from queueops.executor import attempt
 from queueops.executor.logs import CaptureHandler
 from queueops.models import Step
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.signals import attempt_finished
-from queueops.store import db, steps
-from queueops.store.output import Output
-from queueops.store.records import Claim, Permit, Report, StepReply
+from queueops.store import db
+from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
 
 logger = logging.getLogger("queueops.testing")
 
@@ -39,7 +38,7 @@ class InlineAttempt:
         self._context = Context(claim, self)
         finished = db.rows(Step).filter(job_id=claim.job_id).exclude(finished_at=None)
         self._done_before = dict(finished.values_list("name", "result_json"))
-        self._marks: list[tuple[Any, ...]] = []
+        self.marks: list[Mark] = []
         self._lines: list[str] = []
         self._progress: dict[str, Any] | None = None
         self._error: BaseException | None = None
@@ -51,9 +50,7 @@ class InlineAttempt:
         started = time.monotonic()
         task = attempt.resolve(self._claim)
         outcome = task if isinstance(task, Outcome) else self._call(task)
-        if self._marks:
-            steps.mark_all(self._marks)
-        return Report(self._claim, outcome, time.monotonic() - started, bool(self._marks))
+        return Report(self._claim, outcome, time.monotonic() - started, bool(self.marks))
 
     def output(self) -> Output:
         return Output(self._claim, "".join(self._lines), self._progress)
@@ -79,7 +76,7 @@ class InlineAttempt:
             attempt_finished.connect(self._note_error, sender=task)
             stack.callback(attempt_finished.disconnect, self._note_error, sender=task)
             if self._claim.timeout:
-                timer = threading.Timer(self._claim.timeout, self._time_out)
+                timer = threading.Timer(self._claim.timeout, self._time_out, [self._claim.timeout])
                 timer.start()
                 stack.callback(timer.cancel)
             run = async_to_sync(attempt.arun) if task.is_async else attempt.run
@@ -89,9 +86,9 @@ class InlineAttempt:
         if context is self._context:
             self._error = error
 
-    def _time_out(self) -> None:
+    def _time_out(self, timeout: float) -> None:
         with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
-            self._context.abort(attempt.timed_out(self._claim))
+            self._context.abort(timed_out(timeout))
 
     @contextmanager
     def _as_if_committing(self, connection: Any) -> Iterator[None]:
@@ -108,14 +105,12 @@ class InlineAttempt:
 
     # The Link
 
-    def mark(self, claim: Claim, what: str, *details: Any) -> Future[StepReply]:
-        self._marks.append((claim, what, *details))
-        answer: Future[StepReply] = Future()
-        done = what == "start" and details[0] in self._done_before
-        answer.set_result(
-            StepReply(Permit.DONE_BEFORE, self._done_before[details[0]]) if done else StepReply(Permit.OK)
-        )
-        return answer
+    def mark(self, mark: Mark) -> Future[StepReply]:
+        self.marks.append(mark)
+        reply: Future[StepReply] = Future()
+        done = mark.action is StepAction.START and mark.step in self._done_before
+        reply.set_result(StepReply(Permit.DONE_BEFORE, self._done_before[mark.step]) if done else StepReply(Permit.OK))
+        return reply
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         self._progress = progress

@@ -9,7 +9,8 @@ from queueops import identity, registry
 from queueops.models import Job
 from queueops.rules import options
 from queueops.rules.states import State
-from queueops.store import claims, db, limits, operate, rollups, workers
+from queueops.store import claims, db, operate, rollups, waiting, workers
+from queueops.store.cycle import cycle
 from queueops.store.queues import paused
 from queueops.store.records import Claim
 from queueops.testing.inline import InlineAttempt, capturing_logs
@@ -54,26 +55,17 @@ arun_jobs = sync_to_async(run_jobs)
 
 def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim | None:
     while True:
-        cycle = claims.cycle(claimant, db.random_id(), 1, last_queue=last_queue)
-        if cycle.claims:
-            return cycle.claims[0]
-        if cycle.more or _unblock():
+        found = cycle(claimant, db.random_id(), 1, last_queue=last_queue)
+        if found.claims:
+            return found.claims[0]
+        if found.more or any(waiting.sweep()):
             continue
-        if cycle.due_in is not None and cycle.due_in <= 0.001:
+        if found.due_in is not None and found.due_in <= 0.001:
             time.sleep(0.001)  # SQLite's clock has whole milliseconds, so timezone.now() can lie in its future
         elif scheduled and (job_id := _waiting(claimant, [State.SCHEDULED])):
             operate.run_now(job_id, actor="queueops.testing")
         else:
             return None
-
-
-def _unblock() -> bool:
-    if not (before := db.rows(Job).filter(state=State.BLOCKED).count()):
-        return False
-    after = ""
-    while after := limits.sweep(after):
-        pass
-    return db.rows(Job).filter(state=State.BLOCKED).count() < before
 
 
 def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
@@ -87,6 +79,6 @@ def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:
     attempt = InlineAttempt(claim)
     report = attempt.run()
     tally = rollups.Tally()
-    tally.add_settled(claims.cycle(claimant, db.random_id(), 0, [report], [attempt.output()]).settled)
+    tally.add_settled(cycle(claimant, db.random_id(), 0, [report], [attempt.output()], attempt.marks).settled)
     rollups.add_now(tally)
     attempt.finish(report.outcome, raise_errors)

@@ -1,1 +1,1 @@
-"""Runs jobs: a coordinator that talks to the database, and executors that run the handlers."""
+"""The ``runworker`` process. It runs no handler itself. Start reading at ``main.py``."""

@@ -1,70 +1,94 @@
-"""The housekeeping that every worker shares. Each chore does one short batch, so heartbeats go on between them."""
+"""The housekeeping that all workers share.
 
-import logging
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+A chore is a generator. It yields after each short step, and yields true when that step may have made a job ready.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from django.db import Error
 
 from queueops import identity, registry
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
-from queueops.store import limits, prune, recovery, schedules
-
-logger = logging.getLogger("queueops.worker")
-
-
-@dataclass
-class Chore:
-    """``work`` returns True when it has more to do."""
-
-    work: Callable[[], bool | None]
-    every: float
-    due: float = 0
-    unfinished: bool = False
-
-    def run_if_due(self, now: float) -> bool:
-        if now < self.due:
-            return False
-        self.due = now + self.every  # first, so that a chore that keeps failing cannot crowd out the rest
-        started = time.monotonic()
-        self.unfinished = bool(self.work())
-        if self.unfinished:
-            self.due = 2 * time.monotonic() - started  # as long a pause as it took: other writers need their turn
-        return True
+from queueops.store import db, prune, recovery, rollups, schedules, waiting
+from queueops.store.records import Settled
+from queueops.worker.log import logger
 
 
-def recover(actor: str) -> bool:
-    recovered = recovery.recover(actor, identity.judge)
-    for job in recovered:
-        logger.warning("Job %s %s was recovered and is now %s. %s", job.job_id, job.task, job.state, job.why)
-    return len(recovered) == recovery.BATCH
+class Chore(NamedTuple):
+    name: str
+    steps: Callable[[], Iterator[object]]
+    every: float  # seconds
 
 
-def declare_schedules() -> None:
-    tasks = registry.all_tasks()
-    crons = {task.name: cron for task in tasks if (cron := task.cron)}
-    schedules.declare(crons, without=[task.name for task in tasks if task.name not in crons])
+def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
+    ticker = _Schedules()
+    return [
+        Chore("recovery", lambda: recover(worker_id()), 1),
+        Chore("schedules", lambda: ticker.tick(worker_id()), 1),
+        Chore("sweep", waiting.sweep, 1),
+        Chore("urgent", waiting.promote_urgent, 0.5),
+        Chore("totals", totals.save, 1),
+        Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
+        Chore("summaries", prune.prune_summaries, 600),
+    ]
 
 
-def fire_schedules(actor: str) -> bool:
-    due = [(row, task) for row in schedules.due() if (task := registry.find(row.task)) and task.cron]
-    fired = 0
-    for row, task in due[:50]:
-        try:
-            fired += bool(schedules.fire(row, task.prepare(), actor))
-        except InvalidJob as error:
-            logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
-    return fired > 0 and len(due) > 50
+def recover(actor: str) -> Iterator[bool]:
+    while recovered := recovery.recover(actor, identity.judge):
+        for job in recovered:
+            logger.warning("Job %s %s was recovered and is now %s. %s", job.job_id, job.task, job.state, job.why)
+        yield True
+        if len(recovered) < recovery.BATCH:
+            return
 
 
-def prune_jobs() -> bool:
-    keep = config().keep_completed
-    return keep is not None and prune.prune(keep) == prune.BATCH
-
-
-class LimitSweep:
+class _Schedules:
     def __init__(self) -> None:
-        self._after = ""
+        self._declared = False
 
-    def __call__(self) -> None:
-        self._after = limits.sweep(self._after)
+    def tick(self, actor: str) -> Iterator[bool]:
+        if not self._declared:
+            tasks = registry.all_tasks()
+            crons = {task.name: cron for task in tasks if (cron := task.cron)}
+            schedules.declare(crons, without=[task.name for task in tasks if task.name not in crons])
+            self._declared = True
+        for row in schedules.due():
+            if (task := registry.find(row.task)) and task.cron:
+                try:
+                    yield bool(schedules.fire(row, task.prepare(), actor))
+                except InvalidJob as error:
+                    logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
+
+
+class Totals:
+    """Ended attempts on their way to the rollups. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tally = rollups.Tally()
+
+    def add(self, settled: Sequence[Settled]) -> None:
+        with self._lock:
+            self._tally.add_settled(settled)
+
+    def save(self) -> Iterator[None]:
+        with self._lock:
+            tally, self._tally = self._tally, rollups.Tally()
+        try:
+            rollups.add_now(tally)
+        except Error as error:
+            # A lost connection leaves it open whether the commit went through: better too few than twice.
+            if not db.vendor().is_hang_up(error):
+                with self._lock:
+                    self._tally.merge(tally)
+            raise
+        yield None
+
+
+def _prune_jobs() -> Iterator[None]:
+    keep = config().keep_completed
+    while keep is not None and prune.prune(keep) == prune.BATCH:
+        yield None

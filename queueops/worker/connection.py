@@ -1,80 +1,104 @@
-"""The coordinator's own connection to the database."""
+"""A worker's own connections to the database: short timeouts, outside any pool, and opened again after trouble."""
 
-import copy
-import logging
 import os
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakSet
 
 from django.db import Error, connections
 
 from queueops.store import db
 from queueops.store.vendors.base import Vendor, stall_timeout
+from queueops.worker.log import logger
 
-logger = logging.getLogger("queueops.worker")
+_all: WeakSet["Connection"] = WeakSet()
+_all_lock = threading.Lock()
 
 
 class Connection:
-    """Belongs to one thread, except for ``cut_if_hung``."""
+    """One thread uses it at a time."""
 
-    def __init__(self) -> None:
-        self.up = False
-        self.busy_since: float | None = None
-        self._socket: socket.socket | None = None
-        self._failures = 0
-
-    def install(self) -> None:
-        """Give this thread a connection with short timeouts, outside any pool."""
+    def __init__(self, *, listens: bool = False) -> None:
         usual: Any = connections[db.alias()]
-        settings = copy.copy(usual.settings_dict)
-        settings |= {"OPTIONS": db.vendor().dedicated_options(settings["OPTIONS"]), "AUTOCOMMIT": True}
-        self._connection = type(usual)(settings | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}, usual.alias)
-        self._connection.queueops_dedicated = True
-        self._connection.make_debug_cursor = self._connection.make_cursor  # DEBUG would keep thousands of payloads
-        self._connection._connection_pools = {}  # Django keeps PostgreSQL pools on the class, by alias
-        connections[usual.alias] = self._connection
+        settings = usual.settings_dict | {"AUTOCOMMIT": True, "CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": False}
+        settings["OPTIONS"] = db.vendor().dedicated_options(settings["OPTIONS"])
+        self._django = type(usual)(settings, usual.alias)
+        self._django.queueops_dedicated = True
+        self._django.make_debug_cursor = self._django.make_cursor  # DEBUG would keep thousands of payloads
+        self._django._connection_pools = {}  # Django keeps PostgreSQL pools on the class, by alias
+        self._django.inc_thread_sharing()
+        self._listens = listens
+        self._socket: socket.socket | None = None
+        self._busy_since: float | None = None
+        self._failures = 0
+        self.is_open = False
+        self.retry_in = 0.0  # seconds to wait after an error
+        with _all_lock:
+            _all.add(self)
 
-    def connect(self) -> None:
-        self._connection.ensure_connection()
-        if (descriptor := db.vendor().socket()) is not None:
-            self._socket = socket.socket(fileno=os.dup(descriptor))
-        db.vendor().prepare_session()
-        self.vendor: Vendor = db.vendor()
-        self.up = True
+    def bind(self) -> None:
+        """Make this the connection that the store uses in the calling thread."""
+        connections[self._django.alias] = self._django
 
-    def worked(self) -> None:
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Do one short piece of work, connecting first if need be. An error is logged, and passed on."""
+        self._busy_since = time.monotonic()
+        try:
+            if not self.is_open:
+                self.connect()
+            yield
+        except Error as error:
+            self._failed(error)
+            raise
+        finally:
+            self._busy_since = None
         if self._failures:
             logger.info("The database answers again.")
-        self._failures = 0
+            self._failures = 0
 
-    def failed(self, error: Error) -> float:
-        """Drop the connection, unless it only waited for a lock. Returns how long to wait before trying again."""
-        if self.up and self.vendor.is_busy(error):
-            logger.info("The database is busy: %s", _one_line(error))
-            return 0
-        self.close()
-        self._failures += 1
-        if self._failures.bit_count() == 1:  # ever more rarely
-            logger.warning("Database trouble; outcomes are kept until it is over: %s", _one_line(error))
-        return min(0.02 * 2.0 ** min(self._failures, 10), 1, stall_timeout() / 8)
+    def connect(self) -> None:
+        self._django.ensure_connection()
+        self.vendor: Vendor = db.vendor()
+        if (descriptor := self.vendor.socket()) is not None:
+            self._socket = socket.socket(fileno=os.dup(descriptor))
+        self.vendor.prepare_session()
+        if self._listens:
+            self.vendor.listen()
+        self.is_open = True
 
     def close(self) -> None:
-        self.up = False
+        self.is_open = False
         with suppress(Error):
-            self._connection.close()
+            self._django.close()
         if self._socket:
             self._socket.close()
 
+    def _failed(self, error: Error) -> None:
+        said = " ".join(str(error).split())[:300]
+        if self.is_open and self.vendor.is_busy(error):
+            logger.info("The database is busy: %s", said)
+            self.retry_in = 0
+            return
+        self.close()
+        self._failures += 1
+        if self._failures.bit_count() == 1:  # ever more rarely
+            logger.warning("Database trouble; outcomes are kept until it is over: %s", said)
+        self.retry_in = min(0.02 * 2.0 ** min(self._failures, 10), 1, stall_timeout() / 8)
+
     def cut_if_hung(self) -> None:
-        """Make a statement fail that would otherwise wait for ever on a half-open connection."""
-        since = self.busy_since
+        since = self._busy_since
         if self._socket and since and time.monotonic() - since > stall_timeout():
-            self.busy_since = time.monotonic()
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+def cut_hung_connections() -> None:
+    """Make each statement fail that would otherwise wait for ever on a half-open connection. Any thread may call it."""
+    with _all_lock:
+        for connection in _all:
+            connection.cut_if_hung()

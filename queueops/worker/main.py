@@ -1,27 +1,37 @@
-"""A worker from start to exit. The main thread keeps the deadlines; the database is another thread's business."""
+"""A worker from start to exit. Each thread has one job, and what they share has one owner.
 
-import logging
+- The main thread keeps the deadlines: timeouts, aborts, kills and the shutdown. It never waits on the database.
+- The ``Dispatcher`` claims jobs and stores what comes of them.
+- The ``Heartbeat`` keeps the registration and the leases alive.
+- ``Maintenance`` runs the chores, such as recovery and pruning.
+
+They share the ``Executors``, ``Leases``, ``Wakeups`` and ``Stop``, through methods that any thread may call.
+"""
+
 import os
-import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import closing, suppress
 
-from django.db import Error, connections
-from django.db.migrations.executor import MigrationExecutor
+from django.db import Error
 
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
-from queueops.store import db
-from queueops.worker.coordinator import Coordinator
-from queueops.worker.deadlines import ABORT_GRACE, enforce
-from queueops.worker.held import NEVER
-from queueops.worker.options import WorkerError, WorkerOptions
-from queueops.worker.pool import Pool
-
-logger = logging.getLogger("queueops.worker")
+from queueops.store import workers
+from queueops.worker import chores
+from queueops.worker.attempts import NEVER
+from queueops.worker.connection import Connection, cut_hung_connections
+from queueops.worker.dispatcher import Dispatcher
+from queueops.worker.executor import ABORT_GRACE
+from queueops.worker.executors import Executors
+from queueops.worker.heartbeat import Heartbeat
+from queueops.worker.leases import Leases
+from queueops.worker.log import BackgroundLog, logger
+from queueops.worker.maintenance import Maintenance
+from queueops.worker.options import WorkerOptions
+from queueops.worker.preflight import check_database
+from queueops.worker.stop import Stop
+from queueops.worker.wakeups import Wakeups
 
 _TICK, _IDLE_TICK = 0.05, 0.15
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
@@ -29,104 +39,89 @@ _SHUTDOWN = Outcome(Ending.INTERRUPTED, note="Stopped because its worker is shut
 
 
 def run_worker(options: WorkerOptions) -> None:
-    with _stop_signals() as signals:
-        _check_database()
-        pool = Pool(options)
-        coordinator = Coordinator(options, pool, lambda: bool(signals))
-        errors: list[BaseException] = []
-
-        def coordinate() -> None:
-            try:
-                coordinator.run()
-            except BaseException as error:
-                errors.append(error)
-
-        thread = threading.Thread(target=coordinate, name="queueops-coordinator", daemon=True)
+    stop = Stop()
+    with stop.on_signals():
+        log = BackgroundLog()
         try:
-            thread.start()
-            _supervise(options, pool, coordinator, thread, signals)
+            check_database()
+            _Worker(options, stop).run()
+        except BaseException as error:
+            stop.request(error)
+        if not log.close():
+            os._exit(1 if stop.error else 0)
+    if stop.error:
+        raise stop.error
+
+
+class _Worker:
+    def __init__(self, options: WorkerOptions, stop: Stop) -> None:
+        self._stop = stop
+        self._executors = executors = Executors(options, stop)
+        self._leases = leases = Leases()
+        self._wakeups = wakeups = Wakeups()
+        self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
+        self._totals = totals = chores.Totals()
+        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id, totals), stop, wakeups)
+        self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance, totals)
+
+    def run(self) -> None:
+        try:
+            self._keep_deadlines(self._stop.start_thread("dispatcher", self._use_database))
         finally:
-            signals.append(0)
-            with pool.lock:
-                pool.close()
-    if errors:
-        raise errors[0]
-    logger.info("Worker %s stopped.", coordinator.registration.id)
+            self._stop.request()
+            self._executors.close()
+            self._wakeups.close()
+        if not self._stop.error:
+            logger.info("Worker %s stopped.", self._heartbeat.worker_id)
 
-
-def _supervise(
-    options: WorkerOptions, pool: Pool, coordinator: Coordinator, thread: threading.Thread, signals: list[int]
-) -> None:
-    abort_at = leave_at = NEVER
-    while thread.is_alive():
-        now = time.monotonic()
-        with pool.lock:
-            if options.burst and pool.failed_starts >= 3:
-                coordinator.registration.turned_away = "Executors keep failing to start; their errors are above."
-            if coordinator.stopping and not pool.stopping:
-                pool.stopping, abort_at = True, now + config().shutdown_grace
-                coordinator.stop()
-                if count := pool.running():
-                    logger.info("Stopping: %s running job(s) get %g s to finish.", count, config().shutdown_grace)
-            if len(signals) > 1:
+    def _keep_deadlines(self, database_work: threading.Thread) -> None:
+        executors, stop, grace = self._executors, self._stop, config().shutdown_grace
+        abort_at = leave_at = NEVER
+        while database_work.is_alive():
+            now = time.monotonic()
+            if stop.requested and abort_at == NEVER:
+                abort_at = now + grace
+                self._heartbeat.beat_soon()  # so that the dashboard hears of it
+                self._wakeups.ring()
+                if count := executors.running():
+                    logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
+            if stop.signals > 1:
                 abort_at = min(abort_at, now)
             if now >= abort_at:
-                pool.abort_all(_SHUTDOWN)
-            if len(signals) > 2 or now > abort_at + ABORT_GRACE:
-                pool.kill_all()
-            news = pool.tend()  # first, so that a job which has ended is not taken for late
-            enforce(pool)
-            if news or pool.ended:
-                coordinator.wake()
-            if pool.stopping and not pool.running() and (now >= abort_at or not pool.held):
+                executors.abort_all(_SHUTDOWN)
+            if stop.signals > 2 or now > abort_at + ABORT_GRACE:
+                executors.kill_all()
+            if executors.supervise(self._leases.ends()):
+                self._wakeups.ring()
+            if executors.any_unlisted():
+                self._heartbeat.beat_soon()
+            if stop.requested and not executors.running() and (now >= abort_at or not self._leases):
                 leave_at = min(leave_at, now + _LAST_WRITES)
-        if now >= min(leave_at, abort_at + ABORT_GRACE + _LAST_WRITES):
-            logger.error("Leaving without the database's answer. Recovery will take over %s job(s).", len(pool.held))
-            return
-        coordinator.cut_hung_lines()
-        thread.join(_TICK if pool.held or pool.stopping else _IDLE_TICK)
+            if now >= min(leave_at, abort_at + ABORT_GRACE + _LAST_WRITES):
+                text = "Leaving without the database's answer. Recovery will take over %s job(s)."
+                logger.error(text, len(self._leases))
+                return
+            cut_hung_connections()
+            database_work.join(_TICK if self._leases or stop.requested else _IDLE_TICK)
 
+    def _use_database(self) -> None:
+        """Start the other threads, be the dispatcher, and clear up, which is safe at any point of start-up."""
+        with closing(Connection(listens=True)) as connection:
+            connection.bind()
+            beating = self._stop.start_thread("heartbeat", self._heartbeat.run)
+            try:
+                self._maintenance.start()
+                self._dispatcher.run(connection)
+            finally:
+                self._heartbeat.finish()
+                self._maintenance.finish()
+                beating.join()
+                if not self._executors.running():  # what cannot be undone here, recovery will
+                    self._sign_off(connection)
 
-@contextmanager
-def _stop_signals() -> Iterator[list[int]]:
-    """Handlers only take note, so a signal can never break into a commit."""
-    received: list[int] = []
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _check_database() -> None:
-    if os.name != "posix":
-        raise WorkerError("Workers need process groups, so they run on Linux and macOS; on Windows use WSL.")
-    connection: Any = db.vendor().connection
-    if connection.vendor == "sqlite" and connection.is_in_memory_db():
-        raise WorkerError("An in-memory SQLite database cannot be shared with executor processes; use a file.")
-    try:
-        if "queueops_backup" in connection.introspection.table_names():
-            raise WorkerError(
-                "This database is a backup that was copied into place. Its unfinished jobs may have run since it was "
-                "taken. Run `queueops restore BACKUP NEW_FILE`, which quarantines them, and use the new file."
-            )
-        migrations = MigrationExecutor(connection)
-        if missing := migrations.migration_plan(migrations.loader.graph.leaf_nodes("queueops")):
-            names = ", ".join(migration.name for migration, _ in missing)
-            command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
-            raise WorkerError(f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first.")
-        if connection.vendor == "sqlite" and db.vendor().fetch("PRAGMA journal_mode")[0][0] != "wal":
-            logger.warning(
-                "This SQLite file is not in WAL mode, so a read that lasts longer than LEASE stops heartbeats and "
-                "aborts running jobs. `PRAGMA journal_mode=WAL` cures that, and is faster."
-            )
-        if connection.vendor == "mysql" and not connection.features.has_select_for_update_skip_locked:
-            raise WorkerError("Workers need SKIP LOCKED, which came with MySQL 8.0 and MariaDB 10.6.")
-    except Error as error:
-        raise WorkerError(f"The database cannot be reached: {error}") from error
-    finally:
-        for opened in connections.all(initialized_only=True):
-            if not opened.in_atomic_block:
-                opened.close()
+    def _sign_off(self, connection: Connection) -> None:
+        for _ in range(2):  # the connection may have died while it stood idle
+            with suppress(Error), connection.working():
+                workers.deregister(self._heartbeat.worker_id)
+                next(self._totals.save())
+                return

@@ -1,22 +1,22 @@
-"""An executor process, as its coordinator holds it."""
+"""An executor process, as its worker holds it."""
 
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import psutil
 
-from queueops import identity
-from queueops.channel import Message, Reader, pack
-from queueops.executor.boot import Project
+from queueops import identity, protocol
 
-_EXECUTOR = "import sys; sys.path.append(sys.argv[2]); from queueops.executor.boot import main; main()"
-# It sits in the executor's process group and kills the group when the coordinator's end of its stdin closes.
+# Its arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
+_EXECUTOR = "import sys; sys.path[:] = sys.argv[3:]; from queueops.executor.boot import main; main()"
+# It sits in the executor's process group and kills the group when the worker's end of its stdin closes.
 # That works after kill -9, and while a handler holds the GIL.
 _WATCHDOG = (
     "import os, signal as s; [s.signal(n, s.SIG_IGN) for n in (s.SIGHUP, s.SIGINT, s.SIGTERM)]; "
@@ -25,10 +25,11 @@ _WATCHDOG = (
 
 
 class ExecutorProcess:
-    def __init__(self, project: Project) -> None:
-        self.socket, theirs = socket.socketpair()
+    def __init__(self, project: protocol.Boot) -> None:
+        self._socket, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-c", _EXECUTOR, str(theirs.fileno()), str(Path(__file__).parents[2])]
+            path = [*map(str, sys.path), str(Path(__file__).parents[2])]
+            command = [sys.executable, "-c", _EXECUTOR, str(theirs.fileno()), protocol.VERSION, *path]
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
             )
@@ -43,22 +44,23 @@ class ExecutorProcess:
             raise
         self.started = identity.start_ticks(self.pid)
         self.stats = psutil.Process(self.pid)
-        self.socket.setblocking(False)  # an executor that has stopped reading must not stop the coordinator
+        self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
         self.hung_up = False
-        self.outbox = bytearray()
-        self._reader = Reader(self.socket)
-        self.send("boot", project)
+        self._unsent = bytearray()
+        self._reader = protocol.Reader(self._socket)
+        self.send(project)
 
-    def send(self, *message: Any) -> None:
-        self.outbox += pack(*message)
-        self.flush()
+    def send(self, *messages: protocol.FromWorker) -> None:
+        """Whatever does not fit into the socket now goes at a later ``send`` or ``receive``."""
+        for message in messages:
+            self._unsent += protocol.pack(message)
+        if self._unsent:
+            with suppress(OSError):  # full, or dead; either way the next look finds out
+                del self._unsent[: self._socket.send(self._unsent)]
 
-    def flush(self) -> None:
-        with suppress(OSError):  # full, or dead; either way the next look finds out
-            del self.outbox[: self.socket.send(self.outbox)]
-
-    def receive(self) -> list[Message]:
-        messages: list[Message] = []
+    def receive(self) -> list[protocol.FromExecutor]:
+        self.send()
+        messages: list[protocol.Message] = []
         try:
             while len(messages) < 5000:
                 messages += self._reader.read()
@@ -66,7 +68,10 @@ class ExecutorProcess:
             pass
         except EOFError:
             self.hung_up = True
-        return messages
+        return cast("list[protocol.FromExecutor]", messages)
+
+    def poll_events(self) -> tuple[int, int]:
+        return self._socket.fileno(), select.POLLIN | (select.POLLOUT if self._unsent else 0)
 
     def memory(self) -> int:
         try:
@@ -80,9 +85,14 @@ class ExecutorProcess:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.kill()
 
+    @property
+    def is_another_version(self) -> bool:
+        return self._process.returncode == protocol.OTHER_VERSION
+
     def death(self) -> str | None:
-        """How it died, or None while it lives."""
+        """How it died, or None while it lives. One that has closed its socket is of no more use, and is killed."""
         if self.hung_up:
+            self.kill()
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(0.02)
         code = self._process.poll()
@@ -95,7 +105,7 @@ class ExecutorProcess:
 
     def close(self) -> None:
         self.kill()
-        self.socket.close()
+        self._socket.close()
         for process in (self._process, self._watchdog):
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=1) if process.stdin else process.wait(1)

@@ -1,14 +1,15 @@
-"""A second connection in a thread of its own, open only while a worker settles large batches."""
+"""A second connection for the dispatcher, in a thread of its own. It is open only while large batches are settled."""
 
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
 
 from django.db import Error
 
+from queueops.store.cycle import Cycle
 from queueops.worker.connection import Connection
 
 _CLOSE_AFTER = 1.0  # seconds without work
@@ -17,47 +18,43 @@ _REOPEN_AFTER = 5.0
 
 class SecondConnection:
     def __init__(self) -> None:
-        self.line = Connection()
-        self._errands: SimpleQueue[tuple[Callable[[], object], Future[None]]] = SimpleQueue()
+        self._work: SimpleQueue[tuple[Callable[[], Cycle], Future[Cycle]]] = SimpleQueue()
         self._lock = threading.Lock()
         self._open = False
         self._thread: threading.Thread | None = None
         self._open_after = 0.0
 
-    def offer(self, errand: Callable[[], object]) -> Future[None] | None:
-        """Start the errand if the connection is open. If not, it is the caller's to do, and the connection opens."""
+    def offer(self, work: Callable[[], Cycle]) -> Future[Cycle] | None:
+        """Start the work if the connection is open. If not, it is the caller's to do, and the connection opens."""
         with self._lock:
             if self._open:
-                done: Future[None] = Future()
-                self._errands.put((errand, done))
+                done: Future[Cycle] = Future()
+                self._work.put((work, done))
                 return done
         if time.monotonic() >= self._open_after and not (self._thread and self._thread.is_alive()):
             self._open_after = time.monotonic() + _REOPEN_AFTER
-            self._thread = threading.Thread(target=self._serve, name="queueops-sideline", daemon=True)
+            self._thread = threading.Thread(target=self._serve, name="queueops-second-connection", daemon=True)
             self._thread.start()
         return None
 
     def _serve(self) -> None:
-        self.line.install()
-        with suppress(Error):  # the server may have no connection to spare, and the worker does without
-            self.line.busy_since = time.monotonic()
-            self.line.connect()
-            self._open = True
-        while self._open:
-            self.line.busy_since = None
-            try:
-                self._run(*self._errands.get(timeout=_CLOSE_AFTER))
-            except Empty:
-                with self._lock:
-                    self._open = not self._errands.empty()
-        self.line.close()
+        with closing(Connection()) as connection:
+            connection.bind()
+            with suppress(Error), connection.working():  # the server may have none to spare; the worker does without
+                self._open = True
+            while self._open:
+                try:
+                    self._run(connection, *self._work.get(timeout=_CLOSE_AFTER))
+                except Empty:
+                    with self._lock:
+                        self._open = not self._work.empty()
 
-    def _run(self, errand: Callable[[], object], done: Future[None]) -> None:
-        self.line.busy_since = time.monotonic()
+    def _run(self, connection: Connection, work: Callable[[], Cycle], done: Future[Cycle]) -> None:
         try:
-            errand()
+            with connection.working():
+                result = work()
         except BaseException as error:
             self._open = False
             done.set_exception(error)
         else:
-            done.set_result(None)
+            done.set_result(result)

@@ -47,7 +47,7 @@ def test_it_did_not_happen_runs_the_step_again(operator):
     claim = lost_inside("charge")
     assert 'name="force"' not in operator.get(f"/queue/jobs/{claim.job_id}/").text
     assert "The step runs again" in resolve(operator, claim.job_id, "not_happened", result="left over")
-    assert steps.mark(Puppet().claim_one(), "start", "charge").reply == "ok"
+    assert steps.mark(Puppet().claim_one(), "start", "charge").permit == "ok"
 
 
 def test_it_did_not_happen_needs_a_confirmation_while_the_owner_may_be_inside(operator):

@@ -11,7 +11,9 @@ from queueops.models import Job, Worker
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.liveness import Finding, Verdict
 from queueops.store import claims, db, recovery, workers
+from queueops.store.cycle import cycle
 from queueops.store.records import Report
+from tests.support.waiting import wait_until
 
 
 class Puppet:
@@ -21,7 +23,7 @@ class Puppet:
         workers.register(Worker(id=name, host="elsewhere", pid=1, slots=8), lease)
 
     def cycle(self, slots=0, reports=(), **more):
-        return claims.cycle(self.claimant, db.random_id(), slots, reports, **more)
+        return cycle(self.claimant, db.random_id(), slots, reports, **more)
 
     def claim(self, slots=10):
         return self.cycle(slots).claims
@@ -35,7 +37,9 @@ class Puppet:
 
     def settle(self, claim, ending="returned", result=None):
         """The job's new state, or None if the outcome was refused."""
-        return self.cycle(reports=[report(claim, ending, result)]).settled[0].state
+        # Like a worker, it offers the outcome again if the job is locked just now.
+        (settled,) = wait_until(lambda: self.cycle(reports=[report(claim, ending, result)]).settled)
+        return settled.state
 
     def work(self, ending="returned", result=None):
         return self.settle(self.claim_one(), ending, result)

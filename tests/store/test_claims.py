@@ -7,6 +7,7 @@ from django.db import connection, transaction
 import queueops
 from queueops.models import Job, Pause
 from queueops.store import claims, db, workers
+from queueops.store.cycle import cycle
 from tests.store.puppet import Puppet, ago, at_once, make_due
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
@@ -14,9 +15,9 @@ from tests.support.shop.tasks import echo
 
 def test_no_job_is_claimed_before_it_is_due(database):
     job, worker = echo.using(run_after=600).enqueue(), Puppet()
-    cycle = worker.cycle(1)
-    assert (cycle.claims, where(job)) == ([], "scheduled")
-    assert 500 < cycle.due_in <= 600
+    found = worker.cycle(1)
+    assert (found.claims, where(job)) == ([], "scheduled")
+    assert 500 < found.due_in <= 600
     make_due(job)
     assert worker.claim_ids() == [job.id]
 
@@ -54,8 +55,8 @@ def test_a_worker_without_a_registration_claims_nothing(database):
 
 def test_a_claim_whose_answer_was_lost_is_found_by_its_token(database):
     echo.enqueue()
-    (claim,) = claims.cycle(Puppet().claimant, 77, 1).claims
-    assert [found[:-1] for found in claims.claimed_with("ann", 77)] == [claim[:-1]]
+    (claim,) = cycle(Puppet().claimant, 77, 1).claims
+    assert [found._replace(waited=0) for found in claims.claimed_with("ann", 77)] == [claim._replace(waited=0)]
     assert claims.claimed_with("ann", 78) == []
 
 

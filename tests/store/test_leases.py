@@ -63,7 +63,7 @@ def test_a_former_owner_can_write_nothing_while_the_new_owner_runs(database, end
     live = new.claim_one()
 
     assert not former.renew(stale)
-    assert steps.mark(stale, "start", "charge").reply == "lost"
+    assert steps.mark(stale, "start", "charge").permit == "lost"
     former.cycle(outputs=[Output(stale, "", {"done": 1, "total": 2, "note": ""})])
     assert former.settle(stale, ending, "stale") is None
     assert lease(job) == ("running", successor, live.token, 2)

@@ -2,7 +2,7 @@ import pytest
 
 import queueops
 from queueops.models import Job
-from queueops.store import limits
+from queueops.store import waiting
 from tests.store.puppet import Puppet, ago, at_once, recover
 from tests.support.jobs import where
 from tests.support.shop.tasks import echo
@@ -50,14 +50,14 @@ def test_a_job_blocked_just_as_the_last_holder_finishes_still_runs(database):
         sync.enqueue("ann")
         claim = worker.claim_one()
         state, job = at_once(lambda claim=claim: worker.settle(claim), lambda: sync.enqueue("ann"))
-        limits.sweep()
+        list(waiting.sweep())
         assert (state, worker.work(), where(job)) == ("completed",) * 3
 
 
 def test_cancelling_the_next_in_line_does_not_strand_the_rest(database):
     first, second = sync.enqueue("ann"), sync.enqueue("ann")
     queueops.cancel(first.id)
-    limits.sweep()
+    list(waiting.sweep())
     assert Puppet().claim_ids() == [second.id]
 
 

@@ -115,7 +115,7 @@ class Queue(RuleBasedStateMachine):
     def run_step(self, pick, finish):
         claim, job = self.pick_claim(pick)
         usual = {"done": "done_before", "open": "ok", None: "cancelled" if job.cancel_requested else "ok"}[job.step]
-        reply = steps.mark(claim, "start", "charge").reply
+        reply = steps.mark(claim, "start", "charge").permit
         assert reply == (usual if job.honours(claim) else "lost")
         if finish:
             steps.mark(claim, "finish", "charge", "1")

@@ -21,7 +21,7 @@ def job(db):
 def charging(job, worker):
     """A claim that is inside the step "charge"."""
     claim = worker.claim_one()
-    assert steps.mark(claim, "start", "charge").reply == "ok"
+    assert steps.mark(claim, "start", "charge").permit == "ok"
     return claim
 
 
@@ -35,12 +35,12 @@ def test_a_crash_between_steps_resumes_with_the_stored_result(database, job, wor
     lose(charging)
     resumed = worker.claim_one()
     assert steps.mark(resumed, "start", "charge") == ("done_before", '"ch_1"')
-    assert [steps.mark(resumed, "start", name).reply for name in ("Charge", "charge ")] == ["ok", "ok"]
+    assert [steps.mark(resumed, "start", name).permit for name in ("Charge", "charge ")] == ["ok", "ok"]
 
 
 def test_each_mark_can_be_written_again_after_a_lost_answer(database, job, charging):
-    assert steps.mark(charging, "start", "charge").reply == "ok"
-    assert [steps.mark(charging, "finish", "charge", "1").reply for _ in range(2)] == ["ok", "ok"]
+    assert steps.mark(charging, "start", "charge").permit == "ok"
+    assert [steps.mark(charging, "finish", "charge", "1").permit for _ in range(2)] == ["ok", "ok"]
     assert kinds(job)[2:] == ["step_started", "step_finished"]
 
 
@@ -48,18 +48,18 @@ def test_a_step_that_did_not_happen_runs_again(database, job, worker, charging):
     steps.mark(charging, "undo", "charge", "connection refused")
     assert worker.settle(charging, "error") == "scheduled"
     make_due(job)
-    assert steps.mark(worker.claim_one(), "start", "charge").reply == "ok"
+    assert steps.mark(worker.claim_one(), "start", "charge").permit == "ok"
 
 
 def test_a_cancelled_job_starts_no_new_step(database, job, charging):
     queueops.cancel(job.id)
-    assert steps.mark(charging, "finish", "charge", "1").reply == "ok"
-    assert steps.mark(charging, "start", "mail").reply == "cancelled"
+    assert steps.mark(charging, "finish", "charge", "1").permit == "ok"
+    assert steps.mark(charging, "start", "mail").permit == "cancelled"
 
 
 def test_a_result_that_comes_too_late_is_kept_as_evidence_and_leaves_the_step_open(database, job, charging):
     lose(charging)
-    assert steps.mark(charging, "finish", "charge", '"ch_1"').reply == "lost"
+    assert steps.mark(charging, "finish", "charge", '"ch_1"').permit == "lost"
     assert job.events.values_list("step", "detail").get(kind="late_outcome") == ("charge", '"ch_1"')
     assert (where(job), job.steps.get().finished_at) == ("quarantined uncertain", None)
 
@@ -78,7 +78,7 @@ def test_it_did_not_happen_needs_force_while_the_owner_may_be_inside_the_step(da
         queueops.requeue(job.id, happened=False)
     queueops.requeue(job.id, happened=False, force=True)
     again = worker.claim_one()
-    assert steps.mark(again, "start", "charge").reply == "ok"
+    assert steps.mark(again, "start", "charge").permit == "ok"
     steps.mark(charging, "finish", "charge", '"from the former owner"')
     assert job.steps.values_list("token", "finished_at", "owner_left").get() == (again.token, None, False)
 

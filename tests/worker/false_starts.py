@@ -11,7 +11,7 @@ from django.core.management import call_command
 from tests.support.board import board
 
 POINTS = [
-    "queueops.executor.boot.describe_project",
+    "queueops.worker.project.describe",
     "queueops.worker.connection.Connection.connect",
     "queueops.store.workers.register",
     "queueops.store.schedules.declare",

@@ -1,25 +1,24 @@
 """The portable statements, and what each database must supply."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
 
-from django.db import DatabaseError
+from django.db import DatabaseError, DataError, IntegrityError
+from django.db.models import Model
 
 from queueops.conf import config
-from queueops.store.records import Candidate, ClaimId, NewJob, Report, Survey
+from queueops.models import Event, Job
+from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
 
-CANDIDATE_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields)
+Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
+
+JOB_COLUMNS = ", ".join(JobRow._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
-START = (
-    "state = 'running', reason = '', attempts = attempts + 1, progress = NULL, "
-    "worker = %s, token = %s, lease_expires_at = %s, started_at = %s, changed_at = %s"
-)
-COMPLETE = "state = 'completed', token = NULL, lease_expires_at = NULL, crashes = 0, error = '', cause = NULL"
-EVENT = "INSERT INTO queueops_event (job_id, at, kind, state, actor, token, attempt)"
+_JOB_WIDTH = len(JobRow._fields)
+_CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
 
 
 def stall_timeout() -> float:
@@ -27,10 +26,17 @@ def stall_timeout() -> float:
     return min(max(config().lease / 3, 2), 10)
 
 
-def expect(matched: int, wanted: int) -> None:
-    """Undo the transaction if an update of rows that it holds locked did not match them all."""
-    if matched != wanted:
-        raise DatabaseError(f"A guarded update matched {matched} rows instead of {wanted}.")
+def columns_of(rows: Collection[Mapping[str, Any]]) -> Columns:
+    """Turn rows that name the same columns, in the same order, on their side."""
+    return dict(zip(next(iter(rows)), zip(*(row.values() for row in rows), strict=True), strict=True))
+
+
+def event_columns(events: Sequence[NewEvent]) -> Columns:
+    return dict(zip(NewEvent._fields, zip(*events, strict=True), strict=True))
+
+
+def is_uniform(values: Sequence[Any]) -> bool:
+    return values.count(values[0]) == len(values)
 
 
 class Vendor(ABC):
@@ -38,6 +44,7 @@ class Vendor(ABC):
 
     CLOCK: ClassVar[str]  # microseconds since 1970 UTC
     IN_IDS: ClassVar[str]  # follows a column; its one parameter comes from ids()
+    IN_NAMES: ClassVar[str]  # likewise, from names()
     FOR_UPDATE: ClassVar[str] = "FOR UPDATE"
     SKIP_LOCKED: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
     POLL: ClassVar[float] = 0.05  # seconds between an idle worker's looks at version()
@@ -47,7 +54,8 @@ class Vendor(ABC):
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # a coordinator's own connection
+        self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # one of a worker's own
+        self.woke_workers = False
 
     # Running statements
 
@@ -74,8 +82,15 @@ class Vendor(ABC):
             cursor.executemany(sql, rows)
             return int(cursor.rowcount)
 
+    def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
+        """The rows of one SELECT for each set of parameters. A server is asked for all of them at once."""
+        return [self.fetch(sql, params) for params in each]
+
     @abstractmethod
     def ids(self, ids: Iterable[int]) -> Any: ...
+
+    @abstractmethod
+    def names(self, names: Iterable[str]) -> Any: ...
 
     @abstractmethod
     def jobs(self, index: str) -> str:
@@ -83,7 +98,7 @@ class Vendor(ABC):
 
     @cached_property
     def now(self) -> int:
-        """The database's time when this transaction first asked. Guards use ``CLOCK`` itself instead."""
+        """The database's time. It is read again whenever jobs are locked, so that no lease is judged by an old one."""
         return int(self.fetch(f"SELECT {self.CLOCK}")[0][0])
 
     # Transactions and locks
@@ -113,7 +128,15 @@ class Vendor(ABC):
     def is_busy(self, error: Exception) -> bool:
         """A wait for a lock ran out."""
 
-    # A coordinator's connection
+    def is_refusal(self, error: Exception) -> bool:
+        """The database objects to the values themselves. Any other error, such as a full disk, is an outage."""
+        return isinstance(error, DataError | IntegrityError) or (type(error) is DatabaseError and not error.__cause__)
+
+    def is_hang_up(self, error: Exception) -> bool:
+        """The connection was lost."""
+        return False
+
+    # A worker's own connections
 
     @staticmethod
     @abstractmethod
@@ -126,6 +149,9 @@ class Vendor(ABC):
         """The descriptor to shut down when a statement hangs, if the driver has no timeout of its own."""
         return None
 
+    def listen(self) -> None:  # noqa: B027
+        """Ask to hear of new work."""
+
     def listener(self) -> int | None:
         """A descriptor that turns readable when there is news. Without one, a worker polls."""
         return None
@@ -134,19 +160,16 @@ class Vendor(ABC):
         """A value that changes when there may be new work."""
         return self.fetch("SELECT MAX(id) FROM queueops_event")[0][0]
 
-    def notify(self) -> None:  # noqa: B027
-        """Wake idle workers when this transaction commits."""
+    def wake_workers(self) -> None:
+        """Have idle workers look for work when this transaction commits."""
+        self.woke_workers = True
 
     # Reading
 
-    def distinct(self, index: str, state: str, column: str, after: str = "", **equal: str) -> Iterator[str]:
+    def distinct(self, index: str, state: str, column: str, after: str = "") -> Iterator[str]:
         """The values of an index's next column, at one probe each however many rows share them."""
-        prefix = "".join(f" AND {name} = %s" for name in equal)
-        sql = (
-            f"SELECT {column} FROM {self.jobs(index)} WHERE state = '{state}'{prefix} AND {column} > %s "
-            f"ORDER BY {column} LIMIT 1"
-        )
-        while found := self.fetch(sql, [*equal.values(), after]):
+        sql = f"SELECT {column} FROM {self.jobs(index)} WHERE state = '{state}' AND {column} > %s ORDER BY {column}"
+        while found := self.fetch(f"{sql} LIMIT 1", [after]):
             after = found[0][0]
             yield after
 
@@ -173,63 +196,88 @@ class Vendor(ABC):
             yield found[0][0]
             found = self.fetch(sql.format("AND queue < %s"), found[0])
 
-    def candidates(self, queue: str, count: int) -> list[Candidate]:
-        """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
-        sql = (
-            f"SELECT {CANDIDATE_COLUMNS} FROM {self.jobs('ready')} WHERE state = 'ready' AND queue = %s "
-            f"{CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
-        )
-        return list(map(Candidate._make, self.fetch(sql, [queue, count])))
+    def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
+        rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
+        return [Candidate(JobRow._make(row[:_JOB_WIDTH]), *row[_JOB_WIDTH:]) for row in rows]
 
-    # Transitions, each with its event
+    def existing_jobs(self, ids: Collection[int]) -> set[int]:
+        sql = f"SELECT id FROM {self.jobs('')} WHERE id {self.IN_IDS}"
+        return {job_id for (job_id,) in self.fetch(sql, [self.ids(ids)])} if ids else set()
+
+    # Locking jobs
+
+    def lock_ready(self, queue: str, count: int) -> list[Candidate]:
+        """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
+        where = f"state = 'ready' AND queue = %s {CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
+        return self.candidates("ready", where, [queue, count])
+
+    def lock_jobs(self, ids: Collection[int], *, wait: bool, most: int | None = None) -> dict[int, JobRow]:
+        """Lock and read jobs, in the order of their ids. Unless told to ``wait``, leave out any that is locked."""
+        if not ids:
+            return {}
+        rows = self.fetch(
+            f"SELECT {JOB_COLUMNS}, {self.CLOCK} FROM {self.jobs('')} WHERE id {self.IN_IDS} ORDER BY id "
+            f"{f'LIMIT {most:d}' if most else ''} {self.FOR_UPDATE if wait else self.SKIP_LOCKED}",
+            [self.ids(ids)],
+        )
+        if rows:
+            self.now = rows[-1][_JOB_WIDTH]
+        return {job.id: job for job in [JobRow._make(row[:_JOB_WIDTH]) for row in rows]}
+
+    # Writing many rows at once
+
+    def change_jobs(self, changes: Sequence[Change]) -> int:
+        """Apply changes that set the same columns, and write their events. Returns how many jobs matched."""
+        jobs = [change.job for change in changes]
+        guard: Columns = {"state": [job.state for job in jobs], "token": [job.token for job in jobs]}
+        values = columns_of([change.values for change in changes])
+        events = [change.event for change in changes if change.event]
+        return self._update_with_events([job.id for job in jobs], values, guard, events)
+
+    def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
+        matched = self._update(Job, ids, values, guard)
+        self.add_events(events)
+        return matched
+
+    def update(self, model: type[Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
+        """Give each row, by id, its own values for the same columns."""
+        if rows:
+            self._update(model, list(rows), columns_of(rows.values()), {})
+
+    @abstractmethod
+    def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
+        """Update the rows that still have the values in ``guard``, NULL included. Returns how many did."""
+
+    def add(self, model: type[Model], columns: Columns) -> None:
+        if rows := list(zip(*columns.values(), strict=True)):
+            names, places = ", ".join(map(self.connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
+            self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
+
+    def add_events(self, events: Sequence[NewEvent]) -> None:
+        if events:
+            self.add(Event, event_columns(events))
+
+    def delete(self, model: type[Model], ids: Collection[int]) -> None:
+        if ids:
+            self.execute(f"DELETE FROM {model._meta.db_table} WHERE id {self.IN_IDS}", [self.ids(ids)])
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
-        names = (*NewJob._fields[:-2], "run_after", "enqueued_at", "changed_at", "nonce")
-        columns = ", ".join(map(self.connection.ops.quote_name, names))
-        now = self.now
+        """Create jobs, each with its event."""
+        names = (*JobTerms._fields, "payload", "run_after", "enqueued_at", "changed_at", "nonce")
+        columns, now = ", ".join(map(self.connection.ops.quote_name, names)), self.now
         self.execute_many(
             f"INSERT INTO queueops_job ({columns}) VALUES ({', '.join(['%s'] * len(names))})",
-            [(*job[:-2], now + job.delay if job.due is None else job.due, now, now, nonce) for job in jobs],
+            [
+                (*job.terms, job.payload, now + job.delay if job.due is None else job.due, now, now, nonce)
+                for job in jobs
+            ],
         )
         ids = self.inserted_ids(len(jobs), nonce)
         self.execute_many(
             "INSERT INTO queueops_event (job_id, at, kind, state, actor, note) VALUES (%s, %s, %s, %s, %s, %s)",
-            [(job_id, now, "enqueued", job.state, actor, note) for job_id, job in zip(ids, jobs, strict=True)],
+            [(job_id, now, "enqueued", job.terms.state, actor, note) for job_id, job in zip(ids, jobs, strict=True)],
         )
         return ids
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
         raise NotImplementedError
-
-    def start(self, jobs: Sequence[Candidate], worker: str, token: int, expires: int) -> int:
-        """Turn locked candidates into running jobs. Returns how many rows matched."""
-        ids = self.ids([job.id for job in jobs])
-        sql = f"UPDATE {self.jobs('')} SET {START} WHERE id {self.IN_IDS} AND state = 'ready'"
-        matched = self.execute(sql, [worker, token, expires, self.now, self.now, ids])
-        self._record(ids, "claimed", "running")
-        return matched
-
-    def complete(self, reports: Sequence[Report]) -> set[ClaimId]:
-        """Complete the jobs whose lease still holds. Returns their ids and tokens."""
-        results = {report.claim.id: report.outcome.result for report in reports}
-        live = f"id {self.IN_IDS} AND lease_expires_at > {self.CLOCK}"
-        sql = f"SELECT id, token, {self.CLOCK} FROM {self.jobs('')} WHERE {live} {self.FOR_UPDATE}"
-        rows = self.fetch(sql, [self.ids([job_id for job_id, _ in results])])
-        if done := results.keys() & [row[:2] for row in rows]:
-            self.now = rows[-1][2]
-            self._record(self.ids([job_id for job_id, _ in done]), "completed", "completed")
-        alike = defaultdict(list)
-        for job_id, token in done:
-            alike[token, results[job_id, token]].append(job_id)
-        sql = f"UPDATE {self.jobs('')} SET {COMPLETE}, result_json = %s, changed_at = %s WHERE {live} AND token = %s"
-        for (token, result), ids in alike.items():
-            expect(self.execute(sql, [result, self.now, self.ids(ids), token]), len(ids))
-        return done
-
-    def _record(self, ids: Any, kind: str, state: str) -> None:
-        """Write an event for each of these running jobs."""
-        self.execute(
-            f"{EVENT} SELECT id, %s, '{kind}', '{state}', worker, token, attempts FROM {self.jobs('')} "
-            f"WHERE id {self.IN_IDS}",
-            [self.now, ids],
-        )

@@ -1,26 +1,47 @@
 """MySQL and MariaDB: no RETURNING on an update, no partial indexes, no notifications."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from django.db import InterfaceError
+from django.db.models import Model
+
 from queueops.store.records import NewJob
-from queueops.store.vendors.base import Vendor, stall_timeout
+from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
 
 _LOCK_WAIT_TIMEOUT, _DEADLOCK, _RECORD_CHANGED = 1205, 1213, 1020
+# A row or a packet is too large, a text does not fit its character set, a trigger or a constraint says no.
+_REFUSALS = (1118, 1153, 1366, 1644, 3819, 4025)
+_HANG_UPS = (1053, 1927, 2006, 2013, 2055, 4031)
+_SELECTS_AT_ONCE = 100
 
 
 class MySQL(Vendor):
     # Not NOW(), which follows the connection's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
-    IN_IDS = "IN %s"
+    IN_IDS = IN_NAMES = "IN %s"
     SEEKS_IN_SUBQUERIES = False  # not by an inequality, and on MariaDB not at all from a derived table
     _idle_time_limited = False
+
+    def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
+        found: list[list[Any]] = [[] for _ in each]
+        numbered = f"(SELECT %s, {sql.removeprefix('SELECT ')})"
+        for start in range(0, len(each), _SELECTS_AT_ONCE):
+            some = each[start : start + _SELECTS_AT_ONCE]
+            params = [value for number, values in enumerate(some, start) for value in (number, *values)]
+            for number, *row in self.fetch(" UNION ALL ".join([numbered] * len(some)), params):
+                found[number].append(row)
+        return list(found)
 
     def ids(self, ids: Iterable[int]) -> tuple[int, ...]:
         return tuple(ids) or (0,)
 
+    def names(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names)
+
     def jobs(self, index: str) -> str:
+        index = "ready" if index == "due" else index  # which has the rows of every state here
         return f"queueops_job AS j FORCE INDEX ({f'queueops_{index}' if index else 'PRIMARY'})"
 
     def begin(self, *, own: bool) -> None:
@@ -51,6 +72,12 @@ class MySQL(Vendor):
     def is_busy(self, error: Exception) -> bool:
         return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
 
+    def is_refusal(self, error: Exception) -> bool:
+        return super().is_refusal(error) or any(code in _REFUSALS for code in error.args[:1])
+
+    def is_hang_up(self, error: Exception) -> bool:
+        return isinstance(error, InterfaceError) or any(code in _HANG_UPS for code in error.args[:1])
+
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
         timeouts = dict.fromkeys(("connect_timeout", "read_timeout", "write_timeout"), math.ceil(stall_timeout()))
@@ -60,6 +87,29 @@ class MySQL(Vendor):
         self.limit_idle_time()
         wait = max(int(stall_timeout() / 2), 1)
         self.execute("SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s", [wait, wait])
+
+    # Always through the primary key. A scan, which a small table invites, would wait for other people's rows.
+
+    def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
+        params: list[Any] = []
+
+        def of_each_row(column: Sequence[Any]) -> str:
+            if is_uniform(column):
+                params.append(column[0])
+                return "%s"
+            params.extend(column)
+            return f"CASE id {' '.join(f'WHEN {row_id:d} THEN %s' for row_id in ids)} END"
+
+        assignments = ", ".join([f"{name} = {of_each_row(column)}" for name, column in values.items()])
+        guards = "".join([f"{name} <=> {of_each_row(column)} AND " for name, column in guard.items()])
+        sql = f"UPDATE {model._meta.db_table} FORCE INDEX (PRIMARY) SET {assignments} WHERE {guards}id IN %s"
+        return self.execute(sql, [*params, self.ids(ids)])
+
+    def delete(self, model: type[Model], ids: Collection[int]) -> None:
+        if ids:
+            self.execute(
+                f"DELETE t FROM {model._meta.db_table} t FORCE INDEX (PRIMARY) WHERE id IN %s", [self.ids(ids)]
+            )
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         if len(jobs) > 1:

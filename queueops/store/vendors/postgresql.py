@@ -9,26 +9,39 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Model
 
-from queueops.store.records import Candidate, ClaimId, NewJob, Report, Survey
-from queueops.store.vendors.base import COMPLETE, EVENT, START, Vendor, stall_timeout
+from queueops.models import Event, Job
+from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
+from queueops.store.vendors.base import Columns, Vendor, event_columns, is_uniform, stall_timeout
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
 _PREPARE_AFTER = 20  # enqueues on one connection; planning the statement costs more than running it
-_CASTS = {"priority": "smallint", "max_attempts": "int", "provisional": "boolean", "limit_size": "int"}
-_CASTS |= {"backoff_base": "float8", "backoff_max": "float8", "timeout": "float8", "due": "bigint", "delay": "bigint"}
-_SHARED = [f"(r->0->>{n})::{_CASTS.get(name, 'text')} AS {name}" for n, name in enumerate(NewJob._fields[1:])]
-_GIVEN = ", ".join(NewJob._fields[:-2])
+_TYPES = {"BigIntegerField": "bigint", "ForeignKey": "bigint", "IntegerField": "int", "SmallIntegerField": "smallint"}
+_TYPES |= {"BooleanField": "boolean", "FloatField": "float8", "JSONField": "jsonb"}
+# Bad data, a constraint, a limit on size, an exception from a trigger.
+_REFUSALS = ("22", "23", "54", "P0")
+
+
+@cache
+def _type_of(model: type[Model], column: str) -> str:
+    return _TYPES.get(model._meta.get_field(column).get_internal_type(), "text")
+
+
 _CLOCK = "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"
-# Jobs come in runs of [[the columns that they share], [their payloads]], so that those columns are parsed once.
+_TERMS = ", ".join(f"(r->0->>{n})::{_type_of(Job, name)} AS {name}" for n, name in enumerate(JobTerms._fields))
+_GIVEN = ", ".join([*JobTerms._fields, "payload"])
+# Jobs come in runs of [terms, due, delay, [payloads]], so that what they share is parsed once.
 _INSERT = f"""
     WITH clock AS (SELECT {_CLOCK} AS now), runs AS MATERIALIZED (
-        SELECT {", ".join(_SHARED)}, r->1 AS payloads FROM jsonb_array_elements(%s::jsonb) r
+        SELECT {_TERMS}, (r->>1)::bigint AS due, (r->>2)::bigint AS delay, r->3 AS payloads
+        FROM jsonb_array_elements(%s::jsonb) r
     ), jobs AS (
         INSERT INTO queueops_job ({_GIVEN}, run_after, enqueued_at, changed_at, nonce)
         SELECT {_GIVEN}, COALESCE(due, now + delay), now, now, %s
@@ -37,17 +50,6 @@ _INSERT = f"""
     INSERT INTO queueops_event (job_id, at, kind, state, actor, note)
     SELECT id, enqueued_at, 'enqueued', state, %s, %s FROM jobs
     RETURNING job_id, at, CASE WHEN %s THEN pg_notify('queueops', '') END"""
-# Parallel arrays rather than a join, which leaves the planner nothing to get wrong.
-_ITS_TOKEN = "(%s::bigint[])[array_position(%s::bigint[], id)]"
-_COMPLETE = f"""
-    WITH done AS (
-        UPDATE queueops_job SET {COMPLETE}, changed_at = (SELECT {_CLOCK}),
-            result_json = %s::jsonb ->> (array_position(%s::bigint[], id) - 1)
-        WHERE id = ANY(%s::bigint[]) AND token = {_ITS_TOKEN} AND lease_expires_at > {_CLOCK}
-        RETURNING id, changed_at, worker, attempts
-    )
-    {EVENT} SELECT id, changed_at, 'completed', 'completed', worker, {_ITS_TOKEN}, attempts FROM done
-    RETURNING job_id, token"""
 _LAST_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' {} ORDER BY queue DESC LIMIT 1"
 _SURVEY = f"""
     SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), ARRAY(
@@ -76,6 +78,7 @@ class _Session:
 class PostgreSQL(Vendor):
     CLOCK = _CLOCK
     IN_IDS = "= ANY(%s::bigint[])"
+    IN_NAMES = "= ANY(%s::text[])"
     INSERTS_IN_ONE_STATEMENT = True
     _notify_after = 0.0
 
@@ -88,7 +91,7 @@ class PostgreSQL(Vendor):
 
     @property
     def direct(self) -> bool:
-        """A coordinator's connection with no pooler in between, so its settings are made once."""
+        """A worker's own connection with no pooler in between, so its settings are made once."""
         return self.dedicated and self.session.cursor is not None
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
@@ -96,6 +99,18 @@ class PostgreSQL(Vendor):
             return super().fetch(sql, params)
         with self.connection.wrap_database_errors:
             return list(self.session.cursor.execute(sql, params, prepare=True).fetchall())
+
+    def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
+        if not each:
+            return []
+        given = tuple(f"(given->>{n})::{'text' if isinstance(v, str) else 'bigint'}" for n, v in enumerate(each[0]))
+        sets = "jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS sets (given, number)"
+        # OFFSET 0 stops the planner from turning the lookups into a join, which could scan a whole index.
+        lookups = f"SELECT number, found.* FROM {sets}, LATERAL (SELECT * FROM ({sql % given}) one OFFSET 0) found"
+        found: list[list[Any]] = [[] for _ in each]
+        for number, *row in self.fetch(lookups, [json.dumps(each)]):
+            found[number - 1].append(row)
+        return list(found)
 
     def _start_preparing(self) -> None:
         driver = self.connection.connection
@@ -107,6 +122,9 @@ class PostgreSQL(Vendor):
 
     def ids(self, ids: Iterable[int]) -> str:
         return "{" + ",".join(map(str, ids)) + "}"
+
+    def names(self, names: Iterable[str]) -> list[str]:
+        return list(names)
 
     def jobs(self, index: str) -> str:
         return "queueops_job AS j"
@@ -148,6 +166,12 @@ class PostgreSQL(Vendor):
     def is_busy(self, error: Exception) -> bool:
         return _sqlstate(error) == "55P03"
 
+    def is_refusal(self, error: Exception) -> bool:
+        return super().is_refusal(error) or (_sqlstate(error) or "").startswith(_REFUSALS)
+
+    def is_hang_up(self, error: Exception) -> bool:
+        return (_sqlstate(error) or "08").startswith(("08", "57P"))  # the driver's own errors have no code
+
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
         from django.db.backends.postgresql.psycopg_any import IsolationLevel
@@ -159,6 +183,9 @@ class PostgreSQL(Vendor):
         self._start_preparing()
         if self.direct:
             self._set({**self._settings(), "plan_cache_mode": "force_generic_plan"}, local=False)
+
+    def listen(self) -> None:
+        if self.direct:
             self.execute("LISTEN queueops")
             self.connection.connection.add_notify_handler(self.session.notified)
 
@@ -178,8 +205,10 @@ class PostgreSQL(Vendor):
                 self.session.notifications += 1
         return self.session.notifications
 
-    def notify(self) -> None:
-        self.execute("NOTIFY queueops")
+    def wake_workers(self) -> None:
+        if not self.woke_workers:
+            self.execute("NOTIFY queueops")
+        self.woke_workers = True
 
     def survey(self, worker: str) -> Survey:
         registered, queues, next_due, self.now = self.fetch(_SURVEY, [worker])[0]
@@ -188,7 +217,8 @@ class PostgreSQL(Vendor):
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         notify = not self.connection.get_autocommit() or self._may_notify()
         self.connection.close_if_health_check_failed()
-        runs = [(shared, [job.payload for job in run]) for shared, run in groupby(jobs, lambda job: job[1:])]
+        alike = groupby(jobs, lambda job: (job.terms, job.due, job.delay))
+        runs = [(*shared, [job.payload for job in run]) for shared, run in alike]
         rows = self.fetch(_INSERT, [json.dumps(runs), nonce, actor, note, notify])
         self.session.inserts += 1
         if self.session.inserts == _PREPARE_AFTER:
@@ -207,22 +237,50 @@ class PostgreSQL(Vendor):
             cls._notify_after = max(cls._notify_after, now - 2) + 0.01
         return allowed
 
-    def start(self, jobs: Sequence[Candidate], worker: str, token: int, expires: int) -> int:
-        # `|| ''` keeps the planner on the primary key, away from the indexes on state.
-        sql = f"""
-            WITH started AS (
-                UPDATE queueops_job SET {START} WHERE id {self.IN_IDS} AND state || '' = 'ready'
-                RETURNING id, changed_at, worker, token, attempts
-            )
-            {EVENT} SELECT id, changed_at, 'claimed', 'running', worker, token, attempts FROM started
-            RETURNING job_id"""
-        return len(self.fetch(sql, [worker, token, expires, self.now, self.now, self.ids(job.id for job in jobs)]))
+    # Each value that differs between rows is looked up in a JSON parameter. A join would do as well, but the planner
+    # could get that wrong. The methods append the parameters of the SQL that they return to ``params``.
 
-    def complete(self, reports: Sequence[Report]) -> set[ClaimId]:
-        ids = self.ids([report.claim.job_id for report in reports])
-        tokens = self.ids([report.claim.token for report in reports])
-        results = json.dumps([report.outcome.result for report in reports])
-        return set(self.fetch(_COMPLETE, [results, ids, ids, tokens, ids, tokens, ids]))
+    def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
+        params: list[Any] = []
+        sql = f"WITH changed AS ({self._update_sql(Job, ids, values, guard, params)} RETURNING 1)"
+        if events:
+            sql += f", recorded AS ({self._add_sql(Event, event_columns(events), params)})"
+        return int(self.fetch(f"{sql} SELECT COUNT(*) FROM changed", params)[0][0])
+
+    def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
+        params: list[Any] = []
+        return len(self.fetch(f"{self._update_sql(model, ids, values, guard, params)} RETURNING 1", params))
+
+    def add(self, model: type[Model], columns: Columns) -> None:
+        if any(columns.values()):
+            params: list[Any] = []
+            self.fetch(f"{self._add_sql(model, columns, params)} RETURNING 1", params)
+
+    def _update_sql(
+        self, model: type[Model], ids: list[int], values: Columns, guard: Columns, params: list[Any]
+    ) -> str:
+        def of_each_row(name: str, column: Sequence[Any]) -> str:
+            if is_uniform(column):
+                params.append(column[0])
+                return f"%s::{_type_of(model, name)}"
+            params.append(json.dumps(dict(zip(ids, column, strict=True))))
+            return f"(%s::jsonb ->> id::text)::{_type_of(model, name)}"
+
+        assignments = ", ".join([f"{name} = {of_each_row(name, column)}" for name, column in values.items()])
+        # Unlike =, this cannot use an index, and so it leaves the planner with the primary key.
+        guards = [f"{name} IS NOT DISTINCT FROM {of_each_row(name, column)} AND " for name, column in guard.items()]
+        params.append(self.ids(ids))
+        return f"UPDATE {model._meta.db_table} SET {assignments} WHERE {''.join(guards)}id {self.IN_IDS}"
+
+    def _add_sql(self, model: type[Model], columns: Columns, params: list[Any]) -> str:
+        values = []
+        for name, column in columns.items():
+            uniform = is_uniform(column)
+            params.append(column[0] if uniform else json.dumps(column))
+            values.append(f"{'%s' if uniform else '(%s::jsonb ->> n)'}::{_type_of(model, name)}")
+        params.append(len(column) - 1)
+        rows = f"SELECT {', '.join(values)} FROM generate_series(0, %s::int) n"
+        return f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
 
 
 def _sqlstate(error: Exception) -> str | None:

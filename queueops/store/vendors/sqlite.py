@@ -1,5 +1,6 @@
 """SQLite has one writer at a time, so a transaction takes the write lock first and needs no other."""
 
+import json
 import random
 import sqlite3
 import time
@@ -7,15 +8,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db import OperationalError
+from django.db.models import Model
 
-from queueops.store.vendors.base import Vendor, stall_timeout
+from queueops.store.vendors.base import Columns, Vendor, stall_timeout
 
 _TAKE_WRITE_LOCK = "UPDATE queueops_lock SET id = id WHERE 0"
 
 
 class SQLite(Vendor):
     CLOCK = "(CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
-    IN_IDS = "IN (SELECT value FROM json_each(%s))"
+    IN_IDS = IN_NAMES = "IN (SELECT value FROM json_each(%s))"
     FOR_UPDATE = SKIP_LOCKED = ""
     POLL = 0.014  # each look costs an idle worker processor time, and each gap delays a job
     ONE_WRITER = True
@@ -35,10 +37,16 @@ class SQLite(Vendor):
             return int(self.connection.connection.execute(sql.replace("%s", "?"), params).rowcount)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
-        return self.execute(sql, rows[0]) if len(rows) == 1 else super().execute_many(sql, rows)
+        if not self.unobserved():
+            return super().execute_many(sql, rows)
+        with self.connection.wrap_database_errors:
+            return int(self.connection.connection.executemany(sql.replace("%s", "?"), rows).rowcount)
 
     def ids(self, ids: Iterable[int]) -> str:
         return str(list(ids))
+
+    def names(self, names: Iterable[str]) -> str:
+        return json.dumps(list(names), ensure_ascii=False)
 
     def jobs(self, index: str) -> str:
         return f"queueops_job AS j INDEXED BY queueops_{index}" if index else "queueops_job AS j NOT INDEXED"
@@ -86,6 +94,13 @@ class SQLite(Vendor):
 
     def version(self) -> object:
         return self.fetch("PRAGMA data_version")[0][0]
+
+    def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
+        # One prepared statement, run for each row: there is no round trip to save.
+        assignments = ", ".join(f"{name} = %s" for name in values)
+        guards = "".join(f" AND {name} IS %s" for name in guard)
+        sql = f"UPDATE {model._meta.db_table} NOT INDEXED SET {assignments} WHERE id = %s{guards}"
+        return self.execute_many(sql, list(zip(*values.values(), ids, *guard.values(), strict=True)))
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
         last = self.fetch("SELECT last_insert_rowid()")[0][0]

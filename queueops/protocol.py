@@ -1,0 +1,170 @@
+"""The messages between a worker and its executors: length-prefixed pickles over a private socket pair.
+
+Both ends must run the same code, and an upgrade can replace it on disk under a running worker. So a worker tells each
+executor its ``VERSION`` on the command line, and an executor that has another one exits with
+``OTHER_VERSION`` instead of reporting ready. Those two things must never change; the messages may.
+"""
+
+import ctypes
+import hashlib
+import pickle
+import socket
+import struct
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from queueops.rules.endings import Ending, Outcome
+from queueops.store.records import Claim, ClaimId, StepAction, StepReply
+
+OTHER_VERSION = 78
+
+
+def source_version() -> str:
+    """A digest of the queueops that is on disk now. A version number would miss an install from git."""
+    digest = hashlib.sha256()
+    with suppress(OSError):  # an installer is at work this very moment
+        for path in sorted(Path(__file__).parent.glob("**/[!.]*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+VERSION = source_version()  # of the code that this process has loaded
+
+
+# From the worker
+
+
+class Boot(NamedTuple):
+    """How to become a copy of the worker's Django project. It is the first message."""
+
+    settings: dict[str, Any]  # over those of DJANGO_SETTINGS_MODULE
+    databases: dict[str, dict[str, Any]]  # as resolved, so that a test database stays the test database
+    modules: list[str]
+
+
+class Run(NamedTuple):
+    claims: list[Claim]
+
+
+class Abort(NamedTuple):
+    claim_id: ClaimId
+    outcome: Outcome
+
+
+class StepMarked(NamedTuple):
+    number: int  # of the MarkStep that it answers
+    reply: StepReply
+
+
+class Quit(NamedTuple):
+    pass
+
+
+# From the executor
+
+
+class Ready(NamedTuple):
+    pass
+
+
+class Atomic(NamedTuple):
+    """The job will complete itself, in its handler's transaction."""
+
+    claim_id: ClaimId
+    blocks_writers: bool
+
+
+class MarkStep(NamedTuple):
+    claim_id: ClaimId
+    number: int
+    action: StepAction
+    step: str
+    text: str | None
+
+
+class Logged(NamedTuple):
+    claim_id: ClaimId
+    line: str
+
+
+class Progressed(NamedTuple):
+    claim_id: ClaimId
+    progress: dict[str, Any]
+
+
+class Returned(NamedTuple):
+    """The usual ending, which is far cheaper to pickle than an ``Outcome``."""
+
+    claim_id: ClaimId
+    result: str | None
+    seconds: float
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(Ending.RETURNED, self.result)
+
+
+class Ended(NamedTuple):
+    claim_id: ClaimId
+    outcome: Outcome
+    seconds: float
+
+
+FromWorker = Boot | Run | Abort | StepMarked | Quit
+AboutAttempt = Atomic | MarkStep | Logged | Progressed | Returned | Ended
+FromExecutor = Ready | AboutAttempt
+Message = FromWorker | FromExecutor
+
+_TYPES = {kind.__name__: kind for kind in get_args(Message)}
+_LENGTH = struct.Struct("!I")
+_send_holding_the_gil = ctypes.PyDLL(None).send
+_send_holding_the_gil.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
+_send_holding_the_gil.restype = ctypes.c_ssize_t
+
+
+def pack(message: Message) -> bytes:
+    data = pickle.dumps((type(message).__name__, tuple(message)), pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(data)) + data
+
+
+class Writer:
+    """For the many threads of an executor."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._lock = threading.Lock()
+
+    def send(self, message: Message) -> None:
+        data = pack(message)
+        with self._lock:
+            # socket.send would hand the GIL to another thread after every job, which doubles an executor's cost.
+            sent = _send_holding_the_gil(self._socket.fileno(), data, len(data), socket.MSG_DONTWAIT)
+            if sent < len(data):
+                self._socket.sendall(data[max(sent, 0) :])
+
+
+class Reader:
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+        self._buffer = bytearray()
+
+    def read(self) -> list[Message]:
+        """The messages that one ``recv`` completes. Raises ``EOFError`` once the other side has gone."""
+        try:
+            received = self._socket.recv(100_000)
+        except ConnectionError:
+            received = b""
+        if not received:
+            raise EOFError
+        data, messages, start = self._buffer, [], 0
+        data += received
+        while (body := start + _LENGTH.size) <= len(data):
+            if (end := body + _LENGTH.unpack_from(data, start)[0]) > len(data):
+                break
+            name, fields = pickle.loads(data[body:end])
+            messages.append(_TYPES[name]._make(fields))
+            start = end
+        del data[:start]
+        return messages

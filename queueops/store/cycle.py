@@ -1,0 +1,45 @@
+"""A worker's cycle: write what its attempts have said and claim for its free slots, all in one transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from queueops.store import claims, db, output, settle, steps
+from queueops.store.claims import Claimant, Claimed
+from queueops.store.records import Mark, Output, Report, Settled, StepReply
+from queueops.store.vendors.base import Vendor
+
+
+@dataclass
+class Cycle(Claimed):
+    replies: list[StepReply] = field(default_factory=list)  # to the marks that were not postponed
+    settled: list[Settled] = field(default_factory=list)
+    postponed: set[int] = field(default_factory=set)  # jobs that another transaction holds locked: offer them again
+
+
+@db.write
+def cycle(
+    tx: Vendor,
+    claimant: Claimant,
+    token: int,
+    slots: int,
+    reports: Sequence[Report] = (),
+    outputs: Sequence[Output] = (),
+    marks: Sequence[Mark] = (),
+    last_queue: str = "",
+) -> Cycle:
+    """The new claims get ``token``. The caller chooses it, so that it can look for them if the commit's answer is lost.
+
+    It waits for no job's row. Writing the same again changes nothing and gives the same answers.
+    """
+    ids = {said.claim.job_id for batch in (outputs, marks, reports) for said in batch}
+    jobs = tx.lock_jobs(ids, wait=False)
+    result = Cycle(postponed=tx.existing_jobs(ids - jobs.keys()))
+    output.save(tx, jobs, outputs)
+    marks = [mark for mark in marks if mark.claim.job_id not in result.postponed]
+    result.replies = steps.write(tx, jobs, marks)
+    reports = [report for report in reports if report.claim.job_id not in result.postponed]
+    result.settled = settle.settle(tx, jobs, reports)
+    if slots:
+        claimed = claims.claim(tx, claimant, token, slots, last_queue)
+        result.claims, result.more, result.due_in = claimed.claims, claimed.more, claimed.due_in
+    return result

@@ -1,0 +1,44 @@
+"""The one way to change a job once it exists: lock it, decide, and pass the ``Change`` to ``apply``.
+
+Workers, recovery, operators and restore all come through here, each with a whole set of jobs at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from django.db import DatabaseError
+
+from queueops.rules.states import State
+from queueops.store import gates
+from queueops.store.records import Change, JobRow
+from queueops.store.vendors.base import Vendor
+
+
+def apply(tx: Vendor, changes: Sequence[Change]) -> None:
+    """Update the jobs, write their events, and do what follows from that.
+
+    Changes that set the same columns share their statements, so more jobs do not mean more statements.
+    """
+    alike = defaultdict(list)
+    for change in changes:
+        alike[tuple(change.values)].append(change)
+    for group in alike.values():
+        # Each row must still have the state and the token that the decision was based on.
+        if (matched := tx.change_jobs(group)) != len(group):
+            raise DatabaseError(f"A guarded update matched {matched} rows instead of {len(group)}.")
+    if changes:
+        _follow(tx, changes)
+
+
+def move(tx: Vendor, jobs: Iterable[JobRow], state: State) -> list[Change]:
+    """The changes for a move between the waiting states, which writes no event."""
+    values = {"state": state, "changed_at": tx.now}
+    return [Change(job, values) for job in jobs]
+
+
+def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
+    """Whatever must happen because a job has changed belongs here. It commits with the change."""
+    if any(change.values.get("state") is State.READY for change in changes):
+        tx.wake_workers()
+    if released := gates.release(tx, changes):
+        apply(tx, move(tx, released, State.READY))

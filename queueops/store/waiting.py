@@ -1,0 +1,77 @@
+"""Moves between the waiting states: scheduled jobs fall due, and blocked ones are let through."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from queueops.rules.states import State
+from queueops.store import db, gates, transitions
+from queueops.store.records import Change, JobRow
+from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
+
+BATCH = 500
+_QUEUES_AT_ONCE = 50
+
+
+def promote_oldest(tx: Vendor) -> int:
+    """Take one batch of due jobs out of ``scheduled``, and say how many there were."""
+    due = tx.fetch(
+        f"SELECT {JOB_COLUMNS} FROM {tx.jobs('scheduled')} "
+        f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {BATCH} {tx.SKIP_LOCKED}",
+        [tx.now],
+    )
+    _promote(tx, list(map(JobRow._make, due)))
+    return len(due)
+
+
+def promote_urgent() -> Iterator[bool]:
+    """While more jobs are due than one batch holds, take the first in each queue's order ahead of the oldest.
+
+    Yields after each short step whether it made any job ready.
+    """
+    with db.read() as tx:
+        if tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], BATCH) < BATCH:
+            return
+    after = ""
+    while True:
+        with db.read() as tx:
+            queues = list(islice(tx.distinct("due", State.SCHEDULED, "queue", after), _QUEUES_AT_ONCE))
+            sql = (
+                f"SELECT id FROM {tx.jobs('due')} WHERE state = 'scheduled' AND queue = %s AND run_after <= %s "
+                f"{CLAIM_ORDER} LIMIT {BATCH}"
+            )
+            found = tx.fetch_each(sql, [(queue, tx.now) for queue in queues])
+        for rows in filter(None, found):
+            yield _promote_by_id([job_id for (job_id,) in rows])
+        if len(queues) < _QUEUES_AT_ONCE:
+            return
+        after = queues[-1]
+        yield False
+
+
+def sweep() -> Iterator[bool]:
+    """Let through the blocked jobs that no ending job did: two transactions can each miss the other's change.
+
+    Yields after each short step whether it made any job ready.
+    """
+    for ids in gates.stranded():
+        yield bool(ids) and _unblock(ids)
+
+
+@db.write
+def _promote_by_id(tx: Vendor, ids: list[int]) -> bool:
+    jobs = tx.lock_jobs(ids, wait=False).values()
+    _promote(tx, [job for job in jobs if job.state == State.SCHEDULED and job.run_after <= tx.now])
+    return tx.woke_workers
+
+
+def _promote(tx: Vendor, jobs: Sequence[JobRow]) -> None:
+    states = gates.states_for(tx, jobs)
+    changes = [Change(job, {"state": state, "changed_at": tx.now}) for job, state in zip(jobs, states, strict=True)]
+    transitions.apply(tx, changes)
+
+
+@db.write
+def _unblock(tx: Vendor, ids: list[int]) -> bool:
+    jobs = [job for job in tx.lock_jobs(ids, wait=False).values() if job.state == State.BLOCKED]
+    transitions.apply(tx, transitions.move(tx, jobs, State.READY))
+    return bool(jobs)

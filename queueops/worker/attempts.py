@@ -1,0 +1,50 @@
+"""An attempt while it is with an executor, and the news that comes of it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from queueops.rules.endings import Outcome
+from queueops.store.records import Claim, ClaimId, Mark, Output, Report
+
+NEVER = float("inf")
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """Times are on the monotonic clock."""
+
+    claim: Claim
+    started: float = NEVER  # when it was sent to its executor
+    abort: Outcome | None = None
+    aborted_at: float = NEVER
+    used_steps: bool = False
+    atomic: bool = False
+    blocks_writers: bool = False
+    log: str = ""
+    progress: dict[str, Any] | None = None
+
+
+class WaitingMark(NamedTuple):
+    """A step's mark whose handler waits for the reply."""
+
+    mark: Mark
+    executor: int  # its pid
+    number: int  # by which the executor knows the reply
+
+
+@dataclass
+class News:
+    """What attempts have said since the dispatcher last asked."""
+
+    outputs: dict[ClaimId, Output] = field(default_factory=dict)
+    marks: list[WaitingMark] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.outputs or self.marks or self.reports)
+
+    def cut_off(self, attempt: Attempt, outcome: Outcome) -> None:
+        """End an attempt whose handler cannot say how it ended."""
+        seconds = max(time.monotonic() - attempt.started, 0)
+        self.reports.append(Report(attempt.claim, outcome, seconds, attempt.used_steps))

@@ -1,0 +1,200 @@
+"""The loop that claims jobs for the executors and stores what comes of them. It does nothing else."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from django.db import Error
+
+from queueops import registry
+from queueops.conf import config
+from queueops.store import claims, db
+from queueops.store.cycle import Cycle, cycle
+from queueops.store.records import Claim, ClaimId
+from queueops.worker.chores import Totals
+from queueops.worker.connection import Connection
+from queueops.worker.executors import Executors
+from queueops.worker.heartbeat import Heartbeat
+from queueops.worker.leases import Leases
+from queueops.worker.log import log_endings
+from queueops.worker.maintenance import Maintenance
+from queueops.worker.options import WorkerOptions
+from queueops.worker.outbox import Batch, Outbox
+from queueops.worker.second_connection import SecondConnection
+from queueops.worker.stop import Stop
+from queueops.worker.wakeups import Wakeups
+
+_MOST_CLAIMS = 1000  # in one cycle
+_SPLIT_FROM = 32  # outcomes
+_LINGER = 0.001  # seconds
+_SMALL_BATCH = 24
+_RESOLVE_EVERY = 0.5  # seconds
+_WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
+
+
+class _Doubt(NamedTuple):
+    """A cycle that failed, but whose commit may have gone through, or may yet."""
+
+    worker: str
+    asked_at: float
+    failed_at: float
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        options: WorkerOptions,
+        stop: Stop,
+        executors: Executors,
+        leases: Leases,
+        wakeups: Wakeups,
+        heartbeat: Heartbeat,
+        maintenance: Maintenance,
+        totals: Totals,
+    ) -> None:
+        self._options = options
+        self._stop = stop
+        self._executors = executors
+        self._leases = leases
+        self._wakeups = wakeups
+        self._heartbeat = heartbeat
+        self._maintenance = maintenance
+        self._totals = totals
+        self._outbox = Outbox(leases)
+        self._second_connection = SecondConnection()
+        self._doubts: dict[int, _Doubt] = {}  # by token
+        self._doubts_due = 0.0
+        self._expected: set[ClaimId] = set()  # attempts that have just been started, or replied to
+        self._last_queue = ""
+        self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
+        self._idle_since: float | None = None
+
+    def run(self, connection: Connection) -> None:
+        """Returns once the worker is stopping and holds nothing any more."""
+        while not self._stop.requested or self._is_busy():
+            try:
+                with connection.working():
+                    self._turn(connection)
+            except Error:
+                self._wakeups.expect_work()
+                time.sleep(connection.retry_in)
+
+    def _is_busy(self) -> bool:
+        recent_doubt = any(time.monotonic() < doubt.failed_at + 1 for doubt in self._doubts.values())
+        return bool(self._leases or self._outbox or recent_doubt)
+
+    def _turn(self, connection: Connection) -> None:
+        self._resolve_doubts()
+        self._gather_news()
+        batch = self._outbox.next_batch()
+        slots = 0 if batch.alone else self._slots_to_fill()
+        if batch.entries or (slots and self._wakeups.work_expected()):
+            chores_done_up_to = self._maintenance.done_up_to
+            more = self._write_and_claim(batch, slots)
+            if self._options.burst and slots:
+                self._end_burst_if_idle(more or bool(batch.entries), chores_done_up_to)
+        else:
+            self._wakeups.wait(connection.vendor, self._executors.sockets(), self._outbox.due_at(), slots > 0)
+
+    def _slots_to_fill(self) -> int:
+        # At the start, abandoned jobs and due schedules get a moment to take their place in the order.
+        starting = time.monotonic() < self._claim_from and not self._maintenance.done_up_to
+        if starting or self._stop.requested or not self._heartbeat.may_claim:
+            return 0
+        return min(self._executors.free_slots(), _MOST_CLAIMS)
+
+    def _gather_news(self) -> None:
+        """Give a small batch a moment to answer, so that one commit serves it. A large one overlaps with the next."""
+        expected, self._expected = self._expected, set()
+        size, deadline = len(expected), time.monotonic() + _LINGER
+        while True:
+            if news := self._executors.collect():
+                self._outbox.add(news)
+                expected -= {report.claim.id for report in news.reports}
+                expected -= {waiting.mark.claim.id for waiting in news.marks}
+            if size < 2 or not expected or (size > _SMALL_BATCH and self._outbox) or time.monotonic() >= deadline:
+                return
+            time.sleep(0.0001)  # not a poll: being woken for each outcome would slow the executor down
+
+    def _write_and_claim(self, batch: Batch, slots: int) -> bool:
+        """One transaction, or for a large batch two side by side: a server works on each with one core only.
+
+        Returns whether there may be more to claim at once.
+        """
+        split = slots and len(batch.reports) >= _SPLIT_FROM and not db.vendor().ONE_WRITER
+        writing = self._second_connection.offer(lambda: self._cycle(batch, db.random_id(), 0)) if split else None
+        if not writing:
+            return self._claim(batch, slots)
+        try:
+            self._claim(Batch(), slots)
+        finally:
+            self._store(batch, writing.result)
+        self._wakeups.expect_work()  # the claim has not seen the retries and free places that the other half made
+        return True
+
+    def _claim(self, batch: Batch, slots: int) -> bool:
+        token, worker, asked_at = db.random_id(), self._heartbeat.worker_id, time.monotonic()
+
+        def run() -> Cycle:
+            result = self._cycle(batch, token, slots, worker)
+            self._start(result.claims, asked_at)  # first, so that the executors work while the rest is done
+            return result
+
+        self._wakeups.looking()
+        try:
+            result = self._store(batch, run)
+        except Error as error:
+            if slots and not db.vendor().is_busy(error):
+                self._doubts[token], self._doubts_due = _Doubt(worker, asked_at, time.monotonic()), 0
+            raise
+        self._wakeups.expect_work(0 if result.more or not slots else result.due_in)
+        return result.more
+
+    def _cycle(self, batch: Batch, token: int, slots: int, worker: str = "") -> Cycle:
+        claimant = claims.Claimant(worker, config().lease, self._options.queues, self._options.exclusive, registry.find)
+        marks = [waiting.mark for waiting in batch.marks]
+        return cycle(claimant, token, slots, batch.reports, batch.outputs, marks, self._last_queue)
+
+    def _store(self, batch: Batch, run: Callable[[], Cycle]) -> Cycle:
+        try:
+            result = run()
+        except Error as error:
+            self._executors.reply(self._outbox.failed(batch, error, db.vendor()))
+            raise
+        if replies := self._outbox.stored(batch, result):
+            self._executors.reply(replies)
+            self._expected.update(waiting.mark.claim.id for waiting, _ in replies)
+        if result.settled:
+            self._totals.add(result.settled)
+            log_endings(result.settled)
+        return result
+
+    def _start(self, claimed: list[Claim], asked_at: float) -> None:
+        if claimed:
+            ids = [claim.id for claim in claimed]
+            self._leases.add(ids, asked_at + config().lease)
+            self._executors.start(claimed)
+            self._expected.update(ids)
+            self._last_queue = claimed[-1].queue
+
+    def _resolve_doubts(self) -> None:
+        """Start the jobs that a failed cycle claimed after all. Its commit can still land after a reconnect."""
+        if self._doubts and (now := time.monotonic()) >= self._doubts_due:
+            self._doubts_due = now + _RESOLVE_EVERY
+            for token, doubt in list(self._doubts.items()):
+                found = claims.claimed_with(doubt.worker, token)
+                self._start(found, doubt.asked_at)
+                if found or now > doubt.asked_at + config().lease:
+                    del self._doubts[token]
+
+    def _end_burst_if_idle(self, active: bool, chores_done_up_to: float) -> None:
+        """A burst is over when nothing is left to claim even after one more round of the chores."""
+        if active or self._is_busy():
+            self._idle_since = None
+            if not self._leases:
+                self._wakeups.expect_work()
+        elif self._idle_since is None:
+            self._idle_since = time.monotonic()
+            self._maintenance.hurry()
+        elif chores_done_up_to >= self._idle_since:
+            self._stop.request()

@@ -1,0 +1,229 @@
+"""A worker's executors: start them, hand them jobs, and keep the jobs' deadlines. None of it waits on the database."""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from queueops import protocol
+from queueops.conf import config
+from queueops.rules.endings import LEASE_LOST, SUSPECT_AFTER, Ending, Outcome, timed_out
+from queueops.store.records import Claim, ClaimId, StepReply
+from queueops.worker import project
+from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
+from queueops.worker.executor import ABORT_GRACE, Executor
+from queueops.worker.log import logger
+from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.process import ExecutorProcess
+from queueops.worker.stop import Stop
+
+_CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
+_OTHER_VERSION = (
+    "queueops has been upgraded or changed on disk since this worker started, and a worker cannot use an executor "
+    "of another version. Start the worker again."
+)
+
+
+class Executors:
+    """The one owner of the executors and of the attempts in them. Any thread may call its public methods."""
+
+    def __init__(self, options: WorkerOptions, stop: Stop) -> None:
+        self._options = options
+        self._stop = stop
+        self._project = project.describe()
+        self._lock = threading.Lock()
+        self._all: list[Executor] = []
+        self._unassigned: list[Attempt] = []
+        self._news = News()
+        self._failed_starts = 0
+        self._spawn_after = 0.0
+
+    # For the dispatcher
+
+    def free_slots(self) -> int:
+        with self._lock:
+            accepting = [executor for executor in self._regular() if executor.ready and executor.listed]
+            elsewhere = len(self._unassigned) + sum(len(executor.attempts) for executor in self._all if executor.solo)
+            return max(sum(self._options.concurrency - len(each.attempts) for each in accepting) - elsewhere, 0)
+
+    def start(self, claims: Iterable[Claim]) -> None:
+        with self._lock:
+            self._unassigned += map(Attempt, claims)
+            self._assign()
+
+    def collect(self) -> News:
+        with self._lock:
+            self._receive()
+            news, self._news = self._news, News()
+            return news
+
+    def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
+        with self._lock:
+            for executor in self._all:
+                its = [
+                    (waiting.number, reply) for waiting, reply in replies if waiting.executor == executor.process.pid
+                ]
+                executor.process.send(*(protocol.StepMarked(number, reply) for number, reply in its))
+
+    def sockets(self) -> dict[int, int]:
+        """The events to poll for, by descriptor."""
+        with self._lock:
+            return dict(executor.process.poll_events() for executor in self._all)
+
+    # For the heartbeat
+
+    def processes(self) -> list[ExecutorProcess]:
+        with self._lock:
+            return [executor.process for executor in self._all]
+
+    def note_listed(self, processes: Collection[ExecutorProcess]) -> bool:
+        """These are in the registration now, and may be given jobs. Returns whether any of them is new there."""
+        with self._lock:
+            new = [executor for executor in self._all if executor.process in processes and not executor.listed]
+            for executor in new:
+                executor.listed = True
+                executor.send_assigned()
+            return bool(new)
+
+    def abort(self, outcomes: Mapping[ClaimId, Outcome]) -> None:
+        with self._lock:
+            for attempt in self._attempts():
+                outcome = outcomes.get(attempt.claim.id)
+                if outcome and not (outcome is LEASE_LOST and attempt.atomic):  # whose lease also ends when it commits
+                    self._abort(attempt, outcome)
+
+    def abort_all(self, outcome: Outcome) -> None:
+        with self._lock:
+            for attempt in self._attempts():
+                self._abort(attempt, outcome)
+
+    # For the main thread
+
+    def running(self) -> int:
+        with self._lock:
+            return len(self._attempts())
+
+    def any_unlisted(self) -> bool:
+        with self._lock:
+            return not all(executor.listed for executor in self._all)
+
+    def supervise(self, lease_ends: Mapping[ClaimId, float]) -> bool:
+        """Keep the deadlines and replace dead executors. Returns whether the dispatcher has something to look at."""
+        with self._lock:
+            heard = self._receive()  # first, so that a job which has ended is not taken for late
+            for executor in list(self._all):
+                executor.retire_if_larger_than(self._options.max_memory)
+                heard |= self._remove_if_dead(executor)
+            while len(self._regular()) < self._options.processes and not self._stop.requested and self._spawn():
+                pass
+            self._assign()
+            self._enforce_deadlines(lease_ends)
+            return heard or bool(self._news)
+
+    def kill_all(self) -> None:
+        with self._lock:
+            for executor in self._all:
+                executor.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            closing, self._all, self._spawn_after = self._all, [], NEVER
+        for executor in closing:
+            if executor.ready and not executor.attempts:
+                executor.quit()
+            else:
+                executor.kill()
+        deadline = time.monotonic() + 2
+        for executor in closing:
+            while executor.process.death() is None and time.monotonic() < deadline:
+                time.sleep(0.005)
+            executor.process.close()
+
+    # The rest runs under the lock.
+
+    def _regular(self) -> list[Executor]:
+        return [executor for executor in self._all if not (executor.solo or executor.retired)]
+
+    def _attempts(self) -> list[Attempt]:
+        return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
+
+    def _assign(self) -> None:
+        regular, waiting, self._unassigned = self._regular(), self._unassigned, []
+        for attempt in waiting:
+            if attempt.claim.crashes < SUSPECT_AFTER and regular:
+                only = regular[0] if len(regular) == 1 else None
+                (only or min(regular, key=lambda each: (not each.ready, len(each.attempts)))).assign(attempt)
+            elif sum(not executor.ready for executor in self._all) < 2 and (solo := self._spawn(solo=True)):
+                solo.assign(attempt)
+            else:
+                self._unassigned.append(attempt)
+        for executor in self._all:
+            executor.send_assigned()
+
+    def _receive(self) -> bool:
+        heard = False
+        for executor in list(self._all):
+            was_ready = executor.ready
+            if executor.receive(self._news):
+                heard = True
+                executor.retire_if_larger_than(self._options.max_memory)
+            if executor.ready and not was_ready:
+                self._failed_starts = 0
+                executor.send_assigned()
+            if executor.process.hung_up:
+                heard |= self._remove_if_dead(executor)
+        return heard
+
+    def _enforce_deadlines(self, lease_ends: Mapping[ClaimId, float]) -> None:
+        now, settings = time.monotonic(), config()
+        warning = min(ABORT_GRACE, (settings.lease - settings.heartbeat) / 4)
+        for attempt in self._attempts():
+            if (timeout := attempt.claim.timeout) and now > attempt.started + timeout:
+                self._abort(attempt, timed_out(timeout))
+            elif now > lease_ends.get(attempt.claim.id, NEVER) - warning:
+                self._abort(attempt, _CANNOT_RENEW)
+        for executor in self._all:
+            executor.enforce_aborts(now, lease_ends)
+
+    def _abort(self, attempt: Attempt, outcome: Outcome) -> None:
+        if attempt.abort:
+            return
+        attempt.abort, attempt.aborted_at = outcome, time.monotonic()
+        logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
+        if executor := next((each for each in self._all if attempt.claim.id in each.attempts), None):
+            executor.abort(attempt, outcome, self._news)
+        else:
+            self._unassigned.remove(attempt)
+            self._news.cut_off(attempt, outcome)
+
+    def _spawn(self, *, solo: bool = False) -> Executor | None:
+        if time.monotonic() < self._spawn_after:
+            return None
+        try:
+            self._all.append(Executor(ExecutorProcess(self._project), solo=solo))
+        except OSError as error:
+            self._failed_to_start(str(error))
+            return None
+        return self._all[-1]
+
+    def _remove_if_dead(self, executor: Executor) -> bool:
+        if (death := executor.process.death()) is None:
+            return False
+        self._all.remove(executor)
+        self._unassigned += executor.clear_up(death, self._news)
+        if not executor.ready:
+            self._failed_to_start(f"it {death}", other_version=executor.process.is_another_version)
+        return True
+
+    def _failed_to_start(self, why: str, *, other_version: bool = False) -> None:
+        # Another version may fail before it gets as far as saying so.
+        if other_version or protocol.source_version() != protocol.VERSION:
+            logger.error(_OTHER_VERSION)
+            self._stop.request(WorkerError(_OTHER_VERSION))
+            self._spawn_after = NEVER
+            return
+        self._failed_starts += 1
+        delay = min(0.25 * 2 ** min(self._failed_starts, 10), 30)
+        self._spawn_after = max(self._spawn_after, time.monotonic() + delay)
+        logger.error("An executor could not start: %s. Trying again in %g s.", why, delay)
+        if self._options.burst and self._failed_starts >= 3:
+            self._stop.request(WorkerError("Executors keep failing to start; their errors are above."))

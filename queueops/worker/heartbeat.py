@@ -1,0 +1,145 @@
+"""A worker's presence in the database: its registration, its leases and its exclusive lease.
+
+It has a thread and a connection of its own, so it waits for no claim, no chore and no user's code.
+"""
+
+import threading
+import time
+from contextlib import closing, suppress
+
+import psutil
+from django.db import Error
+
+from queueops import identity
+from queueops.conf import config
+from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Outcome
+from queueops.store import workers
+from queueops.worker.connection import Connection
+from queueops.worker.executors import Executors
+from queueops.worker.leases import Leases
+from queueops.worker.log import logger
+from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.stop import Stop
+from queueops.worker.wakeups import Wakeups
+
+_RENEW_AGAIN_AFTER = 0.05  # seconds, for a lease whose job was locked, as it is while one of its steps is marked
+
+
+class Heartbeat:
+    """Other threads read ``worker_id`` and ``may_claim``, and call ``beat_soon`` and ``finish``."""
+
+    def __init__(
+        self, options: WorkerOptions, stop: Stop, executors: Executors, leases: Leases, wakeups: Wakeups
+    ) -> None:
+        self._options = options
+        self._stop = stop
+        self._executors = executors
+        self._leases = leases
+        self._wakeups = wakeups
+        self._process = psutil.Process()
+        self._hurry = threading.Event()
+        self._finished = False
+        self._refusal: str | None = None
+        self._beat_at = self._check_at = 0.0
+        self._start_afresh()
+
+    def beat_soon(self) -> None:
+        self._hurry.set()
+
+    def finish(self) -> None:
+        self._finished = True
+        self._hurry.set()
+
+    def run(self) -> None:
+        with closing(Connection()) as connection:
+            connection.bind()
+            while not self._finished:
+                try:
+                    with connection.working():
+                        self._turn()
+                except Error:
+                    time.sleep(connection.retry_in)
+                    continue
+                if self._hurry.wait(min(self._beat_at, self._check_at) - time.monotonic()):
+                    self._hurry.clear()
+                    self._beat_at = 0
+
+    def _start_afresh(self) -> None:
+        self.may_claim = self._registered = False
+        self._row = identity.registration()
+        self._row.queues = list(self._options.queues)
+        self._row.slots = self._options.processes * self._options.concurrency
+        self._row.wants_exclusive = self._options.exclusive or ""
+        self.worker_id: str = self._row.id
+        self._beat_at = self._check_at = 0.0
+
+    def _turn(self) -> None:
+        if not self._registered:
+            workers.register(self._row, config().lease)
+            self._registered, self.may_claim = True, not self._options.exclusive
+            queues = ", ".join(self._options.queues) or "all queues"
+            logger.info("Worker %s started: %s slots, serving %s.", self.worker_id, self._row.slots, queues)
+        now = time.monotonic()
+        if now >= self._beat_at:
+            self._beat()
+        if now >= self._check_at:
+            self._check_at = now + min(1, config().heartbeat)
+            self._check_standing()
+
+    def _beat(self) -> None:
+        processes, leases, settings = self._executors.processes(), self._leases.ends(), config()
+        facts: dict[str, object] = {"executors": [[process.pid, process.started] for process in processes]}
+        facts |= _usage([self._process, *(process.stats for process in processes)])
+        if self._stop.requested:
+            facts["stopping"] = True
+        asked_at = time.monotonic()
+        renewed = workers.heartbeat(self.worker_id, settings.lease, leases, **facts)
+        self._leases.extend(renewed, asked_at + settings.lease)
+        if self._executors.note_listed(processes):
+            self._wakeups.ring(work=True)
+        self._beat_at = asked_at + settings.heartbeat
+        # A lease that was missed can wait for the next beat only if it will be no older then than one beat is usual.
+        overdue = asked_at + settings.lease - settings.heartbeat / 2
+        if any(asked_at < end < overdue for end in self._leases.ends().values()):
+            self._beat_at = min(self._beat_at, time.monotonic() + _RENEW_AGAIN_AFTER)
+
+    def _check_standing(self) -> None:
+        """Learn of cancelled jobs, lost leases and requests to stop, and take the exclusive lease if it is free."""
+        claims = self._leases.ends()  # first, so that a job which is claimed meanwhile is not taken for lost
+        standing = workers.standing(self.worker_id)
+        if standing.asked_to_stop:
+            self._stop.request()
+        if not standing.registered:
+            logger.warning("The registration of worker %s is gone. Registering afresh.", self.worker_id)
+            self._start_afresh()
+            self._executors.abort_all(Outcome(Ending.INTERRUPTED, note="Stopped: its worker's registration was gone."))
+            return
+        name = self._options.exclusive
+        if name and self.may_claim and standing.exclusive != name:
+            self.may_claim = False
+            self._executors.abort_all(Outcome(Ending.INTERRUPTED, note=f"Stopped: the lease {name!r} was lost."))
+        lost = dict.fromkeys(claims.keys() - standing.leases.keys(), LEASE_LOST)
+        self._executors.abort(lost | {claim: CANCELLED for claim, cancel in standing.leases.items() if cancel})
+        if name and not self.may_claim and not self._stop.requested:
+            self._seek_exclusive(name)
+
+    def _seek_exclusive(self, name: str) -> None:
+        refusal = workers.take_exclusive(self.worker_id, name, identity.judge)
+        if refusal is None:
+            self.may_claim = True
+            self._wakeups.ring(work=True)
+            logger.info("Worker %s holds the exclusive lease %r.", self.worker_id, name)
+        elif not self._options.standby:
+            self._stop.request(WorkerError(f"This worker cannot have the exclusive lease {name!r}: {refusal}."))
+        elif refusal != self._refusal:
+            logger.info("Standing by for the exclusive lease %r: %s.", name, refusal)
+        self._refusal = refusal
+
+
+def _usage(processes: list[psutil.Process]) -> dict[str, float]:
+    cpu, memory = 0.0, 0
+    for process in processes:
+        with suppress(psutil.Error):
+            cpu += process.cpu_percent()
+            memory += process.memory_info().rss
+    return {"cpu_percent": cpu, "memory_bytes": memory}

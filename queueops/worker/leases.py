@@ -1,0 +1,34 @@
+"""The leases that this worker holds, from the claim until the outcome is stored."""
+
+import threading
+from collections.abc import Iterable
+
+from queueops.store.records import ClaimId
+
+
+class Leases:
+    """When each one ends, on the monotonic clock and never later than the database thinks. Safe for any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._ends: dict[ClaimId, float] = {}
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def ends(self) -> dict[ClaimId, float]:
+        with self._lock:
+            return dict(self._ends)
+
+    def add(self, claims: Iterable[ClaimId], until: float) -> None:
+        with self._lock:
+            self._ends.update(dict.fromkeys(claims, until))
+
+    def extend(self, claims: Iterable[ClaimId], until: float) -> None:
+        with self._lock:
+            self._ends.update(dict.fromkeys(self._ends.keys() & claims, until))
+
+    def drop(self, claims: Iterable[ClaimId]) -> None:
+        with self._lock:
+            for claim in claims:
+                self._ends.pop(claim, None)

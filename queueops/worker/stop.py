@@ -1,0 +1,48 @@
+"""Whether the worker is stopping, and why."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Stop:
+    """Any thread may ask for the stop, and none can take it back."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.signals = 0
+        self.error: BaseException | None = None  # the first one; the worker exits with it
+
+    def request(self, error: BaseException | None = None) -> None:
+        self.error = self.error or error
+        self.requested = True
+
+    def start_thread(self, name: str, work: Callable[[], object]) -> threading.Thread:
+        """A worker must not limp on without one of its threads, so an error that ends the thread stops the worker."""
+
+        def run() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self.request(error)
+
+        thread = threading.Thread(target=run, name=f"queueops-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        """The handlers only take note, so a signal can never break into a commit."""
+
+        def note(*_: object) -> None:
+            self.signals += 1
+            self.requested = True
+
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
