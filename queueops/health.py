@@ -10,9 +10,10 @@ from queueops.conf import config
 from queueops.fields import SECOND, to_micros
 from queueops.identity import judge
 from queueops.models import Worker
+from queueops.queries import counts as census
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import State
-from queueops.store import census, db, queues
+from queueops.store import db, queues
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,10 @@ from queueops import health
 from queueops.conf import config
 from queueops.health import Presence
 from queueops.models import Rollup, Worker
+from queueops.queries import counts as census
 from queueops.rules import histograms
 from queueops.rules.states import STOPPED, WAITING, State
-from queueops.store import census, db, queues
+from queueops.store import db, queues
 from queueops.store.rollups import OUTCOMES
 
 logger = logging.getLogger("queueops.metrics")

@@ -13,7 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
-from queueops.dashboard.words import local
+from queueops.display.words import local
 from queueops.store import db
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from django.contrib import admin
 from django.db.models import F, Prefetch, Q, QuerySet
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
-from queueops.dashboard import masking
+from queueops.display import masking
 from queueops.models import Event, Job
 from queueops.rules.states import Kind, Reason
 from queueops.store import db

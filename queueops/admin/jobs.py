@@ -12,13 +12,15 @@ from django.utils.html import format_html
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
-from queueops.dashboard import masking, search
-from queueops.dashboard.words import counted
+from queueops.display import masking
+from queueops.display.words import counted
 from queueops.fields import from_micros
 from queueops.models import Job, Rollup
+from queueops.queries import counts as census
+from queueops.queries import search
 from queueops.rules.states import WAITING, Reason, State
 from queueops.rules.text import NOTE_LIMIT
-from queueops.store import census, db, operate
+from queueops.store import db, operate
 
 _SKIPS_SHOWN = 10
 _NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}

@@ -16,7 +16,7 @@ from django.db import connections
 
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
-from queueops.dashboard.words import counted
+from queueops.display.words import counted
 from queueops.identity import judge
 from queueops.store import backup as backups
 from queueops.store import db

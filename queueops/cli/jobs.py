@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
-from queueops.dashboard.masking import scrub, shown
+from queueops.display.masking import scrub, shown
 from queueops.models import Event, Job, Log, Step
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db

@@ -12,7 +12,7 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.cli.jobs import narrowed
-from queueops.dashboard.words import counted
+from queueops.display.words import counted
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import Job
 from queueops.rules.states import State

@@ -5,7 +5,7 @@ from argparse import Namespace
 from queueops.cli.arguments import Subcommands, duration
 from queueops.cli.console import Console
 from queueops.conf import config
-from queueops.dashboard.words import counted, span
+from queueops.display.words import counted, span
 from queueops.exceptions import InvalidJob
 from queueops.store import audit, db
 from queueops.store import prune as store

@@ -5,7 +5,8 @@ from argparse import Namespace
 from queueops import registry
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console, clock
-from queueops.store import census, queues
+from queueops.queries import counts as census
+from queueops.store import queues
 
 
 def add_to(subcommands: Subcommands) -> None:

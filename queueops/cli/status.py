@@ -9,7 +9,7 @@ from django.db.models import Count, Min
 from queueops import health
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
-from queueops.dashboard.words import between, span
+from queueops.display.words import between, span
 from queueops.identity import judge
 from queueops.models import Job
 from queueops.rules.states import State

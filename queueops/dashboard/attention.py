@@ -6,10 +6,13 @@ from datetime import datetime, timedelta
 
 from django.http import HttpRequest
 
-from queueops.dashboard import failures, fleet, schedules, sidebar, traffic, words, workers
+from queueops.dashboard import failures, schedules, sidebar, workers
 from queueops.dashboard.rendering import Scene, url
-from queueops.dashboard.traffic import Traffic
+from queueops.display import words
 from queueops.models import Job, Pause
+from queueops.queries import activity as traffic
+from queueops.queries import workers as fleet
+from queueops.queries.activity import Traffic
 from queueops.rules.states import State
 from queueops.store import db, queues
 

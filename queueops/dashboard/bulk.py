@@ -12,14 +12,14 @@ from django.core import signing
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django_htmx.http import HttpResponseClientRedirect
 
-from queueops.dashboard import rows
 from queueops.dashboard.access import OPERATE, actor, guarded
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
-from queueops.dashboard.keyset import Position
 from queueops.dashboard.rendering import is_htmx, render, scene_of, url
-from queueops.dashboard.search import CursorField, Filter, Search, cursor_text
+from queueops.display import rows
 from queueops.fields import from_micros, to_micros
 from queueops.models import Cause, Job
+from queueops.queries.keyset import Position
+from queueops.queries.search import CursorField, Filter, Search, cursor_text
 from queueops.rules.states import State
 from queueops.store import db, operate
 from queueops.store.operate import BULK_BATCH, LEGAL_FROM, Action

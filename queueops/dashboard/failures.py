@@ -7,13 +7,15 @@ from django import forms
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs, masking, rows
+from queueops.dashboard import jobs
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render
+from queueops.display import masking, rows
 from queueops.models import Cause, Job
+from queueops.queries import counts as census
 from queueops.rules.states import State
-from queueops.store import census, db
+from queueops.store import db
 
 CAUSES = 15
 LATEST = 15

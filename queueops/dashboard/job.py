@@ -5,10 +5,12 @@ from typing import Any
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard import leases, masking, quarantine, rows, story, why
+from queueops.dashboard import leases, quarantine
+from queueops.dashboard import timeline as story
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, scene_of
+from queueops.display import masking, rows, why
 from queueops.models import Event, Job, Step
 from queueops.rules.states import State
 from queueops.rules.text import storable

@@ -4,14 +4,15 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse, QueryDict
 
-from queueops.dashboard import rows
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render
-from queueops.dashboard.search import Filter, Search, cursor_text
+from queueops.display import rows
 from queueops.models import Cause, Rollup, Worker
+from queueops.queries import counts as census
+from queueops.queries.search import Filter, Search, cursor_text
 from queueops.rules.states import WAITING, State
-from queueops.store import census, db
+from queueops.store import db
 from queueops.store.operate import LEGAL_FROM, Action
 
 PAGE = 50

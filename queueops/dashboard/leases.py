@@ -5,11 +5,12 @@ from datetime import datetime
 
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import history, rows, words
 from queueops.dashboard.access import page
-from queueops.dashboard.fleet import Member
 from queueops.dashboard.rendering import Scene, render, scene_of
+from queueops.display import rows, words
 from queueops.models import Job
+from queueops.queries import rollups as history
+from queueops.queries.workers import Member
 from queueops.rules.states import State
 from queueops.store import db
 

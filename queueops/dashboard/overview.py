@@ -2,9 +2,11 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import attention, history, traffic
+from queueops.dashboard import attention
 from queueops.dashboard.access import page
 from queueops.dashboard.rendering import render, scene_of
+from queueops.queries import activity as traffic
+from queueops.queries import rollups as history
 from queueops.rules.states import State
 
 TASKS = 25

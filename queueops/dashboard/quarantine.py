@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs, masking, rows, story, words
+from queueops.dashboard import jobs
+from queueops.dashboard import timeline as story
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import Scene, render
+from queueops.display import masking, rows, words
 from queueops.exceptions import OwnerMayBeActive
 from queueops.models import Event, Job, Step, context_key
 from queueops.rules.states import Kind, Reason, State

@@ -5,11 +5,14 @@ from datetime import timedelta
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import fleet, history, traffic, words
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, scene_of
+from queueops.display import words
 from queueops.models import Rollup
+from queueops.queries import activity as traffic
+from queueops.queries import rollups as history
+from queueops.queries import workers as fleet
 from queueops.rules.states import WAITING, State
 from queueops.store import db, queues
 

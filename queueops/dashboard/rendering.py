@@ -15,11 +15,13 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
-from queueops.dashboard import fleet, sidebar
-from queueops.dashboard.fleet import Member
+from queueops.dashboard import sidebar
+from queueops.queries import counts as census
+from queueops.queries import workers as fleet
+from queueops.queries.workers import Member
 from queueops.rules.states import State
 from queueops.rules.text import storable
-from queueops.store import census, db
+from queueops.store import db
 
 NOTICE_COOKIE = "queueops_notice"
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from queueops.dashboard import words
-from queueops.dashboard.fleet import Member
+from queueops.display import words
+from queueops.queries.workers import Member
 from queueops.rules.states import State
 from queueops.store import db
 

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import words
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, cleaned
 from queueops.dashboard.rendering import render, scene_of
+from queueops.display import words
 from queueops.models import Audit, Job
 from queueops.rules.states import State
 from queueops.store import db, workers

@@ -7,7 +7,8 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from queueops.dashboard import rendering, words
+from queueops.dashboard import rendering
+from queueops.display import words
 
 register = template.Library()
 register.filter(words.compact)

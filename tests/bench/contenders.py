@@ -43,7 +43,7 @@ class Queueops(Contender):
         call_command("runworker", *settings.TRIAL.get("flags", []))
 
     def unfinished(self):
-        from queueops.store import census
+        from queueops.queries import counts as census
 
         return any(census.by_state(["ready", "running"], cap=1).values())
 

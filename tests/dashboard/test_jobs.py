@@ -5,8 +5,9 @@ import random
 import pytest
 
 import queueops
-from queueops.dashboard import jobs, search
+from queueops.dashboard import jobs
 from queueops.models import Job
+from queueops.queries import search
 from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, listed, next_link, text
 from tests.store.puppet import ago
 

@@ -1,6 +1,6 @@
 import json
 
-from queueops.dashboard.masking import MASKED, mask
+from queueops.display.masking import MASKED, mask
 from queueops.store import output, steps
 from tests.dashboard.scenes import PAGES, claimed, ended, failure, listed, settle, text
 

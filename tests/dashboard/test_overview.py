@@ -3,10 +3,11 @@ import json
 import re
 
 import queueops
-from queueops.dashboard import traffic
 from queueops.models import Cause, Job, Schedule, Worker
+from queueops.queries import activity as traffic
+from queueops.queries import counts as census
 from queueops.rules.cron import Cron
-from queueops.store import census, schedules
+from queueops.store import schedules
 from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, text
 from tests.store.puppet import Puppet, ago, expire, recover
 

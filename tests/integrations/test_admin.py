@@ -5,8 +5,8 @@ import pytest
 import queueops
 from queueops.admin import events
 from queueops.admin.base import PAGE
-from queueops.dashboard import search
 from queueops.models import Audit, Event, Job, Worker
+from queueops.queries import search
 from queueops.testing import run_jobs
 from tests.integrations import tasks
 from tests.store.puppet import Puppet, ago

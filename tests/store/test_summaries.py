@@ -1,6 +1,7 @@
 import queueops
 from queueops.models import Rollup
-from queueops.store import census, rollups
+from queueops.queries import counts as census
+from queueops.store import rollups
 from tests.store.puppet import Puppet, at_once, report
 from tests.support.shop.tasks import echo, fail
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Max
 from django.db.models.functions import Substr
 
-from queueops.dashboard import masking
+from queueops.display import masking
 from queueops.models import Event, Job
 from queueops.rules.states import State
 from queueops.store import db

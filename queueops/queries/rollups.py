@@ -7,7 +7,7 @@ from datetime import datetime
 
 from django.db.models import QuerySet
 
-from queueops.dashboard import words
+from queueops.display import words
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Rollup
 from queueops.rules import histograms

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from queueops.dashboard import words
+from queueops.display import words
 from queueops.identity import judge
 from queueops.models import Worker
 from queueops.rules.liveness import Finding, Verdict

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from django.db.models import F, Min, Sum
 
-from queueops.dashboard import words
-from queueops.dashboard.history import Period
+from queueops.display import words
 from queueops.models import Rollup
+from queueops.queries import counts as census
+from queueops.queries.rollups import Period
 from queueops.rules.states import State
-from queueops.store import census, db
+from queueops.store import db
 
 BACKLOG = (State.READY, State.BLOCKED)
 _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from queueops.dashboard import masking, words
+from queueops.display import masking, words
 from queueops.models import Event, Log
 from queueops.rules.states import Kind
 from queueops.store import db

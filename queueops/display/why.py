@@ -1,9 +1,10 @@
 """One sentence that answers: why is this job where it is?"""
 
-from queueops.dashboard import fleet, words
 from queueops.dashboard.leases import Lease
 from queueops.dashboard.rendering import Scene
+from queueops.display import words
 from queueops.models import Event, Job
+from queueops.queries import workers as fleet
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, queues
 

@@ -14,11 +14,13 @@ from typing import Any
 from django import forms
 from django.db.models import Q
 
-from queueops.dashboard import keyset, masking
-from queueops.dashboard.keyset import Position
+from queueops.display import masking
 from queueops.models import Job, Key
+from queueops.queries import counts as census
+from queueops.queries import keyset
+from queueops.queries.keyset import Position
 from queueops.rules.states import Reason, State
-from queueops.store import census, db
+from queueops.store import db
 
 # For a filter that no index serves, one request reads this many jobs of each state, or more of each of fewer states.
 WINDOW = 1_000

@@ -1,0 +1,1 @@
+"""Masking, wording and JSON shapes, shared by every interface."""
