@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from django.http import HttpRequest
 
 from queueops.dashboard import failures, schedules, sidebar, workers
-from queueops.dashboard.rendering import Scene, url
+from queueops.dashboard.rendering import Snapshot, url
 from queueops.display import words
 from queueops.models import Job, Pause
 from queueops.queries import activity as traffic
 from queueops.queries import workers as fleet
-from queueops.queries.activity import Traffic
+from queueops.queries.activity import Activity
 from queueops.rules.states import State
 from queueops.store import db, queues
 
@@ -31,32 +31,34 @@ class Concern:
     verb: str
 
 
-def concerns(request: HttpRequest, scene: Scene, by_queue: dict[str, Traffic]) -> list[Concern]:
+def concerns(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activity]) -> list[Concern]:
     paused = list(queues.paused().order_by("queue"))
     return [
-        *_unserved(request, scene, by_queue, {pause.queue for pause in paused}),
-        *_quarantine(request, scene),
-        *_expired_leases(request, scene.now),
-        *_workers(request, scene),
-        *_failures(request, scene),
-        *_missed_schedules(request, scene.now),
-        *(_paused(request, pause, scene.now) for pause in paused),
+        *_unserved(request, snapshot, by_queue, {pause.queue for pause in paused}),
+        *_quarantine(request, snapshot),
+        *_expired_leases(request, snapshot.now),
+        *_workers(request, snapshot),
+        *_failures(request, snapshot),
+        *_missed_schedules(request, snapshot.now),
+        *(_paused(request, pause, snapshot.now) for pause in paused),
     ]
 
 
-def _unserved(request: HttpRequest, scene: Scene, by_queue: dict[str, Traffic], paused: set[str]) -> Iterator[Concern]:
+def _unserved(
+    request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activity], paused: set[str]
+) -> Iterator[Concern]:
     waiting = {name for name, queue in by_queue.items() if queue.backlog} | traffic.overdue_queues()
     for name in sorted(waiting - paused):
-        if not fleet.serving(scene.fleet, name):
-            queue, detail = by_queue.get(name, Traffic()), "Scheduled jobs have fallen due."
+        if not fleet.serving(snapshot.fleet, name):
+            queue, detail = by_queue.get(name, Activity()), "Scheduled jobs have fallen due."
             if queue.backlog:
                 jobs = words.counted(queue.backlog, "job", "backlog" in queue.capped)
                 detail = f"{jobs} waiting, the oldest for {words.span(queue.oldest_wait or 0)}."
             yield Concern("bad", "queues", f"No live worker serves {name}", detail, url(request, "workers"), "Workers")
 
 
-def _quarantine(request: HttpRequest, scene: Scene) -> Iterator[Concern]:
-    if count := scene.counts[State.QUARANTINED]:
+def _quarantine(request: HttpRequest, snapshot: Snapshot) -> Iterator[Concern]:
+    if count := snapshot.counts[State.QUARANTINED]:
         title = f"{words.counted(count, 'job', count >= sidebar.CAP)} in quarantine"
         detail = "Nothing here runs again until a person has looked."
         yield Concern("warn", "quarantine", title, detail, url(request, "quarantine"), "Resolve")
@@ -70,35 +72,35 @@ def _expired_leases(request: HttpRequest, now: datetime) -> Iterator[Concern]:
         yield Concern("bad", "leases", words.counted(count, "expired lease"), detail, url(request, "leases"), "Leases")
 
 
-def _workers(request: HttpRequest, scene: Scene) -> Iterator[Concern]:
+def _workers(request: HttpRequest, snapshot: Snapshot) -> Iterator[Concern]:
     link = url(request, "workers")
-    for member in scene.fleet:
+    for member in snapshot.fleet:
         if member.in_trouble:
             title = f"Worker {words.worker_name(member.worker.id)} is {member.status}"
             detail = (
-                f"Last heartbeat {words.relative(member.worker.heartbeat_at, scene.now)}; {member.finding.evidence}."
+                f"Last heartbeat {words.relative(member.worker.heartbeat_at, snapshot.now)}; {member.finding.evidence}."
             )
             yield Concern(member.tone, "workers", title, detail, link, "Workers")
-    if lost := workers.lost(scene.now - LOST_FOR):
+    if lost := workers.lost(snapshot.now - LOST_FOR):
         title = f"{words.counted(len(lost), 'worker', len(lost) >= workers.LOST)} died or vanished"
-        detail = f"{words.relative(lost[0].at, scene.now).capitalize()}: {lost[0].note}. Its jobs were taken back."
+        detail = f"{words.relative(lost[0].at, snapshot.now).capitalize()}: {lost[0].note}. Its jobs were taken back."
         yield Concern("warn", "workers", title, detail, link, "Workers")
 
 
-def _failures(request: HttpRequest, scene: Scene) -> Iterator[Concern]:
+def _failures(request: HttpRequest, snapshot: Snapshot) -> Iterator[Concern]:
     told: dict[str, int] = {}
     for state, route, noun in ((State.DEAD, "dead", "dead letter"), (State.SCHEDULED, "retrying", "retrying job")):
-        new = failures.new_groups(state, scene.now - NEW_FOR, _NEW_CAUSES)
+        new = failures.new_groups(state, snapshot.now - NEW_FOR, _NEW_CAUSES)
         for group in sorted(new, key=lambda group: group.cause.first_seen, reverse=True):
             cause = group.cause
             if cause.pk not in told:
                 told[cause.pk] = group.count
                 title = f"New failure: {cause.exception} in {cause.task}"
-                since = words.relative(cause.first_seen, scene.now)
+                since = words.relative(cause.first_seen, snapshot.now)
                 detail = f"{words.counted(group.count, noun, group.capped)}, first seen {since}: {group.message}"
                 link = f"{url(request, route)}#cause-{cause.pk}"
                 yield Concern("bad" if state is State.DEAD else "scheduled", route, title, detail, link, "Review")
-        if state is State.DEAD and (count := scene.counts[state]) > sum(told.values()):
+        if state is State.DEAD and (count := snapshot.counts[state]) > sum(told.values()):
             title = words.counted(count, noun, count >= sidebar.CAP) + " in all" * bool(told)
             detail = "Their attempts ran out. Once the cause is mended they are safe to requeue."
             yield Concern("bad", route, title, detail, url(request, route), "Review")

@@ -14,7 +14,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from queueops.dashboard.access import OPERATE, actor, guarded
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
-from queueops.dashboard.rendering import is_htmx, render, scene_of, url
+from queueops.dashboard.rendering import is_htmx, render, snapshot_of, url
 from queueops.display import rows
 from queueops.fields import from_micros, to_micros
 from queueops.models import Cause, Job
@@ -111,7 +111,7 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def _count(request: HttpRequest) -> HttpResponse:
-    choice, now = cleaned(Choice(request.GET)), scene_of(request).now
+    choice, now = cleaned(Choice(request.GET)), snapshot_of(request).now
     run = Run(choice["action"], choice["quarantine"], to_micros(now), {})
     if choice["scope"] == "selected":
         if not choice["id"]:

@@ -5,11 +5,10 @@ from typing import Any
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard import leases, quarantine
-from queueops.dashboard import timeline as story
+from queueops.dashboard import leases, quarantine, timeline
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
-from queueops.dashboard.rendering import render, scene_of
+from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import masking, rows, why
 from queueops.models import Event, Job, Step
 from queueops.rules.states import State
@@ -32,7 +31,7 @@ class ActionForm(NoteForm):
 
 @page
 def show(request: HttpRequest, job_id: int) -> HttpResponse:
-    scene = scene_of(request)
+    snapshot = snapshot_of(request)
     # Read before the job: if it changes in between, the forms are refused rather than aimed at what was not shown.
     seen = operate.last_change(min(job_id, MAX_ID))
     job = db.rows(Job).filter(id=job_id).first()
@@ -46,8 +45,8 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     history = db.rows(Event).filter(job_id=job_id).order_by("-id")
     events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
     payload = masking.load(job.payload)
-    timeline = story.timeline(events[:EVENTS][::-1], payload)
-    lease = leases.of([job], scene)[0] if job.state == State.RUNNING else None
+    entries = timeline.entries(events[:EVENTS][::-1], payload)
+    lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
     texts = {"Payload": _payload(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
     context = {
@@ -55,14 +54,14 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "problem": problem,
         "job": job,
         "seen": seen,
-        "why": why.sentence(job, scene, history.filter(id=seen).first(), lease),
+        "why": why.sentence(job, snapshot, history.filter(id=seen).first(), lease),
         "error": rows.headline(masking.scrub(job.error, payload))[:500],
         "lease": lease,
-        "case": quarantine.case_of(job, scene) if job.state == State.QUARANTINED else None,
-        "timeline": timeline,
+        "case": quarantine.case_of(job, snapshot) if job.state == State.QUARANTINED else None,
+        "timeline": entries,
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
-        "attempts": story.attempts(job_id, timeline, payload),
+        "attempts": timeline.attempts(job_id, entries, payload),
         "steps": [(step, storable(masking.detail(step.result_json or "", payload), 300)) for step in steps],
         "texts": [
             (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)

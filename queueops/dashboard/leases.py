@@ -6,11 +6,11 @@ from datetime import datetime
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import page
-from queueops.dashboard.rendering import Scene, render, scene_of
+from queueops.dashboard.rendering import Snapshot, render, snapshot_of
 from queueops.display import rows, words
 from queueops.models import Job
 from queueops.queries import rollups as history
-from queueops.queries.workers import Member
+from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import State
 from queueops.store import db
 
@@ -22,7 +22,7 @@ SLOW_AFTER = 10  # seconds; nothing shorter is worth a warning
 @dataclass(frozen=True)
 class Lease:
     job: Job
-    owner: Member | None
+    owner: JudgedWorker | None
     now: datetime
     usual: float | None
 
@@ -55,24 +55,24 @@ class Lease:
         return f"Far slower than usual: 95% of this task's runs take under {words.duration(self.usual)}."
 
 
-def of(jobs: list[Job], scene: Scene) -> list[Lease]:
-    owners = {member.worker.id: member for member in scene.fleet}
-    lengthy = {job.task for job in jobs if words.between(job.changed_at, scene.now) >= SLOW_AFTER}
-    usual = history.usual_run_times(lengthy, scene.now)
-    return [Lease(job, owners.get(job.worker), scene.now, usual.get(job.task)) for job in jobs]
+def of(jobs: list[Job], snapshot: Snapshot) -> list[Lease]:
+    owners = {member.worker.id: member for member in snapshot.fleet}
+    lengthy = {job.task for job in jobs if words.between(job.changed_at, snapshot.now) >= SLOW_AFTER}
+    usual = history.usual_run_times(lengthy, snapshot.now)
+    return [Lease(job, owners.get(job.worker), snapshot.now, usual.get(job.task)) for job in jobs]
 
 
 @page
 def index(request: HttpRequest) -> HttpResponse:
-    scene = scene_of(request)
+    snapshot = snapshot_of(request)
     with db.read():
         running = db.rows(Job).filter(state=State.RUNNING).values_list("id", flat=True)
-        expired = running.filter(lease_expires_at__lte=scene.now)
+        expired = running.filter(lease_expires_at__lte=snapshot.now)
         ids = [*expired.order_by("changed_at", "id")[:SHOWN], *running.order_by("changed_at", "id")[:SHOWN]]
     found = [row for row in rows.read(list(dict.fromkeys(ids))[:SHOWN]) if row.job.state == State.RUNNING]
     context = {
         "here": "leases",
-        "leases": list(zip(found, of([row.job for row in found], scene), strict=True)),
-        "left_out": max(scene.counts[State.RUNNING] - SHOWN, 0),
+        "leases": list(zip(found, of([row.job for row in found], snapshot), strict=True)),
+        "left_out": max(snapshot.counts[State.RUNNING] - SHOWN, 0),
     }
     return render(request, "leases.html", context)

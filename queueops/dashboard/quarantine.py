@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs
-from queueops.dashboard import timeline as story
+from queueops.dashboard import jobs, timeline
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
-from queueops.dashboard.rendering import Scene, render
+from queueops.dashboard.rendering import Snapshot, render
 from queueops.display import masking, rows, words
 from queueops.exceptions import OwnerMayBeActive
 from queueops.models import Event, Job, Step, context_key
@@ -96,7 +95,7 @@ def index(request: HttpRequest) -> HttpResponse:
     return render(request, "quarantine.html", context)
 
 
-def case_of(job: Job, scene: Scene) -> Case:
+def case_of(job: Job, snapshot: Snapshot) -> Case:
     unanswered = list(db.rows(Step).filter(job_id=job.id, result_json=None))
     still_open = [step for step in unanswered if not step.finished_at]
     step = next(iter(still_open or (unanswered if job.reason == Reason.BAD_RESULT else [])), None)
@@ -111,8 +110,8 @@ def case_of(job: Job, scene: Scene) -> Case:
         len(still_open),
         rows.call(payload),
         context_key(job.key, job.nonce, job.id),
-        _owner(job, step, scene),
-        [(event, story.late_text(event, payload)) for event in late],
+        _owner(job, step, snapshot),
+        [(event, timeline.late_text(event, payload)) for event in late],
         _choices(job, step),
     )
 
@@ -129,13 +128,13 @@ def _explain(job: Job, step: Step | None) -> str:
     return EXPLANATIONS[job.reason].text
 
 
-def _owner(job: Job, step: Step | None, scene: Scene) -> str:
+def _owner(job: Job, step: Step | None, snapshot: Snapshot) -> str:
     if step and (step.owner_left or step.finished_at):
         return "Its handler is known to have ended, so nothing more will happen by itself."
     worker = step.worker if step else job.worker
-    for member in scene.fleet:
+    for member in snapshot.fleet:
         if member.worker.id == worker:
-            heartbeat = words.relative(member.worker.heartbeat_at, scene.now)
+            heartbeat = words.relative(member.worker.heartbeat_at, snapshot.now)
             return f"It is {member.status} (last heartbeat {heartbeat}); {member.finding.evidence}."
     return "It is no longer registered." if worker else ""
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, Refusal, cleaned
-from queueops.dashboard.rendering import render, scene_of
+from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.models import Rollup
 from queueops.queries import activity as traffic
@@ -24,14 +24,14 @@ class QueueForm(NoteForm):
 
 @page
 def index(request: HttpRequest) -> HttpResponse:
-    scene = scene_of(request)
-    flows = traffic.read(history.PERIODS["1h"], scene.now, [*WAITING, State.RUNNING])
+    snapshot = snapshot_of(request)
+    flows = traffic.read(history.PERIODS["1h"], snapshot.now, [*WAITING, State.RUNNING])
     by_queue = traffic.summed(flows, lambda queue, task: queue)
     pauses = {pause.queue: pause for pause in queues.paused()}
-    names = {*by_queue, *pauses, *(name for member in scene.fleet for name in member.worker.queues)}
+    names = {*by_queue, *pauses, *(name for member in snapshot.fleet for name in member.worker.queues)}
     names |= {*db.rows(Rollup).filter(span=Rollup.EVER).values_list("queue", flat=True)} - {""}
     found = [
-        (by_queue.get(name, traffic.Traffic(name)), pauses.get(name), len(fleet.serving(scene.fleet, name)))
+        (by_queue.get(name, traffic.Activity(name)), pauses.get(name), len(fleet.serving(snapshot.fleet, name)))
         for name in sorted(names)
     ]
     return render(request, "queues.html", {"here": "queues", "queues": found})

@@ -18,7 +18,7 @@ from django_htmx.http import HttpResponseClientRefresh
 from queueops.dashboard import sidebar
 from queueops.queries import counts as census
 from queueops.queries import workers as fleet
-from queueops.queries.workers import Member
+from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import State
 from queueops.rules.text import storable
 from queueops.store import db
@@ -27,21 +27,21 @@ NOTICE_COOKIE = "queueops_notice"
 
 
 @dataclass(frozen=True)
-class Scene:
+class Snapshot:
     """What every page shows or builds on."""
 
     now: datetime
     counts: dict[State, int]  # up to sidebar.CAP
-    fleet: list[Member]
+    fleet: list[JudgedWorker]
 
 
-def scene_of(request: HttpRequest) -> Scene:
+def snapshot_of(request: HttpRequest) -> Snapshot:
     """Read once for each request, so that a page and its sidebar agree."""
-    if "queueops.scene" not in request.META:
+    if "queueops.snapshot" not in request.META:
         now = db.now()
-        request.META["queueops.scene"] = Scene(now, census.by_state(cap=sidebar.CAP), fleet.read(now))
-    scene: Scene = request.META["queueops.scene"]
-    return scene
+        request.META["queueops.snapshot"] = Snapshot(now, census.by_state(cap=sidebar.CAP), fleet.read(now))
+    snapshot: Snapshot = request.META["queueops.snapshot"]
+    return snapshot
 
 
 @functools.cache
@@ -53,11 +53,11 @@ def engine() -> DjangoTemplates:
 
 def render(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
     notice = None if request.headers.get("HX-Trigger") == "poll" else _notice(request)
-    scene = scene_of(request)
+    snapshot = snapshot_of(request)
     shell = {
         "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
-        "now": scene.now,
-        "sidebar": sidebar.links(scene.counts, scene.fleet),
+        "now": snapshot.now,
+        "sidebar": sidebar.links(snapshot.counts, snapshot.fleet),
         "theme": request.COOKIES.get("queueops_theme"),
         "notice": notice,
         "standalone": apps.is_installed("queueops.site"),

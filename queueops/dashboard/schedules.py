@@ -10,7 +10,7 @@ from queueops import api
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.enqueue import enqueue_audited
 from queueops.dashboard.forms import NoteForm, Refusal, cleaned
-from queueops.dashboard.rendering import render, scene_of
+from queueops.dashboard.rendering import render, snapshot_of
 from queueops.models import Job, Schedule
 from queueops.rules.cron import Cron
 from queueops.store import db, schedules
@@ -29,7 +29,7 @@ def missed(now: datetime) -> QuerySet[Schedule]:
 @page
 def index(request: HttpRequest) -> HttpResponse:
     stored = list(db.rows(Schedule).order_by("task"))
-    late = set(missed(scene_of(request).now).values_list("task", flat=True))
+    late = set(missed(snapshot_of(request).now).values_list("task", flat=True))
     last_jobs = db.rows(Job).only("state").in_bulk([row.last_job_id for row in stored if row.last_job_id])
     found = [
         (row, Cron(row.cron, row.timezone).in_words(), last_jobs.get(row.last_job_id), row.task in late)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from queueops.display import words
-from queueops.queries.workers import Member
+from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import State
 from queueops.store import db
 
@@ -24,7 +24,7 @@ class Link:
         return "queueops:jobs" if self.state else f"queueops:{self.name}"
 
 
-def links(counts: dict[State, int], fleet: list[Member]) -> list[list[Link]]:
+def links(counts: dict[State, int], fleet: list[JudgedWorker]) -> list[list[Link]]:
     def shown(count: int) -> str:
         return words.compact(count) + "+" * (count >= CAP) if count else ""
 

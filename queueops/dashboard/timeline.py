@@ -32,7 +32,7 @@ _TITLES: dict[str, tuple[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Moment:
+class Entry:
     event: Event
     title: str
     tone: str
@@ -44,13 +44,13 @@ class Moment:
 @dataclass(frozen=True)
 class Attempt:
     start: Event
-    ending: Moment | None
+    ending: Entry | None
     seconds: float | None
     texts: dict[str, str]  # under their headings
 
 
-def timeline(events: list[Event], payload: Any) -> list[Moment]:
-    moments = []
+def entries(events: list[Event], payload: Any) -> list[Entry]:
+    entries = []
     for before, event in zip([None, *events], events, strict=False):
         title, tone = _TITLES.get(event.kind, (event.kind, "neutral"))
         title = title.format(attempt=event.attempt, state=event.state, step=event.step, detail=event.detail)
@@ -59,28 +59,28 @@ def timeline(events: list[Event], payload: Any) -> list[Moment]:
         else:
             actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
         after = words.between(before.at, event.at) if before else None
-        moments.append(Moment(event, title, tone, actor, masking.scrub(event.note, payload), after))
-    return moments
+        entries.append(Entry(event, title, tone, actor, masking.scrub(event.note, payload), after))
+    return entries
 
 
-def attempts(job_id: int, moments: list[Moment], payload: Any) -> list[Attempt]:
+def attempts(job_id: int, entries: list[Entry], payload: Any) -> list[Attempt]:
     """The latest first. The events of one attempt share its token."""
     by_token = defaultdict(list)
-    for moment in moments:
-        if moment.event.token is not None:
-            by_token[moment.event.token].append(moment)
+    for entry in entries:
+        if entry.event.token is not None:
+            by_token[entry.event.token].append(entry)
     of_these = {"job_id": job_id, "token__in": list(by_token)}
     logs = dict(db.rows(Log).filter(**of_these).values_list("token", "text"))
     found = []
     for start in db.rows(Event).filter(kind=Kind.CLAIMED, **of_these).order_by("-id"):
         own = by_token[start.token or 0]
-        ending = next((moment for moment in own if moment.event.state and moment.event.kind != Kind.CLAIMED), None)
-        late = [moment for moment in own if moment.event.kind == Kind.LATE_OUTCOME]
+        ending = next((entry for entry in own if entry.event.state and entry.event.kind != Kind.CLAIMED), None)
+        late = [entry for entry in own if entry.event.kind == Kind.LATE_OUTCOME]
         texts = {
             "Traceback" if ending and ending.event.detail else "Note": (
                 masking.scrub(ending.event.detail or ending.event.note, payload) if ending else ""
             ),
-            "Late outcome": "\n".join(late_text(moment.event, payload) for moment in late),
+            "Late outcome": "\n".join(late_text(entry.event, payload) for entry in late),
             "Log": masking.scrub(logs.get(start.token or 0, ""), payload),
         }
         seconds = words.between(start.at, ending.event.at) if ending else None

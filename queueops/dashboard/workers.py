@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, cleaned
-from queueops.dashboard.rendering import render, scene_of
+from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.models import Audit, Job
 from queueops.rules.states import State
@@ -23,17 +23,17 @@ class StopForm(NoteForm):
 
 @page
 def index(request: HttpRequest) -> HttpResponse:
-    scene = scene_of(request)
-    held = defaultdict(list)
+    snapshot = snapshot_of(request)
+    running_on = defaultdict(list)
     with db.read():
         running = db.rows(Job).filter(state=State.RUNNING).order_by("changed_at", "id")
         for job in running.values("worker", "id", "task"):
-            held[job["worker"]].append(job)
-    troubled_first = sorted(scene.fleet, key=lambda member: not member.in_trouble)
+            running_on[job["worker"]].append(job)
+    troubled_first = sorted(snapshot.fleet, key=lambda member: not member.in_trouble)
     context = {
         "here": "workers",
-        "members": [(member, held[member.worker.id]) for member in troubled_first],
-        "lost": lost(scene.now - timedelta(days=1)),
+        "workers": [(member, running_on[member.worker.id]) for member in troubled_first],
+        "lost": lost(snapshot.now - timedelta(days=1)),
     }
     return render(request, "workers.html", context)
 

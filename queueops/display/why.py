@@ -1,7 +1,7 @@
 """One sentence that answers: why is this job where it is?"""
 
 from queueops.dashboard.leases import Lease
-from queueops.dashboard.rendering import Scene
+from queueops.dashboard.rendering import Snapshot
 from queueops.display import words
 from queueops.models import Event, Job
 from queueops.queries import workers as fleet
@@ -16,9 +16,9 @@ _ENDINGS: dict[str, str] = {
 }
 
 
-def sentence(job: Job, scene: Scene, last: Event | None, lease: Lease | None) -> str:
+def sentence(job: Job, snapshot: Snapshot, last: Event | None, lease: Lease | None) -> str:
     """``last`` is the event that put the job in its state."""
-    ago = words.relative(job.changed_at, scene.now)
+    ago = words.relative(job.changed_at, snapshot.now)
     by = f" by {last.actor}" if last and last.actor and last.token is None else ""
     note = f": {last.note}" if last and last.token is None and last.note else "."
     if lease:
@@ -40,17 +40,17 @@ def sentence(job: Job, scene: Scene, last: Event | None, lease: Lease | None) ->
         case State.DEAD:
             ending = _ENDINGS.get(job.reason, "failed")
             return f"Dead: attempt {job.attempts} of {job.max_attempts} {ending} {ago}. It is safe to requeue."
-        case State.SCHEDULED if words.between(scene.now, job.run_after) > 0:
-            obstacle = _obstacle(job, scene)
-            return _scheduled(job, scene, last) + (f" But for now {obstacle}." if obstacle else "")
-    if obstacle := _obstacle(job, scene):
+        case State.SCHEDULED if words.between(snapshot.now, job.run_after) > 0:
+            obstacle = _obstacle(job, snapshot)
+            return _scheduled(job, snapshot, last) + (f" But for now {obstacle}." if obstacle else "")
+    if obstacle := _obstacle(job, snapshot):
         return f"Waiting: {obstacle}."
     if job.state == State.BLOCKED:
         key = (job.limit_key or "").removeprefix(f"{job.task}:")
         return (
             f"Held by the limit on {'this task' if key == job.task else key}: at most {job.limit_size} may run at once."
         )
-    return _in_line(job, scene)
+    return _in_line(job, snapshot)
 
 
 def _running(job: Job, lease: Lease) -> str:
@@ -59,8 +59,8 @@ def _running(job: Job, lease: Lease) -> str:
     return f"{doing} on {words.worker_name(job.worker)}.{asked}"
 
 
-def _scheduled(job: Job, scene: Scene, last: Event | None) -> str:
-    due = words.relative(job.run_after, scene.now)
+def _scheduled(job: Job, snapshot: Snapshot, last: Event | None) -> str:
+    due = words.relative(job.run_after, snapshot.now)
     if job.reason:
         ending = _ENDINGS.get(job.reason, "failed")
         return f"Retry {job.attempts + 1} of {job.max_attempts} {due}: the last attempt {ending}."
@@ -71,14 +71,14 @@ def _scheduled(job: Job, scene: Scene, last: Event | None) -> str:
     )
 
 
-def _obstacle(job: Job, scene: Scene) -> str:
+def _obstacle(job: Job, snapshot: Snapshot) -> str:
     if pause := queues.paused().filter(queue=job.queue).first():
         return f"queue {job.queue} is paused" + (f" ({pause.reason})" if pause.reason else "")
-    return "" if fleet.serving(scene.fleet, job.queue) else f"no live worker serves {job.queue}"
+    return "" if fleet.serving(snapshot.fleet, job.queue) else f"no live worker serves {job.queue}"
 
 
-def _in_line(job: Job, scene: Scene) -> str:
-    serving = [member.worker for member in fleet.serving(scene.fleet, job.queue)]
+def _in_line(job: Job, snapshot: Snapshot) -> str:
+    serving = [member.worker for member in fleet.serving(snapshot.fleet, job.queue)]
     slots = sum(worker.slots for worker in serving)
     with db.read():
         busy = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving]).count()

@@ -20,7 +20,7 @@ _BUDGET = 40_000  # index entries to count, at most
 
 
 @dataclass
-class Traffic:
+class Activity:
     name: str = ""
     backlog: int = 0
     running: int = 0
@@ -45,9 +45,9 @@ class Traffic:
         return f"{'over' if 'backlog' in self.capped else 'about'} {words.span(max(self.backlog / self.rate, 1))}"
 
 
-def read(period: Period, now: datetime, states: Iterable[State]) -> dict[tuple[str, str], Traffic]:
+def read(period: Period, now: datetime, states: Iterable[State]) -> dict[tuple[str, str], Activity]:
     """For each queue and task: its jobs in ``states`` now, and its outcomes over the period."""
-    found: defaultdict[tuple[str, str], Traffic] = defaultdict(Traffic)
+    found: defaultdict[tuple[str, str], Activity] = defaultdict(Activity)
     for group in census.groups(states, budget=_BUDGET):
         traffic, field = found[group.queue, group.task], "backlog" if group.state in BACKLOG else group.state.value
         setattr(traffic, field, getattr(traffic, field) + group.count)
@@ -69,10 +69,10 @@ def read(period: Period, now: datetime, states: Iterable[State]) -> dict[tuple[s
     return dict(found)
 
 
-def summed(traffic: dict[tuple[str, str], Traffic], by: Callable[[str, str], str]) -> dict[str, Traffic]:
-    sums: dict[str, Traffic] = {}
+def summed(traffic: dict[tuple[str, str], Activity], by: Callable[[str, str], str]) -> dict[str, Activity]:
+    sums: dict[str, Activity] = {}
     for names, part in traffic.items():
-        total = sums.setdefault(by(*names), Traffic(by(*names)))
+        total = sums.setdefault(by(*names), Activity(by(*names)))
         for field in ("backlog", "running", "scheduled", "completed", "failed", "rate"):
             setattr(total, field, getattr(total, field) + getattr(part, field))
         total.capped |= part.capped

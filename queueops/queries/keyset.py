@@ -18,42 +18,42 @@ class Position(NamedTuple):
 
 
 Entry = tuple[int, int, bool]  # a position, and whether the job there passes the test
-Run = dict[str, str]  # columns and values that pick out jobs which one index holds in order of their last change
+IndexRange = dict[str, str]  # columns and values that pick out jobs which one index holds in order of their last change
 
 
-class Walker:
+class Scanner:
     """The test is selected rather than filtered on, so that a known number of rows is read even if none pass."""
 
     def __init__(self, test: Q, since: datetime | None, until: datetime | None) -> None:
-        # Compiled once: there may be hundreds of runs, and the ORM takes longer over each than the database does.
+        # Compiled once: there may be hundreds of ranges, and the ORM takes longer over each than the database does.
         passes = ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
         entries = db.rows(Job).values_list("changed_at", "id", passes)
         self.select, self.params = entries.query.get_compiler(entries.db).as_sql()
         self.since = {"changed_at >=": to_micros(since)} if since else {}
         self.until = Position(to_micros(until) + 1, 0) if until else None
 
-    def walk(self, runs: Sequence[Run], after: Position | None, expected: int) -> Iterator[Entry]:
-        """Merge the runs, of whose entries about ``expected`` will be taken."""
+    def scan(self, ranges: Sequence[IndexRange], after: Position | None, expected: int) -> Iterator[Entry]:
+        """Merge the ranges, of whose entries about ``expected`` will be taken."""
         if self.until is not None:  # As a position, since SQLite could seek by the looser of two upper bounds.
             after = min(after or self.until, self.until)
-        chunk = min(expected, expected // max(len(runs), 1) + 20)
-        return heapq.merge(*(self._walk_one(run, after, chunk) for run in runs), reverse=True)
+        chunk = min(expected, expected // max(len(ranges), 1) + 20)
+        return heapq.merge(*(self._scan_one(index_range, after, chunk) for index_range in ranges), reverse=True)
 
-    def _walk_one(self, run: Run, after: Position | None, chunk: int) -> Iterator[Entry]:
+    def _scan_one(self, index_range: IndexRange, after: Position | None, chunk: int) -> Iterator[Entry]:
         while True:
             if after is None:
-                found = self._fetch(run, {}, chunk)
+                found = self._fetch(index_range, {}, chunk)
             else:
                 # Two ranges rather than one OR: a bulk enqueue gives very many jobs the same instant.
-                found = self._fetch(run, {"changed_at =": after.changed_at, "id <": after.id}, chunk)
-                found += self._fetch(run, {"changed_at <": after.changed_at}, chunk - len(found))
+                found = self._fetch(index_range, {"changed_at =": after.changed_at, "id <": after.id}, chunk)
+                found += self._fetch(index_range, {"changed_at <": after.changed_at}, chunk - len(found))
             yield from found
             if len(found) < chunk:
                 return
             after = Position(*found[-1][:2])
 
-    def _fetch(self, run: Run, within: dict[str, int], most: int) -> list[Entry]:
-        conditions = {f"{column} =": value for column, value in run.items()} | within | self.since
+    def _fetch(self, index_range: IndexRange, within: dict[str, int], most: int) -> list[Entry]:
+        conditions = {f"{column} =": value for column, value in index_range.items()} | within | self.since
         where = " AND ".join(f"{condition} %s" for condition in conditions)
         sql = f"{self.select} WHERE {where} ORDER BY changed_at DESC, id DESC LIMIT {most}"
         return list(db.vendor().fetch(sql, [*self.params, *conditions.values()]))

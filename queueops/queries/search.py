@@ -97,11 +97,11 @@ class Search:
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
         states = [state for state in self.states if state in cursor]
         reach = WINDOW * len(State) // max(len(states), 1) if test else size + 1
-        walker = keyset.Walker(test, self.since, self.until)
+        scanner = keyset.Scanner(test, self.since, self.until)
         with db.read():
             read = {
-                state: list(islice(walker.walk(runs, cursor[state], reach), reach))
-                for state, runs in self._runs(states).items()
+                state: list(islice(scanner.scan(ranges, cursor[state], reach), reach))
+                for state, ranges in self._ranges(states).items()
             }
         hits = {state: [entry[:2] for entry in entries if entry[2]] for state, entries in read.items()}
         taken = [Position(*hit) for hit in islice(heapq.merge(*hits.values(), reverse=True), size)]
@@ -119,10 +119,12 @@ class Search:
         bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until, "changed_at__lt": before}
         jobs = db.rows(Job).filter(self._test(), **{lookup: moment for lookup, moment in bounds.items() if moment})
         with db.read():
-            matching = [jobs.filter(**run) for runs in self._runs(self.states).values() for run in runs]
+            matching = [
+                jobs.filter(**index_range) for ranges in self._ranges(self.states).values() for index_range in ranges
+            ]
             if not self.q:
-                return sum(run.count() for run in matching)
-            ids = [job_id for run in matching for job_id in run.values_list("id", flat=True)]
+                return sum(index_range.count() for index_range in matching)
+            ids = [job_id for index_range in matching for job_id in index_range.values_list("id", flat=True)]
         return sum(len(self._plainly_matching(ids[start : start + 500])) for start in range(0, len(ids), 500))
 
     def exact(self) -> list[int]:
@@ -133,19 +135,19 @@ class Search:
         ids = [*keyed.values_list("job_id", flat=True), *self._as_id()]
         return list(db.rows(Job).filter(id__in=ids).values_list("id", flat=True))
 
-    def _runs(self, states: Sequence[State]) -> dict[State, list[keyset.Run]]:
+    def _ranges(self, states: Sequence[State]) -> dict[State, list[keyset.IndexRange]]:
         if self._one_cause:
             return {state: [{"state": state.value, "cause": self.cause}] for state in states}
         if not (self.queue or self.task):
             return {state: [{"state": state.value}] for state in states}
-        runs = defaultdict(list)
+        ranges = defaultdict(list)
         for state, queue, task in census.names(states):
             if self.queue in ("", queue) and self.task in ("", task):
-                runs[state].append({"state": state.value, "queue": queue, "task": task})
-        return runs
+                ranges[state].append({"state": state.value, "queue": queue, "task": task})
+        return ranges
 
     def _test(self) -> Q:
-        """What the runs leave to be checked row by row."""
+        """What the ranges leave to be checked row by row."""
         equal = {"reason": self.reason} | ({"queue": self.queue, "task": self.task} if self._one_cause else {})
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":

@@ -13,7 +13,7 @@ _TONES = {"dead": "bad", "silent": "warn", "unverified": "warn", "live": "good"}
 
 
 @dataclass(frozen=True)
-class Member:
+class JudgedWorker:
     worker: Worker
     finding: Finding
     stale: bool
@@ -53,10 +53,10 @@ class Member:
         return "It may be frozen or cut off from the database. Its jobs are taken back as their leases expire."
 
 
-def read(now: datetime) -> list[Member]:
+def read(now: datetime) -> list[JudgedWorker]:
     workers = db.rows(Worker).order_by("host", "started_at")
-    return [Member(worker, judge(worker, now), words.between(now, worker.expires_at) <= 0) for worker in workers]
+    return [JudgedWorker(worker, judge(worker, now), words.between(now, worker.expires_at) <= 0) for worker in workers]
 
 
-def serving(fleet: list[Member], queue: str) -> list[Member]:
+def serving(fleet: list[JudgedWorker], queue: str) -> list[JudgedWorker]:
     return [member for member in fleet if member.live and member.worker.serves(queue)]

@@ -23,7 +23,7 @@ class SupervisedWorker:
         self.started_at = self.start_at = 0.0
         self.wait = 0.0
         # Only this process holds the writing end, so the pipe closes however it dies, kill -9 included.
-        self.lifeline, self._held = os.pipe()
+        self.lifeline, self._writing_end = os.pipe()
 
     @property
     def running(self) -> bool:

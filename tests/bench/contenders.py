@@ -43,9 +43,9 @@ class Queueops(Contender):
         call_command("runworker", *settings.TRIAL.get("flags", []))
 
     def unfinished(self):
-        from queueops.queries import counts as census
+        from queueops.queries import counts
 
-        return any(census.by_state(["ready", "running"], cap=1).values())
+        return any(counts.by_state(["ready", "running"], cap=1).values())
 
 
 class TasksDb(Contender):

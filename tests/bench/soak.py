@@ -24,13 +24,13 @@ def stored_megabytes():
 
 def soak(contender):
     from queueops.models import Job
-    from queueops.queries import counts as census
+    from queueops.queries import counts
 
     with worker() as process:
         for minute in range(1, setting("minutes") + 1):
             started, enqueued = time.monotonic(), 0
             while time.monotonic() < started + 60:
-                if census.by_state(["ready"], cap=BACKLOG)["ready"] < BACKLOG:
+                if counts.by_state(["ready"], cap=BACKLOG)["ready"] < BACKLOG:
                     contender.enqueue_many([0] * 500)
                     enqueued += 500
                 time.sleep(0.1)

@@ -4,7 +4,7 @@ import pytest
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.test.testcases import LiveServerThread
 
-from tests.dashboard.scenes import client_with
+from tests.dashboard.situations import client_with
 from tests.support.servers import HOST
 
 PREFIX = "/ops"

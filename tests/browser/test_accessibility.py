@@ -1,7 +1,7 @@
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
-from tests.dashboard.scenes import busy_shop
+from tests.dashboard.situations import busy_shop
 
 SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"
 

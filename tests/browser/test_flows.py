@@ -9,7 +9,7 @@ import queueops
 from queueops.dashboard import bulk
 from queueops.models import Job, Step
 from queueops.store import queues
-from tests.dashboard.scenes import failed, lost_inside
+from tests.dashboard.situations import failed, lost_inside
 from tests.support.jobs import where
 
 

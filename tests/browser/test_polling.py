@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 import queueops
 from queueops.store import steps
-from tests.dashboard.scenes import enqueue_many, failed, lost_inside
+from tests.dashboard.situations import enqueue_many, failed, lost_inside
 from tests.store.puppet import Puppet, expire, recover
 
 # Whether the next poll that falls due is sent.

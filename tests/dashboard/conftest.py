@@ -1,6 +1,6 @@
 import pytest
 
-from tests.dashboard.scenes import client_with
+from tests.dashboard.situations import client_with
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from collections import Counter
 import queueops
 from queueops.dashboard import bulk
 from queueops.models import Audit, Job
-from tests.dashboard.scenes import client_with, ended, enqueue_many, failed, field, lost_inside, text
+from tests.dashboard.situations import client_with, ended, enqueue_many, failed, field, lost_inside, text
 from tests.store.puppet import Puppet
 
 

@@ -11,7 +11,7 @@ from queueops import identity
 from queueops.models import Audit, Job, Pause, Schedule, Worker
 from queueops.rules.cron import Cron
 from queueops.store import audit, queues, schedules, workers
-from tests.dashboard.scenes import claimed, ended, failed, next_link, text
+from tests.dashboard.situations import claimed, ended, failed, next_link, text
 from tests.store.puppet import Puppet, ago, expire, recover
 
 

@@ -7,7 +7,7 @@ from django.db import connection
 
 from queueops.models import Job
 from queueops.queries.search import Filter
-from tests.dashboard.scenes import PAGES, POLL, busy_shop, failed, listed, text
+from tests.dashboard.situations import PAGES, POLL, busy_shop, failed, listed, text
 
 pytestmark = pytest.mark.slow_on_servers
 

@@ -8,7 +8,7 @@ from django.db import connection
 from django.test import Client
 
 from queueops.models import Job
-from tests.dashboard.scenes import PAGES, busy_shop, failed, field, text, user_with
+from tests.dashboard.situations import PAGES, busy_shop, failed, field, text, user_with
 
 
 def visit_all(client, shop):

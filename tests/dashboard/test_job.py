@@ -6,7 +6,7 @@ import queueops
 from queueops.dashboard import job as job_page
 from queueops.models import Audit, Job, Worker
 from queueops.store import output
-from tests.dashboard.scenes import claimed, ended, failed, failure, field, lost_inside, settle, text
+from tests.dashboard.situations import claimed, ended, failed, failure, field, lost_inside, settle, text
 from tests.store.puppet import Puppet, ago, expire, recover
 from tests.support.jobs import where
 
@@ -54,7 +54,7 @@ def test_a_job_in_any_other_state_says_why(viewer):
     assert re.fullmatch(r"Cancelled by ann .*: duplicate", why(viewer, retrying))
 
 
-def test_the_page_tells_the_whole_story(viewer):
+def test_the_page_shows_the_whole_history(viewer):
     worker, first = claimed(max_attempts=2)
     output.save_now([output.Output(first, "first log", None)])
     expire(first)
@@ -65,7 +65,7 @@ def test_the_page_tells_the_whole_story(viewer):
     queueops.requeue(first.job_id, actor="ann", note="route is back")
     third = worker.claim_one()
     output.save_now([output.Output(third, "third log", {"done": 3, "total": 8, "note": "rows"})])
-    story = [
+    history = [
         "3 of 8 · rows",
         "Enqueued",
         "Attempt 1 started on on-billing",
@@ -84,7 +84,7 @@ def test_the_page_tells_the_whole_story(viewer):
         '"too late"',
         "first log",
     ]
-    assert re.search(".*".join(map(re.escape, story)), text(page(viewer, first.job_id)))
+    assert re.search(".*".join(map(re.escape, history)), text(page(viewer, first.job_id)))
 
 
 def test_a_long_history_and_a_large_payload_are_cut_with_a_way_to_the_rest(viewer, monkeypatch):

@@ -8,7 +8,7 @@ import queueops
 from queueops.dashboard import jobs
 from queueops.models import Job
 from queueops.queries import search
-from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, listed, next_link, text
+from tests.dashboard.situations import claimed, ended, enqueue_many, failed, listed, next_link, text
 from tests.store.puppet import ago
 
 

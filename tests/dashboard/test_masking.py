@@ -2,7 +2,7 @@ import json
 
 from queueops.display.masking import MASKED, mask
 from queueops.store import output, steps
-from tests.dashboard.scenes import PAGES, claimed, ended, failure, listed, settle, text
+from tests.dashboard.situations import PAGES, claimed, ended, failure, listed, settle, text
 
 SECRET = "hunter-two"
 

@@ -4,11 +4,10 @@ import re
 
 import queueops
 from queueops.models import Cause, Job, Schedule, Worker
-from queueops.queries import activity as traffic
-from queueops.queries import counts as census
+from queueops.queries import activity, counts
 from queueops.rules.cron import Cron
 from queueops.store import schedules
-from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, text
+from tests.dashboard.situations import claimed, ended, enqueue_many, failed, text
 from tests.store.puppet import Puppet, ago, expire, recover
 
 
@@ -92,7 +91,7 @@ def test_the_tables_show_backlog_oldest_wait_drain_and_failure_rate(viewer):
 
 
 def test_a_backlog_beyond_the_cap_is_shown_as_at_least(viewer, monkeypatch):
-    monkeypatch.setattr(traffic, "_BUDGET", 2000)
+    monkeypatch.setattr(activity, "_BUDGET", 2000)
     enqueue_many(1500)
     assert "Backlog now 1.5k " in text(viewer.get("/queue/"))
     enqueue_many(600)
@@ -104,6 +103,6 @@ def test_each_group_of_jobs_is_counted_on_its_own_and_large_ones_get_what_small_
     for (queue, task), size in sizes.items():
         enqueue_many(size, task, queue_name=queue)
     for budget, largest in ((400, (250, False)), (250, (200, True))):
-        groups = {(group.queue, group.task): group for group in census.groups(["ready", "dead"], budget=budget)}
+        groups = {(group.queue, group.task): group for group in counts.groups(["ready", "dead"], budget=budget)}
         assert {names: group.count for names, group in groups.items()} == sizes | {("a", "y"): largest[0]}
         assert groups["a", "y"].capped == largest[1]

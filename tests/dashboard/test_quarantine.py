@@ -3,7 +3,7 @@ import pytest
 from queueops.dashboard.quarantine import EXPLANATIONS
 from queueops.models import Job, Step
 from queueops.store import steps
-from tests.dashboard.scenes import claimed, ended, field, lost_inside, text
+from tests.dashboard.situations import claimed, ended, field, lost_inside, text
 from tests.store.puppet import Puppet, expire, recover
 from tests.support.jobs import where
 

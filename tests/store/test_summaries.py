@@ -1,6 +1,6 @@
 import queueops
 from queueops.models import Rollup
-from queueops.queries import counts as census
+from queueops.queries import counts
 from queueops.store import rollups
 from tests.store.puppet import Puppet, at_once, report
 from tests.support.shop.tasks import echo, fail
@@ -14,16 +14,16 @@ def test_rollups_from_several_workers_add_up(database):
     assert at_once(*[lambda: rollups.add_now(tally)] * 3) == [None] * 3
 
     ever = Rollup.objects.filter(span=Rollup.EVER).order_by("task")
-    counts = list(ever.values_list("task", "completed", "retried", "snoozed", "dead"))
-    assert counts == [("", 3, 3, 3, 3), ("echo", 3, 3, 3, 0), ("fail", 0, 0, 0, 3)]
+    found = list(ever.values_list("task", "completed", "retried", "snoozed", "dead"))
+    assert found == [("", 3, 3, 3, 3), ("echo", 3, 3, 3, 0), ("fail", 0, 0, 0, 3)]
     assert sum(ever[0].runs) == sum(ever[0].waits) == 12
 
 
-def test_the_census_counts_up_to_its_cap(database):
+def test_a_count_stops_at_its_cap(database):
     worker = Puppet()
     dead = queueops.enqueue_many([fail.prepare()] * 2)
     assert [worker.work("error") for _ in dead] == ["dead", "dead"]
     queueops.enqueue_many([echo.prepare()] * 5 + [echo.using(queue_name="mail").prepare()])
 
-    assert census.by_state(["ready", "dead", "running"], cap=3) == {"ready": 3, "dead": 2, "running": 0}
-    assert [(group.queue, group.count) for group in census.groups(["ready"], cap=3)] == [("default", 3), ("mail", 1)]
+    assert counts.by_state(["ready", "dead", "running"], cap=3) == {"ready": 3, "dead": 2, "running": 0}
+    assert [(group.queue, group.count) for group in counts.groups(["ready"], cap=3)] == [("default", 3), ("mail", 1)]
