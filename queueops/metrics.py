@@ -16,14 +16,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from queueops import health
 from queueops.conf import config
-from queueops.health import Presence
-from queueops.models import Rollup, Worker
-from queueops.queries import counts as census
+from queueops.models import Rollup
+from queueops.queries import counts, leases, queues, rollups, waits
+from queueops.queries.snapshot import Snapshot
+from queueops.queries.workers import Status
 from queueops.rules import histograms
 from queueops.rules.states import STOPPED, WAITING, State
-from queueops.store import db, queues
 from queueops.store.rollups import OUTCOMES
 
 logger = logging.getLogger("queueops.metrics")
@@ -39,11 +38,10 @@ class Collector:
         return []  # without this, registering would query the database
 
     def collect(self) -> Iterator[Metric]:
-        totals = list(db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("queue", "task"))
-        workers = health.workers()
-        yield from _queues(totals, workers)
-        yield from _workers(workers)
-        yield from _attempts(totals)
+        snapshot = Snapshot()
+        yield from _queues(snapshot)
+        yield from _workers(snapshot)
+        yield from _attempts(rollups.all_time())
 
 
 @login_not_required
@@ -82,25 +80,23 @@ def _text(text: str, status: int) -> HttpResponse:
     return HttpResponse(f"{text}\n", content_type="text/plain; charset=utf-8", status=status)
 
 
-def _queues(totals: Sequence[Rollup], workers: Sequence[tuple[Worker, Presence]]) -> Iterator[Metric]:
-    depths, waits, expired = health.depths(_UNFINISHED), health.oldest_waits(), health.expired_leases()
-    paused = set(queues.paused().values_list("queue", flat=True))
-    live = [worker for worker, presence in workers if presence is Presence.LIVE]
+def _queues(snapshot: Snapshot) -> Iterator[Metric]:
+    depths = counts.by_queue(_UNFINISHED)
+    oldest, expired = waits.by_queue(snapshot.now), leases.expired_by_queue(snapshot.now)
     # A queue that has run empty goes on reporting zeros: an alert on a series that vanishes never resolves cleanly.
-    known = {queue for _, queue in depths} | {row.queue for row in totals} | paused
-    names = sorted(known.union(*(worker.queues for worker, _ in workers)))
+    names = queues.known(snapshot, (queue for _, queue in depths))
 
-    text = f"Unfinished jobs. Each count stops at {census.CAP}."
+    text = f"Unfinished jobs. Each count stops at {counts.CAP}."
     jobs = GaugeMetricFamily("queueops_jobs", text, labels=["queue", "state"])
     for queue in names:
         for state in _UNFINISHED:
             jobs.add_metric([queue, state.value], depths[state, queue])
     yield jobs
-    serving = {queue: sum(worker.serves(queue) for worker in live) for queue in names}
+    serving = {queue: len(snapshot.serving(queue)) for queue in names}
     for name, text, values in (
-        ("oldest_ready_age_seconds", "How long the oldest due job has waited for a worker.", waits),
+        ("oldest_ready_age_seconds", "How long the oldest due job has waited for a worker.", oldest),
         ("expired_leases", "Running jobs whose lease has run out.", expired),
-        ("queue_paused", "1 while the queue is paused.", dict.fromkeys(paused, 1)),
+        ("queue_paused", "1 while the queue is paused.", dict.fromkeys(snapshot.pauses, 1)),
         ("queue_workers", "Live workers that serve the queue.", serving),
     ):
         gauge = GaugeMetricFamily(f"queueops_{name}", text, labels=["queue"])
@@ -109,20 +105,20 @@ def _queues(totals: Sequence[Rollup], workers: Sequence[tuple[Worker, Presence]]
         yield gauge
 
 
-def _workers(workers: Sequence[tuple[Worker, Presence]]) -> Iterator[Metric]:
-    counts = Counter(presence for _, presence in workers)
+def _workers(snapshot: Snapshot) -> Iterator[Metric]:
+    found = Counter(each.status for each in snapshot.workers)
     gauge = GaugeMetricFamily("queueops_workers", "Registered workers.", labels=["status"])
-    for presence in Presence:
-        gauge.add_metric([presence.value], counts[presence])
+    for status in Status:
+        gauge.add_metric([status.value], found[status])
     yield gauge
-    slots = sum(worker.slots for worker, presence in workers if presence is Presence.LIVE)
+    slots = sum(worker.slots for worker in snapshot.live_workers)
     yield GaugeMetricFamily("queueops_worker_slots", "How many jobs the live workers can run at once.", slots)
 
 
 def _attempts(totals: Sequence[Rollup]) -> Iterator[Metric]:
     ended = CounterMetricFamily("queueops_attempts", "Attempts that have ended.", labels=["queue", "task", "outcome"])
     runs = HistogramMetricFamily("queueops_run_seconds", "How long handlers ran.", labels=["queue", "task"])
-    waits = HistogramMetricFamily("queueops_wait_seconds", "From falling due to starting.", labels=["queue"])
+    waited = HistogramMetricFamily("queueops_wait_seconds", "From falling due to starting.", labels=["queue"])
     by_queue = defaultdict(list)
     for row in totals:
         for outcome in OUTCOMES:
@@ -130,9 +126,9 @@ def _attempts(totals: Sequence[Rollup]) -> Iterator[Metric]:
         runs.add_metric([row.queue, row.task], _buckets(row.runs), row.run_seconds)
         by_queue[row.queue].append(row)
     for queue, rows in by_queue.items():
-        waits.add_metric([queue], _buckets(*(row.waits for row in rows)), sum(row.wait_seconds for row in rows))
-    yield from (ended, runs, waits)
+        waited.add_metric([queue], _buckets(*(row.waits for row in rows)), sum(row.wait_seconds for row in rows))
+    yield from (ended, runs, waited)
 
 
-def _buckets(*counts: list[int]) -> list[tuple[str, float]]:
-    return list(zip(_BOUNDS, accumulate(histograms.merge(histograms.of([]), *counts)), strict=True))
+def _buckets(*bins: list[int]) -> list[tuple[str, float]]:
+    return list(zip(_BOUNDS, accumulate(histograms.merge(histograms.of([]), *bins)), strict=True))

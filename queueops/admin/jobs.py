@@ -12,13 +12,12 @@ from django.utils.html import format_html
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
-from queueops.display import masking
+from queueops.display import filters, masking, payloads
 from queueops.display.words import counted
 from queueops.fields import from_micros
-from queueops.models import Job, Rollup
-from queueops.queries import counts as census
-from queueops.queries import search
-from queueops.rules.states import WAITING, Reason, State
+from queueops.models import Job
+from queueops.queries import queues
+from queueops.rules.states import Reason, State
 from queueops.rules.text import NOTE_LIMIT
 from queueops.store import db, operate
 
@@ -40,7 +39,7 @@ class RequeueForm(ActionForm):
 
 
 class JobAdmin(PagedAdmin):
-    query_form = search.Filter
+    query_form = filters.Filter
     dashboard_page = "jobs"
     list_display = ("id", "task", "state", "reason", "queue", "attempt", "key", "changed")
     list_display_links = ("task",)
@@ -58,19 +57,16 @@ class JobAdmin(PagedAdmin):
     readonly_fields = ("attempt", "dashboard", "all_events", "arguments", "returned", "last_error")
 
     def find(self, asked: dict[str, Any]) -> Page:
-        query = search.Search.of(asked)
-        found = query.find(PAGE, asked["after"])
-        exact = query.exact()  # these lead the first page
-        ids = ([] if asked["after"] else exact) + [job_id for job_id in found.ids if job_id not in exact]
-        jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(ids)
+        found = filters.search_of(asked).page(PAGE, asked["after"])
+        jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(found.ids)
         looked_at = f"{found.stopped_early:,} jobs of each state" if found.stopped_early else ""
-        return Page([jobs[job_id] for job_id in ids if job_id in jobs], search.cursor_text(found.rest), looked_at)
+        return Page(
+            [jobs[job_id] for job_id in found.ids if job_id in jobs], filters.cursor_text(found.rest), looked_at
+        )
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
-        names = {*db.rows(Rollup).filter(span=Rollup.EVER).values_list("queue", "task")}
-        names |= {(queue, task) for _, queue, task in census.names([*WAITING, State.RUNNING])}
-        queues, tasks = sorted({queue for queue, _ in names}), sorted({task for _, task in names})
-        return {"state": State, "reason": Reason, "queue": queues, "task": tasks}
+        in_use = queues.names_in_use()
+        return {"state": State, "reason": Reason, "queue": in_use.queues, "task": in_use.tasks}
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("queueops.operate_job")
@@ -118,10 +114,7 @@ class JobAdmin(PagedAdmin):
         return self.link("All events of this job", "event_changelist", query=f"?job={job.id}")
 
     def arguments(self, job: Job) -> str:
-        payload = masking.load(job.payload)
-        if not (isinstance(payload, list) and len(payload) == 2):
-            return "The payload cannot be read."
-        return preformatted(masking.shown({"args": payload[0], "kwargs": payload[1]}, indent=2))
+        return preformatted(payloads.as_json(masking.load(job.payload)))
 
     @admin.display(description="Result")
     def returned(self, job: Job) -> str:

@@ -7,17 +7,16 @@ from django import forms
 from django.contrib import admin
 from django.template.defaultfilters import filesizeformat
 
-from queueops import health
 from queueops.admin.base import Page, PagedAdmin
-from queueops.health import Presence
-from queueops.identity import judge
 from queueops.models import Worker
+from queueops.queries import workers
+from queueops.queries.workers import Status
 from queueops.store import db
 
 
 class WorkerQuery(forms.Form):
     q = forms.CharField(label="Search", required=False, max_length=255)
-    status = forms.ChoiceField(required=False, choices=[(presence, presence) for presence in Presence])
+    status = forms.ChoiceField(required=False, choices=[(status, status) for status in Status])
     host = forms.CharField(required=False, max_length=255)
 
 
@@ -30,23 +29,23 @@ class WorkerAdmin(PagedAdmin):
     fields = readonly_fields = (*list_display, "evidence", "started_at", "expires_at", "cpu_percent", "memory")
 
     def find(self, asked: dict[str, Any]) -> Page:
+        in_status = (each.worker for each in workers.read(db.now()) if asked["status"] in ("", each.status))
         rows = [
             worker
-            for worker, presence in health.workers()
-            if asked["status"] in ("", presence)
-            and asked["host"] in ("", worker.host)
+            for worker in in_status
+            if asked["host"] in ("", worker.host)
             and asked["q"].casefold() in "\n".join([worker.id, worker.host, *worker.queues]).casefold()
         ]
         return Page(rows)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
-        return {"status": Presence, "host": sorted(set(db.rows(Worker).values_list("host", flat=True)))}
+        return {"status": Status, "host": sorted(set(db.rows(Worker).values_list("host", flat=True)))}
 
     def status(self, worker: Worker) -> str:
-        return health.presence_of(worker, db.now()).value
+        return workers.judged(worker, db.now()).status.value
 
     def evidence(self, worker: Worker) -> str:
-        return judge(worker, db.now()).evidence
+        return workers.judged(worker, db.now()).finding.evidence
 
     @admin.display(description="Queues")
     def served(self, worker: Worker) -> str:

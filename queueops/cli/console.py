@@ -9,9 +9,9 @@ from enum import IntEnum
 from typing import Any
 
 from django.core.management.base import OutputWrapper
-from django.utils import timezone
 from tqdm import tqdm
 
+from queueops.display.words import local
 from queueops.fields import to_micros, utc
 from queueops.store.backup import Progress
 
@@ -76,7 +76,7 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def clock(moment: datetime) -> str:
-    return f"{timezone.localtime(utc(to_micros(moment))):%Y-%m-%d %H:%M:%S %Z}"
+    return f"{local(moment):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _cell(value: object) -> str:

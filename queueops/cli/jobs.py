@@ -4,7 +4,6 @@ import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 
 from django.core.management.base import CommandError
 from django.db.models import QuerySet
@@ -12,21 +11,17 @@ from django.db.models import QuerySet
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
+from queueops.display import json_shapes
 from queueops.display.masking import scrub, shown
+from queueops.display.quarantine import explain
+from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
+from queueops.queries import quarantine, why
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Kind, Reason, State
-from queueops.store import db
+from queueops.store import db, operate
 
-SUMMARY = ("id", "task", "queue", "state", "reason", "attempts", "max_attempts", "key", "run_after", "changed_at")
-DETAILS = ("priority", "enqueued_at", "worker", "lease_expires_at", "progress", "args", "kwargs", "result", "error")
-EVENT = ("at", "kind", "state", "reason", "actor", "attempt", "step", "note", "detail")
-
-WHY_QUARANTINED = {
-    Reason.UNCERTAIN: "It was stopped where a side effect may or may not have happened.",
-    Reason.PERMANENT: "Its task said that trying again cannot help.",
-    Reason.BAD_RESULT: "Its work is done, but what it or a step returned could not be stored.",
-    Reason.RESTORED: "It was unfinished in a restored backup, and may have run since.",
-}
+summary = json_shapes.job_summary  # for cli/enqueue.py
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -41,10 +36,6 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("id", type=arguments.job_id, metavar="ID")
 
 
-def summary(job: Job) -> dict[str, Any]:
-    return {name: getattr(job, name) for name in SUMMARY}
-
-
 def narrowed(rows: QuerySet[Job], options: Namespace, *names: str) -> QuerySet[Job]:
     return rows.filter(**{name: getattr(options, name) for name in names if getattr(options, name) is not None})
 
@@ -52,7 +43,7 @@ def narrowed(rows: QuerySet[Job], options: Namespace, *names: str) -> QuerySet[J
 def jobs(options: Namespace, console: Console) -> None:
     """List jobs, newest first."""
     rows = narrowed(db.rows(Job), options, "state", "reason", "task", "queue")
-    found = list(rows.only(*SUMMARY).order_by("-id")[: options.limit + 1])
+    found = list(rows.only(*json_shapes.SUMMARY).order_by("-id")[: options.limit + 1])
     listed = found[: options.limit]
     lines = table(
         [
@@ -60,7 +51,7 @@ def jobs(options: Namespace, console: Console) -> None:
             *([j.id, j.task, j.queue, _state(j), f"{j.attempts}/{j.max_attempts}", j.changed_at] for j in listed),
         ]
     )
-    console.result([summary(job) for job in listed], *(lines if listed else ["No job matches."]))
+    console.result([json_shapes.job_summary(job) for job in listed], *(lines if listed else ["No job matches."]))
     if len(found) > len(listed):
         console.warn(f"Only the newest {options.limit} are listed; raise --limit for more.")
 
@@ -74,14 +65,8 @@ def show(options: Namespace, console: Console) -> None:
     if job is None:
         raise CommandError(f"Job {options.id} does not exist; it may have been pruned.", returncode=Exit.NOT_FOUND)
     events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
-    data = summary(job) | {name: getattr(job, name) for name in DETAILS}
-    data["events"] = [{name: getattr(event, name) for name in EVENT} for event in events]
-    data["steps"] = [
-        {name: getattr(step, name) for name in ("name", "worker", "started_at", "finished_at")}
-        | {"result": json.loads(step.result_json or "null")}
-        for step in steps
-    ]
-    data["log"] = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
+    log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
+    data = json_shapes.job_in_full(job, events, steps, log)
     sections = {
         f"Job {job.id}: {job.task} is {_state(job)}": table(_facts(job)),
         "Steps": table([step.name, _step(step), step.started_at, step.worker] for step in steps),
@@ -100,6 +85,7 @@ def _state(job: Job) -> str:
 
 
 def _facts(job: Job) -> Iterator[tuple[str, object]]:
+    yield "Why", sentence(why.find(job, operate.last_change(job.id), Snapshot()))
     yield "Queue", f"{job.queue}, priority {job.priority}"
     yield "Attempts", f"{job.attempts} of {job.max_attempts}"
     if job.key:
@@ -110,7 +96,7 @@ def _facts(job: Job) -> Iterator[tuple[str, object]]:
     if job.state == State.SCHEDULED:
         yield "Due", job.run_after
     if job.state == State.BLOCKED:
-        yield "Held by", f"the limit of {job.limit_size} on {job.limit_key}"
+        yield "Limit", f"{job.limit_size} at once, on {job.limit_key}"
     if job.state == State.RUNNING:
         yield "Worker", job.worker
         yield "Lease ends", job.lease_expires_at
@@ -137,10 +123,11 @@ def _next(job: Job, steps: list[Step]) -> Iterator[str]:
         yield f"Trying again is safe: queueops requeue {job.id}"
     if job.state != State.QUARANTINED:
         return
-    yield f"{WHY_QUARANTINED[Reason(job.reason)]} Look first, then choose one and add a --note:"
+    step = quarantine.step_in_question(job, steps)
+    yield explain(job, step)
+    yield "Look first, then choose one and add a --note:"
     choices = [(f"requeue {job.id}", "run it again; finished steps are not repeated")]
-    if unknown := [step for step in steps if step.result_json is None]:
-        step = unknown[0]
+    if step:
         choices = [(f"requeue {job.id} --happened [--result JSON]", f"{step.name!r} happened: resume after it")]
         if not step.finished_at:
             choices.append((f"requeue {job.id} --did-not-happen", f"run {step.name!r} again"))

@@ -5,7 +5,7 @@ from argparse import Namespace
 from queueops import registry
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console, clock
-from queueops.queries import counts as census
+from queueops.queries import groups
 from queueops.store import queues
 
 
@@ -29,7 +29,7 @@ def pause(options: Namespace, console: Console) -> None:
     until = clock(row.until) if row.until else "you resume it"
     console.result({"queue": row.queue, "until": row.until}, f"Queue {row.queue} is paused until {until}.")
     # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
-    if row.queue not in (known := {queue for _, queue, _ in census.names()}):
+    if row.queue not in (known := {group.queue for group in groups.find()}):
         known |= {task.queue_name for task in registry.all_tasks()}
     if row.queue not in known:
         console.warn(f"No job or task uses that queue. Those in use: {', '.join(sorted(known)) or 'none'}.")

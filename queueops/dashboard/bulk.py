@@ -16,10 +16,12 @@ from queueops.dashboard.access import OPERATE, actor, guarded
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import is_htmx, render, snapshot_of, url
 from queueops.display import rows
+from queueops.display.filters import CursorField, Filter, cursor_text, search_of
 from queueops.fields import from_micros, to_micros
-from queueops.models import Cause, Job
+from queueops.models import Job
+from queueops.queries import causes
 from queueops.queries.keyset import Position
-from queueops.queries.search import CursorField, Filter, Search, cursor_text
+from queueops.queries.search import Search
 from queueops.rules.states import State
 from queueops.store import db, operate
 from queueops.store.operate import BULK_BATCH, LEGAL_FROM, Action
@@ -81,7 +83,7 @@ class Run:
     def search(self) -> Search:
         legal = LEGAL_FROM[Action(self.action)]
         among = tuple(state for state in legal if (state is State.QUARANTINED) == self.quarantine)
-        return Search.of(cleaned(Filter(self.filters)), among)
+        return search_of(cleaned(Filter(self.filters)), among)
 
     def advance(self, size: int, actor: str) -> None:
         ids, self.selected = self.selected[:size], self.selected[size:]
@@ -126,7 +128,7 @@ def _count(request: HttpRequest) -> HttpResponse:
     run.filters |= {name: moment.isoformat() for name in ("since", "until") if (moment := getattr(search, name))}
     start = {state: Position(run.before, 0) for state in search.states}
     run.cursor, run.total = cursor_text(dict(start)), search.count(now)
-    if cause := db.rows(Cause).filter(fingerprint=search.cause).first():
+    if cause := causes.find(search.cause):
         described["cause"] = str(cause)
     return _show(request, run, "confirm", rows=rows.read(search.find(TRIAL, dict(start)).ids), described=described)
 

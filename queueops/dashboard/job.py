@@ -5,12 +5,14 @@ from typing import Any
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard import leases, quarantine, timeline
+from queueops.dashboard import quarantine, timeline
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import masking, rows, why
+from queueops.display import failures, masking, payloads
+from queueops.display.why import sentence
 from queueops.models import Event, Job, Step
+from queueops.queries import attempts, jobs, leases, why
 from queueops.rules.states import State
 from queueops.rules.text import storable
 from queueops.store import db, operate
@@ -45,23 +47,23 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     history = db.rows(Event).filter(job_id=job_id).order_by("-id")
     events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
     payload = masking.load(job.payload)
-    entries = timeline.entries(events[:EVENTS][::-1], payload)
+    shown = events[:EVENTS][::-1]
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
-    texts = {"Payload": _payload(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
+    texts = {"Payload": payloads.as_json(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
         "job": job,
         "seen": seen,
-        "why": why.sentence(job, snapshot, history.filter(id=seen).first(), lease),
-        "error": rows.headline(masking.scrub(job.error, payload))[:500],
+        "why": sentence(why.find(job, seen, snapshot)),
+        "error": failures.headline(job, jobs.failure_note(job), payload)[:500],
         "lease": lease,
         "case": quarantine.case_of(job, snapshot) if job.state == State.QUARANTINED else None,
-        "timeline": entries,
+        "timeline": timeline.entries(shown, payload),
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
-        "attempts": timeline.attempts(job_id, entries, payload),
+        "attempts": [timeline.attempt_card(attempt, payload) for attempt in attempts.among(job_id, shown)],
         "steps": [(step, storable(masking.detail(step.result_json or "", payload), 300)) for step in steps],
         "texts": [
             (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)
@@ -70,15 +72,6 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         ],
     }
     return render(request, "job.html", context)
-
-
-def _payload(payload: Any) -> str:
-    match payload:
-        case [[], dict(kwargs)]:
-            return masking.shown(kwargs, indent=2)
-        case [list(args), dict(kwargs)]:
-            return masking.shown({"args": args, "kwargs": kwargs}, indent=2)
-    return "The stored payload is damaged and cannot be read."
 
 
 def _signed(request: HttpRequest) -> dict[str, Any]:

@@ -6,13 +6,11 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import render
+from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import rows
-from queueops.models import Cause, Rollup, Worker
-from queueops.queries import counts as census
-from queueops.queries.search import Filter, Search, cursor_text
+from queueops.display.filters import Filter, cursor_text, search_of
+from queueops.queries import causes, queues
 from queueops.rules.states import WAITING, State
-from queueops.store import db
 from queueops.store.operate import LEGAL_FROM, Action
 
 PAGE = 50
@@ -23,13 +21,12 @@ _BULK = {Action.REQUEUE: "Requeue", Action.RUN_NOW: "Run now", Action.CANCEL: "C
 def index(request: HttpRequest) -> HttpResponse:
     context = listing(request)
     asked = request.GET.get
-    known = {*db.rows(Rollup).filter(span=Rollup.EVER).values_list("queue", "task")}
-    known |= {(queue, task) for _, queue, task in census.names([*WAITING, State.RUNNING])}
+    in_use = queues.names_in_use()
     options = {
         "state": list(State),
-        "queue": _options({queue for queue, _ in known}, asked("queue", "")),
-        "task": _options({task for _, task in known}, asked("task", "")),
-        "worker": _options(set(db.rows(Worker).values_list("id", flat=True)), asked("worker", "")),
+        "queue": _options(in_use.queues, asked("queue", "")),
+        "task": _options(in_use.tasks, asked("task", "")),
+        "worker": _options([each.worker.id for each in snapshot_of(request).workers], asked("worker", "")),
     }
     states = context["search"].states if "search" in context else ()
     context |= {
@@ -42,7 +39,7 @@ def index(request: HttpRequest) -> HttpResponse:
         },
     }
     if "search" in context and context["search"].cause:
-        context["cause"] = db.rows(Cause).filter(fingerprint=context["search"].cause).first()
+        context["cause"] = causes.find(context["search"].cause)
     return render(request, "jobs.html", context)
 
 
@@ -53,16 +50,14 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
         values = cleaned(Filter(asked | fixed))
     except Refusal as refusal:
         return {"problem": refusal}
-    search = Search.of(values)
-    found = search.find(size or PAGE, values["after"])
-    exact = search.exact()  # These lead the first page, and are left out of the others.
-    ids = ([] if values["after"] else exact) + [job_id for job_id in found.ids if job_id not in exact]
+    search = search_of(values)
+    found = search.page(size or PAGE, values["after"])
     paged = asked.pop("after", None)
     query = QueryDict(mutable=True)
     query.update(asked)
     return {
         "search": search,
-        "rows": rows.read(ids),
+        "rows": rows.read(found.ids),
         "filters": asked | fixed,
         "filtered": bool(asked),
         "newest": f"?{query.urlencode()}" if paged else "",
@@ -71,5 +66,5 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
     }
 
 
-def _options(names: set[str], chosen: str) -> list[str]:
-    return sorted((names | {chosen}) - {""})
+def _options(names: list[str], chosen: str) -> list[str]:
+    return sorted({*names, chosen} - {""})

@@ -2,12 +2,11 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import attention
+from queueops.dashboard import attention, charts
 from queueops.dashboard.access import page
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.queries import activity as traffic
-from queueops.queries import rollups as history
-from queueops.rules.states import State
+from queueops.queries import activity, problems, rollups
+from queueops.queries.rollups import PERIODS
 
 TASKS = 25
 
@@ -16,22 +15,22 @@ TASKS = 25
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
     asked = request.GET.get("period") or "1h"
-    chosen = asked if asked in history.PERIODS else "1h"
-    period = history.PERIODS[chosen]
-    flows = traffic.read(period, snapshot.now, [*traffic.BACKLOG, State.RUNNING])
-    by_queue = traffic.summed(flows, lambda queue, task: queue)
-    tasks = traffic.summed(flows, lambda queue, task: task).values()
+    chosen = asked if asked in PERIODS else "1h"
+    period = PERIODS[chosen]
+    report, series = activity.read(snapshot, period), rollups.series(period, snapshot.now)
+    by_queue, tasks = report.by_queue(), report.by_task().values()
     busiest = sorted(tasks, key=lambda task: (task.backlog, task.failed, task.completed), reverse=True)[:TASKS]
     context = {
         "here": "overview",
-        "problem": "" if asked == chosen else f"Period: choose one of {', '.join(history.PERIODS)}.",
-        "concerns": attention.concerns(request, snapshot, by_queue),
-        "first_run": not any(snapshot.counts.values()) and not flows,
-        "live_workers": sum(member.live for member in snapshot.fleet),
-        "periods": history.PERIODS,
+        "problem": "" if asked == chosen else f"Period: choose one of {', '.join(PERIODS)}.",
+        "attention": [attention.item(request, found, snapshot.now) for found in problems.find(snapshot, by_queue)],
+        "first_run": not any(snapshot.counts.values()) and not by_queue,
+        "live_workers": len(snapshot.live_workers),
+        "periods": PERIODS,
         "period": period,
-        "history": history.read(period, snapshot.now),
-        "total": traffic.summed(flows, lambda queue, task: "").get("", traffic.Activity()),
+        "series": series,
+        "charts": charts.of(series, period),
+        "total": report.total(),
         "queues": by_queue.values(),
         "tasks": sorted(busiest, key=lambda task: task.name),
         "tasks_left_out": len(tasks) - len(busiest),

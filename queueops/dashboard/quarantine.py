@@ -5,41 +5,19 @@ from dataclasses import dataclass
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs, timeline
+from queueops.dashboard import jobs
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
-from queueops.dashboard.rendering import Snapshot, render
-from queueops.display import masking, rows, words
+from queueops.dashboard.rendering import render
+from queueops.display import failures, masking, payloads
+from queueops.display.quarantine import EXPLANATIONS, explain, former_owner
 from queueops.exceptions import OwnerMayBeActive
 from queueops.models import Event, Job, Step, context_key
-from queueops.rules.states import Kind, Reason, State
-from queueops.store import db, operate
-
-
-@dataclass(frozen=True)
-class Explanation:
-    label: str
-    text: str
-
-
-EXPLANATIONS: dict[str, Explanation] = {
-    Reason.UNCERTAIN: Explanation(
-        "Uncertain",
-        "A side effect may or may not have happened. Check the other system before you let it run again.",
-    ),
-    Reason.PERMANENT: Explanation(
-        "Permanent error",
-        "The handler raised PermanentError: trying again cannot help until something is changed.",
-    ),
-    Reason.BAD_RESULT: Explanation(
-        "Bad result",
-        "The work was done, but what it returned could not be stored. Running it again would do the work twice.",
-    ),
-    Reason.RESTORED: Explanation(
-        "Restored",
-        "It was unfinished in a backup that has been restored, and may have run after that backup was taken.",
-    ),
-}
+from queueops.queries import quarantine
+from queueops.queries.quarantine import Evidence
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.states import Reason, State
+from queueops.store import operate
 
 
 @dataclass(frozen=True)
@@ -54,17 +32,12 @@ class Case:
     """One quarantine, as its job's page presents it."""
 
     explanation: str
-    step: Step | None  # the one that an answer is about
-    steps_open: int
+    evidence: Evidence
     arguments: str
     key: str  # context.key, which a handler hands to the other system
     owner: str  # how the worker that last ran it stands
     late: list[tuple[Event, str]]  # each with what it says
     choices: list[Choice]
-
-    @property
-    def needs_confirmation(self) -> bool:
-        return bool(self.step and not self.step.finished_at and not self.step.owner_left)
 
 
 class Resolution(forms.Form):
@@ -82,7 +55,7 @@ class Resolution(forms.Form):
 def index(request: HttpRequest) -> HttpResponse:
     context = jobs.listing(request, state=State.QUARANTINED)
     ids = [row.job.id for row in context.get("rows", ())]
-    open_steps = dict(db.rows(Step).filter(job_id__in=ids, finished_at=None).values_list("job_id", "name"))
+    open_steps = quarantine.open_steps(ids)
     context |= {
         "here": "quarantine",
         "explanations": EXPLANATIONS,
@@ -96,47 +69,16 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def case_of(job: Job, snapshot: Snapshot) -> Case:
-    unanswered = list(db.rows(Step).filter(job_id=job.id, result_json=None))
-    still_open = [step for step in unanswered if not step.finished_at]
-    step = next(iter(still_open or (unanswered if job.reason == Reason.BAD_RESULT else [])), None)
-    events = db.rows(Event).filter(job_id=job.id)
-    # Only the last attempt's: a report from an earlier quarantine says nothing about this one.
-    token = step.token if step else events.filter(kind=Kind.CLAIMED).values_list("token", flat=True).last()
-    payload = masking.load(job.payload)
-    late = events.filter(kind=Kind.LATE_OUTCOME, token=token)[:10]
+    evidence, payload = quarantine.evidence(job, snapshot), masking.load(job.payload)
     return Case(
-        _explain(job, step),
-        step,
-        len(still_open),
-        rows.call(payload),
-        context_key(job.key, job.nonce, job.id),
-        _owner(job, step, snapshot),
-        [(event, timeline.late_text(event, payload)) for event in late],
-        _choices(job, step),
+        explanation=explain(job, evidence.step),
+        evidence=evidence,
+        arguments=payloads.as_call(payload),
+        key=context_key(job.key, job.nonce, job.id),
+        owner=former_owner(evidence, snapshot.now),
+        late=[(event, failures.late_outcome(event, payload)) for event in evidence.late_outcomes],
+        choices=_choices(job, evidence.step),
     )
-
-
-def _explain(job: Job, step: Step | None) -> str:
-    if step and step.finished_at:
-        return f"Step “{step.name}” happened, but what it returned could not be stored. It will not run again."
-    if step:
-        restored = " The job then came back from a backup." * (job.reason == Reason.RESTORED)
-        return (
-            f"Step “{step.name}” started and was never recorded as finished, so it may or may not have happened."
-            f"{restored} Check the system that the step talks to."
-        )
-    return EXPLANATIONS[job.reason].text
-
-
-def _owner(job: Job, step: Step | None, snapshot: Snapshot) -> str:
-    if step and (step.owner_left or step.finished_at):
-        return "Its handler is known to have ended, so nothing more will happen by itself."
-    worker = step.worker if step else job.worker
-    for member in snapshot.fleet:
-        if member.worker.id == worker:
-            heartbeat = words.relative(member.worker.heartbeat_at, snapshot.now)
-            return f"It is {member.status} (last heartbeat {heartbeat}); {member.finding.evidence}."
-    return "It is no longer registered." if worker else ""
 
 
 def _choices(job: Job, step: Step | None) -> list[Choice]:

@@ -9,12 +9,11 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
-from queueops.models import Rollup
-from queueops.queries import activity as traffic
-from queueops.queries import rollups as history
-from queueops.queries import workers as fleet
-from queueops.rules.states import WAITING, State
-from queueops.store import db, queues
+from queueops.queries import activity
+from queueops.queries.activity import Activity
+from queueops.queries.queues import known
+from queueops.queries.rollups import PERIODS
+from queueops.store import queues
 
 
 class QueueForm(NoteForm):
@@ -25,14 +24,10 @@ class QueueForm(NoteForm):
 @page
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
-    flows = traffic.read(history.PERIODS["1h"], snapshot.now, [*WAITING, State.RUNNING])
-    by_queue = traffic.summed(flows, lambda queue, task: queue)
-    pauses = {pause.queue: pause for pause in queues.paused()}
-    names = {*by_queue, *pauses, *(name for member in snapshot.fleet for name in member.worker.queues)}
-    names |= {*db.rows(Rollup).filter(span=Rollup.EVER).values_list("queue", flat=True)} - {""}
+    by_queue = activity.read(snapshot, PERIODS["1h"], count_scheduled=True).by_queue()
     found = [
-        (by_queue.get(name, traffic.Activity(name)), pauses.get(name), len(fleet.serving(snapshot.fleet, name)))
-        for name in sorted(names)
+        (by_queue.get(name, Activity(name)), snapshot.pauses.get(name), len(snapshot.serving(name)))
+        for name in known(snapshot, by_queue)
     ]
     return render(request, "queues.html", {"here": "queues", "queues": found})
 

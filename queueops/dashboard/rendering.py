@@ -1,8 +1,6 @@
 """Turn a view's findings into a response: a whole page, or for htmx only the part that changes."""
 
 import functools
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -16,30 +14,16 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
 from queueops.dashboard import sidebar
-from queueops.queries import counts as census
-from queueops.queries import workers as fleet
-from queueops.queries.workers import JudgedWorker
-from queueops.rules.states import State
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.text import storable
-from queueops.store import db
 
 NOTICE_COOKIE = "queueops_notice"
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """What every page shows or builds on."""
-
-    now: datetime
-    counts: dict[State, int]  # up to sidebar.CAP
-    fleet: list[JudgedWorker]
 
 
 def snapshot_of(request: HttpRequest) -> Snapshot:
     """Read once for each request, so that a page and its sidebar agree."""
     if "queueops.snapshot" not in request.META:
-        now = db.now()
-        request.META["queueops.snapshot"] = Snapshot(now, census.by_state(cap=sidebar.CAP), fleet.read(now))
+        request.META["queueops.snapshot"] = Snapshot()
     snapshot: Snapshot = request.META["queueops.snapshot"]
     return snapshot
 
@@ -57,7 +41,7 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
     shell = {
         "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
         "now": snapshot.now,
-        "sidebar": sidebar.links(snapshot.counts, snapshot.fleet),
+        "sidebar": sidebar.links(snapshot),
         "theme": request.COOKIES.get("queueops_theme"),
         "notice": notice,
         "standalone": apps.is_installed("queueops.site"),

@@ -1,9 +1,6 @@
 """Recurring jobs."""
 
-from datetime import datetime, timedelta
-
 from django import forms
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 
 from queueops import api
@@ -12,28 +9,20 @@ from queueops.dashboard.enqueue import enqueue_audited
 from queueops.dashboard.forms import NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.models import Job, Schedule
+from queueops.queries.schedules import read as read_schedules
 from queueops.rules.cron import Cron
 from queueops.store import db, schedules
-
-MISSED_AFTER = timedelta(minutes=1)
 
 
 class ScheduleForm(NoteForm):
     task = forms.CharField(max_length=255, strip=False)
 
 
-def missed(now: datetime) -> QuerySet[Schedule]:
-    return db.rows(Schedule).filter(next_at__lt=now - MISSED_AFTER).order_by("next_at")
-
-
 @page
 def index(request: HttpRequest) -> HttpResponse:
-    stored = list(db.rows(Schedule).order_by("task"))
-    late = set(missed(snapshot_of(request).now).values_list("task", flat=True))
-    last_jobs = db.rows(Job).only("state").in_bulk([row.last_job_id for row in stored if row.last_job_id])
     found = [
-        (row, Cron(row.cron, row.timezone).in_words(), last_jobs.get(row.last_job_id), row.task in late)
-        for row in stored
+        (status, Cron(status.schedule.cron, status.schedule.timezone).in_words())
+        for status in read_schedules(snapshot_of(request).now)
     ]
     return render(request, "schedules.html", {"here": "schedules", "schedules": found})
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 from queueops.display import words
-from queueops.queries.workers import JudgedWorker
+from queueops.queries import counts
+from queueops.queries.snapshot import CAP, Snapshot
 from queueops.rules.states import State
-from queueops.store import db
-
-CAP = 5_000  # Every page counts every state, so no higher than this.
 
 
 @dataclass(frozen=True)
@@ -24,27 +22,26 @@ class Link:
         return "queueops:jobs" if self.state else f"queueops:{self.name}"
 
 
-def links(counts: dict[State, int], fleet: list[JudgedWorker]) -> list[list[Link]]:
+def links(snapshot: Snapshot) -> list[list[Link]]:
     def shown(count: int) -> str:
         return words.compact(count) + "+" * (count >= CAP) if count else ""
 
-    with db.read() as tx:
-        retrying = tx.count("failing", "state = 'scheduled' AND cause IS NOT NULL", [], CAP)
+    by_state, retrying = snapshot.counts, counts.retrying(CAP)
     quiet = (State.SCHEDULED, State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
     return [
         [
             Link("overview", "Overview", "o"),
             Link("jobs", "Jobs", "j"),
-            Link("leases", "Leases", "l", shown(counts[State.RUNNING])),
+            Link("leases", "Leases", "l", shown(by_state[State.RUNNING])),
         ],
         [
-            Link("quarantine", "Quarantine", "q", shown(counts[State.QUARANTINED]), "warn"),
-            Link("dead", "Dead letters", "d", shown(counts[State.DEAD]), "bad"),
+            Link("quarantine", "Quarantine", "q", shown(by_state[State.QUARANTINED]), "warn"),
+            Link("dead", "Dead letters", "d", shown(by_state[State.DEAD]), "bad"),
             Link("retrying", "Retrying", "r", shown(retrying)),
         ],
-        [Link(state, state.capitalize(), count=shown(counts[state]), state=state) for state in quiet],
+        [Link(state, state.capitalize(), count=shown(by_state[state]), state=state) for state in quiet],
         [
-            Link("workers", "Workers", "w", str(sum(member.live for member in fleet))),
+            Link("workers", "Workers", "w", str(len(snapshot.live_workers))),
             Link("queues", "Queues", "u"),
             Link("schedules", "Schedules", "s"),
             Link("audit", "Audit", "a"),

@@ -1,33 +1,40 @@
-"""A job's events, retold as a timeline and as attempts."""
+"""A job's events, as its page shows them: on a timeline, and by attempt."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from queueops.display import masking, words
-from queueops.models import Event, Log
+from queueops.display import failures, masking, words
+from queueops.models import Event
+from queueops.queries.attempts import Attempt
+from queueops.queries.clock import seconds_between
 from queueops.rules.states import Kind
-from queueops.store import db
 
-_TITLES: dict[str, tuple[str, str]] = {
-    Kind.ENQUEUED: ("Enqueued", "neutral"),
-    Kind.CLAIMED: ("Attempt {attempt} started", "running"),
-    Kind.COMPLETED: ("Completed", "completed"),
-    Kind.FAILED: ("Failed, to be retried", "scheduled"),
-    Kind.SNOOZED: ("Snoozed", "scheduled"),
-    Kind.DEAD: ("Dead", "dead"),
-    Kind.QUARANTINED: ("Quarantined", "quarantined"),
-    Kind.CANCELLED: ("Cancelled", "cancelled"),
-    Kind.RECOVERED: ("Recovered, and now {state}", "warn"),
-    Kind.REQUEUED: ("Requeued", "ready"),
-    Kind.EXPEDITED: ("Told to run now", "ready"),
-    Kind.RESTORED: ("Restored from a backup", "warn"),
-    Kind.CANCEL_REQUESTED: ("Cancel requested", "cancelled"),
-    Kind.LATE_OUTCOME: ("Late outcome", "warn"),
-    Kind.STEP_STARTED: ("Step “{step}” started", "running"),
-    Kind.STEP_FINISHED: ("Step “{step}” finished", "completed"),
-    Kind.STEP_FAILED: ("Step “{step}” did not happen", "scheduled"),
-    Kind.STEP_ANSWERED: ("Step “{step}”: {detail}", "ready"),
+
+@dataclass(frozen=True)
+class Style:
+    title: str
+    tone: str
+
+
+_STYLES: dict[str, Style] = {
+    Kind.ENQUEUED: Style("Enqueued", "neutral"),
+    Kind.CLAIMED: Style("Attempt {attempt} started", "running"),
+    Kind.COMPLETED: Style("Completed", "completed"),
+    Kind.FAILED: Style("Failed, to be retried", "scheduled"),
+    Kind.SNOOZED: Style("Snoozed", "scheduled"),
+    Kind.DEAD: Style("Dead", "dead"),
+    Kind.QUARANTINED: Style("Quarantined", "quarantined"),
+    Kind.CANCELLED: Style("Cancelled", "cancelled"),
+    Kind.RECOVERED: Style("Recovered, and now {state}", "warn"),
+    Kind.REQUEUED: Style("Requeued", "ready"),
+    Kind.EXPEDITED: Style("Told to run now", "ready"),
+    Kind.RESTORED: Style("Restored from a backup", "warn"),
+    Kind.CANCEL_REQUESTED: Style("Cancel requested", "cancelled"),
+    Kind.LATE_OUTCOME: Style("Late outcome", "warn"),
+    Kind.STEP_STARTED: Style("Step “{step}” started", "running"),
+    Kind.STEP_FINISHED: Style("Step “{step}” finished", "completed"),
+    Kind.STEP_FAILED: Style("Step “{step}” did not happen", "scheduled"),
+    Kind.STEP_ANSWERED: Style("Step “{step}”: {detail}", "ready"),
 }
 
 
@@ -42,51 +49,38 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    start: Event
-    ending: Entry | None
-    seconds: float | None
+class AttemptCard:
+    attempt: Attempt
+    tone: str  # of its ending
     texts: dict[str, str]  # under their headings
 
 
 def entries(events: list[Event], payload: Any) -> list[Entry]:
-    entries = []
+    found = []
     for before, event in zip([None, *events], events, strict=False):
-        title, tone = _TITLES.get(event.kind, (event.kind, "neutral"))
-        title = title.format(attempt=event.attempt, state=event.state, step=event.step, detail=event.detail)
+        style = _style(event)
+        title = style.title.format(attempt=event.attempt, state=event.state, step=event.step, detail=event.detail)
         if event.token is None:
             actor = f"by {event.actor}" if event.actor else ""
         else:
             actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
-        after = words.between(before.at, event.at) if before else None
-        entries.append(Entry(event, title, tone, actor, masking.scrub(event.note, payload), after))
-    return entries
-
-
-def attempts(job_id: int, entries: list[Entry], payload: Any) -> list[Attempt]:
-    """The latest first. The events of one attempt share its token."""
-    by_token = defaultdict(list)
-    for entry in entries:
-        if entry.event.token is not None:
-            by_token[entry.event.token].append(entry)
-    of_these = {"job_id": job_id, "token__in": list(by_token)}
-    logs = dict(db.rows(Log).filter(**of_these).values_list("token", "text"))
-    found = []
-    for start in db.rows(Event).filter(kind=Kind.CLAIMED, **of_these).order_by("-id"):
-        own = by_token[start.token or 0]
-        ending = next((entry for entry in own if entry.event.state and entry.event.kind != Kind.CLAIMED), None)
-        late = [entry for entry in own if entry.event.kind == Kind.LATE_OUTCOME]
-        texts = {
-            "Traceback" if ending and ending.event.detail else "Note": (
-                masking.scrub(ending.event.detail or ending.event.note, payload) if ending else ""
-            ),
-            "Late outcome": "\n".join(late_text(entry.event, payload) for entry in late),
-            "Log": masking.scrub(logs.get(start.token or 0, ""), payload),
-        }
-        seconds = words.between(start.at, ending.event.at) if ending else None
-        found.append(Attempt(start, ending, seconds, {heading: text for heading, text in texts.items() if text}))
+        after = seconds_between(before.at, event.at) if before else None
+        found.append(Entry(event, title, style.tone, actor, masking.scrub(event.note, payload), after))
     return found
 
 
-def late_text(event: Event, payload: Any) -> str:
-    return f"{masking.scrub(event.note, payload)}\n{masking.detail(event.detail, payload)}".strip()
+def attempt_card(attempt: Attempt, payload: Any) -> AttemptCard:
+    ending = attempt.ending
+    texts = {
+        "Traceback" if ending and ending.detail else "Note": (
+            masking.scrub(ending.detail or ending.note, payload) if ending else ""
+        ),
+        "Late outcome": "\n".join(failures.late_outcome(event, payload) for event in attempt.late_outcomes),
+        "Log": masking.scrub(attempt.log, payload),
+    }
+    tone = _style(ending).tone if ending else ""
+    return AttemptCard(attempt, tone, {heading: text for heading, text in texts.items() if text})
+
+
+def _style(event: Event) -> Style:
+    return _STYLES.get(event.kind, Style(event.kind, "neutral"))

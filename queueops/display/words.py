@@ -4,12 +4,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
-from queueops.fields import SECOND, to_micros
-
-
-def between(earlier: datetime, later: datetime) -> float:
-    """Seconds. Subtracting the naive times of ``USE_TZ = False`` would be an hour out when the clocks change."""
-    return (to_micros(later) - to_micros(earlier)) / SECOND
+from queueops.queries.clock import seconds_between
 
 
 def duration(seconds: float) -> str:
@@ -30,7 +25,7 @@ def span(seconds: float) -> str:
 
 
 def relative(moment: datetime, now: datetime) -> str:
-    seconds = between(now, moment)
+    seconds = seconds_between(now, moment)
     if abs(seconds) < 1:
         return "just now" if seconds <= 0 else "in 1 s"
     return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"

@@ -1,16 +1,17 @@
 """How each queue and each task is doing: what waits, and how fast it is being worked off."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from django.db.models import F, Min, Sum
 
-from queueops.display import words
 from queueops.models import Rollup
-from queueops.queries import counts as census
+from queueops.queries import counts, waits
+from queueops.queries.clock import seconds_between
+from queueops.queries.groups import QueueTask
 from queueops.queries.rollups import Period
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import State
 from queueops.store import db
 
@@ -26,7 +27,8 @@ class Activity:
     running: int = 0
     scheduled: int = 0
     capped: frozenset[str] = frozenset()  # which of those three are "at least"
-    oldest_wait: float | None = None
+    oldest_wait: float | None = None  # see queries.waits
+    stalled: bool = False  # some of the backlog is in a queue where no job can start
     completed: int = 0
     failed: int = 0
     rate: float = 0  # jobs that left for good, per second, lately
@@ -36,53 +38,62 @@ class Activity:
         return self.failed / (self.completed + self.failed) if self.completed + self.failed else None
 
     @property
-    def drain(self) -> str:
-        """At the recent rate, if nothing more arrived."""
-        if not self.backlog:
-            return ""
-        if not self.rate:
-            return "not draining"
-        return f"{'over' if 'backlog' in self.capped else 'about'} {words.span(max(self.backlog / self.rate, 1))}"
+    def seconds_to_drain(self) -> float | None:
+        """At the recent rate, if nothing more arrived. None if the backlog is not draining."""
+        return self.backlog / self.rate if self.rate and not self.stalled else None
 
 
-def read(period: Period, now: datetime, states: Iterable[State]) -> dict[tuple[str, str], Activity]:
-    """For each queue and task: its jobs in ``states`` now, and its outcomes over the period."""
-    found: defaultdict[tuple[str, str], Activity] = defaultdict(Activity)
-    for group in census.groups(states, budget=_BUDGET):
-        traffic, field = found[group.queue, group.task], "backlog" if group.state in BACKLOG else group.state.value
-        setattr(traffic, field, getattr(traffic, field) + group.count)
-        if group.capped:
-            traffic.capped |= {field}
-        if group.state in BACKLOG:
-            traffic.oldest_wait = max(traffic.oldest_wait or 0, words.between(group.since, now))
+@dataclass(frozen=True)
+class Report:
+    parts: dict[QueueTask, Activity]
 
-    outcomes = period.rollups(now).values_list("queue", "task")
+    def by_queue(self) -> dict[str, Activity]:
+        return self._summed(lambda names: names.queue)
+
+    def by_task(self) -> dict[str, Activity]:
+        return self._summed(lambda names: names.task)
+
+    def total(self) -> Activity:
+        return self._summed(lambda names: "").get("", Activity())
+
+    def _summed(self, name_of: Callable[[QueueTask], str]) -> dict[str, Activity]:
+        sums: dict[str, Activity] = {}
+        for names, part in self.parts.items():
+            total = sums.setdefault(name_of(names), Activity(name_of(names)))
+            for field in ("backlog", "running", "scheduled", "completed", "failed", "rate"):
+                setattr(total, field, getattr(total, field) + getattr(part, field))
+            total.capped |= part.capped
+            total.stalled |= part.stalled
+            if part.oldest_wait is not None:
+                total.oldest_wait = max(total.oldest_wait or 0, part.oldest_wait)
+        return dict(sorted(sums.items()))
+
+
+def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False) -> Report:
+    """The jobs that wait or run now, and the outcomes over the period."""
+    found: defaultdict[QueueTask, Activity] = defaultdict(Activity)
+    states = [*BACKLOG, State.RUNNING, *([State.SCHEDULED] if count_scheduled else [])]
+    with db.read():
+        counted = counts.by_group(states, budget=_BUDGET)
+        oldest = waits.by_task((each.group for each in counted), snapshot.now)
+    for each in counted:
+        part, field = found[each.group.names], "backlog" if each.group.state in BACKLOG else each.group.state.value
+        setattr(part, field, getattr(part, field) + each.count)
+        if each.capped:
+            part.capped |= {field}
+        part.stalled = bool(part.backlog) and snapshot.is_stalled(each.group.queue)
+    for names, wait in oldest.items():
+        found[names].oldest_wait = wait
+
+    outcomes = period.rollups(snapshot.now).values_list("queue", "task")
     failed = Sum(F("retried") + F("dead") + F("quarantined"))
     for queue, task, completed, failures in outcomes.annotate(good=Sum("completed"), bad=failed):
-        found[queue, task].completed, found[queue, task].failed = int(completed), int(failures)
+        part = found[QueueTask(queue, task)]
+        part.completed, part.failed = int(completed), int(failures)
 
-    recent = _RECENT.rollups(now).values_list("queue", "task")
+    recent = _RECENT.rollups(snapshot.now).values_list("queue", "task")
     left = Sum(F("completed") + F("dead") + F("quarantined") + F("cancelled"))
     for queue, task, count, first in recent.annotate(left=left, first=Min("start")):
-        found[queue, task].rate = int(count) / max(words.between(first, now), 1)
-    found.pop(("", ""), None)
-    return dict(found)
-
-
-def summed(traffic: dict[tuple[str, str], Activity], by: Callable[[str, str], str]) -> dict[str, Activity]:
-    sums: dict[str, Activity] = {}
-    for names, part in traffic.items():
-        total = sums.setdefault(by(*names), Activity(by(*names)))
-        for field in ("backlog", "running", "scheduled", "completed", "failed", "rate"):
-            setattr(total, field, getattr(total, field) + getattr(part, field))
-        total.capped |= part.capped
-        if part.oldest_wait is not None:
-            total.oldest_wait = max(total.oldest_wait or 0, part.oldest_wait)
-    return dict(sorted(sums.items()))
-
-
-def overdue_queues() -> set[str]:
-    """Queues with scheduled jobs that have fallen due. Only a worker moves those on, so without one they stay put."""
-    with db.read() as tx:
-        due = f"state = 'scheduled' AND run_after <= {tx.now} ORDER BY run_after LIMIT 200"
-        return {queue for (queue,) in tx.fetch(f"SELECT queue FROM {tx.jobs('scheduled')} WHERE {due}")}
+        found[QueueTask(queue, task)].rate = int(count) / max(seconds_between(first, snapshot.now), 1)
+    found.pop(QueueTask("", ""), None)  # the rollup that sums up the others
+    return Report(dict(found))

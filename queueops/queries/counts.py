@@ -1,10 +1,14 @@
-"""Counts that cost the same however many jobs there are: they hop along an index and stop at a cap."""
+"""How many jobs there are. All but ``exact_by_queue`` stop at a cap, and so cost the same at any size."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
-from queueops.fields import from_micros
+from django.db.models import Count
+
+from queueops.models import Job
+from queueops.queries import groups
+from queueops.queries.groups import Group
 from queueops.rules.states import State
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
@@ -14,41 +18,64 @@ _AT_ONCE = 200  # counts in one statement
 
 
 @dataclass(frozen=True)
-class Group:
-    """The jobs that share a state, a queue and a task."""
-
-    state: State
-    queue: str
-    task: str
+class GroupCount:
+    group: Group
     count: int  # at most the cap
-    since: datetime  # when the one that has been in this state longest entered it
     capped: bool  # there may be more than count
 
 
+@dataclass(frozen=True)
+class _Condition:
+    sql: str
+    params: Sequence[str] = ()
+
+
 def by_state(states: Iterable[State] = State, cap: int = CAP) -> dict[State, int]:
+    wanted = list(map(State, states))
     with db.read() as tx:
-        return {state: tx.count("recent", f"state = '{State(state)}'", [], cap) for state in states}
+        found = _count_each(tx, "recent", [_Condition(f"state = '{state}'") for state in wanted], cap)
+    return dict(zip(wanted, found, strict=True))
 
 
-def names(states: Iterable[State] = State) -> list[tuple[State, str, str]]:
-    """Each state, queue and task that has a job."""
+def by_queue(states: Iterable[State], cap: int = CAP) -> Counter[tuple[State, str]]:
+    """Under each state and queue."""
     with db.read() as tx:
-        return [(state, queue, task) for state in map(State, states) for queue, task, _ in _hop(tx, state)]
+        wanted = list({(group.state, group.queue) for group in groups.find(states)})
+        conditions = [_Condition(f"state = '{state}' AND queue = %s", [queue]) for state, queue in wanted]
+        return Counter(dict(zip(wanted, _count_each(tx, groups.INDEX, conditions, cap), strict=True)))
 
 
-def groups(states: Iterable[State], cap: int = CAP, budget: int | None = None) -> list[Group]:
+def exact_by_queue() -> Counter[tuple[State, str]]:
+    """Like ``by_queue`` for every state, with no cap. It takes longer as the table grows."""
+    found = db.rows(Job).values_list("state", "queue").annotate(Count("id"))
+    return Counter({(State(state), queue): count for state, queue, count in found})
+
+
+def retrying(cap: int = CAP) -> int:
+    """The scheduled jobs whose last attempt failed."""
+    with db.read() as tx:
+        return tx.count("failing", "state = 'scheduled' AND cause IS NOT NULL", [], cap)
+
+
+def by_cause(state: State, fingerprints: Sequence[str], cap: int = CAP) -> dict[str, int]:
+    conditions = [_Condition(f"state = '{State(state)}' AND cause = %s", [cause]) for cause in fingerprints]
+    with db.read() as tx:
+        return dict(zip(fingerprints, _count_each(tx, "failing", conditions, cap), strict=True))
+
+
+def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None) -> list[GroupCount]:
     """With a ``budget``, the groups share that many index entries instead of having ``cap`` each."""
     with db.read() as tx:
-        found = [(state, *first) for state in map(State, states) for first in _hop(tx, state)]
+        found = groups.find(states)
         if budget is None or not found:
-            return _counted(tx, found, cap)
+            return _count_groups(tx, found, cap)
         share = _round(budget // len(found))
-        counted = _counted(tx, found, share)
+        counted = _count_groups(tx, found, share)
         # What the small groups left of their shares goes to the large ones.
-        small = [group for group in counted if not group.capped]
-        large = [first for first, group in zip(found, counted, strict=True) if group.capped]
-        if large and (more := _round((budget - sum(group.count for group in small)) // len(large))) >= 2 * share:
-            return small + _counted(tx, large, more)
+        small = [each for each in counted if not each.capped]
+        large = [each.group for each in counted if each.capped]
+        if large and (more := _round((budget - sum(each.count for each in small)) // len(large))) >= 2 * share:
+            return small + _count_groups(tx, large, more)
         return counted
 
 
@@ -58,50 +85,30 @@ def _round(cap: int) -> int:
     return int(digits[0].ljust(len(digits), "0"))
 
 
-def _counted(tx: Vendor, found: Sequence[tuple[State, str, str, int]], cap: int) -> list[Group]:
-    def count(state: str, queue: str, task: str) -> str:
-        where = f"j.state = {state} AND j.queue = {queue} AND j.task = {task} ORDER BY j.changed_at LIMIT {cap:d}"
-        return f"SELECT COUNT(*) FROM (SELECT 1 FROM {tx.jobs('census')} WHERE {where}) capped"
-
-    counts: list[int] = []
-    for start in range(0, len(found), _AT_ONCE):
-        batch = found[start : start + _AT_ONCE]
-        names = [str(name) for first in batch for name in first[:3]]
-        if not tx.SEEKS_IN_SUBQUERIES:
-            counts += tx.fetch("SELECT " + ", ".join([f"({count('%s', '%s', '%s')})"] * len(batch)), names)[0]
-        else:  # Planned once for all, which on PostgreSQL is half of the cost.
-            wanted = f"WITH g(n, s, q, t) AS (VALUES {', '.join(f'({n}, %s, %s, %s)' for n in range(len(batch)))})"
-            counts += [
-                row[0] for row in tx.fetch(f"{wanted} SELECT ({count('g.s', 'g.q', 'g.t')}) FROM g ORDER BY n", names)
-            ]
-    return [
-        Group(state, queue, task, count, from_micros(since), count >= cap)
-        for (state, queue, task, since), count in zip(found, counts, strict=True)
-        if count
-    ]
+def _capped(tx: Vendor, index: str, where: str, cap: int) -> str:
+    return f"(SELECT COUNT(*) FROM (SELECT 1 FROM {tx.jobs(index)} WHERE {where} LIMIT {cap:d}) capped)"
 
 
-def _hop(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
-    """The queue, task and ``changed_at`` of the first job of each group, at one probe of the index each."""
+def _count_each(tx: Vendor, index: str, conditions: Sequence[_Condition], cap: int) -> list[int]:
+    found: list[int] = []
+    for start in range(0, len(conditions), _AT_ONCE):
+        batch = conditions[start : start + _AT_ONCE]
+        columns = ", ".join(_capped(tx, index, condition.sql, cap) for condition in batch)
+        [row] = tx.fetch(f"SELECT {columns}", [param for condition in batch for param in condition.params])
+        found += map(int, row)
+    return found
 
-    def first(columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
-        return f"SELECT {columns} FROM {tx.jobs('census')} WHERE j.state = '{state}' {where} ORDER BY {order} LIMIT 1"
 
+def _count_groups(tx: Vendor, found: Sequence[Group], cap: int) -> list[GroupCount]:
+    where = "j.state = {} AND j.queue = {} AND j.task = {} ORDER BY j.changed_at"
+    conditions = [_Condition(where.format("%s", "%s", "%s"), [g.state.value, g.queue, g.task]) for g in found]
     if not tx.SEEKS_IN_SUBQUERIES:
-        found = []
-        next_task = first("queue, task, changed_at", "AND queue = %s AND task > %s", "task, changed_at")
-        for queue in tx.distinct("census", state, "queue"):
-            task = ""
-            while rows := tx.fetch(next_task, [queue, task]):
-                found.append(rows[0])
-                task = rows[0][1]
-        return found
-    next_task = first("j.id", "AND j.queue = here.queue AND j.task > here.task", "j.task, j.changed_at")
-    next_queue = first("j.id", "AND j.queue > here.queue")
-    hops = "FROM hops JOIN queueops_job here ON here.id = hops.id"
-    return sorted(
-        tx.fetch(
-            f"WITH RECURSIVE hops(id) AS (SELECT ({first('j.id', '')}) "
-            f"UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) {hops}) SELECT queue, task, changed_at {hops}"
-        )
-    )
+        sizes = _count_each(tx, groups.INDEX, conditions, cap)
+    else:  # One subquery is planned for all the groups, which on PostgreSQL halves the cost.
+        sizes, count = [], _capped(tx, groups.INDEX, where.format("g.s", "g.q", "g.t"), cap)
+        for start in range(0, len(conditions), _AT_ONCE):
+            batch = conditions[start : start + _AT_ONCE]
+            values = ", ".join(f"({n}, %s, %s, %s)" for n in range(len(batch)))
+            sql = f"WITH g(n, s, q, t) AS (VALUES {values}) SELECT {count} FROM g ORDER BY n"
+            sizes += [size for (size,) in tx.fetch(sql, [param for each in batch for param in each.params])]
+    return [GroupCount(group, size, size >= cap) for group, size in zip(found, sizes, strict=True) if size]

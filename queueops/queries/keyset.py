@@ -17,7 +17,16 @@ class Position(NamedTuple):
     id: int
 
 
-Entry = tuple[int, int, bool]  # a position, and whether the job there passes the test
+class Entry(NamedTuple):
+    changed_at: int
+    id: int
+    passes: bool  # whether the job passes the test
+
+    @property
+    def position(self) -> Position:
+        return Position(self.changed_at, self.id)
+
+
 IndexRange = dict[str, str]  # columns and values that pick out jobs which one index holds in order of their last change
 
 
@@ -50,10 +59,10 @@ class Scanner:
             yield from found
             if len(found) < chunk:
                 return
-            after = Position(*found[-1][:2])
+            after = found[-1].position
 
     def _fetch(self, index_range: IndexRange, within: dict[str, int], most: int) -> list[Entry]:
         conditions = {f"{column} =": value for column, value in index_range.items()} | within | self.since
         where = " AND ".join(f"{condition} %s" for condition in conditions)
         sql = f"{self.select} WHERE {where} ORDER BY changed_at DESC, id DESC LIMIT {most}"
-        return list(db.vendor().fetch(sql, [*self.params, *conditions.values()]))
+        return list(map(Entry._make, db.vendor().fetch(sql, [*self.params, *conditions.values()])))

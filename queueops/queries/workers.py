@@ -1,62 +1,77 @@
 """The registered workers, each judged by its heartbeat and by what this machine can see of its process."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum, auto
 
-from queueops.display import words
 from queueops.identity import judge
-from queueops.models import Worker
+from queueops.models import Audit, Job, Worker
+from queueops.queries.clock import seconds_between
 from queueops.rules.liveness import Finding, Verdict
+from queueops.rules.states import State
 from queueops.store import db
 
-_TONES = {"dead": "bad", "silent": "warn", "unverified": "warn", "live": "good"}
+MOST_LOST = 10
+
+
+class Status(StrEnum):
+    LIVE = auto()  # it can be counted on to claim jobs
+    STANDBY = auto()  # it waits for an exclusive lease, and claims nothing meanwhile
+    STOPPING = auto()
+    UNVERIFIED = auto()  # its heartbeat is fresh, but its process cannot be shown to be there
+    SILENT = auto()  # its heartbeat has expired
+    DEAD = auto()
 
 
 @dataclass(frozen=True)
 class JudgedWorker:
     worker: Worker
     finding: Finding
-    stale: bool
+    heartbeat_expired: bool
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         if self.finding.verdict is Verdict.DEAD:
-            return "dead"
-        if self.stale:
-            return "silent"
+            return Status.DEAD
+        if self.heartbeat_expired:
+            return Status.SILENT
         if self.finding.verdict is Verdict.UNVERIFIED:
-            return "unverified"
+            return Status.UNVERIFIED
         if self.worker.stopping:
-            return "stopping"
-        return "standby" if self.worker.wants_exclusive and not self.worker.exclusive else "live"
-
-    @property
-    def live(self) -> bool:
-        """Whether it can be counted on to claim jobs."""
-        return self.status == "live"
+            return Status.STOPPING
+        return Status.STANDBY if self.worker.wants_exclusive and not self.worker.exclusive else Status.LIVE
 
     @property
     def in_trouble(self) -> bool:
-        return self.status in ("dead", "silent", "unverified")
+        return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED)
 
-    @property
-    def tone(self) -> str:
-        return _TONES.get(self.status, "neutral")
 
-    @property
-    def consequence(self) -> str:
-        """What recovery does about a worker in trouble."""
-        if self.status == "dead":
-            return "Any running worker takes its jobs back at once."
-        if self.finding.verdict is Verdict.UNKNOWN:
-            return "It may be dead or cut off. Its jobs are taken back as their leases expire."
-        return "It may be frozen or cut off from the database. Its jobs are taken back as their leases expire."
+@dataclass(frozen=True)
+class RunningJob:
+    id: int
+    task: str
+
+
+def judged(worker: Worker, now: datetime) -> JudgedWorker:
+    return JudgedWorker(worker, judge(worker, now), seconds_between(now, worker.expires_at) <= 0)
 
 
 def read(now: datetime) -> list[JudgedWorker]:
-    workers = db.rows(Worker).order_by("host", "started_at")
-    return [JudgedWorker(worker, judge(worker, now), words.between(now, worker.expires_at) <= 0) for worker in workers]
+    return [judged(worker, now) for worker in db.rows(Worker).order_by("host", "started_at")]
 
 
-def serving(fleet: list[JudgedWorker], queue: str) -> list[JudgedWorker]:
-    return [member for member in fleet if member.live and member.worker.serves(queue)]
+def running_jobs() -> defaultdict[str, list[RunningJob]]:
+    """Under their worker's id, the longest running first."""
+    found = defaultdict(list)
+    with db.read():
+        running = db.rows(Job).filter(state=State.RUNNING).order_by("changed_at", "id")
+        for worker, job_id, task in running.values_list("worker", "id", "task"):
+            found[worker].append(RunningJob(job_id, task))
+    return found
+
+
+def lost(since: datetime) -> list[Audit]:
+    """Recovery removes a dead worker's registration within a second, so this record is all that is left of it."""
+    latest = db.rows(Audit).filter(action="worker_lost").order_by("-id")[:MOST_LOST]
+    return [entry for entry in latest if seconds_between(since, entry.at) >= 0]

@@ -7,19 +7,30 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from queueops.dashboard import rendering
-from queueops.display import words
+from queueops.dashboard import rendering, tones
+from queueops.display import activity, failures, words, workers
 
 register = template.Library()
 register.filter(words.compact)
 register.filter(words.counted)
-register.filter(words.span)
 register.filter(words.worker_name)
+register.filter(activity.time_to_drain)
+register.filter(failures.cause_message)
+register.filter(failures.sample_traceback)
+register.filter(workers.consequence)
+register.filter(workers.lease_trouble)
+register.filter(workers.slowness)
+register.filter(tones.worker_tone)
 
 
 @register.filter
 def duration(seconds: float | None) -> str:
     return "" if seconds is None else words.duration(seconds)
+
+
+@register.filter
+def span(seconds: float | None) -> str:
+    return "" if seconds is None else words.span(seconds)
 
 
 @register.filter

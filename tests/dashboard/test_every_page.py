@@ -5,8 +5,8 @@ import random
 import pytest
 from django.db import connection
 
+from queueops.display.filters import Filter
 from queueops.models import Job
-from queueops.queries.search import Filter
 from tests.dashboard.situations import PAGES, POLL, busy_shop, failed, listed, text
 
 pytestmark = pytest.mark.slow_on_servers

@@ -103,6 +103,8 @@ def test_each_group_of_jobs_is_counted_on_its_own_and_large_ones_get_what_small_
     for (queue, task), size in sizes.items():
         enqueue_many(size, task, queue_name=queue)
     for budget, largest in ((400, (250, False)), (250, (200, True))):
-        groups = {(group.queue, group.task): group for group in counts.groups(["ready", "dead"], budget=budget)}
+        groups = {
+            (each.group.queue, each.group.task): each for each in counts.by_group(["ready", "dead"], budget=budget)
+        }
         assert {names: group.count for names, group in groups.items()} == sizes | {("a", "y"): largest[0]}
         assert groups["a", "y"].capped == largest[1]

@@ -1,6 +1,6 @@
 import pytest
 
-from queueops.dashboard.quarantine import EXPLANATIONS
+from queueops.display.quarantine import EXPLANATIONS
 from queueops.models import Job, Step
 from queueops.store import steps
 from tests.dashboard.situations import claimed, ended, field, lost_inside, text

@@ -4,6 +4,8 @@ import queueops
 from queueops import health, identity
 from queueops.health import Thresholds
 from queueops.models import Job, Worker
+from queueops.queries import waits
+from queueops.queries.snapshot import Snapshot
 from queueops.store import workers
 from queueops.testing import run_jobs
 from tests.store.puppet import Puppet, ago
@@ -29,7 +31,7 @@ def test_a_dead_worker_does_not_count_although_its_heartbeat_is_fresh(workers):
     ended = workers.python("-c", "")
     ended.wait()
     register(pid=ended.pid)
-    assert [presence for _, presence in health.workers()] == ["dead"]
+    assert [each.status for each in Snapshot().workers] == ["dead"]
     assert list(problems()) == ["workers"]
 
 
@@ -58,7 +60,7 @@ def test_a_long_wait_is_unhealthy_unless_its_queue_is_paused_or_not_asked_about(
 
 def test_a_scheduled_job_that_nobody_has_picked_up_counts_as_waiting(database):
     echo.using(run_after=3600).enqueue()
-    assert health.oldest_waits() == {}
+    assert waits.by_queue(Snapshot().now) == {}
     Job.objects.update(run_after=ago(400))
     assert list(problems(min_workers=0)) == ["wait"]
 

@@ -5,8 +5,9 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 import queueops
-from queueops import health, metrics
+from queueops import metrics
 from queueops.models import Job
+from queueops.queries import counts
 from queueops.store import prune
 from queueops.testing import run_jobs
 from tests.store.puppet import Puppet, ago
@@ -70,7 +71,7 @@ def test_counters_outlive_pruned_jobs(sqlite, client):
 
 def test_a_depth_stops_at_its_cap(sqlite):
     queueops.enqueue_many(echo.prepare() for _ in range(5))
-    assert health.depths(["ready"], cap=3) == {("ready", "default"): 3}
+    assert counts.by_queue(["ready"], cap=3) == {("ready", "default"): 3}
 
 
 def test_a_name_cannot_break_out_of_its_label(sqlite, client):

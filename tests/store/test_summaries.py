@@ -26,4 +26,7 @@ def test_a_count_stops_at_its_cap(database):
     queueops.enqueue_many([echo.prepare()] * 5 + [echo.using(queue_name="mail").prepare()])
 
     assert counts.by_state(["ready", "dead", "running"], cap=3) == {"ready": 3, "dead": 2, "running": 0}
-    assert [(group.queue, group.count) for group in counts.groups(["ready"], cap=3)] == [("default", 3), ("mail", 1)]
+    assert [(each.group.queue, each.count) for each in counts.by_group(["ready"], cap=3)] == [
+        ("default", 3),
+        ("mail", 1),
+    ]

@@ -1,0 +1,46 @@
+"""Jobs, queues and workers as JSON, unmasked. Programs read these, so a field is never renamed or removed."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from queueops.models import Event, Job, Step
+from queueops.queries.clock import seconds_between
+from queueops.queries.status import QueueStatus
+from queueops.queries.workers import JudgedWorker
+
+SUMMARY = ("id", "task", "queue", "state", "reason", "attempts", "max_attempts", "key", "run_after", "changed_at")
+_DETAILS = ("priority", "enqueued_at", "worker", "lease_expires_at", "progress", "args", "kwargs", "result", "error")
+_EVENT = ("at", "kind", "state", "reason", "actor", "attempt", "step", "note", "detail")
+_STEP = ("name", "worker", "started_at", "finished_at")
+
+
+def job_summary(job: Job) -> dict[str, Any]:
+    return _fields(job, SUMMARY)
+
+
+def job_in_full(job: Job, events: Iterable[Event], steps: Iterable[Step], log: str) -> dict[str, Any]:
+    return _fields(job, SUMMARY + _DETAILS) | {
+        "events": [_fields(event, _EVENT) for event in events],
+        "steps": [_fields(step, _STEP) | {"result": json.loads(step.result_json or "null")} for step in steps],
+        "log": log,
+    }
+
+
+def queue(status: QueueStatus) -> dict[str, Any]:
+    pause = _fields(status.pause, ("actor", "reason", "until")) if status.pause else None
+    return {"counts": status.counts, "oldest_ready_seconds": status.oldest_wait, "paused": pause}
+
+
+def worker(judged: JudgedWorker, now: datetime) -> dict[str, Any]:
+    return _fields(judged.worker, ("id", "host", "pid", "queues", "slots")) | {
+        "presence": judged.status,
+        "heartbeat_seconds": seconds_between(judged.worker.heartbeat_at, now),
+        "verdict": judged.finding.verdict,
+        "evidence": judged.finding.evidence,
+    }
+
+
+def _fields(record: object, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}

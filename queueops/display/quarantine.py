@@ -1,0 +1,57 @@
+"""What may have happened to a quarantined job, in words."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from queueops.display import words
+from queueops.models import Job, Step
+from queueops.queries.quarantine import Evidence
+from queueops.rules.states import Reason
+
+
+@dataclass(frozen=True)
+class Explanation:
+    label: str
+    text: str
+
+
+EXPLANATIONS: dict[str, Explanation] = {
+    Reason.UNCERTAIN: Explanation(
+        "Uncertain",
+        "A side effect may or may not have happened. Check the other system before you let it run again.",
+    ),
+    Reason.PERMANENT: Explanation(
+        "Permanent error",
+        "The handler raised PermanentError: trying again cannot help until something is changed.",
+    ),
+    Reason.BAD_RESULT: Explanation(
+        "Bad result",
+        "The work was done, but what it returned could not be stored. Running it again would do the work twice.",
+    ),
+    Reason.RESTORED: Explanation(
+        "Restored",
+        "It was unfinished in a backup that has been restored, and may have run after that backup was taken.",
+    ),
+}
+
+
+def explain(job: Job, step: Step | None) -> str:
+    if step and step.finished_at:
+        return f"Step “{step.name}” happened, but what it returned could not be stored. It will not run again."
+    if step:
+        restored = " The job then came back from a backup." * (job.reason == Reason.RESTORED)
+        return (
+            f"Step “{step.name}” started and was never recorded as finished, so it may or may not have happened."
+            f"{restored} Check the system that the step talks to."
+        )
+    return EXPLANATIONS[job.reason].text
+
+
+def former_owner(evidence: Evidence, now: datetime) -> str:
+    """How the worker that last ran the job stands."""
+    if evidence.handler_ended:
+        return "Its handler is known to have ended, so nothing more will happen by itself."
+    if owner := evidence.worker:
+        heartbeat = words.relative(owner.worker.heartbeat_at, now)
+        return f"It is {owner.status} (last heartbeat {heartbeat}); {owner.finding.evidence}."
+    return "It is no longer registered." if evidence.worker_id else ""

@@ -1,0 +1,38 @@
+"""A job's events, sorted into its attempts. The events of one attempt share its token."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from queueops.models import Event, Log
+from queueops.queries.clock import seconds_between
+from queueops.rules.states import Kind
+from queueops.store import db
+
+
+@dataclass(frozen=True)
+class Attempt:
+    start: Event
+    ending: Event | None
+    late_outcomes: list[Event]
+    log: str
+
+    @property
+    def seconds(self) -> float | None:
+        return seconds_between(self.start.at, self.ending.at) if self.ending else None
+
+
+def among(job_id: int, events: list[Event]) -> list[Attempt]:
+    """The attempts that these events belong to, the latest first. An attempt may have started before them."""
+    by_token: defaultdict[int | None, list[Event]] = defaultdict(list)
+    for event in events:
+        if event.token is not None:
+            by_token[event.token].append(event)
+    of_these = {"job_id": job_id, "token__in": list(by_token)}
+    logs = dict(db.rows(Log).filter(**of_these).values_list("token", "text"))
+    found = []
+    for start in db.rows(Event).filter(kind=Kind.CLAIMED, **of_these).order_by("-id"):
+        own = by_token[start.token]
+        ending = next((event for event in own if event.state and event.kind != Kind.CLAIMED), None)
+        late = [event for event in own if event.kind == Kind.LATE_OUTCOME]
+        found.append(Attempt(start, ending, late, logs.get(start.token or 0, "")))
+    return found

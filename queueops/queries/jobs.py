@@ -1,0 +1,56 @@
+"""Jobs by id, with what a list or a page needs to know beside their own columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.db.models import F, Max, OuterRef, Subquery
+from django.db.models.functions import Substr
+
+from queueops.models import Event, Job
+from queueops.store import db
+
+PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
+
+# `+ 0` keeps a planner with poor statistics from walking the whole primary key to save itself a small sort.
+LATEST_EVENT_FIRST = (F("id") + 0).desc()
+
+
+@dataclass(frozen=True)
+class ListedJob:
+    job: Job  # its payload and result are deferred
+    payload: str | None  # None if it is too large for a list
+    last_change: int  # see store.operate
+    failure_note: str
+
+
+def listed(ids: list[int]) -> list[ListedJob]:
+    """In the order given."""
+    # The events are read first: if a job changes in between, its button is refused rather than aimed at the change.
+    changes = db.rows(Event).filter(job_id__in=ids).exclude(state="").order_by().values("job_id")
+    last_changes = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
+    jobs = db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, PAYLOAD_LIMIT))
+    found = {job.id: job for job in jobs.filter(id__in=ids)}
+    notes = failure_notes(found.values())
+    return [
+        ListedJob(
+            job=job,
+            payload=job.head if len(job.head) < PAYLOAD_LIMIT else None,
+            last_change=last_changes.get(job.id, 0),
+            failure_note=notes.get(job.id, ""),
+        )
+        for job in (found[job_id] for job_id in ids if job_id in found)
+    ]
+
+
+def failure_notes(jobs: Iterable[Job]) -> dict[int, str]:
+    """For each job that carries an error, the one line that its last failed attempt left on its event."""
+    if not (ids := [job.id for job in jobs if job.error]):
+        return {}
+    # A restore gives a reason too, but ends no attempt, and so has no token.
+    failures = db.rows(Event).filter(job_id=OuterRef("id"), token__isnull=False).exclude(reason="")
+    last = Subquery(failures.order_by(LATEST_EVENT_FIRST).values("note")[:1])
+    return {job_id: note or "" for job_id, note in db.rows(Job).filter(id__in=ids).values_list("id", last)}
+
+
+def failure_note(job: Job) -> str:
+    return failure_notes([job]).get(job.id, "")

@@ -1,0 +1,49 @@
+"""The facts that most others build on."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from queueops.models import Pause, Worker
+from queueops.queries import counts, workers
+from queueops.queries.workers import JudgedWorker, Status
+from queueops.rules.states import State
+from queueops.store import db, queues
+
+CAP = 5_000  # Every page counts every state, so no higher than this.
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Make one for each page, command or scrape. A fact is read when first asked for, and then stays as it is."""
+
+    now: datetime = field(default_factory=db.now)
+
+    @cached_property
+    def counts(self) -> dict[State, int]:
+        """Up to ``CAP``."""
+        return counts.by_state(cap=CAP)
+
+    @cached_property
+    def pauses(self) -> dict[str, Pause]:
+        """Those in force, under their queue's name."""
+        return {pause.queue: pause for pause in queues.paused().order_by("queue")}
+
+    @cached_property
+    def workers(self) -> list[JudgedWorker]:
+        return workers.read(self.now)
+
+    @cached_property
+    def live_workers(self) -> list[Worker]:
+        return [each.worker for each in self.workers if each.status is Status.LIVE]
+
+    def worker(self, worker_id: str) -> JudgedWorker | None:
+        return next((each for each in self.workers if each.worker.id == worker_id), None)
+
+    def serving(self, queue: str) -> list[Worker]:
+        """The live workers that take the queue's jobs, or would if it were not paused."""
+        return [worker for worker in self.live_workers if worker.serves(queue)]
+
+    def is_stalled(self, queue: str) -> bool:
+        """Whether no job of the queue can start, because it is paused or no live worker serves it."""
+        return queue in self.pauses or not self.serving(queue)
