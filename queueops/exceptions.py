@@ -1,6 +1,7 @@
 """Every exception that queueops raises, or gives a meaning to when a handler raises it."""
 
 from datetime import timedelta
+from enum import StrEnum, auto
 
 
 class InvalidJob(ValueError):
@@ -11,8 +12,26 @@ class IdempotencyConflict(Exception):
     """The key already belongs to a different request."""
 
 
+class TransitionCode(StrEnum):
+    """Why an action was refused."""
+
+    STEP_UNANSWERED = auto()
+    SEVERAL_OPEN_STEPS = auto()
+    NO_OPEN_STEP = auto()
+    RESULT_WITHOUT_HAPPENED = auto()
+    OWNER_MAY_BE_ACTIVE = auto()
+
+
 class InvalidTransition(Exception):
-    """The job does not exist, or is not in a state that allows the action."""
+    """The job does not exist, or is not in a state that allows the action.
+
+    Where the remedy is an argument, the message is ``problem`` and then ``advice`` for a Python caller. ``code`` names
+    the case, so that an interface with other spellings can follow ``problem`` with advice of its own.
+    """
+
+    def __init__(self, problem: str = "", advice: str = "", *, code: TransitionCode | None = None) -> None:
+        super().__init__(f"{problem} {advice}" if advice else problem)
+        self.problem, self.code = problem, code
 
 
 class OwnerMayBeActive(InvalidTransition):

@@ -13,19 +13,19 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.cli.jobs import narrowed
 from queueops.display.words import counted
-from queueops.exceptions import InvalidJob, InvalidTransition
+from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
 from queueops.models import Job
 from queueops.rules.states import State
 from queueops.store import db, operate, restore
 from queueops.store.operate import Action
 
-# The store's refusals are worded for Python callers.
-FLAGS = {
-    "happened=True": "--happened",
-    "happened=False": "--did-not-happen",
-    "without happened": "without --happened",
-    "force=True": "--force",
-    "step=": "--step",
+# The store's own advice is worded for Python callers.
+ADVICE = {
+    TransitionCode.STEP_UNANSWERED: "Find out, then requeue with --happened or --did-not-happen.",
+    TransitionCode.SEVERAL_OPEN_STEPS: "Answer each, naming it with --step.",
+    TransitionCode.NO_OPEN_STEP: "If its work is done, complete it; to run it again, requeue it without --happened.",
+    TransitionCode.RESULT_WITHOUT_HAPPENED: "Pass --happened with it.",
+    TransitionCode.OWNER_MAY_BE_ACTIVE: "Make sure that it has stopped, then confirm (--force).",
 }
 DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
 
@@ -116,9 +116,7 @@ def _on_each(act: Callable[[int], Job], options: Namespace, console: Console) ->
             try:
                 changed.append(act(job_id))
             except InvalidTransition as error:
-                skipped[job_id] = str(error)
-                for words, flag in FLAGS.items():
-                    skipped[job_id] = skipped[job_id].replace(words, flag)
+                skipped[job_id] = f"{error.problem} {ADVICE[error.code]}" if error.code in ADVICE else str(error)
             bar.update()
             if (len(changed) + len(skipped)) % 50 == 0:
                 db.breathe()

@@ -7,6 +7,8 @@ import pytest
 from django.core.management import call_command
 
 import queueops
+from queueops.cli.operate import ADVICE
+from queueops.exceptions import TransitionCode
 from queueops.management.commands.queueops import Command
 from queueops.models import Audit, Job, Step
 from queueops.store import steps
@@ -24,10 +26,11 @@ def ended(ending, task="fail", **kwargs):
     return job
 
 
-def lost_inside_a_step():
+def lost_inside_a_step(*names):
     job = queueops.enqueue("echo")
     claim = Puppet().claim_one()
-    steps.mark(claim, "start", "charge")
+    for name in names or ["charge"]:
+        steps.mark(claim, "start", name)
     expire(claim)
     recover()
     return job, claim
@@ -124,6 +127,18 @@ def test_an_open_step_must_be_answered_in_the_command_lines_own_words():
     cli("requeue", job.id, "--did-not-happen", "--force")
     assert where(job) == "ready"
     assert not Step.objects.exists()
+
+
+def test_advice_names_flags_and_leaves_a_steps_own_name_as_it_is():
+    job, _ = lost_inside_a_step("step=1", "force=True")
+    said = cli("requeue", job.id, "--happened", code=4).err
+    assert "several open steps ('step=1', 'force=True'). Answer each, naming it with --step." in said
+    assert "Pass --happened with it." in cli("requeue", job.id, "--result", "1", code=4).err
+    assert "requeue it without --happened." in cli("requeue", job.id, "--happened", "--step", "other", code=4).err
+
+
+def test_every_code_of_a_refusal_has_advice_for_the_command_line():
+    assert set(ADVICE) == set(TransitionCode)
 
 
 def test_a_step_that_happened_keeps_the_result_it_is_given():
