@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -11,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
-from queueops.cli import backups, enqueue, health, jobs, operate, processes, prune, queues, status
+from queueops.cli import backups, enqueue, health, jobs, operate, prune, queues, serve, status
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -44,13 +45,16 @@ def version() -> str:
     return f"queueops {metadata.version('queueops')}"
 
 
-def build(parser: CommandParser, *, standalone: bool) -> None:
+def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subcommands], None]) -> None:
+    """``add_worker`` adds the subcommand that is a management command too, and so lives above this package."""
     if standalone:
         parser.prog = "queueops"
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = EXIT_CODES + STANDALONE * standalone
     subcommands = Subcommands(parser)
-    for module in (processes, enqueue, status, jobs, operate, queues, prune, health, backups):
+    serve.add_to(subcommands)
+    add_worker(subcommands)
+    for module in (enqueue, status, jobs, operate, queues, prune, health, backups):
         module.add_to(subcommands)
 
 

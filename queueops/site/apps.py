@@ -1,9 +1,14 @@
 import os
 import sys
+from argparse import Namespace
+from typing import TYPE_CHECKING
 
 from django.apps import AppConfig
 
 from queueops.site import environment
+
+if TYPE_CHECKING:
+    from queueops.cli.console import Console
 
 
 class SiteConfig(AppConfig):
@@ -14,3 +19,9 @@ class SiteConfig(AppConfig):
         # Now, and not when the tasks are imported: a worker hands its path to its executors before that.
         if environment.task_modules() and os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())
+
+    def serve(self, options: Namespace, console: "Console") -> None:
+        """`queueops serve` calls this, so that the command line need not import the site."""
+        from queueops.site import serve_command  # It imports models, which cannot be done while apps are loading.
+
+        serve_command.run(options, console)

@@ -3,6 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from queueops import cli
+from queueops.management import worker_subcommand
 
 
 class Command(BaseCommand):
@@ -13,7 +14,7 @@ class Command(BaseCommand):
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
         parser = super().create_parser(prog_name, subcommand, **kwargs)
-        cli.build(parser, standalone=parser.prog == "queueops queueops")
+        cli.build(parser, standalone=parser.prog == "queueops queueops", add_worker=worker_subcommand.add_to)
         return parser
 
     def get_version(self) -> str:

@@ -1,16 +1,13 @@
-"""serve and worker: the two subcommands that keep running."""
+"""serve: its options. The standalone site's app config runs it, and a project without that app is told why not."""
 
 from argparse import Namespace
+from typing import Any
 
 from django.apps import apps
 from django.core.management.base import CommandError
 
 from queueops.cli.arguments import Subcommands, whole
-from queueops.cli.console import Console, Exit
-from queueops.management.commands import runworker
-from queueops.rules.options import queue_name
-
-WORKER_OPTIONS = ("queues", "processes", "concurrency")
+from queueops.cli.console import Console
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -22,9 +19,6 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--queues", metavar="A,B", help="the queues that the worker serves (default: all)")
     parser.add_argument("--processes", type=whole(1, 256), metavar="N", help="as for `worker`")
     parser.add_argument("--concurrency", type=whole(1, 10_000), metavar="N", help="as for `worker`")
-
-    parser = subcommands.add("worker", worker, "", "--queues mail,billing --processes 2", "--burst", json=False)
-    runworker.Command().add_arguments(parser)
 
 
 def serve(options: Namespace, console: Console) -> None:
@@ -41,26 +35,5 @@ def serve(options: Namespace, console: Console) -> None:
             "serve runs the standalone site, but this is a Django project with settings of its own. Here, use "
             "`runserver` and `runworker`; or run `queueops serve` with DJANGO_SETTINGS_MODULE unset."
         )
-    from queueops.site import demo, environment
-    from queueops.site import serve as site
-
-    flags = [f"--{name}={value}" for name in WORKER_OPTIONS if (value := getattr(options, name)) is not None]
-    if options.demo and not environment.is_demo():
-        raise CommandError("The demo has a database of its own. Start it with `queueops serve --demo`.")
-    if flags and (options.no_worker or environment.is_demo()):
-        raise CommandError(f"{flags[0]} does not go with --demo or --no-worker.", returncode=Exit.BAD_INPUT)
-    for name in () if options.queues is None else options.queues.split(","):
-        queue_name(name.strip())  # Refuse now what the worker would refuse at every restart.
-    workers = demo.WORKERS if environment.is_demo() else [flags]
-    site.serve(options.host, options.port, [] if options.no_worker else workers, console.say)
-
-
-def worker(options: Namespace, console: Console) -> None:
-    """Run jobs until stopped.
-
-    The same as `runworker`, under a name that no other Django app takes. Ctrl-C or SIGTERM lets running jobs
-    finish; a second one aborts them.
-    """
-    command = runworker.Command()
-    command.stdout, command.stderr = console.stdout, console.stderr
-    command.execute(**{"skip_checks": False, **vars(options)})
+    site: Any = apps.get_app_config("queueops_site")
+    site.serve(options, console)
