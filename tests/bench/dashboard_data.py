@@ -65,12 +65,15 @@ def grow_to(size, largest):
                 FROM numbers) jobs"""
         )
         events = (
-            "INSERT INTO queueops_event (job_id, at, kind, state, actor, token, attempt, detail) SELECT id, changed_at,"
+            "INSERT INTO queueops_event (job_id, at, kind, state, actor, token, attempt, detail, reason, note) "
+            "SELECT id, changed_at,"
         )
-        cursor.execute(f"{events} 'enqueued', 'ready', '', NULL, NULL, '' {new}")
-        cursor.execute(f"{events} 'claimed', 'running', worker, id, 1, '' {new} AND attempts > 0")
+        cursor.execute(f"{events} 'enqueued', 'ready', '', NULL, NULL, '', '', '' {new}")
+        cursor.execute(f"{events} 'claimed', 'running', worker, id, 1, '', '', '' {new} AND attempts > 0")
         kind = "CASE state WHEN 'scheduled' THEN 'failed' ELSE state END"
-        cursor.execute(f"{events} {kind}, state, worker, id, 1, error {new} AND attempts > 0 AND token IS NULL")
+        note = "CASE WHEN error <> '' THEN 'ConnectionError: the provider refused order ' || nonce ELSE '' END"
+        ending = f"{kind}, state, worker, id, 1, error, reason, {note}"
+        cursor.execute(f"{events} {ending} {new} AND attempts > 0 AND token IS NULL")
         cursor.execute(
             "INSERT INTO queueops_audit (at, actor, action, target, job_id, note) "
             f"SELECT changed_at, 'ann', 'cancel', task, id, 'duplicate' {new} AND state = 'cancelled'"

@@ -2,7 +2,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from prometheus_client import CollectorRegistry
-from prometheus_client.parser import text_string_to_metric_families
 
 import queueops
 from queueops import metrics
@@ -12,26 +11,13 @@ from queueops.store import prune
 from queueops.testing import run_jobs
 from tests.store.puppet import Puppet, ago
 from tests.support.databases import connected_to
+from tests.support.scraping import TOKEN, URL, scrape
 from tests.support.shop.tasks import echo, fail
-
-URL = "/queue/metrics"
-TOKEN = {"Authorization": "Bearer s3cret"}
 
 
 @pytest.fixture(autouse=True)
 def token(settings):
     settings.QUEUEOPS = {"METRICS_TOKEN": "s3cret"}
-
-
-def scrape(client):
-    """Each value, under its name and its labels' values in the order of the labels' names."""
-    response = client.get(URL, headers=TOKEN)
-    assert response.status_code == 200
-    return {
-        (sample.name.removeprefix("queueops_"), *(value for _, value in sorted(sample.labels.items()))): sample.value
-        for family in text_string_to_metric_families(response.text)
-        for sample in family.samples
-    }
 
 
 def test_a_scrape_reports_depth_age_outcomes_durations_and_workers(database, client):
