@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Prefetch, Q, QuerySet
+from django.db.models import F, Prefetch, Q, QuerySet
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
 from queueops.display import masking
 from queueops.models import Event, Job
-from queueops.queries.jobs import LATEST_EVENT_FIRST
 from queueops.rules.states import Kind, Reason
 from queueops.store import db
 
@@ -47,7 +46,8 @@ def _payload(event: Event) -> Any:
 
 
 def _of_job(job_id: int) -> QuerySet[Event]:
-    return db.rows(Event).filter(job_id=job_id).order_by(LATEST_EVENT_FIRST)
+    # `+ 0` keeps a planner with poor statistics from walking the whole primary key to save itself a small sort.
+    return db.rows(Event).filter(job_id=job_id).order_by((F("id") + 0).desc())
 
 
 class LatestEvents(InlineFormSet):

@@ -4,7 +4,7 @@ from typing import Any
 
 from queueops.display import masking
 from queueops.models import Event, Job
-from queueops.queries.causes import CauseGroup
+from queueops.queries.causes import CauseGroup, has_message
 
 
 def headline(job: Job, failure_note: str, payload: Any) -> str:
@@ -14,8 +14,7 @@ def headline(job: Job, failure_note: str, payload: Any) -> str:
 
 def cause_message(group: CauseGroup) -> str:
     payload = masking.load(group.sample.payload)
-    # With its variable parts removed, nothing may be left of a message such as KeyError's.
-    if group.cause.message.strip("… "):
+    if has_message(group.cause):
         return masking.scrub(group.cause.message, payload)
     return headline(group.sample, group.sample_note, payload)[:255]
 

@@ -19,11 +19,16 @@ class CauseGroup:
     state: State
     count: int
     sample: Job  # the latest
-    sample_note: str  # how the sample failed, in one line
+    sample_note: str  # how the sample failed, in one line; read only where the cause has no message to show
 
     @property
     def capped(self) -> bool:
         return self.count >= counts.CAP
+
+
+def has_message(cause: Cause) -> bool:
+    """With its variable parts removed, nothing may be left of a message such as KeyError's."""
+    return bool(cause.message.strip("… "))
 
 
 def find(fingerprint: str) -> Cause | None:
@@ -39,7 +44,7 @@ def groups(state: State, most: int, *, skip: int = 0, new_since: datetime | None
         struck = list(causes.filter(last__isnull=False).order_by("-last", "pk")[skip : skip + most])
         sizes = counts.by_cause(state, [cause.fingerprint for cause in struck])
     samples = db.rows(Job).defer("result_json").in_bulk([cause.sample for cause in struck])
-    notes = jobs.failure_notes(samples.values())
+    notes = jobs.failure_notes(samples[c.sample] for c in struck if c.sample in samples and not has_message(c))
     return [
         CauseGroup(cause, state, sizes[cause.fingerprint], samples[cause.sample], notes.get(cause.sample, ""))
         for cause in struck

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from queueops.fields import from_micros
 from queueops.rules.states import State
@@ -12,8 +13,7 @@ from queueops.store.vendors.base import Vendor
 INDEX = "census"  # queueops_census, on state, queue, task and changed_at
 
 
-@dataclass(frozen=True, order=True)
-class QueueTask:
+class QueueTask(NamedTuple):
     queue: str
     task: str
 

@@ -3,16 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django.db.models import F, Max, OuterRef, Subquery
+from django.db.models import Max
 from django.db.models.functions import Substr
 
 from queueops.models import Event, Job
 from queueops.store import db
 
 PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
-
-# `+ 0` keeps a planner with poor statistics from walking the whole primary key to save itself a small sort.
-LATEST_EVENT_FIRST = (F("id") + 0).desc()
 
 
 @dataclass(frozen=True)
@@ -46,10 +43,13 @@ def failure_notes(jobs: Iterable[Job]) -> dict[int, str]:
     """For each job that carries an error, the one line that its last failed attempt left on its event."""
     if not (ids := [job.id for job in jobs if job.error]):
         return {}
-    # A restore gives a reason too, but ends no attempt, and so has no token.
-    failures = db.rows(Event).filter(job_id=OuterRef("id"), token__isnull=False).exclude(reason="")
-    last = Subquery(failures.order_by(LATEST_EVENT_FIRST).values("note")[:1])
-    return {job_id: note or "" for job_id, note in db.rows(Job).filter(id__in=ids).values_list("id", last)}
+    # A restore gives a reason too, but ends no attempt, and so has no token. The ORM would take longer to build this
+    # statement than the database takes to run it.
+    tx = db.vendor()
+    failures = f"queueops_event WHERE job_id {tx.IN_IDS} AND reason <> '' AND token IS NOT NULL"
+    last = f"SELECT MAX(id) AS id FROM {failures} GROUP BY job_id"
+    sql = f"SELECT e.job_id, e.note FROM ({last}) latest JOIN queueops_event e ON e.id = latest.id"
+    return dict(tx.fetch(sql, [tx.ids(ids)]))
 
 
 def failure_note(job: Job) -> str:

@@ -78,12 +78,10 @@ class Search:
         bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until, "changed_at__lt": before}
         jobs = db.rows(Job).filter(self._test(), **{lookup: moment for lookup, moment in bounds.items() if moment})
         with db.read():
-            matching = [
-                jobs.filter(**index_range) for ranges in self._ranges(self.states).values() for index_range in ranges
-            ]
+            matching = [jobs.filter(**each) for ranges in self._ranges(self.states).values() for each in ranges]
             if not self.q:
-                return sum(index_range.count() for index_range in matching)
-            ids = [job_id for index_range in matching for job_id in index_range.values_list("id", flat=True)]
+                return sum(each.count() for each in matching)
+            ids = [job_id for each in matching for job_id in each.values_list("id", flat=True)]
         return sum(len(self._visibly_matching(ids[start : start + 500])) for start in range(0, len(ids), 500))
 
     def _named(self) -> list[int]:

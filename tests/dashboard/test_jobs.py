@@ -86,6 +86,11 @@ def test_a_search_says_when_it_stopped_early_and_can_go_on(viewer, monkeypatch):
     assert "Stopped early" not in text(viewer.get("/queue/jobs/", {"q": "needle", "state": "dead"}))
 
 
+def test_a_cause_with_nothing_left_of_its_message_shows_its_latest_failure(database, viewer):
+    failed(error=KeyError("colour"))
+    assert "1 KeyError in echo KeyError: 'colour' First seen" in text(viewer.get("/queue/dead/"))
+
+
 def test_failures_are_grouped_by_cause_whatever_their_variable_parts(viewer):
     for order in (11, 12, 13):
         failed(error=LookupError(f"No order {order}"))
