@@ -48,7 +48,7 @@ def test_a_dead_worker_is_never_shown_as_live_however_fresh_its_heartbeat(viewer
     with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as process:
         register(pid=process.pid, pid_started=identity.start_ticks(process.pid), memory_bytes=2**26, cpu_percent=12)
         page = text(viewer.get("/queue/workers/"))
-        assert re.search(r"live all queues Jobs held 0 of 4 .* CPU 12% Memory 64.0 MB .* verdict: alive", page)
+        assert re.search(r"live all queues Running 0 of 4 .* CPU 12% Memory 64.0 MB .* verdict: alive", page)
         process.kill()
     page = text(viewer.get("/queue/workers/"))
     assert re.search(rf"dead all queues .* verdict: dead ; pid {process.pid} on \S+ no longer exists", page)

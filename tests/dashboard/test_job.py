@@ -36,9 +36,9 @@ def test_a_waiting_job_says_what_it_waits_for(viewer):
 
 
 def test_a_blocked_job_names_its_limit(viewer):
-    _, held = per_customer.enqueue(7), per_customer.enqueue(7)
+    _, blocked = per_customer.enqueue(7), per_customer.enqueue(7)
     Puppet().claim()
-    assert why(viewer, held.id) == "Held by the limit on customer 7: at most 1 may run at once."
+    assert why(viewer, blocked.id) == "Held by the limit on customer 7: at most 1 may run at once."
 
 
 def test_a_job_in_any_other_state_says_why(viewer):

@@ -11,7 +11,7 @@ from tests.dashboard.situations import claimed, ended, enqueue_many, failed, tex
 from tests.store.puppet import Puppet, ago, expire, recover
 
 
-def concerns(client):
+def problems(client):
     found = re.findall(r'class="row-title cover wrap" href="([^"#]*)[^>]*>([^<]*)<', client.get("/queue/").text)
     return {title: link.removeprefix("/queue/") for link, title in found}
 
@@ -35,7 +35,7 @@ def test_each_kind_of_trouble_links_to_its_fix(viewer):
     queueops.pause("news", reason="wrong draft")
     schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
     Schedule.objects.update(next_at=ago(600))
-    assert concerns(viewer) == {
+    assert problems(viewer) == {
         "No live worker serves mail": "workers/",
         "1 job in quarantine": "quarantine/",
         "1 expired lease": "leases/",
@@ -50,20 +50,20 @@ def test_each_kind_of_trouble_links_to_its_fix(viewer):
 def test_an_old_cause_is_no_longer_news_but_its_dead_letters_still_count(viewer):
     failed(3)
     Cause.objects.update(first_seen=ago(7200))
-    assert concerns(viewer) == {"3 dead letters": "dead/"}
+    assert problems(viewer) == {"3 dead letters": "dead/"}
 
 
 def test_a_scheduled_job_that_fell_due_with_no_worker_needs_attention(viewer):
     queueops.enqueue("echo", run_after=3600)
-    assert concerns(viewer) == {}
+    assert problems(viewer) == {}
     Job.objects.update(run_after=ago(60))
-    assert concerns(viewer) == {"No live worker serves default": "workers/"}
+    assert problems(viewer) == {"No live worker serves default": "workers/"}
 
 
 def test_a_death_is_still_reported_after_recovery_has_removed_the_worker(viewer):
     Puppet()
     recover("dead")
-    assert concerns(viewer) == {"1 worker died or vanished": "workers/"}
+    assert problems(viewer) == {"1 worker died or vanished": "workers/"}
 
 
 def test_the_charts_put_each_outcome_in_its_bucket(viewer):
