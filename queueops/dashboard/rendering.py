@@ -1,8 +1,6 @@
 """Turn a view's findings into a response: a whole page, or for htmx only the part that changes."""
 
 import functools
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -15,31 +13,19 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
-from queueops.dashboard import fleet, sidebar
-from queueops.dashboard.fleet import Member
-from queueops.rules.states import State
+from queueops.dashboard import sidebar
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.text import storable
-from queueops.store import census, db
 
 NOTICE_COOKIE = "queueops_notice"
 
 
-@dataclass(frozen=True)
-class Scene:
-    """What every page shows or builds on."""
-
-    now: datetime
-    counts: dict[State, int]  # up to sidebar.CAP
-    fleet: list[Member]
-
-
-def scene_of(request: HttpRequest) -> Scene:
+def snapshot_of(request: HttpRequest) -> Snapshot:
     """Read once for each request, so that a page and its sidebar agree."""
-    if "queueops.scene" not in request.META:
-        now = db.now()
-        request.META["queueops.scene"] = Scene(now, census.by_state(cap=sidebar.CAP), fleet.read(now))
-    scene: Scene = request.META["queueops.scene"]
-    return scene
+    if "queueops.snapshot" not in request.META:
+        request.META["queueops.snapshot"] = Snapshot()
+    snapshot: Snapshot = request.META["queueops.snapshot"]
+    return snapshot
 
 
 @functools.cache
@@ -51,11 +37,11 @@ def engine() -> DjangoTemplates:
 
 def render(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
     notice = None if request.headers.get("HX-Trigger") == "poll" else _notice(request)
-    scene = scene_of(request)
+    snapshot = snapshot_of(request)
     shell = {
         "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
-        "now": scene.now,
-        "sidebar": sidebar.links(scene.counts, scene.fleet),
+        "now": snapshot.now,
+        "sidebar": sidebar.links(snapshot),
         "theme": request.COOKIES.get("queueops_theme"),
         "notice": notice,
         "standalone": apps.is_installed("queueops.site"),

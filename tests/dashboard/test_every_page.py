@@ -5,9 +5,9 @@ import random
 import pytest
 from django.db import connection
 
-from queueops.dashboard.search import Filter
+from queueops.display.filters import Filter
 from queueops.models import Job
-from tests.dashboard.scenes import PAGES, POLL, busy_shop, failed, listed, text
+from tests.dashboard.situations import PAGES, POLL, busy_shop, failed, listed, text
 
 pytestmark = pytest.mark.slow_on_servers
 

@@ -5,9 +5,10 @@ import random
 import pytest
 
 import queueops
-from queueops.dashboard import jobs, search
+from queueops.dashboard import jobs
 from queueops.models import Job
-from tests.dashboard.scenes import claimed, ended, enqueue_many, failed, listed, next_link, text
+from queueops.queries import search
+from tests.dashboard.situations import claimed, ended, enqueue_many, failed, listed, next_link, text
 from tests.store.puppet import ago
 
 
@@ -83,6 +84,11 @@ def test_a_search_says_when_it_stopped_early_and_can_go_on(viewer, monkeypatch):
     assert all_pages(viewer, q="needle") == [[dead], [old]]
     assert all_pages(viewer, q="old") == all_pages(viewer, q=f"#{old}") == [[old], []]
     assert "Stopped early" not in text(viewer.get("/queue/jobs/", {"q": "needle", "state": "dead"}))
+
+
+def test_a_cause_with_nothing_left_of_its_message_shows_its_latest_failure(database, viewer):
+    failed(error=KeyError("colour"))
+    assert "1 KeyError in echo KeyError: 'colour' First seen" in text(viewer.get("/queue/dead/"))
 
 
 def test_failures_are_grouped_by_cause_whatever_their_variable_parts(viewer):

@@ -2,35 +2,22 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from prometheus_client import CollectorRegistry
-from prometheus_client.parser import text_string_to_metric_families
 
 import queueops
-from queueops import health, metrics
+from queueops import metrics
 from queueops.models import Job
+from queueops.queries import counts
 from queueops.store import prune
 from queueops.testing import run_jobs
 from tests.store.puppet import Puppet, ago
 from tests.support.databases import connected_to
+from tests.support.scraping import TOKEN, URL, scrape
 from tests.support.shop.tasks import echo, fail
-
-URL = "/queue/metrics"
-TOKEN = {"Authorization": "Bearer s3cret"}
 
 
 @pytest.fixture(autouse=True)
 def token(settings):
     settings.QUEUEOPS = {"METRICS_TOKEN": "s3cret"}
-
-
-def scrape(client):
-    """Each value, under its name and its labels' values in the order of the labels' names."""
-    response = client.get(URL, headers=TOKEN)
-    assert response.status_code == 200
-    return {
-        (sample.name.removeprefix("queueops_"), *(value for _, value in sorted(sample.labels.items()))): sample.value
-        for family in text_string_to_metric_families(response.text)
-        for sample in family.samples
-    }
 
 
 def test_a_scrape_reports_depth_age_outcomes_durations_and_workers(database, client):
@@ -70,7 +57,7 @@ def test_counters_outlive_pruned_jobs(sqlite, client):
 
 def test_a_depth_stops_at_its_cap(sqlite):
     queueops.enqueue_many(echo.prepare() for _ in range(5))
-    assert health.depths(["ready"], cap=3) == {("ready", "default"): 3}
+    assert counts.by_queue(["ready"], cap=3) == {("ready", "default"): 3}
 
 
 def test_a_name_cannot_break_out_of_its_label(sqlite, client):

@@ -1,0 +1,86 @@
+"""A job's events, as its page shows them: on a timeline, and by attempt."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from queueops.display import failures, masking, words
+from queueops.models import Event
+from queueops.queries.attempts import Attempt
+from queueops.queries.clock import seconds_between
+from queueops.rules.states import Kind
+
+
+@dataclass(frozen=True)
+class Style:
+    title: str
+    tone: str
+
+
+_STYLES: dict[str, Style] = {
+    Kind.ENQUEUED: Style("Enqueued", "neutral"),
+    Kind.CLAIMED: Style("Attempt {attempt} started", "running"),
+    Kind.COMPLETED: Style("Completed", "completed"),
+    Kind.FAILED: Style("Failed, to be retried", "scheduled"),
+    Kind.SNOOZED: Style("Snoozed", "scheduled"),
+    Kind.DEAD: Style("Dead", "dead"),
+    Kind.QUARANTINED: Style("Quarantined", "quarantined"),
+    Kind.CANCELLED: Style("Cancelled", "cancelled"),
+    Kind.RECOVERED: Style("Recovered, and now {state}", "warn"),
+    Kind.REQUEUED: Style("Requeued", "ready"),
+    Kind.EXPEDITED: Style("Told to run now", "ready"),
+    Kind.RESTORED: Style("Restored from a backup", "warn"),
+    Kind.CANCEL_REQUESTED: Style("Cancel requested", "cancelled"),
+    Kind.LATE_OUTCOME: Style("Late outcome", "warn"),
+    Kind.STEP_STARTED: Style("Step “{step}” started", "running"),
+    Kind.STEP_FINISHED: Style("Step “{step}” finished", "completed"),
+    Kind.STEP_FAILED: Style("Step “{step}” did not happen", "scheduled"),
+    Kind.STEP_ANSWERED: Style("Step “{step}”: {detail}", "ready"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    event: Event
+    title: str
+    tone: str
+    actor: str
+    note: str
+    after: float | None  # seconds since the event before
+
+
+@dataclass(frozen=True)
+class AttemptCard:
+    attempt: Attempt
+    tone: str  # of its ending
+    texts: dict[str, str]  # under their headings
+
+
+def entries(events: list[Event], payload: Any) -> list[Entry]:
+    found = []
+    for before, event in zip([None, *events], events, strict=False):
+        style = _style(event)
+        title = style.title.format(attempt=event.attempt, state=event.state, step=event.step, detail=event.detail)
+        if event.token is None:
+            actor = f"by {event.actor}" if event.actor else ""
+        else:
+            actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
+        after = seconds_between(before.at, event.at) if before else None
+        found.append(Entry(event, title, style.tone, actor, masking.scrub(event.note, payload), after))
+    return found
+
+
+def attempt_card(attempt: Attempt, payload: Any) -> AttemptCard:
+    ending = attempt.ending
+    texts = {
+        "Traceback" if ending and ending.detail else "Note": (
+            masking.scrub(ending.detail or ending.note, payload) if ending else ""
+        ),
+        "Late outcome": "\n".join(failures.late_outcome(event, payload) for event in attempt.late_outcomes),
+        "Log": masking.scrub(attempt.log, payload),
+    }
+    tone = _style(ending).tone if ending else ""
+    return AttemptCard(attempt, tone, {heading: text for heading, text in texts.items() if text})
+
+
+def _style(event: Event) -> Style:
+    return _STYLES.get(event.kind, Style(event.kind, "neutral"))

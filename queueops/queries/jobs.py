@@ -1,0 +1,56 @@
+"""Jobs by id, with what a list or a page needs to know beside their own columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from django.db.models import Max
+from django.db.models.functions import Substr
+
+from queueops.models import Event, Job
+from queueops.store import db
+
+PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
+
+
+@dataclass(frozen=True)
+class ListedJob:
+    job: Job  # its payload and result are deferred
+    payload: str | None  # None if it is too large for a list
+    last_change: int  # see store.operate
+    failure_note: str
+
+
+def listed(ids: list[int]) -> list[ListedJob]:
+    """In the order given."""
+    # The events are read first: if a job changes in between, its button is refused rather than aimed at the change.
+    changes = db.rows(Event).filter(job_id__in=ids).exclude(state="").order_by().values("job_id")
+    last_changes = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
+    jobs = db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, PAYLOAD_LIMIT))
+    found = {job.id: job for job in jobs.filter(id__in=ids)}
+    notes = failure_notes(found.values())
+    return [
+        ListedJob(
+            job=job,
+            payload=job.head if len(job.head) < PAYLOAD_LIMIT else None,
+            last_change=last_changes.get(job.id, 0),
+            failure_note=notes.get(job.id, ""),
+        )
+        for job in (found[job_id] for job_id in ids if job_id in found)
+    ]
+
+
+def failure_notes(jobs: Iterable[Job]) -> dict[int, str]:
+    """For each job that carries an error, the one line that its last failed attempt left on its event."""
+    if not (ids := [job.id for job in jobs if job.error]):
+        return {}
+    # A restore gives a reason too, but ends no attempt, and so has no token. The ORM would take longer to build this
+    # statement than the database takes to run it.
+    tx = db.vendor()
+    failures = f"queueops_event WHERE job_id {tx.IN_IDS} AND reason <> '' AND token IS NOT NULL"
+    last = f"SELECT MAX(id) AS id FROM {failures} GROUP BY job_id"
+    sql = f"SELECT e.job_id, e.note FROM ({last}) latest JOIN queueops_event e ON e.id = latest.id"
+    return dict(tx.fetch(sql, [tx.ids(ids)]))
+
+
+def failure_note(job: Job) -> str:
+    return failure_notes([job]).get(job.id, "")
