@@ -21,8 +21,3 @@ def save(tx: Vendor, locked: Mapping[int, JobRow], outputs: Sequence[Output]) ->
     if logs := [Log(job_id=each.claim.job_id, token=each.claim.token, text=each.log) for each in outputs if each.log]:
         unique = ["job", "token"] if tx.connection.features.supports_update_conflicts_with_target else None
         db.rows(Log).bulk_create(logs, update_conflicts=True, update_fields=["text"], unique_fields=unique)
-
-
-@db.write
-def save_now(tx: Vendor, outputs: Sequence[Output]) -> None:
-    save(tx, tx.lock_jobs([output.claim.job_id for output in outputs], wait=True), outputs)

@@ -8,7 +8,7 @@ from queueops.rules.states import Kind
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
 from queueops.store import db
 from queueops.store.leases import holds_lease
-from queueops.store.records import Claim, JobRow, Mark, NewEvent, Permit, StepAction, StepReply
+from queueops.store.records import JobRow, Mark, NewEvent, Permit, StepAction, StepReply
 from queueops.store.vendors.base import Vendor
 
 
@@ -55,15 +55,6 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     _store(tx, before, steps)
     tx.add_events(events + _evidence(tx, late))
     return replies
-
-
-@db.write
-def mark_all(tx: Vendor, marks: Sequence[Mark]) -> list[StepReply]:
-    return write(tx, tx.lock_jobs({mark.claim.job_id for mark in marks}, wait=True), marks)
-
-
-def mark(claim: Claim, action: str, step: str, text: str | None = None) -> StepReply:
-    return mark_all([Mark(claim, StepAction(action), step, text)])[0]
 
 
 def _play(mark: Mark, job: JobRow, steps: dict[_StepKey, StepRow], events: list[NewEvent], now: int) -> StepReply:

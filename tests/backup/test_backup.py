@@ -10,11 +10,11 @@ import pytest
 import queueops
 from queueops.models import Event, Job, Schedule, Worker
 from queueops.rules.cron import Cron
-from queueops.store import db, schedules, steps
+from queueops.store import db, schedules
 from queueops.store.backup import BackupError, backup
 from queueops.store.restore import restore
 from tests.cli.command import cli
-from tests.store.puppet import Puppet, ago
+from tests.store.puppet import Puppet, ago, mark
 from tests.support.databases import connected_to
 from tests.support.jobs import fresh, where
 from tests.support.waiting import wait_until
@@ -93,7 +93,7 @@ def test_restore_quarantines_every_unfinished_state_and_resumes_schedules_from_n
         jobs[ending] = queueops.enqueue("fail")
         Puppet().work(ending)
     jobs["running"] = queueops.enqueue("echo")
-    steps.mark(Puppet().claim_one(), "start", "charge")
+    mark(Puppet().claim_one(), "start", "charge")
     jobs |= {"ready": queueops.enqueue("echo"), "scheduled": queueops.enqueue("echo", run_after=60)}
     schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
     Schedule.objects.update(next_at=ago(3 * 86400))

@@ -6,9 +6,8 @@ from django.contrib.sessions.models import Session
 from playwright.sync_api import expect
 
 import queueops
-from queueops.store import steps
 from tests.dashboard.situations import enqueue_many, failed, lost_inside
-from tests.store.puppet import Puppet, expire, recover
+from tests.store.puppet import Puppet, expire, mark, recover
 
 # Whether the next poll that falls due is sent.
 SENDS = """() => new Promise((done) => {
@@ -58,7 +57,7 @@ def test_a_half_written_answer_stays_but_is_not_carried_over_to_a_later_quaranti
     page.locator("#live").click()
     queueops.requeue(job_id, happened=False)
     again = Puppet().claim_one()
-    steps.mark(again, "start", "charge")
+    mark(again, "start", "charge")
     expire(again)
     recover("dead")
     page.locator("#live").click()

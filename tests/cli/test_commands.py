@@ -11,9 +11,8 @@ from queueops.cli.operate import ADVICE
 from queueops.exceptions import TransitionCode
 from queueops.management.commands.queueops import Command
 from queueops.models import Audit, Job, Step
-from queueops.store import steps
 from tests.cli.command import cli
-from tests.store.puppet import Puppet, ago, expire, recover
+from tests.store.puppet import Puppet, ago, expire, mark, recover
 from tests.support.databases import connected_to
 from tests.support.jobs import fresh, where
 
@@ -30,7 +29,7 @@ def lost_inside_a_step(*names):
     job = queueops.enqueue("echo")
     claim = Puppet().claim_one()
     for name in names or ["charge"]:
-        steps.mark(claim, "start", name)
+        mark(claim, "start", name)
     expire(claim)
     recover()
     return job, claim
@@ -76,7 +75,7 @@ def test_jobs_filters_and_says_when_there_are_more():
 
 def test_show_gives_the_evidence_and_the_choices_for_an_open_step(database):
     job, claim = lost_inside_a_step()
-    steps.mark(claim, "finish", "charge", '"ch_1"')
+    mark(claim, "finish", "charge", '"ch_1"')
     text = cli("show", job.id).out
     assert "is quarantined (uncertain)" in text
     assert re.search(r"charge +OPEN .* ann", text)

@@ -14,9 +14,9 @@ from queueops.rules.causes import signature_of
 from queueops.rules.cron import Cron
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.text import traceback_of
-from queueops.store import output, rollups, schedules, steps
+from queueops.store import rollups, schedules
 from queueops.store.records import Report
-from tests.store.puppet import Puppet, ago, expire, recover, report
+from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output
 
 PAGES = ["", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "schedules/", "audit/"]
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
@@ -99,7 +99,7 @@ def lost_inside(*names, verdict="dead", **job):
     """The claim of a job that is now quarantined, because its worker was lost inside these steps."""
     _, claim = claimed(**job)
     for name in names:
-        steps.mark(claim, "start", name)
+        mark(claim, "start", name)
     expire(claim)
     recover(verdict)
     return claim
@@ -109,13 +109,13 @@ def busy_shop(word="plain"):
     """One of everything, with `word` wherever a job or an operator can put text."""
     job = {"task": f"t{word}", "kwargs": {word: word}, "queue": f"q{word}"}
     uncertain = lost_inside(word, verdict="unknown", key=word, **job)
-    steps.mark(uncertain, "finish", word, f'"{word[:8]}"')
-    output.save_now([output.Output(uncertain, word, None)])
+    mark(uncertain, "finish", word, f'"{word[:8]}"')
+    save_output(uncertain, word)
     ids = [uncertain.job_id, ended("returned", word, **job).id, ended("permanent", **job).id]
     for attempts in (1, 5):
         ids += failed(1, ValueError(word), task=f"t{word}", queue=f"q{word}", max_attempts=attempts)
     _, running = claimed(**job)
-    output.save_now([output.Output(running, word, {"done": 1, "total": 4, "note": word})])
+    save_output(running, word, {"done": 1, "total": 4, "note": word})
     waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}").id for _ in range(2)]
     queueops.cancel(waiting[0], actor=word, note=word)
     queueops.pause(f"q{word}", actor=word, reason=word)

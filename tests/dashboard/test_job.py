@@ -5,9 +5,8 @@ import re
 import queueops
 from queueops.dashboard import job as job_page
 from queueops.models import Audit, Job, Worker
-from queueops.store import output
 from tests.dashboard.situations import claimed, ended, failed, failure, field, lost_inside, settle, text
-from tests.store.puppet import Puppet, ago, expire, recover
+from tests.store.puppet import Puppet, ago, expire, recover, save_output
 from tests.support.jobs import where
 
 
@@ -56,7 +55,7 @@ def test_a_job_in_any_other_state_says_why(viewer):
 
 def test_the_page_shows_the_whole_history(viewer):
     worker, first = claimed(max_attempts=2)
-    output.save_now([output.Output(first, "first log", None)])
+    save_output(first, "first log")
     expire(first)
     recover()
     worker.settle(first, result="too late")
@@ -64,7 +63,7 @@ def test_the_page_shows_the_whole_history(viewer):
     settle(worker, [failure(second, OSError("no route"))])
     queueops.requeue(first.job_id, actor="ann", note="route is back")
     third = worker.claim_one()
-    output.save_now([output.Output(third, "third log", {"done": 3, "total": 8, "note": "rows"})])
+    save_output(third, "third log", {"done": 3, "total": 8, "note": "rows"})
     history = [
         "3 of 8 · rows",
         "Enqueued",

@@ -1,8 +1,8 @@
 import json
 
 from queueops.display.masking import MASKED, mask
-from queueops.store import output, steps
 from tests.dashboard.situations import PAGES, claimed, ended, failure, listed, settle, text
+from tests.store.puppet import mark, save_output
 
 SECRET = "hunter-two"
 
@@ -19,9 +19,9 @@ def test_the_setting_replaces_the_list_of_words(settings):
 
 def test_no_page_shows_a_secret_even_where_an_error_or_a_log_quotes_it(operator):
     worker, claim = claimed(kwargs={"login": {"password": SECRET}}, max_attempts=1)
-    output.save_now([output.Output(claim, f"trying {SECRET}", None)])
-    steps.mark(claim, "start", "log in")
-    steps.mark(claim, "finish", "log in", json.dumps({"token": "from-the-step"}))
+    save_output(claim, f"trying {SECRET}")
+    mark(claim, "start", "log in")
+    mark(claim, "finish", "log in", json.dumps({"token": "from-the-step"}))
     settle(worker, [failure(claim, ValueError(f"refused {SECRET}"))])
     done = ended("returned", {"token": "from-the-result"})
     large = ended("returned", kwargs={"password": SECRET, "value": "x" * 20_000})

@@ -2,9 +2,8 @@ import pytest
 
 from queueops.display.quarantine import EXPLANATIONS
 from queueops.models import Job, Step
-from queueops.store import steps
 from tests.dashboard.situations import claimed, ended, field, lost_inside, text
-from tests.store.puppet import Puppet, expire, recover
+from tests.store.puppet import Puppet, expire, mark, recover
 from tests.support.jobs import where
 
 
@@ -33,21 +32,21 @@ def test_the_evidence_names_the_step_the_worker_the_key_and_a_late_outcome(viewe
     assert "Step “charge” started and was never recorded as finished" in page
     assert "Worker on-billing. It is live" in page
     assert f"Key to look for {claim.key} Late outcome None has arrived" in page
-    steps.mark(claim, "finish", "charge", '"ch_9"')
+    mark(claim, "finish", "charge", '"ch_9"')
     assert "step 'charge' finished: it happened \"ch_9\"" in text(viewer.get(f"/queue/jobs/{claim.job_id}/"))
 
 
 def test_it_happened_resumes_after_the_step_with_the_given_result(operator):
     claim = lost_inside("charge")
     assert "It resumes after the step" in resolve(operator, claim.job_id, "happened", result='{"id": "ch_1"}')
-    assert steps.mark(Puppet().claim_one(), "start", "charge") == ("done_before", '{"id":"ch_1"}')
+    assert mark(Puppet().claim_one(), "start", "charge") == ("done_before", '{"id":"ch_1"}')
 
 
 def test_it_did_not_happen_runs_the_step_again(operator):
     claim = lost_inside("charge")
     assert 'name="force"' not in operator.get(f"/queue/jobs/{claim.job_id}/").text
     assert "The step runs again" in resolve(operator, claim.job_id, "not_happened", result="left over")
-    assert steps.mark(Puppet().claim_one(), "start", "charge").permit == "ok"
+    assert mark(Puppet().claim_one(), "start", "charge").permit == "ok"
 
 
 def test_it_did_not_happen_needs_a_confirmation_while_the_owner_may_be_inside(operator):
@@ -93,7 +92,7 @@ def test_a_form_from_a_stale_tab_cannot_answer_a_later_quarantine(operator):
     stale = form_of(operator, job.id)
     resolve(operator, job.id, "not_happened")
     again = Puppet().claim_one()
-    steps.mark(again, "start", "charge")
+    mark(again, "start", "charge")
     expire(again)
     recover("dead")
     for answer in ("happened", "not_happened", "complete", "discard"):
@@ -111,8 +110,8 @@ def test_several_open_steps_are_answered_one_by_one(operator):
 
 def test_a_step_whose_result_was_lost_can_be_given_one(operator):
     worker, claim = claimed()
-    steps.mark(claim, "start", "charge")
-    steps.mark(claim, "finish", "charge", None)
+    mark(claim, "start", "charge")
+    mark(claim, "finish", "charge", None)
     worker.settle(claim, "bad_result")
     resolve(operator, claim.job_id, "happened", result="7")
-    assert steps.mark(worker.claim_one(), "start", "charge") == ("done_before", "7")
+    assert mark(worker.claim_one(), "start", "charge") == ("done_before", "7")

@@ -12,7 +12,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.liveness import Finding, Verdict
 from queueops.store import claims, db, recovery, workers
 from queueops.store.cycle import cycle
-from queueops.store.records import Report
+from queueops.store.records import Mark, Output, Report, StepAction
 from tests.support.waiting import wait_until
 
 
@@ -54,6 +54,16 @@ def report(claim, ending="returned", result=None):
     else:
         outcome = Outcome(Ending(ending), note=f"ended as {ending}")
     return Report(claim, outcome, used_steps=Job(id=claim.job_id).steps.exists())
+
+
+def mark(claim, action, step, text=None):
+    marks = [Mark(claim, StepAction(action), step, text)]
+    (reply,) = wait_until(lambda: cycle(claims.Claimant(claim.worker, 0), 0, 0, marks=marks).replies)
+    return reply
+
+
+def save_output(claim, log, progress=None):
+    cycle(claims.Claimant(claim.worker, 0), 0, 0, outputs=[Output(claim, log, progress)])
 
 
 def judging(verdict):

@@ -1,9 +1,8 @@
 import pytest
 from django.db import connection
 
-from queueops.store import steps
-from queueops.store.output import Output
-from tests.store.puppet import Puppet, at_once, expire, recover, report
+from queueops.store.records import Output
+from tests.store.puppet import Puppet, at_once, expire, mark, recover, report
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
 
@@ -63,7 +62,7 @@ def test_a_former_owner_can_write_nothing_while_the_new_owner_runs(database, end
     live = new.claim_one()
 
     assert not former.renew(stale)
-    assert steps.mark(stale, "start", "charge").permit == "lost"
+    assert mark(stale, "start", "charge").permit == "lost"
     former.cycle(outputs=[Output(stale, "", {"done": 1, "total": 2, "note": ""})])
     assert former.settle(stale, ending, "stale") is None
     assert lease(job) == ("running", successor, live.token, 2)

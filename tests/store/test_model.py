@@ -16,9 +16,8 @@ from hypothesis.stateful import (
 
 import queueops
 from queueops.models import Job
-from queueops.store import steps
 from tests.crash.history import check_every_history, coarse
-from tests.store.puppet import Puppet, ago, expire, recover
+from tests.store.puppet import Puppet, ago, expire, mark, recover
 from tests.support.databases import delete_all_rows
 from tests.support.shop.tasks import echo
 
@@ -115,10 +114,10 @@ class Queue(RuleBasedStateMachine):
     def run_step(self, pick, finish):
         claim, job = self.pick_claim(pick)
         usual = {"done": "done_before", "open": "ok", None: "cancelled" if job.cancel_requested else "ok"}[job.step]
-        reply = steps.mark(claim, "start", "charge").permit
+        reply = mark(claim, "start", "charge").permit
         assert reply == (usual if job.honours(claim) else "lost")
         if finish:
-            steps.mark(claim, "finish", "charge", "1")
+            mark(claim, "finish", "charge", "1")
         if reply == "ok":
             job.step = "done" if finish else "open"
 

@@ -2,8 +2,8 @@ import pytest
 
 import queueops
 from queueops.models import Audit, Job
-from queueops.store import db, operate, prune, steps
-from tests.store.puppet import Puppet, at_once, expire, recover
+from queueops.store import db, operate, prune
+from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo, fail
 
@@ -97,7 +97,7 @@ def test_a_bulk_action_goes_on_past_the_jobs_it_must_skip_and_says_why(database)
     for _ in range(3):
         worker.work("error")
     claim = worker.claim_one()
-    steps.mark(claim, "start", "charge")
+    mark(claim, "start", "charge")
     expire(claim)
     recover()
     Job.objects.filter(id=unreadable.id).update(payload="{")

@@ -1,8 +1,8 @@
 import queueops
 from queueops.models import Audit, Event, Job, Key, Log, Step
-from queueops.store import prune, steps
-from queueops.store.output import Output
-from tests.store.puppet import Puppet, ago
+from queueops.store import prune
+from queueops.store.records import Output
+from tests.store.puppet import Puppet, ago, mark
 from tests.support.shop.tasks import echo, fail
 
 
@@ -23,8 +23,8 @@ def test_only_old_completed_and_cancelled_jobs_are_pruned(database):
 def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
     job, worker = echo.using(key="once").enqueue(1), Puppet()
     claim = worker.claim_one()
-    steps.mark(claim, "start", "charge")
-    steps.mark(claim, "finish", "charge", "1")
+    mark(claim, "start", "charge")
+    mark(claim, "finish", "charge", "1")
     worker.cycle(outputs=[Output(claim, "hello", None)])
     worker.settle(claim)
     assert all(model.objects.exists() for model in (Event, Key, Log, Step))

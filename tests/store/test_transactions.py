@@ -6,8 +6,8 @@ from django.db import DatabaseError, IntegrityError, OperationalError, transacti
 
 import queueops
 from queueops.models import Event, Job, Key, Step
-from queueops.store import db, operate, steps
-from tests.store.puppet import Puppet, at_once, expire, recover
+from queueops.store import db, operate
+from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.databases import refusing
 from tests.support.shop.models import Entry
 from tests.support.shop.tasks import echo
@@ -18,7 +18,7 @@ def test_no_transition_happens_without_its_event(database):
     quarantined, _, _, _ = (echo.enqueue() for _ in range(4))
     worker.work("permanent")
     running, in_a_step, expired = worker.claim()
-    steps.mark(in_a_step, "start", "charge")
+    mark(in_a_step, "start", "charge")
     expire(expired)
     ready, scheduled = echo.enqueue(), echo.using(run_after=600).enqueue()
     transitions = [
@@ -28,9 +28,9 @@ def test_no_transition_happens_without_its_event(database):
         worker.claim,
         *(lambda end=end: worker.settle(running, end) for end in ("returned", "error", "snoozed", "permanent")),
         recover,
-        lambda: steps.mark(running, "start", "charge"),
-        lambda: steps.mark(in_a_step, "finish", "charge", "1"),
-        lambda: steps.mark(in_a_step, "undo", "charge", "declined"),
+        lambda: mark(running, "start", "charge"),
+        lambda: mark(in_a_step, "finish", "charge", "1"),
+        lambda: mark(in_a_step, "undo", "charge", "declined"),
         lambda: queueops.requeue(quarantined.id),
         lambda: queueops.complete(quarantined.id),
         lambda: queueops.cancel(ready.id),

@@ -31,14 +31,21 @@ HEADLESS = {
 }
 
 
+def is_stopped(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        threads = [thread.id for thread in psutil.Process(pid).threads()] if psutil.LINUX else [pid]
+        return all(psutil.Process(thread).status() in ("stopped", "zombie") for thread in threads)
+    return not psutil.pid_exists(pid)
+
+
 class Process:
     """One command, with everything it and its children print."""
 
-    def __init__(self, command, env, log):
+    def __init__(self, command, env, log, pipe=None):
         self.log = log
         self.seen = set()
         with log.open("wb") as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            streams = {"stdin": subprocess.DEVNULL, "stdout": pipe or output, "stderr": pipe or output}
             self.popen = subprocess.Popen(command, env=env, cwd=ROOT, start_new_session=True, **streams)
         self.pid = self.popen.pid
 
@@ -75,7 +82,9 @@ class Process:
                 process.send_signal(number)
 
     def freeze(self):
+        """Returns once every thread has stopped. The signal takes a moment, in which one could still take a lock."""
         self.signal(signal.SIGSTOP, descendants=True)
+        wait_until(lambda: all(map(is_stopped, [self.pid, *(process.pid for process in self.descendants())])))
 
     def thaw(self):
         self.signal(signal.SIGCONT, descendants=True)
@@ -102,11 +111,11 @@ class Workers:
         self.started = []
         self.tasks = []  # Modules for every process to import.
 
-    def python(self, *args, tasks=(), settings=None, env=None, **queueops):
+    def python(self, *args, tasks=(), settings=None, env=None, pipe=None, **queueops):
         """Start Python with the test project's settings.
 
         Upper-case keywords go into settings.QUEUEOPS, `settings` replaces any other setting, and `tasks` names
-        modules to import along with the shop's tasks.
+        modules to import along with the shop's tasks. With `pipe`, what it prints goes to that descriptor.
         """
         overrides = {
             **HEADLESS,
@@ -125,7 +134,7 @@ class Workers:
             **(env or {}),
         }
         log = self.directory / f"process-{len(self.started)}.log"
-        self.started.append(Process([sys.executable, *map(str, args)], env, log))
+        self.started.append(Process([sys.executable, *map(str, args)], env, log, pipe))
         return self.started[-1]
 
     def manage(self, *args, **options):
