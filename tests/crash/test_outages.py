@@ -25,6 +25,15 @@ pytestmark = pytest.mark.slow_on_servers
 
 on_servers = pytest.mark.databases("postgresql", "mariadb")
 UNEVENTFUL = ["enqueued", "claimed", "completed"]
+NOTING_FAILED_WRITES = """
+import django.core.management; django.setup()
+from queueops.worker.outbox import Outbox
+from tests.support.board import board
+
+failed = Outbox.failed
+Outbox.failed = lambda *args: (board.note("failed"), failed(*args))[1]
+django.core.management.call_command("runworker")
+"""
 
 
 @pytest.fixture
@@ -74,6 +83,39 @@ def test_an_outcome_that_the_database_refuses_does_not_take_the_others_with_it(d
     with refusing("UPDATE", "queueops_job", when="""NEW.result_json = '"poison"'"""):
         workers.burst()
     assert [where(job) for job in jobs] == ["completed", "quarantined bad_result", "completed"]
+
+
+@contextlib.contextmanager
+def full_disk(database, worker):
+    """Small writes in place, such as a heartbeat, may still succeed."""
+    if database.name != "sqlite":
+        with refusing("UPDATE", "queueops_job", when="NEW.result_json LIKE '%passed%'", disk_full=True):
+            yield
+        return
+    process = psutil.Process(worker.pid)
+    usual = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (4096, usual[1]))  # Enough for its log, but not for a journal.
+    yield
+    process.rlimit(psutil.RLIMIT_FSIZE, usual)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="It sets a limit on another process.")
+def test_a_full_disk_is_an_outage_and_the_result_is_kept(database, workers, board):
+    job, worker = handlers.wait.enqueue(), workers.python("-c", NOTING_FAILED_WRITES)
+    board.wait_for("started")
+    with full_disk(database, worker):
+        board.open("go")
+        board.wait_for("failed", 6)
+        assert where(job) == "running"
+    assert (reaches(job, "completed").result, kinds(job)) == ("passed go at attempt 1", UNEVENTFUL)
+
+
+@pytest.mark.slow
+def test_a_mark_that_the_database_refuses_stops_its_job_and_no_other(database, workers, board):
+    job, other = step_handlers.fail_after_a_step.using(max_attempts=1).enqueue(), echo.enqueue()
+    with refusing("INSERT", "queueops_step"):
+        workers.burst(tasks=[step_handlers.__name__])
+    assert (where(job), board.notes("charges"), where(other)) == ("dead interrupted", [], "completed")
 
 
 @on_servers

@@ -1,10 +1,11 @@
 """A worker whose every move the test makes, straight on the store. It costs no process."""
 
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
-from django.db import connections
+from django.db import connections, transaction
 
 from queueops import registry
 from queueops.models import Job, Worker
@@ -84,6 +85,19 @@ def expire(claim):
 
 def make_due(job):
     assert db.rows(Job).filter(id=job.id, state="scheduled").update(run_after=ago(1))
+
+
+@contextlib.contextmanager
+def left_open(action):
+    """Do something in another connection's transaction, which commits only when the block ends."""
+    with ThreadPoolExecutor(1) as other:
+        scope = transaction.atomic()
+        other.submit(scope.__enter__).result()
+        try:
+            yield other.submit(action).result()
+        finally:
+            other.submit(scope.__exit__, None, None, None).result()
+            other.submit(connections.close_all).result()
 
 
 def at_once(*calls):

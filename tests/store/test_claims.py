@@ -2,12 +2,12 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from django.db import connection, transaction
 
 import queueops
 from queueops.models import Job, Pause
-from queueops.store import claims, db, workers
+from queueops.store import claims, db, waiting, workers
 from queueops.store.cycle import cycle
+from tests.store.costs import work_done_by
 from tests.store.puppet import Puppet, ago, at_once, make_due
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
@@ -86,27 +86,6 @@ def test_a_paused_queue_gives_no_job_until_it_is_resumed_or_its_pause_ends(datab
     assert kinds(second) == ["enqueued", "claimed"]
 
 
-def work_done_by(action):
-    """How much the database did, in its own units: steps of SQLite's machine, or rows and index entries read."""
-    if connection.vendor == "sqlite":
-        steps = []
-        connection.connection.set_progress_handler(lambda: steps.append(1), 10)
-        action()
-        connection.connection.set_progress_handler(None, 0)
-        return len(steps)
-
-    def counter():
-        if connection.vendor == "mysql":
-            return sum(int(count) for _, count in db.vendor().fetch("SHOW SESSION STATUS LIKE 'Handler_read%%'"))
-        read = "pg_stat_get_xact_tuples_returned(oid)"
-        return db.vendor().fetch(f"SELECT SUM({read}) FROM pg_class WHERE relname LIKE 'queueops%%'")[0][0]
-
-    with db.read(), transaction.atomic():
-        before = counter()
-        action()
-        return counter() - before
-
-
 @queueops.task(max_running=1)
 def single_file():
     pass
@@ -134,3 +113,18 @@ def test_finished_future_and_blocked_jobs_add_nothing_to_the_work_of_a_claim(dat
         queueops.enqueue_many([task.using(priority=100).prepare()] * 1000)
     assert Job.objects.filter(state=ballast).count() >= 1000
     assert cost() < alone + 100
+
+
+def test_in_a_flood_of_due_jobs_an_urgent_one_and_another_queues_need_not_wait_their_turn(database, monkeypatch):
+    monkeypatch.setattr(waiting, "BATCH", 10)
+    monkeypatch.setattr(waiting, "_QUEUES_AT_ONCE", 1)
+    queueops.enqueue_many([echo.using(run_after=600, priority=-5).prepare()] * 100)
+    Job.objects.update(run_after=ago(60))
+    urgent, elsewhere, later = (
+        echo.using(run_after=600, priority=priority, queue_name=queue).enqueue()
+        for priority, queue in [(100, "default"), (-5, "mail"), (100, "default")]
+    )
+    for job in (urgent, elsewhere):
+        make_due(job)
+    assert any(list(waiting.promote_urgent()))
+    assert (Puppet().claim_ids(2), where(later)) == ([urgent.id, elsewhere.id], "scheduled")

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pytest
 from django.db import connection
 
+from queueops.models import Job
 from queueops.store.records import Output
-from tests.store.puppet import Puppet, at_once, expire, mark, recover, report
+from tests.store.puppet import Puppet, ago, at_once, expire, mark, recover, report
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
 
@@ -93,15 +96,38 @@ def test_settling_again_after_a_lost_answer_changes_nothing_and_is_no_lost_lease
     assert len(kinds(job)) == 3
 
 
-def test_jobs_and_abandoned_leases_outlast_a_restart_of_the_database(database):
-    abandoned, waiting = echo.enqueue(), echo.enqueue()
-    claim = Puppet().claim_one()
+CLAIM_THEN_HANG_IN_A_TRANSACTION = """
+import django, time; django.setup()
+from django.db import connection, transaction
+from tests.store.puppet import Puppet
+from tests.support.board import board
+from tests.support.shop.tasks import echo
+
+ids = [echo.enqueue().id for _ in range(2)]
+token = Puppet().claim_one().token
+if connection.vendor == "sqlite":  # So that what follows spills into the file, and only the journal can undo it.
+    connection.cursor().execute("PRAGMA cache_size = 1")
+with transaction.atomic():
+    Puppet("bob").work(result="never committed" * 20_000)
+    board.note("claimed", [*ids, token])
+    time.sleep(600)
+"""
+
+
+def test_jobs_and_abandoned_leases_outlast_a_crash_of_the_database(database, workers, board):
+    """SQLite's server is the process that has the file open."""
     connection.close()
-    if database.name != "sqlite":
+    writer = workers.python("-c", CLAIM_THEN_HANG_IN_A_TRANSACTION)
+    [(abandoned, waiting, token)] = board.wait_for("claimed")
+    writer.kill()
+    if database.name == "sqlite":
+        assert b"never committed" in Path(database.settings["NAME"]).read_bytes()
+    else:
         database.server.kill()
         database.server.start()
-    assert (lease(abandoned), where(waiting)) == (("running", "ann", claim.token, 1), "ready")
-    expire(claim)
+    abandoned, waiting = Job(id=abandoned), Job(id=waiting)
+    assert (lease(abandoned), where(waiting), kinds(waiting)) == (("running", "ann", token, 1), "ready", ["enqueued"])
+    Job.objects.filter(id=abandoned.id).update(lease_expires_at=ago(1))
     assert recover() == [abandoned.id]
 
 

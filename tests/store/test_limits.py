@@ -3,7 +3,8 @@ import pytest
 import queueops
 from queueops.models import Job
 from queueops.store import waiting
-from tests.store.puppet import Puppet, ago, at_once, recover
+from tests.store.costs import statements_of
+from tests.store.puppet import Puppet, ago, at_once, left_open, recover
 from tests.support.jobs import where
 from tests.support.shop.tasks import echo
 
@@ -54,10 +55,59 @@ def test_a_job_blocked_just_as_the_last_holder_finishes_still_runs(database):
         assert (state, worker.work(), where(job)) == ("completed",) * 3
 
 
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_job_whose_enqueue_commits_after_the_last_holder_has_finished_is_found_by_the_sweep(database):
+    sync.enqueue("ann")
+    worker = Puppet()
+    claim = worker.claim_one()
+    with left_open(lambda: sync.enqueue("ann")) as job:
+        assert worker.settle(claim) == "completed"
+    assert (where(job), any(waiting.sweep()), where(job)) == ("blocked", True, "ready")
+
+
+def test_one_round_of_the_sweep_covers_every_key_and_queue_in_few_statements(database):
+    waiting_for_a_pause = sync.using(queue_name="paused")
+    queueops.enqueue_many(waiting_for_a_pause.prepare(f"key {n:04}") for n in range(1200) for _ in range(2))
+    queueops.enqueue_many([waiting_for_a_pause.prepare("key 0600")] * 300)
+    stranded = [sync.using(queue_name="zebra").enqueue(name).id for name in ("a", "key 0600", "key 1199", "z")]
+    Job.objects.filter(id__in=stranded).update(state="blocked")
+
+    assert statements_of(lambda: list(waiting.sweep())) < 100
+    assert Puppet(queues=["zebra"]).claim_ids() == stranded
+    assert Job.objects.filter(state="ready").count() == 1200
+
+
+def test_a_free_place_goes_to_each_queue_that_has_a_job_blocked(database):
+    sync.enqueue("ann")
+    worker = Puppet(queues=["default"])
+    claim = worker.claim_one()
+    jobs = [sync.using(queue_name=queue).enqueue("ann") for queue in "aabbcc"]
+    worker.settle(claim)
+    assert [where(job) for job in jobs] == ["ready", "blocked"] * 3
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_blocked_job_that_is_locked_does_not_hold_up_the_one_behind_it(database):
+    _, locked, behind = (sync.enqueue("ann") for _ in range(3))
+    worker = Puppet()
+    with left_open(lambda: queueops.cancel(locked.id)):
+        worker.work()
+        assert worker.claim_ids() == [behind.id]
+
+
+@pytest.mark.parametrize(("deployed", "running"), [(export, 2), (echo, 5)], ids=["raised", "removed"])
+def test_blocked_jobs_follow_a_limit_that_a_deploy_has_changed(database, deployed, running):
+    queueops.enqueue_many([sync.prepare("ann")] * 5)
+    Job.objects.update(task=deployed.name, limit_key=export.name)
+    worker = Puppet()
+    while worker.cycle(10).more:
+        pass
+    assert Job.objects.filter(state="running").count() == running
+
+
 def test_cancelling_the_next_in_line_does_not_strand_the_rest(database):
     first, second = sync.enqueue("ann"), sync.enqueue("ann")
     queueops.cancel(first.id)
-    list(waiting.sweep())
     assert Puppet().claim_ids() == [second.id]
 
 

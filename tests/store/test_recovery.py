@@ -68,6 +68,32 @@ def test_a_cancel_request_survives_a_crash(database):
     assert where(job) == "cancelled"
 
 
+def recover_but_meanwhile(verdict, meanwhile):
+    """Let something happen after recovery has read the jobs, and before it locks them."""
+    pending = [meanwhile]
+
+    def judge(worker, now):
+        while pending:
+            pending.pop()()
+        return judging(verdict)(worker, now)
+
+    return recovery.recover("slow rescuer", judge)
+
+
+def test_recovery_leaves_a_job_that_has_passed_to_a_new_owner_since_it_looked(database):
+    job = echo.enqueue()
+    Puppet("ann").claim_one()
+    assert recover_but_meanwhile("dead", lambda: (recover("dead"), Puppet("bob").claim_one())) == []
+    assert (where(job), fresh(job).worker, kinds(job).count("recovered")) == ("running", "bob", 1)
+
+
+def test_recovery_leaves_a_job_that_the_same_worker_has_claimed_again_since_it_looked(database):
+    job, worker = echo.enqueue(), Puppet()
+    expire(worker.claim_one())
+    assert recover_but_meanwhile("alive", lambda: (recover("alive"), worker.claim_one())) == []
+    assert (where(job), fresh(job).attempts, kinds(job).count("recovered")) == ("running", 2, 1)
+
+
 def test_several_rescuers_recover_each_job_once_and_in_batches(database, monkeypatch):
     monkeypatch.setattr(recovery, "BATCH", 4)
     queueops.enqueue_many([echo.prepare()] * 10)
@@ -121,6 +147,15 @@ def test_a_holder_that_lost_its_exclusive_lease_claims_nothing(database):
     assert (len(rival.claim()), len(holder.claim(1))) == (0, 1)
     take(rival, "dead")
     assert (len(holder.claim()), len(rival.claim())) == (0, 1)
+
+
+def test_a_holder_whose_heartbeat_has_expired_claims_nothing_until_it_beats_again(database):
+    job, holder = echo.enqueue(), Puppet(exclusive="nightly")
+    take(holder)
+    Worker.objects.update(expires_at=ago(1))
+    assert holder.claim() == []
+    workers.heartbeat(holder.id, 300)
+    assert holder.claim_ids() == [job.id]
 
 
 def test_two_databases_on_one_server_each_have_their_own_exclusive_lease(database):

@@ -1,7 +1,10 @@
 import queueops
+from queueops.fields import to_micros
 from queueops.models import Rollup
 from queueops.queries import counts
-from queueops.store import rollups
+from queueops.rules.states import State
+from queueops.store import prune, rollups
+from tests.store.costs import work_done_by
 from tests.store.puppet import Puppet, at_once, report
 from tests.support.shop.tasks import echo, fail
 
@@ -30,3 +33,31 @@ def test_a_count_stops_at_its_cap(database):
         ("default", 3),
         ("mail", 1),
     ]
+
+
+def count_one_attempt_in(*queues):
+    tally = rollups.Tally()
+    for queue in queues:
+        tally.add(queue, "echo", State.COMPLETED)
+    rollups.add_now(tally)
+
+
+def test_queues_that_are_no_longer_used_add_nothing_to_the_work_of_counting(database):
+    count_one_attempt_in("busy")
+    alone = work_done_by(lambda: count_one_attempt_in("busy"))
+    count_one_attempt_in(*map(str, range(1000)))
+    assert work_done_by(lambda: count_one_attempt_in("busy")) < alone + 100
+
+
+def test_the_totals_of_a_queue_go_once_it_has_no_job_and_no_chart_shows_it(database, monkeypatch):
+    monkeypatch.setattr(prune, "BATCH", 2)
+    count_one_attempt_in("gone", "gone too", "has a job", "used last week")
+    echo.using(queue_name="has a job").enqueue()
+    charted, day = Rollup.objects.exclude(span=Rollup.EVER), 86400 * 1_000_000
+    for row in charted:
+        days = 7 if row.queue == "used last week" else 9
+        charted.filter(id=row.id).update(start=to_micros(row.start) - days * day)
+    list(prune.prune_summaries())
+
+    left = Rollup.objects.order_by("span", "queue").values_list("span", "queue", "completed")
+    assert list(left) == [(0, "", 4), (0, "has a job", 1), (0, "used last week", 1), (3600, "used last week", 1)]

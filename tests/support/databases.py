@@ -79,18 +79,24 @@ def delete_all_rows():
 
 
 @contextlib.contextmanager
-def refusing(statement, table, when="1 = 1"):
-    """Have the database itself refuse each INSERT or UPDATE on the table for which `when` holds of the NEW row."""
+def refusing(statement, table, when="1 = 1", *, disk_full=False):
+    """Have the database itself refuse each INSERT or UPDATE on the table for which `when` holds of the NEW row.
+
+    With `disk_full`, a server gives the error code that it has for that.
+    """
+    sqlstate, errno = ("53100", 1114) if disk_full else ("P0001", 1644)
     trigger = f"CREATE TRIGGER refuse BEFORE {statement} ON {table} FOR EACH ROW"
     install, remove = {
         "sqlite": (f"{trigger} WHEN {when} BEGIN SELECT RAISE(ABORT, 'refused'); END", "DROP TRIGGER refuse"),
         "postgresql": (
-            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'refused'; END$$; "
+            "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS "
+            f"$$BEGIN RAISE 'refused' USING ERRCODE = '{sqlstate}'; END$$; "
             f"{trigger} WHEN ({when}) EXECUTE FUNCTION refuse()",
             "DROP FUNCTION refuse CASCADE",
         ),
         "mysql": (
-            f"{trigger} IF {when} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'refused'; END IF",
+            f"{trigger} IF {when} THEN "
+            f"SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'refused', MYSQL_ERRNO = {errno}; END IF",
             "DROP TRIGGER refuse",
         ),
     }[connection.vendor]

@@ -1,6 +1,7 @@
 """Reading a job's progress and history in tests."""
 
 from queueops.models import Job
+from queueops.store import db
 from tests.support.waiting import wait_until
 
 
@@ -25,3 +26,8 @@ def reaches(job, state, **fields):
 
 def kinds(job):
     return list(job.events.values_list("kind", flat=True))
+
+
+def outlast_the_lease(job):
+    expiry = fresh(job).lease_expires_at
+    wait_until(lambda: db.now() > expiry, interval=0.2)

@@ -142,6 +142,26 @@ def two_at_a_time(context):
 
 
 @task(takes_context=True)
+def report_progress_then_take_a_step(context):
+    """It does not listen for aborts."""
+    board.note("started", os.getpid())
+    while not board.is_open("go"):
+        context.progress(time.time(), None)
+        logger.info("still at it")
+        board.note("progress")
+        time.sleep(0.05)
+    board.note("stepping")
+    context.once("step", int)
+
+
+@task(takes_context=True, timeout=1, max_attempts=1)
+def shout(context):
+    board.note("shouting", os.getpid())
+    while True:
+        logger.warning("x" * 1000)
+
+
+@task(takes_context=True)
 def start_a_program(context):
     if context.attempt == 1:
         board.note("programs", subprocess.Popen(["sleep", "120"]).pid)

@@ -1,6 +1,8 @@
 """Handlers with side effects: `context.once` and `atomic=True`."""
 
 import contextlib
+import itertools
+import os
 import time
 
 from django.db import transaction
@@ -112,3 +114,19 @@ def write_slowly():
 @task(atomic=True)
 def fail_after_the_commit():
     transaction.on_commit(hang_up)
+
+
+@task(atomic=True)
+def die_just_after_the_commit():
+    Entry.objects.create(text="once")
+    transaction.on_commit(lambda: os._exit(3))
+
+
+@task(takes_context=True)
+def take_steps_until_told(context):
+    """Keeps its row locked for most of the time, as every mark does for a moment."""
+    board.note("started")
+    for number in itertools.count():
+        if board.is_open("go"):
+            return
+        context.once(f"step {number}", int)

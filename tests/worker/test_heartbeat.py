@@ -4,12 +4,11 @@ import pytest
 
 import queueops
 from queueops.models import Job, Worker
-from queueops.store import db
 from tests.store.puppet import ago
-from tests.support.jobs import fresh, kinds, reaches
-from tests.support.shop.tasks import echo
+from tests.support.jobs import fresh, kinds, outlast_the_lease, reaches, where
+from tests.support.shop.tasks import echo, fail
 from tests.support.waiting import wait_until
-from tests.worker import handlers
+from tests.worker import handlers, step_handlers
 
 pytestmark = pytest.mark.slow_on_servers
 
@@ -19,11 +18,6 @@ from queueops.store import prune, recovery
 prune.BATCH = recovery.BATCH = 1
 django.core.management.call_command("runworker", "--concurrency=1")
 """
-
-
-def outlast_the_lease(job):
-    expiry = fresh(job).lease_expires_at
-    wait_until(lambda: db.now() > expiry, interval=0.2)
 
 
 def test_the_heartbeat_keeps_long_handlers_leased_even_during_a_shutdown(database, workers, board):
@@ -69,3 +63,19 @@ def test_a_worker_whose_registration_is_gone_aborts_its_handlers_and_registers_a
     wait_until(job.events.filter(actor=first, kind__in=["failed", "late_outcome"], note__contains="Stopped").exists)
     board.open("go")
     assert reaches(job, "completed").result == "passed go at attempt 2"
+
+
+@pytest.mark.databases("postgresql")
+def test_leases_steps_limits_and_failures_work_with_server_side_binding(database, workers, board):
+    bound = {"DATABASES": {"default": {**database.settings, "OPTIONS": {"server_side_binding": True}}}}
+    job, ended = handlers.wait.enqueue(), fail.enqueue()
+    tasks = [step_handlers.fail_after_a_step, step_handlers.write_then_fail_once, *[handlers.two_at_a_time] * 3]
+    others = [handlers.talk.enqueue("hello"), *(task.enqueue() for task in tasks)]
+    worker = workers.start("--exclusive=only", settings=bound, tasks=[step_handlers.__name__], LEASE=3, HEARTBEAT=0.2)
+    board.wait_for("started")
+    outlast_the_lease(job)
+    board.open("go")
+    assert kinds(reaches(job, "completed")) == ["enqueued", "claimed", "completed"]
+    assert [reaches(other, "completed").attempts for other in others] == [1, 2, 2, 1, 1, 1]
+    assert (where(ended), worker.stop()) == ("dead error", 0)
+    assert "Database trouble" not in worker.output

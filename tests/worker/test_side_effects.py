@@ -87,3 +87,10 @@ def test_atomic_jobs_on_sqlite_do_not_starve_the_heartbeat(sqlite, workers, boar
     reaches(last, "completed")
     board.open("go")
     assert reaches(bystander, "completed").attempts == 1
+
+
+def test_an_atomic_job_whose_process_dies_just_after_the_commit_is_completed_and_not_repeated(database, workers):
+    job = step_handlers.die_just_after_the_commit.enqueue()
+    output = workers.burst(tasks=STEPS).output
+    assert (kinds(job), Entry.objects.count()) == (["enqueued", "claimed", "completed"], 1)
+    assert "exited with code 3" in output
