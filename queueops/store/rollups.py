@@ -56,7 +56,7 @@ def add(tx: Vendor, tally: Tally) -> None:
         return
     tx.lock([LOCK])
     starts = {span: tx.now - tx.now % (span * SECOND) for span in KEEP} | {Rollup.EVER: 0}
-    rows = _rows(starts, {*tally.groups, ("", "")})
+    rows = _rows(tx, starts, [*tally.groups, ("", "")])
     for names, group in tally.groups.items():
         waits, runs = histograms.of(group.waits), histograms.of(group.runs)
         for span, start in starts.items():
@@ -79,17 +79,16 @@ def add(tx: Vendor, tally: Tally) -> None:
     )
 
 
-def _rows(starts: dict[int, int], names: set[tuple[str, str]]) -> dict[tuple[int, str, str], Rollup]:
+def _rows(tx: Vendor, starts: dict[int, int], names: list[tuple[str, str]]) -> dict[tuple[int, str, str], Rollup]:
     """The rows of these queues and tasks, however many others there are. They come without an id."""
-    queues, tasks = map(set, zip(*names, strict=True))
-    # Only the unique index has this order, and it is the one that leads straight to the rows.
-    matching = db.rows(Rollup).filter(queue__in=queues, task__in=tasks).order_by("queue", "task")
-    rows = {}
-    for span, start in starts.items():
-        for row in matching.filter(span=span, start=start):
-            if (row.queue, row.task) in names:
-                row.pk, rows[span, row.queue, row.task] = None, row
-    return rows
+    # With ranges and this order, no planner takes the index by task, which leads through every queue.
+    exactly = "queue BETWEEN %s AND %s AND task BETWEEN %s AND %s ORDER BY queue"
+    sql = f"SELECT id FROM queueops_rollup WHERE span = %s AND start = %s AND {exactly}"
+    wanted = [(span, start, queue, queue, task, task) for span, start in starts.items() for queue, task in names]
+    rows = db.rows(Rollup).in_bulk([row_id for found in tx.fetch_each(sql, wanted) for (row_id,) in found]).values()
+    for row in rows:
+        row.pk = None
+    return {(row.span, row.queue, row.task): row for row in rows}
 
 
 def add_now(tally: Tally) -> None:

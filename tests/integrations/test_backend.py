@@ -183,6 +183,7 @@ def test_with_nobody_listening_an_attempt_is_logged_without_reading_its_result(s
             run_jobs()
         return len(captured)
 
+    queries_to_run(echo)  # The first job of all has no rollup to read.
     assert queries_to_run(library.add) == queries_to_run(echo) + 1  # which saves its log
     assert "path=tests.integrations.library.add state=SUCCESSFUL" in caplog.text
 

@@ -35,11 +35,11 @@ class _Usage:
     def __init__(self, tx: Vendor, limits: Iterable[Limit]) -> None:
         self.running: Counter[str] = Counter()
         self.ready: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)  # by key and queue, then priority
-        rows = tx.fetch(
+        rows = tx.fetch_among(
             f"SELECT state, limit_key, queue, priority, COUNT(*) FROM {tx.jobs('limited')} "
-            f"WHERE state IN ('ready', 'running') AND limit_key {tx.IN_NAMES} "
+            "WHERE state IN ('ready', 'running') AND limit_key = %s "
             "GROUP BY state, limit_key, queue, priority ORDER BY state, limit_key, queue, priority DESC",
-            [tx.names({limit.key for limit in limits})],
+            {limit.key for limit in limits},
         )
         for state, key, queue, priority, count in rows:
             if state == State.RUNNING:

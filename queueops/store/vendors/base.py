@@ -44,7 +44,6 @@ class Vendor(ABC):
 
     CLOCK: ClassVar[str]  # microseconds since 1970 UTC
     IN_IDS: ClassVar[str]  # follows a column; its one parameter comes from ids()
-    IN_NAMES: ClassVar[str]  # likewise, from names()
     FOR_UPDATE: ClassVar[str] = "FOR UPDATE"
     SKIP_LOCKED: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
     POLL: ClassVar[float] = 0.05  # seconds between an idle worker's looks at version()
@@ -86,11 +85,12 @@ class Vendor(ABC):
         """The rows of one SELECT for each set of parameters. A server is asked for all of them at once."""
         return [self.fetch(sql, params) for params in each]
 
-    @abstractmethod
-    def ids(self, ids: Iterable[int]) -> Any: ...
+    def fetch_among(self, sql: str, names: Collection[str]) -> Sequence[Any]:
+        """All the rows of a SELECT whose one parameter, in ``= %s``, is each of these names in turn."""
+        return [row for rows in self.fetch_each(sql, [(name,) for name in names]) for row in rows]
 
     @abstractmethod
-    def names(self, names: Iterable[str]) -> Any: ...
+    def ids(self, ids: Iterable[int]) -> Any: ...
 
     @abstractmethod
     def jobs(self, index: str) -> str:

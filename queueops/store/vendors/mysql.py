@@ -20,7 +20,7 @@ _SELECTS_AT_ONCE = 100
 class MySQL(Vendor):
     # Not NOW(), which follows the connection's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
-    IN_IDS = IN_NAMES = "IN %s"
+    IN_IDS = "IN %s"
     SEEKS_IN_SUBQUERIES = False  # not by an inequality, and on MariaDB not at all from a derived table
     _idle_time_limited = False
 
@@ -34,11 +34,11 @@ class MySQL(Vendor):
                 found[number].append(row)
         return list(found)
 
+    def fetch_among(self, sql: str, names: Collection[str]) -> Sequence[Any]:
+        return self.fetch(sql.replace("= %s", "IN %s"), [tuple(names)]) if names else []
+
     def ids(self, ids: Iterable[int]) -> tuple[int, ...]:
         return tuple(ids) or (0,)
-
-    def names(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(names)
 
     def jobs(self, index: str) -> str:
         index = "ready" if index == "due" else index  # which has the rows of every state here

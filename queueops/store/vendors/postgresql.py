@@ -78,7 +78,6 @@ class _Session:
 class PostgreSQL(Vendor):
     CLOCK = _CLOCK
     IN_IDS = "= ANY(%s::bigint[])"
-    IN_NAMES = "= ANY(%s::text[])"
     INSERTS_IN_ONE_STATEMENT = True
     _notify_after = 0.0
 
@@ -122,9 +121,6 @@ class PostgreSQL(Vendor):
 
     def ids(self, ids: Iterable[int]) -> str:
         return "{" + ",".join(map(str, ids)) + "}"
-
-    def names(self, names: Iterable[str]) -> list[str]:
-        return list(names)
 
     def jobs(self, index: str) -> str:
         return "queueops_job AS j"

@@ -1,6 +1,5 @@
 """SQLite has one writer at a time, so a transaction takes the write lock first and needs no other."""
 
-import json
 import random
 import sqlite3
 import time
@@ -17,7 +16,7 @@ _TAKE_WRITE_LOCK = "UPDATE queueops_lock SET id = id WHERE 0"
 
 class SQLite(Vendor):
     CLOCK = "(CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
-    IN_IDS = IN_NAMES = "IN (SELECT value FROM json_each(%s))"
+    IN_IDS = "IN (SELECT value FROM json_each(%s))"
     FOR_UPDATE = SKIP_LOCKED = ""
     POLL = 0.014  # each look costs an idle worker processor time, and each gap delays a job
     ONE_WRITER = True
@@ -44,9 +43,6 @@ class SQLite(Vendor):
 
     def ids(self, ids: Iterable[int]) -> str:
         return str(list(ids))
-
-    def names(self, names: Iterable[str]) -> str:
-        return json.dumps(list(names), ensure_ascii=False)
 
     def jobs(self, index: str) -> str:
         return f"queueops_job AS j INDEXED BY queueops_{index}" if index else "queueops_job AS j NOT INDEXED"
