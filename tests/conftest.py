@@ -2,7 +2,7 @@
 
     pytest                          all but the slow tests, on what is installed, in parallel; says what it skipped
     pytest -m slow                  the slow ones: most crashes and outages on the servers, chaos, accessibility
-    pytest -m ci                    those that need a package index or mypy, such as packaging
+    pytest -m ci                    those that need a package index, mypy or the git history: packaging, upgrades
     pytest -k NAME                  these tests, slow or not
     pytest tests/store/test_x.py    named files, slow or not, in one process
     pytest --db sqlite,postgresql   only these databases (sqlite, postgresql, mariadb)

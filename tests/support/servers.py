@@ -75,6 +75,10 @@ class SQLite(Storage):
         # Django's untouched settings are the hardest case: a rollback journal and deferred transactions.
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.directory / f"{name}.sqlite3")}
 
+    def drop_database(self, name):
+        for file in self.directory.glob(f"{name}.*"):
+            file.unlink()
+
     def url(self, name):
         return f"sqlite:///{self.directory / name}.sqlite3"
 
@@ -144,6 +148,9 @@ class Server(Storage):
         self.execute(f"CREATE DATABASE {name}")
         engine = f"django.db.backends.{self.vendor}"
         return {"ENGINE": engine, "NAME": name, "USER": self.user, "HOST": HOST, "PORT": self.port}
+
+    def drop_database(self, name):
+        self.execute(f"DROP DATABASE {name}" + (" WITH (FORCE)" if self.vendor == "postgresql" else ""))
 
     def url(self, name):
         return f"{self.vendor}://{self.user}@{HOST}:{self.port}/{name}"

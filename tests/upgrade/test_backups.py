@@ -1,0 +1,96 @@
+"""A backup that was taken under a release, restored under this checkout as the runbook says."""
+
+import subprocess
+
+import pytest
+from django.db import connection
+
+import queueops
+from tests.support.programs import require_program
+from tests.upgrade.history import STATES, assert_resumed, write_history
+from tests.upgrade.rows import kinds, layout, snapshot, state, wait_for_states
+
+pytestmark = pytest.mark.ci
+
+FINISHED = {name: where for name, where in STATES.items() if where in ("completed", "cancelled")}
+UNFINISHED = STATES.keys() - FINISHED.keys()
+SET_BY_RESTORE = dict.fromkeys(["state", "reason", "changed_at", "token", "lease_expires_at", "cause"])
+
+
+def test_a_releases_backup_restores_whole_and_its_jobs_finish_once_requeued(
+    database, old, new, board, switch_database, tmp_path
+):
+    ids = write_history(old)
+    released = layout()
+    before = snapshot(released)
+    back_up(old, tmp_path / "backup")
+
+    switch_database()
+    restore(new, tmp_path / "backup")
+    assert {name: state(ids[name]) for name in UNFINISHED} == dict.fromkeys(UNFINISHED, "quarantined restored")
+    assert {kinds(ids[name])[-1] for name in UNFINISHED} == {"restored"}
+    after = snapshot(released)
+    assert not after["queueops_worker"]
+    assert kept(after, before, ids) == kept(before, before, ids)
+
+    board.open("held")
+    board.open("stock")
+    new.start_worker("--queues", "default,mail")
+    queueops.resume("mail")
+    queueops.requeue(ids["inside a step"], happened=True, result="sent", force=True)
+    new.manage("queueops", "requeue", "--restored")
+    others = {"refused": "quarantined restored", "framework dead": "dead error", "unknown to its enqueuer": "ready"}
+    wait_for_states(ids, dict.fromkeys(UNFINISHED, "completed") | FINISHED | others)
+    assert_resumed(ids, old, new)
+    assert new.script("enqueue", ["echo", {}, {}])[0] > max(ids.values())
+
+
+def test_a_job_that_was_in_quarantine_before_a_release_restored_it_is_still_left_out_of_a_bulk_requeue(
+    database, old, new
+):
+    refused, waiting = old.script("enqueue", ["refuse", {}, {}], ["echo", {}, {"queue_name": "unserved"}])
+    old.manage("runworker", "--burst", "--queues", "default")
+    old.manage("queueops", "after-restore", "--yes")
+    new.manage("migrate")
+    new.manage("queueops", "requeue", "--restored")
+    assert (state(refused), state(waiting)) == ("quarantined restored", "ready")
+
+
+def kept(tables, backup, ids):
+    """The part of a snapshot that a restore must not change."""
+    tables = {table: dict(rows) for table, rows in tables.items() if table != "queueops_worker"}
+    for table in ("queueops_event", "queueops_audit"):  # The restore adds its own.
+        tables[table] = {key: row for key, row in tables[table].items() if key in backup[table]}
+    for name in UNFINISHED:
+        tables["queueops_job"][ids[name]] = tables["queueops_job"][ids[name]] | SET_BY_RESTORE
+    return tables
+
+
+def back_up(version, file):
+    if connection.vendor == "sqlite":
+        version.manage("queueops", "backup", file)
+    elif connection.vendor == "postgresql":
+        run_client("pg_dump", "--format=custom", "--file", file)
+    else:
+        run_client("mariadb-dump", "--single-transaction", "--result-file", file)
+
+
+def restore(version, file):
+    if connection.vendor == "sqlite":
+        version.manage("queueops", "restore", file, connection.settings_dict["NAME"])
+    elif connection.vendor == "postgresql":
+        run_client("pg_restore", file)
+    else:
+        run_client("mariadb", input=file.read_bytes())
+    version.manage("migrate")
+    if connection.vendor != "sqlite":
+        version.manage("queueops", "after-restore", "--yes")
+
+
+def run_client(program, *args, input=None):
+    host, port, user, name = (connection.settings_dict[key] for key in ("HOST", "PORT", "USER", "NAME"))
+    if connection.vendor == "postgresql":
+        words = [f"--host={host}", f"--port={port}", f"--username={user}", f"--dbname={name}", *args]
+    else:
+        words = ["--no-defaults", f"--host={host}", f"--port={port}", f"--user={user}", *args, name]
+    subprocess.run([require_program(program), *words], input=input, check=True)

@@ -1,0 +1,69 @@
+"""A database that a release wrote, opened by this checkout."""
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.management import call_command
+from django.test import Client
+from django.urls import reverse
+
+import queueops
+from queueops.models import Job, Schedule
+from tests.support.waiting import wait_until
+from tests.upgrade.history import AWKWARD, STATES, assert_resumed, write_history
+from tests.upgrade.rows import layout, snapshot, wait_for_states
+
+pytestmark = pytest.mark.ci
+
+PAGES = ["overview", "jobs", "leases", "quarantine", "dead", "retrying", "workers", "queues", "schedules", "audit"]
+
+
+def test_what_a_release_wrote_is_whole_after_migrate_and_its_waiting_jobs_finish(database, old, new, board):
+    ids = write_history(old)
+    released = layout()
+    before = snapshot(released)
+    assert {table for table, rows in before.items() if not rows} <= {"queueops_lock"}
+
+    new.manage("migrate")
+    assert snapshot(released) == before
+    assert_pages_open(ids)
+    keyed = {"args": [AWKWARD], "key": "order:Zoë ", "priority": 7}
+    assert new.script("enqueue", ["echo", {}, keyed]) == [ids["completed"]]
+
+    board.open("held")
+    board.open("stock")
+    new.start_worker("--queues", "default,mail")
+    recovered = dict.fromkeys(["between steps", "holding a limit", "blocked"], "completed")
+    wait_for_states(ids, STATES | recovered | {"inside a step": "quarantined uncertain"})
+
+    queueops.resume("mail")
+    queueops.run_now(ids["future"])
+    queueops.run_now(ids["retrying"])
+    queueops.requeue(ids["dead"])
+    queueops.requeue(ids["inside a step"], happened=True, result="sent")
+    left_alone = ["refused", "cancelled", "framework dead", "unknown to its enqueuer"]
+    wait_for_states(ids, {name: STATES[name] if name in left_alone else "completed" for name in STATES})
+    assert_resumed(ids, old, new)
+    framework = [ids[f"framework {name}"] for name in ("completed", "paused", "dead")]
+    assert new.script("framework_results", *framework) == [0.25, 0.75, ["builtins.ZeroDivisionError"]]
+
+    Schedule.objects.update(next_at=Job.objects.get(id=ids["completed"]).enqueued_at)
+    wait_until(lambda: Job.objects.filter(task="yearly", state="completed").exists())
+
+
+def assert_pages_open(ids):
+    call_command("migrate", verbosity=0)  # For the web side's own tables: sessions and the admin's log.
+    client = Client()
+    client.force_login(User.objects.create_superuser("ana"))
+    pages = [reverse(f"queueops:{name}") for name in [*PAGES, "metrics"]]
+    pages += [reverse(f"admin:queueops_{model}_changelist") for model in ("job", "event", "worker")]
+    pages += [reverse("queueops:job", args=[job_id]) for job_id in ids.values()]
+    responses = {page: client.get(page) for page in pages}
+    assert {page: response.status_code for page, response in responses.items()} == dict.fromkeys(pages, 200)
+    for text, page in {
+        "out of stock": reverse("queueops:dead"),
+        "provider outage": reverse("queueops:queues"),
+        "duplicate order": reverse("queueops:audit"),
+        "Europe/Paris": reverse("queueops:schedules"),
+        "Echoing": reverse("queueops:job", args=[ids["completed"]]),
+    }.items():
+        assert text in responses[page].text
