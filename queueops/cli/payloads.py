@@ -1,6 +1,5 @@
-"""Read keyword arguments from JSON Lines or a JSON array, one object at a time, in the encodings people save."""
+"""Read keyword arguments from JSON Lines or a JSON array. ``json`` parses them, and is given one object at a time."""
 
-import codecs
 import io
 import json
 import re
@@ -9,32 +8,18 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 CHUNK = 64 * 1024
-# A broken object looks like one that has not been read in full, so reading on has to end somewhere.
-LONGEST = 32 * 1024 * 1024
+LONGEST = 32 * 1024 * 1024  # characters in one object: far over a payload's limit, however it is indented
 # Joining files leaves byte order marks between objects, and DOS tools end a file with Ctrl-Z.
-BLANK = re.compile(r"[\s\ufeff\x1a]*")
+BETWEEN_OBJECTS = re.compile(r"[\s\ufeff\x1a]+|(?P<punctuation>[\[,\]])")
 NOT_OBJECTS = {list: "an array", str: "a string", bool: "true or false", type(None): "null"}
 EXAMPLE = '{"order_id": 42}'
-
-# The decoder works ahead of the parser. NUL is never valid JSON, so the parser stops at it, on the right line.
-codecs.register_error("queueops.nul", lambda error: ("\0", getattr(error, "end", 0)))
+TRAILING_COMMA = "JSON allows no comma before a closing bracket"
 
 
 class BadPayload(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
         self.problem = problem
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
-    if len(value) < len(pairs):
-        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise ValueError(f"the name {name!r} appears twice in one object, so one of its values would be lost")
-    return value
-
-
-DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def parse(text: str) -> dict[str, Any]:
@@ -47,92 +32,97 @@ def parse(text: str) -> dict[str, Any]:
 
 def read(stream: BinaryIO, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object with the line it starts on."""
-    head = stream.read(4)
-    text = _Text(head, stream, encoding or json.detect_encoding(head))
-    while first := text.peek():
-        if first == "[":
-            yield from _array(text)
+    array_line, last_line, last = 0, 0, None
+    for line, found in _split(_lines(stream, encoding)):
+        if last == "," and found == "]":
+            raise BadPayload(last_line, TRAILING_COMMA)
+        if found == ("]" if array_line else "["):
+            array_line = 0 if array_line else line
+        elif array_line and isinstance(last, dict):
+            if found != ",":
+                raise BadPayload(line, "expected a comma or ] after the previous item of the array")
+        elif isinstance(found, dict):
+            yield line, found
         else:
-            yield text.line, text.object()
+            raise BadPayload(line, f"expected a JSON object such as {EXAMPLE}, but found {found!r}")
+        last_line, last = line, found
+    if array_line:
+        raise BadPayload(array_line, "the array that starts here is never closed; is the file cut short?")
 
 
-def _array(text: "_Text") -> Iterator[tuple[int, dict[str, Any]]]:
-    opened = text.line
-    text.skip(1)
-    if text.peek() != "]":
-        while text.peek():
-            yield text.line, text.object()
-            if text.peek() != ",":
-                break
-            comma = text.line
-            text.skip(1)
-            if text.peek() == "]":
-                raise BadPayload(comma, "JSON allows no comma before a closing bracket")
-    if not text.peek():
-        raise BadPayload(opened, "the array that starts here is never closed; is the file cut short?")
-    if text.peek() != "]":
-        raise BadPayload(text.line, "expected a comma or ] after the previous item of the array")
-    text.skip(1)
+def _lines(stream: Any, encoding: str | None) -> Iterator[str]:
+    """The text by lines, and a long line in pieces."""
+    data, line = io.BufferedReader(stream), 1
+    text = io.TextIOWrapper(data, encoding or json.detect_encoding(data.peek()))
+    try:
+        while piece := text.readline(CHUNK):
+            yield piece
+            line += piece.endswith("\n")
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):  # Decoding goes by blocks, so the bad byte may be lines ahead.
+            line += len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(error.encoding, "replace")))
+        fix = "Save the file as UTF-8, or name its --encoding (cp1252?)"
+        raise BadPayload(line, f"this is not {text.encoding} text. {fix}") from error
+    finally:
+        if not stream.closed:  # It is the caller's to close.
+            text.detach()
+            data.detach()
 
 
-class _Text:
-    """A window on the decoded input that knows its line number."""
-
-    def __init__(self, head: bytes, stream: BinaryIO, encoding: str) -> None:
-        self.stream, self.encoding = stream, encoding
-        self.decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("queueops.nul"), True)
-        self.buffer, self.at, self.line = self.decoder.decode(head), 0, 1
-        self.ended = False
-
-    def more(self) -> bool:
-        if self.ended:
-            return False
-        data = self.stream.read(max(CHUNK, len(self.buffer) - self.at))
-        self.ended = not data
-        self.buffer, self.at = self.buffer[self.at :] + self.decoder.decode(data, self.ended), 0
-        return True
-
-    def skip(self, length: int) -> None:
-        self.line += self.buffer.count("\n", self.at, self.at + length)
-        self.at += length
-
-    def peek(self) -> str:
-        """Move to the next character that matters and return it; nothing at the end of the input."""
-        while True:
-            if blank := BLANK.match(self.buffer, self.at):
-                self.skip(blank.end() - self.at)
-            if self.at < len(self.buffer) or not self.more():
-                return self.buffer[self.at : self.at + 1]
-
-    def object(self) -> dict[str, Any]:
-        while True:
+def _split(pieces: Iterator[str]) -> Iterator[tuple[int, dict[str, Any] | str]]:
+    """The objects, and the brackets and commas between them, each with its line."""
+    line = 1
+    for text in pieces:
+        at = 0
+        while at < len(text):
             try:
-                value, end = DECODER.raw_decode(self.buffer, self.at)
-                kwargs = _object(value)
+                between = BETWEEN_OBJECTS.match(text, at)
+                value, end = (between["punctuation"], between.end()) if between else DECODER.raw_decode(text, at)
+                found = value if between else _object(value)
             except json.JSONDecodeError as error:
-                if len(self.buffer) - self.at > LONGEST or not self.more():
-                    raise self.explain(error) from error
+                if len(text) - at > LONGEST:
+                    raise BadPayload(line, "the value that starts here is far over the limit of 1 MiB") from error
+                # No token spans lines, so only an error on the last line read can come from stopping too soon.
+                if "\n" in text[error.pos :] or not (more := _at_least(len(text) - at, pieces)):
+                    raise _explain(error, at, line) from error
+                text, at = text[at:] + more, 0
             except (ValueError, RecursionError) as error:
-                raise BadPayload(self.line, _problem(error)) from error
+                raise BadPayload(line, _problem(error)) from error
             else:
-                self.skip(end - self.at)
-                return kwargs
+                if found is not None:
+                    yield line, found
+                line, at = line + text.count("\n", at, end), end
 
-    def explain(self, error: json.JSONDecodeError) -> BadPayload:
-        line = self.line + self.buffer.count("\n", self.at, error.pos)
-        found = self.buffer[error.pos : error.pos + 40].partition("\n")[0]
-        if found.startswith("\0"):
-            return BadPayload(
-                line, f"this is not {self.encoding} text. Save the file as UTF-8, or name its --encoding (cp1252?)"
-            )
-        if error.pos == self.at:
-            return BadPayload(line, f"expected a JSON object such as {EXAMPLE}, but found {found!r}")
-        # Python 3.13 points at the comma, and earlier versions at the bracket.
-        if "trailing comma" in error.msg or re.search(r",\s*[]}]\Z", self.buffer[self.at : error.pos + 1]):
-            return BadPayload(line, "JSON allows no comma before a closing bracket")
-        if error.pos >= len(self.buffer) or (line > self.line and self.buffer[error.pos - 1 : error.pos + 1] == "\n{"):
-            return BadPayload(self.line, "the object that starts here is never closed")
-        return BadPayload(line, f"not valid JSON: {error.msg.removesuffix(' at')} at {found or 'end of line'!r}")
+
+def _at_least(length: int, pieces: Iterator[str]) -> str:
+    more = io.StringIO()
+    while more.tell() < length and more.write(next(pieces, "")):
+        pass
+    return more.getvalue()
+
+
+def _explain(error: json.JSONDecodeError, start: int, first_line: int) -> BadPayload:
+    before, found = error.doc[start : error.pos], error.doc[error.pos : error.pos + 40].partition("\n")[0]
+    line = first_line + before.count("\n")
+    if not before:
+        return BadPayload(line, f"expected a JSON object such as {EXAMPLE}, but found {found!r}")
+    # Python 3.13 points at the comma, and earlier versions at the bracket.
+    if "trailing comma" in error.msg or (before.rstrip().endswith(",") and found.startswith(("]", "}"))):
+        return BadPayload(line, TRAILING_COMMA)
+    if error.pos == len(error.doc) or (before.endswith("\n") and found.startswith("{")):
+        return BadPayload(first_line, "the object that starts here is never closed")
+    return BadPayload(line, f"not valid JSON: {error.msg.removesuffix(' at')} at {found or 'end of line'!r}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the name {name!r} appears twice in one object, so one of its values would be lost")
+    return value
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 def _object(value: Any) -> dict[str, Any]:

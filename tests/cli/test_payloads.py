@@ -79,3 +79,37 @@ def test_objects_and_their_lines_do_not_depend_on_where_the_chunks_end(rows, chu
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(payloads, "CHUNK", chunk)
         assert read(data) == list(enumerate(rows, 1))
+
+
+def test_numbers_and_odd_strings_arrive_unchanged():
+    row = {"big": 2**80, "floats": [1e16, -0.0, 0.1, 5e-324], "text": "\ud800 \0 \ufeff ],["}
+    for data in (row, [row]):
+        assert repr(read(json.dumps(data).encode())) == repr([(1, row)])
+
+
+def test_files_joined_without_a_final_newline_read_as_one():
+    assert read(b'\xef\xbb\xbf[{"n": 1}]\xef\xbb\xbf{"n": 2}\x1a') == [(1, {"n": 1}), (1, {"n": 2})]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_byte_of_another_encoding_is_reported_on_its_line_far_into_the_file(newline):
+    lines = ['{"name": "Zoe"}'] * 9_000 + ['{"name": "Zoë"}', "{}"]
+    with pytest.raises(payloads.BadPayload, match=r"line 9001: this is not utf-8 text.* --encoding"):
+        read(newline.join(lines).encode("cp1252"))
+
+
+def test_a_wrongly_named_encoding_is_reported():
+    with pytest.raises(payloads.BadPayload, match="line 1: this is not utf-16 text"):
+        read(b'{"n": 1}\n', "utf-16")
+
+
+@pytest.mark.parametrize(
+    ("start", "filler", "message"),
+    [(b'{"n": oops}\n', b"{}\n", "not valid JSON"), (b'{"text": "', b"xxx", "over the limit of 1 MiB")],
+)
+def test_a_broken_or_endless_object_is_refused_without_reading_on_to_the_end(start, filler, message, monkeypatch):
+    monkeypatch.setattr(payloads, "LONGEST", payloads.CHUNK)
+    stream = io.BytesIO(start + filler * 1_000_000)
+    with pytest.raises(payloads.BadPayload, match=f"line 1: .*{message}"):
+        list(payloads.read(stream))
+    assert stream.tell() < 4 * payloads.CHUNK
