@@ -1,6 +1,7 @@
 """Run a benchmark in a virtualenv of its own, with the peers installed: python3.12 -m tests.bench [NAME] [options]
 
-NAME is compare (the default), scale or soak. Each takes --help.
+NAME is compare (the default), ratios, scale, soak or upgrade. Each takes --help.
+The virtualenv is .venv-bench, or the directory that BENCH_VENV names.
 """
 
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PEERS = [
+    "dbos==3.9.*",
     "dj-queue==0.14.*",
     "django-ox==1.9.*",
     "django-tasks-db==0.13.*",
@@ -24,12 +26,13 @@ if sys.version_info < (3, 12):
     sys.exit("The peers need Python 3.12 or later.")
 home = Path(os.environ.get("BENCH_VENV", ROOT / ".venv-bench"))
 python = str(home / "bin" / "python")
-if not (home / "installed").exists():
+wanted, installed = "\n".join([str(ROOT), *PEERS]), home / "installed"
+if not installed.exists() or installed.read_text() != wanted:
     venv.create(home, with_pip=True, symlinks=True)
     subprocess.run([python, "-m", "pip", "install", "-q", "-e", f"{ROOT}[postgres]", "pytest", *PEERS], check=True)
     subprocess.run([python, "-m", "pip", "install", "-q", "mysqlclient"])  # Without it, MariaDB is left out.
-    (home / "installed").touch()
+    installed.write_text(wanted)
 words = sys.argv[1:]
-name = words.pop(0) if words and words[0] in ("compare", "scale", "soak") else "compare"
+name = words.pop(0) if words and words[0] in ("compare", "ratios", "scale", "soak", "upgrade") else "compare"
 os.chdir(ROOT)
 os.execv(python, [python, "-m", f"tests.bench.{name}", *words])

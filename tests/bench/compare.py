@@ -6,10 +6,8 @@ import statistics
 import time
 from collections import defaultdict
 from importlib.metadata import version
-from importlib.util import find_spec
 
-from tests.bench.harness import setting, stamps, trial, worker
-from tests.support.programs import find_program
+from tests.bench.harness import installed, setting, stamps, trial, worker
 from tests.support.servers import SERVERS
 
 WIDE = "queueops --concurrency 100"
@@ -95,10 +93,7 @@ def main():
     options = parser.parse_args()
     print(", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "pgqueuer", "dj-queue", "huey")))
     figures = defaultdict(list)
-    for database in options.db.split(","):
-        if database == "mariadb" and not (find_program("mariadbd") and find_spec("MySQLdb")):
-            print("MariaDB or mysqlclient is not installed, so it is left out.")
-            continue
+    for database in installed(options.db):
         with SERVERS[database](durable=True) as server:
             for measure in (name for name in options.measure.split(",") if name in PLAN[database]):
                 for _ in range(options.rounds):

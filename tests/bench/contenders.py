@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 
 from django.apps import apps
 from django.conf import settings
@@ -43,9 +44,27 @@ class Queueops(Contender):
         call_command("runworker", *settings.TRIAL.get("flags", []))
 
     def unfinished(self):
-        from queueops.queries import counts
+        return any_row("SELECT 1 FROM queueops_job WHERE state IN ('ready', 'blocked', 'running')")
 
-        return any(counts.by_state(["ready", "running"], cap=1).values())
+
+class QueueopsWorkload(Queueops):
+    """Runs the trial's workload, and can tell whether its jobs ended as intended."""
+
+    def __init__(self):
+        from tests.bench.workloads import WORKLOADS
+
+        self.workload = WORKLOADS[settings.TRIAL["workload"]]
+
+    def enqueue_many(self, stamps):
+        import queueops
+
+        queueops.enqueue_many(self.workload.task.prepare(stamp, number) for number, stamp in enumerate(stamps))
+
+    def work(self):
+        call_command("runworker", concurrency=settings.TRIAL["slots"])
+
+    def verify(self, count):
+        self.workload.verify(count)
 
 
 class TasksDb(Contender):
@@ -158,8 +177,65 @@ class Procrastinate(Contender):
         return any_row("SELECT 1 FROM procrastinate_jobs WHERE status <> 'succeeded'")
 
 
+class Dbos(Contender):
+    """A workflow of two steps, on a queue with as many slots as ours has."""
+
+    def __init__(self):
+        from dbos import DBOS
+
+        self.url = "postgresql://{user}@{host}:{port}/{name}".format(**ADDRESS, name=DATABASE["NAME"])
+        # Without a Conductor key, and with no export of traces, it connects to nothing but its database.
+        config = {"name": "bench", "application_version": "1", "enable_otlp": False, "log_level": "WARNING"}
+        # Its pool of 20 connections stays, since one of 100 is slower. It is spared a ping before each use of one.
+        config |= {"system_database_url": self.url, "db_engine_kwargs": {"pool_pre_ping": False}}
+        self.dbos = DBOS(config=config)
+
+        @DBOS.step()
+        def charge():
+            return 1
+
+        @DBOS.step()
+        def mail():
+            return 2
+
+        @DBOS.workflow(name="steps")
+        def steps(stamp):
+            tasks.noop(stamp)
+            return charge() + mail()
+
+    def install(self):
+        self.dbos.launch()
+        self.dbos.destroy()
+
+    def enqueue_many(self, stamps):
+        from dbos import DBOSClient
+        from sqlalchemy import create_engine
+
+        client = DBOSClient(system_database_url=self.url)
+        with create_engine(self.url.replace("postgresql", "postgresql+psycopg", 1)).begin() as together:
+            for stamp in stamps:
+                client.enqueue_in_transaction(together, {"queue_name": "bench", "workflow_name": "steps"}, stamp)
+
+    def work(self):
+        self.dbos.launch()
+        self.dbos.register_queue("bench", worker_concurrency=settings.TRIAL["slots"], polling_interval_sec=0.01)
+        signal.pause()
+
+    def unfinished(self):
+        return any_row("SELECT 1 FROM dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING')")
+
+    def verify(self, count):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT status, COUNT(*) FROM dbos.workflow_status GROUP BY status")
+            assert (found := cursor.fetchall()) == [("SUCCESS", count)], found
+            cursor.execute("SELECT COUNT(*) FROM dbos.operation_outputs WHERE error IS NULL")
+            assert (found := cursor.fetchone()) == (2 * count,), found
+
+
 CONTENDERS = {
     "queueops": Queueops,
+    "queueops-workload": QueueopsWorkload,
+    "dbos": Dbos,
     "django-tasks-db": TasksDb,
     "django-ox": Ox,
     "dj-queue": DjQueue,

@@ -10,7 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
+
+from tests.support.programs import find_program
+from tests.support.releases import importing_from
 
 _numbers = itertools.count()
 
@@ -19,18 +23,28 @@ _numbers = itertools.count()
 def new_database(server):
     name = f"bench{next(_numbers)}"
     yield server.create_database(name)
-    if server.vendor == "sqlite":
-        for file in server.directory.glob(f"{name}.*"):
-            file.unlink()
-    else:  # Or its vacuum and its dirty pages would weigh on the next trial.
-        server.execute(f"DROP DATABASE {name}" + (" WITH (FORCE)" if server.vendor == "postgresql" else ""))
+    server.drop_database(name)  # Or its vacuum and its dirty pages would weigh on the next trial.
+
+
+def installed(databases):
+    """Those of the comma-separated databases that can be measured here."""
+    names = databases.split(",")
+    if "mariadb" in names and not (find_program("mariadbd") and find_spec("MySQLdb")):
+        print("MariaDB or mysqlclient is not installed, so it is left out.")
+        names.remove("mariadb")
+    return names
 
 
 def trial_on(database, measure, contender="queueops", **details):
-    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON."""
+    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON.
+
+    The detail `code` names a directory to import queueops from, in place of this checkout.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         described = {"contender": contender, "database": database, "stamps": f"{scratch}/stamps"}
         environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
+        if "code" in details:
+            environment |= importing_from(details["code"])
         command = [sys.executable, "-m", "tests.bench.harness", measure]
         printed = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(printed.splitlines()[-1])

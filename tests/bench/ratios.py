@@ -1,0 +1,152 @@
+"""Drain rates side by side, in interleaved rounds on durable databases, and the ratios of their medians.
+
+By default: jobs with two steps against DBOS, failing and limited jobs against no-op jobs, and no-op jobs against the
+last release. With --against: this checkout against other versions of queueops, on handlers that do some work.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.bench import compare
+from tests.bench.harness import installed, setting, trial
+from tests.support.releases import RELEASES, ROOT, export
+from tests.support.servers import SERVERS
+
+OURS, RELEASE, DBOS = "this checkout", "last release", "DBOS"
+DEFAULT_SLOTS, WIDE = 8, 100
+# The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
+FIRST_RUN = {"noop": 2000, "query": 1000, "log": 1000, "sleep": 1000, "cpu": 500}
+FIRST_RUN |= {"steps": 200, "failing": 500, "limited": 1000}
+HANDLERS = ["noop", "query", "log", "sleep", "cpu"]
+
+
+@dataclass(frozen=True)
+class Run:
+    database: str
+    workload: str
+    slots: int = DEFAULT_SLOTS
+    who: str = OURS
+
+    def __str__(self):
+        return f"{self.database:11}{self.workload:8}{self.slots:4} slots  "
+
+
+@dataclass(frozen=True)
+class Ratio:
+    ours: Run
+    other: Run
+    target: float | None = None
+
+
+def ratio(ours, target=None, **differences):
+    return Ratio(ours, replace(ours, **differences), target)
+
+
+TARGETS = [
+    ratio(Run("postgresql", "steps"), 2, who=DBOS),
+    ratio(Run("postgresql", "steps", WIDE), 4, who=DBOS),
+    ratio(Run("postgresql", "failing"), 0.4, workload="noop"),
+    ratio(Run("postgresql", "limited"), 0.5, workload="noop"),
+    *(ratio(Run(database, "noop"), 0.9, who=RELEASE) for database in SERVERS),
+]
+
+
+def verified_drain(contender):
+    rate = compare.drain(contender)
+    contender.verify(setting("count"))
+    return rate
+
+
+def main():
+    options = parse_options()
+    ratios = chosen_ratios(options)
+    print(", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "dbos")), flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = list(dict.fromkeys(run for each in ratios for run in (each.ours, each.other)))
+        code = {who: copy_of(who, tempfile.mkdtemp(dir=scratch)) for who in {run.who for run in runs} - {DBOS}}
+        for database in dict.fromkeys(run.database for run in runs):
+            with SERVERS[database](durable=True) as server:
+                rates = measure(server, [run for run in runs if run.database == database], code, options)
+            report(rates, [each for each in ratios if each.ours.database == database])
+
+
+def parse_options():
+    def some_of(names):
+        def check(text):
+            if unknown := set(text.split(",")) - set(names):
+                raise argparse.ArgumentTypeError(f"{', '.join(sorted(unknown))} is not one of {', '.join(names)}")
+            return text
+
+        return check
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--against", action="append", metavar="TREE", help="another checkout's directory, or a commit; repeatable")
+    add("--workloads", type=some_of(FIRST_RUN), help=f"of {', '.join(FIRST_RUN)} (with --against: the first five)")
+    add("--db", type=some_of(SERVERS), help="comma-separated (default: all; with --against, postgresql)")
+    add("--slots", default=f"{DEFAULT_SLOTS},{WIDE}", help="comma-separated (default: %(default)s)")
+    add("--rounds", type=int, default=5, help="(default: %(default)s)")
+    add("--seconds", type=float, default=2.5, help="about how long each drain takes, at least (default: %(default)s)")
+    return parser.parse_args()
+
+
+def chosen_ratios(options):
+    slots = [int(number) for number in options.slots.split(",")]
+    databases = installed(options.db or ("postgresql" if options.against else ",".join(SERVERS)))
+    workloads = options.workloads.split(",") if options.workloads else HANDLERS if options.against else FIRST_RUN
+    runs = [Run(database, workload, number) for database in databases for workload in workloads for number in slots]
+    if options.against:
+        return [ratio(run, who=tree) for run in runs for tree in options.against]
+    return [each for each in TARGETS if each.ours in runs] or sys.exit(
+        "No target has these workloads, databases and slots. To measure them, name a tree with --against."
+    )
+
+
+def copy_of(who, directory):
+    """Every version runs from a copy of its package alone, so that an edit during the benchmark changes nothing."""
+    tree = ROOT if who == OURS else Path(who)
+    if (tree / "queueops").is_dir():
+        shutil.copytree(tree / "queueops", Path(directory, "queueops"))
+    else:
+        export([*RELEASES.values()][-1] if who == RELEASE else who, directory)
+    return directory
+
+
+def measure(server, runs, code, options):
+    def drain(run, count):
+        if run.who == DBOS:
+            return trial(server, "ratios.verified_drain", "dbos", count=count, slots=run.slots)
+        details = {"count": count, "slots": run.slots, "workload": run.workload, "code": code[run.who]}
+        return trial(server, "ratios.verified_drain", "queueops-workload", **details)
+
+    counts = {run: FIRST_RUN[run.workload] for run in runs}
+    counts = {run: max(count, round(drain(run, count) * options.seconds)) for run, count in counts.items()}
+    rates = defaultdict(list)
+    for number in range(options.rounds):
+        for run in reversed(runs) if number % 2 else runs:  # So that none always follows the same other.
+            rates[run].append(drain(run, counts[run]))
+    return rates
+
+
+def report(rates, ratios):
+    medians = {run: statistics.median(values) for run, values in rates.items()}
+    for run, values in rates.items():
+        print(f"{run}{medians[run]:8,.0f} jobs/s  {run.who:15} ({', '.join(f'{value:.0f}' for value in values)})")
+    for each in ratios:
+        figure = medians[each.ours] / medians[each.other]
+        by_round = [ours / other for ours, other in zip(rates[each.ours], rates[each.other], strict=True)]
+        other = f"our {each.other.workload}" if each.other.who == OURS else each.other.who
+        verdict = f"  target {each.target}x  {'holds' if figure >= each.target else 'MISSED'}" if each.target else ""
+        print(f"{each.ours}{figure:8.2f}x {other:21} (rounds: {min(by_round):.2f} to {max(by_round):.2f}){verdict}")
+    print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""The kinds of job that `ratios` drains, and how each must have ended. They run on any version of queueops."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib.auth.models import Permission
+from django.db.models import Count
+
+import queueops
+from queueops.models import Job, Log, Step
+from tests.bench.tasks import noop as note_start
+
+assert Path(queueops.__file__).parents[1] == Path(settings.TRIAL["code"]), f"{queueops.__file__} is the wrong copy"
+
+LIMIT_KEYS = 500
+logger = logging.getLogger(__name__)
+
+
+@queueops.task
+def noop(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task(takes_context=True)
+def steps(context, stamp, number):
+    note_start(stamp)
+    return context.once("charge", lambda: 1) + context.once("mail", lambda: 2)
+
+
+@queueops.task(max_attempts=1)
+def failing(stamp, number):
+    note_start(stamp)
+    raise RuntimeError(f"order {number} is out of stock")
+
+
+@queueops.task(max_running=1, max_running_by=lambda stamp, number: number % LIMIT_KEYS)
+def limited(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task
+def query(stamp, number):
+    note_start(stamp)
+    return Permission.objects.get(id=1).id
+
+
+@queueops.task
+def log(stamp, number):
+    note_start(stamp)
+    logger.info("Sent the receipt for order %s.", number)
+
+
+@queueops.task
+def sleep(stamp, number):
+    note_start(stamp)
+    time.sleep(0.005)
+
+
+@queueops.task
+def cpu(stamp, number):
+    """About a millisecond, with the GIL held."""
+    note_start(stamp)
+    return sum(n * n for n in range(20_000))
+
+
+@dataclass(frozen=True)
+class Workload:
+    task: queueops.Task
+    state: str = "completed"
+    reason: str = ""
+    result: str | None = "null"
+    steps: int = 0
+    logs: int = 0
+    limit_keys: int = 0
+
+    def verify(self, count):
+        found = {
+            "jobs": list(Job.objects.values_list("state", "reason", "result_json", "attempts").annotate(Count("id"))),
+            "steps": Step.objects.exclude(finished_at=None).count(),
+            "logs": Log.objects.count(),
+            "limit keys": Job.objects.exclude(limit_key=None).values("limit_key").distinct().count(),
+        }
+        intended = {
+            "jobs": [(self.state, self.reason, self.result, 1, count)],
+            "steps": self.steps * count,
+            "logs": self.logs * count,
+            "limit keys": min(self.limit_keys, count),
+        }
+        assert found == intended, f"The jobs ended as {found}, not as {intended}"
+
+
+WORKLOADS = {
+    "noop": Workload(noop),
+    "steps": Workload(steps, result="3", steps=2),
+    "failing": Workload(failing, state="dead", reason="error", result=None),
+    "limited": Workload(limited, limit_keys=LIMIT_KEYS),
+    "query": Workload(query, result="1"),
+    "log": Workload(log, logs=1),
+    "sleep": Workload(sleep),
+    "cpu": Workload(cpu, result="2666466670000"),
+}
