@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from django.db import connection
+
 from queueops.models import Job, Rollup
 from tests.support.board import board
 from tests.support.waiting import wait_until
@@ -38,7 +40,19 @@ def write_history(old):
     wait_for_states(ids, STATES)
     wait_until(lambda: Rollup.objects.exists())
     worker.kill()
+    wait_until(lambda: sessions() == 1)  # The server may still be committing what the worker last sent.
     return ids
+
+
+def sessions():
+    count = {
+        "sqlite": "SELECT 1",
+        "postgresql": "SELECT COUNT(*) FROM pg_stat_activity WHERE datname = current_database() AND usename = user",
+        "mysql": "SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE()",
+    }
+    with connection.cursor() as cursor:
+        cursor.execute(count[connection.vendor])
+        return cursor.fetchone()[0]
 
 
 def assert_resumed(ids, old, new):
