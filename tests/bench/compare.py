@@ -49,9 +49,10 @@ def drain(contender):
     """Jobs a second, from the first handler's start to the last stored completion."""
     count = setting("count")
     contender.enqueue_many([1, *[0] * (count - 2), 2])
-    with worker():
-        started = min(start for _, start in stamps(2))
+    with worker() as process:
+        started = min(start for _, start in stamps(2, process=process))
         while contender.unfinished():  # Asked only at the very end, so that asking costs the worker nothing.
+            assert process.poll() is None, "the worker has exited"
             time.sleep(0.002)
         return count / (time.monotonic() - started)
 

@@ -76,11 +76,12 @@ def worker():
         process.wait()
 
 
-def stamps(count, timeout=300):
+def stamps(count, timeout=300, process=None):
     """Wait until `count` stamped jobs have started. Returns each one's stamp and start."""
     file, deadline = Path(setting("stamps")), time.monotonic() + timeout
     while len(lines := file.read_text().splitlines() if file.exists() else []) < count:
         assert time.monotonic() < deadline, f"only {len(lines)} of {count} stamped jobs started"
+        assert process is None or process.poll() is None, "the worker has exited"
         time.sleep(0.005)
     return [tuple(map(float, line.split())) for line in lines]
 
