@@ -202,6 +202,7 @@ class MariaDB(Server):
             "no-defaults",
             f"datadir={self.directory}",
             f"socket={self.directory}/socket",
+            f"tmpdir={self.directory}",  # A starting server deletes the temporary tables that it finds there.
             f"bind-address={HOST}",
             f"port={self.port}",
             "skip-grant-tables",  # Needs no system tables, which take seconds to install.
