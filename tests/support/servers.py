@@ -75,6 +75,10 @@ class SQLite(Storage):
         # Django's untouched settings are the hardest case: a rollback journal and deferred transactions.
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.directory / f"{name}.sqlite3")}
 
+    def drop_database(self, name):
+        for file in self.directory.glob(f"{name}.*"):
+            file.unlink()
+
     def url(self, name):
         return f"sqlite:///{self.directory / name}.sqlite3"
 
@@ -145,6 +149,9 @@ class Server(Storage):
         engine = f"django.db.backends.{self.vendor}"
         return {"ENGINE": engine, "NAME": name, "USER": self.user, "HOST": HOST, "PORT": self.port}
 
+    def drop_database(self, name):
+        self.execute(f"DROP DATABASE {name}" + (" WITH (FORCE)" if self.vendor == "postgresql" else ""))
+
     def url(self, name):
         return f"{self.vendor}://{self.user}@{HOST}:{self.port}/{name}"
 
@@ -195,6 +202,7 @@ class MariaDB(Server):
             "no-defaults",
             f"datadir={self.directory}",
             f"socket={self.directory}/socket",
+            f"tmpdir={self.directory}",  # A starting server deletes the temporary tables that it finds there.
             f"bind-address={HOST}",
             f"port={self.port}",
             "skip-grant-tables",  # Needs no system tables, which take seconds to install.
