@@ -15,9 +15,9 @@ from queueops import api, registry
 from queueops.cli import payloads
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console
-from queueops.cli.jobs import summary
-from queueops.dashboard.words import counted
 from queueops.declare import Task
+from queueops.display.json_shapes import job_summary
+from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
 from queueops.rules.requests import Request
 from queueops.store import enqueue as store
@@ -81,7 +81,7 @@ def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
         raise InvalidJob(f"Cannot read the arguments: {error.problem}. {hint}") from error
     _check_call(task, tuple(kwargs))
     job = store.enqueue(task.using(key=options.key).request((), kwargs), actor=options.actor, note=options.note)
-    console.result(summary(job), f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}.")
+    console.result(job_summary(job), f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}.")
 
 
 def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:

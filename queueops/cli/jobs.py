@@ -21,8 +21,6 @@ from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, operate
 
-summary = json_shapes.job_summary  # for cli/enqueue.py
-
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("jobs", jobs, "--state quarantined", "--state dead --task shop.tasks.charge --json")
