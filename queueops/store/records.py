@@ -150,7 +150,7 @@ class Report(NamedTuple):
     claim: Claim
     outcome: Outcome
     seconds: float = 0
-    used_steps: bool = False
+    maybe_in_step: bool = False  # if not, the database need not be asked
 
 
 class Settled(NamedTuple):

@@ -27,7 +27,7 @@ class Ended(NamedTuple):
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
     """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
-    open_steps = _leave_open_steps(tx, [report.claim for report in reports if report.used_steps])
+    open_steps = _leave_open_steps(tx, [report.claim for report in reports if report.maybe_in_step])
     in_time, late, ended = [], [], []
     for report in reports:
         if holds_lease(tx, locked, claim := report.claim):

@@ -52,8 +52,7 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
             key = mark.claim.job_id, mark.step
             if key in steps and steps[key].token == mark.claim.token:
                 steps[key] = steps[key]._replace(owner_left=True)
-    _store(tx, before, steps)
-    tx.add_events(events + _evidence(tx, late))
+    _store(tx, before, steps, events + _evidence(tx, late))
     return replies
 
 
@@ -79,7 +78,9 @@ def _play(mark: Mark, job: JobRow, steps: dict[_StepKey, StepRow], events: list[
     return StepReply(Permit.OK)
 
 
-def _store(tx: Vendor, before: Mapping[_StepKey, StepRow], after: Mapping[_StepKey, StepRow]) -> None:
+def _store(
+    tx: Vendor, before: Mapping[_StepKey, StepRow], after: Mapping[_StepKey, StepRow], events: list[NewEvent]
+) -> None:
     kept = {step.id for step in after.values()}
     tx.delete(Step, [step.id for step in before.values() if step.id not in kept])
     changed = {
@@ -87,9 +88,11 @@ def _store(tx: Vendor, before: Mapping[_StepKey, StepRow], after: Mapping[_StepK
         for key, step in after.items()
         if step.id and step != before[key]
     }
-    tx.update(Step, changed)
     new = [step for step in after.values() if not step.id]
-    tx.add(Step, {name: [getattr(step, name) for step in new] for name in StepRow._fields if name != "id"})
+    with tx.together():
+        tx.update(Step, changed)
+        tx.add(Step, {name: [getattr(step, name) for step in new] for name in StepRow._fields if name != "id"})
+        tx.add_events(events)
 
 
 def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[NewEvent]:

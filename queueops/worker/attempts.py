@@ -18,7 +18,7 @@ class Attempt:
     started: float = NEVER  # when it was sent to its executor
     abort: Outcome | None = None
     aborted_at: float = NEVER
-    used_steps: bool = False
+    open_steps: set[str] = field(default_factory=set)  # from their first mark until their last is known to be stored
     atomic: bool = False
     blocks_writers: bool = False
     log: str = ""
@@ -47,4 +47,4 @@ class News:
     def cut_off(self, attempt: Attempt, outcome: Outcome) -> None:
         """End an attempt whose handler cannot say how it ended."""
         seconds = max(time.monotonic() - attempt.started, 0)
-        self.reports.append(Report(attempt.claim, outcome, seconds, attempt.used_steps))
+        self.reports.append(Report(attempt.claim, outcome, seconds, bool(attempt.open_steps)))

@@ -26,7 +26,7 @@ from queueops.worker.wakeups import Wakeups
 
 _MOST_CLAIMS = 1000  # in one cycle
 _SPLIT_FROM = 32  # outcomes
-_LINGER = 0.001  # seconds
+_LINGER, _LINGER_ON = 0.001, 0.0004  # seconds in all, and at least since the last answer
 _SMALL_BATCH = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
@@ -110,8 +110,11 @@ class Dispatcher:
         while True:
             if news := self._executors.collect():
                 self._outbox.add(news)
+                awaited = len(expected)
                 expected -= {report.claim.id for report in news.reports}
                 expected -= {waiting.mark.claim.id for waiting in news.marks}
+                if len(expected) < awaited:
+                    deadline = max(deadline, time.monotonic() + _LINGER_ON)
             if size < 2 or not expected or (size > _SMALL_BATCH and self._outbox) or time.monotonic() >= deadline:
                 return
             time.sleep(0.0001)  # not a poll: being woken for each outcome would slow the executor down

@@ -1,12 +1,12 @@
 """One executor as its worker sees it: the attempts in it, what it says, and when it must go."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import ClaimId, Mark, Output, Permit, Report, StepReply
+from queueops.store.records import ClaimId, Mark, Output, Permit, Report, StepAction, StepReply
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.log import logger
 from queueops.worker.process import ExecutorProcess
@@ -50,6 +50,14 @@ class Executor:
         else:
             self.process.send(protocol.Abort(attempt.claim.id, outcome))
 
+    def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
+        for waiting, reply in replies:
+            mark = waiting.mark
+            closed = reply.permit is (Permit.DONE_BEFORE if mark.action is StepAction.START else Permit.OK)
+            if closed and (attempt := self.attempts.get(mark.claim.id)):
+                attempt.open_steps.discard(mark.step)
+        self.process.send(*(protocol.StepMarked(waiting.number, reply) for waiting, reply in replies))
+
     def receive(self, news: News) -> bool:
         """Take in what it has sent. Returns whether there was anything."""
         messages = self.process.receive()
@@ -67,9 +75,9 @@ class Executor:
         match message:
             case protocol.Returned() | protocol.Ended():
                 del self.attempts[message.claim_id]
-                news.reports.append(Report(claim, message.outcome, message.seconds, attempt.used_steps))
+                news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps)))
             case protocol.MarkStep():
-                attempt.used_steps = True
+                attempt.open_steps.add(message.step)
                 mark = Mark(claim, message.action, message.step, message.text)
                 news.marks.append(WaitingMark(mark, self.process.pid, message.number))
             case protocol.Logged():

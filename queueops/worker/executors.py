@@ -59,10 +59,8 @@ class Executors:
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
         with self._lock:
             for executor in self._all:
-                its = [
-                    (waiting.number, reply) for waiting, reply in replies if waiting.executor == executor.process.pid
-                ]
-                executor.process.send(*(protocol.StepMarked(number, reply) for number, reply in its))
+                pid = executor.process.pid
+                executor.reply([(waiting, reply) for waiting, reply in replies if waiting.executor == pid])
 
     def sockets(self) -> dict[int, int]:
         """The events to poll for, by descriptor."""

@@ -54,7 +54,7 @@ def report(claim, ending="returned", result=None):
         outcome = Outcome(Ending.RETURNED, json.dumps(result))
     else:
         outcome = Outcome(Ending(ending), note=f"ended as {ending}")
-    return Report(claim, outcome, used_steps=Job(id=claim.job_id).steps.exists())
+    return Report(claim, outcome, maybe_in_step=Job(id=claim.job_id).steps.exists())
 
 
 def mark(claim, action, step, text=None):

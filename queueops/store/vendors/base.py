@@ -239,6 +239,10 @@ class Vendor(ABC):
         self.add_events(events)
         return matched
 
+    def together(self) -> AbstractContextManager[Any]:
+        """A scope whose calls of ``update`` and ``add`` may go as one statement at its end. They share no row."""
+        return nullcontext()
+
     def update(self, model: type[Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
         """Give each row, by id, its own values for the same columns."""
         if rows:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.db.models import Model
@@ -62,6 +62,11 @@ _SURVEY = f"""
     ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), {_CLOCK}"""
 
 
+class _Statement(NamedTuple):
+    sql: str
+    params: list[Any]
+
+
 @dataclass
 class _Session:
     """What is known about one connection of the driver."""
@@ -80,6 +85,7 @@ class PostgreSQL(Vendor):
     IN_IDS = "= ANY(%s::bigint[])"
     INSERTS_IN_ONE_STATEMENT = True
     _notify_after = 0.0
+    _gathered: list[_Statement] | None = None  # inside ``together``
 
     @property
     def session(self) -> _Session:
@@ -233,28 +239,42 @@ class PostgreSQL(Vendor):
             cls._notify_after = max(cls._notify_after, now - 2) + 0.01
         return allowed
 
-    # Each value that differs between rows is looked up in a JSON parameter. A join would do as well, but the planner
-    # could get that wrong. The methods append the parameters of the SQL that they return to ``params``.
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        self._gathered = gathered = []
+        try:
+            yield
+        finally:
+            self._gathered = None
+        if gathered:
+            self._write(*gathered)
+
+    def _write(self, *statements: _Statement) -> int:
+        """Returns how many rows the first statement wrote, or 0 if they are kept for the end of ``together``."""
+        if self._gathered is not None:
+            self._gathered += statements
+            return 0
+        parts = ", ".join([f"part{n} AS ({statement.sql} RETURNING 1)" for n, statement in enumerate(statements)])
+        params = [value for statement in statements for value in statement.params]
+        return int(self.fetch(f"WITH {parts} SELECT COUNT(*) FROM part0", params)[0][0])
 
     def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
-        params: list[Any] = []
-        sql = f"WITH changed AS ({self._update_sql(Job, ids, values, guard, params)} RETURNING 1)"
-        if events:
-            sql += f", recorded AS ({self._add_sql(Event, event_columns(events), params)})"
-        return int(self.fetch(f"{sql} SELECT COUNT(*) FROM changed", params)[0][0])
+        recording = [self._adding(Event, event_columns(events))] if events else []
+        return self._write(self._updating(Job, ids, values, guard), *recording)
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
-        params: list[Any] = []
-        return len(self.fetch(f"{self._update_sql(model, ids, values, guard, params)} RETURNING 1", params))
+        return self._write(self._updating(model, ids, values, guard))
 
     def add(self, model: type[Model], columns: Columns) -> None:
         if any(columns.values()):
-            params: list[Any] = []
-            self.fetch(f"{self._add_sql(model, columns, params)} RETURNING 1", params)
+            self._write(self._adding(model, columns))
 
-    def _update_sql(
-        self, model: type[Model], ids: list[int], values: Columns, guard: Columns, params: list[Any]
-    ) -> str:
+    # Each value that differs between rows is looked up in a JSON parameter. A join would do as well, but the planner
+    # could get that wrong.
+
+    def _updating(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> _Statement:
+        params = []
+
         def of_each_row(name: str, column: Sequence[Any]) -> str:
             if is_uniform(column):
                 params.append(column[0])
@@ -265,18 +285,18 @@ class PostgreSQL(Vendor):
         assignments = ", ".join([f"{name} = {of_each_row(name, column)}" for name, column in values.items()])
         # Unlike =, this cannot use an index, and so it leaves the planner with the primary key.
         guards = [f"{name} IS NOT DISTINCT FROM {of_each_row(name, column)} AND " for name, column in guard.items()]
-        params.append(self.ids(ids))
-        return f"UPDATE {model._meta.db_table} SET {assignments} WHERE {''.join(guards)}id {self.IN_IDS}"
+        sql = f"UPDATE {model._meta.db_table} SET {assignments} WHERE {''.join(guards)}id {self.IN_IDS}"
+        return _Statement(sql, [*params, self.ids(ids)])
 
-    def _add_sql(self, model: type[Model], columns: Columns, params: list[Any]) -> str:
-        values = []
+    def _adding(self, model: type[Model], columns: Columns) -> _Statement:
+        values, params = [], []
         for name, column in columns.items():
             uniform = is_uniform(column)
             params.append(column[0] if uniform else json.dumps(column))
             values.append(f"{'%s' if uniform else '(%s::jsonb ->> n)'}::{_type_of(model, name)}")
-        params.append(len(column) - 1)
         rows = f"SELECT {', '.join(values)} FROM generate_series(0, %s::int) n"
-        return f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
+        sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
+        return _Statement(sql, [*params, len(column) - 1])
 
 
 def _sqlstate(error: Exception) -> str | None:

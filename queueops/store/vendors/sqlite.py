@@ -3,6 +3,7 @@
 import random
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -92,11 +93,14 @@ class SQLite(Vendor):
         return self.fetch("PRAGMA data_version")[0][0]
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
-        # One prepared statement, run for each row: there is no round trip to save.
-        assignments = ", ".join(f"{name} = %s" for name in values)
-        guards = "".join(f" AND {name} IS %s" for name in guard)
-        sql = f"UPDATE {model._meta.db_table} NOT INDEXED SET {assignments} WHERE id = %s{guards}"
-        return self.execute_many(sql, list(zip(*values.values(), ids, *guard.values(), strict=True)))
+        # Rows that get the same values share a run of the statement, since each run sets up the constraints afresh.
+        alike = defaultdict(list)
+        for row_id, row in zip(ids, zip(*values.values(), *guard.values(), strict=True), strict=True):
+            alike[row].append(row_id)
+        assignments = ", ".join([f"{name} = %s" for name in values])
+        guards = "".join([f"{name} IS %s AND " for name in guard])
+        sql = f"UPDATE {model._meta.db_table} NOT INDEXED SET {assignments} WHERE {guards}id {self.IN_IDS}"
+        return self.execute_many(sql, [(*row, self.ids(its_ids)) for row, its_ids in alike.items()])
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
         last = self.fetch("SELECT last_insert_rowid()")[0][0]
