@@ -11,6 +11,7 @@ import pickle
 import socket
 import struct
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -45,7 +46,15 @@ class Boot(NamedTuple):
 
 
 class Run(NamedTuple):
-    claims: list[Claim]
+    rows: list[tuple[Any, ...]]  # plain tuples are several times cheaper to pickle than named ones
+
+    @classmethod
+    def of(cls, claims: Iterable[Claim]) -> "Run":
+        return cls(list(map(tuple, claims)))
+
+    @property
+    def claims(self) -> list[Claim]:
+        return list(map(Claim._make, self.rows))
 
 
 class Abort(NamedTuple):

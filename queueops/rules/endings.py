@@ -69,6 +69,8 @@ class Decision(NamedTuple):
 
 def decide(outcome: Outcome, job: Facts) -> Decision:
     ending = outcome.ending
+    if ending == Ending.RETURNED and not job.step_open:
+        return Decision(State.COMPLETED, None, job.attempts, 0)
     crashes = {Ending.CRASHED: job.crashes + 1, Ending.INTERRUPTED: job.crashes}.get(ending, 0)
 
     def to(state: State, reason: Reason | None = None, delay: float = 0) -> Decision:
@@ -76,8 +78,6 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
 
     if job.step_open or ending == Ending.UNCERTAIN or (ending in CUT_OFF and job.policy.on_crash == "quarantine"):
         return to(State.QUARANTINED, Reason.UNCERTAIN)
-    if ending == Ending.RETURNED:
-        return to(State.COMPLETED)
     if ending == Ending.BAD_RESULT:
         return to(State.QUARANTINED, Reason.BAD_RESULT)
     if job.cancel_requested or ending == Ending.CANCELLED:

@@ -53,7 +53,7 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     for job, outcome, actor, open_steps in attempts:
         facts = Facts(job.attempts, job.max_attempts, job.crashes, job.policy, job.cancel_requested, bool(open_steps))
         decision, fingerprint = decide(outcome, facts), None
-        if signature := _signature(outcome, decision):
+        if decision.reason and (signature := _signature(outcome, decision.reason, decision.state)):
             fingerprint = signature.fingerprint(job.task)
             causes[fingerprint] = job.task, signature
         if open_steps:
@@ -99,10 +99,10 @@ def _kind(outcome: Outcome, decision: Decision) -> Kind:
     return Kind(decision.state)
 
 
-def _signature(outcome: Outcome, decision: Decision) -> Signature | None:
-    if not decision.reason or (decision.reason is Reason.INTERRUPTED and decision.state not in STOPPED):
+def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | None:
+    if reason is Reason.INTERRUPTED and state not in STOPPED:
         return None  # an interruption by a deploy is no cause of failure
-    return outcome.signature or Signature(decision.reason.value)
+    return outcome.signature or Signature(reason.value)
 
 
 def _remember(tx: Vendor, causes: Mapping[str, tuple[str, Signature]]) -> None:

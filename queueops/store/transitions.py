@@ -19,6 +19,8 @@ def apply(tx: Vendor, changes: Sequence[Change]) -> None:
 
     Changes that set the same columns share their statements, so more jobs do not mean more statements.
     """
+    if not changes:
+        return
     alike = defaultdict(list)
     for change in changes:
         alike[tuple(change.values)].append(change)
@@ -26,8 +28,7 @@ def apply(tx: Vendor, changes: Sequence[Change]) -> None:
         # Each row must still have the state and the token that the decision was based on.
         if (matched := tx.change_jobs(group)) != len(group):
             raise DatabaseError(f"A guarded update matched {matched} rows instead of {len(group)}.")
-    if changes:
-        _follow(tx, changes)
+    _follow(tx, changes)
 
 
 def move(tx: Vendor, jobs: Iterable[JobRow], state: State) -> list[Change]:
@@ -38,7 +39,7 @@ def move(tx: Vendor, jobs: Iterable[JobRow], state: State) -> list[Change]:
 
 def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Whatever must happen because a job has changed belongs here. It commits with the change."""
-    if any(change.values.get("state") is State.READY for change in changes):
+    if State.READY in {change.values.get("state") for change in changes}:
         tx.wake_workers()
     if released := gates.release(tx, changes):
         apply(tx, move(tx, released, State.READY))

@@ -1,5 +1,6 @@
 """The loop that claims jobs for the executors and stores what comes of them. It does nothing else."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from queueops.worker.wakeups import Wakeups
 _MOST_CLAIMS = 1000  # in one cycle
 _SPLIT_FROM = 32  # outcomes
 _LINGER, _LINGER_ON = 0.001, 0.0004  # seconds in all, and at least since the last answer
+_QUICK = 0.0007  # seconds in which a whole batch answers
 _SMALL_BATCH = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
@@ -65,6 +67,7 @@ class Dispatcher:
         self._doubts: dict[int, _Doubt] = {}  # by token
         self._doubts_due = 0.0
         self._expected: set[ClaimId] = set()  # attempts that have just been started, or replied to
+        self._answers_are_quick = False
         self._last_queue = ""
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
@@ -106,7 +109,8 @@ class Dispatcher:
     def _gather_news(self) -> None:
         """Give a small batch a moment to answer, so that one commit serves it. A large one overlaps with the next."""
         expected, self._expected = self._expected, set()
-        size, deadline = len(expected), time.monotonic() + _LINGER
+        size, began = len(expected), time.monotonic()
+        deadline = began + _LINGER
         while True:
             if news := self._executors.collect():
                 self._outbox.add(news)
@@ -115,9 +119,16 @@ class Dispatcher:
                 expected -= {waiting.mark.claim.id for waiting in news.marks}
                 if len(expected) < awaited:
                     deadline = max(deadline, time.monotonic() + _LINGER_ON)
-            if size < 2 or not expected or (size > _SMALL_BATCH and self._outbox) or time.monotonic() >= deadline:
+            if size < 2 or (size > _SMALL_BATCH and self._outbox):
                 return
-            time.sleep(0.0001)  # not a poll: being woken for each outcome would slow the executor down
+            if not expected or time.monotonic() >= deadline:
+                self._answers_are_quick = not expected and time.monotonic() < began + _QUICK
+                return
+            # Not a poll: being woken for each outcome would slow the executor down.
+            if self._answers_are_quick and time.monotonic() < began + _QUICK:
+                os.sched_yield()  # even the shortest sleep takes longer than such handlers do
+            else:
+                time.sleep(0.0001)
 
     def _write_and_claim(self, batch: Batch, slots: int) -> bool:
         """One transaction, or for a large batch two side by side: a server works on each with one core only.

@@ -40,7 +40,7 @@ class Executor:
             now = time.monotonic()
             for attempt in self._unsent:
                 attempt.started = now
-            self.process.send(protocol.Run([attempt.claim for attempt in self._unsent]))
+            self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent]))
             self._unsent, self._has_worked = [], True
 
     def abort(self, attempt: Attempt, outcome: Outcome, news: News) -> None:

@@ -15,7 +15,7 @@ logger = logging.getLogger("queueops.worker")
 # Django and psycopg log from whichever thread runs a statement.
 _LOGGERS = (logger.name, "django.db.backends", "django.db.backends.base", "psycopg")
 _MOST_WAITING = 10_000  # records; later ones are counted and dropped
-_GATHER = 0.01  # seconds; being woken for each record would slow a busy worker down
+_GATHER = 0.05  # seconds; being woken for each record would slow a busy worker down
 _STUCK_AFTER, _FLUSH_WITHIN = 2, 10  # seconds
 
 

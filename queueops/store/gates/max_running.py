@@ -83,6 +83,8 @@ class MaxRunning:
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
         limits = {limit.key: limit for change in changes for limit in _with_new_room(change) if limit}
+        if not limits:
+            return []
         rows = _with_a_free_place(tx, _backlogs(tx, limits.values()), JOB_COLUMNS, tx.SKIP_LOCKED)
         return list(map(JobRow._make, rows))
 

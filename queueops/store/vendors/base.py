@@ -10,7 +10,7 @@ from django.db import DatabaseError, DataError, IntegrityError
 from django.db.models import Model
 
 from queueops.conf import config
-from queueops.models import Event, Job
+from queueops.models import Job
 from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
 
 Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
@@ -19,6 +19,9 @@ JOB_COLUMNS = ", ".join(JobRow._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
 _JOB_WIDTH = len(JobRow._fields)
 _CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
+_ADD_EVENT = "INSERT INTO queueops_event ({}) VALUES ({})".format(
+    ", ".join(NewEvent._fields), ", ".join(["%s"] * len(NewEvent._fields))
+)
 
 
 def stall_timeout() -> float:
@@ -28,11 +31,7 @@ def stall_timeout() -> float:
 
 def columns_of(rows: Collection[Mapping[str, Any]]) -> Columns:
     """Turn rows that name the same columns, in the same order, on their side."""
-    return dict(zip(next(iter(rows)), zip(*(row.values() for row in rows), strict=True), strict=True))
-
-
-def event_columns(events: Sequence[NewEvent]) -> Columns:
-    return dict(zip(NewEvent._fields, zip(*events, strict=True), strict=True))
+    return dict(zip(next(iter(rows)), zip(*[row.values() for row in rows], strict=True), strict=True))
 
 
 def is_uniform(values: Sequence[Any]) -> bool:
@@ -178,23 +177,22 @@ class Vendor(ABC):
         return int(self.fetch(sql, [*params, cap])[0][0])
 
     def survey(self, worker: str) -> Survey:
-        self.now, registered, next_due, any_pause = self.fetch(
+        # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
+        last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
+        self.now, registered, next_due, any_pause, queue = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
-            "EXISTS (SELECT 1 FROM queueops_pause)",
+            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')})",
             [worker],
         )[0]
+        queues = []
+        while queue is not None:
+            queues.append(queue)
+            found = self.fetch(last_queue.format("AND queue < %s"), [queue])
+            queue = found[0][0] if found else None
         pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
         paused = {queue for (queue,) in self.fetch(pauses, [self.now])} if any_pause else ()
-        return Survey(bool(registered), [queue for queue in self._ready_queues() if queue not in paused], next_due)
-
-    def _ready_queues(self) -> Iterator[str]:
-        """Last name first: the front of each queue is littered with the index entries of jobs already claimed."""
-        sql = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
-        found = self.fetch(sql.format(""))
-        while found:
-            yield found[0][0]
-            found = self.fetch(sql.format("AND queue < %s"), found[0])
+        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
@@ -259,7 +257,7 @@ class Vendor(ABC):
 
     def add_events(self, events: Sequence[NewEvent]) -> None:
         if events:
-            self.add(Event, event_columns(events))
+            self.execute_many(_ADD_EVENT, events)
 
     def delete(self, model: type[Model], ids: Collection[int]) -> None:
         if ids:

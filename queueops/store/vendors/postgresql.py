@@ -18,7 +18,7 @@ from django.db.models import Model
 
 from queueops.models import Event, Job
 from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
-from queueops.store.vendors.base import Columns, Vendor, event_columns, is_uniform, stall_timeout
+from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
@@ -259,7 +259,7 @@ class PostgreSQL(Vendor):
         return int(self.fetch(f"WITH {parts} SELECT COUNT(*) FROM part0", params)[0][0])
 
     def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
-        recording = [self._adding(Event, event_columns(events))] if events else []
+        recording = [self._recording(events)] if events else []
         return self._write(self._updating(Job, ids, values, guard), *recording)
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
@@ -268,6 +268,13 @@ class PostgreSQL(Vendor):
     def add(self, model: type[Model], columns: Columns) -> None:
         if any(columns.values()):
             self._write(self._adding(model, columns))
+
+    def add_events(self, events: Sequence[NewEvent]) -> None:
+        if events:
+            self._write(self._recording(events))
+
+    def _recording(self, events: Sequence[NewEvent]) -> _Statement:
+        return self._adding(Event, dict(zip(NewEvent._fields, zip(*events, strict=True), strict=True)))
 
     # Each value that differs between rows is looked up in a JSON parameter. A join would do as well, but the planner
     # could get that wrong.
