@@ -28,7 +28,6 @@ from queueops.worker.wakeups import Wakeups
 _MOST_CLAIMS = 1000  # in one cycle
 _SPLIT_FROM = 32  # outcomes
 _LINGER, _LINGER_ON = 0.001, 0.0004  # seconds in all, and at least since the last answer
-_QUICK = 0.0007  # seconds in which a whole batch answers
 _SMALL_BATCH = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
@@ -67,7 +66,7 @@ class Dispatcher:
         self._doubts: dict[int, _Doubt] = {}  # by token
         self._doubts_due = 0.0
         self._expected: set[ClaimId] = set()  # attempts that have just been started, or replied to
-        self._answers_are_quick = False
+        self._answers_are_quick = False  # the last batch needed less than the linger
         self._last_queue = ""
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
@@ -112,20 +111,21 @@ class Dispatcher:
         size, began = len(expected), time.monotonic()
         deadline = began + _LINGER
         while True:
+            awaited = len(expected)
             if news := self._executors.collect():
                 self._outbox.add(news)
-                awaited = len(expected)
                 expected -= {report.claim.id for report in news.reports}
                 expected -= {waiting.mark.claim.id for waiting in news.marks}
-                if len(expected) < awaited:
-                    deadline = max(deadline, time.monotonic() + _LINGER_ON)
             if size < 2 or (size > _SMALL_BATCH and self._outbox):
                 return
-            if not expected or time.monotonic() >= deadline:
-                self._answers_are_quick = not expected and time.monotonic() < began + _QUICK
+            now = time.monotonic()
+            if len(expected) < awaited:
+                deadline = max(deadline, now + _LINGER_ON)
+            if not expected or now >= deadline:
+                self._answers_are_quick = now < began + _LINGER
                 return
-            # Not a poll: being woken for each outcome would slow the executor down.
-            if self._answers_are_quick and time.monotonic() < began + _QUICK:
+            # Not a poll: being woken for each answer would slow the executor down.
+            if self._answers_are_quick and now < began + _LINGER:
                 os.sched_yield()  # even the shortest sleep takes longer than such handlers do
             else:
                 time.sleep(0.0001)
