@@ -35,16 +35,17 @@ def installed(databases):
     return names
 
 
-def trial_on(database, measure, contender="queueops", **details):
-    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON.
+def environment_for(database, contender, scratch, details):
+    """The detail `code` names a directory to import queueops from, in place of this checkout."""
+    described = {"contender": contender, "database": database, "stamps": f"{scratch}/stamps"}
+    environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
+    return environment | (importing_from(details["code"]) if "code" in details else {})
 
-    The detail `code` names a directory to import queueops from, in place of this checkout.
-    """
+
+def trial_on(database, measure, contender="queueops", **details):
+    """`measure` is "module.function" in this folder. It gets the contender, and returns JSON."""
     with tempfile.TemporaryDirectory() as scratch:
-        described = {"contender": contender, "database": database, "stamps": f"{scratch}/stamps"}
-        environment = {"BENCH_TRIAL": json.dumps(described | details), "DJANGO_SETTINGS_MODULE": "tests.bench.settings"}
-        if "code" in details:
-            environment |= importing_from(details["code"])
+        environment = environment_for(database, contender, scratch, details)
         command = [sys.executable, "-m", "tests.bench.harness", measure]
         printed = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(printed.splitlines()[-1])

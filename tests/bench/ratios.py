@@ -1,7 +1,7 @@
 """Drain rates side by side, in interleaved rounds on durable databases, and the ratios of their medians.
 
-By default: jobs with two steps against DBOS, failing and limited jobs against no-op jobs, and no-op jobs against the
-last release. With --against: this checkout against other versions of queueops, on handlers that do some work.
+Jobs with two steps are set against DBOS, failing and limited jobs against no-op jobs, and no-op jobs against the last
+release.
 """
 
 import argparse
@@ -22,9 +22,7 @@ from tests.support.servers import SERVERS
 OURS, RELEASE, DBOS = "this checkout", "last release", "DBOS"
 DEFAULT_SLOTS, WIDE = 8, 100
 # The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
-FIRST_RUN = {"noop": 2000, "query": 1000, "log": 1000, "sleep": 1000, "cpu": 500}
-FIRST_RUN |= {"steps": 200, "failing": 500, "limited": 1000}
-HANDLERS = ["noop", "query", "log", "sleep", "cpu"]
+FIRST_RUN = {"noop": 2000, "steps": 200, "failing": 500, "limited": 1000}
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,10 @@ class Run:
 class Ratio:
     ours: Run
     other: Run
-    target: float | None = None
+    target: float
 
 
-def ratio(ours, target=None, **differences):
+def ratio(ours, target, **differences):
     return Ratio(ours, replace(ours, **differences), target)
 
 
@@ -88,25 +86,17 @@ def parse_options():
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--against", action="append", metavar="TREE", help="another checkout's directory, or a commit; repeatable")
-    add("--workloads", type=some_of(FIRST_RUN), help=f"of {', '.join(FIRST_RUN)} (with --against: the first five)")
-    add("--db", type=some_of(SERVERS), help="comma-separated (default: all; with --against, postgresql)")
-    add("--slots", default=f"{DEFAULT_SLOTS},{WIDE}", help="comma-separated (default: %(default)s)")
+    add("--workloads", type=some_of(FIRST_RUN), default=",".join(FIRST_RUN), help="(default: %(default)s)")
+    add("--db", type=some_of(SERVERS), default=",".join(SERVERS), help="(default: %(default)s)")
     add("--rounds", type=int, default=5, help="(default: %(default)s)")
     add("--seconds", type=float, default=2.5, help="about how long each drain takes, at least (default: %(default)s)")
     return parser.parse_args()
 
 
 def chosen_ratios(options):
-    slots = [int(number) for number in options.slots.split(",")]
-    databases = installed(options.db or ("postgresql" if options.against else ",".join(SERVERS)))
-    workloads = options.workloads.split(",") if options.workloads else HANDLERS if options.against else FIRST_RUN
-    runs = [Run(database, workload, number) for database in databases for workload in workloads for number in slots]
-    if options.against:
-        return [ratio(run, who=tree) for run in runs for tree in options.against]
-    return [each for each in TARGETS if each.ours in runs] or sys.exit(
-        "No target has these workloads, databases and slots. To measure them, name a tree with --against."
-    )
+    databases, workloads = installed(options.db), options.workloads.split(",")
+    chosen = [each for each in TARGETS if each.ours.database in databases and each.ours.workload in workloads]
+    return chosen or sys.exit("No target has these workloads and databases.")
 
 
 def copy_of(who, directory):
@@ -143,7 +133,7 @@ def report(rates, ratios):
         figure = medians[each.ours] / medians[each.other]
         by_round = [ours / other for ours, other in zip(rates[each.ours], rates[each.other], strict=True)]
         other = f"our {each.other.workload}" if each.other.who == OURS else each.other.who
-        verdict = f"  target {each.target}x  {'holds' if figure >= each.target else 'MISSED'}" if each.target else ""
+        verdict = f"  target {each.target}x  {'holds' if figure >= each.target else 'MISSED'}"
         print(f"{each.ours}{figure:8.2f}x {other:21} (rounds: {min(by_round):.2f} to {max(by_round):.2f}){verdict}")
     print(flush=True)
 

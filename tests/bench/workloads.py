@@ -1,4 +1,4 @@
-"""The kinds of job that `ratios` drains, and how each must have ended. They run on any version of queueops."""
+"""The kinds of job that the benchmarks drain, and how each must have ended. They run on any version of queueops."""
 
 import logging
 import time
