@@ -70,11 +70,11 @@ def judge(worker: Worker, now: datetime) -> Finding:
         who = f"pid {pid} on {worker.host}"
         return liveness.judge_process(who, started, seen, registered_for=registered_for, stale=stale)
 
-    coordinator = look_at(worker.pid, worker.pid_started, registered_for)
+    runworker = look_at(worker.pid, worker.pid_started, registered_for)
     # An executor may be much younger than the registration, but not than the heartbeat that listed it.
     listed_for = (to_micros(now) - to_micros(worker.heartbeat_at)) / SECOND
-    executors = worker.executors if coordinator.verdict is Verdict.DEAD else []
-    return liveness.judge_worker(coordinator, [look_at(pid, started, listed_for) for pid, started in executors])
+    executors = worker.executors if runworker.verdict is Verdict.DEAD else []
+    return liveness.judge_worker(runworker, [look_at(pid, started, listed_for) for pid, started in executors])
 
 
 def sight(pid: int, *, with_age: bool) -> Sighting:

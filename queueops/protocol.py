@@ -148,7 +148,7 @@ class Writer:
     def send(self, message: Message) -> None:
         data = pack(message)
         with self._lock:
-            # socket.send would hand the GIL to another thread after every job, which doubles an executor's cost.
+            # socket.send would hand the GIL to another thread after every job. See docs/performance.md.
             sent = _send_holding_the_gil(self._socket.fileno(), data, len(data), socket.MSG_DONTWAIT)
             if sent < len(data):
                 self._socket.sendall(data[max(sent, 0) :])

@@ -106,7 +106,7 @@ def _stored_result(task: "Task[..., Any]", claim: Claim) -> "TaskResult[..., Any
 
 
 def _coming_result(task: "Task[..., Any]", claim: Claim, outcome: Outcome) -> "TaskResult[..., Any]":
-    """The result as it will be once the coordinator has stored this outcome."""
+    """The result as it will be once the worker has stored this outcome."""
     from queueops.models import Event
 
     job = _job(claim)

@@ -54,12 +54,12 @@ def judge_process(who: str, started: str, seen: Sighting, *, registered_for: flo
     return Finding(Verdict.ALIVE, f"{who} exists and is as old as its registration")
 
 
-def judge_worker(coordinator: Finding, executors: Sequence[Finding]) -> Finding:
+def judge_worker(runworker: Finding, executors: Sequence[Finding]) -> Finding:
     """A worker is dead only once its executors are gone too: they are what runs the handlers."""
     survivor = next((found for found in executors if found.verdict != Verdict.DEAD), None)
-    if coordinator.verdict == Verdict.DEAD and survivor:
-        return Finding(Verdict.UNVERIFIED, f"{coordinator.evidence}, but its executor {survivor.evidence}")
-    return coordinator
+    if runworker.verdict == Verdict.DEAD and survivor:
+        return Finding(Verdict.UNVERIFIED, f"{runworker.evidence}, but its executor {survivor.evidence}")
+    return runworker
 
 
 def may_take_exclusive(verdict: Verdict, *, stale: bool) -> bool:

@@ -38,7 +38,7 @@ class Chaos:
         self.random = random.Random(seed)
         self.fleet = [self.start_worker() for _ in range(size)]
         self.thaws = {}
-        self.faults = [self.kill_worker, self.kill_coordinator, self.kill_executor, self.terminate, self.freeze]
+        self.faults = [self.kill_worker, self.kill_runworker_alone, self.kill_executor, self.terminate, self.freeze]
         if database.name != "sqlite":
             self.faults += [self.drop_connections, self.crash_server]
 
@@ -87,7 +87,7 @@ class Chaos:
         worker.kill()
         self.replace(worker)
 
-    def kill_coordinator(self, worker):
+    def kill_runworker_alone(self, worker):
         worker.signal(signal.SIGKILL)
         self.replace(worker)
 

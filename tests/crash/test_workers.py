@@ -26,7 +26,7 @@ def test_a_killed_workers_job_and_exclusive_lease_pass_on_without_waiting_for_th
     standby = workers.start("--exclusive=nightly", "--standby", LEASE=3600)
     wait_until(lambda: "Standing by" in standby.output)
 
-    holder.signal(signal.SIGKILL)  # The coordinator alone.
+    holder.signal(signal.SIGKILL)  # The runworker process alone.
     assert reaches(job, "completed", attempts=2).worker == Worker.objects.get(exclusive="nightly").id
     assert f"pid {holder.pid} on" in job.events.get(kind="recovered").note
     wait_until(lambda: not (holder.descendants() or is_alive(program)))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import threading
 import time
 
 from django.db import transaction
@@ -52,6 +53,15 @@ def overrun_inside_a_step(context):
 @task(takes_context=True)
 def fail_harmlessly_inside_a_step(context):
     return context.once("charge", hang_up if context.attempt == 1 else charge(context), retry_on=ConnectionError)
+
+
+@task(takes_context=True)
+def return_while_a_thread_is_inside_a_step(context):
+    inside = threading.Event()
+    stay_inside = charge(context, then=lambda: inside.set() or time.sleep(600))
+    threading.Thread(target=context.once, args=["charge", stay_inside], daemon=True).start()
+    inside.wait()
+    context.once("mail", int)
 
 
 @task(takes_context=True)

@@ -46,7 +46,7 @@ def test_a_process_is_alive_until_it_is_a_zombie_or_gone(process):
     assert (judge(process).verdict, "no longer exists" in judge(process).evidence) == ("dead", True)
 
 
-def test_a_dead_coordinator_with_a_live_executor_is_not_a_dead_worker(process):
+def test_a_dead_runworker_process_with_a_live_executor_is_not_a_dead_worker(process):
     process.kill()
     process.wait()
     assert judge(process, executors=[[os.getpid(), identity.start_ticks(os.getpid())]]).verdict == "unverified"

@@ -241,7 +241,8 @@ class PostgreSQL(Vendor):
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        self._gathered = gathered = []
+        gathered: list[_Statement] = []
+        self._gathered = gathered
         try:
             yield
         finally:
