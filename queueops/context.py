@@ -6,9 +6,9 @@ import json
 import math
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, Protocol, Self
 
@@ -19,6 +19,9 @@ from queueops.rules.text import message_of, storable
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+_STOPPED_BEFORE = "The handler was stopped just before the step."
+_SLOW_MARK = 0.25  # seconds
 
 
 class Link(Protocol):
@@ -48,6 +51,7 @@ class Context:
         self.abort_seen = False
         self.on_abort: Callable[[], object] | None = None
         self.step_names: set[str] = set()
+        self.steps_under_way: set[str] = set()
         self.step_error: BaseException | None = None  # counts even if the handler catches it
         self.unstorable: InvalidJob | None = None
         self.logged = 0
@@ -94,36 +98,36 @@ class Context:
         If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
         """
         retry_on = self._before_step(name, fn, retry_on)
-        reply = self._entered(name, self._mark(StepAction.START, name).result())
-        if reply.permit is Permit.DONE_BEFORE:
-            return json.loads(reply.result or "null")
-        with self._inside_step(name, retry_on):
-            value = fn()
-        if inspect.iscoroutine(value):
-            value.close()
-            self._mark(StepAction.UNDO, name, "It returned a coroutine, which never ran.")
-            raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
-        result = self._encode(name, value)
-        return self._left(self._mark(StepAction.FINISH, name, result).result(), result)
+        with self._under_way(name):
+            reply = self._entered(name, self._wait_for_mark(StepAction.START, name))
+            if reply.permit is Permit.DONE_BEFORE:
+                return json.loads(reply.result or "null")
+            with self._inside_step(name, retry_on):
+                value = fn()
+            if inspect.iscoroutine(value):
+                value.close()
+                self._mark(StepAction.UNDO, name, "It returned a coroutine, which never ran.")
+                raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
+            result = self._encode(name, value)
+            return self._left(self._wait_for_mark(StepAction.FINISH, name, result), result)
 
     async def aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
         """``once`` for async handlers. What ``fn`` returns is awaited, if it can be."""
         retry_on = self._before_step(name, fn, retry_on)
-        try:
-            reply = self._entered(name, await asyncio.shield(asyncio.wrap_future(self._mark(StepAction.START, name))))
-        except asyncio.CancelledError:
-            self._mark(StepAction.UNDO, name, "The handler was stopped just before the step.")
-            raise
-        if reply.permit is Permit.DONE_BEFORE:
-            return json.loads(reply.result or "null")
-        with self._inside_step(name, retry_on):
-            value = fn()
-            if inspect.isawaitable(value):
-                value = await value
-        result = self._encode(name, value)
-        return self._left(
-            await asyncio.shield(asyncio.wrap_future(self._mark(StepAction.FINISH, name, result))), result
-        )
+        with self._under_way(name):
+            try:
+                reply = self._entered(name, await self._awaitable_mark(StepAction.START, name))
+            except asyncio.CancelledError:
+                self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
+                raise
+            if reply.permit is Permit.DONE_BEFORE:
+                return json.loads(reply.result or "null")
+            with self._inside_step(name, retry_on):
+                value = fn()
+                if inspect.isawaitable(value):
+                    value = await value
+            result = self._encode(name, value)
+            return self._left(await self._awaitable_mark(StepAction.FINISH, name, result), result)
 
     def abort(self, outcome: Outcome) -> None:
         """Ask the handler to stop. The first reason stands."""
@@ -136,6 +140,28 @@ class Context:
 
     def _mark(self, action: StepAction, name: str, text: str | None = None) -> Future[StepReply]:
         return self.link.mark(Mark(self.claim, action, str.__str__(name), text))
+
+    def _wait_for_mark(self, action: StepAction, name: str, text: str | None = None) -> StepReply:
+        """An abort ends a long wait, which would get the executor killed. The mark is stored all the same."""
+        reply = self._mark(action, name, text)
+        while True:
+            with suppress(TimeoutError):
+                return reply.result(_SLOW_MARK)
+            if self.aborted:
+                if action is StepAction.START:
+                    self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
+                self.check()
+
+    def _awaitable_mark(self, action: StepAction, name: str, text: str | None = None) -> Awaitable[StepReply]:
+        return asyncio.shield(asyncio.wrap_future(self._mark(action, name, text)))
+
+    @contextmanager
+    def _under_way(self, name: str) -> Iterator[None]:
+        self.steps_under_way.add(name)
+        try:
+            yield
+        finally:
+            self.steps_under_way.discard(name)
 
     def _before_step(self, name: str, fn: object, retry_on: Any) -> ExceptionTypes:
         self.check()
@@ -160,7 +186,7 @@ class Context:
         if reply.permit in (Permit.LOST, Permit.CANCELLED):
             self.abort(LEASE_LOST if reply.permit is Permit.LOST else CANCELLED)
         if self.aborted and reply.permit is Permit.OK:
-            self._mark(StepAction.UNDO, name, "The handler was stopped just before the step.")
+            self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
         if self.abort_seen:
             self.check()
         return reply

@@ -119,6 +119,7 @@ class Ended(NamedTuple):
     claim_id: ClaimId
     outcome: Outcome
     seconds: float
+    outlived: bool  # by a thread or task of its own that is still inside a step
 
 
 FromWorker = Boot | Run | Abort | StepMarked | Quit

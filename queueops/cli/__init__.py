@@ -17,7 +17,7 @@ from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
 from queueops.models import Job
-from queueops.store import db
+from queueops.store import db, schema
 from queueops.store.backup import BackupError
 
 __all__ = ["DJANGO_OPTIONS", "build", "run", "version"]
@@ -81,6 +81,8 @@ def _explain(error: Exception) -> str:
     try:
         if connection.connection and Job._meta.db_table not in connection.introspection.table_names():
             return f"The database {name} has no queueops tables. If it is the right one, run `migrate` first."
+        if connection.connection and (advice := schema.unapplied()):
+            return advice
     except (DatabaseError, InterfaceError):
         pass  # The first error says more.
     return f"Cannot use the database {name}: {error}"

@@ -87,6 +87,8 @@ def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
 def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
     if options.key is not None and not PLACEHOLDER.search(options.key):
         raise InvalidJob("With --file, each job needs its own key: name an argument, as in --key 'order:{order_id}'.")
+    if options.file == "-" and sys.stdin is None:
+        raise InvalidJob("Cannot read standard input: it is closed.")
     with ExitStack() as stack:
         storing = stack.enter_context(console.bar("Storing"))
 
@@ -103,7 +105,8 @@ def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
             except OSError as error:
                 raise InvalidJob(f"Cannot read {source}: {error.strerror}.") from error
             except payloads.BadPayload as error:
-                raise InvalidJob(f"{source}, {str(error).rstrip('.')}. No job was enqueued.") from error
+                stop = "" if error.problem.endswith("?") else "."
+                raise InvalidJob(f"{source}, {str(error).rstrip('.')}{stop} No job was enqueued.") from error
 
         ids = api.enqueue_many(requests(), actor=options.actor, note=options.note, on_stored=storing.update)
     if not ids:

@@ -131,10 +131,11 @@ class Runner:
         if self._progress:
             self._send_progress(claim_id)
         # At once, not in a batch: the next handler may take the whole process down.
-        if outcome.ending is Ending.RETURNED:
-            self._send(protocol.Returned(claim_id, outcome.result, time.monotonic() - started))
+        seconds, outlived = time.monotonic() - started, bool(context.steps_under_way)
+        if outcome.ending is Ending.RETURNED and not outlived:
+            self._send(protocol.Returned(claim_id, outcome.result, seconds))
         else:
-            self._send(protocol.Ended(claim_id, outcome, time.monotonic() - started))
+            self._send(protocol.Ended(claim_id, outcome, seconds, outlived))
 
     # The Link
 

@@ -120,7 +120,7 @@ class Job(models.Model):
 
     @property
     def limit(self) -> Limit | None:
-        return Limit(self.limit_key, self.limit_size or 1) if self.limit_key else None
+        return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
 
     @property
     def finished_at(self) -> datetime | None:

@@ -12,6 +12,8 @@ from queueops.store import db, gates, transitions, waiting
 from queueops.store.records import Candidate, Change, Claim, NewEvent
 from queueops.store.vendors.base import Vendor
 
+_LOCKED_JOB_DUE_IN = 0.1  # seconds; a due job that another transaction holds is not worth a closer watch
+
 
 class Declared(Protocol):
     """What the worker's own code says about a task."""
@@ -79,20 +81,32 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
     key = context_key(candidate.key, candidate.nonce, job.id)
     waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
     return Claim(
-        job.id, token, worker, job.task, job.queue, candidate.payload, key, candidate.backend,
-        attempt, job.crashes, job.timeout, waited,
-    )  # fmt: skip
+        job_id=job.id,
+        token=token,
+        worker=worker,
+        task=job.task,
+        queue=job.queue,
+        payload=candidate.payload,
+        key=key,
+        backend=candidate.backend,
+        attempt=attempt,
+        crashes=job.crashes,
+        timeout=job.timeout,
+        waited=waited,
+    )
 
 
 def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, result: Claimed) -> list[Candidate]:
     survey = tx.survey(claimant.worker)
     if not survey.registered or (claimant.exclusive and not _holds_exclusive(tx, claimant)):
         return []
-    if survey.next_due is not None and survey.next_due <= tx.now:
+    promoted_up_to = tx.now
+    if survey.next_due is not None and survey.next_due <= promoted_up_to:
         result.more = waiting.promote_oldest(tx) == waiting.BATCH
         survey = tx.survey(claimant.worker)
     if survey.next_due is not None:
-        result.due_in = (survey.next_due - tx.now) / SECOND
+        locked = survey.next_due <= promoted_up_to
+        result.due_in = _LOCKED_JOB_DUE_IN if locked else (survey.next_due - tx.now) / SECOND
     served = (queue for queue in survey.queues if not claimant.queues or queue in claimant.queues)
     queues = sorted(served, key=lambda queue: (queue <= last_queue, queue))
     found: list[Candidate] = []

@@ -68,7 +68,7 @@ class JobRow(NamedTuple):
 
     @property
     def limit(self) -> Limit | None:
-        return Limit(self.limit_key, self.limit_size or 1) if self.limit_key else None
+        return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
 
     def leased_at(self, now: int) -> bool:
         return self.lease_expires_at is not None and self.lease_expires_at > now
@@ -151,6 +151,7 @@ class Report(NamedTuple):
     outcome: Outcome
     seconds: float = 0
     maybe_in_step: bool = False  # if not, the database need not be asked
+    outlived: bool = False  # by a thread or task of its own that is still inside a step
 
 
 class Settled(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from typing import NamedTuple
 
 from queueops.fields import SECOND
@@ -27,7 +28,7 @@ class Ended(NamedTuple):
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
     """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
-    open_steps = _leave_open_steps(tx, [report.claim for report in reports if report.maybe_in_step])
+    open_steps = _leave_open_steps(tx, [report for report in reports if report.maybe_in_step])
     in_time, late, ended = [], [], []
     for report in reports:
         if holds_lease(tx, locked, claim := report.claim):
@@ -57,7 +58,8 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
             fingerprint = signature.fingerprint(job.task)
             causes[fingerprint] = job.task, signature
         if open_steps:
-            note = f"Step {', '.join(map(repr, open_steps))} started and did not finish. {outcome.note}"
+            noun = "Steps" if len(open_steps) > 1 else "Step"
+            note = f"{noun} {', '.join(map(repr, open_steps))} started and did not finish. {outcome.note}"
             outcome = outcome._replace(note=note.strip())
         changes.append(_change(tx.now, job, outcome, decision, actor, fingerprint))
     transitions.apply(tx, changes)
@@ -85,7 +87,19 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     if state is State.SCHEDULED:
         values["run_after"] = now + round(decision.delay * SECOND)
     kind = _kind(outcome, decision)
-    event = NewEvent(job.id, now, kind, state, reason, actor, job.token, job.attempts, "", note, error, outcome.raised)
+    event = NewEvent(
+        job.id,
+        now,
+        kind,
+        state,
+        reason,
+        actor,
+        job.token,
+        job.attempts,
+        note=note,
+        detail=error,
+        exception=outcome.raised,
+    )
     return Change(job, values, event)
 
 
@@ -107,20 +121,21 @@ def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | No
 
 def _remember(tx: Vendor, causes: Mapping[str, tuple[str, Signature]]) -> None:
     rows = [
-        Cause(fingerprint, task, signature.exception, signature.place, signature.message, tx.now)
+        Cause(pk=fingerprint, task=task, first_seen=tx.now, **asdict(signature))
         for fingerprint, (task, signature) in sorted(causes.items())  # in one order, so that workers cannot deadlock
     ]
     db.rows(Cause).bulk_create(rows, ignore_conflicts=True)
 
 
-def _leave_open_steps(tx: Vendor, claims: Sequence[Claim]) -> Mapping[ClaimId, list[str]]:
-    """The steps that these attempts left open. Their handlers have ended, so nobody is inside them any more."""
+def _leave_open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[ClaimId, list[str]]:
+    """The steps that these attempts left open. Nobody is inside them any more, unless the report says otherwise."""
     names: defaultdict[ClaimId, list[str]] = defaultdict(list)
-    if claims:
-        ours = {claim.id for claim in claims}
-        found = steps.read(tx, {claim.job_id for claim in claims}, only_open=True)
+    if reports:
+        ours = {report.claim.id: report for report in reports}
+        found = steps.read(tx, {report.claim.job_id for report in reports}, only_open=True)
         left = [step for step in found if (step.job_id, step.token) in ours]
-        tx.update(Step, {step.id: {"owner_left": True} for step in left})
+        empty = [step for step in left if not ours[step.job_id, step.token].outlived]
+        tx.update(Step, {step.id: {"owner_left": True} for step in empty})
         for step in left:
             names[step.job_id, step.token].append(step.name)
     return names

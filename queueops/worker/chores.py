@@ -21,6 +21,7 @@ class Chore(NamedTuple):
     name: str
     steps: Callable[[], Iterator[object]]
     every: float  # seconds
+    while_stopping: bool = False
 
 
 def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
@@ -30,7 +31,7 @@ def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
         Chore("schedules", lambda: ticker.tick(worker_id()), 1),
         Chore("sweep", waiting.sweep, 1),
         Chore("urgent", waiting.promote_urgent, 0.5),
-        Chore("totals", totals.save, 1),
+        Chore("totals", totals.save, 1, while_stopping=True),
         Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
         Chore("summaries", prune.prune_summaries, 600),
     ]

@@ -27,7 +27,8 @@ from queueops.worker.wakeups import Wakeups
 
 _MOST_CLAIMS = 1000  # in one cycle
 _SPLIT_FROM = 32  # outcomes
-_LINGER, _LINGER_ON = 0.001, 0.0004  # seconds in all, and at least since the last answer
+_LINGER = 0.001  # seconds that a batch gets to answer
+_LINGER_AFTER_ANSWER = 0.0004  # and for as long as answers keep coming this fast
 _SMALL_BATCH = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
@@ -74,6 +75,7 @@ class Dispatcher:
     def run(self, connection: Connection) -> None:
         """Returns once the worker is stopping and holds nothing any more."""
         while not self._stop.requested or self._is_busy():
+            self._heartbeat.note_dispatcher_alive()
             try:
                 with connection.working():
                     self._turn(connection)
@@ -120,7 +122,7 @@ class Dispatcher:
                 return
             now = time.monotonic()
             if len(expected) < awaited:
-                deadline = max(deadline, now + _LINGER_ON)
+                deadline = max(deadline, now + _LINGER_AFTER_ANSWER)
             if not expected or now >= deadline:
                 self._answers_are_quick = now < began + _LINGER
                 return

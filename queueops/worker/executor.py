@@ -27,6 +27,7 @@ class Executor:
         self.retired = False  # it gets no more jobs
         self.attempts: dict[ClaimId, Attempt] = {}
         self._unsent: list[Attempt] = []
+        self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
         self._has_worked = False
         self._kill_at = time.monotonic() + _START_WITHIN
         self._killed = False
@@ -66,16 +67,29 @@ class Executor:
                 self.ready, self._kill_at = True, NEVER
             elif attempt := self.attempts.get(message.claim_id):
                 self._heard(attempt, message, news)
-            elif isinstance(message, protocol.MarkStep):  # from a thread that has outlived its handler
-                self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
+            elif isinstance(message, protocol.MarkStep):
+                self._heard_late(message, news)
         return bool(messages)
+
+    def _heard_late(self, message: protocol.MarkStep, news: News) -> None:
+        """What has outlived its handler may start no step. How one ends that it was in is evidence."""
+        attempt = self._outlived.get(message.claim_id)
+        if not attempt or message.action is StepAction.START:
+            self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
+            return
+        self._heard(attempt, message, news)
+        attempt.open_steps.discard(message.step)
+        if not attempt.open_steps:
+            del self._outlived[message.claim_id]
 
     def _heard(self, attempt: Attempt, message: protocol.AboutAttempt, news: News) -> None:
         claim = attempt.claim
         match message:
             case protocol.Returned() | protocol.Ended():
                 del self.attempts[message.claim_id]
-                news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps)))
+                if outlived := isinstance(message, protocol.Ended) and message.outlived:
+                    self._outlived[message.claim_id] = attempt
+                news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps), outlived))
             case protocol.MarkStep():
                 attempt.open_steps.add(message.step)
                 mark = Mark(claim, message.action, message.step, message.text)

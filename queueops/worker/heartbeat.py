@@ -1,6 +1,7 @@
 """A worker's presence in the database: its registration, its leases and its exclusive lease.
 
-It has a thread and a connection of its own, so it waits for no claim, no chore and no user's code.
+It has a thread and a connection of its own, so it waits for no claim, no chore and no user's code. But it does not
+vouch for a worker whose dispatcher is stuck.
 """
 
 import threading
@@ -14,6 +15,7 @@ from queueops import identity
 from queueops.conf import config
 from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Outcome
 from queueops.store import workers
+from queueops.store.vendors.base import stall_timeout
 from queueops.worker.connection import Connection
 from queueops.worker.executors import Executors
 from queueops.worker.leases import Leases
@@ -23,10 +25,12 @@ from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
 
 _RENEW_AGAIN_AFTER = 0.05  # seconds, for a lease whose job was locked, as it is while one of its steps is marked
+_LOOK_AGAIN_AFTER = 0.1  # seconds, at a dispatcher that seems stuck
+_SURELY_STUCK_AFTER = 10  # such looks; it also seems so for a moment when the whole process has been frozen
 
 
 class Heartbeat:
-    """Other threads read ``worker_id`` and ``may_claim``, and call ``beat_soon`` and ``finish``."""
+    """Other threads read ``worker_id`` and ``may_claim``, and call the public methods other than ``run``."""
 
     def __init__(
         self, options: WorkerOptions, stop: Stop, executors: Executors, leases: Leases, wakeups: Wakeups
@@ -40,11 +44,16 @@ class Heartbeat:
         self._hurry = threading.Event()
         self._finished = False
         self._refusal: str | None = None
+        self._dispatcher_seen_at = time.monotonic()
+        self._missed_beats = 0
         self._beat_at = self._check_at = 0.0
         self._start_afresh()
 
     def beat_soon(self) -> None:
         self._hurry.set()
+
+    def note_dispatcher_alive(self) -> None:
+        self._dispatcher_seen_at = time.monotonic()
 
     def finish(self) -> None:
         self._finished = True
@@ -81,13 +90,27 @@ class Heartbeat:
             logger.info("Worker %s started: %s slots, serving %s.", self.worker_id, self._row.slots, queues)
         now = time.monotonic()
         if now >= self._beat_at:
-            self._beat()
+            if now - self._dispatcher_seen_at < max(config().lease, 2 * stall_timeout()):
+                self._missed_beats = 0
+                self._beat()
+            else:
+                self._miss_a_beat(now)
         if now >= self._check_at:
             self._check_at = now + min(1, config().heartbeat)
             self._check_standing()
 
+    def _miss_a_beat(self, now: float) -> None:
+        self._beat_at = now + _LOOK_AGAIN_AFTER
+        self._missed_beats += 1
+        if self._missed_beats == _SURELY_STUCK_AFTER:
+            logger.error(
+                "Worker %s has stopped claiming and storing, so its leases are left to expire. "
+                "Does a max_running_by function hang?",
+                self.worker_id,
+            )
+
     def _beat(self) -> None:
-        processes, leases, settings = self._executors.processes(), self._leases.ends(), config()
+        processes, leases, settings = self._executors.processes(), self._leases.renewable(), config()
         facts: dict[str, object] = {"executors": [[process.pid, process.started] for process in processes]}
         facts |= _usage([self._process, *(process.stats for process in processes)])
         if self._stop.requested:
@@ -100,7 +123,7 @@ class Heartbeat:
         self._beat_at = asked_at + settings.heartbeat
         # A lease that was missed can wait for the next beat only if it will be no older then than one beat is usual.
         overdue = asked_at + settings.lease - settings.heartbeat / 2
-        if any(asked_at < end < overdue for end in self._leases.ends().values()):
+        if any(asked_at < end < overdue for end in self._leases.renewable().values()):
             self._beat_at = min(self._beat_at, time.monotonic() + _RENEW_AGAIN_AFTER)
 
     def _check_standing(self) -> None:

@@ -12,6 +12,7 @@ class Leases:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._ends: dict[ClaimId, float] = {}
+        self._running_out: set[ClaimId] = set()
 
     def __len__(self) -> int:
         return len(self._ends)
@@ -19,6 +20,14 @@ class Leases:
     def ends(self) -> dict[ClaimId, float]:
         with self._lock:
             return dict(self._ends)
+
+    def renewable(self) -> dict[ClaimId, float]:
+        with self._lock:
+            return {claim: end for claim, end in self._ends.items() if claim not in self._running_out}
+
+    def let_run_out(self, claim: ClaimId) -> None:
+        with self._lock:
+            self._running_out |= self._ends.keys() & [claim]
 
     def add(self, claims: Iterable[ClaimId], until: float) -> None:
         with self._lock:
@@ -32,3 +41,4 @@ class Leases:
         with self._lock:
             for claim in claims:
                 self._ends.pop(claim, None)
+                self._running_out.discard(claim)

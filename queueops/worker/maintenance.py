@@ -15,6 +15,7 @@ from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
 
 _WAIT_FOR_CONNECTION = 0.25  # seconds, after which a chore opens one of its own
+_MOST_EXTRA_CONNECTIONS = 2  # a database that is struggling needs no more of them
 _FINISH_WITHIN = 1.0
 _DONE = object()
 
@@ -28,6 +29,7 @@ class Maintenance:
         self._wakeups = wakeups
         self._idle_connection: SimpleQueue[Connection] = SimpleQueue()
         self._idle_connection.put(Connection())
+        self._extra_connections = threading.Semaphore(_MOST_EXTRA_CONNECTIONS)
         self._changed = threading.Condition()
         self._finished = False
         self._hurried_at = 0.0
@@ -73,7 +75,7 @@ class Maintenance:
 
     def _round(self, chore: Chore) -> None:
         steps = chore.steps()
-        while not self._finished:
+        while not self._finished and (chore.while_stopping or not self._stop.requested):
             with self._connection():
                 began = time.monotonic()
                 made_work = next(steps, _DONE)
@@ -89,10 +91,7 @@ class Maintenance:
 
     @contextmanager
     def _connection(self) -> Iterator[None]:
-        try:
-            connection = self._idle_connection.get(timeout=_WAIT_FOR_CONNECTION)
-        except Empty:
-            connection = Connection()
+        connection = self._take_connection()
         try:
             connection.bind()
             with connection.working():
@@ -102,3 +101,11 @@ class Maintenance:
                 self._idle_connection.put(connection)
             else:
                 connection.close()
+                self._extra_connections.release()
+
+    def _take_connection(self) -> Connection:
+        while True:
+            with suppress(Empty):
+                return self._idle_connection.get(timeout=_WAIT_FOR_CONNECTION)
+            if self._extra_connections.acquire(blocking=False):
+                return Connection()

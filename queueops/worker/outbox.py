@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from django.db import Error
 
+from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, Output, Permit, Report, StepReply
@@ -35,6 +36,7 @@ class _Unsaved:
     refusals: int = 0
     tries: int = 0
     retry_at: float = 0
+    failing_since: float = NEVER
 
     def try_later(self, first: float, longest: float) -> None:
         self.retry_at = time.monotonic() + min(first * 2 ** min(self.tries, 20), longest)
@@ -124,6 +126,10 @@ class Outbox:
                 entry.alone = True
             return []
         (entry,) = batch.entries
+        entry.failing_since = min(entry.failing_since, now := time.monotonic())
+        if (entry.marks or entry.report) and now - entry.failing_since > config().lease:
+            # Heartbeats can get through when this does not, and must not keep the job running for ever.
+            self._leases.let_run_out(entry.claim.id)
         entry.try_later(0.1, 2 if entry.refusals else 1)
         entry.refusals += vendor.is_refusal(error) or (batch.characters > _LARGE and vendor.is_hang_up(error))
         if entry.refusals >= _GIVE_UP_AFTER and entry.marks:
@@ -150,7 +156,7 @@ class Outbox:
 
 def _bare(report: Report) -> Report:
     outcome = report.outcome
-    if outcome.result == "null":
+    if outcome.result == "null":  # the handler returned None, so there is nothing to leave out
         return report
     ending = Ending.BAD_RESULT if outcome.ending is Ending.RETURNED else outcome.ending
     note = f"The database refused to store the details of this outcome ({outcome.ending})."

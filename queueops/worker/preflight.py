@@ -4,9 +4,8 @@ import os
 from typing import Any
 
 from django.db import Error, connections
-from django.db.migrations.executor import MigrationExecutor
 
-from queueops.store import db
+from queueops.store import db, schema
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError
 
@@ -23,11 +22,8 @@ def check_database() -> None:
                 "This database is a backup that was copied into place. Its unfinished jobs may have run since it was "
                 "taken. Run `queueops restore BACKUP NEW_FILE`, which quarantines them, and use the new file."
             )
-        migrations = MigrationExecutor(connection)
-        if missing := migrations.migration_plan(migrations.loader.graph.leaf_nodes("queueops")):
-            names = ", ".join(migration.name for migration, _ in missing)
-            command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
-            raise WorkerError(f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first.")
+        if advice := schema.unapplied():
+            raise WorkerError(advice)
         if connection.vendor == "sqlite" and db.vendor().fetch("PRAGMA journal_mode")[0][0] != "wal":
             logger.warning(
                 "This SQLite file is not in WAL mode, so a read that lasts longer than LEASE stops heartbeats and "

@@ -25,7 +25,7 @@ def cli(*words, stdin=b"", code=0):
     with (
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
-        mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
+        mock.patch("sys.stdin", None if stdin is None else io.TextIOWrapper(io.BytesIO(stdin))),
     ):
         try:
             Command().run_from_argv(["manage.py", "queueops", *map(str, words)])

@@ -98,3 +98,8 @@ def test_no_transaction_is_open_while_the_input_is_read(monkeypatch):
     monkeypatch.setattr(payloads, "read", watched)
     assert "Enqueued 2,500 jobs" in cli("enqueue", "echo", "-", stdin=b"{}\n" * 2500).out
     assert set(in_transaction) == {False}
+
+
+def test_standard_input_that_is_closed_or_cut_short_is_refused_in_plain_words():
+    assert "standard input: it is closed" in cli("enqueue", "echo", "-", stdin=None, code=2).err
+    assert "cut short? No job was enqueued." in cli("enqueue", "echo", "-", stdin=b"[{},", code=2).err

@@ -110,6 +110,15 @@ def test_a_full_disk_is_an_outage_and_the_result_is_kept(database, workers, boar
     assert (reaches(job, "completed").result, kinds(job)) == ("passed go at attempt 1", UNEVENTFUL)
 
 
+@on_servers
+def test_an_outcome_that_alone_keeps_failing_does_not_keep_its_job_running(database, workers, board):
+    job, worker = handlers.wait.enqueue(), workers.start(LEASE=2, HEARTBEAT=0.2)
+    board.wait_for("started")
+    with full_disk(database, worker):
+        board.open("go")
+        wait_until(lambda: {"recovered", "late_outcome"} <= set(kinds(job)))
+
+
 @pytest.mark.slow
 def test_a_mark_that_the_database_refuses_stops_its_job_and_no_other(database, workers, board):
     job, other = step_handlers.fail_after_a_step.using(max_attempts=1).enqueue(), echo.enqueue()

@@ -1,18 +1,21 @@
 """Every kind of change takes the same number of statements for many jobs as for few, and waits for no job's row."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
 
 import queueops
 from queueops.models import Job
 from queueops.rules.states import State
-from queueops.store import db, operate, restore, transitions
+from queueops.store import db, operate, restore, settle, transitions
 from queueops.store.records import Change, Mark, Output, StepAction
 from tests.store.costs import statements_of
-from tests.store.puppet import Puppet, ago, judging, left_open, mark, recover, report
+from tests.store.puppet import Puppet, ago, judging, left_open, make_due, mark, recover, report
 from tests.support.databases import delete_all_rows
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
 
 
 @queueops.task(max_running=1, max_running_by=lambda customer: customer, max_attempts=2)
@@ -112,3 +115,26 @@ def test_a_locked_job_is_put_off_while_the_others_settle_and_new_ones_start(data
         assert (found.postponed, found.replies, where(other), where(new)) == ({locked.id}, [], "completed", "running")
     worker.cycle(0, [report(claims[0])], **said)
     assert kinds(locked)[-3:] == ["cancel_requested", "step_finished", "completed"]
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_due_job_that_is_locked_does_not_keep_a_worker_spinning(database):
+    worker, job = Puppet(), echo.using(run_after=600).enqueue()
+    make_due(job)
+    with left_open(lambda: queueops.cancel(job.id)):
+        cycle = worker.cycle(slots=1)
+    assert (cycle.claims, cycle.more) == ([], False) and cycle.due_in >= 0.1
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_lease_is_judged_by_the_time_after_the_wait_for_its_row(database):
+    job = echo.enqueue()
+    claim = Puppet(lease=1).claim_one()
+    complete = db.write(settle.complete_with_handler)
+    with ThreadPoolExecutor(1) as handler:
+        handler.submit(db.now).result()
+        with left_open(lambda: Job.objects.select_for_update().get()):
+            in_time = handler.submit(complete, claim, report(claim).outcome)
+            wait_until(lambda: db.now() > fresh(job).lease_expires_at)
+        handler.submit(connections.close_all)
+    assert (in_time.result(), where(job)) == (False, "running")

@@ -146,3 +146,11 @@ def test_jobs_that_fall_due_together_go_through_their_limit_by_priority(database
 def test_arguments_that_the_key_function_cannot_take_are_refused(sqlite):
     with pytest.raises(queueops.InvalidJob, match="max_running_by"):
         sync.enqueue(client="ann")
+
+
+def test_a_key_without_a_size_is_no_limit(database):
+    held, *others = queueops.enqueue_many([echo.prepare()] * 3)
+    Job.objects.update(limit_key="of another gate")
+    Job.objects.filter(id=held).update(state="blocked")
+    assert not any(waiting.sweep())
+    assert Puppet().claim_ids() == others

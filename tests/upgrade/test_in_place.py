@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from queueops.models import Worker
+from queueops.models import Audit, Worker
 from tests.support.releases import ROOT
 from tests.support.waiting import wait_until
 from tests.upgrade.rows import kinds, wait_for_states
@@ -26,8 +26,8 @@ def test_a_releases_worker_stops_when_its_next_executor_would_be_of_this_version
     new.manage("migrate")
     [(executor, _)] = Worker.objects.get().executors
     psutil.Process(executor).kill()
-    wait_until(lambda: "could not start" in worker.output or not worker.running)
+    wait_until(Audit.objects.filter(action="stop_worker", actor="upgrade").exists)
     ids["after"] = new.script("enqueue", ["sync", {"customer": 1}, {}])[0]
-    worker.wait()
+    assert worker.wait() == 0
     assert "upgraded on disk" in worker.output
     assert (kinds(ids["after"]), Worker.objects.count()) == (["enqueued"], 0)

@@ -1,5 +1,6 @@
 """Handlers with side effects: `context.once` and `atomic=True`."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -140,3 +141,30 @@ def take_steps_until_told(context):
         if board.is_open("go"):
             return
         context.once(f"step {number}", int)
+
+
+@task(takes_context=True)
+async def leave_a_task_inside_a_step(context):
+    """`gather` passes the first error on, and lets its other task run."""
+
+    async def slow():
+        board.note("charges", context.job_id)
+        await asyncio.to_thread(board.wait_at, "go")
+        return "ch_late"
+
+    async def fail():
+        await asyncio.to_thread(board.wait_for, "charges")
+        raise RuntimeError("beside the step")
+
+    await asyncio.gather(context.aonce("charge", slow), fail())
+
+
+@task(takes_context=True, timeout=2, max_attempts=1)
+def step_while_locked(context, when):
+    def wait():
+        board.note("waiting", os.getpid())
+        board.wait_at("locked")
+
+    if when == "start":
+        wait()
+    context.once("charge", charge(context, then=wait if when == "finish" else None))

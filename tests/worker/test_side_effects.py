@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 import queueops
 from queueops.models import Job
 from tests.store.puppet import ago
@@ -41,6 +43,17 @@ def test_a_step_runs_at_most_once_however_its_handler_behaves(database, workers,
     done = [reaches(jobs[name], "completed") for name in ("hide_a_failure_inside_a_step", "return_a_set_from_a_step")]
     charges = Counter(board.notes("charges"))
     assert [charges[job.id] for job in (jobs["fail_inside_a_step"], *done)] == [2, 1, 1]
+
+
+def test_a_task_that_outlives_its_handler_counts_as_inside_its_step_until_it_reports(database, workers, board):
+    job = step_handlers.leave_a_task_inside_a_step.enqueue()
+    workers.start(tasks=STEPS)
+    reaches(job, "quarantined", reason="uncertain")
+    with pytest.raises(queueops.OwnerMayBeActive):
+        queueops.requeue(job.id, happened=False)
+    board.open("go")
+    assert wait_until(job.events.filter(kind="late_outcome", step="charge").first).detail == '"ch_late"'
+    assert (job.steps.get().owner_left, board.notes("charges")) == (True, [job.id])
 
 
 def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evidence(database, workers, board):

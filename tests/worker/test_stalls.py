@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import signal
+from datetime import timedelta
 
 import psutil
 import pytest
@@ -21,7 +23,7 @@ RECURRING = ["tests.worker.recurring"]
 UNEVENTFUL = ["enqueued", "claimed", "completed"]
 on_servers = pytest.mark.databases("postgresql", "mariadb")
 
-WITH_A_CHORE_THAT_HANGS = """
+WITH_A_FUNCTION_THAT_HANGS = """
 import django.core.management, pkgutil, sys, time; django.setup()
 from unittest import mock
 from tests.support.board import board
@@ -58,6 +60,45 @@ def test_a_job_that_an_open_transaction_has_cancelled_holds_up_only_itself(datab
 
 
 @on_servers
+def test_a_handler_that_waits_for_a_mark_on_a_locked_job_stops_without_a_kill(database, workers, board):
+    jobs = [step_handlers.step_while_locked.enqueue(when) for when in ("start", "finish")]
+    workers.start("--concurrency", 2, tasks=[step_handlers.__name__])
+    executor, _ = board.wait_for("waiting", 2)
+    with left_open(lambda: list(Job.objects.select_for_update())):
+        board.open("locked")
+        assert reaches(handlers.leak.enqueue(0), "completed").result == executor  # so a slot has come free in it
+    assert [reaches(job, "dead").reason for job in jobs] == ["timeout", "timeout"]
+    assert [job.steps.filter(finished_at=None).count() for job in jobs] == [0, 0]
+    assert board.notes("charges") == [jobs[1].id]
+
+
+def test_a_worker_whose_dispatcher_hangs_lets_its_leases_expire(sqlite, workers, board):
+    job = handlers.wait.enqueue()
+    worker = workers.python(
+        "-c", WITH_A_FUNCTION_THAT_HANGS, "queueops.worker.outbox.Outbox.add", LEASE=2, HEARTBEAT=0.2
+    )
+    board.wait_for("started")
+    board.open("go")
+    board.wait_for("hanging")
+    wait_until(lambda: "has stopped claiming and storing" in worker.output)
+    wait_until(lambda: "recovered" in kinds(job))
+    wait_until(lambda: Worker.objects.get().expires_at < db.now())
+
+
+def test_a_worker_that_is_stopping_fires_no_schedule(sqlite, workers, board):
+    handlers.wait.enqueue()
+    worker = workers.start(tasks=RECURRING, HEARTBEAT=0.2)
+    board.wait_for("started")
+    wait_until(Schedule.objects.exists)
+    worker.signal(signal.SIGTERM)
+    wait_until(Worker.objects.filter(stopping=True).exists)
+    Schedule.objects.update(next_at=ago(1))
+    two_ticks_later = db.now() + timedelta(seconds=2)
+    wait_until(Worker.objects.filter(heartbeat_at__gt=two_ticks_later).exists)
+    assert Job.objects.count() == 1
+
+
+@on_servers
 def test_an_open_transaction_that_has_enqueued_holds_up_nothing_while_pruning_runs(database, workers, board):
     done = echo.enqueue()
     queueops.cancel(done.id)
@@ -72,7 +113,7 @@ def test_an_open_transaction_that_has_enqueued_holds_up_nothing_while_pruning_ru
 
 @pytest.mark.parametrize("chore", ["queueops.store.recovery.recover", "queueops.store.prune.prune"])
 def test_a_chore_that_hangs_holds_up_no_job_no_other_chore_and_no_shutdown(sqlite, workers, board, chore):
-    worker = workers.python("-c", WITH_A_CHORE_THAT_HANGS, chore, tasks=RECURRING, HEARTBEAT=0.2)
+    worker = workers.python("-c", WITH_A_FUNCTION_THAT_HANGS, chore, tasks=RECURRING, HEARTBEAT=0.2)
     board.wait_for("hanging")
     goes_on_working(board)
     assert (worker.stop(), Worker.objects.count()) == (0, 0)

@@ -1,7 +1,8 @@
 """``max_running``: at most so many jobs with one limit key run at once.
 
 Each queue keeps as many of a key's jobs ready as the key has free places, and the rest blocked. That is counted for
-each queue, so that a paused or unserved one cannot sit on the free places.
+each queue, so that a paused or unserved one cannot sit on the free places. A row with a key but no size is
+none of this gate's business.
 """
 
 import zlib
@@ -148,14 +149,15 @@ def _next_backlogs(tx: Vendor, after: str) -> tuple[Collection[_Backlog], str | 
     cut_short: list[Limit] = []  # at the end of a window, so they may have jobs in further queues
     while len(cut_short) < _SWEEP_WINDOWS:
         window = tx.fetch(sql, [after])
-        for after, size, queue in window:
-            sizes.setdefault((after, queue), size)
+        for key, size, queue in window:
+            sizes.setdefault((key, queue), size)
         if len(window) < _SWEEP_WINDOW:
             break
-        cut_short.append(Limit(after, size))
+        after, last_size, _ = window[-1]
+        cut_short.append(Limit(after, last_size))
     for limit, queue in _backlogs(tx, cut_short):
         sizes.setdefault((limit.key, queue), limit.size)
-    backlogs = [_Backlog(Limit(key, size), queue) for (key, queue), size in sizes.items()]
+    backlogs = [_Backlog(Limit(key, size), queue) for (key, queue), size in sizes.items() if size]
     return backlogs, after if len(cut_short) == _SWEEP_WINDOWS else None
 
 

@@ -218,7 +218,9 @@ class Vendor(ABC):
             f"{f'LIMIT {most:d}' if most else ''} {self.FOR_UPDATE if wait else self.SKIP_LOCKED}",
             [self.ids(ids)],
         )
-        if rows:
+        if wait and not self.ONE_WRITER:
+            vars(self).pop("now", None)  # the statement read the clock before it waited
+        elif rows:
             self.now = rows[-1][_JOB_WIDTH]
         return {job.id: job for job in [JobRow._make(row[:_JOB_WIDTH]) for row in rows]}
 

@@ -304,7 +304,7 @@ class PostgreSQL(Vendor):
             values.append(f"{'%s' if uniform else '(%s::jsonb ->> n)'}::{_type_of(model, name)}")
         rows = f"SELECT {', '.join(values)} FROM generate_series(0, %s::int) n"
         sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
-        return _Statement(sql, [*params, len(column) - 1])
+        return _Statement(sql, [*params, len(next(iter(columns.values()))) - 1])
 
 
 def _sqlstate(error: Exception) -> str | None:
