@@ -17,7 +17,8 @@ from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOut
 from queueops.rules import payloads
 from queueops.rules.causes import signature_of
 from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
-from queueops.rules.text import message_of, storable, traceback_of
+from queueops.rules.text import message_of, storable
+from queueops.rules.tracebacks import traceback_of
 from queueops.store import db, settle
 from queueops.store.records import Claim
 

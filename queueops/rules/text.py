@@ -1,7 +1,5 @@
 """Turn anything into text that every database stores."""
 
-import traceback
-
 ERROR_LIMIT = 16_000
 NOTE_LIMIT = 2_000
 LOG_LIMIT = 64_000
@@ -23,12 +21,3 @@ def message_of(error: BaseException) -> str:
         return str.__str__(str(error))
     except BaseException:
         return "<the exception cannot be printed>"
-
-
-def traceback_of(error: BaseException) -> str:
-    try:
-        # Each part is cut alone, so that a huge message cannot push out the exception's type or the frames.
-        text = "".join(storable(part, ERROR_LIMIT // 2) for part in traceback.format_exception(error))
-    except BaseException:
-        text = "".join(traceback.format_tb(error.__traceback__)) + f"{type(error).__name__}: {message_of(error)}"
-    return storable(text.rstrip(), ERROR_LIMIT)

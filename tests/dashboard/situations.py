@@ -13,7 +13,7 @@ from queueops.models import Job, Schedule
 from queueops.rules.causes import signature_of
 from queueops.rules.cron import Cron
 from queueops.rules.endings import Ending, Outcome
-from queueops.rules.text import traceback_of
+from queueops.rules.tracebacks import traceback_of
 from queueops.store import rollups, schedules
 from queueops.store.records import Report
 from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output

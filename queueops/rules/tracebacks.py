@@ -1,0 +1,66 @@
+"""An exception's traceback as Python prints it, in text that every database stores.
+
+To format the frames, Python reads and parses their source, which costs more than all the rest of a failed job. One
+fault tends to strike many jobs in the same place, so the formatted frames are kept. Messages never are.
+"""
+
+import traceback
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+from queueops.rules.text import ERROR_LIMIT, message_of, storable
+
+_MOST_STACKS = 100
+
+
+class _Stack(traceback.StackSummary):
+    """Frames that are formatted already."""
+
+    def __init__(self, first: TracebackType | None) -> None:
+        super().__init__(traceback.extract_tb(first))
+        self._text = super().format()
+
+    def format(self, **_: Any) -> list[str]:
+        return self._text
+
+
+_stacks: dict[tuple[object, ...], _Stack] = {}
+
+
+def traceback_of(error: BaseException) -> str:
+    try:
+        # Each part is cut alone, so that a huge message cannot push out the exception's type or the frames.
+        text = "".join(storable(part, ERROR_LIMIT // 2) for part in _parts(error))
+    except BaseException:
+        text = "".join(traceback.format_tb(error.__traceback__)) + f"{type(error).__name__}: {message_of(error)}"
+    return storable(text.rstrip(), ERROR_LIMIT)
+
+
+def _parts(error: BaseException) -> Iterator[str]:
+    """Let Python lay out the exception, with its causes and members but no frames, and then give each its frames."""
+    whole = traceback.TracebackException.from_exception(error, limit=0, compact=True)
+    pending: list[tuple[Any, Any]] = [(whole, error)]
+    while pending:
+        shown, raised = pending.pop()
+        if shown is not None:
+            shown.stack = _stack(raised.__traceback__)
+            pending += (shown.__cause__, raised.__cause__), (shown.__context__, raised.__context__)
+            pending += zip(shown.exceptions, raised.exceptions, strict=True) if shown.exceptions else ()
+    return whole.format()
+
+
+def _stack(first: TracebackType | None) -> _Stack:
+    key = tuple(_places(first))
+    if (stack := _stacks.get(key)) is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        stack = _stacks[key] = _Stack(first)
+    return stack
+
+
+def _places(entry: TracebackType | None) -> Iterator[object]:
+    while entry:
+        code = entry.tb_frame.f_code
+        yield code.co_filename, code.co_name, entry.tb_lineno, entry.tb_lasti
+        entry = entry.tb_next
