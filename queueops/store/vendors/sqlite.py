@@ -5,14 +5,19 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from django.db import OperationalError
 from django.db.models import Model
 
+from queueops.store.records import NewEvent
 from queueops.store.vendors.base import Columns, Vendor, stall_timeout
 
 _TAKE_WRITE_LOCK = "UPDATE queueops_lock SET id = id WHERE 0"
+_ADD_EVENTS = "INSERT INTO queueops_event ({}) SELECT value, {} FROM json_each(%s)".format(
+    ", ".join(NewEvent._fields), ", ".join(["%s"] * (len(NewEvent._fields) - 1))
+)
 
 
 class SQLite(Vendor):
@@ -101,6 +106,12 @@ class SQLite(Vendor):
         guards = "".join([f"{name} IS %s AND " for name in guard])
         sql = f"UPDATE {model._meta.db_table} NOT INDEXED SET {assignments} WHERE {guards}id {self.IN_IDS}"
         return self.execute_many(sql, [(*row, self.ids(its_ids)) for row, its_ids in alike.items()])
+
+    def add_events(self, events: Sequence[NewEvent]) -> None:
+        # Neighbours that differ only in their job, the first field, share a run of the statement. The order is kept.
+        runs = groupby(events, key=lambda event: event[1:])
+        if rows := [(*shared, self.ids([event.job_id for event in run])) for shared, run in runs]:
+            self.execute_many(_ADD_EVENTS, rows)
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
         last = self.fetch("SELECT last_insert_rowid()")[0][0]
