@@ -27,7 +27,7 @@ BACKLOGS |= {"steps": 6000, "failing": 10000, "limited": 12000}
 
 
 def take_turns(contender):
-    """For each line of standard input, let the worker have a turn, and print its jobs a second."""
+    """For each line of input, let the worker have a turn, and print its jobs a second, or -1 once none are left."""
     from queueops.models import Job
 
     count, ended = setting("count"), Job.objects.filter(state__in=["completed", "dead"]).count
@@ -44,7 +44,7 @@ def take_turns(contender):
             time.sleep(TURN)
             process.send_signal(signal.SIGSTOP)
             seconds = time.monotonic() - started
-            print(0 if (after := ended()) == count else (after - before) / seconds, flush=True)
+            print(-1 if (after := ended()) == count else (after - before) / seconds, flush=True)
 
 
 def measure(server, trees, workload, slots, turns):
@@ -71,7 +71,8 @@ def measure(server, trees, workload, slots, turns):
             print(file=trial.stdin, flush=True)
             return float(trial.stdout.readline())
 
-        return list(itertools.takewhile(all, ([turn(trial) for trial in trials] for _ in range(turns))))
+        rounds = ([turn(trial) for trial in trials] for _ in range(turns))
+        return list(itertools.takewhile(lambda rates: -1 not in rates, rounds))
 
 
 def main():
@@ -89,7 +90,7 @@ def main():
             rounds = measure(server, trees, workload, slots, options.turns)
             for place, tree in enumerate(trees):
                 rate = statistics.median(rates[place] for rates in rounds)
-                ratio = statistics.median(rates[place] / rates[0] for rates in rounds)
+                ratio = statistics.median(rates[place] / rates[0] for rates in rounds if rates[0])
                 print(f"{workload:8}{slots:4} slots {rate:8,.0f} jobs/s {ratio:6.2f}x  {tree} ({len(rounds)} turns)")
 
 
