@@ -38,6 +38,15 @@ def is_stopped(pid):
     return not psutil.pid_exists(pid)
 
 
+def stop_tree(process):
+    """Parents first: one that still runs can start another child, and cannot stop while it waits for a stopped one."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.suspend()
+        wait_until(lambda: is_stopped(process.pid), interval=0.001)
+        for child in process.children():
+            stop_tree(child)
+
+
 class Process:
     """One command, with everything it and its children print."""
 
@@ -83,8 +92,9 @@ class Process:
 
     def freeze(self):
         """Returns once every thread has stopped. The signal takes a moment, in which one could still take a lock."""
-        self.signal(signal.SIGSTOP, descendants=True)
-        wait_until(lambda: all(map(is_stopped, [self.pid, *(process.pid for process in self.descendants())])))
+        stop_tree(psutil.Process(self.pid))
+        for process in self.descendants():  # Those that have lost their parent.
+            stop_tree(process)
 
     def thaw(self):
         self.signal(signal.SIGCONT, descendants=True)
