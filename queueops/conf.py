@@ -25,6 +25,7 @@ class Config:
     backoff_base: float = 5
     backoff_max: float = 3600
     timeout: float | None = 3600
+    unknown_task_grace: float = 600
     keep_completed: float | None = 7 * 86400
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
@@ -54,6 +55,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "BACKOFF_BASE": options.duration,
     "BACKOFF_MAX": options.duration,
     "TIMEOUT": _positive,
+    "UNKNOWN_TASK_GRACE": options.duration,
     "KEEP_COMPLETED": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,

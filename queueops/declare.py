@@ -5,7 +5,7 @@ import functools
 import hashlib
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import (
     TYPE_CHECKING,
@@ -62,6 +62,7 @@ class Task(Generic[P, R]):
         self.queue_name: str = self.options.get("queue_name", "default")
         self.priority: int = self.options.get("priority", 0)
         self.atomic: bool = self.options.get("atomic", False)
+        self.isolate: bool = self.options.get("isolate", False)
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -110,8 +111,9 @@ class Task(Generic[P, R]):
 
     def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Run the function here and now, without a job. Its steps simply run."""
-        func: Any = async_to_sync(self.func) if self.is_async else self.func  # type: ignore[arg-type]
-        return func(Context.detached(), *args, **kwargs) if self.takes_context else func(*args, **kwargs)
+        func: Any = self.func
+        value = func(Context.detached(), *args, **kwargs) if self.takes_context else func(*args, **kwargs)
+        return async_to_sync(awaited)(value) if inspect.isawaitable(value) else value
 
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
         payload = payloads.encode_call(args, kwargs)
@@ -119,7 +121,7 @@ class Task(Generic[P, R]):
         return Request(
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
-            self.func is None and "max_attempts" not in self.options,
+            self.func is None and "max_attempts" not in self.options, self.func is not None,
         )  # fmt: skip
 
     @property
@@ -170,6 +172,11 @@ class Task(Generic[P, R]):
         if (shown := storable(key, 255)) != key:
             key = f"{shown[:220]}#{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
         return Limit(key, size)
+
+
+async def awaited(value: Awaitable[R]) -> R:
+    """Any awaitable, as the coroutine function that ``async_to_sync`` needs."""
+    return await value
 
 
 @overload

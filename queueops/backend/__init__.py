@@ -25,7 +25,7 @@ from queueops.store.records import Claim
 
 __all__ = ["Backend", "resolve"]
 
-OPTIONS = ("max_attempts", "backoff_base", "backoff_max", "timeout", "on_crash", "atomic", "max_running")
+OPTIONS = ("max_attempts", "backoff_base", "backoff_max", "timeout", "on_crash", "atomic", "isolate", "max_running")
 
 
 class Backend(BaseTaskBackend):

@@ -36,6 +36,7 @@ class Job(models.Model):
     # The policy
     max_attempts = models.IntegerField()
     provisional = models.BooleanField(help_text="The task was unknown at enqueue, so max_attempts is a default.")
+    known = models.BooleanField(null=True, help_text="Whether its enqueuer had the task. NULL: it was not recorded.")
     on_crash = models.CharField(max_length=10)
     backoff_base = models.FloatField()
     backoff_max = models.FloatField()
@@ -50,6 +51,7 @@ class Job(models.Model):
     changed_at = InstantField(help_text="When the state last changed.")
     attempts = models.IntegerField(db_default=0)
     crashes = models.IntegerField(db_default=0, help_text="In a row.")
+    precaution = models.CharField(max_length=20, null=True, help_text="What an earlier attempt asks of the next.")
     cancel_requested = models.BooleanField(db_default=False)
 
     # The current or last attempt

@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     timeout: Duration | None
     on_crash: Literal["retry", "quarantine"]
     atomic: bool
+    isolate: bool
     cron: str
     timezone: str
     max_running: int
@@ -55,6 +56,8 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
     found |= {name: check(found[name]) for name, check in checks.items() if name in found}
     if found.get("on_crash", "retry") not in ("retry", "quarantine"):
         raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
+    if not isinstance(found.get("isolate", False), bool):
+        raise InvalidJob(f"isolate must be True or False, not {found['isolate']!r}.")
     if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
         raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
     if "timezone" in found and "cron" not in found:

@@ -18,3 +18,4 @@ class Request(NamedTuple):
     limit: Limit | None = None
     backend: str | None = None
     provisional: bool = False
+    known: bool = False  # whether the enqueuer has the task's code

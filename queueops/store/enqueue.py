@@ -108,7 +108,7 @@ def _new_job(request: Request, state: State) -> NewJob:
     due, delay = (to_micros(when), 0) if isinstance(when, datetime) else (None, round(when * SECOND))
     terms = JobTerms(
         request.task, request.queue, request.priority, request.key, request.backend,
-        request.max_attempts, request.provisional,
+        request.max_attempts, request.provisional, request.known,
         policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout,
         limit.key if limit else None, limit.size if limit else None, state.value,
     )  # fmt: skip

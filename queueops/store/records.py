@@ -21,6 +21,7 @@ class JobTerms(NamedTuple):
     backend: str | None
     max_attempts: int
     provisional: bool
+    known: bool
     on_crash: str
     backoff_base: float
     backoff_max: float

@@ -4,7 +4,7 @@ import pytest
 from django.core import checks
 from django.db import connections
 
-from queueops.checks import fixes_wal_reset
+from queueops.checks.database import fixes_wal_reset
 from tests.support.databases import connected_to
 
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}

@@ -1,0 +1,5 @@
+"""System checks. Importing a module registers its own."""
+
+from queueops.checks import database, project
+
+__all__ = ["database", "project"]

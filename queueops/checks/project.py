@@ -1,0 +1,39 @@
+"""Checks of the project's settings."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+
+from queueops import conf
+
+Messages = list[checks.CheckMessage]
+
+
+@checks.register("queueops")
+def check_settings(**kwargs: Any) -> Messages:
+    _, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    found: Messages = [checks.Error(problem, id="queueops.E001") for problem in problems]
+    if not apps.is_installed("django_htmx"):
+        hint = "Add it to INSTALLED_APPS. Its middleware is not needed."
+        found.append(checks.Error("The dashboard needs the app 'django_htmx'.", hint, id="queueops.E002"))
+    return found
+
+
+@checks.register("queueops")
+def check_backends(**kwargs: Any) -> Messages:
+    """Django 5.2 ignores ``TASKS``, and the backport checks it only if it is an installed app."""
+    given = getattr(settings, "TASKS", None)
+    entries = given.items() if isinstance(given, dict) else ()
+    ours = {alias: entry for alias, entry in entries if entry.get("BACKEND") == "queueops.backend.Backend"}
+    if not ours:
+        return []
+    try:
+        from queueops.backend import Backend
+    except ImportError as error:
+        return [checks.Error(str(error), id="queueops.E005")]
+    if find_spec("django.tasks") or apps.is_installed("django_tasks"):
+        return []
+    return [message for alias, entry in ours.items() for message in Backend(alias, entry).check()]
