@@ -6,6 +6,7 @@ import json
 import math
 import secrets
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -49,6 +50,11 @@ class Context:
         self.atomic = False
         self.abort_with: Outcome | None = None
         self.abort_seen = False
+        self.abort_raised = False  # by force, wherever the handler was
+        self.began: float | None = None  # when the handler was called, on the monotonic clock
+        self.held_up = 0.0  # seconds for which other jobs have blocked its event loop
+        self.background: Any = None  # what it has started outside its own thread or task
+        self.lingered = False
         self.on_abort: Callable[[], object] | None = None
         self.step_names: set[str] = set()
         self.steps_under_way: set[str] = set()
@@ -137,6 +143,10 @@ class Context:
                 woken.set()
             if self.on_abort:
                 self.on_abort()
+
+    def time_used(self) -> float:
+        """The seconds that count against the timeout."""
+        return 0 if self.began is None else time.monotonic() - self.began - self.held_up
 
     def _mark(self, action: StepAction, name: str, text: str | None = None) -> Future[StepReply]:
         return self.link.mark(Mark(self.claim, action, str.__str__(name), text))

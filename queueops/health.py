@@ -66,6 +66,8 @@ def _check_workers(thresholds: Thresholds, snapshot: Snapshot) -> Iterator[Check
         count = found[Status.LIVE] + standby
         which = (f" on {host}" if host else "") + (f" that serve {queue}" if queue else "")
         said = f"live workers{which}: {found[Status.LIVE]}" + (f", and {standby} on standby" if standby else "")
+        if broken := found[Status.BROKEN]:
+            said += f", and {broken} whose executors cannot start"
         yield Check("workers", count >= least, count, least, f"{said} (at least {least})")
 
 

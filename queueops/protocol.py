@@ -8,6 +8,7 @@ executor its ``VERSION`` on the command line, and an executor that has another o
 import ctypes
 import hashlib
 import pickle
+import signal
 import socket
 import struct
 import threading
@@ -20,6 +21,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 
 OTHER_VERSION = 78
+INTERRUPT = signal.SIGUSR2  # has an executor with one slot raise the abort inside its handler
 
 
 def source_version() -> str:
@@ -43,6 +45,7 @@ class Boot(NamedTuple):
     settings: dict[str, Any]  # over those of DJANGO_SETTINGS_MODULE
     databases: dict[str, dict[str, Any]]  # as resolved, so that a test database stays the test database
     modules: list[str]
+    slots: int = 1  # with one, sync handlers run on the main thread
 
 
 class Run(NamedTuple):
@@ -76,6 +79,31 @@ class Quit(NamedTuple):
 
 class Ready(NamedTuple):
     pass
+
+
+class CannotStart(NamedTuple):
+    why: str
+
+
+class LoopBlocked(NamedTuple):
+    """The event loop has not come round for about a second."""
+
+    by: ClaimId | None
+
+
+class MoreTime(NamedTuple):
+    """The answer to an ``Abort`` for a timeout that has not run out: the handler began late, or was held up."""
+
+    claim_id: ClaimId
+    seconds: float
+    held_up: float
+
+
+class Lingering(NamedTuple):
+    """The handler has ended, but the attempt has not. This is its outcome if the executor has to be killed."""
+
+    claim_id: ClaimId
+    outcome: Outcome
 
 
 class Atomic(NamedTuple):
@@ -119,16 +147,17 @@ class Ended(NamedTuple):
     claim_id: ClaimId
     outcome: Outcome
     seconds: float
-    outlived: bool  # by a thread or task of its own that is still inside a step
+    outlived: bool  # by something that it started, which may still be doing the work of a step
 
 
 FromWorker = Boot | Run | Abort | StepMarked | Quit
-AboutAttempt = Atomic | MarkStep | Logged | Progressed | Returned | Ended
-FromExecutor = Ready | AboutAttempt
+AboutAttempt = Atomic | MoreTime | Lingering | MarkStep | Logged | Progressed | Returned | Ended
+FromExecutor = Ready | CannotStart | LoopBlocked | AboutAttempt
 Message = FromWorker | FromExecutor
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}
-_LENGTH = struct.Struct("!I")
+_MARKER = b"qops"
+_HEADER = struct.Struct("!4sI")  # the marker, and the length of what follows
 _send_holding_the_gil = ctypes.PyDLL(None).send
 _send_holding_the_gil.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
 _send_holding_the_gil.restype = ctypes.c_ssize_t
@@ -136,7 +165,11 @@ _send_holding_the_gil.restype = ctypes.c_ssize_t
 
 def pack(message: Message) -> bytes:
     data = pickle.dumps((type(message).__name__, tuple(message)), pickle.HIGHEST_PROTOCOL)
-    return _LENGTH.pack(len(data)) + data
+    return _HEADER.pack(_MARKER, len(data)) + data
+
+
+class Torn(Exception):
+    """What was received is no message. Nothing after it can be trusted."""
 
 
 class Writer:
@@ -159,9 +192,12 @@ class Reader:
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self._buffer = bytearray()
+        self._torn = False
 
     def read(self) -> list[Message]:
         """The messages that one ``recv`` completes. Raises ``EOFError`` once the other side has gone."""
+        if self._torn:
+            raise Torn
         try:
             received = self._socket.recv(100_000)
         except ConnectionError:
@@ -170,11 +206,23 @@ class Reader:
             raise EOFError
         data, messages, start = self._buffer, [], 0
         data += received
-        while (body := start + _LENGTH.size) <= len(data):
-            if (end := body + _LENGTH.unpack_from(data, start)[0]) > len(data):
+        while (body := start + _HEADER.size) <= len(data):
+            marker, length = _HEADER.unpack_from(data, start)
+            if marker == _MARKER and body + length > len(data):
                 break
-            name, fields = pickle.loads(data[body:end])
-            messages.append(_TYPES[name]._make(fields))
-            start = end
+            if marker != _MARKER or (message := _unpack(data[body : body + length])) is None:
+                self._torn = True
+                break
+            messages.append(message)
+            start = body + length
         del data[:start]
         return messages
+
+
+def _unpack(data: bytearray) -> Message | None:
+    try:
+        name, fields = pickle.loads(data)
+        message: Message = _TYPES[name]._make(fields)
+    except Exception:
+        return None
+    return message

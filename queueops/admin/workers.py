@@ -26,7 +26,16 @@ class WorkerAdmin(PagedAdmin):
     list_display = ("id", "status", "host", "pid", "served", "slots", "exclusive", "heartbeat_at")
     search_fields = ("id",)
     search_help_text = "Text is sought in ids, hosts and queues."
-    fields = readonly_fields = (*list_display, "evidence", "started_at", "expires_at", "cpu_percent", "memory")
+    fields = readonly_fields = (
+        *list_display,
+        "evidence",
+        "started_at",
+        "expires_at",
+        "cpu_percent",
+        "memory",
+        "version",
+        "start_error",
+    )
 
     def find(self, asked: dict[str, Any]) -> Page:
         in_status = (each.worker for each in workers.read(db.now()) if asked["status"] in ("", each.status))

@@ -15,7 +15,7 @@ from queueops.cli.jobs import narrowed
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
 from queueops.models import Job
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.store import db, operate, restore
 from queueops.store.operate import Action
 
@@ -36,6 +36,7 @@ def add_to(subcommands: Subcommands) -> None:
         requeue,
         "42 43 --note 'the provider is back'",
         "--dead --task shop.tasks.send_receipt",
+        "--dead --reason unknown_task",
         """42 --happened --result '"ch_1"' --note 'seen in the ledger'""",
         actor=True,
     )
@@ -59,7 +60,7 @@ def add_to(subcommands: Subcommands) -> None:
 def _selection(parser: ArgumentParser, *groups: str) -> None:
     parser.add_argument("ids", type=arguments.job_id, nargs="*" if groups else "+", metavar="ID")
     parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
-    parser.set_defaults(group=None, task=None, queue=None, dry_run=False, result=None, happened=None)
+    parser.set_defaults(group=None, task=None, queue=None, reason=None, dry_run=False, result=None, happened=None)
     if groups:
         many = parser.add_argument_group("in place of ids")
         which = many.add_mutually_exclusive_group()
@@ -68,6 +69,7 @@ def _selection(parser: ArgumentParser, *groups: str) -> None:
             which.add_argument(flag, action="store_const", dest="group", const=flag, help=meaning[flag])
         many.add_argument("--task", type=arguments.name, help="only those of this task")
         many.add_argument("--queue", type=arguments.name, help="only those in this queue")
+        many.add_argument("--reason", choices=[reason.value for reason in Reason], help="only those that stopped so")
         many.add_argument("--dry-run", action="store_true", help="count them, and change nothing")
 
 
@@ -99,8 +101,8 @@ def run_now(options: Namespace, console: Console) -> None:
 def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
     if bool(options.ids) == bool(options.group):
         raise InvalidJob("Name the jobs either by id or with an option such as --restored; see --help.")
-    if options.ids and (options.task is not None or options.queue is not None or options.dry_run):
-        raise InvalidJob("--task, --queue and --dry-run do not go with ids.")
+    if options.ids and (options.task is not None or options.queue is not None or options.reason or options.dry_run):
+        raise InvalidJob("--task, --queue, --reason and --dry-run do not go with ids.")
     if len(options.ids) != 1 and (options.happened is not None or options.result is not None):
         raise InvalidJob("--happened, --did-not-happen and --result are about one job: give exactly one id.")
     if options.group:
@@ -138,7 +140,7 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     restored = options.group == "--restored"
     rows: QuerySet[Job] = restore.held_only_by_restore() if restored else db.rows(Job).filter(state=State.DEAD)
     counted_at = db.now()
-    ids = list(narrowed(rows, options, "task", "queue").order_by("id").values_list("id", flat=True))
+    ids = list(narrowed(rows, options, "task", "queue", "reason").order_by("id").values_list("id", flat=True))
     if options.dry_run:
         console.result({"matched": ids}, f"Found {counted(len(ids), 'job')}; nothing was changed.")
         return

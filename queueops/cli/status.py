@@ -7,6 +7,7 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
 from queueops.display import json_shapes
 from queueops.display.words import span
+from queueops.display.workers import start_error
 from queueops.queries.clock import seconds_between
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.status import QueueStatus, read, totals
@@ -59,4 +60,5 @@ def _worker_line(judged: JudgedWorker, now: datetime) -> str:
     return (
         f"Worker {worker.id} on {', '.join(worker.queues) or 'all queues'}: {judged.status}, "
         f"last heartbeat {span(seconds_between(worker.heartbeat_at, now))} ago ({judged.finding.evidence})"
+        + (f". {start_error(judged)}" if worker.start_error else "")
     )

@@ -22,6 +22,7 @@ _STYLES: dict[str, Style] = {
     Kind.COMPLETED: Style("Completed", "completed"),
     Kind.FAILED: Style("Failed, to be retried", "scheduled"),
     Kind.SNOOZED: Style("Snoozed", "scheduled"),
+    Kind.GIVEN_BACK: Style("Attempt given back", "scheduled"),
     Kind.DEAD: Style("Dead", "dead"),
     Kind.QUARANTINED: Style("Quarantined", "quarantined"),
     Kind.CANCELLED: Style("Cancelled", "cancelled"),

@@ -2,7 +2,13 @@
 
 from queueops.queries.workers import JudgedWorker, Status
 
-_WORKERS = {Status.DEAD: "bad", Status.SILENT: "warn", Status.UNVERIFIED: "warn", Status.LIVE: "good"}
+_WORKERS = {
+    Status.DEAD: "bad",
+    Status.BROKEN: "bad",
+    Status.SILENT: "warn",
+    Status.UNVERIFIED: "warn",
+    Status.LIVE: "good",
+}
 
 
 def worker_tone(worker: JudgedWorker) -> str:

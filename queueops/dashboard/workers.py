@@ -1,5 +1,6 @@
 """Each worker, the verdict on it and the evidence."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django import forms
@@ -9,7 +10,9 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import NoteForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
-from queueops.queries import workers
+from queueops.display import workers as worker_words
+from queueops.queries import deploys, workers
+from queueops.queries.workers import JudgedWorker, RunningJob
 from queueops.store.workers import ask_to_stop
 
 
@@ -17,14 +20,31 @@ class StopForm(NoteForm):
     worker = forms.CharField(max_length=100)
 
 
+@dataclass(frozen=True)
+class Card:
+    judged: JudgedWorker
+    running: list[RunningJob]
+    start_error: str
+    differs_from: str  # a worker's id
+    differences: list[str]
+
+
 @page
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
     running = workers.running_jobs()
     troubled_first = sorted(snapshot.workers, key=lambda judged: not judged.in_trouble)
+    differing = deploys.differences([judged.worker for judged in snapshot.workers if not judged.heartbeat_expired])
+
+    def card(judged: JudgedWorker) -> Card:
+        found = differing.get(judged.worker.id)
+        differs_from, said = (found.latest.id, worker_words.differences(found)) if found else ("", [])
+        return Card(judged, running[judged.worker.id], worker_words.start_error(judged), differs_from, said)
+
     context = {
         "here": "workers",
-        "workers": [(judged, running[judged.worker.id]) for judged in troubled_first],
+        "workers": list(map(card, troubled_first)),
+        "differing": len(differing),
         "lost": workers.lost(snapshot.now - timedelta(days=1)),
     }
     return render(request, "workers.html", context)

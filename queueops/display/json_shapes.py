@@ -34,7 +34,7 @@ def queue(status: QueueStatus) -> dict[str, Any]:
 
 
 def worker(judged: JudgedWorker, now: datetime) -> dict[str, Any]:
-    return _fields(judged.worker, ("id", "host", "pid", "queues", "slots")) | {
+    return _fields(judged.worker, ("id", "host", "pid", "queues", "slots", "version", "start_error")) | {
         "presence": judged.status,
         "heartbeat_seconds": seconds_between(judged.worker.heartbeat_at, now),
         "verdict": judged.finding.verdict,

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import assert_never
 
-from queueops.display import failures, words
+from queueops.display import failures, words, workers
 from queueops.models import Pause
 from queueops.queries import problems
 from queueops.queries.activity import Activity
 from queueops.queries.causes import CauseGroup
 from queueops.queries.clock import seconds_between
+from queueops.queries.workers import Status
 from queueops.rules.states import State
 
 
@@ -31,6 +32,8 @@ def describe(problem: problems.Problem, now: datetime) -> Description:
             return Description(words.counted(problem.count, "expired lease"), detail)
         case problems.TroubledWorker(worker=judged):
             title = f"Worker {words.worker_name(judged.worker.id)} is {judged.status}"
+            if judged.status is Status.BROKEN:
+                return Description(title, workers.start_error(judged))
             heartbeat = words.relative(judged.worker.heartbeat_at, now)
             return Description(title, f"Last heartbeat {heartbeat}; {judged.finding.evidence}.")
         case problems.LostWorkers(latest=latest):

@@ -4,7 +4,8 @@ from typing import assert_never
 
 from queueops.display import words
 from queueops.queries.clock import seconds_between
-from queueops.queries.why import AtLimit, Obstacle, Paused, Unserved, WaitingItsTurn, Why
+from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
+from queueops.rules.isolation import Precaution
 from queueops.rules.states import Kind, Reason, State
 
 _ENDINGS: dict[str, str] = {
@@ -39,7 +40,8 @@ def _ended(why: Why) -> str:
             return f"Marked completed{by} {ago}{note}"
         case State.COMPLETED:
             took = words.duration(seconds_between(job.started_at or job.changed_at, job.changed_at))
-            return f"Completed {ago} in {took}, on attempt {job.attempts} of {job.max_attempts}."
+            blocked = " It has blocked the event loop: see its timeline." * (job.precaution == Precaution.BLOCKED_LOOP)
+            return f"Completed {ago} in {took}, on attempt {job.attempts} of {job.max_attempts}.{blocked}"
         case State.CANCELLED:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
@@ -52,6 +54,9 @@ def _ended(why: Why) -> str:
 
 def _scheduled(why: Why) -> str:
     job, due = why.job, words.relative(why.job.run_after, why.now)
+    if job.reason == Reason.UNKNOWN_TASK:
+        lacking = f"Worker {words.worker_name(job.worker)} has no task of this name, as happens during a deploy."
+        return f"{lacking} It is offered again {due}, using no attempt, until UNKNOWN_TASK_GRACE is over."
     if job.reason:
         ending = _ENDINGS.get(job.reason, "failed")
         return f"Retry {job.attempts + 1} of {job.max_attempts} {due}: the last attempt {ending}."
@@ -66,6 +71,11 @@ def _waiting(obstacle: Obstacle, queue: str) -> str:
             return f"Waiting: {_stalled(obstacle, queue)}."
         case AtLimit(key=key, size=size):
             return f"Held by the limit on {'this task' if key is None else key}: at most {size} may run at once."
+        case RunsAlone(why=because, one_at_a_time=one_at_a_time):
+            turns = "Each worker runs such jobs one at a time" if one_at_a_time else "Each worker has only a few"
+            return f"Waiting for an executor of its own, because {because}. {turns}."
+        case KeptFromSuspect(job_id=job_id):
+            return f"Waiting for job {job_id} to end: each has lost a worker, and that one may have been the cause."
         case WaitingItsTurn(busy=busy, slots=slots):
             if busy >= slots:
                 return f"Waiting for a free slot: the workers that serve {queue} have {busy} of {slots} in use."

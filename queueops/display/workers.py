@@ -1,18 +1,51 @@
 """Workers and leases in words."""
 
+from collections.abc import Mapping, Sequence
+
 from queueops.display import words
+from queueops.queries.deploys import Differences
 from queueops.queries.leases import Lease
 from queueops.queries.workers import JudgedWorker, Status
 from queueops.rules.liveness import Verdict
+
+_MOST_NAMED = 5
 
 
 def consequence(worker: JudgedWorker) -> str:
     """What recovery does about a worker in trouble."""
     if worker.status is Status.DEAD:
         return "Any running worker takes its jobs back at once."
+    if worker.status is Status.BROKEN:
+        return "It takes no jobs, and keeps trying to start an executor. Its log has the traceback."
     if worker.finding.verdict is Verdict.UNKNOWN:
         return "It may be dead or cut off. Its jobs are taken back as their leases expire."
     return "It may be frozen or cut off from the database. Its jobs are taken back as their leases expire."
+
+
+def start_error(worker: JudgedWorker) -> str:
+    return f"An executor could not start: {worker.worker.start_error}." if worker.worker.start_error else ""
+
+
+def differences(found: Differences) -> list[str]:
+    """How a worker's code differs from that of the latest worker to start."""
+    said = []
+    if found.other_version:
+        said.append("It runs another version of queueops.")
+    for verb, tasks in (("It lacks", found.lacks), ("It also has", found.extra)):
+        if tasks:
+            said.append(f"{verb} {_some(tasks)}.")
+    if found.options:
+        said.append(f"It has other options for {_some([_options(*each) for each in found.options.items()])}.")
+    return said
+
+
+def _options(task: str, options: Mapping[str, tuple[object, object]]) -> str:
+    changes = (f"{name} is {its} here and {theirs} there" for name, (its, theirs) in options.items())
+    return f"{task} ({'; '.join(changes)})"
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {len(items) - _MOST_NAMED:,} more" * (len(items) > _MOST_NAMED))
 
 
 def lease_trouble(lease: Lease) -> str:
@@ -20,7 +53,9 @@ def lease_trouble(lease: Lease) -> str:
         return f"The lease expired {words.span(-lease.seconds_left)} ago; any running worker will take the job back."
     if lease.owner is None:
         return "Its worker's registration is gone; any running worker will take the job back."
-    return f"Its worker is {lease.owner.status}. {consequence(lease.owner)}" if lease.owner.in_trouble else ""
+    if lease.owner.in_trouble and lease.owner.status is not Status.BROKEN:  # which still keeps its leases
+        return f"Its worker is {lease.owner.status}. {consequence(lease.owner)}"
+    return ""
 
 
 def slowness(lease: Lease) -> str:

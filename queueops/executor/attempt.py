@@ -1,16 +1,23 @@
 """Run one handler and say how it ended. Executors and ``queueops.testing`` both come through here."""
 
 import asyncio
+import functools
+import inspect
 import json
 import logging
+import os
+import sys
 import time
+import traceback
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 from django.db import Error, transaction
 
 from queueops import registry, signals
+from queueops.conf import config
 from queueops.context import Context
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOutcome
@@ -25,6 +32,12 @@ from queueops.store.records import Claim
 logger = logging.getLogger("queueops.executor")
 current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
 
+Rest = Callable[[], Coroutine[Any, Any, Outcome]]
+
+
+class _DidNoWork(TypeError):
+    """The handler only returned something that would do its work, and nothing here can run that."""
+
 
 def resolve(claim: Claim) -> Task[..., Any] | Outcome:
     """The claim's task, or the outcome of not having one."""
@@ -36,23 +49,27 @@ def resolve(claim: Claim) -> Task[..., Any] | Outcome:
         else:
             task = registry.find(claim.task)
     except BaseException as error:
-        return _failure(Ending.UNKNOWN_TASK, error)
+        return _failure(Ending.UNKNOWN_TASK, error)._replace(grace=config().unknown_task_grace)
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
-    return task or Outcome(Ending.UNKNOWN_TASK, note=note)
+    return task or Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
 
 
-def run(task: Task[..., Any], context: Context) -> Outcome:
-    """Call a sync handler. Run it in a ``contextvars.Context`` of its own."""
+def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
+    """Call a sync handler, in a ``contextvars.Context`` of its own.
+
+    One that returns an awaitable, as an ``async def`` does under a plain decorator, has not ended. Await the ``Rest``.
+    """
     current.set(context)
     if signals.attempt_started.receivers:
         signals.attempt_started.send_robust(task, context=context)
-    started, error = time.monotonic(), None
+    context.began, error = time.monotonic(), None
     try:
-        outcome = (
-            _run_atomically(task, context, started)
-            if task.atomic
-            else _returned(context, _call(task, context), started)
-        )
+        if task.atomic:
+            outcome = _run_atomically(task, context)
+        elif (value := _call(task, context)) is not None and inspect.isawaitable(value):
+            return functools.partial(_await, task, context, lambda: value)
+        else:
+            outcome = _returned(context, value)
     except BaseException as raised:
         outcome, error = _raised(context, raised), raised
     if signals.attempt_finished.receivers:
@@ -63,16 +80,23 @@ def run(task: Task[..., Any], context: Context) -> Outcome:
 async def arun(task: Task[..., Any], context: Context) -> Outcome:
     """Await an async handler. An abort cancels it."""
     current.set(context)
+    context.began = time.monotonic()
     if signals.attempt_started.receivers:
         await signals.attempt_started.asend_robust(task, context=context)
-    started = time.monotonic()
+    return await _await(task, context, lambda: _call(task, context))
+
+
+async def _await(task: Task[..., Any], context: Context, call: Callable[[], Any]) -> Outcome:
     ended: list[tuple[Outcome, BaseException | None]] = []
 
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
             context.check()
-            ended.append((_returned(context, await _call(task, context), started), None))
+            value = call()
+            while inspect.isawaitable(value):
+                value = await value
+            ended.append((_returned(context, value), None))
         except BaseException as raised:
             ended.append((_raised(context, raised), raised))
 
@@ -91,10 +115,23 @@ async def arun(task: Task[..., Any], context: Context) -> Outcome:
 def _call(task: Task[..., Any], context: Context) -> Any:
     args, kwargs = json.loads(context.claim.payload)
     func: Any = task.func
-    return func(context, *args, **kwargs) if task.takes_context else func(*args, **kwargs)
+    pid = os.getpid()
+    try:
+        return func(context, *args, **kwargs) if task.takes_context else func(*args, **kwargs)
+    finally:
+        if os.getpid() != pid:
+            _end_forked_child(sys.exception())
 
 
-def _run_atomically(task: Task[..., Any], context: Context, started: float) -> Outcome:
+def _end_forked_child(error: BaseException | None) -> NoReturn:
+    """A child of ``os.fork`` has left the handler. It is not the executor, and has no outcome to report."""
+    code = error.code if isinstance(error, SystemExit) else error
+    if error and not isinstance(error, SystemExit):
+        traceback.print_exception(error)
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
     """Commit the handler's writes with the job's completion. The worker then finds the job settled."""
     context.atomic = True
     tx = db.vendor()
@@ -109,7 +146,7 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
         with transaction.atomic(tx.connection.alias):
             tx.begin(own=False)
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
-            outcome = _returned(context, _call(task, context), started)
+            outcome = _returned(context, _call(task, context))
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
@@ -126,24 +163,25 @@ def _run_atomically(task: Task[..., Any], context: Context, started: float) -> O
         with suppress(Error):
             tx.unlimit_idle_time()
         if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
-            time.sleep(min((time.monotonic() - started) / 5, 0.15))
-    return outcome._replace(note=f"{outcome.note} Its database writes were rolled back.")
+            time.sleep(min(context.time_used() / 5, 0.15))
+    return outcome.noting("Its database writes were rolled back.")
 
 
-def _returned(context: Context, value: Any, started: float) -> Outcome:
+def _returned(context: Context, value: Any) -> Outcome:
     if context.step_error is not None or context.unstorable:
         return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
-    if context.claim.timeout and time.monotonic() - started > context.claim.timeout:
-        late = timed_out(context.claim.timeout)
-        return late._replace(note=f"{late.note} The handler did return, too late.")
-    if asyncio.iscoroutine(value):
-        value.close()
-        raise TypeError("The handler returned a coroutine, which never ran; declare the task with `async def`.")
+    if context.claim.timeout and context.time_used() > context.claim.timeout:
+        return timed_out(context.claim.timeout).noting("The handler did return, too late.")
     try:
         return Outcome(Ending.RETURNED, payloads.encode_result(value))
     except InvalidJob as error:
+        if isinstance(value, Generator | AsyncGenerator):
+            raise _DidNoWork("The handler returned a generator, whose code never ran; use no `yield`.") from None
+        if inspect.iscoroutine(value):
+            value.close()
+            raise _DidNoWork("atomic=True needs a plain def, but the handler returned a coroutine.") from None
         return _unstorable(f"The handler returned, but its result cannot be stored: {error}")
 
 
@@ -157,6 +195,8 @@ def _raised(context: Context, error: Any) -> Outcome:
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
         return context.abort_with._replace(error=traceback_of(error))
+    if isinstance(error, _DidNoWork):
+        return _failure(Ending.HOPELESS, TypeError(error))
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
     return _failure(Ending.PERMANENT if _holds(error, PermanentError) else Ending.ERROR, error)

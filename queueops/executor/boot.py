@@ -11,26 +11,33 @@ from contextlib import suppress
 from typing import NoReturn
 
 import django
+from django.apps import apps
 from django.conf import settings
 
 from queueops import protocol, registry
+from queueops.rules.text import message_of, storable
 
-_SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _CRASHED = 70
 
 
 def main() -> None:
+    """For a worker that has no ``manage.py`` to run again."""
     descriptor, workers_version = int(sys.argv[1]), sys.argv[2]
     del sys.argv[1:]
+    become_executor(descriptor, workers_version)
+
+
+def become_executor(descriptor: int, workers_version: str) -> NoReturn:
     if workers_version != protocol.VERSION:
         os._exit(protocol.OTHER_VERSION)
     # A supervisor may signal every process of the service, but shutting down is the worker's business.
     # A handler rather than SIG_IGN, which the programs that a job starts would inherit.
-    for number in _SHUTDOWN_SIGNALS:
+    for number in SHUTDOWN_SIGNALS:
         signal.signal(number, lambda *_: None)
-    os.register_at_fork(after_in_child=lambda: [signal.signal(n, signal.SIG_DFL) for n in _SHUTDOWN_SIGNALS])
     sock = socket.socket(fileno=descriptor)
     sock.set_inheritable(False)
+    sock.settimeout(None)  # whatever the project has given to socket.setdefaulttimeout
     reader = protocol.Reader(sock)
     try:
         while not (messages := reader.read()):
@@ -42,30 +49,39 @@ def main() -> None:
 
         if workers_version != protocol.source_version():  # it was upgraded during those imports
             os._exit(protocol.OTHER_VERSION)
-        Runner(sock).serve(reader)
-    except EOFError:
-        os.killpg(0, signal.SIGKILL)  # the worker has gone
+        runner = Runner(sock, boot.slots)
+    except BaseException as error:
+        with suppress(OSError):
+            why = f"{type(error).__name__}: {storable(message_of(error), 500)}"
+            protocol.Writer(sock).send(protocol.CannotStart(why))
+        crash()
+    try:
+        runner.serve(reader)
     except BaseException:
         crash()
 
 
 def crash() -> NoReturn:
     """Print the exception and end at once, without waiting for threads, so that the worker sees why."""
+    if isinstance(sys.exception(), EOFError):
+        os.killpg(0, signal.SIGKILL)  # the worker has gone
     with suppress(RuntimeError):  # no thread can be started
         threading.Timer(1, os._exit, [_CRASHED]).start()  # in case nobody reads what is printed
-    traceback.print_exc()
+    with suppress(Exception):
+        traceback.print_exc()
     os._exit(_CRASHED)
 
 
 def _set_up(project: protocol.Boot) -> None:
-    if not os.environ.get("DJANGO_SETTINGS_MODULE"):
+    if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
         settings.configure()
     for name, value in project.settings.items():
         setattr(settings, name, value)
     for alias, database in project.databases.items():
         # A connection that is kept between jobs may die while idle.
         settings.DATABASES.setdefault(alias, {}).update(database, CONN_HEALTH_CHECKS=True)
-    django.setup()
+    if not apps.ready:
+        django.setup()
     for module in project.modules:
         importlib.import_module(module)
     registry.discover()

@@ -1,5 +1,6 @@
 """The database connections of a handler's thread."""
 
+import functools
 import logging
 import os
 import threading
@@ -7,49 +8,107 @@ from contextlib import suppress
 from typing import Any
 
 from django.db import connections
-from django.db.backends.signals import connection_created
+from django.utils.functional import cached_property
 
 from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
 
+# What Django itself changes on a connection in ordinary use. Any other change is a job's, such as a chosen tenant.
+_BOOKKEEPING = frozenset({
+    "connection", "autocommit", "isolation_level", "close_at", "errors_occurred", "health_check_enabled",
+    "health_check_done", "savepoint_state", "commit_on_exit", "needs_rollback", "rollback_exc", "closed_in_transaction",
+    "run_commit_hooks_on_set_autocommit_on", "queries_log", "_named_cursor_idx", "queueops_session",
+})  # fmt: skip
+_UNSET = object()
+
 
 class _ThisThread(threading.local):
-    has_connected = False
+    has_connections = False
 
 
 _this_thread = _ThisThread()
-connection_created.connect(lambda **_: setattr(_this_thread, "has_connected", True), weak=False)
+# Each connection's attributes as it was made, and the thread that it belongs to.
+_as_new: dict[Any, tuple[dict[str, Any], threading.Thread]] = {}
+
+
+def install(slots: int) -> None:
+    for connection in connections.all(initialized_only=True):
+        connection.close()
+        del connections[connection.alias]
+    for alias, settings in connections.settings.items():
+        if pool := settings["OPTIONS"].get("pool"):
+            connections[alias].close_pool()  # type: ignore[attr-defined]
+            del connections[alias]
+            settings["OPTIONS"]["pool"] = _fitted({} if pool is True else pool, slots)
+    create = connections.create_connection
+
+    def create_and_remember(alias: str) -> Any:
+        for orphan in [each for each, (_, thread) in _as_new.copy().items() if not thread.is_alive()]:
+            _as_new.pop(orphan, None)
+        connection = create(alias)
+        attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}
+        _as_new[connection] = attributes, threading.current_thread()
+        _this_thread.has_connections = True
+        return connection
+
+    connections.create_connection = create_and_remember  # type: ignore[method-assign]
+
+
+def _fitted(pool: dict[str, Any], slots: int) -> dict[str, Any]:
+    """A pool is sized for a web process. Here every slot may hold a connection for as long as its job runs."""
+    least = pool.get("min_size", 4)  # psycopg's default
+    return pool | {"min_size": min(least, slots), "max_size": max(pool.get("max_size") or least, slots)}
 
 
 def clean_up(*, keep: bool = True) -> None:
-    """Leave the thread as the end of a request would, and with no transaction open."""
-    if not _this_thread.has_connected:  # asking Django would cost more than a quick handler does
+    """Leave the thread as the end of a request would, with no transaction open and nothing that a job has set."""
+    if not _this_thread.has_connections:  # asking Django would cost more than a quick handler does
         return
     for connection in connections.all(initialized_only=True):
-        if connection.connection is None and not connection.in_atomic_block:
-            continue
-        connection.queries_log.clear()
-        left_open = _in_transaction(connection)
-        if left_open:
+        if left_open := _in_transaction(connection):
             logger.warning("The handler left a transaction open on %r. It was rolled back.", connection.alias)
         with suppress(Exception):  # a connection that cannot even be closed is dropped all the same
-            if keep and not left_open:
-                connection.connection.rollback()  # in case of a BEGIN behind Django's back
-                connection.close_if_unusable_or_obsolete()
+            if keep and not left_open and _is_as_new(connection):
+                connection.queries_log.clear()
+                if connection.connection is not None:
+                    connection.connection.rollback()  # in case of a BEGIN behind Django's back
+                    connection.close_if_unusable_or_obsolete()
                 continue
         with suppress(Exception):
             connection.close()
         del connections[connection.alias]
+        _as_new.pop(connection, None)
+
+
+def _is_as_new(connection: Any) -> bool:
+    before, now, kind = _as_new[connection][0], vars(connection), connection.__class__
+    return all(before.get(name, _UNSET) == now[name] for name in now.keys() - _djangos_own(kind))
+
+
+@functools.cache
+def _djangos_own(kind: type) -> frozenset[str]:
+    cached = {name for name in dir(kind) if isinstance(getattr(kind, name), cached_property)}
+    return _BOOKKEEPING | cached
+
+
+def disown() -> list[Any]:
+    """In a forked child: have Django connect afresh, and return what it must neither use nor close."""
+    inherited: list[Any] = list(_as_new)
+    _as_new.clear()
+    for connection in connections.all(initialized_only=True):
+        del connections[connection.alias]
+    for connection in list(inherited):
+        if pools := getattr(connection, "_connection_pools", None):  # Django keeps them on the class
+            inherited += pools.values()
+            pools.clear()
+    return inherited
 
 
 def holds_the_queues_file() -> bool:
     """Whether this thread has a transaction open on the queue's SQLite file, under whichever alias."""
-    queue = connections[db.alias()]
-    return queue.vendor == "sqlite" and any(
-        other.vendor == "sqlite" and _in_transaction(other) and _file(other) == _file(queue)
-        for other in connections.all(initialized_only=True)
-    )
+    open_here = [each for each in connections.all(initialized_only=True) if each.vendor == "sqlite"]
+    return any(_in_transaction(each) and _file(each) == _file(connections[db.alias()]) for each in open_here)
 
 
 def _in_transaction(connection: Any) -> bool:

@@ -30,6 +30,16 @@ class CaptureHandler(logging.Handler):
         context.link.log(context.claim, line)
 
 
+def _has_no_handler(record: logging.LogRecord) -> bool:
+    """Whether the record has reached the root without meeting a handler of the project's."""
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger and logger is not logging.root:
+        if any(not isinstance(handler, CaptureHandler) for handler in logger.handlers):
+            return False
+        logger = logger.parent
+    return len(logging.root.handlers) <= 2  # this one, and the CaptureHandler
+
+
 def install() -> None:
     root = logging.getLogger()
     if not root.handlers:
@@ -37,6 +47,7 @@ def install() -> None:
         root.setLevel(min(root.level, logging.INFO))
         console = logging.StreamHandler()
         console.setLevel(logging.WARNING)
+        console.addFilter(_has_no_handler)
         root.addHandler(console)
     apart = [log for log in root.manager.loggerDict.values() if isinstance(log, logging.Logger) and not log.propagate]
     handler = CaptureHandler()

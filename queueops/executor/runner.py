@@ -3,16 +3,15 @@
 import asyncio
 import atexit
 import contextvars
-import itertools
+import functools
 import os
+import signal
 import socket
 import sys
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
@@ -21,46 +20,65 @@ from django.urls import set_script_prefix
 from queueops import protocol
 from queueops.context import Context
 from queueops.declare import Task
-from queueops.executor import attempt, connections, logs
-from queueops.executor.boot import crash
-from queueops.executor.threads import Threads
+from queueops.exceptions import Aborted
+from queueops.executor import attempt, background, connections, forks, logs
+from queueops.executor.boot import SHUTDOWN_SIGNALS, crash
+from queueops.executor.link import WorkerLink
+from queueops.executor.loop import Loop
+from queueops.executor.threads import MainThread, Threads
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import Claim, ClaimId, Mark, StepReply
+from queueops.store.records import Claim, ClaimId
+
+_LOOK_EVERY = 0.02  # seconds, at what a handler has left running
+_SOON_ENOUGH = 0.05  # seconds before its timeout, from which a handler may be aborted for it
+_WITHDRAWN = Outcome(Ending.UNSTARTED, note="The handler never started: its executor's event loop was blocked.")
 
 
 class Runner:
-    """Also the ``Link`` of its attempts: it passes their marks, progress and logs to the worker."""
-
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, slots: int) -> None:
         self._send = protocol.Writer(sock).send
+        self._link = WorkerLink(self._send)
         self._running: dict[ClaimId, Context] = {}
-        self._threads = Threads(self._run_sync)
-        self._async: dict[ClaimId, asyncio.Task[None]] = {}
-        self._awaiting_reply: dict[int, Future[StepReply]] = {}
-        self._numbers = itertools.count()
-        self._progress: dict[ClaimId, dict[str, Any]] = {}
+        self._threads = MainThread(self._run_sync) if slots == 1 else Threads(self._run_sync)
+        self._in_handler: Context | None = None  # of use only with one slot
+        self._interrupted = False
+        self._loop: Loop | None = None
+        self._loop_lock = threading.Lock()
         self._script_name = settings.FORCE_SCRIPT_NAME
-
-    def serve(self, reader: protocol.Reader) -> None:
         logs.install()
+        connections.install(slots)
+        background.install()
+        forks.install(sock, [*SHUTDOWN_SIGNALS, *[protocol.INTERRUPT] * (slots == 1)])
         with suppress(AttributeError):  # what a handler prints must not be lost with a kill
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        self._send(protocol.Ready())
-        while True:
-            for message in reader.read():
-                self._heard(message)
+
+    def serve(self, reader: protocol.Reader) -> NoReturn:
+        if isinstance(self._threads, MainThread):
+            signal.signal(protocol.INTERRUPT, self._interrupt)
+            threading.Thread(target=self._listen, args=[reader], name="queueops-listener", daemon=True).start()
+            self._threads.serve()
+        self._listen(reader)
 
     # Messages from the worker
+
+    def _listen(self, reader: protocol.Reader) -> NoReturn:
+        try:
+            self._send(protocol.Ready())
+            while True:
+                for message in reader.read():
+                    self._heard(message)
+        except BaseException:
+            crash()
 
     def _heard(self, message: protocol.Message) -> None:
         match message:
             case protocol.Run():
                 self._start(message.claims)
             case protocol.StepMarked():
-                self._awaiting_reply.pop(message.number).set_result(message.reply)
+                self._link.replied(message)
             case protocol.Abort():
                 if context := self._running.get(message.claim_id):
-                    context.abort(message.outcome)
+                    self._abort(context, message.outcome)
             case protocol.Quit():
                 atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left are not waited for
                 os._exit(0)
@@ -68,99 +86,106 @@ class Runner:
     def _start(self, claims: list[Claim]) -> None:
         sync = []
         for claim in claims:
-            context = self._running[claim.id] = Context(claim, self)
+            context = self._running[claim.id] = Context(claim, self._link)
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
-                self._report(context, task, time.monotonic())
+                self._report(context, task)
             elif task.is_async:
-                self._loop.call_soon_threadsafe(self._start_async, task, context)
+                self._start_async(context, functools.partial(attempt.arun, task, context), contextvars.Context())
             else:
                 if task.atomic:
                     self._send(protocol.Atomic(claim.id, task.blocks_writers))
                 sync.append((task, context))
         self._threads.submit(sync)
 
+    def _abort(self, context: Context, outcome: Outcome) -> None:
+        """The worker counts a timeout from when it sent the job. Only here is it known how long the handler has had."""
+        left = (context.claim.timeout or 0) - context.time_used()
+        if outcome.ending is Ending.TIMEOUT and (left > _SOON_ENOUGH or context.began is None):
+            self._send(protocol.MoreTime(context.claim.id, left, context.held_up))
+        else:
+            context.abort(outcome)
+
+    def _interrupt(self, *_: object) -> None:
+        """Raise the abort inside the handler on the main thread, which is about to be killed."""
+        time.sleep(0.05)  # if the handler held the GIL, the listener has yet to read the abort
+        if (context := self._in_handler) and context.abort_with and not context.abort_raised:
+            self._interrupted = context.abort_seen = context.abort_raised = True
+            raise Aborted(context.abort_with.note)
+
     # Running handlers
 
     def _run_sync(self, job: tuple[Task[..., Any], Context]) -> None:
         task, context = job
-        started = self._begin()
         try:
-            outcome = attempt.run(task, context)
+            if self._script_name:
+                set_script_prefix(self._script_name)
+            outcome = self._call(task, context)
             connections.clean_up()
-            self._report(context, outcome, started)
+            if not isinstance(outcome, Outcome):
+                self._start_async(context, outcome, contextvars.copy_context())
+                return
+            if self._interrupted:
+                # It was stopped at any point whatever, so nothing more is run here. The kill ends the attempt.
+                self._send(protocol.Lingering(context.claim.id, outcome))
+                threading.Event().wait()
+            while self._lingers(context, outcome, is_async=False):
+                time.sleep(_LOOK_EVERY)
+            self._report(context, outcome)
         except BaseException:
             crash()  # our own code failed; dying is the one report that leaves no job stuck
 
-    def _start_async(self, task: Task[..., Any], context: Context) -> None:
-        running = self._loop.create_task(self._run_async(task, context), context=contextvars.Context())
-        self._async[context.claim.id] = running  # the loop keeps only a weak reference
-
-    async def _run_async(self, task: Task[..., Any], context: Context) -> None:
-        started = self._begin()
+    def _call(self, task: Task[..., Any], context: Context) -> Outcome | attempt.Rest:
         try:
+            self._in_handler = context
+            outcome = attempt.run(task, context)
+            self._in_handler = None
+        except Aborted:  # the interrupt has hit just before or after the handler
+            assert context.abort_with
+            return context.abort_with
+        return outcome
+
+    def _start_async(self, context: Context, rest: attempt.Rest, scope: contextvars.Context) -> None:
+        with self._loop_lock:
+            loop = self._loop = self._loop or Loop(self._loop_is_blocked, lambda each: self._report(each, _WITHDRAWN))
+        loop.start(context, lambda: self._run_async(loop, context, rest), scope)
+
+    async def _run_async(self, loop: Loop, context: Context, rest: attempt.Rest) -> None:
+        try:
+            if self._script_name:
+                set_script_prefix(self._script_name)
             async with ThreadSensitiveContext():
-                outcome = await attempt.arun(task, context)
-                # This also waits for sync code that a cancelled handler left running in the job's thread.
+                outcome = await rest()
+                while self._lingers(context, outcome, is_async=True):
+                    await asyncio.sleep(_LOOK_EVERY)
                 await sync_to_async(connections.clean_up)(keep=False)
-            del self._async[context.claim.id]
-            self._report(context, outcome, started)
+                attempt.current.set(None)  # what asgiref starts from here on is not the job's
+            self._report(context, loop.finish(context, outcome))
         except BaseException:
             crash()
 
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
+    def _loop_is_blocked(self, by: Context | None) -> None:
+        self._send(protocol.LoopBlocked(by.claim.id if by else None))
 
-        def run() -> None:
-            while True:
-                with suppress(BaseException):  # a SystemExit in a task that a handler spawned escapes the loop
-                    loop.run_forever()
+    def _lingers(self, context: Context, outcome: Outcome, *, is_async: bool) -> bool:
+        """Whether the attempt must wait for what its handler has left running. The worker hears of that once."""
+        work = background.to_wait_for(context, outcome, is_async=is_async)
+        if work and not context.lingered:
+            context.lingered = True
+            self._send(protocol.Lingering(context.claim.id, outcome.noting(f"Its handler left {work} running.")))
+        return bool(work)
 
-        threading.Thread(target=run, name="queueops-async", daemon=True).start()
-        return loop
-
-    def _begin(self) -> float:
-        if self._script_name:
-            set_script_prefix(self._script_name)
-        return time.monotonic()
-
-    def _report(self, context: Context, outcome: Outcome, started: float) -> None:
+    def _report(self, context: Context, outcome: Outcome) -> None:
         claim_id = context.claim.id
         del self._running[claim_id]
-        if self._progress:
-            self._send_progress(claim_id)
+        self._link.flush(claim_id)
+        outlived = bool(context.steps_under_way)
+        if context.background:
+            outlived |= context.step_error is not None and bool(context.background.unfinished())
+            context.background.close()
         # At once, not in a batch: the next handler may take the whole process down.
-        seconds, outlived = time.monotonic() - started, bool(context.steps_under_way)
-        if outcome.ending is Ending.RETURNED and not outlived:
+        seconds = context.time_used() + context.held_up
+        if outcome.ending is Ending.RETURNED and not (outlived or outcome.note):
             self._send(protocol.Returned(claim_id, outcome.result, seconds))
         else:
             self._send(protocol.Ended(claim_id, outcome, seconds, outlived))
-
-    # The Link
-
-    def mark(self, mark: Mark) -> Future[StepReply]:
-        number = next(self._numbers)
-        reply = self._awaiting_reply[number] = Future()
-        self._send(protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text))
-        return reply
-
-    def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
-        first = claim.id not in self._progress
-        self._progress[claim.id] = progress
-        if first:  # the last of the next tenth of a second is what gets sent
-            timer = threading.Timer(0.1, self._send_progress, [claim.id])
-            timer.daemon = True
-            timer.start()
-
-    def _send_progress(self, claim_id: ClaimId) -> None:
-        if progress := self._progress.pop(claim_id, None):
-            self._send(protocol.Progressed(claim_id, progress))
-
-    def log(self, claim: Claim, line: str) -> None:
-        self._send(protocol.Logged(claim.id, line))
-
-    def obstacle_to_steps(self) -> str | None:
-        if connections.holds_the_queues_file():
-            return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
-        return None

@@ -1,12 +1,16 @@
 """The threads that run sync handlers."""
 
 import contextvars
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from queue import SimpleQueue
+from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+_SIGNALS = [number for number in signal.Signals if number < 32]  # without the real-time ones
 
 
 class Threads(Generic[T]):
@@ -34,7 +38,8 @@ class Threads(Generic[T]):
             if self._asleep:
                 self._asleep.pop().release()
             else:
-                threading.Thread(target=self._serve, name="queueops-handler", daemon=True).start()
+                # Not a daemon, or every thread that a handler starts would be one too.
+                threading.Thread(target=self._serve, name="queueops-handler", daemon=False).start()
 
     def _serve(self) -> None:
         bell = threading.Lock()
@@ -53,3 +58,25 @@ class Threads(Generic[T]):
             item = self._work.popleft()
             self._call_spare()
             return item
+
+
+class MainThread(Generic[T]):
+    """Runs items one at a time in the thread that calls ``serve``, where a handler may set signal handlers."""
+
+    def __init__(self, run: Callable[[T], None]) -> None:
+        self._run = run
+        self._work: SimpleQueue[T] = SimpleQueue()
+
+    def submit(self, items: Iterable[T]) -> None:
+        for item in items:
+            self._work.put(item)
+
+    def serve(self) -> NoReturn:
+        usual = {number: signal.getsignal(number) for number in _SIGNALS}
+        while True:
+            contextvars.Context().run(self._run, self._work.get())
+            for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+                signal.setitimer(timer, 0)
+            for number, handler in usual.items():
+                if handler is not None and signal.getsignal(number) is not handler:
+                    signal.signal(number, handler)

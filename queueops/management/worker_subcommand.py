@@ -20,4 +20,5 @@ def worker(options: Namespace, console: Console) -> None:
     """
     command = runworker.Command()
     command.stdout, command.stderr = console.stdout, console.stderr
+    command.argv = options.argv
     command.execute(**{"skip_checks": False, **vars(options)})

@@ -50,4 +50,33 @@ class Migration(migrations.Migration):
                 help_text="Of queueops: its number and a digest of its code.", max_length=64, null=True
             ),
         ),
+        # Only its choices change, so this runs no SQL.
+        migrations.AlterField(
+            model_name="event",
+            name="kind",
+            field=models.CharField(
+                choices=[
+                    ("enqueued", "enqueued"),
+                    ("claimed", "claimed"),
+                    ("completed", "completed"),
+                    ("failed", "failed"),
+                    ("snoozed", "snoozed"),
+                    ("given_back", "given back"),
+                    ("dead", "dead"),
+                    ("quarantined", "quarantined"),
+                    ("cancelled", "cancelled"),
+                    ("recovered", "recovered"),
+                    ("requeued", "requeued"),
+                    ("expedited", "expedited"),
+                    ("restored", "restored"),
+                    ("cancel_requested", "cancel requested"),
+                    ("late_outcome", "late outcome"),
+                    ("step_started", "step started"),
+                    ("step_finished", "step finished"),
+                    ("step_failed", "step failed"),
+                    ("step_answered", "step answered"),
+                ],
+                max_length=16,
+            ),
+        ),
     ]

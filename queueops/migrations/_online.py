@@ -1,4 +1,4 @@
-"""Operations that change the tables while workers run. Use only these in such a migration, with ``atomic = False``.
+"""Operations that change the tables while workers run. Use them in a migration with ``atomic = False``.
 
 Either can be run again after it was cut off.
 """

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from queueops.models import Event, Job, Pause
+from queueops.models import Event, Job, Pause, Worker
 from queueops.queries.clock import seconds_between
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
 from queueops.rules.states import WAITING, State
-from queueops.store import db
+from queueops.store import db, declarations
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,21 @@ class AtLimit:
 
 
 @dataclass(frozen=True)
+class RunsAlone:
+    """It needs an executor of its own, and each worker has only a few of those."""
+
+    why: str
+    one_at_a_time: bool
+
+
+@dataclass(frozen=True)
+class KeptFromSuspect:
+    """It has been in the death of a worker, and a job that may have caused that is running."""
+
+    job_id: int
+
+
+@dataclass(frozen=True)
 class WaitingItsTurn:
     """Nothing is in its way but other jobs. The numbers are of the live workers that serve its queue."""
 
@@ -34,7 +50,7 @@ class WaitingItsTurn:
     slots: int
 
 
-Obstacle = Paused | Unserved | AtLimit | WaitingItsTurn
+Obstacle = Paused | Unserved | AtLimit | RunsAlone | KeptFromSuspect | WaitingItsTurn
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,17 @@ def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
     if job.state == State.BLOCKED and (limit := job.limit):
         return AtLimit(None if limit.key == job.task else limit.key.removeprefix(f"{job.task}:"), limit.size)
     serving = snapshot.serving(job.queue)
+    if why := WHY_ALONE.get(job.precaution) or _isolated(job, serving):
+        return RunsAlone(why, job.precaution == Precaution.WORKER_SUSPECT)
+    running = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving])
     with db.read():
-        busy = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving]).count()
-    return WaitingItsTurn(busy, sum(worker.slots for worker in serving))
+        if job.precaution == Precaution.WORKER_DIED:
+            suspects = running.filter(precaution=Precaution.WORKER_SUSPECT).values_list("id", flat=True)
+            if len(suspects) >= len(serving):
+                return KeptFromSuspect(suspects[0])
+        return WaitingItsTurn(running.count(), sum(worker.slots for worker in serving))
+
+
+def _isolated(job: Job, serving: list[Worker]) -> str | None:
+    declared = ((each.tasks or {}).get(job.task, {}) for each in declarations.of(serving))
+    return ISOLATED if any(options.get("isolate") for options in declared) else None

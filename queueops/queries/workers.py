@@ -10,7 +10,7 @@ from queueops.models import Audit, Job, Worker
 from queueops.queries.clock import seconds_between
 from queueops.rules.liveness import Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db
+from queueops.store import db, declarations
 
 MOST_LOST = 10
 
@@ -19,6 +19,7 @@ class Status(StrEnum):
     LIVE = auto()  # it can be counted on to claim jobs
     STANDBY = auto()  # it waits for an exclusive lease, and claims nothing meanwhile
     STOPPING = auto()
+    BROKEN = auto()  # it has no working executor, and cannot start one
     UNVERIFIED = auto()  # its heartbeat is fresh, but its process cannot be shown to be there
     SILENT = auto()  # its heartbeat has expired
     DEAD = auto()
@@ -40,11 +41,13 @@ class JudgedWorker:
             return Status.UNVERIFIED
         if self.worker.stopping:
             return Status.STOPPING
+        if self.worker.broken:
+            return Status.BROKEN
         return Status.STANDBY if self.worker.wants_exclusive and not self.worker.exclusive else Status.LIVE
 
     @property
     def in_trouble(self) -> bool:
-        return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED)
+        return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED, Status.BROKEN)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def judged(worker: Worker, now: datetime) -> JudgedWorker:
 
 
 def read(now: datetime) -> list[JudgedWorker]:
-    return [judged(worker, now) for worker in db.rows(Worker).order_by("host", "started_at")]
+    return [judged(worker, now) for worker in declarations.registrations().order_by("host", "started_at")]
 
 
 def running_jobs() -> defaultdict[str, list[RunningJob]]:

@@ -5,15 +5,15 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from queueops.rules.causes import Signature
+from queueops.rules.isolation import ALONE, PROVEN, SUSPECT_AFTER, Precaution, after_crash
 from queueops.rules.options import Policy
 from queueops.rules.states import Reason, State
-
-SUSPECT_AFTER = 2  # crashes in a row after which a job is delayed, and then run in an executor of its own
 
 
 class Ending(StrEnum):
     RETURNED = auto()
     ERROR = auto()
+    HOPELESS = auto()  # an error that another attempt would only repeat
     SNOOZED = auto()
     PERMANENT = auto()
     UNCERTAIN = auto()
@@ -22,10 +22,14 @@ class Ending(StrEnum):
     TIMEOUT = auto()
     CRASHED = auto()
     INTERRUPTED = auto()
+    BYSTANDER = auto()  # killed along with a job that would not stop
+    UNSTARTED = auto()  # its handler is known never to have been called
     CANCELLED = auto()
 
 
-CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED)
+CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, Ending.BYSTANDER)
+_NOT_ITS_DOING = (Ending.INTERRUPTED, Ending.BYSTANDER, Ending.UNSTARTED, Ending.UNKNOWN_TASK)
+_REASONS = {Ending.HOPELESS: Reason.ERROR, Ending.BYSTANDER: Reason.INTERRUPTED, Ending.UNSTARTED: Reason.INTERRUPTED}
 
 
 class Outcome(NamedTuple):
@@ -38,6 +42,11 @@ class Outcome(NamedTuple):
     signature: Signature | None = None
     snooze: float = 0
     raised: str = ""  # the dotted path of the exception's class
+    grace: float = 0  # seconds for which a task that is unknown here may be waited for
+    precaution: Precaution | None = None  # what this attempt has shown to be needed
+
+    def noting(self, more: str) -> "Outcome":
+        return self._replace(note=f"{self.note} {more}".strip())
 
 
 LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
@@ -57,6 +66,8 @@ class Facts(NamedTuple):
     policy: Policy
     cancel_requested: bool = False
     step_open: bool = False
+    precaution: str | None = None
+    unknown_task_delay: float | None = None  # until the next try, while a deploy may yet bring the task
 
 
 class Decision(NamedTuple):
@@ -65,16 +76,18 @@ class Decision(NamedTuple):
     attempts: int
     crashes: int
     delay: float = 0
+    precaution: str | None = None
 
 
 def decide(outcome: Outcome, job: Facts) -> Decision:
     ending = outcome.ending
     if ending == Ending.RETURNED and not job.step_open:
-        return Decision(State.COMPLETED, None, job.attempts, 0)
-    crashes = {Ending.CRASHED: job.crashes + 1, Ending.INTERRUPTED: job.crashes}.get(ending, 0)
+        return Decision(State.COMPLETED, None, job.attempts, 0, 0, outcome.precaution or job.precaution)
+    crashes = job.crashes + 1 if ending == Ending.CRASHED else job.crashes if ending in _NOT_ITS_DOING else 0
+    precaution = _precaution(outcome, job, crashes)
 
-    def to(state: State, reason: Reason | None = None, delay: float = 0) -> Decision:
-        return Decision(state, reason, job.attempts, crashes, delay)
+    def to(state: State, reason: Reason | None = None, delay: float = 0, *, give_back: bool = False) -> Decision:
+        return Decision(state, reason, job.attempts - give_back, crashes, delay, precaution)
 
     if job.step_open or ending == Ending.UNCERTAIN or (ending in CUT_OFF and job.policy.on_crash == "quarantine"):
         return to(State.QUARANTINED, Reason.UNCERTAIN)
@@ -83,15 +96,36 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     if job.cancel_requested or ending == Ending.CANCELLED:
         return to(State.CANCELLED)
     if ending == Ending.SNOOZED:
-        return Decision(State.SCHEDULED, None, job.attempts - 1, crashes, outcome.snooze)
+        return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:
         return to(State.QUARANTINED, Reason.PERMANENT)
-    reason = Reason(ending)
-    if ending == Ending.UNKNOWN_TASK or job.attempts >= job.max_attempts:
+    reason = _REASONS.get(ending) or Reason(ending)
+    if ending == Ending.UNSTARTED or (ending == Ending.BYSTANDER and job.max_attempts > 1):
+        return to(State.READY, reason, give_back=True)
+    if ending == Ending.UNKNOWN_TASK and job.unknown_task_delay is not None:
+        return to(State.SCHEDULED, reason, job.unknown_task_delay, give_back=True)
+    if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or job.attempts >= job.max_attempts:
         return to(State.DEAD, reason)
     if ending == Ending.INTERRUPTED or (ending == Ending.CRASHED and crashes < SUSPECT_AFTER):
         return to(State.READY, reason)
     return to(State.SCHEDULED, reason, backoff(job.attempts, job.policy, random.random()))
+
+
+def _precaution(outcome: Outcome, job: Facts, crashes: int) -> str | None:
+    if outcome.ending == Ending.CRASHED:
+        # A job with one attempt left cannot afford to meet the culprit again.
+        suspect = crashes >= SUSPECT_AFTER or job.attempts + 1 == job.max_attempts
+        return after_crash(job.precaution, with_worker=outcome.precaution == Precaution.WORKER_DIED, suspect=suspect)
+    if outcome.precaution:
+        return outcome.precaution
+    if outcome.ending == Ending.BYSTANDER and job.precaution not in ALONE:
+        return Precaution.BYSTANDER
+    return job.precaution if outcome.ending in _NOT_ITS_DOING or job.precaution in PROVEN else None
+
+
+def unknown_task_delay(waited: float) -> float:
+    """Soon at first, because the next worker to claim the job may have the new code already."""
+    return min(max(waited / 4, 1), 30) * (1 - random.random() / 5)
 
 
 def backoff(attempt: int, policy: Policy, jitter: float) -> float:

@@ -39,6 +39,7 @@ class Kind(StrEnum):
     COMPLETED = auto()
     FAILED = auto()  # and will be retried
     SNOOZED = auto()
+    GIVEN_BACK = auto()  # the attempt ended through no fault of the job's, and does not count
     DEAD = auto()
     QUARANTINED = auto()
     CANCELLED = auto()

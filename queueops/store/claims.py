@@ -1,30 +1,18 @@
 """Claim ready jobs for a worker's free slots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
 from queueops.fields import SECOND
 from queueops.models import context_key
-from queueops.rules.options import Limit, Policy
+from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
 from queueops.rules.states import Kind, State
 from queueops.store import db, gates, transitions, waiting
+from queueops.store.adoption import Declared, adopt
 from queueops.store.records import Candidate, Change, Claim, NewEvent
 from queueops.store.vendors.base import Vendor
 
 _LOCKED_JOB_DUE_IN = 0.1  # seconds; a due job that another transaction holds is not worth a closer watch
-
-
-class Declared(Protocol):
-    """What the worker's own code says about a task."""
-
-    @property
-    def policy(self) -> Policy: ...
-    @property
-    def max_attempts(self) -> int: ...
-    @property
-    def limit_size(self) -> int | None: ...
-    def limit_for(self, payload: str, *, strict: bool) -> Limit | None: ...
 
 
 @dataclass(frozen=True)
@@ -34,6 +22,7 @@ class Claimant:
     queues: Sequence[str] = ()  # empty: all of them
     exclusive: str | None = None
     declared: Callable[[str], Declared | None] = lambda task: None
+    room: Room | None = None  # None: it has no executors, and runs whatever it claims
 
 
 @dataclass
@@ -48,9 +37,13 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
     result = Claimed()
     if not (candidates := _candidates(tx, claimant, slots, last_queue, result)):
         return result
-    if adopted := _adopt_declarations(tx, candidates, claimant):
+    if adopted := adopt(tx, candidates, claimant.declared):
         candidates = [adopted.get(candidate.job.id, candidate) for candidate in candidates]
         result.more |= tx.woke_workers
+    alone, no_room = _fit(candidates, claimant.room)
+    if no_room:
+        candidates = [candidate for candidate in candidates if candidate.job.id not in no_room]
+        result.more = True
     jobs = [candidate.job for candidate in candidates]
     refused = gates.refuse(tx, jobs)
     result.more |= bool(refused)
@@ -62,21 +55,56 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
     for candidate in candidates:
         if (job := candidate.job).id not in refused:
             attempt = job.attempts + 1
-            event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt)
+            note = f"It runs alone, because {alone[job.id]}." if job.id in alone else ""
+            event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt, "", note)
             changes.append(Change(job, {**running, "attempts": attempt}, event))
-            result.claims.append(_claim(candidate, worker, token, attempt, now))
+            result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
     transitions.apply(tx, changes)
     return result
 
 
-def claimed_with(worker: str, token: int) -> list[Claim]:
+def claimed_with(worker: str, token: int, room: Room | None = None) -> list[Claim]:
     """The live claims of a cycle whose commit may or may not have gone through."""
     with db.read() as tx:
         live = tx.candidates("recent", f"state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}", [token])
-        return [_claim(candidate, worker, token, candidate.job.attempts, tx.now) for candidate in live]
+        alone, _ = _fit(live, room)
+        return [_claim(each, worker, token, each.job.attempts, tx.now, each.job.id in alone) for each in live]
 
 
-def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int) -> Claim:
+def _fit(candidates: Sequence[Candidate], room: Room | None) -> tuple[dict[int, str], set[int]]:
+    """By id: why each job that runs alone does so, and the jobs for which those ahead of them leave no room."""
+    if room is None:
+        return {}, set()
+    alone, no_room = {}, set()
+    for candidate in candidates:
+        job = candidate.job
+        if not (job.precaution or job.crashes or candidate.backend or job.task in room.tasks_alone):
+            continue
+        if why := room.why_alone(job.task, candidate.backend, job.precaution, job.crashes):
+            alone[job.id] = why
+        if left := room.after_starting(job.precaution, alone=bool(why)):
+            room = left
+        else:
+            no_room.add(job.id)
+    return alone, no_room
+
+
+def _only_what_fits(room: Room) -> tuple[str, list[str]]:
+    """SQL, and its parameters, that steps over the jobs for which there is no room even now."""
+    barred: dict[str, Collection[str]] = {"precaution": room.barred}
+    params: list[str] = []
+    sql = ""
+    if not room.executors:
+        barred |= {"task": room.tasks_alone, "backend": room.backends_alone}
+        sql = f"AND crashes < {SUSPECT_AFTER}"
+    for column, values in barred.items():
+        if values:
+            sql += f" AND ({column} IS NULL OR {column} NOT IN ({', '.join(['%s'] * len(values))}))"
+            params += map(str, values)
+    return sql, params
+
+
+def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int, alone: bool) -> Claim:
     job = candidate.job
     key = context_key(candidate.key, candidate.nonce, job.id)
     waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
@@ -93,6 +121,9 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         crashes=job.crashes,
         timeout=job.timeout,
         waited=waited,
+        precaution=job.precaution,
+        alone=alone,
+        repeatable=job.max_attempts > 1 and job.on_crash == "retry" and job.precaution != Precaution.BYSTANDER,
     )
 
 
@@ -110,11 +141,12 @@ def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, res
     served = (queue for queue in survey.queues if not claimant.queues or queue in claimant.queues)
     queues = sorted(served, key=lambda queue: (queue <= last_queue, queue))
     found: list[Candidate] = []
+    only, params = _only_what_fits(claimant.room) if claimant.room else ("", [])
     for turn, queue in enumerate(queues):
         share = -((len(found) - slots) // (len(queues) - turn))  # of the slots left, rounded up
         if not share:
             break
-        jobs = tx.lock_ready(queue, share)
+        jobs = tx.lock_ready(queue, share, only, params)
         result.more |= len(jobs) == share
         found += jobs
     return found
@@ -124,30 +156,3 @@ def _holds_exclusive(tx: Vendor, claimant: Claimant) -> bool:
     # The row stays locked to the commit, so the lease cannot change hands under a claim.
     sql = f"SELECT 1 FROM queueops_worker w WHERE id = %s AND w.exclusive = %s AND expires_at > {tx.CLOCK}"
     return bool(tx.fetch(f"{sql} {tx.FOR_UPDATE}", [claimant.worker, claimant.exclusive]))
-
-
-def _adopt_declarations(tx: Vendor, candidates: list[Candidate], claimant: Claimant) -> dict[int, Candidate]:
-    """Put the deployed code's policy on the row before the handler starts: the enqueuer may not have known it.
-
-    Returns the candidates that changed, by id.
-    """
-    declared = {name: task for name in {each.job.task for each in candidates} if (task := claimant.declared(name))}
-    terms = {name: (task.limit_size, task.policy) for name, task in declared.items()}
-    changes, adopted = [], {}
-    for candidate in candidates:
-        job = candidate.job
-        if job.task in terms and (candidate.provisional or (job.limit_size, job.policy) != terms[job.task]):
-            values = _declared_values(candidate, declared[job.task])
-            changes.append(Change(job, {**values, "provisional": False}))
-            adopted[job.id] = candidate._replace(job=job._replace(**values))
-    transitions.apply(tx, changes)
-    return adopted
-
-
-def _declared_values(candidate: Candidate, task: Declared) -> dict[str, Any]:
-    job, limit = candidate.job, task.limit_for(candidate.payload, strict=False)
-    return task.policy._asdict() | {
-        "limit_key": limit.key if limit else None,
-        "limit_size": limit.size if limit else None,
-        "max_attempts": max(task.max_attempts, job.attempts + 1) if candidate.provisional else job.max_attempts,
-    }

@@ -62,6 +62,7 @@ class JobRow(NamedTuple):
     timeout: float | None
     limit_key: str | None
     limit_size: int | None
+    precaution: str | None
 
     @property
     def policy(self) -> Policy:
@@ -135,6 +136,9 @@ class Claim(NamedTuple):
     crashes: int
     timeout: float | None
     waited: float
+    precaution: str | None = None
+    alone: bool = False  # it needs an executor of its own
+    repeatable: bool = True  # it may be killed for another job's sake, because it can simply start again
 
     @property
     def id(self) -> ClaimId:
@@ -152,7 +156,7 @@ class Report(NamedTuple):
     outcome: Outcome
     seconds: float = 0
     maybe_in_step: bool = False  # if not, the database need not be asked
-    outlived: bool = False  # by a thread or task of its own that is still inside a step
+    outlived: bool = False  # by something that it started, which may still be doing the work of a step
 
 
 class Settled(NamedTuple):

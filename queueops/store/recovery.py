@@ -4,11 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import Step, Worker
+from queueops.models import Step
 from queueops.rules.endings import Ending, Outcome
+from queueops.rules.isolation import Precaution
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, rollups, steps, workers
+from queueops.store import db, declarations, rollups, steps, workers
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
 
@@ -29,7 +30,7 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
     with db.read() as tx:
         # Jobs first: a registration is older than its claims, so one that is missing afterwards has really gone.
         sql = f"SELECT id, worker, lease_expires_at FROM {tx.jobs('recent')} WHERE state = 'running'"
-        running, registered, now = tx.fetch(sql), list(db.rows(Worker)), tx.now
+        running, registered, now = tx.fetch(sql), list(declarations.registrations()), tx.now
     findings = {worker.id: judge(worker, from_micros(now)) for worker in registered}
     abandoned = {
         job_id: owner
@@ -68,7 +69,8 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
             continue
         else:
             why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
-        ended.append(Ended(job, Outcome(Ending.CRASHED, note=why), actor, [step.name for step in open_steps[job.id]]))
+        outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
+        ended.append(Ended(job, outcome, actor, [step.name for step in open_steps[job.id]]))
         if finding.verdict is Verdict.DEAD:
             left += open_steps[job.id]
     tx.update(Step, {step.id: {"owner_left": True} for step in left})

@@ -11,7 +11,7 @@ from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import db, steps, transitions
+from queueops.store import db, steps, transitions, unknown_tasks
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
 from queueops.store.vendors.base import Vendor
@@ -51,8 +51,12 @@ def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome) -> bool:
 def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     """Move each job to where the rules send it, and return where that is."""
     changes, causes = [], {}
+    delays = unknown_tasks.delays(tx, {each.job: each.outcome.grace for each in attempts if each.outcome.grace})
     for job, outcome, actor, open_steps in attempts:
-        facts = Facts(job.attempts, job.max_attempts, job.crashes, job.policy, job.cancel_requested, bool(open_steps))
+        facts = Facts(
+            job.attempts, job.max_attempts, job.crashes, job.policy,
+            job.cancel_requested, bool(open_steps), job.precaution, delays.get(job.id),
+        )  # fmt: skip
         decision, fingerprint = decide(outcome, facts), None
         if decision.reason and (signature := _signature(outcome, decision.reason, decision.state)):
             fingerprint = signature.fingerprint(job.task)
@@ -86,7 +90,9 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     }
     if state is State.SCHEDULED:
         values["run_after"] = now + round(decision.delay * SECOND)
-    kind = _kind(outcome, decision)
+    if decision.precaution != job.precaution:
+        values["precaution"] = decision.precaution
+    kind = _kind(job, outcome, decision)
     event = NewEvent(
         job.id,
         now,
@@ -103,13 +109,15 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     return Change(job, values, event)
 
 
-def _kind(outcome: Outcome, decision: Decision) -> Kind:
+def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
     if decision.state is State.COMPLETED:
         return Kind.COMPLETED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
+    if decision.attempts < job.attempts:
+        return Kind.GIVEN_BACK if decision.reason else Kind.SNOOZED
     if decision.state in (State.READY, State.SCHEDULED):
-        return Kind.FAILED if decision.reason else Kind.SNOOZED
+        return Kind.FAILED
     return Kind(decision.state)
 
 

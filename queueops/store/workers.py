@@ -11,7 +11,7 @@ from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Job, Step, Worker
 from queueops.rules.liveness import Finding, may_take_exclusive
-from queueops.store import audit, db, leases
+from queueops.store import audit, db, declarations, leases
 from queueops.store.records import ClaimId
 from queueops.store.vendors.base import Vendor
 
@@ -66,7 +66,7 @@ def standing(worker_id: str) -> Standing:
 @db.write
 def take_exclusive(tx: Vendor, worker_id: str, name: str, judge: Judge) -> str | None:
     """Take the exclusive lease, or say why not."""
-    holder = db.rows(Worker).filter(exclusive=name).first()
+    holder = declarations.registrations().filter(exclusive=name).first()
     if holder and holder.id != worker_id:
         finding = judge(holder, from_micros(tx.now))
         unchanged = db.rows(Worker).filter(id=holder.id, heartbeat_at=holder.heartbeat_at)
@@ -80,6 +80,12 @@ def take_exclusive(tx: Vendor, worker_id: str, name: str, judge: Judge) -> str |
     except IntegrityError:
         return f"it is held by worker {db.rows(Worker).filter(exclusive=name).first()}, which took it a moment ago"
     return None if taken else "this worker's registration is gone"
+
+
+@db.write
+def give_up_exclusive(tx: Vendor, worker_id: str, name: str, why: str) -> None:
+    if db.rows(Worker).filter(id=worker_id, exclusive=name).update(exclusive=None):
+        audit.record(tx, worker_id, "exclusive_given_up", name, why)
 
 
 @db.write

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from queueops.rules.endings import Outcome
+from queueops.rules.endings import Ending, Outcome
 from queueops.store.records import Claim, ClaimId, Mark, Output, Report
 
 NEVER = float("inf")
@@ -16,13 +16,24 @@ class Attempt:
 
     claim: Claim
     started: float = NEVER  # when it was sent to its executor
+    times_out_at: float = NEVER
+    held_up: bool = False  # past its timeout by the clock, because another job blocks its event loop
     abort: Outcome | None = None
     aborted_at: float = NEVER
+    interrupted: bool = False  # the abort has been raised inside its handler
+    stuck: bool = False  # it has not stopped within the grace
+    outcome: Outcome | None = None  # of its handler, while it waits for what that left running
+    blocked_loop: bool = False
     open_steps: set[str] = field(default_factory=set)  # from their first mark until their last is known to be stored
     atomic: bool = False
     blocks_writers: bool = False
     log: str = ""
     progress: dict[str, Any] | None = None
+
+    @property
+    def is_worth_waiting_for(self) -> bool:
+        """Whether killing it would do harm that another attempt cannot mend, and it can still end by itself."""
+        return not (self.abort or self.held_up) and (bool(self.open_steps) or not self.claim.repeatable)
 
 
 class WaitingMark(NamedTuple):
@@ -43,6 +54,9 @@ class News:
 
     def __bool__(self) -> bool:
         return bool(self.outputs or self.marks or self.reports)
+
+    def never_started(self, attempt: Attempt, why: str) -> None:
+        self.cut_off(attempt, Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}"))
 
     def cut_off(self, attempt: Attempt, outcome: Outcome) -> None:
         """End an attempt whose handler cannot say how it ended."""

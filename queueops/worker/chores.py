@@ -4,7 +4,7 @@ A chore is a generator. It yields after each short step, and yields true when th
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from django.db import Error
@@ -12,6 +12,7 @@ from django.db import Error
 from queueops import identity, registry
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
+from queueops.rules.cron import Cron
 from queueops.store import db, prune, recovery, rollups, schedules, waiting
 from queueops.store.records import Settled
 from queueops.worker.log import logger
@@ -25,10 +26,12 @@ class Chore(NamedTuple):
 
 
 def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
-    ticker = _Schedules()
+    tasks = registry.all_tasks()
+    crons = {task.name: cron for task in tasks if (cron := task.cron)}
+    without = [task.name for task in tasks if task.name not in crons]
     return [
         Chore("recovery", lambda: recover(worker_id()), 1),
-        Chore("schedules", lambda: ticker.tick(worker_id()), 1),
+        Chore("schedules", lambda: _tick(crons, without, worker_id()), 1),
         Chore("sweep", waiting.sweep, 1),
         Chore("urgent", waiting.promote_urgent, 0.5),
         Chore("totals", totals.save, 1, while_stopping=True),
@@ -46,22 +49,16 @@ def recover(actor: str) -> Iterator[bool]:
             return
 
 
-class _Schedules:
-    def __init__(self) -> None:
-        self._declared = False
-
-    def tick(self, actor: str) -> Iterator[bool]:
-        if not self._declared:
-            tasks = registry.all_tasks()
-            crons = {task.name: cron for task in tasks if (cron := task.cron)}
-            schedules.declare(crons, without=[task.name for task in tasks if task.name not in crons])
-            self._declared = True
-        for row in schedules.due():
-            if (task := registry.find(row.task)) and task.cron:
-                try:
-                    yield bool(schedules.fire(row, task.prepare(), actor))
-                except InvalidJob as error:
-                    logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
+def _tick(crons: Mapping[str, Cron], without: Sequence[str], worker_id: str) -> Iterator[bool]:
+    # Every round, because what is right changes as other workers come and go.
+    if not schedules.declare(crons, without, worker_id):
+        return
+    for row in schedules.due():
+        if row.task in crons and (task := registry.find(row.task)):
+            try:
+                yield bool(schedules.fire(row, task.prepare(), worker_id))
+            except InvalidJob as error:
+                logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
 
 
 class Totals:

@@ -9,6 +9,7 @@ from django.db import Error
 
 from queueops import registry
 from queueops.conf import config
+from queueops.rules.isolation import Room
 from queueops.store import claims, db
 from queueops.store.cycle import Cycle, cycle
 from queueops.store.records import Claim, ClaimId
@@ -69,6 +70,7 @@ class Dispatcher:
         self._expected: set[ClaimId] = set()  # attempts that have just been started, or replied to
         self._answers_are_quick = False  # the last batch needed less than the linger
         self._last_queue = ""
+        self._room = Room()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
 
@@ -96,7 +98,7 @@ class Dispatcher:
             chores_done_up_to = self._maintenance.done_up_to
             more = self._write_and_claim(batch, slots)
             if self._options.burst and slots:
-                self._end_burst_if_idle(more or bool(batch.entries), chores_done_up_to)
+                self._end_burst_if_idle(more or bool(batch.entries) or not self._room.executors, chores_done_up_to)
         else:
             self._wakeups.wait(connection.vendor, self._executors.sockets(), self._outbox.due_at(), slots > 0)
 
@@ -105,7 +107,11 @@ class Dispatcher:
         starting = time.monotonic() < self._claim_from and not self._maintenance.done_up_to
         if starting or self._stop.requested or not self._heartbeat.may_claim:
             return 0
-        return min(self._executors.free_slots(), _MOST_CLAIMS)
+        slots, room = self._executors.vacancy()
+        if room != self._room:  # jobs that were stepped over may fit now
+            self._room = room
+            self._wakeups.expect_work()
+        return min(slots, _MOST_CLAIMS)
 
     def _gather_news(self) -> None:
         """Give a small batch a moment to answer, so that one commit serves it. A large one overlaps with the next."""
@@ -167,7 +173,8 @@ class Dispatcher:
         return result.more
 
     def _cycle(self, batch: Batch, token: int, slots: int, worker: str = "") -> Cycle:
-        claimant = claims.Claimant(worker, config().lease, self._options.queues, self._options.exclusive, registry.find)
+        options = self._options
+        claimant = claims.Claimant(worker, config().lease, options.queues, options.exclusive, registry.find, self._room)
         marks = [waiting.mark for waiting in batch.marks]
         return cycle(claimant, token, slots, batch.reports, batch.outputs, marks, self._last_queue)
 
@@ -198,7 +205,7 @@ class Dispatcher:
         if self._doubts and (now := time.monotonic()) >= self._doubts_due:
             self._doubts_due = now + _RESOLVE_EVERY
             for token, doubt in list(self._doubts.items()):
-                found = claims.claimed_with(doubt.worker, token)
+                found = claims.claimed_with(doubt.worker, token, self._room)
                 self._start(found, doubt.asked_at)
                 if found or now > doubt.asked_at + config().lease:
                     del self._doubts[token]

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
+from queueops.rules.isolation import Precaution
 from queueops.store.records import ClaimId, Mark, Output, Permit, Report, StepAction, StepReply
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.log import logger
+from queueops.worker.loners import Loners
 from queueops.worker.process import ExecutorProcess
 
 ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
+_INTERRUPT_AFTER = 3.0  # seconds of those, after which the abort is raised inside a handler on the main thread
 _START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 _QUIT_WITHIN = 2
 
@@ -19,18 +22,22 @@ _QUIT_WITHIN = 2
 class Executor:
     """Only ``Executors`` calls it, under its lock."""
 
-    def __init__(self, process: ExecutorProcess, *, solo: bool) -> None:
+    def __init__(self, process: ExecutorProcess, slots: int, loners: Loners, *, solo: bool) -> None:
         self.process = process
-        self.solo = solo  # for one job that is suspected of killing its process
+        self.solo = solo  # for one job that runs alone, and then it exits
         self.ready = False
+        self.start_error: str | None = None
+        self.dismissed = False  # it has been asked to exit
         self.listed = False  # in the registration, so that other workers can tell when it is gone
         self.retired = False  # it gets no more jobs
         self.attempts: dict[ClaimId, Attempt] = {}
         self._unsent: list[Attempt] = []
-        self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
+        self._slots = slots
+        self._loners = loners
         self._has_worked = False
         self._kill_at = time.monotonic() + _START_WITHIN
-        self._killed = False
+        self._killed = self._dead = False
+        self._killed_for: Attempt | None = None
 
     def assign(self, attempt: Attempt) -> None:
         self.attempts[attempt.claim.id] = attempt
@@ -40,14 +47,14 @@ class Executor:
         if self._unsent and self.ready and self.listed:
             now = time.monotonic()
             for attempt in self._unsent:
-                attempt.started = now
+                attempt.started, attempt.times_out_at = now, now + (attempt.claim.timeout or NEVER)
             self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent]))
             self._unsent, self._has_worked = [], True
 
     def abort(self, attempt: Attempt, outcome: Outcome, news: News) -> None:
         if attempt in self._unsent:
             self._unsent.remove(attempt)
-            news.cut_off(self.attempts.pop(attempt.claim.id), outcome)
+            news.never_started(self.attempts.pop(attempt.claim.id), outcome.note)
         else:
             self.process.send(protocol.Abort(attempt.claim.id, outcome))
 
@@ -65,31 +72,41 @@ class Executor:
         for message in messages:
             if isinstance(message, protocol.Ready):
                 self.ready, self._kill_at = True, NEVER
+            elif isinstance(message, protocol.CannotStart):
+                self.start_error = message.why
+            elif isinstance(message, protocol.LoopBlocked):
+                self._loop_is_blocked(self.attempts.get(message.by) if message.by else None)
             elif attempt := self.attempts.get(message.claim_id):
                 self._heard(attempt, message, news)
-            elif isinstance(message, protocol.MarkStep):
-                self._heard_late(message, news)
+            elif isinstance(message, protocol.MarkStep):  # from something that has outlived its attempt
+                self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
         return bool(messages)
 
-    def _heard_late(self, message: protocol.MarkStep, news: News) -> None:
-        """What has outlived its handler may start no step. How one ends that it was in is evidence."""
-        attempt = self._outlived.get(message.claim_id)
-        if not attempt or message.action is StepAction.START:
-            self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
-            return
-        self._heard(attempt, message, news)
-        attempt.open_steps.discard(message.step)
-        if not attempt.open_steps:
-            del self._outlived[message.claim_id]
+    def _loop_is_blocked(self, by: Attempt | None) -> None:
+        who = f"Job {by.claim.job_id} {by.claim.task}" if by else "Something that a job has left behind"
+        logger.warning("%s is blocking the event loop of executor %s.", who, self.process.pid)
+        if by:
+            by.blocked_loop = True
+            self._loners.add(by.claim.task, Precaution.BLOCKED_LOOP)
+        # Nobody knows for how long, so new jobs are better off elsewhere.
+        self.retired |= self._slots > 1 or not by
 
     def _heard(self, attempt: Attempt, message: protocol.AboutAttempt, news: News) -> None:
         claim = attempt.claim
         match message:
             case protocol.Returned() | protocol.Ended():
                 del self.attempts[message.claim_id]
-                if outlived := isinstance(message, protocol.Ended) and message.outlived:
-                    self._outlived[message.claim_id] = attempt
+                outlived = isinstance(message, protocol.Ended) and message.outlived
                 news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps), outlived))
+            case protocol.MoreTime():
+                attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False
+                attempt.times_out_at = time.monotonic() + message.seconds
+                # Its neighbour may never let go of the loop, and must then be killed all the same.
+                attempt.held_up = message.held_up > 0
+            case protocol.Lingering():
+                attempt.outcome = message.outcome
+            case protocol.MarkStep(action=StepAction.START) if self._dead:
+                pass  # its handler never had the reply, so the step did not begin
             case protocol.MarkStep():
                 attempt.open_steps.add(message.step)
                 mark = Mark(claim, message.action, message.step, message.text)
@@ -111,22 +128,41 @@ class Executor:
             self.retired = True
 
     def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float]) -> None:
-        """Retire it when a handler in it ignores its abort, and kill it once its other jobs are done or cannot wait."""
+        """Retire it when a handler in it ignores its abort, and kill it once its other jobs are done or can go."""
         aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
-        stuck = sum(now > attempt.aborted_at + ABORT_GRACE for attempt in aborted)
-        if stuck and self._kill_at == NEVER:
-            logger.warning("Executor %s is retired: a handler in it will not stop.", self.process.pid)
-            self.retired, self._kill_at = True, now + config().shutdown_grace
-        urgent = any(_cannot_wait(attempt, lease_ends.get(attempt.claim.id, NEVER), now) for attempt in aborted)
-        if urgent or now >= self._kill_at or 0 < stuck == len(self.attempts):
+        stuck = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
+        deadline = min((_must_end_by(each, lease_ends.get(each.claim.id, NEVER)) for each in aborted), default=NEVER)
+        if self._slots == 1:
+            self._interrupt(aborted, now, deadline)
+        for attempt in stuck:
+            if not attempt.stuck:
+                self._retire_for(attempt)
+        overdue = any(now > attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
+        if overdue and any(attempt.is_worth_waiting_for for attempt in self.attempts.values()):
+            overdue = False
+        if overdue or now >= min(deadline, self._kill_at) or 0 < len(stuck) == len(self.attempts):
+            self._killed_for = self._killed_for or next(iter(stuck or aborted), None)
             self.kill()
         elif (self.retired or self.solo) and not self.attempts:
             self.quit()
 
+    def _interrupt(self, aborted: Sequence[Attempt], now: float, deadline: float) -> None:
+        for attempt in aborted:
+            if not attempt.interrupted and now > min(attempt.aborted_at + _INTERRUPT_AFTER, deadline - 0.5):
+                attempt.interrupted = True
+                self.process.interrupt()
+
+    def _retire_for(self, attempt: Attempt) -> None:
+        claim = attempt.claim
+        logger.warning("Executor %s is retired: job %s %s will not stop.", self.process.pid, claim.job_id, claim.task)
+        attempt.stuck = self.retired = True
+        if _has_hung(attempt) and not attempt.blocked_loop:
+            self._loners.add(claim.task, Precaution.HUNG)
+
     def quit(self) -> None:
         """Ask an idle executor to exit, and give it a moment to."""
         if self._kill_at > (deadline := time.monotonic() + _QUIT_WITHIN):
-            self.retired, self._kill_at = True, deadline
+            self.retired, self.dismissed, self._kill_at = True, True, deadline
             self.process.send(protocol.Quit())
 
     def kill(self) -> None:
@@ -136,6 +172,7 @@ class Executor:
     def clear_up(self, death: str, news: News) -> list[Attempt]:
         """End the attempts that were in it when it died. Returns those that can still go to another executor."""
         self.process.kill()
+        self._dead = True
         while self.receive(news):  # an outcome that was sent before the death counts
             pass
         self.process.close()
@@ -144,20 +181,32 @@ class Executor:
         said = f"Its executor, pid {self.process.pid}, {death}."
         for attempt in self.attempts.values():
             if not self.ready:
-                news.cut_off(attempt, Outcome(Ending.INTERRUPTED, note=f"The handler never started. {said}"))
-            elif attempt in self._unsent:
-                continue
-            elif attempt.abort:
-                news.cut_off(attempt, attempt.abort._replace(note=f"{attempt.abort.note} It had to be killed."))
-            elif self._killed:
-                news.cut_off(attempt, Outcome(Ending.INTERRUPTED, note="Killed along with a job that would not stop."))
-            else:
-                news.cut_off(attempt, Outcome(Ending.CRASHED, note=said))
+                news.never_started(attempt, f"{said} {self.start_error or ''}".strip())
+            elif attempt not in self._unsent:
+                news.cut_off(attempt, self._last_outcome(attempt, said))
         return self._unsent if self.ready else []
 
+    def _last_outcome(self, attempt: Attempt, death: str) -> Outcome:
+        outcome = attempt.outcome or attempt.abort
+        if outcome and attempt.abort:
+            outcome = outcome.noting("It had to be killed.")
+        if attempt.blocked_loop and outcome:
+            return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting("It blocked the event loop.")
+        if outcome:
+            return outcome._replace(precaution=Precaution.HUNG) if _has_hung(attempt) else outcome
+        if culprit := self._killed_for:
+            note = f"Killed along with job {culprit.claim.job_id} ({culprit.claim.task}), which would not stop."
+            return Outcome(Ending.BYSTANDER, note=note)
+        return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)
 
-def _cannot_wait(aborted: Attempt, lease_end: float, now: float) -> bool:
-    """Whether an aborted handler must end now, even at its neighbours' cost."""
+
+def _has_hung(attempt: Attempt) -> bool:
+    """Being too slow for a shutdown or a lost lease says nothing against a job."""
+    return attempt.abort is not None and attempt.abort.ending is Ending.TIMEOUT
+
+
+def _must_end_by(aborted: Attempt, lease_end: float) -> float:
+    """When an aborted handler is killed even at its neighbours' cost."""
     # One that was aborted only after its lease ran out has been frozen, and gets the usual time to give its evidence.
-    out_of_lease = aborted.aborted_at < lease_end - 0.1 < now
-    return out_of_lease or (aborted.blocks_writers and now > aborted.aborted_at + config().lease / 6)
+    deadline = lease_end - 0.1 if aborted.aborted_at < lease_end - 0.1 else NEVER
+    return min(deadline, aborted.aborted_at + config().lease / 6) if aborted.blocks_writers else deadline

@@ -2,16 +2,19 @@
 
 import threading
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from queueops import protocol
 from queueops.conf import config
-from queueops.rules.endings import LEASE_LOST, SUSPECT_AFTER, Ending, Outcome, timed_out
+from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
+from queueops.rules.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
 from queueops.store.records import Claim, ClaimId, StepReply
 from queueops.worker import project
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.executor import ABORT_GRACE, Executor
 from queueops.worker.log import logger
+from queueops.worker.loners import Loners
 from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.process import ExecutorProcess
 from queueops.worker.stop import Stop
@@ -23,27 +26,47 @@ _OTHER_VERSION = (
 )
 
 
+class Roster(NamedTuple):
+    """What the worker's registration says about its executors."""
+
+    processes: list[ExecutorProcess]
+    start_error: str | None
+    broken: bool
+
+
 class Executors:
     """The one owner of the executors and of the attempts in them. Any thread may call its public methods."""
 
     def __init__(self, options: WorkerOptions, stop: Stop) -> None:
         self._options = options
         self._stop = stop
-        self._project = project.describe()
+        self._project = project.describe(options.argv)
+        self._spare = spare_executors(options.processes)
+        self._loners = Loners(shares_executors=options.concurrency > 1)
+        self._backends_alone = project.backends_that_isolate()
         self._lock = threading.Lock()
         self._all: list[Executor] = []
         self._unassigned: list[Attempt] = []
         self._news = News()
         self._failed_starts = 0
+        self._start_error: str | None = None
         self._spawn_after = 0.0
+        self._registered = self._roster()
 
     # For the dispatcher
 
-    def free_slots(self) -> int:
+    def vacancy(self) -> tuple[int, Room]:
+        """How many jobs may be claimed, and which."""
+        options = self._options
         with self._lock:
+            attempts = self._attempts()
             accepting = [executor for executor in self._regular() if executor.ready and executor.listed]
-            elsewhere = len(self._unassigned) + sum(len(executor.attempts) for executor in self._all if executor.solo)
-            return max(sum(self._options.concurrency - len(each.attempts) for each in accepting) - elsewhere, 0)
+            shared = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
+            # A job in a retired executor still has its slot.
+            slots = min(shared, options.processes * options.concurrency - len(attempts))
+            spare = self._spare - self._spare_in_use() if time.monotonic() >= self._spawn_after else 0
+            present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
+            return max(slots, 0), Room(max(spare, 0), present, self._loners.why, self._backends_alone)
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:
@@ -54,6 +77,9 @@ class Executors:
         with self._lock:
             self._receive()
             news, self._news = self._news, News()
+            for report in news.reports:
+                if report.claim.alone:
+                    self._loners.ran_alone(report)
             return news
 
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
@@ -69,14 +95,15 @@ class Executors:
 
     # For the heartbeat
 
-    def processes(self) -> list[ExecutorProcess]:
+    def roster(self) -> Roster:
         with self._lock:
-            return [executor.process for executor in self._all]
+            return self._roster()
 
-    def note_listed(self, processes: Collection[ExecutorProcess]) -> bool:
-        """These are in the registration now, and may be given jobs. Returns whether any of them is new there."""
+    def note_registered(self, roster: Roster) -> bool:
+        """Its executors are in the registration now, and may be given jobs. Returns whether any is new there."""
         with self._lock:
-            new = [executor for executor in self._all if executor.process in processes and not executor.listed]
+            self._registered = roster
+            new = [executor for executor in self._all if executor.process in roster.processes and not executor.listed]
             for executor in new:
                 executor.listed = True
                 executor.send_assigned()
@@ -100,9 +127,9 @@ class Executors:
         with self._lock:
             return len(self._attempts())
 
-    def any_unlisted(self) -> bool:
+    def registration_is_outdated(self) -> bool:
         with self._lock:
-            return not all(executor.listed for executor in self._all)
+            return self._roster() != self._registered
 
     def supervise(self, lease_ends: Mapping[ClaimId, float]) -> bool:
         """Keep the deadlines and replace dead executors. Returns whether the dispatcher has something to look at."""
@@ -141,19 +168,27 @@ class Executors:
     def _regular(self) -> list[Executor]:
         return [executor for executor in self._all if not (executor.solo or executor.retired)]
 
+    def _roster(self) -> Roster:
+        broken = self._start_error is not None and not any(executor.ready for executor in self._regular())
+        return Roster([executor.process for executor in self._all], self._start_error, broken)
+
     def _attempts(self) -> list[Attempt]:
         return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
 
+    def _spare_in_use(self) -> int:
+        return len(self._all) - len(self._regular())
+
     def _assign(self) -> None:
+        """A job for which no executor can be had is given back, so that another worker can take it."""
         regular, waiting, self._unassigned = self._regular(), self._unassigned, []
         for attempt in waiting:
-            if attempt.claim.crashes < SUSPECT_AFTER and regular:
+            if regular and not attempt.claim.alone:
                 only = regular[0] if len(regular) == 1 else None
                 (only or min(regular, key=lambda each: (not each.ready, len(each.attempts)))).assign(attempt)
-            elif sum(not executor.ready for executor in self._all) < 2 and (solo := self._spawn(solo=True)):
+            elif attempt.claim.alone and self._spare_in_use() < self._spare and (solo := self._spawn(solo=True)):
                 solo.assign(attempt)
             else:
-                self._unassigned.append(attempt)
+                self._news.never_started(attempt, "Its worker had no executor for it.")
         for executor in self._all:
             executor.send_assigned()
 
@@ -165,7 +200,7 @@ class Executors:
                 heard = True
                 executor.retire_if_larger_than(self._options.max_memory)
             if executor.ready and not was_ready:
-                self._failed_starts = 0
+                self._failed_starts, self._start_error = 0, None
                 executor.send_assigned()
             if executor.process.hung_up:
                 heard |= self._remove_if_dead(executor)
@@ -175,8 +210,8 @@ class Executors:
         now, settings = time.monotonic(), config()
         warning = min(ABORT_GRACE, (settings.lease - settings.heartbeat) / 4)
         for attempt in self._attempts():
-            if (timeout := attempt.claim.timeout) and now > attempt.started + timeout:
-                self._abort(attempt, timed_out(timeout))
+            if now > attempt.times_out_at:
+                self._abort(attempt, timed_out(attempt.claim.timeout or 0))
             elif now > lease_ends.get(attempt.claim.id, NEVER) - warning:
                 self._abort(attempt, _CANNOT_RENEW)
         for executor in self._all:
@@ -186,18 +221,20 @@ class Executors:
         if attempt.abort:
             return
         attempt.abort, attempt.aborted_at = outcome, time.monotonic()
-        logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
+        if outcome.ending is not Ending.TIMEOUT:  # which the executor may yet put off
+            logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
         if executor := next((each for each in self._all if attempt.claim.id in each.attempts), None):
             executor.abort(attempt, outcome, self._news)
         else:
             self._unassigned.remove(attempt)
-            self._news.cut_off(attempt, outcome)
+            self._news.never_started(attempt, outcome.note)
 
     def _spawn(self, *, solo: bool = False) -> Executor | None:
-        if time.monotonic() < self._spawn_after:
+        if time.monotonic() < self._spawn_after or len(self._all) >= self._options.processes + self._spare:
             return None
+        slots = 1 if solo else self._options.concurrency
         try:
-            self._all.append(Executor(ExecutorProcess(self._project), solo=solo))
+            self._all.append(Executor(ExecutorProcess(self._project, slots), slots, self._loners, solo=solo))
         except OSError as error:
             self._failed_to_start(str(error))
             return None
@@ -208,8 +245,9 @@ class Executors:
             return False
         self._all.remove(executor)
         self._unassigned += executor.clear_up(death, self._news)
-        if not executor.ready:
-            self._failed_to_start(f"it {death}", other_version=executor.process.is_another_version)
+        if not (executor.ready or executor.dismissed):
+            why = f"it {death}" + (f" after {executor.start_error}" if executor.start_error else "")
+            self._failed_to_start(why, other_version=executor.process.is_another_version)
         return True
 
     def _failed_to_start(self, why: str, *, other_version: bool = False) -> None:
@@ -220,8 +258,9 @@ class Executors:
             self._spawn_after = NEVER
             return
         self._failed_starts += 1
+        self._start_error = why.rstrip(".")
         delay = min(0.25 * 2 ** min(self._failed_starts, 10), 30)
         self._spawn_after = max(self._spawn_after, time.monotonic() + delay)
-        logger.error("An executor could not start: %s. Trying again in %g s.", why, delay)
+        logger.error("An executor could not start: %s. Trying again in %g s.", self._start_error, delay)
         if self._options.burst and self._failed_starts >= 3:
             self._stop.request(WorkerError("Executors keep failing to start; their errors are above."))

@@ -16,6 +16,7 @@ from queueops.conf import config
 from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Outcome
 from queueops.store import workers
 from queueops.store.vendors.base import stall_timeout
+from queueops.worker import project
 from queueops.worker.connection import Connection
 from queueops.worker.executors import Executors
 from queueops.worker.leases import Leases
@@ -47,6 +48,7 @@ class Heartbeat:
         self._dispatcher_seen_at = time.monotonic()
         self._missed_beats = 0
         self._beat_at = self._check_at = 0.0
+        self._declarations = project.declarations()
         self._start_afresh()
 
     def beat_soon(self) -> None:
@@ -79,6 +81,8 @@ class Heartbeat:
         self._row.queues = list(self._options.queues)
         self._row.slots = self._options.processes * self._options.concurrency
         self._row.wants_exclusive = self._options.exclusive or ""
+        self._row.version = project.version()
+        self._row.declares, self._row.declares_digest = self._declarations
         self.worker_id: str = self._row.id
         self._beat_at = self._check_at = 0.0
 
@@ -110,15 +114,17 @@ class Heartbeat:
             )
 
     def _beat(self) -> None:
-        processes, leases, settings = self._executors.processes(), self._leases.renewable(), config()
+        roster, leases, settings = self._executors.roster(), self._leases.renewable(), config()
+        processes = roster.processes
         facts: dict[str, object] = {"executors": [[process.pid, process.started] for process in processes]}
+        facts |= {"start_error": roster.start_error, "broken": roster.broken}
         facts |= _usage([self._process, *(process.stats for process in processes)])
         if self._stop.requested:
             facts["stopping"] = True
         asked_at = time.monotonic()
         renewed = workers.heartbeat(self.worker_id, settings.lease, leases, **facts)
         self._leases.extend(renewed, asked_at + settings.lease)
-        if self._executors.note_listed(processes):
+        if self._executors.note_registered(roster):
             self._wakeups.ring(work=True)
         self._beat_at = asked_at + settings.heartbeat
         # A lease that was missed can wait for the next beat only if it will be no older then than one beat is usual.
@@ -143,8 +149,16 @@ class Heartbeat:
             self._executors.abort_all(Outcome(Ending.INTERRUPTED, note=f"Stopped: the lease {name!r} was lost."))
         lost = dict.fromkeys(claims.keys() - standing.leases.keys(), LEASE_LOST)
         self._executors.abort(lost | {claim: CANCELLED for claim, cancel in standing.leases.items() if cancel})
-        if name and not self.may_claim and not self._stop.requested:
+        if name and self._executors.roster().broken:
+            if standing.exclusive == name and not claims:
+                self._give_way(name)
+        elif name and not self.may_claim and not self._stop.requested:
             self._seek_exclusive(name)
+
+    def _give_way(self, name: str) -> None:
+        self.may_claim = False
+        workers.give_up_exclusive(self.worker_id, name, "Its executors cannot start.")
+        logger.error("Giving up the exclusive lease %r, because no executor can start.", name)
 
     def _seek_exclusive(self, name: str) -> None:
         refusal = workers.take_exclusive(self.worker_id, name, identity.judge)

@@ -83,5 +83,6 @@ def log_endings(settled: Sequence[Settled]) -> None:
             logger.warning("Job %s %s: its lease was lost; the outcome is kept as evidence.", claim.job_id, claim.task)
         elif state is not State.COMPLETED:
             level = logging.ERROR if state in STOPPED else logging.WARNING if outcome.error else logging.INFO
-            text = "Job %s %s is %s after attempt %s. %s"
-            logger.log(level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note)
+            text = "Job %s %s is %s after attempt %s. %s%s"
+            traceback = outcome.error and f"\n{outcome.error.rstrip()}"
+            logger.log(level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note, traceback)

@@ -18,7 +18,7 @@ from django.db import Error
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import workers
-from queueops.worker import chores
+from queueops.worker import chores, project
 from queueops.worker.attempts import NEVER
 from queueops.worker.connection import Connection, cut_hung_connections
 from queueops.worker.dispatcher import Dispatcher
@@ -43,6 +43,7 @@ def run_worker(options: WorkerOptions) -> None:
     with stop.on_signals():
         log = BackgroundLog()
         try:
+            project.check()
             check_database()
             _Worker(options, stop).run()
         except BaseException as error:
@@ -93,7 +94,7 @@ class _Worker:
                 executors.kill_all()
             if executors.supervise(self._leases.ends()):
                 self._wakeups.ring()
-            if executors.any_unlisted():
+            if executors.registration_is_outdated():
                 self._heartbeat.beat_soon()
             if stop.requested and not executors.running() and (now >= abort_at or not self._leases):
                 leave_at = min(leave_at, now + _LAST_WRITES)

@@ -12,6 +12,7 @@ class WorkerOptions:
     exclusive: str | None = None
     standby: bool = False
     max_memory: int | None = None  # MB
+    argv: tuple[str, ...] = ()  # what Django parsed, if the command was typed and not called
 
 
 class WorkerError(Exception):

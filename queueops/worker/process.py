@@ -7,15 +7,13 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import cast
 
 import psutil
 
 from queueops import identity, protocol
+from queueops.worker.project import Project
 
-# Its arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
-_EXECUTOR = "import sys; sys.path[:] = sys.argv[3:]; from queueops.executor.boot import main; main()"
 # It sits in the executor's process group and kills the group when the worker's end of its stdin closes.
 # That works after kill -9, and while a handler holds the GIL.
 _WATCHDOG = (
@@ -25,11 +23,10 @@ _WATCHDOG = (
 
 
 class ExecutorProcess:
-    def __init__(self, project: protocol.Boot) -> None:
+    def __init__(self, project: Project, slots: int) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            path = [*map(str, sys.path), str(Path(__file__).parents[2])]
-            command = [sys.executable, "-c", _EXECUTOR, str(theirs.fileno()), protocol.VERSION, *path]
+            command = project.command(theirs.fileno())
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
             )
@@ -45,10 +42,10 @@ class ExecutorProcess:
         self.started = identity.start_ticks(self.pid)
         self.stats = psutil.Process(self.pid)
         self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
-        self.hung_up = False
+        self.hung_up = self._torn = False
         self._unsent = bytearray()
         self._reader = protocol.Reader(self._socket)
-        self.send(project)
+        self.send(project.boot._replace(slots=slots))
 
     def send(self, *messages: protocol.FromWorker) -> None:
         """Whatever does not fit into the socket now goes at a later ``send`` or ``receive``."""
@@ -68,6 +65,8 @@ class ExecutorProcess:
             pass
         except EOFError:
             self.hung_up = True
+        except protocol.Torn:
+            self.hung_up = self._torn = True
         return cast("list[protocol.FromExecutor]", messages)
 
     def poll_events(self) -> tuple[int, int]:
@@ -78,6 +77,9 @@ class ExecutorProcess:
             return self.stats.memory_info().rss
         except psutil.Error:
             return 0
+
+    def interrupt(self) -> None:
+        self._process.send_signal(protocol.INTERRUPT)
 
     def kill(self) -> None:
         """Kill the whole process group. Until ``close``, the unreaped watchdog keeps its id from being reused."""
@@ -98,6 +100,8 @@ class ExecutorProcess:
         code = self._process.poll()
         if code is None:
             return None
+        if self._torn:
+            return "was killed, because a handler wrote to its socket or cut a message short"
         if code >= 0:
             return f"exited with code {code}"
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"

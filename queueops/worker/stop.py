@@ -41,6 +41,10 @@ class Stop:
 
         numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
         before = {number: signal.signal(number, note) for number in numbers}
+        # As Python has them at its start. A project's own choice could kill the worker as it writes to a dead
+        # executor, or hide how an executor has died.
+        usual = {signal.SIGPIPE: signal.SIG_IGN, signal.SIGCHLD: signal.SIG_DFL} if numbers else {}
+        before |= {number: signal.signal(number, handler) for number, handler in usual.items()}
         try:
             yield
         finally:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from queueops.models import Event, Job
 
-ENDS_AN_ATTEMPT = {"completed", "failed", "snoozed", "dead", "quarantined", "cancelled", "recovered"}
+ENDS_AN_ATTEMPT = {"completed", "failed", "snoozed", "given_back", "dead", "quarantined", "cancelled", "recovered"}
 
 
 def coarse(state):
@@ -29,7 +29,7 @@ def replay(events):
         elif event.kind == "step_started" or (event.kind in ENDS_AN_ATTEMPT and event.token is not None):
             assert (state, event.token) == ("running", token), f"a stale '{event.kind}' was accepted"
             assert event.actor == owner or event.actor.startswith("recovery"), f"'{event.kind}' by a former owner"
-            attempts -= event.kind == "snoozed"
+            attempts -= event.kind in ("snoozed", "given_back")
         elif event.state:
             assert state not in ("running", "completed", "cancelled"), f"{event.kind} without a token while {state}"
         state = coarse(event.state) or state

@@ -53,10 +53,14 @@ def test_a_second_crash_in_a_row_is_delayed_and_any_ending_of_its_own_breaks_the
     assert decide(Outcome(Ending.ERROR), facts(crashes=1)).crashes == 0
 
 
-def test_only_a_snooze_gives_the_attempt_back():
+def test_only_a_snooze_or_an_ending_that_is_not_the_jobs_doing_gives_the_attempt_back():
     given_back = [ending for ending in Ending if decide(Outcome(ending), facts(attempts=2)).attempts != 2]
     snoozed = decide(Outcome(Ending.SNOOZED, snooze=90), facts(attempts=2))
-    assert (given_back, snoozed.attempts, snoozed.delay) == ([Ending.SNOOZED], 1, 90)
+    assert (given_back, snoozed.attempts, snoozed.delay) == (
+        [Ending.SNOOZED, Ending.BYSTANDER, Ending.UNSTARTED],
+        1,
+        90,
+    )
 
 
 def test_retry_delays_double_up_to_the_cap():

@@ -1,6 +1,6 @@
 from django.db import transaction
 
-from queueops.models import Job, Schedule
+from queueops.models import Audit, Job, Schedule
 from queueops.rules.cron import Cron
 from queueops.store import db, prune, schedules
 from tests.store.puppet import Puppet, ago, at_once
@@ -33,7 +33,8 @@ def test_after_downtime_the_missed_ticks_make_one_job_and_pruning_does_not_refir
 
 
 def test_workers_that_tick_at_once_make_one_job(database):
-    assert at_once(*[lambda: schedules.declare({"echo": YEARLY})] * 3) == [None] * 3
+    assert at_once(*[lambda: schedules.declare({"echo": YEARLY})] * 3) == [True] * 3
+    assert Audit.objects.filter(action="schedule_added").count() == 1
     Schedule.objects.update(next_at=ago(1))
     (schedule,) = schedules.due()
     fired = at_once(*[lambda: schedules.fire(schedule, echo.prepare(), "ann")] * 4)

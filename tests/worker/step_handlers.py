@@ -156,7 +156,10 @@ async def leave_a_task_inside_a_step(context):
         await asyncio.to_thread(board.wait_for, "charges")
         raise RuntimeError("beside the step")
 
-    await asyncio.gather(context.aonce("charge", slow), fail())
+    try:
+        await asyncio.gather(context.aonce("charge", slow), fail())
+    finally:
+        board.note("raised")
 
 
 @task(takes_context=True, timeout=2, max_attempts=1)

@@ -1,12 +1,11 @@
 from collections import Counter
 
-import pytest
-
 import queueops
 from queueops.models import Job
 from tests.store.puppet import ago
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.models import Entry
+from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
 
@@ -45,15 +44,15 @@ def test_a_step_runs_at_most_once_however_its_handler_behaves(database, workers,
     assert [charges[job.id] for job in (jobs["fail_inside_a_step"], *done)] == [2, 1, 1]
 
 
-def test_a_task_that_outlives_its_handler_counts_as_inside_its_step_until_it_reports(database, workers, board):
-    job = step_handlers.leave_a_task_inside_a_step.enqueue()
+def test_an_attempt_waits_for_a_task_that_its_handler_has_left_inside_a_step(database, workers, board):
+    job = step_handlers.leave_a_task_inside_a_step.using(max_attempts=1).enqueue()
     workers.start(tasks=STEPS)
-    reaches(job, "quarantined", reason="uncertain")
-    with pytest.raises(queueops.OwnerMayBeActive):
-        queueops.requeue(job.id, happened=False)
+    board.wait_for("raised")
+    reaches(echo.enqueue(), "completed")
+    assert where(job) == "running"
     board.open("go")
-    assert wait_until(job.events.filter(kind="late_outcome", step="charge").first).detail == '"ch_late"'
-    assert (job.steps.get().owner_left, board.notes("charges")) == (True, [job.id])
+    reaches(job, "dead", reason="error")
+    assert (job.steps.get().result_json, board.notes("charges")) == ('"ch_late"', [job.id])
 
 
 def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evidence(database, workers, board):

@@ -1,3 +1,4 @@
+import argparse
 import logging
 from typing import Any
 
@@ -6,6 +7,7 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
+from queueops.executor.boot import become_executor
 from queueops.rules import options as check
 from queueops.worker.main import run_worker
 from queueops.worker.options import WorkerError, WorkerOptions
@@ -17,6 +19,17 @@ class Command(BaseCommand):
         "a second signal aborts them at once."
     )
 
+    argv: tuple[str, ...] = ()
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        self.argv = tuple(argv)
+        super().run_from_argv(argv)
+
+    def execute(self, *args: Any, **given: Any) -> Any:
+        if given.get("as_executor"):  # its worker has run the checks
+            given["skip_checks"] = True
+        return super().execute(*args, **given)
+
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("--queues", metavar="A,B", help="Serve only these queues (default: all).")
@@ -27,8 +40,12 @@ class Command(BaseCommand):
         add("--standby", action="store_true", help="Wait for the exclusive lease instead of exiting.")
         add("--max-memory", type=int, metavar="MB", help="Replace an executor that has grown past this.")
         add("--thread", nargs="?", const="", metavar="N", help="Deprecated and ignored: ownership is automatic.")
+        add("--as-executor", nargs=2, help=argparse.SUPPRESS)
 
     def handle(self, *args: Any, **given: Any) -> None:
+        if given["as_executor"]:
+            descriptor, version = given["as_executor"]
+            become_executor(int(descriptor), version)
         if given["thread"] is not None:
             self.stderr.write(
                 "Warning: --thread is deprecated and has no effect: ownership is automatic. "
@@ -37,12 +54,12 @@ class Command(BaseCommand):
         _log_to_console(given["verbosity"])
         try:
             config()
-            run_worker(_options(given))
+            run_worker(_options(given, self.argv))
         except (WorkerError, InvalidJob, ImproperlyConfigured) as error:
             raise CommandError(error) from error
 
 
-def _options(given: dict[str, Any]) -> WorkerOptions:
+def _options(given: dict[str, Any], argv: tuple[str, ...]) -> WorkerOptions:
     if given["standby"] and given["exclusive"] is None:
         raise WorkerError("--standby waits for an exclusive lease, so it needs --exclusive NAME.")
     names = [] if given["queues"] is None else given["queues"].split(",")
@@ -54,6 +71,7 @@ def _options(given: dict[str, Any]) -> WorkerOptions:
         exclusive=None if given["exclusive"] is None else check.name("--exclusive", given["exclusive"], 100),
         standby=given["standby"],
         max_memory=None if given["max_memory"] is None else check.whole("--max-memory", given["max_memory"]),
+        argv=argv,
     )
 
 

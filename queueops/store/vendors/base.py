@@ -204,10 +204,10 @@ class Vendor(ABC):
 
     # Locking jobs
 
-    def lock_ready(self, queue: str, count: int) -> list[Candidate]:
+    def lock_ready(self, queue: str, count: int, only: str = "", params: Sequence[str] = ()) -> list[Candidate]:
         """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
-        where = f"state = 'ready' AND queue = %s {CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
-        return self.candidates("ready", where, [queue, count])
+        where = f"state = 'ready' AND queue = %s {only} {CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
+        return self.candidates("ready", where, [queue, *params, count])
 
     def lock_jobs(self, ids: Collection[int], *, wait: bool, most: int | None = None) -> dict[int, JobRow]:
         """Lock and read jobs, in the order of their ids. Unless told to ``wait``, leave out any that is locked."""

@@ -1,0 +1,138 @@
+"""The event loop that an executor's async handlers share, and the watch on whoever blocks it."""
+
+import asyncio
+import contextvars
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass
+from inspect import CO_COROUTINE
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from queueops.context import Context
+from queueops.executor import background
+from queueops.executor.attempt import current
+from queueops.rules.endings import Outcome
+from queueops.rules.isolation import Precaution
+
+_TICK = 0.1  # seconds between two looks at the loop
+# In looks rather than seconds, so that a process which was frozen or starved blames nobody.
+_BLOCKED_AFTER = 8
+_WORTH_TELLING = 0.5  # seconds for which a job was held up
+
+
+@dataclass
+class _Job:
+    context: Context
+    task: asyncio.Task[None] | None = None  # the loop keeps only a weak reference
+    blocked_for: float = 0
+    blocked_at: str = ""  # set once it has blocked the loop for long
+    held_up_by: str = ""
+
+
+class Loop:
+    def __init__(self, on_blocked: Callable[[Context | None], None], on_withdrawn: Callable[[Context], None]) -> None:
+        """``on_blocked`` hears who blocks it, if a job does; ``on_withdrawn`` of each job that it then cannot start."""
+        self._on_blocked, self._on_withdrawn = on_blocked, on_withdrawn
+        self._jobs: dict[Context, _Job] = {}
+        self._unstarted: dict[Context, bool] = {}  # whether each may be withdrawn; whoever pops one has it
+        self._owners: WeakKeyDictionary[asyncio.Task[Any], Context] = WeakKeyDictionary()
+        self._has_jobs = threading.Event()
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(background.PoolForEachJob())
+        self._loop.set_task_factory(self._new_task)
+        self._thread = threading.Thread(target=self._run, name="queueops-async", daemon=False)
+        for thread in (self._thread, threading.Thread(target=self._watch, name="queueops-loop-watch", daemon=True)):
+            contextvars.Context().run(thread.start)  # they belong to no job
+
+    def start(self, context: Context, run: Callable[[], Coroutine[Any, Any, None]], scope: contextvars.Context) -> None:
+        job = self._jobs[context] = _Job(context)
+        self._unstarted[context] = context.began is None
+        self._has_jobs.set()
+
+        def begin() -> None:
+            if self._unstarted.pop(context, None) is not None:
+                job.task = asyncio.Task(run(), loop=self._loop, context=scope)
+                self._owners[job.task] = context
+
+        self._loop.call_soon_threadsafe(begin)
+
+    def finish(self, context: Context, outcome: Outcome) -> Outcome:
+        """The outcome, with what the job did to the loop or suffered from it."""
+        job = self._jobs.pop(context)
+        if job.blocked_at:
+            return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting(
+                f"It blocked the event loop for {job.blocked_for:.1f} s at {job.blocked_at}. "
+                "Await that work, as with asyncio.to_thread, or declare the task with a plain def."
+            )
+        if context.held_up > _WORTH_TELLING:
+            return outcome.noting(
+                f"It was held up for {context.held_up:.1f} s: {job.held_up_by} blocked the event loop."
+            )
+        return outcome
+
+    def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if context := current.get():
+            self._owners[task] = context
+            background.add_task(task)
+        return task
+
+    def _run(self) -> None:
+        while True:
+            with suppress(BaseException):  # a SystemExit in a task that a handler spawned escapes the loop
+                self._loop.run_forever()
+
+    def _watch(self) -> None:
+        while self._has_jobs.wait():
+            answered = threading.Event()
+            self._loop.call_soon_threadsafe(answered.set)
+            self._watch_until(answered)
+            self._has_jobs.clear()
+            if self._jobs:
+                self._has_jobs.set()
+
+    def _watch_until(self, answered: threading.Event) -> None:
+        looks, last_look, last_job = 0, time.monotonic(), None
+        while True:
+            time.sleep(_TICK)
+            if answered.is_set():
+                return
+            now, task = time.monotonic(), asyncio.current_task(self._loop)
+            owner = self._owners.get(task) if task else None
+            job = self._jobs.get(owner) if owner else None
+            looks = looks + 1 if job is last_job else 1
+            if job:
+                self._charge(job, now - last_look)
+            if looks == _BLOCKED_AFTER:
+                if job:
+                    job.blocked_at = self._place()
+                self._on_blocked(job.context if job else None)
+            if looks >= _BLOCKED_AFTER:
+                self._withdraw_unstarted()
+            last_look, last_job = now, job
+
+    def _charge(self, blocker: _Job, seconds: float) -> None:
+        """The time is the blocker's, and does not count against the timeouts of the others."""
+        blocker.blocked_for += seconds
+        claim = blocker.context.claim
+        for job in list(self._jobs.values()):
+            if job is not blocker and job.context.began is not None:
+                job.context.held_up += seconds
+                job.held_up_by = f"job {claim.job_id} ({claim.task})"
+
+    def _withdraw_unstarted(self) -> None:
+        for context, may in list(self._unstarted.items()):
+            if may and self._unstarted.pop(context, False):
+                del self._jobs[context]
+                self._on_withdrawn(context)
+
+    def _place(self) -> str:
+        """The line of the innermost coroutine, which is where an ``await`` is missing."""
+        frames = list(traceback.walk_stack(sys._current_frames()[self._thread.ident or 0]))
+        frame, line = next((each for each in frames if each[0].f_code.co_flags & CO_COROUTINE), frames[0])
+        return f"{frame.f_code.co_filename}:{line}"

@@ -1,0 +1,75 @@
+"""Which jobs may run beside which."""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+SUSPECT_AFTER = 2  # crashes in a row after which a job is delayed, and then runs alone
+_SPARE_EXECUTORS = 4
+
+
+class Precaution(StrEnum):
+    """What a job's earlier attempts ask of its next one."""
+
+    BYSTANDER = auto()  # it was killed along with another job, so the next such kill waits for it
+    WORKER_DIED = auto()  # once, which is seldom a job's doing; it is only kept away from the suspects below
+    # These run alone, in an executor of their own.
+    WORKER_SUSPECT = auto()  # it may kill whole workers, so it also runs beside no job that has been in such a death
+    CRASH_SUSPECT = auto()
+    HUNG = auto()
+    BLOCKED_LOOP = auto()
+
+
+PROVEN = (Precaution.HUNG, Precaution.BLOCKED_LOOP)
+ALONE = (*PROVEN, Precaution.CRASH_SUSPECT, Precaution.WORKER_SUSPECT)
+IN_A_WORKERS_DEATH = (Precaution.WORKER_DIED, Precaution.WORKER_SUSPECT)
+
+_CRASHED = "it has crashed, and may have been the cause"
+WHY_ALONE: dict[str | None, str] = {
+    Precaution.WORKER_SUSPECT: "its worker was lost while it ran, and it may have been the cause",
+    Precaution.CRASH_SUSPECT: _CRASHED,
+    Precaution.HUNG: "it has had to be killed",
+    Precaution.BLOCKED_LOOP: "it has blocked the event loop",
+}
+ISOLATED = "it is declared with isolate=True"
+
+
+def spare_executors(processes: int) -> int:
+    """How many executors a worker may have besides its regular ones: for jobs that run alone, and retired ones."""
+    return max(_SPARE_EXECUTORS, processes)
+
+
+def after_crash(before: str | None, *, with_worker: bool, suspect: bool) -> str | None:
+    if with_worker or before in IN_A_WORKERS_DEATH:
+        return Precaution.WORKER_SUSPECT if suspect or before in ALONE else Precaution.WORKER_DIED
+    return Precaution.CRASH_SUSPECT if suspect and before not in ALONE else before
+
+
+class Room(NamedTuple):
+    """What a worker can start, beyond having a free slot. A job that does not fit stays ready, for any worker."""
+
+    executors: int = _SPARE_EXECUTORS  # that can be started for a job that runs alone
+    present: frozenset[str] = frozenset()  # those of IN_A_WORKERS_DEATH that its running jobs have
+    tasks_alone: Mapping[str, str] = {}  # by name: why their jobs run alone
+    backends_alone: frozenset[str] = frozenset()  # the django.tasks backends with isolate=True
+
+    def why_alone(self, task: str, backend: str | None, precaution: str | None, crashes: int) -> str | None:
+        if backend in self.backends_alone:
+            return ISOLATED
+        # An older worker counts crashes, and records no precaution.
+        return WHY_ALONE.get(precaution) or (_CRASHED if crashes >= SUSPECT_AFTER else self.tasks_alone.get(task))
+
+    @property
+    def barred(self) -> tuple[str, ...]:
+        """The precautions of the jobs that do not fit."""
+        barred = () if self.executors else ALONE
+        if Precaution.WORKER_SUSPECT in self.present:
+            return *barred, *IN_A_WORKERS_DEATH
+        return (*barred, Precaution.WORKER_SUSPECT) if self.present else barred
+
+    def after_starting(self, precaution: str | None, *, alone: bool) -> "Room | None":
+        """None if the job does not fit."""
+        if precaution in self.barred or (alone and not self.executors):
+            return None
+        present = self.present | ({precaution} if precaution in IN_A_WORKERS_DEATH else frozenset())
+        return self._replace(executors=self.executors - alone, present=present)

@@ -1,0 +1,45 @@
+"""What the registered workers declare: their tasks, and each task's options."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+
+from queueops.models import Worker
+from queueops.store import db
+
+Tasks = Mapping[str, Mapping[str, Any]]  # each task's options, by its name
+
+_MOST_REMEMBERED = 32
+_by_digest: dict[str, Tasks] = {}  # a digest always stands for the same tasks, so they are read once
+
+
+class Declaration(NamedTuple):
+    worker: Worker
+    tasks: Tasks | None  # None: its queueops does not record them
+
+
+def registrations() -> QuerySet[Worker]:
+    """Without ``declares``, which is large in a large project."""
+    return db.rows(Worker).defer("declares")
+
+
+def of(workers: Iterable[Worker]) -> list[Declaration]:
+    return [Declaration(worker, _tasks(worker.declares_digest)) for worker in workers]
+
+
+def of_live_workers() -> list[Declaration]:
+    """Those whose heartbeat has not expired, the latest to start first."""
+    return of(registrations().filter(expires_at__gt=db.Clock()).order_by("-started_at"))
+
+
+def _tasks(digest: str | None) -> Tasks | None:
+    if digest is None:
+        return None
+    if (tasks := _by_digest.get(digest)) is None:
+        tasks = db.rows(Worker).filter(declares_digest=digest).values_list("declares", flat=True).first()
+        if len(_by_digest) >= _MOST_REMEMBERED:
+            _by_digest.clear()
+        if tasks is not None:
+            _by_digest[digest] = tasks
+    return tasks

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def workers(workers, board):
+    workers.tasks += ["tests.worker.handlers", "tests.isolation.neighbours"]
+    return workers

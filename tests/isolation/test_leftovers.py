@@ -1,0 +1,53 @@
+"""An attempt has ended only when the work that it was waiting for has."""
+
+import os
+
+import psutil
+import pytest
+
+from tests.isolation import neighbours
+from tests.support.jobs import reaches, where
+from tests.support.servers import is_alive
+from tests.support.shop.tasks import echo
+
+
+def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqlite, workers, board):
+    jobs = {how: neighbours.await_elsewhere.enqueue(how) for how in neighbours.AWAITS}
+    jobs |= {how: neighbours.start_and_poll.enqueue(how) for how in neighbours.STARTS}
+    patient = neighbours.wait_carefully.enqueue()  # For its sake the executor is not killed, however slow the test.
+    workers.start("--concurrency", 20)
+    board.wait_for("handler ended", len(jobs))
+    for _ in range(3):
+        reaches(echo.enqueue(), "completed")
+    assert {how: where(job) for how, job in jobs.items()} == dict.fromkeys(jobs, "running")
+
+    board.open("go")
+    for how, job in jobs.items():
+        assert "killed" not in reaches(job, "dead", reason="error" if how == "own timeout" else "timeout").error
+    assert where(patient) == "running"
+
+
+def test_a_helper_that_a_job_starts_for_good_keeps_no_attempt_open(sqlite, workers):
+    returns, raises = (neighbours.start_a_helper_for_good.enqueue(fail) for fail in (False, True))
+    workers.burst()
+    assert (where(returns), where(raises)) == ("completed", "dead error")
+
+
+@pytest.mark.slow
+def test_a_step_whose_thread_will_not_end_is_quarantined_only_once_that_thread_is_gone(database, workers, board):
+    job = neighbours.charge_in_a_thread.enqueue()
+    workers.start()
+    executor = psutil.Process(board.wait_for("started")[0])
+    reaches(job, "quarantined", reason="uncertain")
+    assert not is_alive(executor)
+    assert "left a call in a pool running. It had to be killed" in job.events.last().note
+
+
+def test_one_jobs_threads_do_not_starve_anothers(sqlite, workers, board):
+    most = min(32, os.cpu_count() + 4)  # What asyncio's own pool would hold.
+    jobs = [neighbours.wait_in_threads.enqueue(count) for count in (most, 1)]
+    workers.start()
+    board.wait_for("threads", most + 1)
+    board.open("go")
+    for job in jobs:
+        reaches(job, "completed")

@@ -1,0 +1,112 @@
+"""What a job that hangs, crashes or blocks the event loop does to the jobs beside it."""
+
+import pytest
+
+import queueops
+from queueops.models import Job
+from tests.crash.history import check_every_history
+from tests.isolation import neighbours
+from tests.support.jobs import fresh, kinds, reaches, where
+from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
+from tests.worker import handlers
+
+
+def claim_notes(job):
+    return list(job.events.filter(kind="claimed").values_list("note", flat=True))
+
+
+@pytest.mark.slow
+def test_the_kill_of_a_hung_job_waits_for_neighbours_that_cannot_be_repeated_and_costs_others_nothing(
+    database, workers, board
+):
+    only_attempt = handlers.wait.using(max_attempts=1).enqueue("only")
+    irreplaceable = {"only": only_attempt, "careful": neighbours.wait_carefully.enqueue()}
+    irreplaceable["step"] = neighbours.wait_in_a_step.enqueue()
+    ordinary, culprit = handlers.wait.using(max_attempts=2).enqueue(), neighbours.hang_once.enqueue()
+    worker = workers.start(SHUTDOWN_GRACE=0)
+    wait_until(lambda: f"job {culprit.id} {culprit.task} will not stop" in worker.output)
+
+    gates = list(irreplaceable)
+    last = ["sqlite", "postgresql"].index(database.name) if database.name in ("sqlite", "postgresql") else 2
+    for gate in [*gates[last + 1 :], *gates[: last + 1]]:  # On each database, another is the last to hold the kill up.
+        for _ in range(3):
+            reaches(echo.enqueue(), "completed")
+        assert where(culprit) == "running"
+        board.open(gate)
+        assert reaches(irreplaceable[gate], "completed").attempts == 1
+
+    elsewhere = board.wait_for("started", 5)[-1]
+    assert reaches(culprit, "completed").result != elsewhere
+    assert claim_notes(culprit) == ["", "It runs alone, because it has had to be killed."]
+    board.open("go")
+    assert reaches(ordinary, "completed").attempts == 1
+    assert f"Killed along with job {culprit.id}" in ordinary.events.get(kind="given_back").note
+    check_every_history()
+
+
+@pytest.mark.slow
+def test_a_crowd_of_suspects_is_tried_in_a_few_executors(sqlite, workers, board):
+    crowd = [neighbours.stand_in_a_crowd.enqueue() for _ in range(12)]
+    culprit = neighbours.crash_in_a_crowd.enqueue(len(crowd))
+    workers.burst("--concurrency", 100, BACKOFF_BASE=0)
+    assert ({where(job) for job in crowd}, where(culprit)) == ({"completed"}, "dead crashed")
+    assert max(board.notes("executors")) <= 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_attempts", [2, 4])
+def test_a_job_that_kills_whole_workers_takes_no_neighbour_to_the_dead_letters(sqlite, workers, max_attempts):
+    innocent = neighbours.outlast_the_culprit.using(max_attempts=max_attempts).enqueue()
+    culprit = neighbours.kill_the_worker.enqueue()
+    while Job.objects.exclude(state__in=["dead", "completed"]).exists():
+        workers.start("--burst", BACKOFF_BASE=0).wait()
+    assert (where(innocent), where(culprit), fresh(culprit).attempts) == ("completed", "dead crashed", 4)
+
+
+@pytest.mark.slow
+def test_a_job_in_a_recycled_executor_still_takes_its_slot(sqlite, workers, board):
+    first, second = (neighbours.hoard_and_wait.enqueue(100) for _ in range(2))
+    worker = workers.start("--concurrency", 1, "--max-memory", 120, HEARTBEAT=0.2)
+    wait_until(lambda: len(worker.registration().executors) == 2)
+    for _ in range(15):  # Time enough for the replacement to be ready, and to claim.
+        beat = worker.registration().heartbeat_at
+        wait_until(lambda beat=beat: worker.registration().heartbeat_at > beat)
+    assert (where(first), where(second)) == ("running", "ready")
+    board.open("go")
+    reaches(second, "completed")
+
+
+def test_a_job_that_blocks_the_event_loop_is_named_and_its_neighbour_is_not_blamed(sqlite, workers, board):
+    neighbour, blocker = neighbours.quick_but_for_the_block.enqueue(), neighbours.block_the_loop.enqueue("go")
+    worker = workers.start()
+    wait_until(lambda: f"Job {blocker.id} {blocker.task} is blocking the event loop" in worker.output)
+    board.open("elsewhere")
+    reaches(handlers.await_gate.enqueue("elsewhere"), "completed")
+    alone = reaches(neighbours.block_the_loop.enqueue("elsewhere"), "completed")  # By now the timeout is long past.
+    assert claim_notes(alone) == ["It runs alone, because a recent job of its task blocked the event loop."]
+
+    board.open("go")
+    assert reaches(neighbour, "completed").result == reaches(blocker, "completed").result != alone.result
+    assert f"while job {blocker.id} ({blocker.task}) blocked the event loop" in neighbour.events.last().note
+    assert "blocked the event loop" in (note := blocker.events.last().note)
+    assert "neighbours.py:" in note
+
+
+@pytest.mark.slow
+def test_a_job_that_blocks_the_event_loop_for_ever_is_killed_all_the_same(sqlite, workers):
+    neighbour = neighbours.quick_but_for_the_block.using(max_attempts=2).enqueue()
+    only_attempt, blocker = neighbours.quick_but_for_the_block.enqueue(), neighbours.block_for_ever.enqueue()
+    workers.start(SHUTDOWN_GRACE=0)
+    assert reaches(blocker, "dead", reason="timeout").precaution == "blocked_loop"
+    reaches(only_attempt, "dead", reason="interrupted")
+    wait_until(lambda: kinds(neighbour)[:3] == ["enqueued", "claimed", "given_back"])
+
+
+@pytest.mark.slow
+def test_the_clock_starts_with_the_handler_however_large_the_batch(sqlite, workers):
+    queueops.enqueue_many(neighbours.measure.using(max_attempts=1).prepare("x" * 1_000_000) for _ in range(100))
+    workers.burst("--concurrency", 100)
+    # The handler itself may be too slow for its 10 ms, on a busy machine. It must not be stopped before it has begun.
+    endings = [(job.state, job.error) for job in Job.objects.defer("payload") if job.state != "completed"]
+    assert len(endings) < 50 and all("did return" in error or "Traceback" in error for _, error in endings)
