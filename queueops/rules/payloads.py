@@ -34,21 +34,48 @@ class _Refused(Exception):
         self.path = ""
 
 
+class _NoRoom(Exception):
+    """The value has passed ``MAX_BYTES``, with more of it still to come."""
+
+
 def encode_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """The stored payload: ``[args, kwargs]``."""
     call = [list(args), dict(kwargs)]
     if args:
-        _check("args", call[0])
+        _check("args", call[0], "payload")
     if kwargs:
-        _check("kwargs", call[1])
+        _check("kwargs", call[1], "payload")
     return _within_limit("payload", call)
 
 
 def encode_result(value: Any) -> str:
     if value is None:
         return "null"
-    _check("result", value)
+    _check("result", value, "result")
     return _within_limit("result", value)
+
+
+def check_size(name: str, value: Any) -> None:
+    """Refuse what is sure to be too large, before a looser conversion than ours copies every mapping and sequence."""
+    room = MAX_BYTES
+    pending = [(value, 0)]
+    while pending:
+        item, depth = pending.pop()
+        if isinstance(item, int):
+            room -= item.bit_length() >> 2 or 1
+        elif isinstance(item, str | bytes):
+            room -= len(item)
+        elif isinstance(item, list | dict | Mapping | Sequence):
+            if depth > MAX_DEPTH:
+                raise InvalidJob(
+                    f"The {name} contains itself, or is nested deeper than {MAX_DEPTH} levels; flatten it."
+                )
+            room -= len(item) + 1
+            if room >= 0:
+                inside = (*item, *item.values()) if isinstance(item, Mapping) else item
+                pending += [(each, depth + 1) for each in inside]
+        if room < 0:
+            raise _too_large(name)
 
 
 def digest(payload: str) -> str:
@@ -69,46 +96,67 @@ def _within_limit(name: str, value: Any) -> str:
     return text
 
 
-def _check(name: str, value: Any) -> None:
+def _too_large(name: str) -> InvalidJob:
+    return InvalidJob(
+        f"The {name} is over the limit of 1 MiB ({MAX_BYTES:,} bytes) as JSON, where a value is written out each time "
+        "that it occurs; store the data elsewhere and pass its id."
+    )
+
+
+def _check(name: str, value: Any, whole: str) -> None:
     try:
-        _walk(value, ())
+        _walk(value, (), MAX_BYTES)
     except _Refused as refused:
         raise InvalidJob(f"{name}{refused.path[:300]} {refused.problem}.") from None
+    except _NoRoom:
+        raise _too_large(whole) from None
 
 
-def _walk(value: Any, parents: tuple[int, ...]) -> None:
+def _walk(value: Any, parents: tuple[int, ...], room: int) -> int:
+    """Return ``room`` less the fewest bytes that the value can take.
+
+    A value that is small in memory can be vast as JSON, if it holds one object many times. Counting on the way stops
+    the walk, and spares the encoder, after about as much work as the largest payload takes.
+    """
     kind = type(value)
-    if value is None or issubclass(kind, int):
-        return
     if issubclass(kind, str):
         if not value.isascii() and _SPLIT_PAIR.search(value):
             raise _Refused("holds two surrogates that JSON would join into one character; decode the text properly")
-    elif kind is float:
+        return room - len(value) - 2
+    if issubclass(kind, int):
+        return room - (int.bit_length(value) >> 2 or 1)
+    if value is None:
+        return room - 4
+    if kind is float:
         if not math.isfinite(value):
             raise _Refused(f"is {value}, which JSON cannot carry; pass None or a string")
-    elif kind is dict or kind is list or issubclass(kind, tuple):
-        _walk_items(value, parents)
-    else:
-        raise _Refused(f"is of type {kind.__name__}, which JSON cannot carry faithfully; {_hint(value)}")
+        return room - 3
+    if kind is dict or kind is list or issubclass(kind, tuple):
+        return _walk_items(value, parents, room)
+    raise _Refused(f"is of type {kind.__name__}, which JSON cannot carry faithfully; {_hint(value)}")
 
 
-def _walk_items(value: Any, parents: tuple[int, ...]) -> None:
+def _walk_items(value: Any, parents: tuple[int, ...], room: int) -> int:
     if id(value) in parents:
         raise _Refused("contains itself (a cycle); pass ids instead of linked objects")
     if len(parents) >= MAX_DEPTH:
         raise _Refused(f"is nested deeper than the limit of {MAX_DEPTH} levels; flatten it")
     parents = (*parents, id(value))
     keyed = type(value) is dict
+    room -= len(value) + 1  # brackets and commas
     for key, item in value.items() if keyed else enumerate(value):
         try:
             if keyed:
                 if not issubclass(type(key), str):
                     raise _Refused(f"has a key of type {type(key).__name__}, but JSON keys are strings; use str(key)")
-                _walk(key, parents)
-            _walk(item, parents)
+                room = _walk(key, parents, room)
+            room = _walk(item, parents, room)
         except _Refused as refused:
             refused.path = f"[{key!r}]{refused.path}"
             raise
+        if room < 0:
+            raise _NoRoom
+    return room
 
 
 def _hint(value: Any) -> str:

@@ -3,6 +3,7 @@ import datetime
 import decimal
 import enum
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -96,3 +97,36 @@ def test_the_limits_on_size_and_depth_are_exact_and_named():
 def test_an_integer_too_long_to_print_is_refused():
     with pytest.raises(InvalidJob, match="digits"):
         payloads.encode_result(10**5000)
+
+
+def doubled(value, times):
+    return doubled([value, value], times - 1) if times else value
+
+
+@pytest.mark.parametrize(
+    "vast",
+    [
+        lambda: ["x" * 60_000] * 20_000,
+        lambda: [{"é" * 60_000: 0}] * 20_000,
+        lambda: [10**4000] * 20_000,
+        lambda: doubled([], 40),
+    ],
+    ids=["strings", "keys", "integers", "lists"],
+)
+def test_a_value_that_is_small_in_memory_but_vast_as_json_is_refused_before_it_is_encoded(vast, monkeypatch):
+    monkeypatch.setattr(payloads, "_dumps", lambda value: pytest.fail("It reached the encoder."))
+    monkeypatch.setattr(payloads, "MAX_BYTES", 2**16)
+    for encode in (
+        payloads.encode_result,
+        lambda v: payloads.encode_call([v], {}),
+        lambda v: payloads.check_size("", v),
+    ):
+        with pytest.raises(InvalidJob, match="over the limit"):
+            encode(vast())
+
+
+@given(values)
+def test_counting_on_the_way_refuses_nothing_that_fits(value):
+    with mock.patch.object(payloads, "MAX_BYTES", len(payloads.encode_result(value))):
+        payloads.encode_result(value)
+        payloads.check_size("result", value)
