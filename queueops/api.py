@@ -33,7 +33,7 @@ __all__ = [
 
 def get_task(name: str) -> Task[..., Any]:
     """The task of that name or, if this process does not know it, a stand-in with the default options."""
-    return registry.find(options.task_name(name)) or Task(None, {"name": name})
+    return registry.find_available(options.task_name(name)) or Task(None, {"name": name})
 
 
 def enqueue(

@@ -29,6 +29,8 @@ class Config:
     keep_completed: float | None = 7 * 86400
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
+    imports: tuple[str, ...] = ()
+    exclude_apps: tuple[str, ...] = ()
 
 
 def _positive(what: str, value: object) -> float:
@@ -39,6 +41,14 @@ def _words(what: str, value: object) -> tuple[str, ...]:
     if not isinstance(value, list | tuple | set | frozenset):
         raise InvalidJob(f"{what} must be a list of strings, not {value!r}.")
     return tuple(options.name(f"Each item of {what}", word, 255) for word in value)
+
+
+def _dotted_names(what: str, value: object) -> tuple[str, ...]:
+    names = _words(what, value)
+    for name in names:
+        if name.endswith(".py") or "/" in name or not all(name.split(".")):
+            raise InvalidJob(f"{what} takes dotted names, such as 'shop.jobs' for shop/jobs.py, not {name!r}.")
+    return names
 
 
 def _secret(what: str, value: object) -> str | None:
@@ -59,6 +69,8 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "KEEP_COMPLETED": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,
+    "IMPORTS": _dotted_names,
+    "EXCLUDE_APPS": _dotted_names,
 }
 _MAY_BE_NONE = ("TIMEOUT", "KEEP_COMPLETED", "METRICS_TOKEN")
 

@@ -27,10 +27,11 @@ from queueops import registry
 from queueops.conf import config
 from queueops.context import Context
 from queueops.exceptions import InvalidJob
-from queueops.rules import options, payloads
+from queueops.rules import callables, options, payloads
 from queueops.rules.cron import Cron
 from queueops.rules.declarations import Duration, Options, checked
 from queueops.rules.options import Limit, Policy
+from queueops.rules.origins import Origin, origin_of
 from queueops.rules.requests import Request
 from queueops.rules.text import storable
 
@@ -53,7 +54,8 @@ class Task(Generic[P, R]):
         if func:
             self.__doc__, self.__module__ = func.__doc__, func.__module__
         self.func = func
-        self.origin = f"{func.__module__}.{getattr(func, '__qualname__', func)}" if func else ""
+        self.origin: Origin | None = None  # set by @task
+        self.generation = object()  # shared by the declarations of a name that stand for one function
         self.is_async = iscoroutinefunction(func)
         self.takes_context = takes_context
         self.backend = backend
@@ -116,6 +118,7 @@ class Task(Generic[P, R]):
         return async_to_sync(awaited)(value) if inspect.isawaitable(value) else value
 
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+        registry.refuse_if_replaced(self)
         payload = payloads.encode_call(args, kwargs)
         get = self.options.get
         return Request(
@@ -198,9 +201,10 @@ def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Op
         declared: Task[..., Any] = Task(func, given, takes_context)
         if "cron" in declared.options:
             try:
-                inspect.signature(func).bind(*[None] * takes_context)
+                callables.signature(func).bind(*[None] * takes_context)
             except TypeError as error:
                 raise InvalidJob(f"{declared.name} has a cron, so it is called without arguments: {error}.") from None
+        declared.origin = origin_of(func)
         registry.register(declared)
         return declared
 

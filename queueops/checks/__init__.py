@@ -1,5 +1,5 @@
 """System checks. Importing a module registers its own."""
 
-from queueops.checks import database, project
+from queueops.checks import database, project, tasks
 
-__all__ = ["database", "project"]
+__all__ = ["database", "project", "tasks"]

@@ -3,7 +3,6 @@
 import codecs
 import difflib
 import functools
-import inspect
 import re
 import sys
 from argparse import ArgumentTypeError, Namespace
@@ -19,6 +18,8 @@ from queueops.declare import Task
 from queueops.display.json_shapes import job_summary
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
+from queueops.rules import callables
+from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
 from queueops.store import enqueue as store
 
@@ -67,10 +68,14 @@ def enqueue(options: Namespace, console: Console) -> None:
         _one(task, options, console)
     else:
         _many(task, options, console)
+    if warning := queue_name_warning(task.queue_name):
+        console.warn(warning)
     if task.func is None:
-        close = difflib.get_close_matches(task.name, [known.name for known in registry.all_tasks()], n=1)
+        close = difflib.get_close_matches(task.name, [known.name for known in registry.available_tasks()], n=1)
         hint = f" Did you mean {close[0]}?" if close else ""
         console.warn(f"No task named {task.name} is known here; its jobs end dead unless a worker has it.{hint}")
+        if modules := [failure.module for failure in registry.import_failures()]:
+            console.warn(f"It may be in a module that does not import here: {', '.join(modules)}.")
 
 
 def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
@@ -141,7 +146,7 @@ def _check_call(task: Task[..., Any], names: tuple[str, ...]) -> None:
     if task.func is None:
         return
     # A decorator may supply some of the arguments of the function that it wraps.
-    signature = inspect.signature(task.func, follow_wrapped=False)
+    signature = callables.signature(task.func, follow_wrapped=False)
     try:
         signature.bind_partial(*[None] * task.takes_context, **dict.fromkeys(names))
         signature.bind(*[None] * task.takes_context, **dict.fromkeys(names))

@@ -30,7 +30,7 @@ def pause(options: Namespace, console: Console) -> None:
     console.result({"queue": row.queue, "until": row.until}, f"Queue {row.queue} is paused until {until}.")
     # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
     if row.queue not in (known := {group.queue for group in groups.find()}):
-        known |= {task.queue_name for task in registry.all_tasks()}
+        known |= {task.queue_name for task in registry.available_tasks()}
     if row.queue not in known:
         console.warn(f"No job or task uses that queue. Those in use: {', '.join(sorted(known)) or 'none'}.")
 

@@ -14,6 +14,8 @@ from queueops.declare import Task
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
 from queueops.models import Job
+from queueops.rules.callables import job_signature
+from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
 from queueops.store import audit, db
 from queueops.store.enqueue import enqueue
@@ -22,7 +24,7 @@ from queueops.store.vendors.base import Vendor
 
 class EnqueueForm(NoteForm):
     task = forms.ChoiceField(
-        choices=lambda: [("", "Choose a task"), *((task.name, _call_of(task)) for task in registry.all_tasks())]
+        choices=lambda: [("", "Choose a task"), *((task.name, _call_of(task)) for task in registry.available_tasks())]
     )
     kwargs = JSONField(
         label="Arguments",
@@ -36,7 +38,7 @@ class EnqueueForm(NoteForm):
 
     def request(self) -> Request:
         values = self.cleaned_data
-        task = registry.find(values["task"])
+        task = registry.find_available(values["task"])
         assert task
         kwargs = {} if values["kwargs"] is None else values["kwargs"]
         if not isinstance(kwargs, dict):
@@ -51,6 +53,7 @@ class EnqueueForm(NoteForm):
 
 @guarded(ENQUEUE, "GET", "HEAD", "POST")
 def index(request: HttpRequest) -> HttpResponse:
+    broken = [failure.module for failure in registry.import_failures()]  # by name only: an error could hold a secret
     form = EnqueueForm(request.POST if request.method == "POST" else None, initial={"task": request.GET.get("task")})
     if form.is_valid():
         try:
@@ -59,8 +62,12 @@ def index(request: HttpRequest) -> HttpResponse:
             form.add_error(None, str(refusal))
         else:
             said = f"Enqueued job {job.id}." if new else f"Job {job.id} already has that key, so nothing was added."
+            if new and (warning := queue_name_warning(job.queue)):
+                said = f"{said} {warning}"
             return with_notice(HttpResponseRedirect(url(request, "job", job.id)), said)
-    return render(request, "enqueue.html", {"form": form, "any_tasks": bool(registry.all_tasks())})
+    return render(
+        request, "enqueue.html", {"form": form, "any_tasks": bool(registry.available_tasks()), "broken": broken}
+    )
 
 
 @db.write
@@ -75,7 +82,7 @@ def enqueue_audited(tx: Vendor, request: Request, action: str, actor: str, note:
 
 def _signature(task: Task[..., Any]) -> inspect.Signature:
     assert task.func
-    return inspect.Signature(list(inspect.signature(task.func).parameters.values())[task.takes_context :])
+    return job_signature(task.func, task.takes_context)
 
 
 def _call_of(task: Task[..., Any]) -> str:

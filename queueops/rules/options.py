@@ -75,3 +75,13 @@ def task_name(value: object) -> str:
 
 def queue_name(value: object) -> str:
     return name("The queue name", value, 100)
+
+
+def queue_name_warning(queue: str) -> str | None:
+    """Such a name is not refused, because a worker that serves every queue runs its jobs."""
+    if "," not in queue and queue == queue.strip():
+        return None
+    return (
+        f"`runworker --queues` cannot name the queue {queue!r}, because it splits at commas and drops the spaces "
+        "around each name. Only a worker that serves every queue runs its jobs."
+    )

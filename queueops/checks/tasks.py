@@ -1,0 +1,77 @@
+"""Checks of the project's tasks.
+
+All are warnings. An error would stop ``migrate`` and ``runserver``, which need no task, and a worker refuses by itself
+to start without a task module.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+from django.urls import get_resolver
+
+from queueops import conf, registry
+from queueops.checks.unimported import unimported_task_modules
+from queueops.registry import discovery
+from queueops.rules.cron_advice import advice_on
+from queueops.rules.options import queue_name_warning
+
+Messages = Iterator[checks.CheckMessage]
+
+
+@checks.register("queueops")
+def check_tasks(**kwargs: Any) -> list[checks.CheckMessage]:
+    if conf.parse(getattr(settings, "QUEUEOPS", {}))[1]:
+        return []  # check_settings reports it, and without the settings nobody knows what to import
+    if getattr(settings, "ROOT_URLCONF", None):
+        # Django's own checks import the URLs, before or after this one, so a worker knows what the views import.
+        get_resolver().urlconf_module  # noqa: B018
+    return [*_modules(), *_exclusions(), *_crons(), *_queue_names()]
+
+
+def _modules() -> Messages:
+    failures = registry.import_failures()
+    for failure in failures:
+        hint = f"No worker starts like this. {failure.advice}".rstrip()
+        yield checks.Warning(failure.problem, hint, id="queueops.W101")
+    if failures:
+        return  # a module that failed may be the one that imports the others
+    for module in unimported_task_modules():
+        yield checks.Warning(
+            f"{module} declares tasks, but workers do not import it: its jobs end dead, and its crons never fire.",
+            f"Add {module!r} to QUEUEOPS['IMPORTS'].",
+            id="queueops.W102",
+        )
+
+
+def _exclusions() -> Messages:
+    installed = {name for app in apps.get_app_configs() for name in discovery.names_of(app)}
+    packages = (*(f"{app.name}." for app in apps.get_app_configs()), *(f"{name}." for name in conf.config().imports))
+    for name in conf.config().exclude_apps:
+        if name not in installed and not name.startswith(packages):
+            yield checks.Warning(
+                f"QUEUEOPS['EXCLUDE_APPS'] has {name!r}, which is neither an installed app nor a module of one.",
+                "Write the app as INSTALLED_APPS does, or remove it.",
+                id="queueops.W103",
+            )
+
+
+def _crons() -> Messages:
+    for task in registry.available_tasks():
+        expression = task.options.get("cron", "")
+        for advice in advice_on(expression):
+            yield checks.Warning(f"cron={expression!r}: {advice.problem}", advice.remedy, task.name, "queueops.W104")
+
+
+def _queue_names() -> Messages:
+    users = {task.queue_name: task.name for task in registry.available_tasks()}
+    backends = getattr(settings, "TASKS", None)
+    for alias, entry in backends.items() if isinstance(backends, dict) else ():
+        if entry.get("BACKEND") == "queueops.backend.Backend":
+            users |= dict.fromkeys(map(str, entry.get("QUEUES", ())), f"TASKS[{alias!r}]")
+    for queue, user in users.items():
+        if warning := queue_name_warning(queue):
+            hint = "Rename the queue, and keep such a worker until the jobs under the old name are done."
+            yield checks.Warning(warning, hint, user, "queueops.W105")

@@ -1,0 +1,75 @@
+"""Find the project's modules that declare tasks but that a worker never imports, by reading their source."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+
+from queueops.registry import discovery
+
+
+def unimported_task_modules() -> list[str]:
+    """Call it once the URLs and the task modules have been imported."""
+    sources = {name: path for package, directory in _own_packages() for name, path in _sources(package, directory)}
+    return sorted(
+        name
+        for name, path in sources.items()
+        if name not in sys.modules and not discovery.is_excluded(name) and _declares_tasks(path)
+    )
+
+
+def _own_packages() -> Iterator[tuple[str, Path]]:
+    """The apps and the package of the settings. Installed libraries are left out: they would take long to read."""
+    packages = [(app.name, Path(app.path)) for app in apps.get_app_configs()]
+    project = (settings.SETTINGS_MODULE or "").partition(".settings")[0]
+    packages += [(project, Path(path)) for path in getattr(sys.modules.get(project), "__path__", ())]
+    for name, path in packages:
+        if name.partition(".")[0] not in ("django", "queueops") and not {"site-packages", "dist-packages"} & {
+            *path.parts
+        }:
+            yield name, path
+
+
+def _sources(package: str, root: Path) -> Iterator[tuple[str, Path]]:
+    for directory, children, files in os.walk(root):
+        path = Path(directory)
+        modules = [name.removesuffix(".py") for name in files if name.endswith(".py")]
+        # Below a directory with no Python in it lie templates, uploads or node_modules.
+        holds_code = modules or path == root
+        children[:] = filter(discovery.may_declare_tasks, children) if holds_code else ()
+        for module in filter(discovery.may_declare_tasks, modules):
+            name = ".".join([package, *path.relative_to(root).parts, module]).removesuffix(".__init__")
+            yield name, path / f"{module}.py"
+
+
+def _declares_tasks(path: Path) -> bool:
+    try:
+        source = path.read_bytes()
+        if b"queueops" not in source:
+            return False
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
+    except (OSError, SyntaxError, ValueError):
+        return False
+    spellings = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            spellings |= {f"{each.asname or each.name}.task" for each in node.names if each.name == "queueops"}
+        elif isinstance(node, ast.ImportFrom) and node.module == "queueops":
+            spellings |= {each.asname or "task" for each in node.names if each.name in ("task", "*")}
+    return any(ast.unparse(used) in spellings for used in _called_at_import(tree))
+
+
+def _called_at_import(node: ast.AST) -> Iterator[ast.expr]:
+    if isinstance(node, ast.Call):
+        yield node.func
+    decorators = getattr(node, "decorator_list", [])
+    yield from decorators
+    is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
+    for child in decorators if is_function else ast.iter_child_nodes(node):
+        yield from _called_at_import(child)
