@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, cast
 
 from django.core import checks
@@ -9,17 +10,10 @@ from django.core.exceptions import ImproperlyConfigured
 
 from queueops import declare
 from queueops.backend import lookup, results, running
-from queueops.backend.framework import (
-    BaseTaskBackend,
-    InvalidTask,
-    Task,
-    TaskResult,
-    TaskResultDoesNotExist,
-    signals,
-    task_backends,
-)
+from queueops.backend.framework import DEFAULT, BaseTaskBackend, Framework, Task, TaskResult, framework_of, in_use
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
+from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
@@ -34,22 +28,42 @@ class Backend(BaseTaskBackend):
     supports_get_result = True
     supports_priority = True
 
+    @cached_property
+    def framework(self) -> Framework:
+        """Each framework builds backends of its own from ``TASKS``. This is the one that built this backend."""
+        return next((each for each in in_use() if self in each.backends.all(initialized_only=True)), DEFAULT)
+
+    @cached_property
+    def task_class(self) -> "type[Task[..., Any]]":  # type: ignore[override]
+        return self.framework.task
+
+    def validate_task(self, task: "Task[..., Any]") -> None:
+        framework_of(task).base_backend.validate_task(self, task)
+
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         from queueops.store.enqueue import enqueue
 
         self.validate_task(task)
-        if task.func.__module__ == "__main__" or not lookup.find(task.module_path):
-            raise InvalidTask(
+        framework = framework_of(task)
+        if task.func.__module__ == "__main__" or not (found := lookup.find(task.module_path)):
+            raise framework.invalid_task(
                 f"A worker could not import {task.module_path}. Declare the task in the module that defines its "
                 "function, at the top level, and not in the script that is being run."
             )
+        if lookup.is_another(task, found):
+            raise framework.invalid_task(
+                f"Two functions are called {task.module_path}, and a worker would run the other one. Give each task "
+                "a def of its own, at the top level of a module."
+            )
+        payloads.check_size("payload", args)
+        payloads.check_size("payload", kwargs)
         declared: declare.Task[..., Any] = declare.Task(
             task.func, self.options_for(task.module_path), backend=self.alias
         )
         declared = declared.using(queue_name=task.queue_name, priority=int(task.priority), run_after=task.run_after)
         job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs)))
         result: Any = results.result_of(task, job, [])
-        signals.task_enqueued.send(type(self), task_result=result)
+        framework.signals.task_enqueued.send(type(self), task_result=result)
         return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
@@ -59,9 +73,9 @@ class Backend(BaseTaskBackend):
         jobs = db.rows(Job).filter(backend__isnull=False)
         job = jobs.filter(id=int(result_id)).first() if re.fullmatch("[0-9]{1,19}", str(result_id)) else None
         if job is None:
-            raise TaskResultDoesNotExist(result_id)
+            raise self.framework.no_such_result(result_id)
         if not (task := lookup.find(job.task)):
-            raise TaskResultDoesNotExist(f"Job {job.id} exists, but its task {job.task} does not.")
+            raise self.framework.no_such_result(f"Job {job.id} exists, but its task {job.task} does not.")
         return results.result_of(results.as_enqueued(task, job), job, results.history(job))
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
@@ -92,12 +106,12 @@ def resolve(claim: Claim) -> declare.Task[..., Any] | None:
     """The task for a job that a backend enqueued, wherever its module lives."""
     if not (task := lookup.find(claim.task)):
         return None
-    backend = _backend(claim.backend or task.backend)
+    backend = _backend(framework_of(task), claim.backend or task.backend)
     return running.Adapted(task, backend.options_for(claim.task), backend.alias, type(backend))
 
 
-def _backend(alias: str) -> Backend:
+def _backend(framework: Framework, alias: str) -> Backend:
     """Jobs outlive settings: they still run after their alias is removed or given to another backend."""
-    if alias in task_backends and isinstance(backend := task_backends[alias], Backend):
+    if alias in framework.backends and isinstance(backend := framework.backends[alias], Backend):
         return backend
     return Backend(alias, {})

@@ -1,21 +1,37 @@
 """Find a ``django.tasks`` task by the name on a job."""
 
+from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from queueops.backend.framework import Task
+from queueops.backend.framework import Task, in_use
+from queueops.rules.callables import definitions, same_function
 
 
 def find(path: str) -> "Task[..., Any] | None":
     """Only a declared task is ever found, so a row cannot name just any function. An import error passes through."""
+    return next(_tasks_called(path), None)
+
+
+def is_another(task: "Task[..., Any]", found: "Task[..., Any]") -> bool:
+    """Whether ``found`` only shares the task's name, as two lambdas do, or two wrappings of one function."""
+    if same_function(task.func, found.func):
+        return False
+    # A task that its module no longer holds, made of functions of the same names, is from before a reload.
+    held = any(each.func is task.func for each in _tasks_called(task.module_path))
+    return held or definitions(task.func) != definitions(found.func)
+
+
+def _tasks_called(path: str) -> "Iterator[Task[..., Any]]":
     holder, _, name = path.rpartition(".")
     scope = vars(found) if (found := _import(holder)) else {}
+    kinds = tuple(framework.task for framework in in_use())
     # `job = task(function)` leaves the task under another name than its function's.
-    for candidate in (scope.get(name), *scope.values()):
-        if issubclass(type(candidate), Task) and candidate.module_path == path:  # type: ignore[union-attr]
-            return candidate
-    return None
+    candidates: tuple[Any, ...] = (scope.get(name), *scope.values())
+    for candidate in candidates:
+        if issubclass(type(candidate), kinds) and candidate.module_path == path:
+            yield candidate
 
 
 def _import(path: str) -> ModuleType | type | None:

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from django.db.models import Q
 
-from queueops.backend.framework import Task, TaskError, TaskResult, TaskResultStatus
+from queueops.backend.framework import Framework, Task, TaskError, TaskResult, framework_of
 from queueops.rules.states import WAITING, Kind, Reason, State
 
 if TYPE_CHECKING:
     from queueops.models import Event, Job
 
-_STATUS: dict[str, TaskResultStatus] = {
-    **dict.fromkeys(WAITING, TaskResultStatus.READY),
-    State.RUNNING: TaskResultStatus.RUNNING,
-    State.COMPLETED: TaskResultStatus.SUCCESSFUL,
-    **dict.fromkeys((State.DEAD, State.QUARANTINED, State.CANCELLED), TaskResultStatus.FAILED),
+_STATUS: dict[str, str] = {
+    **dict.fromkeys(WAITING, "READY"),
+    State.RUNNING: "RUNNING",
+    State.COMPLETED: "SUCCESSFUL",
+    **dict.fromkeys((State.DEAD, State.QUARANTINED, State.CANCELLED), "FAILED"),
 }
 # A TaskError must name an exception, also where the handler raised none.
 _STAND_INS: dict[str, str] = {
@@ -44,10 +44,11 @@ def history(job: "Job") -> "list[Event]":
 
 def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> "TaskResult[..., Any]":
     starts = [event for event in events if event.kind == Kind.CLAIMED]
-    result: TaskResult[..., Any] = TaskResult(
+    framework = framework_of(task)
+    result: TaskResult[..., Any] = framework.result(
         task=task,
         id=str(job.id),
-        status=_STATUS[job.state],
+        status=framework.status[_STATUS[job.state]],
         enqueued_at=job.enqueued_at,
         started_at=starts[0].at if starts else None,
         last_attempted_at=starts[-1].at if starts else None,
@@ -55,7 +56,7 @@ def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> 
         args=job.args,
         kwargs=job.kwargs,
         backend=job.backend or task.backend,
-        errors=[_error_of(event) for event in events if event.reason or event.state == State.CANCELLED],
+        errors=[_error_of(framework, event) for event in events if event.reason or event.state == State.CANCELLED],
         worker_ids=[event.actor for event in starts],
     )
     object.__setattr__(result, "_return_value", job.result)
@@ -72,13 +73,14 @@ def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
     return changed
 
 
-def _error_of(event: "Event") -> TaskError:
+def _error_of(framework: Framework, event: "Event") -> TaskError:
     raised = _raised_before_it_was_recorded(event) if event.exception is None else event.exception
     path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
     if event.state == State.CANCELLED:
         said = f"Cancelled{f' by {event.actor}' if event.actor and not event.token else ''}. {event.note}"
-        return TaskError(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
-    return TaskError(exception_class_path=path, traceback=event.detail or event.note)
+        return framework.error(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
+    # A traceback is stored without the newline that ends it in Python, and so in the framework's other backends.
+    return framework.error(exception_class_path=path, traceback=f"{event.detail}\n" if event.detail else event.note)
 
 
 def _raised_before_it_was_recorded(event: "Event") -> str | None:

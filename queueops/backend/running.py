@@ -1,7 +1,8 @@
 """Run a ``django.tasks`` task as a handler, and send the framework's signals around each attempt."""
 
+import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,9 @@ from django.utils import timezone
 
 from queueops import declare
 from queueops.backend import results
-from queueops.backend.framework import Task, TaskContext, TaskResult, normalize_json, signals
+from queueops.backend.framework import Task, TaskContext, TaskResult, framework_of, normalize_json
 from queueops.context import Context
+from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.rules.endings import Ending, Facts, Outcome, decide
 from queueops.rules.states import State
@@ -22,8 +24,6 @@ from queueops.store.records import Claim
 if TYPE_CHECKING:
     from queueops.models import Job
 
-_LOGGERS = (id(signals.log_task_started), id(signals.log_task_finished))
-
 
 class Adapted(declare.Task[..., Any]):
     """A task of the framework, as the executor runs it."""
@@ -32,6 +32,7 @@ class Adapted(declare.Task[..., Any]):
         super().__init__(_handler(task), given, takes_context=True, backend=alias)
         self.task = task
         self.sender = sender
+        self.signals = framework_of(task).signals
 
 
 def as_json(value: Any) -> Any:
@@ -41,7 +42,7 @@ def as_json(value: Any) -> Any:
 
 def _handler(task: "Task[..., Any]") -> Callable[..., Any]:
     def context_for(claim: Claim) -> "TaskContext[..., Any]":
-        return TaskContext(task_result=_stored_result(task, claim))
+        return framework_of(task).context(task_result=_stored_result(task, claim))
 
     def handle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
         first = [context_for(context.claim)] if task.takes_context else []
@@ -55,42 +56,50 @@ def _handler(task: "Task[..., Any]") -> Callable[..., Any]:
 
 
 def _returned(value: Any) -> Any:
-    # Raising here would repeat work that is done. Passed on as it is, such a value quarantines the job.
+    if inspect.isawaitable(value):  # as from an async def under a sync decorator; the executor awaits it
+        return _awaited(value)
+    # Raising here would repeat work that is done. What cannot be converted is passed on for the executor to refuse.
     with suppress(Exception):
+        payloads.check_size("result", value)
         return as_json(value)
     return value
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return _returned(await value)
 
 
 @receiver(attempt_started)
 def _send_started(sender: object, context: Context, **_: Any) -> None:
     if isinstance(sender, Adapted):
-        if _has_listeners(signals.task_started):
+        if _has_listeners(sender, sender.signals.task_started):
             result = _stored_result(sender.task, context.claim)
         else:
             result = _sketch(sender.task, context.claim, State.RUNNING)
-        signals.task_started.send_robust(sender.sender, task_result=result)
+        sender.signals.task_started.send_robust(sender.sender, task_result=result)
 
 
 @receiver(attempt_finished)
 def _send_finished(sender: object, context: Context, outcome: Outcome, error: BaseException | None, **_: Any) -> None:
     if not isinstance(sender, Adapted):
         return
-    if outcome.ending is Ending.RETURNED and not _has_listeners(signals.task_finished):
+    if outcome.ending is Ending.RETURNED and not _has_listeners(sender, sender.signals.task_finished):
         result = _sketch(sender.task, context.claim, State.COMPLETED)
     else:
         result = _coming_result(sender.task, context.claim, outcome)
     if error is None:
-        signals.task_finished.send_robust(sender.sender, task_result=result)
+        sender.signals.task_finished.send_robust(sender.sender, task_result=result)
         return
     try:
         raise error
     except BaseException:  # receivers, Django's own among them, look for it in sys.exc_info()
-        signals.task_finished.send_robust(sender.sender, task_result=result)
+        sender.signals.task_finished.send_robust(sender.sender, task_result=result)
 
 
-def _has_listeners(signal: Signal) -> bool:
+def _has_listeners(task: Adapted, signal: Signal) -> bool:
     """Whether anyone but the framework's own logger will look. Reading a result costs more than most jobs do."""
-    return any(receiver_id not in _LOGGERS for (receiver_id, _), *_ in signal.receivers)
+    loggers = id(task.signals.log_task_started), id(task.signals.log_task_finished)
+    return any(receiver_id not in loggers for (receiver_id, _), *_ in signal.receivers)
 
 
 def _sketch(task: "Task[..., Any]", claim: Claim, state: State) -> "TaskResult[..., Any]":
@@ -112,7 +121,14 @@ def _coming_result(task: "Task[..., Any]", claim: Claim, outcome: Outcome) -> "T
     job = _job(claim)
     decision = decide(outcome, Facts(claim.attempt, job.max_attempts, claim.crashes, job.policy, job.cancel_requested))
     job.state, job.result_json, job.changed_at = decision.state, outcome.result, timezone.now()
-    ended = Event(state=decision.state, reason=decision.reason or "", actor="", note=outcome.note, detail=outcome.error)
+    ended = Event(
+        state=decision.state,
+        reason=decision.reason or "",
+        actor="",
+        note=outcome.note,
+        detail=outcome.error,
+        exception=outcome.raised,
+    )
     return results.result_of(results.as_enqueued(task, job), job, [*results.history(job), ended])
 
 

@@ -1,6 +1,7 @@
 """A third-party app's tasks. It knows nothing of queueops, is no installed app, and has no module named `tasks`."""
 
 import asyncio
+import functools
 import json
 import os
 
@@ -77,3 +78,31 @@ renamed = task(plain)
 
 def undeclared():
     return "undeclared"
+
+
+def logged(func):
+    @functools.wraps(func)
+    def wrapper(*args, **kwargs):
+        return func(*args, **kwargs)
+
+    return wrapper
+
+
+@task
+@logged
+async def disguised():
+    return {1: b"text"}
+
+
+@task
+@logged
+def lazy():
+    yield
+
+
+@task
+def vast():
+    return range(10**12)
+
+
+first, second = task(lambda: 1), task(lambda: 2)

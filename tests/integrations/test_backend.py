@@ -1,4 +1,7 @@
+import asyncio
+import inspect
 import json
+import runpy
 import sys
 from datetime import timedelta
 
@@ -12,12 +15,15 @@ from django.utils import timezone
 
 import queueops
 from queueops.backend import Backend
-from queueops.backend.framework import InvalidTask, TaskResultDoesNotExist, signals, task_backends
+from queueops.backend.framework import DEFAULT
+from queueops.backend.running import Adapted
 from queueops.models import Job
 from queueops.testing import assert_enqueued_once, run_jobs
 from tests.integrations import library
 from tests.support.shop.tasks import echo
 
+InvalidTask, TaskResultDoesNotExist = DEFAULT.invalid_task, DEFAULT.no_such_result
+signals, task_backends = DEFAULT.signals, DEFAULT.backends
 OURS = {"BACKEND": "queueops.backend.Backend", "QUEUES": ["default", "mail"]}
 
 
@@ -70,7 +76,7 @@ def test_a_result_follows_its_job_through_a_retry(sqlite):
     run_jobs()
     assert (refreshed(result).status, result.attempts, result.finished_at) == ("READY", 1, None)
     assert result.errors[0].exception_class is ConnectionError
-    assert "ConnectionError: attempt 1" in result.errors[0].traceback
+    assert result.errors[0].traceback.endswith("\nConnectionError: attempt 1\n")
     run_jobs(scheduled=True)
     assert (refreshed(result).status, result.attempts, len(result.errors)) == ("SUCCESSFUL", 2, 1)
     assert result.enqueued_at <= result.started_at < result.last_attempted_at <= result.finished_at
@@ -246,3 +252,37 @@ def test_jobs_still_run_after_their_alias_and_queue_have_left_the_settings(sqlit
 def test_an_unknown_result_id_does_not_exist(sqlite, result_id):
     with pytest.raises(TaskResultDoesNotExist):
         task_backends["default"].get_result(result_id)
+
+
+def test_a_task_that_shares_its_name_with_another_function_is_refused_at_enqueue(sqlite):
+    library.first.enqueue()
+    for other in (library.second, library.task(library.logged(library.plain))):
+        with pytest.raises(InvalidTask, match="would run the other one"):
+            other.enqueue()
+    assert [job.result for job in run_jobs()] == [1]
+
+
+def test_a_task_from_before_a_reload_still_enqueues(sqlite, monkeypatch):
+    before = library.add
+    again = runpy.run_path(library.__file__, run_name=library.__name__)
+    monkeypatch.setattr(library, "add", again["add"])
+    before.enqueue(1, 2)
+    assert run_jobs()[0].result == 3
+
+
+def test_what_is_vast_as_json_is_refused_before_the_framework_copies_it(sqlite):
+    cycle = []
+    cycle.append(cycle)
+    for value in (range(10**12), [b"x" * 10**6] * 10**5, cycle):
+        with pytest.raises(queueops.InvalidJob):
+            library.add.enqueue(a=value)
+    library.vast.enqueue()
+    assert run_jobs()[0].reason == "bad_result"
+
+
+def test_an_awaitable_or_a_generator_from_a_sync_wrapper_reaches_the_executor():
+    def returned(task):
+        return Adapted(task, {"name": "any"}, "default", Backend).func(None)
+
+    assert asyncio.run(returned(library.disguised)) == {"1": "text"}
+    assert inspect.isgenerator(returned(library.lazy))
