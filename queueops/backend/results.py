@@ -34,12 +34,14 @@ _CUT_OFF = "queueops.exceptions.Aborted"  # crashed, interrupted or cancelled
 
 
 def history(job: "Job") -> "list[Event]":
-    """The events that a result is made of: each start and each failure."""
+    """The events that a result is made of: each start and each failure, of the attempts that count."""
     from queueops.models import Event
     from queueops.store import db
 
     telling = Q(kind=Kind.CLAIMED) | Q(state=State.CANCELLED) | ~Q(reason="")
-    return list(db.rows(Event).filter(telling, job_id=job.id))
+    events = list(db.rows(Event).filter(telling, job_id=job.id))
+    given_back = {event.token for event in events if event.kind == Kind.GIVEN_BACK}
+    return [event for event in events if event.token not in given_back]
 
 
 def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> "TaskResult[..., Any]":

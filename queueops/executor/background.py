@@ -65,7 +65,8 @@ def to_wait_for(context: Context, outcome: Outcome, *, is_async: bool) -> Work |
     only where the handler was probably waiting for them. A call in a pool always has an end.
     """
     if context.steps_under_way:
-        return Work.STEP
+        # A handler that returns was not waiting for it, and its job is quarantined at once.
+        return None if outcome.ending is Ending.RETURNED else Work.STEP
     background: Background | None = context.background
     if background is None:
         return None

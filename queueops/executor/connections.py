@@ -18,7 +18,8 @@ logger = logging.getLogger("queueops.executor")
 _BOOKKEEPING = frozenset({
     "connection", "autocommit", "isolation_level", "close_at", "errors_occurred", "health_check_enabled",
     "health_check_done", "savepoint_state", "commit_on_exit", "needs_rollback", "rollback_exc", "closed_in_transaction",
-    "run_commit_hooks_on_set_autocommit_on", "queries_log", "_named_cursor_idx", "queueops_session",
+    "run_commit_hooks_on_set_autocommit_on", "queries_log", "_named_cursor_idx", "transaction_mode", "init_commands",
+    "queueops_session",
 })  # fmt: skip
 _UNSET = object()
 

@@ -1,16 +1,53 @@
 """A process that a handler forks starts as a copy of the executor. It must touch nothing of the executor's."""
 
+import functools
 import io
 import logging
+import multiprocessing.process
 import os
 import signal
 import socket
+import subprocess
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from queueops.executor import attempt, connections
+
+_LONGEST_TURN = 2  # seconds
+
+
+class _Turns:
+    """Processes are started one at a time.
+
+    Whoever starts one waits for a pipe to close. A neighbour that forked at that moment would hold the pipe open.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def take(self) -> None:
+        self._lock.acquire(timeout=_LONGEST_TURN)
+
+    def end(self) -> None:
+        with suppress(RuntimeError):  # it did not get its turn in time, or this is the child
+            self._lock.release()
+
+    def forget(self) -> None:
+        self._lock = threading.RLock()
+
+    def around(self, start: Callable[..., None]) -> Any:
+        @functools.wraps(start)
+        def in_turn(*args: Any, **kwargs: Any) -> None:
+            self.take()
+            try:
+                start(*args, **kwargs)
+            finally:
+                self.end()
+
+        return in_turn
 
 
 def install(sock: socket.socket, our_signals: Iterable[int]) -> None:
@@ -27,6 +64,10 @@ def install(sock: socket.socket, our_signals: Iterable[int]) -> None:
         _unlock_streams()
 
     os.register_at_fork(after_in_child=in_child)
+    turns, process = _Turns(), multiprocessing.process.BaseProcess
+    os.register_at_fork(before=turns.take, after_in_parent=turns.end, after_in_child=turns.forget)
+    subprocess.Popen.__init__ = turns.around(subprocess.Popen.__init__)  # type: ignore[method-assign]
+    process.start = turns.around(process.start)  # type: ignore[method-assign]
 
 
 def _unlock_streams() -> None:

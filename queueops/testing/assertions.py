@@ -8,6 +8,7 @@ from typing import Any
 from queueops import registry
 from queueops.declare import Task
 from queueops.models import Job
+from queueops.rules.callables import job_signature
 from queueops.store import db
 
 __unittest = True  # both test runners then point at the user's line, not at these
@@ -60,11 +61,10 @@ def _name(task: Any) -> str:
 
 def _signature(task: Any) -> inspect.Signature | None:
     """What ``enqueue`` takes, if this process knows the task."""
-    known: Any = registry.find(task) if isinstance(task, str) else task
+    known: Any = registry.find_available(task) if isinstance(task, str) else task
     if not getattr(known, "func", None):
         return None
-    parameters = list(inspect.signature(known.func).parameters.values())
-    return inspect.Signature(parameters[known.takes_context :])
+    return job_signature(known.func, known.takes_context)
 
 
 def _by_name(signature: inspect.Signature | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Any, Any]:

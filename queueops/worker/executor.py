@@ -32,6 +32,7 @@ class Executor:
         self.retired = False  # it gets no more jobs
         self.attempts: dict[ClaimId, Attempt] = {}
         self._unsent: list[Attempt] = []
+        self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
         self._slots = slots
         self._loners = loners
         self._has_worked = False
@@ -78,8 +79,8 @@ class Executor:
                 self._loop_is_blocked(self.attempts.get(message.by) if message.by else None)
             elif attempt := self.attempts.get(message.claim_id):
                 self._heard(attempt, message, news)
-            elif isinstance(message, protocol.MarkStep):  # from something that has outlived its attempt
-                self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
+            elif isinstance(message, protocol.MarkStep):
+                self._heard_late(message, news)
         return bool(messages)
 
     def _loop_is_blocked(self, by: Attempt | None) -> None:
@@ -91,12 +92,24 @@ class Executor:
         # Nobody knows for how long, so new jobs are better off elsewhere.
         self.retired |= self._slots > 1 or not by
 
+    def _heard_late(self, message: protocol.MarkStep, news: News) -> None:
+        """What has outlived its handler may start no step. How one ends that it was in is evidence."""
+        attempt = self._outlived.get(message.claim_id)
+        if not attempt or message.action is StepAction.START:
+            self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
+            return
+        self._heard(attempt, message, news)
+        attempt.open_steps.discard(message.step)
+        if not attempt.open_steps:
+            del self._outlived[message.claim_id]
+
     def _heard(self, attempt: Attempt, message: protocol.AboutAttempt, news: News) -> None:
         claim = attempt.claim
         match message:
             case protocol.Returned() | protocol.Ended():
                 del self.attempts[message.claim_id]
-                outlived = isinstance(message, protocol.Ended) and message.outlived
+                if outlived := isinstance(message, protocol.Ended) and message.outlived:
+                    self._outlived[message.claim_id] = attempt
                 news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps), outlived))
             case protocol.MoreTime():
                 attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False

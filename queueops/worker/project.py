@@ -45,14 +45,14 @@ def check() -> None:
 
 
 def describe(argv: Sequence[str]) -> Project:
-    modules = {task.func.__module__ for task in registry.all_tasks() if task.func}
+    modules = {task.origin.module for task in registry.all_tasks() if task.origin}
     names = ["QUEUEOPS", "TASKS"] if os.environ.get("DJANGO_SETTINGS_MODULE") else filter(str.isupper, dir(settings))
     given = {name: getattr(settings, name) for name in names if hasattr(settings, name)}
     script = _script(argv)
     boot = protocol.Boot(
         settings={} if script else _picklable(given),
         databases={alias: _picklable(connections[alias].settings_dict) for alias in connections},
-        modules=sorted(modules - {"__main__", None}),
+        modules=sorted(modules - {"__main__", ""}),
     )
     return Project(boot, script)
 

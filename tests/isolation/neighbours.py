@@ -219,6 +219,21 @@ def hang_with_a_finally():
 # Forking
 
 
+@task(max_attempts=1)
+def fork_children_that_stay(count):
+    for _ in range(count):
+        multiprocessing.get_context("fork").Process(
+            target=board.wait_at, args=["never", lambda _: time.sleep(9)]
+        ).start()
+    board.open("go")
+
+
+@task(max_attempts=1)
+def start_programs():
+    while not board.is_open("go"):
+        subprocess.Popen(["true"]).wait()
+
+
 def log_in_a_child(number):
     for _ in range(20):
         logger.warning("child %s %s", number, "c" * 2000)

@@ -17,6 +17,13 @@ def test_children_that_log_get_on_with_neighbours_that_do(sqlite, workers, board
     assert [len(reaches(job, "completed").result) for job in loud] == [300_000] * 3
 
 
+def test_a_forked_child_does_not_hold_up_a_neighbour_that_is_starting_a_program(sqlite, workers):
+    jobs = [*(neighbours.start_programs.enqueue() for _ in range(3)), neighbours.fork_children_that_stay.enqueue(15)]
+    workers.start()
+    for job in jobs:
+        reaches(job, "completed")
+
+
 def test_a_forked_child_has_no_socket_takes_no_step_and_reports_no_outcome(sqlite, workers, board):
     job = neighbours.fork_and_fall_through.enqueue()
     workers.burst()

@@ -88,7 +88,7 @@ def test_a_job_that_blocks_the_event_loop_is_named_and_its_neighbour_is_not_blam
 
     board.open("go")
     assert reaches(neighbour, "completed").result == reaches(blocker, "completed").result != alone.result
-    assert f"while job {blocker.id} ({blocker.task}) blocked the event loop" in neighbour.events.last().note
+    assert f": job {blocker.id} ({blocker.task}) blocked the event loop" in neighbour.events.last().note
     assert "blocked the event loop" in (note := blocker.events.last().note)
     assert "neighbours.py:" in note
 

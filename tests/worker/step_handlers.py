@@ -144,6 +144,17 @@ def take_steps_until_told(context):
 
 
 @task(takes_context=True)
+def leave_a_thread_inside_a_step(context):
+    def slow():
+        board.note("charges", context.job_id)
+        board.wait_at("go")
+        return "ch_late"
+
+    threading.Thread(target=context.once, args=["charge", slow]).start()
+    board.wait_for("charges")
+
+
+@task(takes_context=True)
 async def leave_a_task_inside_a_step(context):
     """`gather` passes the first error on, and lets its other task run."""
 

@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 import queueops
 from queueops.models import Job
 from tests.store.puppet import ago
@@ -53,6 +55,17 @@ def test_an_attempt_waits_for_a_task_that_its_handler_has_left_inside_a_step(dat
     board.open("go")
     reaches(job, "dead", reason="error")
     assert (job.steps.get().result_json, board.notes("charges")) == ('"ch_late"', [job.id])
+
+
+def test_a_thread_that_outlives_its_handler_counts_as_inside_its_step_until_it_reports(database, workers, board):
+    job = step_handlers.leave_a_thread_inside_a_step.enqueue()
+    workers.start(tasks=STEPS)
+    reaches(job, "quarantined", reason="uncertain")
+    with pytest.raises(queueops.OwnerMayBeActive):
+        queueops.requeue(job.id, happened=False)
+    board.open("go")
+    assert wait_until(job.events.filter(kind="late_outcome", step="charge").first).detail == '"ch_late"'
+    assert (job.steps.get().owner_left, board.notes("charges")) == (True, [job.id])
 
 
 def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evidence(database, workers, board):
