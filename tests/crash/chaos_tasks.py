@@ -1,6 +1,11 @@
 """The chaos test's workload. What really ran is noted on the board, outside the database."""
 
 import asyncio
+import contextlib
+import fcntl
+import logging
+import multiprocessing
+import os
 import time
 
 import queueops
@@ -8,6 +13,8 @@ from tests.support.board import board
 from tests.support.shop.models import Entry
 
 LEASE = 2
+LIMIT = 2
+NEW = os.environ.get("RELEASE", "new") == "new"  # Which of two releases of these tasks this process has.
 
 
 def begin(context, seconds):
@@ -57,4 +64,84 @@ def atomic(context, seconds):
     return context.attempt
 
 
-TASKS = [plain, plain, plain, asynchronous, asynchronous, flaky, two_steps, atomic]
+@queueops.task(takes_context=True, max_running=LIMIT)
+def limited(context, seconds):
+    """Each place is a lock on a file, which the death of its process frees too."""
+    begin(context, seconds)
+    for place in range(LIMIT):
+        with (board.directory / f"place-{place}").open("w") as file, contextlib.suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                context.sleep(seconds / 2)
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if a neighbour has forked meanwhile.
+            return context.attempt
+    board.note("over the limit", time.time())
+    return context.attempt
+
+
+@queueops.task(cron="* * * * * *")
+def tick():
+    pass
+
+
+@queueops.task(**({"cron": "* * * * * *"} if NEW else {}))
+def new_tick():
+    pass
+
+
+TASKS = [plain, plain, asynchronous, asynchronous, flaky, two_steps, atomic, limited]
+
+if NEW:
+
+    @queueops.task(takes_context=True)
+    def added(context, seconds):
+        time.sleep(begin(context, seconds))
+        return context.attempt
+
+
+# Bad neighbours
+
+
+@queueops.task(timeout=0.3, max_attempts=1)
+def hanging():
+    time.sleep(600)
+
+
+@queueops.task(max_attempts=3)
+def crashing():
+    time.sleep(0.1)
+    os._exit(3)
+
+
+def log_in_a_child(number):
+    logging.getLogger("shop").warning("child %s", number)
+
+
+@queueops.task(takes_context=True)
+def forking(context):
+    begin(context, 0)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(log_in_a_child, range(10))
+    return context.attempt
+
+
+@queueops.task(takes_context=True)
+async def loop_blocking(context):
+    begin(context, 0)
+    time.sleep(1.2)
+    return context.attempt
+
+
+hoard = []
+
+
+@queueops.task(takes_context=True)
+def memory_hungry(context):
+    hoard.append(b"x" * 150 * 2**20)
+    time.sleep(begin(context, 0.3))
+    return context.attempt
+
+
+DOOMED = [hanging, crashing]
+BAD_NEIGHBOURS = [*DOOMED, forking, loop_blocking, memory_hungry]

@@ -1,6 +1,7 @@
 """Real workers under random faults. `pytest tests/crash/test_chaos.py --long-chaos -s` makes it long."""
 
 import contextlib
+import itertools
 import random
 import signal
 import threading
@@ -12,13 +13,26 @@ import pytest
 from django.db import OperationalError, connection
 
 import queueops
-from queueops.models import Event, Job, Step
-from tests.crash.chaos_tasks import LEASE, TASKS, atomic, two_steps
+from queueops.models import Audit, Event, Job, Step
+from tests.crash.chaos_tasks import (
+    BAD_NEIGHBOURS,
+    DOOMED,
+    LEASE,
+    TASKS,
+    added,
+    atomic,
+    flaky,
+    new_tick,
+    tick,
+    two_steps,
+)
 from tests.crash.history import check_every_history
 from tests.support.shop.models import Entry
 from tests.support.waiting import wait_until
 
 SLOTS = 8
+MOST_EXECUTORS = 5
+SCHEDULED = [tick.name, new_tick.name]
 OPTIONS = {"tasks": ["tests.crash.chaos_tasks"], "LEASE": LEASE, "SHUTDOWN_GRACE": 0.1}
 
 
@@ -36,14 +50,20 @@ class Chaos:
     def __init__(self, workers, database, size, seed):
         self.workers, self.server = workers, database.server
         self.random = random.Random(seed)
-        self.fleet = [self.start_worker() for _ in range(size)]
+        self.releases = itertools.cycle(["old", "new"])
+        self.bad_neighbours = itertools.cycle(BAD_NEIGHBOURS)
+        self.fleet = [self.start_worker(place) for place in range(size)]
         self.thaws = {}
+        self.freezes = []  # From when, and until when, a frozen handler may have overlapped with its replacement.
+        self.enqueued = 0
         self.faults = [self.kill_worker, self.kill_runworker_alone, self.kill_executor, self.terminate, self.freeze]
         if database.name != "sqlite":
             self.faults += [self.drop_connections, self.crash_server]
 
-    def start_worker(self):
-        return self.workers.start("--concurrency", SLOTS, **OPTIONS)
+    def start_worker(self, place):
+        """The first has the new release, so that the new tasks have a worker. The others roll back and forth."""
+        release = next(self.releases) if place else "new"
+        return self.workers.start("--concurrency", SLOTS, "--max-memory", 150, env={"RELEASE": release}, **OPTIONS)
 
     def run(self, jobs, faults):
         plan = []
@@ -55,15 +75,21 @@ class Chaos:
             patiently(lambda: self.backlog("ready") < SLOTS)
         for thaw in self.thaws.values():
             thaw.join()
-        patiently(lambda: not self.backlog("scheduled", "ready", "running"))
+        patiently(lambda: not self.backlog("scheduled", "ready", "blocked", "running"))
+        last = patiently(lambda: Job.objects.latest("id")).id
+        ticked = Job.objects.filter(id__gt=last, state="completed").values_list("task", flat=True)
+        patiently(lambda: set(ticked.all()) == set(SCHEDULED))
 
     def backlog(self, *states):
         self.supervise()
-        return Job.objects.filter(state__in=states).count()
+        return Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED).count()
 
     def enqueue(self, count):
-        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count)]
+        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 2)]
+        batch += [added.prepare(0.1), next(self.bad_neighbours).prepare()]
+        self.random.shuffle(batch)
         patiently(lambda: queueops.enqueue_many(batch))
+        self.enqueued += len(batch)
 
     def busy_worker(self):
         """A worker that holds a job, or any awake one if there is no work left to hold."""
@@ -79,9 +105,12 @@ class Chaos:
             if not worker.running:
                 assert worker.output.startswith("CommandError: The database cannot be reached"), worker.output
                 self.replace(worker)
+            with contextlib.suppress(psutil.NoSuchProcess):
+                assert len(psutil.Process(worker.pid).children()) <= 2 * MOST_EXECUTORS  # Each has a watchdog.
 
     def replace(self, worker):
-        self.fleet[self.fleet.index(worker)] = self.start_worker()
+        place = self.fleet.index(worker)
+        self.fleet[place] = self.start_worker(place)
 
     def kill_worker(self, worker):
         worker.kill()
@@ -101,8 +130,14 @@ class Chaos:
         self.replace(worker)
 
     def freeze(self, worker):
+        began = time.time()
         worker.freeze()
-        self.thaws[worker] = threading.Timer(LEASE * self.random.uniform(1.4, 2), worker.thaw)
+
+        def thaw():
+            worker.thaw()
+            self.freezes.append((began, time.time() + LEASE))
+
+        self.thaws[worker] = threading.Timer(LEASE * self.random.uniform(1.4, 2), thaw)
         self.thaws[worker].start()
 
     def drop_connections(self, worker):
@@ -139,9 +174,13 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     workers.burst("--concurrency", 50, **OPTIONS | {"LEASE": 30})
 
     check_every_history()
-    completed = list(Job.objects.filter(state="completed"))
-    exhausted = Job.objects.filter(state="dead", attempts=10).count()
-    assert len(completed) + exhausted == jobs
+    doomed = Job.objects.filter(task__in=[task.name for task in DOOMED])
+    healthy = Job.objects.exclude(task__in=SCHEDULED).exclude(id__in=doomed)
+    completed = list(healthy.filter(state="completed"))
+    exhausted = healthy.filter(state="dead", attempts=10).count()
+    assert len(completed) + exhausted + doomed.filter(state="dead").count() == chaos.enqueued == jobs
+    blamed = Event.objects.filter(job__in=healthy.exclude(task=flaky.name), reason__in=["error", "timeout"])
+    assert list(blamed.values_list("job__task", "note")) == []
     assert [job for job in completed if job.result != job.attempts] == [], "a stale result was stored"
     assert {job.id for job in completed} <= {job_id for job_id, _ in board.notes("runs")}
 
@@ -153,10 +192,14 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     written = sorted(map(int, Entry.objects.values_list("text", flat=True)))
     assert written == sorted(job.id for job in completed if job.task == atomic.name)
 
+    over = [at for at in board.notes("over the limit") if not any(since < at < until for since, until in chaos.freezes)]
+    assert over == [], "a limit was exceeded outside a freeze"
+    assert list(Audit.objects.filter(target=tick.name).values_list("action", flat=True)) == ["schedule_added"]
+
     events = Counter(Event.objects.values_list("kind", flat=True))
     assert events["recovered"], "the faults hit nothing"
     print(
         f"\n{database.name}: {faults} faults in {time.monotonic() - began:.0f} s; {len(completed)} completed, "
         f"{exhausted} out of attempts, {events['recovered']} recoveries, {events['late_outcome']} late outcomes, "
-        f"{answered} quarantined and answered"
+        f"{events['given_back']} attempts given back, {answered} quarantined and answered"
     )
