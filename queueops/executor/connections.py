@@ -45,7 +45,8 @@ def install(slots: int) -> None:
     create = connections.create_connection
 
     def create_and_remember(alias: str) -> Any:
-        for orphan in [each for each, (_, thread) in _as_new.copy().items() if not thread.is_alive()]:
+        alive = set(threading.enumerate())
+        for orphan in [each for each, (_, thread) in _as_new.copy().items() if thread not in alive]:
             _as_new.pop(orphan, None)
         connection = create(alias)
         attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}

@@ -4,6 +4,7 @@ import pytest
 
 from queueops import InvalidJob, task
 from queueops.models import Job
+from tests.integrations import library
 from tests.isolation import neighbours
 from tests.support.jobs import kinds, reaches, where
 from tests.support.shop.tasks import echo
@@ -46,6 +47,14 @@ def test_a_burst_does_not_end_while_isolated_jobs_wait_for_executors(sqlite, wor
         neighbours.isolated.enqueue()
     workers.burst()
     assert set(Job.objects.values_list("state", flat=True)) == {"completed"}
+
+
+@pytest.mark.slow
+def test_a_django_tasks_backend_can_isolate_its_jobs(sqlite, workers, settings):
+    tasks = settings.TASKS = {"default": {"BACKEND": "queueops.backend.Backend", "OPTIONS": {"isolate": True}}}
+    job = Job.objects.get(id=library.add.enqueue(1).id)
+    workers.burst(settings={"TASKS": tasks})
+    assert (where(job), "isolate=True" in job.events.get(kind="claimed").note) == ("completed", True)
 
 
 def test_with_one_slot_a_handler_may_set_signal_handlers_and_the_next_finds_none(sqlite, workers):

@@ -94,6 +94,20 @@ def test_a_job_that_blocks_the_event_loop_is_named_and_its_neighbour_is_not_blam
 
 
 @pytest.mark.slow
+def test_a_task_that_has_blocked_the_loop_shares_executors_again_once_three_of_its_jobs_have_behaved(
+    sqlite, workers, board
+):
+    board.note("started")
+    blocker = neighbours.block_the_loop.enqueue("go")
+    worker = workers.start()
+    wait_until(lambda: "is blocking the event loop" in worker.output)
+    board.open("go")
+    reaches(blocker, "completed")
+    jobs = [reaches(neighbours.block_the_loop.enqueue("go"), "completed") for _ in range(4)]
+    assert [claim_notes(job) != [""] for job in jobs] == [True, True, True, False]
+
+
+@pytest.mark.slow
 def test_a_job_that_blocks_the_event_loop_for_ever_is_killed_all_the_same(sqlite, workers):
     neighbour = neighbours.quick_but_for_the_block.using(max_attempts=2).enqueue()
     only_attempt, blocker = neighbours.quick_but_for_the_block.enqueue(), neighbours.block_for_ever.enqueue()

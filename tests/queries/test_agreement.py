@@ -50,6 +50,7 @@ def register(status):
         Status.STANDBY: {"wants_exclusive": "ledger"},
         Status.STOPPING: {"stopping": True},
         Status.SILENT: {"expires_at": ago(1)},
+        Status.BROKEN: {"broken": True, "start_error": "it exited with code 1"},
     }
     Worker.objects.update(slots=8, **changes.get(status, {}))
 
