@@ -5,7 +5,9 @@
     pytest -m ci                    those that need a package index, mypy or the git history: packaging, upgrades
     pytest -k NAME                  these tests, slow or not
     pytest tests/store/test_x.py    named files, slow or not, in one process
-    pytest --db sqlite,postgresql   only these databases (sqlite, postgresql, mariadb)
+    pytest --db sqlite,postgresql   only these databases (sqlite, postgresql, mariadb, mysql)
+
+MySQL is left out unless --db names it. Its `mysqld` must then come before MariaDB's on the PATH.
 
 With QUEUEOPS_TEST_REQUIRE_ALL=1, a missing program is a failure instead of a skip.
 
@@ -13,7 +15,7 @@ Fixtures:
 
     database    Runs the test once on each database. Django's default alias points at it, commits are real, and all
                 rows are deleted afterwards. Has .name, .settings, .url and .server (see support/servers.py).
-                Narrow it with @pytest.mark.databases("postgresql", "mariadb").
+                Narrow it with @pytest.mark.databases("postgresql", "mariadb"), where "mariadb" brings "mysql" along.
     sqlite      The same, on an SQLite file only.
     db          Whichever of the two the test asked for, else SQLite. Fixtures that need a database depend on this,
                 as pytest-django's admin_client does.
@@ -38,7 +40,7 @@ import pytest
 
 from tests.support.board import Board
 from tests.support.programs import NOT_INSTALLED, require_program
-from tests.support.servers import HOST, SERVERS
+from tests.support.servers import ALL_SERVERS, HOST, SERVERS
 from tests.support.workers import Workers
 
 hypothesis.settings.register_profile(
@@ -56,8 +58,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if unknown := set(config.option.db.split(",")) - set(SERVERS):
-        raise pytest.UsageError(f"--db takes {', '.join(SERVERS)}, not {', '.join(sorted(unknown))}")
+    if unknown := set(config.option.db.split(",")) - set(ALL_SERVERS):
+        raise pytest.UsageError(f"--db takes {', '.join(ALL_SERVERS)}, not {', '.join(sorted(unknown))}")
     if not config.option.markexpr:
         config.option.markexpr = "not ci" if config.option.keyword or names_files(config) else QUICK
 
@@ -76,7 +78,9 @@ def pytest_generate_tests(metafunc):
     if "database" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("databases")
         slow = [pytest.mark.slow] if metafunc.definition.get_closest_marker("slow_on_servers") else []
-        names = marker.args if marker else SERVERS
+        names = list(marker.args if marker else SERVERS)
+        if "mariadb" in names:
+            names.append("mysql")
         params = [pytest.param(name, marks=[] if name == "sqlite" else slow) for name in names]
         metafunc.parametrize("database", params, indirect=True)
 

@@ -11,11 +11,11 @@ from tests.worker import handlers
 
 pytestmark = pytest.mark.slow_on_servers
 
-DEATHS = {"sqlite": ("exit", "code 3"), "postgresql": ("SIGSEGV", "SIGSEGV"), "mariadb": ("SIGKILL", "out of memory")}
+DEATHS = {"sqlite": ("exit", "code 3"), "postgresql": ("SIGSEGV", "SIGSEGV"), "mysql": ("SIGKILL", "out of memory")}
 
 
 def test_a_job_that_always_kills_its_process_ends_dead_and_its_neighbour_completes(database, workers, board):
-    how, evidence = DEATHS[database.name]  # One on each database, because each takes five processes.
+    how, evidence = DEATHS[database.server.vendor]  # One on each database, because each takes five processes.
     neighbour, culprit = handlers.wait.enqueue(), handlers.die.enqueue(how)
     worker = workers.start()
     assert evidence in reaches(culprit, "dead", reason="crashed", attempts=3).error

@@ -9,7 +9,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.db import connection, connections, transaction
 
-from tests.support.servers import SERVERS, Storage
+from tests.support.servers import ALL_SERVERS, Storage
 
 NAME = "queueops"
 WRITTEN_BY_MIGRATE = {"auth_permission", "django_content_type"}
@@ -17,7 +17,7 @@ WRITTEN_BY_MIGRATE = {"auth_permission", "django_content_type"}
 
 @dataclass(frozen=True)
 class Database:
-    name: str  # "sqlite", "postgresql" or "mariadb"
+    name: str  # "sqlite", "postgresql", "mariadb" or "mysql"
     server: Storage
     settings: dict  # Its entry for settings.DATABASES.
 
@@ -40,7 +40,7 @@ class Databases(contextlib.ExitStack):
 
     def get(self, name):
         if name not in self.started:
-            server = self.enter_context(SERVERS[name]())
+            server = self.enter_context(ALL_SERVERS[name]())
             database = Database(name, server, server.create_database(NAME))
             with connected_to(database.settings):
                 call_command("migrate", verbosity=0, skip_checks=True)

@@ -16,7 +16,7 @@ class Proxy:
         self.target = (HOST, database.settings["PORT"])
         self.listener = socket.create_server((HOST, 0))
         # Faults are set off by what a client sends, so it has to be readable.
-        options = {"postgresql": {"sslmode": "disable"}, "mariadb": {"ssl_mode": "DISABLED"}}[database.name]
+        options = {"postgresql": {"sslmode": "disable"}, "mysql": {"ssl_mode": "DISABLED"}}[database.server.vendor]
         port = self.listener.getsockname()[1]
         self.settings = {"DATABASES": {"default": {**database.settings, "PORT": port, "OPTIONS": options}}}
         self.links = []

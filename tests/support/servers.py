@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.programs import require_module, require_program
+from tests.support.programs import require_module, require_program, skip_missing
 from tests.support.waiting import wait_until
 
 HOST = "127.0.0.1"
@@ -124,7 +124,7 @@ class Server(Storage):
         """End the server as a crash would. `start()` brings it back with its data."""
         if self.process is None or self.process.poll() is not None:
             return
-        self.process.send_signal(signal.SIGSTOP)  # So that it forks no child we would miss.
+        suspend(psutil.Process(self.process.pid))  # So that it forks no child we would miss.
         children = psutil.Process(self.process.pid).children(recursive=True)
         for child in children:
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -229,6 +229,46 @@ class MariaDB(Server):
                 self.execute(f"KILL {session}")
 
 
+class MySQL(MariaDB):
+    """Oracle's server, with its binary log on, as it comes."""
+
+    def command(self):
+        mysqld = os.path.realpath(require_program("mysqld"))
+        if "MariaDB" in subprocess.check_output([mysqld, "--version"], text=True):  # It answers to that name too.
+            skip_missing("MySQL's mysqld (conda-forge has it, as mysql-server)")
+        require_module("MySQLdb", extra="mysql")
+        command = [mysqld, "--no-defaults", f"--datadir={self.directory}/data", f"--tmpdir={self.directory}"]
+        if not self.durable:
+            command += ["--innodb-redo-log-capacity=16M", "--innodb-use-native-aio=0", "--innodb-doublewrite=OFF"]
+            command += ["--performance-schema=OFF"]
+        if not (self.directory / "data").exists():
+            assert self.spawn([*command, "--initialize-insecure"]).wait() == 0, self.log.read_text()
+        options = [
+            f"socket={self.directory}/socket",
+            f"bind-address={HOST}",
+            f"port={self.port}",
+            "mysqlx=OFF",  # It would listen on a fixed port.
+            "default-time-zone=+05:00",
+        ]
+        return [*command, *(f"--{option}" for option in options)]
+
+    def start(self):
+        Server.start(self)
+
+
+def is_stopped(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        threads = [thread.id for thread in psutil.Process(pid).threads()] if psutil.LINUX else [pid]
+        return all(psutil.Process(thread).status() in ("stopped", "zombie") for thread in threads)
+    return not psutil.pid_exists(pid)
+
+
+def suspend(process):
+    """Returns once every thread has stopped. The signal takes a moment, in which one could still fork."""
+    process.suspend()
+    wait_until(lambda: is_stopped(process.pid), interval=0.001)
+
+
 def is_alive(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -237,3 +277,5 @@ def is_alive(process):
 
 
 SERVERS = {"sqlite": SQLite, "postgresql": PostgreSQL, "mariadb": MariaDB}
+# Debian has no MySQL, so it is used only where it is asked for by name.
+ALL_SERVERS = {**SERVERS, "mysql": MySQL}

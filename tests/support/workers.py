@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.servers import is_alive
+from tests.support.servers import is_alive, suspend
 from tests.support.waiting import DEADLINE, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -31,18 +31,10 @@ HEADLESS = {
 }
 
 
-def is_stopped(pid):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        threads = [thread.id for thread in psutil.Process(pid).threads()] if psutil.LINUX else [pid]
-        return all(psutil.Process(thread).status() in ("stopped", "zombie") for thread in threads)
-    return not psutil.pid_exists(pid)
-
-
 def stop_tree(process):
     """Parents first: one that still runs can start another child, and cannot stop while it waits for a stopped one."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        process.suspend()
-        wait_until(lambda: is_stopped(process.pid), interval=0.001)
+        suspend(process)
         for child in process.children():
             stop_tree(child)
 
