@@ -1,6 +1,6 @@
 """Columns and indexes that behave the same on every database."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
@@ -9,6 +9,12 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.ddl_references import Statement
 from django.utils import timezone
 
+from queueops.instants.conversions import EPOCH
+from queueops.instants.conversions import AsDateTime as AsDateTime
+from queueops.instants.lookups import for_instants
+from queueops.instants.misuse import InstantColumn
+from queueops.instants.operands import operand
+
 if TYPE_CHECKING:  # a subclass's types cannot follow its null=, so they are left open
     _DateTimeField = models.DateTimeField[Any, Any]
     _CharField = models.CharField[Any, Any]
@@ -16,17 +22,16 @@ else:
     _DateTimeField, _CharField = models.DateTimeField, models.CharField
 
 SECOND = 1_000_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def to_micros(moment: datetime) -> int:
     if timezone.is_naive(moment):
         moment = moment.replace(tzinfo=timezone.get_default_timezone())
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return (moment - EPOCH) // timedelta(microseconds=1)
 
 
 def utc(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+    return EPOCH + timedelta(microseconds=micros)
 
 
 def from_micros(micros: int) -> datetime:
@@ -39,8 +44,10 @@ class InstantField(_DateTimeField):
     """A datetime, stored as microseconds since 1970 UTC. Writes and filters also take that number.
 
     Native datetime columns depend on the connection's time zone and on ``USE_TZ``, and compare as text on SQLite.
-    A lease can afford none of that.
+    A lease can afford none of that. ``queueops.instants`` makes up for the difference in queries.
     """
+
+    holds_micros = True
 
     def get_internal_type(self) -> str:
         return "BigIntegerField"
@@ -53,6 +60,18 @@ class InstantField(_DateTimeField):
 
     def get_db_prep_value(self, value: Any, connection: BaseDatabaseWrapper, prepared: bool = False) -> Any:
         return value if prepared else self.get_prep_value(value)
+
+    def get_db_prep_save(self, value: Any, connection: BaseDatabaseWrapper) -> Any:
+        return super().get_db_prep_save(operand(value), connection)
+
+    def get_col(self, alias: str, output_field: Any = None) -> Any:
+        return InstantColumn(alias, self, output_field)
+
+    def get_lookup(self, lookup_name: str) -> Any:
+        return for_instants(super().get_lookup(lookup_name))
+
+    def get_transform(self, lookup_name: str) -> Any:
+        return for_instants(super().get_transform(lookup_name))
 
 
 class NameField(_CharField):

@@ -3,9 +3,10 @@
 from django.db import models
 
 from queueops.fields import InstantField
+from queueops.models.base import QueueModel
 
 
-class Audit(models.Model):
+class Audit(QueueModel):
     """Who did what, when and why. It is never pruned, so it outlives the job."""
 
     at = InstantField()

@@ -3,11 +3,12 @@
 from django.db import models
 
 from queueops.fields import InstantField, NameField
+from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.states import Kind
 
 
-class Event(models.Model):
+class Event(QueueModel):
     """One thing that happened to a job. The events of one attempt share its token."""
 
     job = job_link("events")
@@ -33,7 +34,7 @@ class Event(models.Model):
         return f"job {self.job_id} {self.kind}"
 
 
-class Step(models.Model):
+class Step(QueueModel):
     """A side effect guarded by ``context.once``. It is open until it has finished."""
 
     job = job_link("steps")
@@ -54,7 +55,7 @@ class Step(models.Model):
         return str(self.name)
 
 
-class Log(models.Model):
+class Log(QueueModel):
     """What one attempt logged."""
 
     job = job_link("logs")
@@ -70,7 +71,7 @@ class Log(models.Model):
         return self.text
 
 
-class Cause(models.Model):
+class Cause(QueueModel):
     """What a group of failures has in common."""
 
     fingerprint = models.CharField(max_length=16, primary_key=True)

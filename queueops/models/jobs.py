@@ -8,6 +8,7 @@ from django.db import models
 from django.db.models import F, Q
 
 from queueops.fields import InstantField, NameField, PartialIndex
+from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
@@ -22,7 +23,7 @@ def context_key(key: str | None, nonce: int, job_id: int) -> str:
     return key or f"{nonce:016x}-{job_id}"
 
 
-class Job(models.Model):
+class Job(QueueModel):
     # The request
     task = NameField(max_length=255)
     queue = NameField(max_length=100)
@@ -129,7 +130,7 @@ class Job(models.Model):
         return self.changed_at if self.state in FINISHED + STOPPED else None
 
 
-class Key(models.Model):
+class Key(QueueModel):
     """An idempotency key. It has a table of its own so that reading it under a lock never blocks a heartbeat."""
 
     digest = models.CharField(max_length=64, primary_key=True)

@@ -3,9 +3,10 @@
 from django.db import models
 
 from queueops.fields import InstantField, NameField
+from queueops.models.base import QueueModel
 
 
-class Rollup(models.Model):
+class Rollup(QueueModel):
     """The attempts that ended in one span of time. The row with an empty queue and task sums up the others."""
 
     MINUTE, HOUR, EVER = 60, 3600, 0

@@ -3,9 +3,10 @@
 from django.db import models
 
 from queueops.fields import InstantField, NameField
+from queueops.models.base import QueueModel
 
 
-class Worker(models.Model):
+class Worker(QueueModel):
     """The registration of one ``runworker``."""
 
     id = NameField(max_length=100, primary_key=True, help_text="host:pid:random")
@@ -42,7 +43,7 @@ class Worker(models.Model):
         return not self.queues or queue in self.queues
 
 
-class Pause(models.Model):
+class Pause(QueueModel):
     """A paused queue. The row means nothing once ``until`` has passed."""
 
     queue = NameField(max_length=100, primary_key=True)
@@ -58,7 +59,7 @@ class Pause(models.Model):
         return str(self.queue)
 
 
-class Schedule(models.Model):
+class Schedule(QueueModel):
     """The cursor of a recurring task."""
 
     task = NameField(max_length=255, primary_key=True)
@@ -75,7 +76,7 @@ class Schedule(models.Model):
         return str(self.task)
 
 
-class Lock(models.Model):
+class Lock(QueueModel):
     """A row that exists only to be locked until the end of a transaction."""
 
     id = models.IntegerField(primary_key=True)

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from django.db import DatabaseError, connections, models, router, transaction
+from django.db import DatabaseError, connections, models, transaction
 
 from queueops.fields import from_micros
-from queueops.models import Job
+from queueops.models.base import queue_alias
 from queueops.store.vendors import vendor_of
 from queueops.store.vendors.base import Vendor
 
@@ -24,7 +24,7 @@ _DEADLOCK_TRIES = 8
 
 
 def alias() -> str:
-    return router.db_for_write(Job)
+    return queue_alias()
 
 
 def vendor() -> Vendor:

@@ -186,6 +186,22 @@ class PostgreSQL(Server):
         self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
 
 
+class Standby(PostgreSQL):
+    """A read replica of a running server that lags for ever: it has what was there at first, and replays no more."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self.primary = primary
+
+    def start(self):
+        source = [f"--host={HOST}", f"--port={self.primary.port}", f"--username={self.user}"]
+        copy = [require_program("pg_basebackup"), "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast"]
+        assert self.spawn([*copy, *source, "--no-sync"]).wait() == 0, self.log.read_text()
+        super().start()
+        self.execute("SELECT pg_wal_replay_pause()")
+        wait_until(lambda: self.execute("SELECT pg_get_wal_replay_pause_state()") == [("paused",)])
+
+
 class MariaDB(Server):
     vendor = "mysql"
     user = "root"
