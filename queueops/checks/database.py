@@ -1,14 +1,16 @@
 """Checks of the queue's database."""
 
+import platform
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.apps import apps
 from django.core import checks
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 
-from queueops.store import db
+from queueops.store import db, flaws
 from queueops.store.vendors import VENDORS
 
 Messages = list[checks.CheckMessage]
@@ -40,6 +42,24 @@ def check_database(**kwargs: Any) -> Messages:
     return found
 
 
+@checks.register("queueops", checks.Tags.database)
+def check_server(databases: Sequence[str] | None = None, **kwargs: Any) -> Messages:
+    """Runs with ``migrate`` and ``check --database``. It only warns, so that the project can still be migrated."""
+    alias = db.alias()
+    if alias not in (databases or ()) or connections[alias].vendor not in VENDORS:
+        return []
+    try:
+        found = flaws.find()
+    except Error:  # whatever needs the database will say that it is away
+        return []
+    return [
+        checks.Warning(f"No worker will start. {flaw.problem}", flaw.remedy, id="queueops.W011")
+        if flaw.fatal
+        else checks.Warning(flaw.problem, flaw.remedy, id="queueops.W012")
+        for flaw in found
+    ]
+
+
 @checks.register("queueops", deploy=True)
 def check_sqlite(**kwargs: Any) -> Messages:
     alias = db.alias()
@@ -50,14 +70,10 @@ def check_sqlite(**kwargs: Any) -> Messages:
 
 def _sqlite_advice(alias: str, options: dict[str, Any]) -> Iterator[checks.CheckMessage]:
     where = f"DATABASES[{alias!r}]['OPTIONS']"
-    if not fixes_wal_reset(sqlite3.sqlite_version_info):
-        yield checks.Warning(
-            f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug: in WAL mode, two connections that write and "
-            "checkpoint at the same instant can, very rarely, corrupt the file.",
-            "Use a Python linked against SQLite 3.51.3 or later (or 3.50.7, or 3.44.6), or move to PostgreSQL.",
-            id="queueops.W002",
-        )
-    if "journal_mode=wal" not in "".join(options.get("init_command", "").lower().split()):
+    pragmas = "".join(options.get("init_command", "").lower().split())
+    if warning := wal_reset_warning():
+        yield warning
+    if "journal_mode=wal" not in pragmas:
         yield checks.Warning(
             "SQLite is not set to WAL mode, so workers and web requests wait for each other even to read.",
             f"Set {where}['init_command'] to 'PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL'.",
@@ -70,6 +86,23 @@ def _sqlite_advice(alias: str, options: dict[str, Any]) -> Iterator[checks.Check
             f"Set {where}['transaction_mode'] to 'IMMEDIATE', and ['timeout'] to 20 or so.",
             id="queueops.W004",
         )
+    if platform.system() == "Darwin" and not re.search("pragmafullfsync=(1|on|true|yes)", pragmas):
+        yield checks.Warning(
+            "On macOS, SQLite leaves commits in the disk's cache, so a power cut can lose jobs or repeat them.",
+            f"Add 'PRAGMA fullfsync=ON' to {where}['init_command'].",
+            id="queueops.W010",
+        )
+
+
+def wal_reset_warning() -> checks.Warning | None:
+    if fixes_wal_reset(sqlite3.sqlite_version_info):
+        return None
+    return checks.Warning(
+        f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug: in WAL mode, two connections that write and "
+        "checkpoint at the same instant can, very rarely, corrupt the file.",
+        "Use a Python linked against SQLite 3.51.3 or later (or 3.50.7, or 3.44.6), or move to PostgreSQL.",
+        id="queueops.W002",
+    )
 
 
 def fixes_wal_reset(version: tuple[int, int, int]) -> bool:

@@ -36,6 +36,8 @@ def in_micros(expression: Any) -> Any:
     """A resolved expression for a time, as microseconds. A number is taken to be that already."""
     if isinstance(expression, AsDateTime):
         return expression.instant
+    if isinstance(expression, models.Value) and isinstance(expression.value, int):
+        return models.Value(expression.value, models.BigIntegerField())  # server-side binding would send 32 bits
     if isinstance(expression, models.ExpressionWrapper):
         return in_micros(expression.get_source_expressions()[0])
     if isinstance(expression, CombinedExpression):

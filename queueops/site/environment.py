@@ -14,8 +14,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
+from queueops.site import mysql_options
+
 SQLITE = "queueops.site.sqlite"
 URL_FORMS = "postgres://USER:PASSWORD@HOST:PORT/NAME, mysql://USER:PASSWORD@HOST:PORT/NAME or sqlite:///FILE"
+PORTS = {"http": 80, "https": 443}
 # For each scheme: the module that Django needs, and the extra that installs it.
 DRIVERS = {
     "postgres": ("psycopg", "postgres"),
@@ -54,7 +57,8 @@ def database() -> dict[str, Any]:
 
 
 def _sqlite(path: Path) -> dict[str, Any]:
-    pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
+    # Without fullfsync, macOS leaves a commit in the disk's cache. Other systems ignore it.
+    pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
     options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 30}
     return {"ENGINE": SQLITE, "NAME": str(path), "OPTIONS": options, "CONN_MAX_AGE": 600}
 
@@ -75,6 +79,10 @@ def _server(scheme: str, rest: str) -> dict[str, Any]:
             f"QUEUEOPS_DATABASE_URL needs the {driver} driver. Install it with: pip install 'queueops[{extra}]'"
         )
     options: Any = config.get("OPTIONS", {})
+    if extra == "mysql":
+        options = mysql_options.for_driver(options)
+    if options.get("pool"):
+        config["CONN_MAX_AGE"] = 0  # Django refuses a pool of persistent connections.
     return config | {"OPTIONS": {"connect_timeout": 10, **options}}
 
 
@@ -96,17 +104,22 @@ def queue_settings() -> dict[str, Any]:
 
 
 def public_url() -> SplitResult | None:
-    """The address that browsers use, when a proxy or a DNS name stands in front of the site."""
-    value = os.environ.get("QUEUEOPS_URL")
+    """The address that browsers use, when a proxy or a DNS name stands in front of the site.
+
+    It is spelled as they spell it in an Origin header: in lower-case ASCII, and without the scheme's own port.
+    """
+    value = os.environ.get("QUEUEOPS_URL", "").strip()
     if not value:
         return None
     try:
         url = urlsplit(value)
+        host, port = (url.hostname or "").encode("idna").decode(), url.port
     except ValueError:
-        url = urlsplit("")
-    if url.scheme not in {"http", "https"} or not url.hostname or url.path.strip("/"):
+        url, host, port = urlsplit(""), "", None
+    if url.scheme not in PORTS or not host or url.path.strip("/"):
         raise ImproperlyConfigured(f"QUEUEOPS_URL must look like https://jobs.example.com, not {value!r}.")
-    return url
+    host = f"[{host}]" if ":" in host else host
+    return SplitResult(url.scheme, host if port in (None, PORTS[url.scheme]) else f"{host}:{port}", url.path, "", "")
 
 
 def time_zone() -> str:

@@ -22,6 +22,7 @@ from django.db import close_old_connections, connection, connections
 from waitress.server import create_server
 
 from queueops import registry
+from queueops.checks.database import wal_reset_warning
 from queueops.conf import config
 from queueops.site import environment
 from queueops.site.supervisor import SupervisedWorker
@@ -52,7 +53,9 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
             "Build a database from it with `queueops restore SOURCE DEST`."
         )
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
-    server: Any = create_server(get_wsgi_application(), sockets=[listener], threads=8, ident="queueops")
+    if connection.vendor == "sqlite" and not environment.is_demo() and (warning := wal_reset_warning()):
+        logger.warning("%s %s", warning.msg, warning.hint)
+    server = _web_server(listener)
     threading.Thread(target=server.run, daemon=True).start()
     say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
 
@@ -71,6 +74,25 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
     server.task_dispatcher.shutdown(cancel_pending=False)
     for thread in threads:
         thread.join(5)
+
+
+def _web_server(listener: socket.socket) -> Any:
+    public = environment.public_url()
+    scheme = public.scheme if public else "http"
+    if scheme == "https":
+        # Every request now counts as HTTPS, so Django no longer sees a form from the local address as the site's own.
+        port = listener.getsockname()[1]
+        local = [f"http://{host}:{port}" for host in ("localhost", "127.0.0.1", "[::1]")]
+        settings.CSRF_TRUSTED_ORIGINS = [*settings.CSRF_TRUSTED_ORIGINS, *local]
+    return create_server(
+        get_wsgi_application(),
+        sockets=[listener],
+        threads=8,
+        ident="queueops",
+        url_scheme=scheme,
+        # Django ignores a proxy's headers unless a setting, such as SECURE_PROXY_SSL_HEADER, says to believe them.
+        clear_untrusted_proxy_headers=False,
+    )
 
 
 def _supervise(workers: list[SupervisedWorker], signals: list[int]) -> None:

@@ -3,6 +3,7 @@
 from django.db.migrations.executor import MigrationExecutor
 
 from queueops.store import db
+from queueops.store.vendors import mysql_columns
 
 
 def unapplied() -> str | None:
@@ -14,3 +15,10 @@ def unapplied() -> str | None:
     names = ", ".join(migration.name for migration, _ in missing)
     command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
     return f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first."
+
+
+def convert_text_columns() -> None:
+    """On MySQL and MariaDB, rewrite the tables whose text is not in utf8mb4 or whose names do not compare exactly."""
+    connection = db.vendor().connection
+    if connection.vendor == "mysql":
+        mysql_columns.convert(connection)

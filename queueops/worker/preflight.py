@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import Error, connections
 
-from queueops.store import db, schema
+from queueops.store import db, flaws, schema
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError
 
@@ -22,6 +22,10 @@ def check_database() -> None:
                 "This database is a backup that was copied into place. Its unfinished jobs may have run since it was "
                 "taken. Run `queueops restore BACKUP NEW_FILE`, which quarantines them, and use the new file."
             )
+        for flaw in flaws.find():
+            if flaw.fatal:
+                raise WorkerError(f"{flaw.problem} {flaw.remedy}")
+            logger.warning("%s %s", flaw.problem, flaw.remedy)
         if advice := schema.unapplied():
             raise WorkerError(advice)
         if connection.vendor == "sqlite" and db.vendor().fetch("PRAGMA journal_mode")[0][0] != "wal":
@@ -29,8 +33,6 @@ def check_database() -> None:
                 "This SQLite file is not in WAL mode, so a read that lasts longer than LEASE stops heartbeats and "
                 "aborts running jobs. `PRAGMA journal_mode=WAL` cures that, and is faster."
             )
-        if connection.vendor == "mysql" and not connection.features.has_select_for_update_skip_locked:
-            raise WorkerError("Workers need SKIP LOCKED, which came with MySQL 8.0 and MariaDB 10.6.")
     except Error as error:
         raise WorkerError(f"The database cannot be reached: {error}") from error
     finally:

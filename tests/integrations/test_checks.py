@@ -1,3 +1,4 @@
+import platform
 import sqlite3
 
 import pytest
@@ -68,11 +69,16 @@ def test_a_project_without_a_database_can_still_run_commands():
 
 def test_deployment_checks_advise_on_sqlite_until_the_advice_is_taken(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 40, 1))
+    monkeypatch.setattr(platform, "system", lambda: "Linux")
     with connected_to(SQLITE):
         assert sorted(found(include_deployment_checks=True)) == ["queueops.W002", "queueops.W003", "queueops.W004"]
         monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 3))
         advised = {"init_command": "pragma journal_mode = wal;", "transaction_mode": "IMMEDIATE"}
         connections["default"].settings_dict["OPTIONS"] = advised
+        assert found(include_deployment_checks=True) == {}
+        monkeypatch.setattr(platform, "system", lambda: "Darwin")
+        assert list(found(include_deployment_checks=True)) == ["queueops.W010"]
+        advised["init_command"] += "PRAGMA fullfsync = ON"
         assert found(include_deployment_checks=True) == {}
 
 

@@ -11,6 +11,7 @@ from django.db.models import F
 from django.db.models.functions import Now, TruncDay
 
 import queueops
+from queueops.fields import SECOND
 from queueops.models import Event, Job
 from tests.dashboard.situations import PAGES
 from tests.support.databases import connected_to
@@ -73,6 +74,7 @@ def use_everything(workers, board, client, project):
     queueops.requeue(uncertain.id, happened=True)
     reaches(uncertain, "completed")
     recent = Job.objects.filter(id__in=many, changed_at__gt=Now() - timedelta(hours=1), run_after__year__gte=2024)
+    recent = recent.filter(run_after__gt=F("enqueued_at") - 3600 * SECOND)
     assert len(recent.values(day=TruncDay("enqueued_at"), wait=F("started_at") - F("run_after"))) == 3
     assert worker.stop() == 0
     assert "Database trouble" not in worker.output

@@ -51,6 +51,7 @@ def test_a_database_url_is_decoded(load, tmp_path):
         ("DATABASE_URL", "postgres://ann:hunter2@db", "names no database"),
         ("DATABASE_URL", "sqlite://:memory:", "in-memory"),
         ("DATABASE_URL", "sqlite://jobs.db", "sqlite:///relative/path"),
+        ("URL", "https://jobs.example.com:https", "must look like https://"),
         ("SETTINGS", "LEASE=5", "must be a JSON object"),
         ("URL", "jobs.example.com", "must look like https://"),
         ("TIME_ZONE", "Paris", "such as Europe/Paris"),
@@ -73,3 +74,51 @@ def test_a_public_https_address_is_allowed_and_gets_secure_cookies(load):
     assert "jobs.example.com" in settings["ALLOWED_HOSTS"]
     assert settings["CSRF_TRUSTED_ORIGINS"] == ["https://jobs.example.com"]
     assert settings["SESSION_COOKIE_SECURE"] is True
+
+
+@pytest.mark.parametrize(
+    ("url", "origin", "host"),
+    [
+        ("https://jobs.example.com:443", "https://jobs.example.com", "jobs.example.com"),
+        ("http://jobs.example.com:80/", "http://jobs.example.com", "jobs.example.com"),
+        ("HTTPS://Jobs.Example.com:8443\n", "https://jobs.example.com:8443", "jobs.example.com"),
+        ("https://bücher.example", "https://xn--bcher-kva.example", "xn--bcher-kva.example"),
+        ("https://[fd00::1]:443", "https://[fd00::1]", "[fd00::1]"),
+    ],
+)
+def test_the_public_address_is_trusted_as_a_browser_spells_it(load, url, origin, host):
+    settings = load(URL=url)
+    assert (settings["CSRF_TRUSTED_ORIGINS"], settings["ALLOWED_HOSTS"][-1]) == ([origin], host)
+
+
+@pytest.fixture
+def mysql_options(load, monkeypatch):
+    monkeypatch.setitem(environment.DRIVERS, "mysql", ("os", "mysql"))  # Reading a URL needs no driver.
+    return lambda query: load(DATABASE_URL=f"mysql://ann@db/jobs?{query}")["DATABASES"]["default"]["OPTIONS"]
+
+
+@pytest.mark.parametrize(
+    ("query", "options"),
+    [
+        ("ssl-mode=REQUIRED", {"ssl_mode": "REQUIRED"}),
+        ("sslMode=verify_identity", {"ssl_mode": "VERIFY_IDENTITY"}),
+        ("sslmode=require&read-timeout=5", {"ssl_mode": "REQUIRED", "read_timeout": 5}),
+        ("ssl-ca=/ca&ssl-cert=/cert&ssl_key=/key", {"ssl": {"ca": "/ca", "cert": "/cert", "key": "/key"}}),
+        ("ssl=true&charset=utf8mb4", {"ssl": True, "charset": "utf8mb4"}),
+    ],
+)
+def test_the_options_of_a_mysql_url_reach_the_driver_under_its_own_names(mysql_options, query, options):
+    assert mysql_options(query) == {"connect_timeout": 10, **options}
+
+
+@pytest.mark.parametrize(
+    ("query", "message"), [("reconnect=hunter2", "'reconnect'.*Remove it"), ("ssl-mode=on", "'on'.*VERIFY_IDENTITY")]
+)
+def test_an_option_that_the_mysql_driver_lacks_is_named(mysql_options, query, message):
+    with pytest.raises(ImproperlyConfigured, match=f"QUEUEOPS_DATABASE_URL.*{message}") as refusal:
+        mysql_options(query)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_url_that_asks_for_a_pool_gets_no_persistent_connections(load):
+    assert load(DATABASE_URL="postgres://db/jobs?pool=true")["DATABASES"]["default"]["CONN_MAX_AGE"] == 0

@@ -1,10 +1,12 @@
 import os
 import signal
 import socket
+import sqlite3
 
 import pytest
 
 import queueops
+from queueops.checks.database import fixes_wal_reset
 from tests.site.standalone import GREETING_TASKS, Visitor
 from tests.store.puppet import Puppet, expire
 from tests.support.databases import connected_to
@@ -30,6 +32,7 @@ def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
     for name in ("secret_key", "queue.sqlite3"):
         assert (site.home / name).stat().st_mode & 0o777 == 0o600
     assert site.query("PRAGMA journal_mode") == [("wal",)]
+    assert ("WAL-reset bug" in server.output) != fixes_wal_reset(sqlite3.sqlite_version_info)
 
     site.run("enqueue", "mine.wait_for_file", '{"name": "go"}', check=True)
     wait_until(lambda: site.query("SELECT state FROM queueops_job") == [("running",)])
@@ -130,5 +133,6 @@ def test_another_projects_settings_in_the_environment_are_named_as_the_cause(sit
 def test_the_command_reaches_djangos_own_commands_and_its_help_creates_nothing(site):
     assert "changepassword" in site.run("--help", check=True).stdout
     assert not site.home.exists()
-    code = "from django.db import connection as c; print(c.cursor().execute('PRAGMA synchronous').fetchone())"
-    assert "(2,)" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"
+    pragmas = "[c.cursor().execute(f'PRAGMA {name}').fetchone() for name in ('synchronous', 'fullfsync')]"
+    code = f"from django.db import connection as c; print((lambda c: {pragmas})(c))"
+    assert "[(2,), (1,)]" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"

@@ -88,8 +88,9 @@ class Server(Storage):
 
     stop_signal = signal.SIGTERM
 
-    def __init__(self, **options):
+    def __init__(self, *, arguments=(), **options):
         super().__init__(**options)
+        self.arguments = arguments
         self.port = free_port()
         self.process = None
         self.log = self.directory / "server.log"
@@ -105,7 +106,7 @@ class Server(Storage):
             return subprocess.Popen(command, cwd=self.directory, start_new_session=True, **streams, **self.account)
 
     def start(self):
-        self.process = self.spawn(self.command())
+        self.process = self.spawn([*self.command(), *self.arguments])
         wait_until(self.accepts_connections)
 
     def accepts_connections(self):
