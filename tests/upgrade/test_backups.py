@@ -71,8 +71,10 @@ def back_up(version, file):
         version.manage("queueops", "backup", file)
     elif connection.vendor == "postgresql":
         run_client("pg_dump", "--format=custom", "--file", file)
-    else:
+    elif connection.mysql_is_mariadb:
         run_client("mariadb-dump", "--single-transaction", "--result-file", file)
+    else:
+        run_client("mysqldump", "--single-transaction", "--set-gtid-purged=OFF", "--result-file", file)
 
 
 def restore(version, file):
@@ -81,7 +83,7 @@ def restore(version, file):
     elif connection.vendor == "postgresql":
         run_client("pg_restore", file)
     else:
-        run_client("mariadb", input=file.read_bytes())
+        run_client("mariadb" if connection.mysql_is_mariadb else "mysql", input=file.read_bytes())
     version.manage("migrate")
     if connection.vendor != "sqlite":
         version.manage("queueops", "after-restore", "--yes")
