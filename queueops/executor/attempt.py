@@ -60,9 +60,9 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
     One that returns an awaitable, as an ``async def`` does under a plain decorator, has not ended. Await the ``Rest``.
     """
     current.set(context)
+    context.began, error = time.monotonic(), None
     if signals.attempt_started.receivers:
         signals.attempt_started.send_robust(task, context=context)
-    context.began, error = time.monotonic(), None
     try:
         if task.atomic:
             outcome = _run_atomically(task, context)

@@ -12,6 +12,7 @@ from tests.store.puppet import ago
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
+from tests.support.workers import QUICK
 
 pytestmark = pytest.mark.slow_on_servers
 
@@ -88,7 +89,10 @@ def test_a_job_is_not_given_up_while_a_busy_worker_has_its_task(sqlite, start, b
     reaches(job, "completed")
 
 
-def test_the_deployed_limit_holds_for_jobs_that_were_keyed_by_the_old_code(database, start, board, monkeypatch):
+def test_the_deployed_limit_holds_for_jobs_that_were_keyed_by_the_old_code(
+    database, start, board, monkeypatch, settings
+):
+    settings.QUEUEOPS = QUICK  # As the worker has it, so that only the keys are outdated.
     monkeypatch.setattr(releases, "NEW", False)
     jobs = [releases.ship.enqueue("ann", order) for order in range(6)]
     start("new")

@@ -1,7 +1,9 @@
 """Handlers that are a danger to their neighbours, and some that only want to be left in peace."""
 
 import asyncio
+import atexit
 import concurrent.futures
+import gc
 import logging
 import multiprocessing
 import os
@@ -179,8 +181,9 @@ async def block_for_ever():
     board.wait_at("never")
 
 
-@task(timeout=0.01, max_attempts=1)
-def measure(text):
+@task(takes_context=True, timeout=2)
+def measure(context, text):
+    context.sleep(0.05)
     return len(text)
 
 
@@ -193,6 +196,11 @@ def isolated(gate=None):
     if gate:
         board.wait_at(gate)
     return os.getpid()
+
+
+@task(isolate=True)
+def slow_to_exit():
+    atexit.register(time.sleep, 600)
 
 
 @task(isolate=True, max_attempts=1)
@@ -292,9 +300,8 @@ def query_around_a_fork():
 @task(max_attempts=1)
 def fork_and_query():
     def child():
-        import gc
-
         gc.collect()
+        assert connection.connection is None
         Entry.objects.create(text="from the child")
 
     Entry.objects.count()

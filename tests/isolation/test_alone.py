@@ -44,7 +44,7 @@ def test_isolated_jobs_that_wait_for_an_executor_stay_ready_and_let_others_pass(
 @pytest.mark.slow
 def test_a_burst_does_not_end_while_isolated_jobs_wait_for_executors(sqlite, workers):
     for _ in range(6):
-        neighbours.isolated.enqueue()
+        neighbours.slow_to_exit.enqueue()
     workers.burst()
     assert set(Job.objects.values_list("state", flat=True)) == {"completed"}
 

@@ -1,14 +1,19 @@
 """What a job that hangs, crashes or blocks the event loop does to the jobs beside it."""
 
+from datetime import timedelta
+
+import psutil
 import pytest
 
 import queueops
 from queueops.models import Job
+from queueops.store import db
 from tests.crash.history import check_every_history
 from tests.isolation import neighbours
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
+from tests.support.workers import stop_tree
 from tests.worker import handlers
 
 
@@ -118,9 +123,18 @@ def test_a_job_that_blocks_the_event_loop_for_ever_is_killed_all_the_same(sqlite
 
 
 @pytest.mark.slow
-def test_the_clock_starts_with_the_handler_however_large_the_batch(sqlite, workers):
-    queueops.enqueue_many(neighbours.measure.using(max_attempts=1).prepare("x" * 1_000_000) for _ in range(100))
-    workers.burst("--concurrency", 100)
-    # The handler itself may be too slow for its 10 ms, on a busy machine. It must not be stopped before it has begun.
-    endings = [(job.state, job.error) for job in Job.objects.defer("payload") if job.state != "completed"]
-    assert len(endings) < 50 and all("did return" in error or "Traceback" in error for _, error in endings)
+def test_a_large_batch_reaches_its_handlers_in_time(sqlite, workers):
+    queueops.enqueue_many(neighbours.measure.prepare("x" * 1_000_000) for _ in range(100))
+    workers.burst("--concurrency", 100, BACKOFF_BASE=0)
+    assert Job.objects.filter(state="completed").count() == 100
+
+
+@pytest.mark.slow
+def test_the_clock_starts_with_the_handler(sqlite, workers):
+    workers.start()
+    executor = psutil.Process(reaches(handlers.leak.enqueue(0), "completed").result)
+    stop_tree(executor)
+    job = reaches(neighbours.measure.enqueue("late"), "running")
+    wait_until(lambda: db.now() > job.started_at + timedelta(seconds=job.timeout + 0.5))
+    executor.resume()
+    assert reaches(job, "completed").attempts == 1
