@@ -70,6 +70,10 @@ class StepMarked(NamedTuple):
     reply: StepReply
 
 
+class RollCall(NamedTuple):
+    """Which attempts can still make progress? It is asked while a kill may be waiting for them."""
+
+
 class Quit(NamedTuple):
     pass
 
@@ -88,7 +92,13 @@ class CannotStart(NamedTuple):
 class LoopBlocked(NamedTuple):
     """The event loop has not come round for about a second."""
 
-    by: ClaimId | None
+    by: ClaimId | None  # It may have ended, and left a task behind.
+
+
+class Moving(NamedTuple):
+    """The answer to a ``RollCall``. None comes while a handler holds the GIL."""
+
+    claim_ids: list[ClaimId]
 
 
 class MoreTime(NamedTuple):
@@ -150,9 +160,9 @@ class Ended(NamedTuple):
     outlived: bool  # by something that it started, which may still be doing the work of a step
 
 
-FromWorker = Boot | Run | Abort | StepMarked | Quit
+FromWorker = Boot | Run | Abort | StepMarked | RollCall | Quit
 AboutAttempt = Atomic | MoreTime | Lingering | MarkStep | Logged | Progressed | Returned | Ended
-FromExecutor = Ready | CannotStart | LoopBlocked | AboutAttempt
+FromExecutor = Ready | CannotStart | LoopBlocked | Moving | AboutAttempt
 Message = FromWorker | FromExecutor
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}

@@ -143,8 +143,10 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
         tx.unlimit_idle_time()
 
     try:
+        context.began = None  # On SQLite it now waits for other writers, which is not its own time.
         with transaction.atomic(tx.connection.alias):
             tx.begin(own=False)
+            context.began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
             outcome = _returned(context, _call(task, context))
             if outcome.ending is Ending.RETURNED:

@@ -6,10 +6,12 @@ Python keeps no record of who started a thread or a process, so ``install`` wrap
 import asyncio
 import functools
 import multiprocessing.process
+import os
 import subprocess
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
@@ -39,6 +41,7 @@ class Background:
         self._lock = threading.Lock()
         self._started: list[tuple[Work, Callable[[], bool]]] = []  # each with the test of whether it is done
         self._tidy_at = 64
+        self.orphans: list[psutil.Process] = []  # the descendants of processes that the handler has killed
 
     def add(self, kind: Work, is_done: Callable[[], bool]) -> None:
         with self._lock:
@@ -51,6 +54,11 @@ class Background:
             self._started = [(kind, is_done) for kind, is_done in self._started if not is_done()]
             self._tidy_at = 2 * len(self._started) + 64
             return next((kind for kind, _ in self._started if kind in kinds), None)
+
+    def kill_orphans(self) -> None:
+        while self.orphans:
+            with suppress(psutil.Error):
+                self.orphans.pop().kill()
 
     def close(self) -> None:
         pool, self.pool = self.pool, None
@@ -72,6 +80,7 @@ def to_wait_for(context: Context, outcome: Outcome, *, is_async: bool) -> Work |
         return None
     if outcome.ending is Ending.RETURNED:
         return background.unfinished([Work.CALL]) if is_async else None
+    background.kill_orphans()  # or the next attempt would run beside the command that this one meant to stop
     if context.abort_with and outcome.ending is context.abort_with.ending:
         return background.unfinished()
     return background.unfinished([Work.CALL, Work.PROCESS] if outcome.raised in _GAVE_UP_WAITING else [Work.CALL])
@@ -110,6 +119,9 @@ def install() -> None:
     _after(threading.Thread, "start", _add_thread)
     _after(subprocess.Popen, "__init__", _add_process)
     _after(multiprocessing.process.BaseProcess, "start", _add_process)
+    for owner in (subprocess.Popen, multiprocessing.process.BaseProcess, asyncio.subprocess.Process):
+        for name in ("kill", "terminate"):
+            setattr(owner, name, _noting_orphans(getattr(owner, name)))
 
 
 def _noting_calls(submit: Callable[..., Future[Any]]) -> Any:
@@ -124,6 +136,21 @@ def _noting_calls(submit: Callable[..., Future[Any]]) -> Any:
         return future
 
     return submit_and_note
+
+
+def _noting_orphans(kill: Callable[[Any], None]) -> Any:
+    """Killing a shell, as ``subprocess.run(shell=True, timeout=...)`` does, leaves its command running."""
+
+    @functools.wraps(kill)
+    def note_and_kill(self: Any) -> None:
+        if self.pid and (background := _of_this_job()):
+            with suppress(psutil.Error):
+                process = psutil.Process(self.pid)
+                if process.ppid() == os.getpid():  # The pid of a process that has ended may be a stranger's by now.
+                    background.orphans += process.children(recursive=True)
+        kill(self)
+
+    return note_and_kill
 
 
 def _after(owner: type, name: str, note: Callable[[Any], None]) -> None:

@@ -21,7 +21,8 @@ from queueops.rules.isolation import Precaution
 
 _TICK = 0.1  # seconds between two looks at the loop
 # In looks rather than seconds, so that a process which was frozen or starved blames nobody.
-_BLOCKED_AFTER = 8
+_BLOCKED_AFTER = 8  # in a row
+_BLOCKED_OFTEN = 20  # in all
 _WORTH_TELLING = 0.5  # seconds for which a job was held up
 
 
@@ -30,6 +31,7 @@ class _Job:
     context: Context
     task: asyncio.Task[None] | None = None  # the loop keeps only a weak reference
     blocked_for: float = 0
+    times_seen_blocking: int = 0
     blocked_at: str = ""  # set once it has blocked the loop for long
     held_up_by: str = ""
 
@@ -42,9 +44,12 @@ class Loop:
         self._unstarted: dict[Context, bool] = {}  # whether each may be withdrawn; whoever pops one has it
         self._owners: WeakKeyDictionary[asyncio.Task[Any], Context] = WeakKeyDictionary()
         self._has_jobs = threading.Event()
+        self._is_blocked = False
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(background.PoolForEachJob())
         self._loop.set_task_factory(self._new_task)
+        self._every_task = asyncio.all_tasks
+        asyncio.all_tasks = asyncio.tasks.all_tasks = self._tasks_of_this_job
         self._thread = threading.Thread(target=self._run, name="queueops-async", daemon=False)
         for thread in (self._thread, threading.Thread(target=self._watch, name="queueops-loop-watch", daemon=True)):
             contextvars.Context().run(thread.start)  # they belong to no job
@@ -75,6 +80,18 @@ class Loop:
             )
         return outcome
 
+    def held(self) -> set[Context]:
+        """The jobs that can do nothing for now."""
+        return set(self._jobs.copy()) if self._is_blocked else set()
+
+    def _tasks_of_this_job(self, loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
+        """A handler that tidies up by cancelling or awaiting "all tasks" does not mean its neighbours', or ours."""
+        tasks, context = self._every_task(loop), current.get()
+        if not context or (loop or asyncio.get_running_loop()) is not self._loop:
+            return tasks
+        ours = job.task if (job := self._jobs.get(context)) else None
+        return {task for task in tasks if self._owners.get(task) is context and task is not ours}
+
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coroutine, loop=loop, **options)
         if context := current.get():
@@ -91,39 +108,49 @@ class Loop:
         while self._has_jobs.wait():
             answered = threading.Event()
             self._loop.call_soon_threadsafe(answered.set)
-            self._watch_until(answered)
+            if not self._watch_until(answered):
+                time.sleep(_TICK)
             self._has_jobs.clear()
             if self._jobs:
                 self._has_jobs.set()
 
-    def _watch_until(self, answered: threading.Event) -> None:
-        looks, last_look, last_job = 0, time.monotonic(), None
-        while True:
-            time.sleep(_TICK)
-            if answered.is_set():
-                return
+    def _watch_until(self, answered: threading.Event) -> bool:
+        """Returns whether the loop was slow to answer."""
+        looks, last_look, blocker = 0, time.monotonic(), None
+        while not answered.wait(_TICK):
             now, task = time.monotonic(), asyncio.current_task(self._loop)
             owner = self._owners.get(task) if task else None
-            job = self._jobs.get(owner) if owner else None
-            looks = looks + 1 if job is last_job else 1
-            if job:
-                self._charge(job, now - last_look)
-            if looks == _BLOCKED_AFTER:
-                if job:
-                    job.blocked_at = self._place()
-                self._on_blocked(job.context if job else None)
-            if looks >= _BLOCKED_AFTER:
-                self._withdraw_unstarted()
-            last_look, last_job = now, job
+            looks = looks + 1 if owner is blocker else 1
+            last_look, blocker, seconds = now, owner, now - last_look
+            self._charge(blocker, seconds)
+            self._saw_blocking(blocker, looks)
+        self._is_blocked = False
+        self._charge(blocker, time.monotonic() - last_look)
+        return looks > 0
 
-    def _charge(self, blocker: _Job, seconds: float) -> None:
+    def _saw_blocking(self, blocker: Context | None, looks: int) -> None:
+        job = self._jobs.get(blocker) if blocker else None
+        if job:
+            job.times_seen_blocking += 1
+        if looks == _BLOCKED_AFTER or (job and not job.blocked_at and job.times_seen_blocking >= _BLOCKED_OFTEN):
+            if job:
+                job.blocked_at = self._place()
+            self._on_blocked(blocker)
+        if looks >= _BLOCKED_AFTER:
+            self._is_blocked = True
+            self._withdraw_unstarted()
+
+    def _charge(self, blocker: Context | None, seconds: float) -> None:
         """The time is the blocker's, and does not count against the timeouts of the others."""
-        blocker.blocked_for += seconds
-        claim = blocker.context.claim
+        if not blocker:
+            return
+        name = f"job {blocker.claim.job_id} ({blocker.claim.task})"
+        if own := self._jobs.get(blocker):
+            own.blocked_for += seconds
         for job in list(self._jobs.values()):
-            if job is not blocker and job.context.began is not None:
+            if job is not own and job.context.began is not None:
                 job.context.held_up += seconds
-                job.held_up_by = f"job {claim.job_id} ({claim.task})"
+                job.held_up_by = name if own else f"a task left behind by {name}"
 
     def _withdraw_unstarted(self) -> None:
         for context, may in list(self._unstarted.items()):

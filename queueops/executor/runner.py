@@ -79,6 +79,9 @@ class Runner:
             case protocol.Abort():
                 if context := self._running.get(message.claim_id):
                     self._abort(context, message.outcome)
+            case protocol.RollCall():
+                held = self._loop.held() if self._loop else set()
+                self._send(protocol.Moving([key for key, each in self._running.copy().items() if each not in held]))
             case protocol.Quit():
                 atexit._run_exitfuncs()  # error reporters flush here; threads that a handler left are not waited for
                 os._exit(0)
@@ -182,6 +185,8 @@ class Runner:
         outlived = bool(context.steps_under_way)
         if context.background:
             outlived |= context.step_error is not None and bool(context.background.unfinished())
+            if context.claim.alone and not context.lingered and (work := context.background.unfinished()):
+                outcome = outcome.noting(f"Its handler left {work} running, which ends with its executor.")
             context.background.close()
         # At once, not in a batch: the next handler may take the whole process down.
         seconds = context.time_used() + context.held_up

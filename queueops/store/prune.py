@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from queueops.fields import SECOND
+from queueops.fields import SECOND, from_micros
 from queueops.models import Cause, Job, Rollup
 from queueops.rules.states import FINISHED, State
 from queueops.store import db, rollups
@@ -75,7 +75,7 @@ def _out_of_use(ids: list[int]) -> QuerySet[Rollup]:
     same = {"queue": OuterRef("queue"), "task": OuterRef("task")}
     hour, now = Rollup.HOUR * SECOND, db.vendor().now
     hours = range(now - now % hour, now - rollups.KEEP[Rollup.HOUR] * SECOND - hour, -hour)
-    charted = db.rows(Rollup).filter(span=Rollup.HOUR, start__in=list(hours), **same)
+    charted = db.rows(Rollup).filter(span=Rollup.HOUR, start__in=list(map(from_micros, hours)), **same)
     jobs = db.rows(Job).filter(state__in=list(State), **same)
     return db.rows(Rollup).filter(~Exists(jobs), ~Exists(charted), id__in=ids)
 

@@ -15,6 +15,7 @@ from queueops.store.vendors.base import Vendor
 
 OUTCOMES = ("completed", "retried", "snoozed", "dead", "quarantined", "cancelled")
 KEEP = {Rollup.MINUTE: 3 * 3600, Rollup.HOUR: 8 * 86400}  # seconds
+_GIVEN_BACK = (Ending.UNSTARTED, Ending.BYSTANDER, Ending.UNKNOWN_TASK)  # These are no attempts, and no failures.
 LOCK = 1_000_000  # above the locks of limits, and always taken after them
 
 
@@ -43,7 +44,7 @@ class Tally:
 
     def add_settled(self, settled: Iterable[Settled]) -> None:
         for report, state in settled:
-            if state:
+            if state and not (state in WAITING and report.outcome.ending in _GIVEN_BACK):
                 group = self.groups[report.claim.queue, report.claim.task]
                 again = "snoozed" if report.outcome.ending is Ending.SNOOZED else "retried"
                 group.outcomes[again if state in WAITING else state] += 1

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store.records import Claim, ClaimId, Mark, Output, Report
 
@@ -18,6 +19,7 @@ class Attempt:
     started: float = NEVER  # when it was sent to its executor
     times_out_at: float = NEVER
     held_up: bool = False  # past its timeout by the clock, because another job blocks its event loop
+    missed_calls: int = 0  # roll calls in a row, of which there is one a second
     abort: Outcome | None = None
     aborted_at: float = NEVER
     interrupted: bool = False  # the abort has been raised inside its handler
@@ -31,9 +33,15 @@ class Attempt:
     progress: dict[str, Any] | None = None
 
     @property
+    def stands_still(self) -> bool:
+        """Counted in calls rather than seconds, so that a worker which was frozen gives nobody up."""
+        return self.missed_calls > 2 * config().lease
+
+    @property
     def is_worth_waiting_for(self) -> bool:
         """Whether killing it would do harm that another attempt cannot mend, and it can still end by itself."""
-        return not (self.abort or self.held_up) and (bool(self.open_steps) or not self.claim.repeatable)
+        can_end = not (self.abort or self.held_up or self.stands_still)
+        return can_end and (bool(self.open_steps) or not self.claim.repeatable)
 
 
 class WaitingMark(NamedTuple):
@@ -54,6 +62,10 @@ class News:
 
     def __bool__(self) -> bool:
         return bool(self.outputs or self.marks or self.reports)
+
+    def logged(self, attempt: Attempt, line: str) -> None:
+        attempt.log += line
+        self.outputs[attempt.claim.id] = Output(attempt.claim, attempt.log, attempt.progress)
 
     def never_started(self, attempt: Attempt, why: str) -> None:
         self.cut_off(attempt, Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}"))

@@ -38,7 +38,9 @@ class Executor:
         self._has_worked = False
         self._kill_at = time.monotonic() + _START_WITHIN
         self._killed = self._dead = False
-        self._killed_for: Attempt | None = None
+        self._killed_for = ""  # whom the others are killed along with
+        self._left_behind_by: int | None = None  # the job that has ended, and whose task blocks the event loop
+        self._last_roll_call = 0.0
 
     def assign(self, attempt: Attempt) -> None:
         self.attempts[attempt.claim.id] = attempt
@@ -76,14 +78,20 @@ class Executor:
             elif isinstance(message, protocol.CannotStart):
                 self.start_error = message.why
             elif isinstance(message, protocol.LoopBlocked):
-                self._loop_is_blocked(self.attempts.get(message.by) if message.by else None)
+                self._loop_is_blocked(message.by)
+            elif isinstance(message, protocol.Moving):
+                for claim_id in self.attempts.keys() & message.claim_ids:
+                    self.attempts[claim_id].missed_calls = 0
             elif attempt := self.attempts.get(message.claim_id):
                 self._heard(attempt, message, news)
             elif isinstance(message, protocol.MarkStep):
                 self._heard_late(message, news)
         return bool(messages)
 
-    def _loop_is_blocked(self, by: Attempt | None) -> None:
+    def _loop_is_blocked(self, claim_id: ClaimId | None) -> None:
+        by = self.attempts.get(claim_id) if claim_id else None
+        if claim_id and not by:
+            self._left_behind_by = claim_id[0]
         who = f"Job {by.claim.job_id} {by.claim.task}" if by else "Something that a job has left behind"
         logger.warning("%s is blocking the event loop of executor %s.", who, self.process.pid)
         if by:
@@ -125,8 +133,7 @@ class Executor:
                 mark = Mark(claim, message.action, message.step, message.text)
                 news.marks.append(WaitingMark(mark, self.process.pid, message.number))
             case protocol.Logged():
-                attempt.log += message.line
-                news.outputs[claim.id] = Output(claim, attempt.log, attempt.progress)
+                news.logged(attempt, message.line)
             case protocol.Progressed():
                 attempt.progress = message.progress
                 news.outputs[claim.id] = Output(claim, attempt.log, attempt.progress)
@@ -140,7 +147,7 @@ class Executor:
             logger.info(text, self.process.pid, used, megabytes)
             self.retired = True
 
-    def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float]) -> None:
+    def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float], news: News) -> None:
         """Retire it when a handler in it ignores its abort, and kill it once its other jobs are done or can go."""
         aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
         stuck = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
@@ -149,15 +156,26 @@ class Executor:
             self._interrupt(aborted, now, deadline)
         for attempt in stuck:
             if not attempt.stuck:
-                self._retire_for(attempt)
+                self._retire_for(attempt, news)
+        if self._left_behind_by or any(now > attempt.aborted_at + 1 for attempt in aborted):
+            self._call_the_roll(now)
         overdue = any(now > attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
         if overdue and any(attempt.is_worth_waiting_for for attempt in self.attempts.values()):
             overdue = False
         if overdue or now >= min(deadline, self._kill_at) or 0 < len(stuck) == len(self.attempts):
-            self._killed_for = self._killed_for or next(iter(stuck or aborted), None)
-            self.kill()
+            claim = next((attempt.claim for attempt in stuck or aborted), None)
+            self.kill(f"job {claim.job_id} ({claim.task}), which would not stop" if claim else "")
+        elif self._left_behind_by and self.attempts and all(each.stands_still for each in self.attempts.values()):
+            self.kill(f"a task that job {self._left_behind_by} had left behind, which blocked the event loop")
         elif (self.retired or self.solo) and not self.attempts:
             self.quit()
+
+    def _call_the_roll(self, now: float) -> None:
+        if now >= self._last_roll_call + 1:
+            self._last_roll_call = now
+            for attempt in self.attempts.values():
+                attempt.missed_calls += 1
+            self.process.send(protocol.RollCall())
 
     def _interrupt(self, aborted: Sequence[Attempt], now: float, deadline: float) -> None:
         for attempt in aborted:
@@ -165,10 +183,13 @@ class Executor:
                 attempt.interrupted = True
                 self.process.interrupt()
 
-    def _retire_for(self, attempt: Attempt) -> None:
+    def _retire_for(self, attempt: Attempt, news: News) -> None:
         claim = attempt.claim
         logger.warning("Executor %s is retired: job %s %s will not stop.", self.process.pid, claim.job_id, claim.task)
         attempt.stuck = self.retired = True
+        if spared := [str(each.claim.job_id) for each in self.attempts.values() if each.is_worth_waiting_for]:
+            waits = f"Its kill waits for these jobs beside it, which cannot start again: {', '.join(spared[:10])}."
+            news.logged(attempt, f"[The handler will not stop. {waits}]\n")
         if _has_hung(attempt) and not attempt.blocked_loop:
             self._loners.add(claim.task, Precaution.HUNG)
 
@@ -178,8 +199,9 @@ class Executor:
             self.retired, self.dismissed, self._kill_at = True, True, deadline
             self.process.send(protocol.Quit())
 
-    def kill(self) -> None:
+    def kill(self, culprit: str = "") -> None:
         self.retired = self._killed = True
+        self._killed_for = self._killed_for or culprit
         self.process.kill()
 
     def clear_up(self, death: str, news: News) -> list[Attempt]:
@@ -207,9 +229,8 @@ class Executor:
             return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting("It blocked the event loop.")
         if outcome:
             return outcome._replace(precaution=Precaution.HUNG) if _has_hung(attempt) else outcome
-        if culprit := self._killed_for:
-            note = f"Killed along with job {culprit.claim.job_id} ({culprit.claim.task}), which would not stop."
-            return Outcome(Ending.BYSTANDER, note=note)
+        if self._killed_for:
+            return Outcome(Ending.BYSTANDER, note=f"Killed along with {self._killed_for}.")
         return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)
 
 

@@ -215,7 +215,7 @@ class Executors:
             elif now > lease_ends.get(attempt.claim.id, NEVER) - warning:
                 self._abort(attempt, _CANNOT_RENEW)
         for executor in self._all:
-            executor.enforce_aborts(now, lease_ends)
+            executor.enforce_aborts(now, lease_ends, self._news)
 
     def _abort(self, attempt: Attempt, outcome: Outcome) -> None:
         if attempt.abort:

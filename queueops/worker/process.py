@@ -42,7 +42,7 @@ class ExecutorProcess:
         self.started = identity.start_ticks(self.pid)
         self.stats = psutil.Process(self.pid)
         self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
-        self.hung_up = self._torn = False
+        self.hung_up = self._torn = self._outlived_socket = False
         self._unsent = bytearray()
         self._reader = protocol.Reader(self._socket)
         self.send(project.boot._replace(slots=slots))
@@ -94,18 +94,26 @@ class ExecutorProcess:
     def death(self) -> str | None:
         """How it died, or None while it lives. One that has closed its socket is of no more use, and is killed."""
         if self.hung_up:
+            try:
+                self._process.wait(0.1)  # A process that dies closes its socket a moment before it can be reaped.
+            except subprocess.TimeoutExpired:
+                self._outlived_socket = self._outlived_socket or self._is_running_on()
             self.kill()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.02)
         code = self._process.poll()
         if code is None:
             return None
         if self._torn:
             return "was killed, because a handler wrote to its socket or cut a message short"
+        if self._outlived_socket and code == -signal.SIGKILL:
+            return "was killed, because a handler closed its socket or replaced the process, as os.exec does"
         if code >= 0:
             return f"exited with code {code}"
         name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
         return f"was killed by {name}" + (" (out of memory?)" if -code == signal.SIGKILL else "")
+
+    def _is_running_on(self) -> bool:
+        """One that is dying, however slowly, has given up its memory before its socket."""
+        return self.memory() > 0
 
     def close(self) -> None:
         self.kill()

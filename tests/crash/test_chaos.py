@@ -140,6 +140,9 @@ class Chaos:
         self.thaws[worker] = threading.Timer(LEASE * self.random.uniform(1.4, 2), thaw)
         self.thaws[worker].start()
 
+    def was_frozen(self, at):
+        return any(since < at < until for since, until in self.freezes)
+
     def drop_connections(self, worker):
         connection.close()
         self.server.drop_connections()
@@ -180,7 +183,9 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     exhausted = healthy.filter(state="dead", attempts=10).count()
     assert len(completed) + exhausted + doomed.filter(state="dead").count() == chaos.enqueued == jobs
     blamed = Event.objects.filter(job__in=healthy.exclude(task=flaky.name), reason__in=["error", "timeout"])
-    assert list(blamed.values_list("job__task", "note")) == []
+    # On SQLite an atomic job's timeout is a third of the lease, so one that is frozen does run past it.
+    frozen = [event.id for event in blamed.filter(job__task=atomic.name) if chaos.was_frozen(event.at.timestamp())]
+    assert list(blamed.exclude(id__in=frozen).values_list("job__task", "note")) == []
     assert [job for job in completed if job.result != job.attempts] == [], "a stale result was stored"
     assert {job.id for job in completed} <= {job_id for job_id, _ in board.notes("runs")}
 
@@ -192,7 +197,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     written = sorted(map(int, Entry.objects.values_list("text", flat=True)))
     assert written == sorted(job.id for job in completed if job.task == atomic.name)
 
-    over = [at for at in board.notes("over the limit") if not any(since < at < until for since, until in chaos.freezes)]
+    over = [at for at in board.notes("over the limit") if not chaos.was_frozen(at)]
     assert over == [], "a limit was exceeded outside a freeze"
     assert list(Audit.objects.filter(target=tick.name).values_list("action", flat=True)) == ["schedule_added"]
 

@@ -7,6 +7,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -24,6 +25,7 @@ from tests.support.shop.models import Entry
 
 logger = logging.getLogger("shop")
 POOL = concurrent.futures.ThreadPoolExecutor(8)
+LEFT_BEHIND = []
 UNTIL_GO = ["sh", "-c", 'until [ -e "$QUEUEOPS_TEST_BOARD/go.gate" ]; do sleep 0.05; done']
 
 
@@ -74,6 +76,26 @@ def start_and_poll(context, how):
         context.sleep(600)
     finally:
         board.note("handler ended", how)
+
+
+# The shell stays, with the command as its child.
+IN_A_SHELL = """sh -c 'echo $$ >> "$QUEUEOPS_TEST_BOARD/commands.notes"; exec sleep 120'; true"""
+
+
+@task(max_attempts=1)
+def kill_a_shell():
+    with subprocess.Popen(IN_A_SHELL, shell=True) as shell:
+        board.wait_for("commands", 2)
+        shell.kill()
+    raise subprocess.TimeoutExpired(IN_A_SHELL, 1)
+
+
+@task(max_attempts=1)
+async def kill_a_shell_asynchronously():
+    shell = await asyncio.create_subprocess_shell(IN_A_SHELL)
+    await asyncio.to_thread(board.wait_for, "commands", 2)
+    shell.kill()
+    raise TimeoutError
 
 
 @task(max_attempts=1)
@@ -181,6 +203,53 @@ async def block_for_ever():
     board.wait_at("never")
 
 
+@task(timeout=1, max_attempts=1)
+def hold_the_gil_for_ever():
+    board.wait_for("started")
+    re.match(r"(a+)+$", "a" * 100 + "!")
+
+
+@task(max_attempts=1)
+async def wait_for_ever():
+    board.note("started", os.getpid())
+    await asyncio.Event().wait()
+
+
+@task
+async def leave_a_blocker_behind(gate):
+    async def block():
+        while not (board.notes("started") and board.is_open("ended")):
+            await asyncio.sleep(0.01)
+        board.wait_at(gate)
+
+    LEFT_BEHIND.append(asyncio.create_task(block()))
+
+
+@task
+async def block_the_loop_in_short_stretches():
+    while not board.is_open("go"):
+        time.sleep(0.2)
+        await asyncio.sleep(0)
+
+
+@task(timeout=2, max_attempts=1)
+async def await_often():
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+@task(max_attempts=1)
+async def cancel_all_tasks():
+    while not board.notes("started"):
+        await asyncio.sleep(0.01)
+    own = asyncio.create_task(asyncio.sleep(600))
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for other in others:
+        other.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    return [len(others), own.cancelled()]
+
+
 @task(takes_context=True, timeout=2)
 def measure(context, text):
     context.sleep(0.05)
@@ -201,6 +270,16 @@ def isolated(gate=None):
 @task(isolate=True)
 def slow_to_exit():
     atexit.register(time.sleep, 600)
+
+
+@task(isolate=True)
+def leave_a_thread_in_isolation():
+    threading.Thread(target=board.wait_at, args=["never"]).start()
+
+
+@task(max_attempts=1)
+def become_another_program():
+    os.execvp("sleep", ["sleep", "120"])
 
 
 @task(isolate=True, max_attempts=1)

@@ -1,5 +1,6 @@
 """An attempt has ended only when the work that it was waiting for has."""
 
+import contextlib
 import os
 
 import psutil
@@ -9,6 +10,7 @@ from tests.isolation import neighbours
 from tests.support.jobs import reaches, where
 from tests.support.servers import is_alive
 from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
 
 
 def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqlite, workers, board):
@@ -25,6 +27,24 @@ def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqli
     for how, job in jobs.items():
         assert "killed" not in reaches(job, "dead", reason="error" if how == "own timeout" else "timeout").error
     assert where(patient) == "running"
+
+
+def test_a_command_does_not_outlive_the_failed_attempt_that_killed_its_shell(sqlite, workers, board):
+    jobs = [neighbours.kill_a_shell.enqueue(), neighbours.kill_a_shell_asynchronously.enqueue()]
+    workers.start()
+    for job in jobs:
+        reaches(job, "dead", reason="error")
+    for pid in board.notes("commands"):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            command = psutil.Process(pid)
+            wait_until(lambda command=command: not is_alive(command))
+
+
+def test_what_ends_with_an_executor_is_named(sqlite, workers):
+    isolated, replaced = neighbours.leave_a_thread_in_isolation.enqueue(), neighbours.become_another_program.enqueue()
+    workers.start()
+    assert "left a thread running, which ends with" in reaches(isolated, "completed").events.last().note
+    assert "as os.exec does" in reaches(replaced, "dead").events.last().note
 
 
 def test_a_helper_that_a_job_starts_for_good_keeps_no_attempt_open(sqlite, workers):

@@ -123,6 +123,60 @@ def test_a_job_that_blocks_the_event_loop_for_ever_is_killed_all_the_same(sqlite
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("jam", [neighbours.hold_the_gil_for_ever, neighbours.block_for_ever], ids=["gil", "loop"])
+def test_a_kill_does_not_wait_for_a_neighbour_that_the_culprit_has_brought_to_a_standstill(sqlite, workers, jam):
+    neighbour, culprit = neighbours.wait_for_ever.enqueue(), jam.enqueue()
+    workers.start(SHUTDOWN_GRACE=0, LEASE=4, HEARTBEAT=0.3)
+    reaches(culprit, "dead", reason="timeout")
+    assert f"Killed along with job {culprit.id}" in reaches(neighbour, "dead").events.last().note
+
+
+@pytest.mark.slow
+def test_it_does_wait_for_one_that_is_moving_and_says_so(sqlite, workers, board):
+    neighbour, culprit = neighbours.wait_for_ever.enqueue(), neighbours.hang_once.enqueue()
+    workers.start(SHUTDOWN_GRACE=0, LEASE=4, HEARTBEAT=0.3)
+    assert f"which cannot start again: {neighbour.id}." in wait_until(culprit.logs.first).text
+    wait_until(lambda: db.now() > fresh(culprit).started_at + timedelta(seconds=13))  # well past twice the lease
+    assert (where(neighbour), kinds(culprit)) == ("running", ["enqueued", "claimed"])
+
+
+@pytest.mark.slow
+def test_a_task_that_a_finished_job_left_behind_costs_its_neighbour_no_timeout(sqlite, workers, board):
+    culprit = neighbours.leave_a_blocker_behind.enqueue("go")
+    workers.start()
+    reaches(culprit, "completed")
+    board.open("ended")
+    neighbour = reaches(neighbours.quick_but_for_the_block.enqueue(), "running")
+    wait_until(lambda: db.now() > neighbour.started_at + timedelta(seconds=3))
+    board.open("go")
+    assert f"a task left behind by job {culprit.id}" in reaches(neighbour, "completed").events.last().note
+
+
+@pytest.mark.slow
+def test_and_is_killed_if_it_blocks_the_loop_for_ever(sqlite, workers, board):
+    culprit = neighbours.leave_a_blocker_behind.enqueue("never")
+    workers.start(LEASE=4, HEARTBEAT=0.3)
+    reaches(culprit, "completed")
+    board.open("ended")
+    neighbour = neighbours.quick_but_for_the_block.using(max_attempts=2).enqueue()
+    assert f"job {culprit.id} had left behind" in wait_until(neighbour.events.filter(kind="given_back").first).note
+
+
+@pytest.mark.slow
+def test_many_short_blocks_of_the_loop_count_as_one_long_one(sqlite, workers, board):
+    blocker, neighbour = neighbours.block_the_loop_in_short_stretches.enqueue(), neighbours.await_often.enqueue()
+    worker = workers.start()
+    assert f"job {blocker.id}" in reaches(neighbour, "completed").events.last().note
+    wait_until(lambda: f"Job {blocker.id} {blocker.task} is blocking the event loop" in worker.output)
+
+
+def test_all_tasks_means_a_jobs_own(sqlite, workers, board):
+    neighbour, tidy = neighbours.wait_for_ever.enqueue(), neighbours.cancel_all_tasks.enqueue()
+    workers.start()
+    assert (reaches(tidy, "completed").result, where(neighbour)) == ([1, True], "running")
+
+
+@pytest.mark.slow
 def test_a_large_batch_reaches_its_handlers_in_time(sqlite, workers):
     queueops.enqueue_many(neighbours.measure.prepare("x" * 1_000_000) for _ in range(100))
     workers.burst("--concurrency", 100, BACKOFF_BASE=0)

@@ -102,6 +102,12 @@ def wait_inside_a_step(context):
     context.once("charge", charge(context, then=lambda: board.wait_at("go") or "ch_late"))
 
 
+@task(atomic=True, timeout=1.5, max_attempts=1)
+def write_for_half_of_its_timeout():
+    Entry.objects.create(text="slowly")
+    time.sleep(0.7)
+
+
 @task(takes_context=True, atomic=True)
 def write_then_fail_once(context):
     Entry.objects.create(text=f"attempt {context.attempt}")

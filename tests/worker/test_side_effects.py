@@ -115,6 +115,12 @@ def test_atomic_jobs_on_sqlite_do_not_starve_the_heartbeat(sqlite, workers, boar
     assert reaches(bystander, "completed").attempts == 1
 
 
+def test_an_atomic_jobs_wait_for_the_write_lock_does_not_count_against_its_timeout(sqlite, workers):
+    jobs = [step_handlers.write_for_half_of_its_timeout.enqueue() for _ in range(4)]
+    workers.burst(tasks=STEPS)
+    assert [where(job) for job in jobs] == ["completed"] * 4
+
+
 def test_an_atomic_job_whose_process_dies_just_after_the_commit_is_completed_and_not_repeated(database, workers):
     job = step_handlers.die_just_after_the_commit.enqueue()
     output = workers.burst(tasks=STEPS).output
