@@ -119,9 +119,9 @@ def test_imports_reaches_into_an_excluded_app(project):
 
 
 def test_a_mistake_in_either_setting_is_named(project):
-    project({}, IMPORTS=["store.jbos"], EXCLUDE_APPS=["legcay"])
+    project({}, IMPORTS=["store.jbos"], EXCLUDE_APPS=["legcay", "store.tasks.nope"])
     assert "store.jbos does not import" in said() and "correct QUEUEOPS['IMPORTS']" in said()
-    assert "'legcay', which is neither" in said()
+    assert "'legcay', which is neither" in said() and "'store.tasks.nope', which is neither" in said()
     for value in ("store.jobs", ["store/jobs.py"], [".jobs"]):
         project({}, IMPORTS=value)
         assert [message.id for message in checks.run_checks(tags=["queueops"])] == ["queueops.E001"]

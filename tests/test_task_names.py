@@ -143,9 +143,18 @@ def test_a_lone_task_under_a_careless_decorator_keeps_its_name_and_knows_its_mod
 
 
 @pytest.mark.parametrize("func", ["one", "make(1)", "careless(one)", "Giver.kind"])
-def test_one_function_may_be_declared_twice_with_other_options(load, func):
+def test_one_function_may_be_declared_twice_with_other_options(load, func, caplog):
     module = load(f"a = task(queue_name='a')({func})\nb = task(queue_name='b')({func})")
     assert (module.a.prepare().queue, module.b.prepare().queue) == ("a", "b")
+    assert not caplog.records
+
+
+def test_options_that_a_second_declaration_overrides_are_named_but_not_on_a_reload(load, caplog):
+    load("a = task(timeout=9)(one)")
+    load("a = task(timeout=500, on_crash='quarantine', isolate=True)(one)")
+    assert not caplog.records
+    load("b = task(timeout=1, priority=3)(one)", "second", prelude="from declaring import *\n")
+    assert "declared twice with different options (isolate, on_crash, timeout)" in caplog.text
 
 
 def test_a_task_whose_function_can_be_pickled_can_be_too(load):

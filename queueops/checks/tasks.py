@@ -5,6 +5,8 @@ to start without a task module.
 """
 
 from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from django.apps import apps
@@ -50,12 +52,20 @@ def _exclusions() -> Messages:
     installed = {name for app in apps.get_app_configs() for name in discovery.names_of(app)}
     packages = (*(f"{app.name}." for app in apps.get_app_configs()), *(f"{name}." for name in conf.config().imports))
     for name in conf.config().exclude_apps:
-        if name not in installed and not name.startswith(packages):
+        if name not in installed and not (name.startswith(packages) and _exists(name)):
             yield checks.Warning(
                 f"QUEUEOPS['EXCLUDE_APPS'] has {name!r}, which is neither an installed app nor a module of one.",
                 "Write the app as INSTALLED_APPS does, or remove it.",
                 id="queueops.W103",
             )
+
+
+def _exists(module: str) -> bool:
+    """Without importing it or its packages, which may be why it is excluded."""
+    top, *inner = module.split(".")
+    spec = find_spec(top)
+    paths = [Path(place, *inner) for place in (spec and spec.submodule_search_locations) or ()]
+    return any(path.is_dir() or any(path.parent.glob(f"{path.name}.*")) for path in paths)
 
 
 def _crons() -> Messages:

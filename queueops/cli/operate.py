@@ -100,7 +100,7 @@ def run_now(options: Namespace, console: Console) -> None:
 
 def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
     if bool(options.ids) == bool(options.group):
-        raise InvalidJob("Name the jobs either by id or with an option such as --restored; see --help.")
+        raise InvalidJob("Name the jobs either by id or with an option such as --dead or --restored; see --help.")
     if options.ids and (options.task is not None or options.queue is not None or options.reason or options.dry_run):
         raise InvalidJob("--task, --queue, --reason and --dry-run do not go with ids.")
     if len(options.ids) != 1 and (options.happened is not None or options.result is not None):

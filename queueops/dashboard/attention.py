@@ -43,7 +43,9 @@ def _look(problem: problems.Problem) -> Look:
         case problems.ExpiredLeases():
             return Look("bad", "leases", "leases", "Leases")
         case problems.TroubledWorker():
-            return Look(worker_tone(problem.worker), "workers", "workers", "Workers")
+            return Look(
+                worker_tone(problem.worker) if problem.worker.in_trouble else "warn", "workers", "workers", "Workers"
+            )
         case problems.LostWorkers():
             return Look("warn", "workers", "workers", "Workers")
         case problems.NewCause(group=group):

@@ -32,6 +32,9 @@ def describe(problem: problems.Problem, now: datetime) -> Description:
             return Description(words.counted(problem.count, "expired lease"), detail)
         case problems.TroubledWorker(worker=judged):
             title = f"Worker {words.worker_name(judged.worker.id)} is {judged.status}"
+            if not judged.in_trouble:
+                title = f"Worker {words.worker_name(judged.worker.id)} cannot start another executor"
+                return Description(title, f"{workers.start_error(judged)} Jobs that run alone must wait.")
             if judged.status is Status.BROKEN:
                 return Description(title, workers.start_error(judged))
             heartbeat = words.relative(judged.worker.heartbeat_at, now)

@@ -2,6 +2,7 @@
 
 from typing import assert_never
 
+from queueops.conf import config
 from queueops.display import words
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
@@ -47,7 +48,8 @@ def _ended(why: Why) -> str:
         case State.QUARANTINED:
             return f"Quarantined {ago}: it will not run again until a person has decided what happened."
     if job.reason == Reason.UNKNOWN_TASK:
-        return f"Dead: worker {words.worker_name(job.worker)} has no task of this name. Deploy its code, then requeue."
+        lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
+        return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
     ending = _ENDINGS.get(job.reason, "failed")
     return f"Dead: attempt {job.attempts} of {job.max_attempts} {ending} {ago}. It is safe to requeue."
 
@@ -56,7 +58,8 @@ def _scheduled(why: Why) -> str:
     job, due = why.job, words.relative(why.job.run_after, why.now)
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"Worker {words.worker_name(job.worker)} has no task of this name, as happens during a deploy."
-        return f"{lacking} It is offered again {due}, using no attempt, until UNKNOWN_TASK_GRACE is over."
+        grace = f"{words.span(config().unknown_task_grace)} (UNKNOWN_TASK_GRACE)"
+        return f"{lacking} It is offered again {due}, using no attempt, and waits for {grace} in all."
     if job.reason:
         ending = _ENDINGS.get(job.reason, "failed")
         return f"Retry {job.attempts + 1} of {job.max_attempts} {due}: the last attempt {ending}."
@@ -71,6 +74,8 @@ def _waiting(obstacle: Obstacle, queue: str) -> str:
             return f"Waiting: {_stalled(obstacle, queue)}."
         case AtLimit(key=key, size=size):
             return f"Held by the limit on {'this task' if key is None else key}: at most {size} may run at once."
+        case RunsAlone(why=because, none_can_start=True):
+            return f"Waiting for an executor of its own, because {because}. No worker can start one: see Workers."
         case RunsAlone(why=because, one_at_a_time=one_at_a_time):
             turns = "Each worker runs such jobs one at a time" if one_at_a_time else "Each worker has only a few"
             return f"Waiting for an executor of its own, because {because}. {turns}."

@@ -30,17 +30,17 @@ def differences(found: Differences) -> list[str]:
     """How a worker's code differs from that of the latest worker to start."""
     said = []
     if found.other_version:
-        said.append("It runs another version of queueops.")
-    for verb, tasks in (("It lacks", found.lacks), ("It also has", found.extra)):
+        said.append("This worker runs another version of queueops.")
+    for verb, tasks in (("This worker lacks", found.lacks), ("Only this worker has", found.extra)):
         if tasks:
             said.append(f"{verb} {_some(tasks)}.")
     if found.options:
-        said.append(f"It has other options for {_some([_options(*each) for each in found.options.items()])}.")
+        said.append(f"The options differ for {_some([_options(*each) for each in found.options.items()])}.")
     return said
 
 
 def _options(task: str, options: Mapping[str, tuple[object, object]]) -> str:
-    changes = (f"{name} is {its} here and {theirs} there" for name, (its, theirs) in options.items())
+    changes = (f"{name}: “{its}” here, “{theirs}” there" for name, (its, theirs) in options.items())
     return f"{task} ({'; '.join(changes)})"
 
 

@@ -58,7 +58,9 @@ class Background:
     def kill_orphans(self) -> None:
         while self.orphans:
             with suppress(psutil.Error):
-                self.orphans.pop().kill()
+                orphan = self.orphans.pop()
+                self.orphans += orphan.children()  # which it may have started since
+                orphan.kill()
 
     def close(self) -> None:
         pool, self.pool = self.pool, None

@@ -20,6 +20,7 @@ from queueops.rules.endings import Outcome
 from queueops.rules.isolation import Precaution
 
 _TICK = 0.1  # seconds between two looks at the loop
+_REST = 0.02  # seconds after it has answered in time; at most so much of a block goes unseen
 # In looks rather than seconds, so that a process which was frozen or starved blames nobody.
 _BLOCKED_AFTER = 8  # in a row
 _BLOCKED_OFTEN = 20  # in all
@@ -36,6 +37,10 @@ class _Job:
     held_up_by: str = ""
 
 
+async def _leave_running(*args: object, **kwargs: object) -> None:
+    """One job must not shut down what every later ``to_thread`` needs. Its own pool closes with its attempt."""
+
+
 class Loop:
     def __init__(self, on_blocked: Callable[[Context | None], None], on_withdrawn: Callable[[Context], None]) -> None:
         """``on_blocked`` hears who blocks it, if a job does; ``on_withdrawn`` of each job that it then cannot start."""
@@ -48,6 +53,7 @@ class Loop:
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(background.PoolForEachJob())
         self._loop.set_task_factory(self._new_task)
+        self._loop.shutdown_default_executor = _leave_running  # type: ignore[method-assign]
         self._every_task = asyncio.all_tasks
         asyncio.all_tasks = asyncio.tasks.all_tasks = self._tasks_of_this_job
         self._thread = threading.Thread(target=self._run, name="queueops-async", daemon=False)
@@ -109,7 +115,7 @@ class Loop:
             answered = threading.Event()
             self._loop.call_soon_threadsafe(answered.set)
             if not self._watch_until(answered):
-                time.sleep(_TICK)
+                time.sleep(_REST)
             self._has_jobs.clear()
             if self._jobs:
                 self._has_jobs.set()

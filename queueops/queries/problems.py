@@ -90,7 +90,7 @@ def find(snapshot: Snapshot, by_queue: dict[str, Activity]) -> Iterator[Problem]
         yield QuarantinedJobs(count, count >= CAP)
     if count := leases.expired_by_queue(snapshot.now).total():
         yield ExpiredLeases(count)
-    yield from (TroubledWorker(each) for each in snapshot.workers if each.in_trouble)
+    yield from (TroubledWorker(each) for each in snapshot.workers if each.in_trouble or each.worker.start_error)
     if lost := workers.lost(snapshot.now - LOST_FOR):
         yield LostWorkers(lost[0], len(lost), len(lost) >= workers.MOST_LOST)
     yield from _failures(snapshot)

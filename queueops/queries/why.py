@@ -33,6 +33,7 @@ class RunsAlone:
 
     why: str
     one_at_a_time: bool
+    none_can_start: bool
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
         return AtLimit(None if limit.key == job.task else limit.key.removeprefix(f"{job.task}:"), limit.size)
     serving = snapshot.serving(job.queue)
     if why := WHY_ALONE.get(job.precaution) or _isolated(job, serving):
-        return RunsAlone(why, job.precaution == Precaution.WORKER_SUSPECT)
+        return RunsAlone(why, job.precaution == Precaution.WORKER_SUSPECT, all(each.start_error for each in serving))
     running = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving])
     with db.read():
         if job.precaution == Precaution.WORKER_DIED:

@@ -14,12 +14,18 @@ from django.dispatch import receiver
 from queueops.exceptions import InvalidJob
 from queueops.registry import discovery
 from queueops.rules.callables import same_function
-from queueops.rules.origins import Origin, Repeat, repeat
+from queueops.rules.origins import Origin, Repeat, is_reload, repeat
 
 if TYPE_CHECKING:
     from queueops.declare import Task
 
 logger = logging.getLogger("queueops")
+
+_STORED_WITH_THE_JOB = {"name", "queue_name", "priority", "max_attempts"}
+_DECLARED_TWICE = (
+    "The task %s is declared twice with different options (%s). Those at %s apply to all its jobs, and not those at "
+    "%s. Give each declaration its own name=."
+)
 
 _tasks: "dict[str, Task[..., Any]]" = {}
 _failures: list[discovery.Failure] | None = None  # None until the task modules have been imported
@@ -37,7 +43,15 @@ def register(task: "Task[..., Any]") -> None:
                 )
             case Repeat.SAME:
                 task.generation = other.generation
+                if not is_reload(other.origin, task.origin) and (names := _overridden(other, task)):
+                    logger.warning(_DECLARED_TWICE, task.name, names, task.origin.place, other.origin.place)
     _tasks[task.name] = task
+
+
+def _overridden(earlier: "Task[..., Any]", later: "Task[..., Any]") -> str:
+    """The options that differ, among those that a worker takes from its own declaration and not from the job."""
+    names = (earlier.options.keys() | later.options.keys()) - _STORED_WITH_THE_JOB
+    return ", ".join(sorted(name for name in names if earlier.options.get(name) != later.options.get(name)))
 
 
 def refuse_if_replaced(task: "Task[..., Any]") -> None:

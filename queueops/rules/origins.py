@@ -48,12 +48,14 @@ def origin_of(func: Callable[..., Any]) -> Origin:
 
 
 def repeat(earlier: Origin, later: Origin) -> Repeat:
-    if same_function(earlier.func, later.func):
-        return Repeat.SAME
-    if earlier.run and later.run and earlier.run is not later.run and earlier.module == later.module:
+    if same_function(earlier.func, later.func) or is_reload(earlier, later):
         return Repeat.SAME
     replaces = _is_redefinition(earlier, later) if later.run else _is_declared_afresh(earlier, later)
     return Repeat.REPLACES if replaces else Repeat.CLASH
+
+
+def is_reload(earlier: Origin, later: Origin) -> bool:
+    return bool(earlier.run and later.run and earlier.run is not later.run and earlier.module == later.module)
 
 
 def _is_declared_afresh(earlier: Origin, later: Origin) -> bool:

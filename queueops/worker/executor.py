@@ -41,6 +41,7 @@ class Executor:
         self._killed_for = ""  # whom the others are killed along with
         self._left_behind_by: int | None = None  # the job that has ended, and whose task blocks the event loop
         self._last_roll_call = 0.0
+        self._unanswered_calls = 0
 
     def assign(self, attempt: Attempt) -> None:
         self.attempts[attempt.claim.id] = attempt
@@ -80,6 +81,7 @@ class Executor:
             elif isinstance(message, protocol.LoopBlocked):
                 self._loop_is_blocked(message.by)
             elif isinstance(message, protocol.Moving):
+                self._unanswered_calls = 0
                 for claim_id in self.attempts.keys() & message.claim_ids:
                     self.attempts[claim_id].missed_calls = 0
             elif attempt := self.attempts.get(message.claim_id):
@@ -173,6 +175,7 @@ class Executor:
     def _call_the_roll(self, now: float) -> None:
         if now >= self._last_roll_call + 1:
             self._last_roll_call = now
+            self._unanswered_calls += 1
             for attempt in self.attempts.values():
                 attempt.missed_calls += 1
             self.process.send(protocol.RollCall())
@@ -187,6 +190,9 @@ class Executor:
         claim = attempt.claim
         logger.warning("Executor %s is retired: job %s %s will not stop.", self.process.pid, claim.job_id, claim.task)
         attempt.stuck = self.retired = True
+        if self._slots > 1 and self._unanswered_calls > 2:
+            suspects = ", ".join(f"{each.claim.job_id} ({each.claim.task})" for each in [*self.attempts.values()][:10])
+            news.logged(attempt, f"[Its executor is silent, as when one of its jobs holds the GIL: {suspects}.]\n")
         if spared := [str(each.claim.job_id) for each in self.attempts.values() if each.is_worth_waiting_for]:
             waits = f"Its kill waits for these jobs beside it, which cannot start again: {', '.join(spared[:10])}."
             news.logged(attempt, f"[The handler will not stop. {waits}]\n")

@@ -30,7 +30,7 @@ def test_it_fails_its_probe_is_shown_as_broken_and_gives_way_to_a_standby(databa
 
 
 @pytest.mark.slow
-def test_a_job_whose_own_executor_cannot_start_gets_its_only_attempt_back(sqlite, workers, board):
+def test_a_job_whose_own_executor_cannot_start_gets_its_only_attempt_back(sqlite, workers, board, admin_client):
     board.open("mended")
     worker = workers.start(tasks=[*BROKEN, "tests.isolation.neighbours"])
     reaches(echo.enqueue(), "completed")
@@ -38,6 +38,8 @@ def test_a_job_whose_own_executor_cannot_start_gets_its_only_attempt_back(sqlite
     job = neighbours.isolated.enqueue()
     wait_until(lambda: "given_back" in kinds(job) and worker.registration().start_error)
     assert not worker.registration().broken
+    assert "cannot start another executor" in admin_client.get("/queue/").text
+    wait_until(lambda: "No worker can start one" in admin_client.get(f"/queue/jobs/{job.id}/").text)
     reaches(echo.enqueue(), "completed")
     board.open("mended")
     reaches(job, "completed")

@@ -4,7 +4,7 @@ import pytest
 from django.db.models import F
 
 import queueops
-from queueops.models import Audit, Event, Job, Schedule
+from queueops.models import Audit, Event, Job, Rollup, Schedule
 from tests.cli.command import cli
 from tests.crash.history import check_every_history
 from tests.deploys import releases
@@ -60,6 +60,8 @@ def test_a_job_waits_for_a_worker_that_has_its_task_and_uses_no_attempt(database
 
     start("new")
     assert (reaches(job, "completed").result, fresh(job).attempts) == ("ran", 1)
+    wait_until(Rollup.objects.filter(task=job.task, completed=1).exists)
+    assert not Rollup.objects.filter(task=job.task, retried__gt=0).exists()
     check_every_history()
 
 
@@ -111,6 +113,6 @@ def test_the_workers_page_says_how_the_workers_differ(sqlite, start, admin_clien
     version = start("new").registration().version
     page = admin_client.get("/queue/workers/").text
     assert "The workers do not all run the same code" in page
-    assert "It lacks tests.deploys.releases.added." in page
-    assert "digest (cron is @weekly here and @monthly there)" in page
+    assert "This worker lacks tests.deploys.releases.added." in page
+    assert "digest (cron: “@weekly” here, “@monthly” there)" in page
     assert (page.count(f"queueops {version}"), "another version" in page) == (2, False)

@@ -85,7 +85,7 @@ IN_A_SHELL = """sh -c 'echo $$ >> "$QUEUEOPS_TEST_BOARD/commands.notes"; exec sl
 @task(max_attempts=1)
 def kill_a_shell():
     with subprocess.Popen(IN_A_SHELL, shell=True) as shell:
-        board.wait_for("commands", 2)
+        board.wait_for("commands", 3)
         shell.kill()
     raise subprocess.TimeoutExpired(IN_A_SHELL, 1)
 
@@ -93,9 +93,14 @@ def kill_a_shell():
 @task(max_attempts=1)
 async def kill_a_shell_asynchronously():
     shell = await asyncio.create_subprocess_shell(IN_A_SHELL)
-    await asyncio.to_thread(board.wait_for, "commands", 2)
+    await asyncio.to_thread(board.wait_for, "commands", 3)
     shell.kill()
     raise TimeoutError
+
+
+@task(takes_context=True)
+def kill_a_shell_in_a_step(context):
+    context.once("pay", kill_a_shell.call)
 
 
 @task(max_attempts=1)
@@ -247,7 +252,13 @@ async def cancel_all_tasks():
     for other in others:
         other.cancel()
     await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_default_executor()
     return [len(others), own.cancelled()]
+
+
+@task(max_attempts=1)
+async def use_a_thread():
+    return await asyncio.to_thread(int)
 
 
 @task(takes_context=True, timeout=2)

@@ -31,7 +31,9 @@ def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqli
 
 def test_a_command_does_not_outlive_the_failed_attempt_that_killed_its_shell(sqlite, workers, board):
     jobs = [neighbours.kill_a_shell.enqueue(), neighbours.kill_a_shell_asynchronously.enqueue()]
+    in_a_step = neighbours.kill_a_shell_in_a_step.enqueue()
     workers.start()
+    reaches(in_a_step, "quarantined")
     for job in jobs:
         reaches(job, "dead", reason="error")
     for pid in board.notes("commands"):

@@ -129,6 +129,7 @@ def test_a_kill_does_not_wait_for_a_neighbour_that_the_culprit_has_brought_to_a_
     workers.start(SHUTDOWN_GRACE=0, LEASE=4, HEARTBEAT=0.3)
     reaches(culprit, "dead", reason="timeout")
     assert f"Killed along with job {culprit.id}" in reaches(neighbour, "dead").events.last().note
+    assert ("holds the GIL" in culprit.logs.get().text) == (jam is neighbours.hold_the_gil_for_ever)
 
 
 @pytest.mark.slow
@@ -170,10 +171,11 @@ def test_many_short_blocks_of_the_loop_count_as_one_long_one(sqlite, workers, bo
     wait_until(lambda: f"Job {blocker.id} {blocker.task} is blocking the event loop" in worker.output)
 
 
-def test_all_tasks_means_a_jobs_own(sqlite, workers, board):
+def test_a_job_that_tidies_up_the_event_loop_reaches_only_what_is_its_own(sqlite, workers, board):
     neighbour, tidy = neighbours.wait_for_ever.enqueue(), neighbours.cancel_all_tasks.enqueue()
     workers.start()
     assert (reaches(tidy, "completed").result, where(neighbour)) == ([1, True], "running")
+    reaches(neighbours.use_a_thread.enqueue(), "completed")
 
 
 @pytest.mark.slow
