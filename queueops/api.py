@@ -14,13 +14,14 @@ from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
 from queueops.store import enqueue as store
-from queueops.store.operate import cancel, complete, requeue, run_now
+from queueops.store.operate import cancel, complete, correct_step, requeue, run_now
 from queueops.store.queues import pause, resume
 
 __all__ = [
     "aenqueue",
     "cancel",
     "complete",
+    "correct_step",
     "enqueue",
     "enqueue_many",
     "get_task",

@@ -20,6 +20,8 @@ class TransitionCode(StrEnum):
     NO_OPEN_STEP = auto()
     RESULT_WITHOUT_HAPPENED = auto()
     OWNER_MAY_BE_ACTIVE = auto()
+    REPORTED_OTHERWISE = auto()
+    CANCEL_REQUESTED = auto()
 
 
 class InvalidTransition(Exception):
@@ -35,7 +37,7 @@ class InvalidTransition(Exception):
 
 
 class OwnerMayBeActive(InvalidTransition):
-    """The former owner may still be inside the open step, so "it did not happen" needs ``force=True``."""
+    """The former owner may still be doing the work, so running it again needs ``force=True``."""
 
 
 class StepError(RuntimeError):

@@ -28,6 +28,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel"),
     path("jobs/<int:job_id>/run-now/", job.run_now, name="run-now"),
     path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),
+    path("jobs/<int:job_id>/correct/", quarantine.correct, name="correct"),
     path("bulk/", bulk.index, name="bulk"),
     path("enqueue/", enqueue.index, name="enqueue"),
     path("leases/", leases.index, name="leases"),

@@ -12,14 +12,14 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
 from queueops.display import json_shapes
-from queueops.display.masking import scrub, shown
-from queueops.display.quarantine import explain
+from queueops.display.masking import detail, scrub, shown
+from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
 from queueops.queries import quarantine, why
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Kind, Reason, State
-from queueops.store import db, operate
+from queueops.store import db, operate, step_answers
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -65,17 +65,18 @@ def show(options: Namespace, console: Console) -> None:
     events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
     data = json_shapes.job_in_full(job, events, steps, log)
+    payload = json.loads(job.payload)
     sections = {
         f"Job {job.id}: {job.task} is {_state(job)}": table(_facts(job)),
         "Steps": table([step.name, _step(step), step.started_at, step.worker] for step in steps),
-        "Timeline": table([event.at, event.kind, event.actor, _said(event)] for event in events),
+        "Timeline": table([event.at, event.kind, event.actor, _said(event, payload)] for event in events),
         "Error": job.error.splitlines(),
-        "What next": list(_next(job, steps)),
+        "What next": list(_next(job)),
     }
     text = "\n\n".join(
         f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
     )
-    console.result(data, scrub(text, json.loads(job.payload)))
+    console.result(data, scrub(text, payload))
 
 
 def _state(job: Job) -> str:
@@ -110,19 +111,27 @@ def _step(step: Step) -> str:
     return f"returned {shown(json.loads(step.result_json))}" if step.result_json else "finished, result lost"
 
 
-def _said(event: Event) -> str:
+def _said(event: Event, payload: object) -> str:
     # Other details are tracebacks, of which the last is shown in full.
-    detail = event.detail[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
-    return ": ".join(part for part in (event.step, event.note, detail) if part)
+    said = detail(event.detail, payload)[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
+    return ": ".join(part for part in (event.step, event.note, said) if part)
 
 
-def _next(job: Job, steps: list[Step]) -> Iterator[str]:
+def _next(job: Job) -> Iterator[str]:
+    for answered in step_answers.answered_by_hand(job.id) if job.state in operate.CORRECTABLE else ():
+        yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     if job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"
     if job.state != State.QUARANTINED:
         return
-    step = quarantine.step_in_question(job, steps)
-    yield explain(job, step)
+    snapshot = Snapshot()
+    evidence = quarantine.evidence(job, snapshot)
+    step = evidence.step
+    yield explain(job, evidence)
+    if evidence.owner_may_be_active:
+        yield f"Worker {evidence.worker_id} may still be doing the work. {former_owner(evidence, snapshot.now)}"
+    if evidence.cancel:
+        yield pending_cancel(evidence)
     yield "Look first, then choose one and add a --note:"
     choices = [(f"requeue {job.id}", "run it again; finished steps are not repeated")]
     if step:

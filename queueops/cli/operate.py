@@ -1,4 +1,4 @@
-"""requeue, complete, cancel and run-now: an operator's decisions about jobs."""
+"""requeue, correct, complete, cancel and run-now: an operator's decisions about jobs."""
 
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -26,6 +26,8 @@ ADVICE = {
     TransitionCode.NO_OPEN_STEP: "If its work is done, complete it; to run it again, requeue it without --happened.",
     TransitionCode.RESULT_WITHOUT_HAPPENED: "Pass --happened with it.",
     TransitionCode.OWNER_MAY_BE_ACTIVE: "Make sure that it has stopped, then confirm (--force).",
+    TransitionCode.REPORTED_OTHERWISE: "If you know better, confirm (--despite-report).",
+    TransitionCode.CANCEL_REQUESTED: "Cancel it now or, to run it all the same, confirm (--despite-cancel).",
 }
 DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
 
@@ -47,7 +49,16 @@ def add_to(subcommands: Subcommands) -> None:
     answer.add_argument("--did-not-happen", action="store_const", const=False, dest="happened", help="run it again")
     step.add_argument("--result", type=_json, metavar="JSON", help="with --happened: what the step would have returned")
     step.add_argument("--step", metavar="NAME", help="which one, if several are open")
-    step.add_argument("--force", action="store_true", help="you have made sure that its former worker has stopped")
+    _confirmations(parser, "--force", "--despite-report", "--despite-cancel")
+
+    parser = subcommands.add("correct", correct, """42 --result '"ch_1"' --note 'from the ledger'""", actor=True)
+    parser.add_argument("id", type=arguments.job_id, metavar="ID")
+    parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
+    answer = parser.add_mutually_exclusive_group(required=True)
+    answer.add_argument("--result", type=_json, metavar="JSON", help="what the step would have returned")
+    answer.add_argument("--did-not-happen", action="store_false", dest="happened", help="run the step again")
+    parser.add_argument("--step", metavar="NAME", help="which one, if several were answered")
+    _confirmations(parser, "--force", "--despite-report")
 
     parser = subcommands.add("complete", complete, "42 --note 'refunded by hand'", actor=True)
     _selection(parser, "--restored")
@@ -55,6 +66,17 @@ def add_to(subcommands: Subcommands) -> None:
 
     _selection(subcommands.add("cancel", cancel, "42 --note 'duplicate order'", actor=True), "--dead", "--restored")
     _selection(subcommands.add("run-now", run_now, "42", actor=True))
+
+
+def _confirmations(parser: ArgumentParser, *flags: str) -> None:
+    meaning = {
+        "--force": "you have made sure that its former worker has stopped",
+        "--despite-report": "its former worker has reported the opposite, and you know better",
+        "--despite-cancel": "it was cancelled while it ran, and is to go on all the same",
+    }
+    group = parser.add_argument_group("confirmations, for when it is refused")
+    for flag in flags:
+        group.add_argument(flag, action="store_true", help=meaning[flag])
 
 
 def _selection(parser: ArgumentParser, *groups: str) -> None:
@@ -79,8 +101,18 @@ def requeue(options: Namespace, console: Console) -> None:
     History is kept, and steps that finished are not repeated. If a step is open, find out whether it happened and
     say so. `show ID` has the evidence.
     """
-    answer = {name: getattr(options, name) for name in ("happened", "result", "step", "force")}
-    _act(Action.REQUEUE, operate.requeue, options, console, **answer)
+    _act(Action.REQUEUE, operate.requeue, options, console, **_answer(options), despite_cancel=options.despite_cancel)
+
+
+def correct(options: Namespace, console: Console) -> None:
+    """Change an earlier answer that a step happened, for the job's next attempt."""
+    options.ids = [options.id]
+    signed = {"actor": options.actor, "note": options.note}
+    _on_each(lambda job_id: operate.correct_step(job_id, **signed, **_answer(options)), options, console, _corrected)
+
+
+def _answer(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("happened", "result", "step", "force", "despite_report")}
 
 
 def complete(options: Namespace, console: Console) -> None:
@@ -108,10 +140,10 @@ def _act(action: Action, act: Callable[..., Job], options: Namespace, console: C
     if options.group:
         _on_group(action, options, console)
     else:
-        _on_each(lambda job_id: act(job_id, actor=options.actor, note=options.note, **more), options, console)
+        _on_each(lambda job_id: act(job_id, actor=options.actor, note=options.note, **more), options, console, _now)
 
 
-def _on_each(act: Callable[[int], Job], options: Namespace, console: Console) -> None:
+def _on_each(act: Callable[[int], Job], options: Namespace, console: Console, said: Callable[[Job], str]) -> None:
     changed, skipped = [], {}
     with console.bar("Working", len(options.ids)) as bar:
         for job_id in dict.fromkeys(options.ids):
@@ -122,13 +154,19 @@ def _on_each(act: Callable[[int], Job], options: Namespace, console: Console) ->
             bar.update()
             if (len(changed) + len(skipped)) % 50 == 0:
                 db.breathe()
-    console.result({"changed": [job.id for job in changed], "skipped": skipped}, *map(_now, changed))
+    console.result({"changed": [job.id for job in changed], "skipped": skipped}, *map(said, changed))
     if skipped:
         exists = any(db.rows(Job).filter(id=job_id).exists() for job_id in skipped)
         raise CommandError("\n".join(skipped.values()), returncode=Exit.REFUSED if exists else Exit.NOT_FOUND)
 
 
+def _corrected(job: Job) -> str:
+    return f"Corrected. Job {job.id} is still {job.state}."
+
+
 def _now(job: Job) -> str:
+    if job.state == State.CANCELLED and job.cancel_requested:
+        return f"Job {job.id} is now cancelled, as was asked while it ran."
     if job.state == State.RUNNING:
         return f"Job {job.id} is running, and has been asked to stop."
     if job.state == State.QUARANTINED:

@@ -15,7 +15,7 @@ from queueops.models import Event, Job, Step
 from queueops.queries import attempts, jobs, leases, why
 from queueops.rules.states import State
 from queueops.rules.text import storable
-from queueops.store import db, operate
+from queueops.store import db, late_outcomes, operate, step_answers
 
 EVENTS = 60
 STEPS = 100
@@ -48,8 +48,10 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
     payload = masking.load(job.payload)
     shown = events[:EVENTS][::-1]
+    entries = timeline.entries(shown, payload)
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
+    answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
     texts = {"Payload": payloads.as_json(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
@@ -59,8 +61,11 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "why": sentence(why.find(job, seen, snapshot)),
         "error": failures.headline(job, jobs.failure_note(job), payload)[:500],
         "lease": lease,
-        "case": quarantine.case_of(job, snapshot) if job.state == State.QUARANTINED else None,
-        "timeline": timeline.entries(shown, payload),
+        "case": quarantine.case_of(job, seen, snapshot) if job.state == State.QUARANTINED else None,
+        "timeline": entries,
+        "last_decision": timeline.last_decision(entries),
+        "answered": answered,
+        "reported": [step_id for step_id, report in late_outcomes.of_steps(answered).items() if report.happened],
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
         "attempts": [timeline.attempt_card(attempt, payload) for attempt in attempts.among(job_id, shown)],

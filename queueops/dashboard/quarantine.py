@@ -1,6 +1,9 @@
 """Jobs that wait for a person: what may have happened, the evidence, and the operator's answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -10,14 +13,22 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import render
 from queueops.display import failures, masking, payloads
-from queueops.display.quarantine import EXPLANATIONS, explain, former_owner
-from queueops.exceptions import OwnerMayBeActive
-from queueops.models import Event, Job, Step, context_key
+from queueops.display.quarantine import EXPLANATIONS, explain, former_owner, in_a_line, pending_cancel
+from queueops.exceptions import InvalidTransition, TransitionCode
+from queueops.models import Event, Job, context_key
 from queueops.queries import quarantine
 from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason, State
+from queueops.rules.text import storable
 from queueops.store import operate
+
+# The store's own advice is worded for Python callers.
+_ADVICE = {
+    TransitionCode.OWNER_MAY_BE_ACTIVE: "Make sure that it has stopped, then tick the box that says so.",
+    TransitionCode.REPORTED_OTHERWISE: "If you know better, tick the box that says so.",
+    TransitionCode.CANCEL_REQUESTED: "Discard it, or tick the box that overrides the cancel.",
+}
 
 
 @dataclass(frozen=True)
@@ -31,61 +42,75 @@ class Choice:
 class Case:
     """One quarantine, as its job's page presents it."""
 
+    id: str  # of this quarantine and step, among all that the job has had
     explanation: str
     evidence: Evidence
     arguments: str
     key: str  # context.key, which a handler hands to the other system
     owner: str  # how the worker that last ran it stands
     late: list[tuple[Event, str]]  # each with what it says
+    reported_result: str
+    cancel: str
     choices: list[Choice]
 
 
-class Resolution(forms.Form):
-    answer = forms.ChoiceField(
-        choices=[(name, name) for name in ("happened", "not_happened", "requeue", "complete", "discard")]
-    )
+class Correction(forms.Form):
+    answer = forms.ChoiceField(choices=[(name, name) for name in ("happened", "not_happened")])
     note = forms.CharField(max_length=2000, error_messages={"required": "Say what you found out, for the record."})
     result = JSONField()
     step = forms.CharField(required=False, max_length=100, strip=False)
     force = forms.BooleanField(required=False)
+    despite_report = forms.BooleanField(required=False)
+
+
+class Resolution(Correction):
+    answer = forms.ChoiceField(
+        choices=[(name, name) for name in ("happened", "not_happened", "requeue", "complete", "discard")]
+    )
+    despite_cancel = forms.BooleanField(required=False)
     seen = forms.IntegerField(min_value=0, max_value=MAX_ID)
 
 
 @page
 def index(request: HttpRequest) -> HttpResponse:
     context = jobs.listing(request, state=State.QUARANTINED)
-    ids = [row.job.id for row in context.get("rows", ())]
-    open_steps = quarantine.open_steps(ids)
+    rows = context.get("rows", ())
+    doubts = quarantine.doubts([row.job.id for row in rows])
     context |= {
         "here": "quarantine",
         "explanations": EXPLANATIONS,
         "explanation": EXPLANATIONS.get(request.GET.get("reason", "")),
-        "cases": [
-            (row, EXPLANATIONS.get(row.job.reason), open_steps.get(row.job.id)) for row in context.get("rows", ())
-        ],
+        "cases": [(row, EXPLANATIONS.get(row.job.reason), in_a_line(doubts.get(row.job.id))) for row in rows],
         "bulk_actions": {"requeue": "Requeue", "complete": "Mark completed", "cancel": "Discard"},
     }
     return render(request, "quarantine.html", context)
 
 
-def case_of(job: Job, snapshot: Snapshot) -> Case:
+def case_of(job: Job, seen: int, snapshot: Snapshot) -> Case:
     evidence, payload = quarantine.evidence(job, snapshot), masking.load(job.payload)
     return Case(
-        explanation=explain(job, evidence.step),
+        id=f"{seen}-{evidence.step.id if evidence.step else 0}",
+        explanation=explain(job, evidence),
         evidence=evidence,
         arguments=payloads.as_call(payload),
         key=context_key(job.key, job.nonce, job.id),
         owner=former_owner(evidence, snapshot.now),
         late=[(event, failures.late_outcome(event, payload)) for event in evidence.late_outcomes],
-        choices=_choices(job, evidence.step),
+        reported_result=storable(masking.detail(evidence.reported_result or "", payload), 200),
+        cancel=pending_cancel(evidence),
+        choices=_choices(job, evidence),
     )
 
 
-def _choices(job: Job, step: Step | None) -> list[Choice]:
+def _choices(job: Job, evidence: Evidence) -> list[Choice]:
+    step = evidence.step
     complete = Choice("complete", "Mark completed", "The whole job is done. Nothing runs again.")
     discard = Choice("discard", "Discard", "The job is cancelled, and keeps its history. Nothing runs again.")
     if step and step.finished_at:
         return [Choice("happened", "Resume after the step", "With the result that you give."), complete, discard]
+    if step and evidence.cancel:
+        then = "The answer goes on the record, and the job is cancelled."
+        return [Choice("happened", "It happened", then), Choice("not_happened", "It did not happen", then), complete]
     if step:
         happened = Choice("happened", "It happened", f"The job resumes after “{step.name}”, without repeating it.")
         return [happened, Choice("not_happened", "It did not happen", f"“{step.name}” runs again."), complete, discard]
@@ -100,11 +125,8 @@ def _choices(job: Job, step: Step | None) -> list[Choice]:
 
 @action
 def resolve(request: HttpRequest, job_id: int) -> str:
-    data = request.POST.copy()
-    if data.get("answer") != "happened":
-        data.pop("result", None)  # The field is hidden by now, so whatever was left in it is not meant.
-    values = cleaned(Resolution(data))
-    answer, signed = values["answer"], {"actor": actor(request), "note": values["note"], "seen": values["seen"]}
+    values = _read(Resolution, request)
+    answer, signed = values.pop("answer"), {"actor": actor(request), "note": values["note"], "seen": values["seen"]}
     if answer == "complete":
         operate.complete(job_id, **signed)
         return f"Marked job {job_id} completed."
@@ -112,20 +134,39 @@ def resolve(request: HttpRequest, job_id: int) -> str:
         operate.cancel(job_id, **signed)
         return f"Discarded job {job_id}."
     happened = {"happened": True, "not_happened": False}.get(answer)
-    try:
-        job = operate.requeue(
-            job_id,
-            happened=happened,
-            result=values["result"],
-            step=values["step"] or None,
-            force=values["force"],
-            **signed,
-        )
-    except OwnerMayBeActive:
-        raise Refusal(
-            "The former owner may still be inside the step. Make sure it has stopped, then confirm."
-        ) from None
+    with _advising():
+        job = operate.requeue(job_id, happened=happened, **values | signed)
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
+    if job.state == State.CANCELLED:
+        return f"Recorded. Job {job_id} is cancelled, as was asked while it ran."
     then = {True: " It resumes after the step.", False: " The step runs again.", None: ""}[happened]
     return f"Requeued job {job_id}.{then}"
+
+
+@action
+def correct(request: HttpRequest, job_id: int) -> str:
+    values = _read(Correction, request)
+    happened = values.pop("answer") == "happened"
+    with _advising():
+        job = operate.correct_step(job_id, actor=actor(request), happened=happened, **values)
+    then = "gets the new result" if happened else "runs the step again"
+    return f"Corrected. Job {job_id} is still {job.state}; its next attempt {then}."
+
+
+def _read(form: type[Correction], request: HttpRequest) -> dict[str, Any]:
+    data = request.POST.copy()
+    if data.get("answer") != "happened":
+        data.pop("result", None)  # The field is hidden by now, so whatever was left in it is not meant.
+    values = cleaned(form(data))
+    return values | {"step": values["step"] or None}
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except InvalidTransition as refusal:
+        if refusal.code not in _ADVICE:
+            raise
+        raise Refusal(f"{refusal.problem} {_ADVICE[refusal.code]}") from None

@@ -37,6 +37,7 @@ _STYLES: dict[str, Style] = {
     Kind.STEP_FAILED: Style("Step “{step}” did not happen", "scheduled"),
     Kind.STEP_ANSWERED: Style("Step “{step}”: {detail}", "ready"),
 }
+_DECISIONS = (Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED, Kind.CANCELLED, Kind.CANCEL_REQUESTED)
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ def entries(events: list[Event], payload: Any) -> list[Entry]:
         after = seconds_between(before.at, event.at) if before else None
         found.append(Entry(event, title, style.tone, actor, masking.scrub(event.note, payload), after))
     return found
+
+
+def last_decision(found: list[Entry]) -> list[Entry]:
+    """What a person last did to the job. One answer can make several events, all at one time."""
+    decisions = [entry for entry in found if entry.event.token is None and entry.event.kind in _DECISIONS]
+    return [entry for entry in decisions if entry.event.at == decisions[-1].event.at]
 
 
 def attempt_card(attempt: Attempt, payload: Any) -> AttemptCard:

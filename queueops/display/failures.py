@@ -5,6 +5,7 @@ from typing import Any
 from queueops.display import masking
 from queueops.models import Event, Job
 from queueops.queries.causes import CauseGroup, has_message
+from queueops.rules.text import ERROR_LIMIT, storable
 
 
 def headline(job: Job, failure_note: str, payload: Any) -> str:
@@ -24,4 +25,5 @@ def sample_traceback(group: CauseGroup) -> str:
 
 
 def late_outcome(event: Event, payload: Any) -> str:
-    return f"{masking.scrub(event.note, payload)}\n{masking.detail(event.detail, payload)}".strip()
+    detail = storable(masking.detail(event.detail, payload), ERROR_LIMIT)
+    return f"{masking.scrub(event.note, payload)}\n{detail}".strip()

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.display import words
-from queueops.models import Job, Step
-from queueops.queries.quarantine import Evidence
+from queueops.models import Job
+from queueops.queries.quarantine import Doubt, Evidence
 from queueops.rules.states import Reason
 
 
@@ -35,7 +35,13 @@ EXPLANATIONS: dict[str, Explanation] = {
 }
 
 
-def explain(job: Job, step: Step | None) -> str:
+def explain(job: Job, evidence: Evidence) -> str:
+    step = evidence.step
+    if evidence.happened is not None:
+        subject = f"Step “{step.name}”" if step else "The job's work"
+        if evidence.happened:
+            return f"{subject} happened: its worker reported that after losing the job. Another run would repeat it."
+        return f"{subject} did not happen: its worker reported that after losing the job. It is safe to run again."
     if step and step.finished_at:
         return f"Step “{step.name}” happened, but what it returned could not be stored. It will not run again."
     if step:
@@ -45,6 +51,20 @@ def explain(job: Job, step: Step | None) -> str:
             f"{restored} Check the system that the step talks to."
         )
     return EXPLANATIONS[job.reason].text
+
+
+def in_a_line(doubt: Doubt | None) -> str:
+    if doubt and doubt.happened is not None:
+        subject = "Its work" if doubt.step is None else f"Step “{doubt.step}”"
+        return f"{subject} {'happened' if doubt.happened else 'did not happen'}, its worker reported too late"
+    return f"Step “{doubt.step}” may or may not have happened" if doubt and doubt.step is not None else ""
+
+
+def pending_cancel(evidence: Evidence) -> str:
+    if not (cancel := evidence.cancel):
+        return ""
+    asked = f"{cancel.actor or 'Someone'} cancelled this job while it ran" + (f" (“{cancel.note}”)" * bool(cancel.note))
+    return f"{asked}. That stands unless you override it."
 
 
 def former_owner(evidence: Evidence, now: datetime) -> str:

@@ -25,6 +25,9 @@ class Event(QueueModel):
     exception = models.CharField(
         max_length=255, null=True, help_text="The dotted path of what the handler raised. NULL: it was not recorded."
     )
+    happened = models.BooleanField(
+        null=True, help_text="Of a late outcome: whether the work was done. NULL: it does not say."
+    )
 
     class Meta:
         default_permissions = ("view",)

@@ -59,6 +59,9 @@ class Job(QueueModel):
     worker = NameField(max_length=100, db_default="")
     token = models.BigIntegerField(null=True)
     lease_expires_at = InstantField(null=True)
+    owner_may_be_active = models.BooleanField(
+        null=True, help_text="It was quarantined, outside any step, from a worker not known to have ended."
+    )
     started_at = InstantField(null=True)
     progress = models.JSONField(null=True, help_text="An object with done, total and note.")
     result_json = models.TextField(null=True)

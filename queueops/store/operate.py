@@ -17,9 +17,10 @@ from queueops.models import Event, Job
 from queueops.rules import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import audit, db, gates, steps, transitions
+from queueops.store import audit, db, gates, late_outcomes, safeguards, step_answers, steps, transitions
 from queueops.store.records import Change, JobRow, NewEvent
-from queueops.store.step_answers import answer_step
+from queueops.store.safeguards import Confirmed
+from queueops.store.step_answers import Answer
 from queueops.store.vendors.base import Vendor
 
 BULK_BATCH = 200
@@ -38,6 +39,7 @@ LEGAL_FROM: dict[Action, tuple[State, ...]] = {
     Action.COMPLETE: (State.QUARANTINED,),
     Action.RUN_NOW: (State.SCHEDULED,),
 }
+CORRECTABLE = (*WAITING, *STOPPED)
 
 
 @dataclass
@@ -71,13 +73,45 @@ def requeue(
     result: Any = None,
     step: str | None = None,
     force: bool = False,
+    despite_report: bool = False,
+    despite_cancel: bool = False,
     seen: int | None = None,
 ) -> Job:
-    """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job."""
-    order = _Order(Action.REQUEUE, actor, note)
+    """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
+
+    If the job was cancelled inside the step, that last answer cancels it instead. See ``safeguards`` for the rest.
+    """
+    order, confirmed = _Order(Action.REQUEUE, actor, note), Confirmed(force, despite_report, despite_cancel)
     job = _lock_for(tx, order, job_id, seen)
-    if answer_step(tx, job, actor, note, happened, result, step, force):
+    left_open = step_answers.answer_step(tx, job, Answer(actor, note, happened, result, step, confirmed))
+    if left_open is None and (objection := safeguards.objections([job], confirmed).get(job.id)):
+        raise objection
+    if job.cancel_requested and not despite_cancel:
+        order = _Order(Action.CANCEL, actor, f"The cancel that was asked for while it ran stands. {note}".strip())
+    if not left_open:
         _apply(tx, [job], order)
+    return db.rows(Job).get(id=job_id)
+
+
+@db.write
+def correct_step(
+    tx: Vendor,
+    job_id: int,
+    *,
+    actor: str = "",
+    note: str = "",
+    happened: bool = True,
+    result: Any = None,
+    step: str | None = None,
+    force: bool = False,
+    despite_report: bool = False,
+) -> Job:
+    """Change an earlier answer that a step happened. The job stays where it is; its next attempt sees the change."""
+    job = _lock(tx, [job_id]).get(int(job_id))
+    if job is None or job.state not in CORRECTABLE:
+        found = f"is {job.state}; an answer is corrected between attempts" if job else "does not exist"
+        raise InvalidTransition(f"Job {job_id} {found}.")
+    step_answers.correct(tx, job, Answer(actor, note, happened, result, step, Confirmed(force, despite_report)))
     return db.rows(Job).get(id=job_id)
 
 
@@ -85,7 +119,8 @@ def requeue(
 def complete(
     tx: Vendor, job_id: int, *, actor: str = "", note: str = "", result: Any = None, seen: int | None = None
 ) -> Job:
-    order = _Order(Action.COMPLETE, actor, note, result_json=payloads.encode_result(result))
+    """Without a ``result``, the job gets the one that its worker reported too late, if it did."""
+    order = _Order(Action.COMPLETE, actor, note, result_json=None if result is None else payloads.encode_result(result))
     return _apply_to_one(tx, job_id, order, seen)
 
 
@@ -142,6 +177,7 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
     result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
     jobs = _lock(tx, ids).values()
     with_open_step = {step.job_id for step in steps.read(tx, [job.id for job in jobs], only_open=True)}
+    objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
     for job in jobs:
         if job.state not in LEGAL_FROM[order.action]:
             result.skipped[job.id] = f"is {job.state}"
@@ -149,6 +185,8 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
             result.skipped[job.id] = "has an open step: say on its page whether it happened"
         elif job.state == State.QUARANTINED and not quarantined:
             result.skipped[job.id] = "is quarantined: resolve it on its page"
+        elif (objection := objections.get(job.id)) and objection.code:
+            result.skipped[job.id] = safeguards.SKIPPED[objection.code]
         elif before and job.changed_at >= to_micros(before):
             result.skipped[job.id] = "changed after it was counted"
         else:
@@ -175,12 +213,21 @@ def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRo
         raise InvalidTransition(f"Job {job_id} does not exist.")
     if job.state not in (legal := LEGAL_FROM[order.action]):
         verb = order.action.replace("_", " ")
-        raise InvalidTransition(f"Job {job_id} is {job.state}; {verb} needs a job that is {' or '.join(legal)}.")
+        problem = f"Job {job_id} is {job.state}; {verb} needs a job that is {' or '.join(legal)}."
+        raise InvalidTransition(problem + _who_acted(job_id, seen))
     if seen is not None and seen != last_change(job_id):
         was_stopped = db.rows(Event).filter(id=seen, state__in=STOPPED).exists()
         if was_stopped or job.state in STOPPED:
-            raise InvalidTransition(f"Job {job_id} has changed since this form was shown. Look at it again first.")
+            problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
+            raise InvalidTransition(problem + _who_acted(job_id, seen))
     return job
+
+
+def _who_acted(job_id: int, seen: int | None) -> str:
+    """A sentence on the person who got there before a stale form, if there was one."""
+    by_people = db.rows(Event).filter(job_id=job_id, token=None).exclude(state="").exclude(actor="")
+    first = None if seen is None else by_people.filter(id__gt=seen).first()
+    return f" Meanwhile it was {first.kind} by {first.actor}." if first else ""
 
 
 def _apply(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> None:
@@ -207,8 +254,10 @@ def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kin
         ask_to_stop = Kind.CANCEL_REQUESTED, {"cancel_requested": True}
         return [ask_to_stop if job.state == State.RUNNING else cancel for job in jobs]
     if order.action is Action.COMPLETE:
-        completed = {**cleared, "state": State.COMPLETED, "result_json": order.result_json, "error": ""}
-        return [(Kind.COMPLETED, completed)] * len(jobs)
+        completed = {**cleared, "state": State.COMPLETED, "error": ""}
+        reports = late_outcomes.of_last_attempts([job.id for job in jobs])
+        results = (order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null" for job in jobs)
+        return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
 
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
     due = [job for job in jobs if delays[job.id] <= 0]
@@ -220,5 +269,5 @@ def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kin
     if order.action is Action.RUN_NOW:
         return [(Kind.EXPEDITED, values) for values in waits]
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
-    afresh = {**cleared, "attempts": 0, "cancel_requested": False, "error": ""}
+    afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
     return [(Kind.REQUEUED, afresh | values) for values in waits]

@@ -9,7 +9,8 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.isolation import Precaution
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, declarations, rollups, steps, workers
+from queueops.store import db, declarations, rollups, steps, transitions, workers
+from queueops.store.records import Change
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
 
@@ -57,7 +58,7 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
     open_steps = defaultdict(list)
     for step in steps.read(tx, jobs, only_open=True):
         open_steps[step.job_id].append(step)
-    ended, left = [], []
+    ended, left, unaccounted = [], [], []
     for job in jobs.values():
         # What was found out about a job's former owner says nothing of a new one.
         if job.state != State.RUNNING or job.worker != owners[job.id]:
@@ -73,6 +74,9 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
         ended.append(Ended(job, outcome, actor, [step.name for step in open_steps[job.id]]))
         if finding.verdict is Verdict.DEAD:
             left += open_steps[job.id]
+        elif job.on_crash == "quarantine" and not open_steps[job.id]:
+            unaccounted.append(Change(job, {"owner_may_be_active": True}))
+    transitions.apply(tx, unaccounted)
     tx.update(Step, {step.id: {"owner_left": True} for step in left})
     recovered, tally = [], rollups.Tally()
     for attempt, state in zip(ended, end_attempts(tx, ended), strict=True):

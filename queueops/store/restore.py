@@ -122,7 +122,7 @@ def _restored(job: JobRow, now: int, actor: str, backup: str) -> Change:
     was = f"{job.state} ({job.reason})" if job.reason else job.state
     note = f"It was {was} in {backup}, and may have run since."
     values = {"state": State.QUARANTINED, "reason": Reason.RESTORED, "changed_at": now}
-    cleared = {"token": None, "lease_expires_at": None, "cancel_requested": False, "cause": None}
+    cleared = {"token": None, "lease_expires_at": None, "cause": None}
     event = NewEvent(job.id, now, Kind.RESTORED, State.QUARANTINED, Reason.RESTORED, actor, note=note)
     return Change(job, values | cleared, event)
 

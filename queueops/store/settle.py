@@ -11,7 +11,8 @@ from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import db, steps, transitions, unknown_tasks
+from queueops.store import db, late_outcomes, steps, transitions, unknown_tasks
+from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
 from queueops.store.vendors.base import Vendor
@@ -164,8 +165,9 @@ def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report
         if state is None and claim.job_id in existing:
             said = "The handler returned" if outcome.ending is Ending.RETURNED else outcome.note or outcome.ending
             note = storable(f"After its lease was lost, the worker reported: {said}", NOTE_LIMIT)
-            detail = storable(outcome.error or outcome.result, ERROR_LIMIT)
-            evidence.append(claim.event(tx.now, Kind.LATE_OUTCOME, note=note, detail=detail))
+            detail = outcome.result or storable(outcome.error, ERROR_LIMIT)
+            event = claim.event(tx.now, Kind.LATE_OUTCOME, note=note, detail=detail)
+            evidence.append(LateOutcome(event, True if outcome.ending is Ending.RETURNED else None))
         settled.append(Settled(report, State(state) if state else None))
-    tx.add_events(evidence)
+    late_outcomes.record(evidence)
     return settled

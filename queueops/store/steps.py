@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from queueops.models import Event, Step
 from queueops.rules.states import Kind
-from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import db
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import db, late_outcomes
+from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import JobRow, Mark, NewEvent, Permit, StepAction, StepReply
 from queueops.store.vendors.base import Vendor
@@ -52,7 +53,9 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
             key = mark.claim.job_id, mark.step
             if key in steps and steps[key].token == mark.claim.token:
                 steps[key] = steps[key]._replace(owner_left=True)
-    _store(tx, before, steps, events + _evidence(tx, late))
+    _store(tx, before, steps, events)
+    if late:
+        late_outcomes.record(_evidence(tx, late))
     return replies
 
 
@@ -95,10 +98,8 @@ def _store(
         tx.add_events(events)
 
 
-def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[NewEvent]:
-    """What a worker says about a step after its lease is lost changes nothing, but an operator will want to know."""
-    if not late:
-        return []
+def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[LateOutcome]:
+    """How each step ended, where that is not on record yet. A result is kept whole, for the job to resume with."""
     events = db.rows(Event).filter(job_id__in={mark.claim.job_id for mark in late}).exclude(step="")
     last = {(job, token, step): kind for job, token, step, kind in events.values_list("job", "token", "step", "kind")}
     evidence = []
@@ -107,6 +108,7 @@ def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[NewEvent]:
             happened = mark.action is StepAction.FINISH
             said = "finished: it happened" if happened else f"did not happen: {mark.text}"
             note = storable(f"After its lease was lost, the worker reported that step {mark.step!r} {said}", NOTE_LIMIT)
-            detail = storable(mark.text, ERROR_LIMIT) if happened else ""
-            evidence.append(mark.claim.event(tx.now, Kind.LATE_OUTCOME, step=mark.step, note=note, detail=detail))
+            detail = (mark.text or "") if happened else ""
+            event = mark.claim.event(tx.now, Kind.LATE_OUTCOME, step=mark.step, note=note, detail=detail)
+            evidence.append(LateOutcome(event, happened))
     return evidence

@@ -102,5 +102,6 @@ def remove_lost(tx: Vendor, worker: Worker, evidence: str, *, dead: bool) -> Non
     if db.rows(Worker).filter(id=worker.id, heartbeat_at=worker.heartbeat_at).delete()[0]:
         audit.record(tx, "recovery", "worker_lost", worker.id, evidence)
         if dead:
-            quarantined = db.rows(Job).filter(state="quarantined", worker=worker.id).values("id")
+            quarantined = db.rows(Job).filter(state="quarantined", worker=worker.id)
+            quarantined.filter(owner_may_be_active=True).update(owner_may_be_active=False)
             db.rows(Step).filter(job__in=quarantined, worker=worker.id, finished_at=None).update(owner_left=True)

@@ -66,6 +66,35 @@ def test_a_half_written_answer_stays_but_is_not_carried_over_to_a_later_quaranti
     expect(page.get_by_label("Note")).to_have_value("")
 
 
+def test_a_note_outlasts_a_colleagues_answer_and_its_keys_fire_no_shortcut(tab):
+    job_id = lost_inside("charge").job_id
+    page = tab.open(f"jobs/{job_id}/")
+    expect(page.locator("#overtaken")).to_be_hidden()
+    page.get_by_label("Note").press_sequentially("the led")
+    queueops.requeue(job_id, happened=True, actor="ana", note="it is in the ledger")
+    tab.poll()
+    page.keyboard.type("ger shows nothing?")
+    expect(page.get_by_label("What you had written")).to_have_value("the ledger shows nothing?")
+    expect(page.locator("#overtaken")).to_contain_text(re.compile("it happened.*ana.*it is in the ledger", re.S))
+    tab.poll()
+    expect(page.get_by_label("What you had written")).to_have_value("the ledger shows nothing?")
+    expect(page).to_have_url(re.compile(f"/jobs/{job_id}/$"))
+
+
+def test_a_note_outlasts_a_late_outcome(tab):
+    claim = lost_inside("charge", verdict="unknown")
+    page = tab.open(f"jobs/{claim.job_id}/")
+    page.get_by_label("It did not happen").check()
+    page.get_by_label("I have made sure").check()
+    page.get_by_label("Note").press_sequentially("the led")
+    mark(claim, "finish", "charge", '"ch_9"')
+    tab.poll()
+    page.keyboard.type("ger")
+    expect(page.get_by_label("Note")).to_have_value("the ledger")
+    expect(page.get_by_label("this would do it twice")).to_be_visible()
+    expect(page.get_by_label("this would do it twice")).not_to_be_checked()
+
+
 def test_polling_rests_in_a_hidden_tab_and_while_text_is_selected(tab):
     page = tab.open("audit/")
     assert page.evaluate(SENDS)

@@ -12,6 +12,7 @@ from queueops.exceptions import TransitionCode
 from queueops.management.commands.queueops import Command
 from queueops.models import Audit, Job, Step
 from tests.cli.command import cli
+from tests.dashboard.situations import cancelled_inside
 from tests.store.puppet import Puppet, ago, expire, mark, recover
 from tests.support.databases import connected_to
 from tests.support.jobs import fresh, where
@@ -145,6 +146,34 @@ def test_a_step_that_happened_keeps_the_result_it_is_given():
     cli("requeue", job.id, "--happened", "--result", '"ch_1"')
     assert where(job) == "ready"
     assert cli("show", job.id, "--json").json["steps"][0]["result"] == "ch_1"
+
+
+def test_a_late_outcome_leads_and_the_opposite_answer_needs_its_own_flag():
+    job, claim = lost_inside_a_step()
+    mark(claim, "finish", "charge", '{"id":"ch_9","token":"tok_123456"}')
+    shown = cli("show", job.id).out
+    assert "Step “charge” happened: its worker reported" in shown
+    assert "ch_9" in shown and "tok_123456" not in shown
+    assert "--despite-report" in cli("requeue", job.id, "--did-not-happen", "--force", code=4).err
+    cli("requeue", job.id, "--did-not-happen", "--despite-report")
+    assert where(job) == "ready"
+
+
+def test_a_cancel_stands_unless_a_flag_overrides_it():
+    assert "cancelled, as was asked while it ran" in cli("requeue", cancelled_inside("charge"), "--happened").out
+    job = Job(id=cancelled_inside("charge"))
+    assert "ana cancelled this job while it ran" in cli("show", job.id).out
+    cli("requeue", job.id, "--happened", "--despite-cancel")
+    assert where(job) == "ready"
+
+
+def test_correct_changes_an_operators_answer_and_nothing_else():
+    job, _ = lost_inside_a_step()
+    assert "no step that an operator has said happened" in cli("correct", job.id, "--result", "1", code=4).err
+    cli("requeue", job.id, "--happened")
+    assert f"queueops correct {job.id}" in cli("show", job.id).out
+    assert "is still ready" in cli("correct", job.id, "--result", '"ch_1"').out
+    assert Step.objects.get().result_json == '"ch_1"'
 
 
 def test_complete_cancel_and_run_now_change_the_job():

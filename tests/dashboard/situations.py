@@ -22,6 +22,11 @@ PAGES = ["", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/"
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
 
 
+@queueops.task(on_crash="quarantine")
+def careful():
+    pass
+
+
 def user_with(*codenames, name="olga"):
     user = get_user_model().objects.create_user(name, password="pass")
     user.user_permissions.set(Permission.objects.filter(content_type__app_label="queueops", codename__in=codenames))
@@ -103,6 +108,16 @@ def lost_inside(*names, verdict="dead", **job):
     expire(claim)
     recover(verdict)
     return claim
+
+
+def cancelled_inside(name):
+    """The id of a job that ana cancelled inside this step, just before its worker died."""
+    _, claim = claimed()
+    mark(claim, "start", name)
+    queueops.cancel(claim.job_id, actor="ana", note="the customer rang")
+    expire(claim)
+    recover("dead")
+    return claim.job_id
 
 
 def busy_shop(word="plain"):

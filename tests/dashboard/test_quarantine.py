@@ -1,8 +1,9 @@
 import pytest
 
+import queueops
 from queueops.display.quarantine import EXPLANATIONS
 from queueops.models import Job, Step
-from tests.dashboard.situations import claimed, ended, field, lost_inside, text
+from tests.dashboard.situations import cancelled_inside, careful, claimed, ended, field, lost_inside, text
 from tests.store.puppet import Puppet, expire, mark, recover
 from tests.support.jobs import where
 
@@ -51,7 +52,7 @@ def test_it_did_not_happen_runs_the_step_again(operator):
 
 def test_it_did_not_happen_needs_a_confirmation_while_the_owner_may_be_inside(operator):
     job = Job(id=lost_inside("charge", verdict="unknown").job_id)
-    assert "may still be inside the step" in resolve(operator, job.id, "not_happened")
+    assert "may still be inside step 'charge'" in resolve(operator, job.id, "not_happened")
     assert where(job) == "quarantined uncertain"
     resolve(operator, job.id, "not_happened", force="on")
     assert where(job) == "ready"
@@ -115,3 +116,52 @@ def test_a_step_whose_result_was_lost_can_be_given_one(operator):
     worker.settle(claim, "bad_result")
     resolve(operator, claim.job_id, "happened", result="7")
     assert mark(worker.claim_one(), "start", "charge") == ("done_before", "7")
+
+
+def test_a_job_without_steps_needs_the_same_confirmation(operator):
+    job = Job(id=lost_inside(verdict="unknown", task=careful.name).job_id)
+    assert "may still be running this job" in text(operator.get(f"/queue/jobs/{job.id}/"))
+    assert "tick the box" in resolve(operator, job.id, "requeue")
+    assert where(job) == "quarantined uncertain"
+    resolve(operator, job.id, "requeue", force="on")
+    assert where(job) == "ready"
+
+
+def test_the_page_leads_with_a_late_outcome_and_offers_its_result(operator):
+    claim = lost_inside("charge", verdict="unknown")
+    mark(claim, "finish", "charge", '"ch_9"')
+    page, listing = (text(operator.get(f"/queue/{path}")) for path in (f"jobs/{claim.job_id}/", "quarantine/"))
+    assert "What may have happened Step “charge” happened: its worker reported" in page
+    assert 'the handler gets what the worker reported: "ch_9"' in page
+    assert "Step “charge” happened, its worker reported too late" in listing
+    assert "may or may not" not in page.partition("Timeline")[0]
+    assert "If you know better" in resolve(operator, claim.job_id, "not_happened", force="on")
+    resolve(operator, claim.job_id, "happened")
+    assert mark(Puppet().claim_one(), "start", "charge") == ("done_before", '"ch_9"')
+
+
+@pytest.mark.parametrize(("more", "state"), [({}, "cancelled"), ({"despite_cancel": "on"}, "ready")])
+def test_a_cancel_is_shown_and_stands_unless_it_is_overridden(operator, more, state):
+    job = Job(id=cancelled_inside("charge"))
+    assert "ana cancelled this job while it ran (“the customer rang”)" in text(operator.get(f"/queue/jobs/{job.id}/"))
+    resolve(operator, job.id, "happened", **more)
+    assert where(job) == state
+
+
+def test_a_blank_result_is_explained_and_can_be_corrected(operator):
+    job_id = lost_inside("charge", max_attempts=1).job_id
+    assert "If you leave it blank, the handler gets None" in text(operator.get(f"/queue/jobs/{job_id}/"))
+    resolve(operator, job_id, "happened")
+    Puppet().work("error")
+    assert "An operator said that charge happened" in text(operator.get(f"/queue/jobs/{job_id}/"))
+    correction = {"answer": "happened", "step": "charge", "result": '"ch_1"', "note": "from the ledger"}
+    answer = text(operator.post(f"/queue/jobs/{job_id}/correct/", correction, follow=True))
+    assert "is still dead; its next attempt gets the new result" in answer
+    assert Step.objects.get().result_json == '"ch_1"'
+
+
+def test_a_stale_answer_is_told_who_came_first(operator):
+    job_id = lost_inside("charge").job_id
+    stale = form_of(operator, job_id) | {"answer": "not_happened"}
+    queueops.requeue(job_id, happened=True, actor="ana")
+    assert "it was requeued by ana" in text(operator.post(f"/queue/jobs/{job_id}/resolve/", stale, follow=True))

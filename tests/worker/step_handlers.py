@@ -97,6 +97,12 @@ def wait_before_a_step(context):
     context.once("charge", charge(context))
 
 
+@task(on_crash="quarantine")
+def wait_carefully():
+    board.note("started")
+    board.wait_at("go")
+
+
 @task(takes_context=True)
 def wait_inside_a_step(context):
     context.once("charge", charge(context, then=lambda: board.wait_at("go") or "ch_late"))

@@ -1,3 +1,4 @@
+import contextlib
 from collections import Counter
 
 import pytest
@@ -84,6 +85,26 @@ def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evid
     wait_until(lambda: "late_outcome" in kinds(before))
     assert wait_until(inside.events.filter(kind="late_outcome", step="charge").first).detail == '"ch_late"'
     assert board.notes("charges") == [inside.id]
+
+
+def test_a_frozen_workers_job_is_not_run_again_behind_its_back(database, workers, board):
+    job = step_handlers.wait_carefully.enqueue()
+    frozen = workers.start(tasks=STEPS)
+    board.wait_for("started")
+    frozen.freeze()
+    Job.objects.update(lease_expires_at=ago(1))
+    workers.start(tasks=STEPS)
+    reaches(job, "quarantined", reason="uncertain")
+    with pytest.raises(queueops.OwnerMayBeActive):
+        queueops.requeue(job.id)
+    frozen.kill()
+
+    def accepted():
+        with contextlib.suppress(queueops.OwnerMayBeActive):
+            return queueops.requeue(job.id)
+
+    board.open("go")
+    reaches(wait_until(accepted), "completed")
 
 
 def test_an_atomic_jobs_writes_commit_with_its_completion_or_not_at_all(database, workers, board):

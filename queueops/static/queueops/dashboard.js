@@ -7,6 +7,7 @@
   const isPoll = (event) => event.detail.elt?.id === "poll" || event.detail.requestConfig?.elt.id === "poll";
   let paused = false;
   let keepInput = false;
+  let notes = []; // The note fields from before a swap, each with whether the focus was in its form.
   let overtaken = false; // An action was sent after the poll that is on its way, so that poll's answer is stale.
 
   // Polling. It rests while the tab is hidden or text is selected, and a swap leaves the operator's work alone.
@@ -40,6 +41,7 @@
   document.addEventListener("htmx:beforeSwap", (event) => {
     // After a refusal, too, what was typed must stay so that it can be corrected.
     keepInput = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
+    notes = keepInput ? all("#main [name=note]").map((note) => [note, note.form.contains(document.activeElement)]) : [];
     if (isPoll(event) && (overtaken || reading())) event.detail.shouldSwap = false;
     if (event.detail.shouldSwap && !event.detail.serverResponse.includes('id="app"')) {
       // Something in between answered, such as a proxy with its own login page.
@@ -48,6 +50,15 @@
     }
   });
   document.addEventListener("htmx:afterSwap", showSelection);
+  // When somebody else acts on a job first, its form goes. The note stays, and so do the keys that are still being typed.
+  document.addEventListener("htmx:afterSwap", () => {
+    const unsent = one("#unsent");
+    for (const [note, focused] of notes.splice(0)) {
+      if (!unsent || note.isConnected || !note.value) continue;
+      unsent.value = unsent.value ? `${unsent.value}\n${note.value}` : note.value;
+      if (focused) unsent.focus();
+    }
+  });
   document.addEventListener("selectionchange", showLiveness);
   document.addEventListener("visibilitychange", () => document.hidden || !one("#poll") || htmx.trigger("#poll", "wake"));
 

@@ -1,0 +1,70 @@
+"""What must be confirmed before a quarantined job runs again. Every interface's requeue comes through here.
+
+Each danger has a confirmation of its own. An operator who stops a frozen worker and comes back with ``force`` may have
+made it report that the charge went through, and ``force`` must not override that as well.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from queueops.exceptions import InvalidTransition, OwnerMayBeActive, TransitionCode
+from queueops.models import Job, Step
+from queueops.rules.states import State
+from queueops.store import db, late_outcomes
+from queueops.store.records import JobRow
+
+_STOP_IT = "Make sure that it has stopped, then confirm (force=True)."
+_OVERRULE = "If you know better, confirm (despite_report=True)."
+
+# In words that follow "job 7 ...", for the account of a bulk action.
+SKIPPED = {
+    TransitionCode.CANCEL_REQUESTED: "was cancelled while it ran: resolve it on its page",
+    TransitionCode.REPORTED_OTHERWISE: "was reported as finished by its worker: resolve it on its page",
+    TransitionCode.OWNER_MAY_BE_ACTIVE: "may still be running on its former worker: resolve it on its page",
+}
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    force: bool = False  # the former owner has stopped
+    despite_report: bool = False
+    despite_cancel: bool = False
+
+
+def check_answer(step: Step, happened: bool, confirmed: Confirmed) -> None:
+    """Refuse an answer about a step that goes against the evidence, or that its former owner could yet make false."""
+    report = late_outcomes.of_step(step)
+    if report and report.happened is (not happened) and not confirmed.despite_report:
+        said = "happened" if report.happened else "did not happen"
+        problem = f"Worker {step.worker} has reported that step {step.name!r} of job {step.job_id} {said}."
+        raise InvalidTransition(problem, _OVERRULE, code=TransitionCode.REPORTED_OTHERWISE)
+    if not (happened or step.owner_left or confirmed.force):
+        problem = (
+            f"Worker {step.worker} lost job {step.job_id} but is not known to have stopped, so it may still be inside "
+            f"step {step.name!r}."
+        )
+        raise OwnerMayBeActive(problem, _STOP_IT, code=TransitionCode.OWNER_MAY_BE_ACTIVE)
+
+
+def objections(jobs: Sequence[JobRow], confirmed: Confirmed) -> dict[int, InvalidTransition]:
+    """Why these locked jobs should not simply start again, for those that should not."""
+    if not (quarantined := {job.id: job for job in jobs if job.state == State.QUARANTINED}):
+        return {}
+    reports = late_outcomes.of_last_attempts(quarantined)
+    unaccounted = set(db.rows(Job).filter(id__in=quarantined, owner_may_be_active=True).values_list("id", flat=True))
+    found: dict[int, InvalidTransition] = {}
+    for job in quarantined.values():
+        report = reports.get(job.id)
+        if job.cancel_requested and not confirmed.despite_cancel:
+            problem = f"Job {job.id} was cancelled while it ran."
+            advice = "Cancel it now or, to run it all the same, confirm (despite_cancel=True)."
+            found[job.id] = InvalidTransition(problem, advice, code=TransitionCode.CANCEL_REQUESTED)
+        elif report and report.happened and not confirmed.despite_report:
+            problem = f"Worker {job.worker} has reported that it finished job {job.id}, so completing it fits better."
+            found[job.id] = InvalidTransition(problem, _OVERRULE, code=TransitionCode.REPORTED_OTHERWISE)
+        elif job.id in unaccounted and not (report or confirmed.force):
+            problem = (
+                f"Worker {job.worker} lost job {job.id} but is not known to have stopped, so it may yet finish it."
+            )
+            found[job.id] = OwnerMayBeActive(problem, _STOP_IT, code=TransitionCode.OWNER_MAY_BE_ACTIVE)
+    return found
