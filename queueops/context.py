@@ -1,6 +1,7 @@
 """What a handler gets with ``takes_context=True``."""
 
 import asyncio
+import functools
 import inspect
 import json
 import math
@@ -14,9 +15,11 @@ from datetime import timedelta
 from typing import Any, Protocol, Self
 
 from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
+from queueops.masking import mask_for
 from queueops.rules import options, payloads
 from queueops.rules.endings import CANCELLED, LEASE_LOST, Outcome
-from queueops.rules.text import message_of, storable
+from queueops.rules.masks import Mask
+from queueops.rules.text import message_of
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
@@ -68,6 +71,11 @@ class Context:
         """For a call outside any job."""
         return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, 0), _NoStore())
 
+    @functools.cached_property
+    def mask(self) -> Mask:
+        """For whatever is stored of the text that the handler produces."""
+        return mask_for(self.claim.task, self.claim.payload)
+
     @property
     def aborted(self) -> bool:
         """Whether the worker wants the handler to stop. One that has seen True is never recorded as completed."""
@@ -96,7 +104,7 @@ class Context:
         if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
             raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
         done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
-        self.link.progress(self.claim, {"done": done, "total": total, "note": storable(str(note), 200)})
+        self.link.progress(self.claim, {"done": done, "total": total, "note": self.mask.cut(str(note), 200)})
 
     def once(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
         """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
@@ -209,7 +217,7 @@ class Context:
                 self.check()
         except BaseException as error:
             if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
-                self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {storable(message_of(error), 500)}")
+                self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}")
             else:
                 self.step_error = error
             raise

@@ -1,7 +1,8 @@
 """Events, as a list of their own and on a job's page."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from django import forms
@@ -11,6 +12,7 @@ from django.db.models import F, Prefetch, Q, QuerySet
 from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
 from queueops.display import masking
 from queueops.models import Event, Job
+from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason
 from queueops.store import db
 
@@ -33,16 +35,21 @@ class Columns:
 
     @admin.display(description="Note")
     def masked_note(self, event: Event) -> str:
-        return event.note and masking.scrub(event.note, _payload(event))
+        return _masked(event, event.note, Mask.text)
+
+    @admin.display(description="Step")
+    def masked_step(self, event: Event) -> str:
+        return _masked(event, event.step, Mask.text)
 
     @admin.display(description="Detail")
     def masked_detail(self, event: Event) -> str:
-        return preformatted(masking.detail(event.detail, _payload(event), indent=2))
+        return preformatted(_masked(event, event.detail, lambda mask, text: masking.detail(text, mask, indent=2)))
 
 
-def _payload(event: Event) -> Any:
-    job = getattr(event, "job", None)  # it may have been pruned this moment
-    return masking.load(job.payload) if job else None
+def _masked(event: Event, text: str, show: Callable[[Mask, str], str]) -> str:
+    """Nothing, if the job has been pruned this moment: without its payload, its secrets are not known."""
+    job = getattr(event, "job", None) if text else None
+    return show(masking.mask_of(job), text) if job else ""
 
 
 def _of_job(job_id: int) -> QuerySet[Event]:
@@ -61,7 +68,7 @@ class EventInline(ReadOnly, Columns, Inline):
     model = Event
     formset = LatestEvents
     verbose_name_plural = f"Events (at most the latest {INLINE})"
-    fields = readonly_fields = ("when", "kind", "state", "reason", "attempt", "actor", "step", "masked_note")
+    fields = readonly_fields = ("when", "kind", "state", "reason", "attempt", "actor", "masked_step", "masked_note")
     show_change_link = True
 
 
@@ -79,7 +86,18 @@ class EventAdmin(Columns, PagedAdmin):
     search_fields = ("actor",)
     search_help_text = "A number finds the events of that job. Other text is sought in actors and notes."
     fields = readonly_fields = (
-        *("of_job", "when", "kind", "state", "reason", "attempt", "actor", "step", "masked_note", "masked_detail"),
+        *(
+            "of_job",
+            "when",
+            "kind",
+            "state",
+            "reason",
+            "attempt",
+            "actor",
+            "masked_step",
+            "masked_note",
+            "masked_detail",
+        ),
     )
 
     def find(self, asked: dict[str, Any]) -> Page:
@@ -92,12 +110,12 @@ class EventAdmin(Columns, PagedAdmin):
         if text:
             test &= Q(actor__icontains=text) | Q(note__icontains=text)
         floor = _floor(events) if test else None
-        jobs = Prefetch("job", db.rows(Job).only("task", "payload"))
-        found = list(events.filter(test, id__gte=floor or 0).defer("detail").prefetch_related(jobs)[: PAGE + 1])
-        # A match inside a masked secret would let a search spell the secret out.
-        rows = [row for row in found[:PAGE] if text.casefold() in f"{row.actor}\n{self.masked_note(row)}".casefold()]
-        if len(found) > PAGE:
-            return Page(rows, str(found[PAGE - 1].id))
+        # A match inside a masked secret would let a search spell the secret out, if only by the link to another page.
+        candidates = _in_batches(events.filter(test, id__gte=floor or 0))
+        visible = (row for row in candidates if text.casefold() in f"{row.actor}\n{self.masked_note(row)}".casefold())
+        rows = list(islice(visible, PAGE + 1))
+        if len(rows) > PAGE:
+            return Page(rows[:PAGE], str(rows[PAGE - 1].id))
         return Page(rows, str(floor), f"{WINDOW:,} events") if floor else Page(rows)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
@@ -106,6 +124,16 @@ class EventAdmin(Columns, PagedAdmin):
     @admin.display(description="Job")
     def of_job(self, event: Event) -> str:
         return self.link(str(getattr(event, "job", event.job_id)), "job_change", event.job_id)
+
+
+def _in_batches(events: QuerySet[Event]) -> Iterator[Event]:
+    """The latest first, each with its job."""
+    rest = events = events.defer("detail").prefetch_related(Prefetch("job", db.rows(Job).only("task", "payload")))
+    while batch := list(rest[: PAGE + 1]):
+        yield from batch
+        if len(batch) <= PAGE:
+            return
+        rest = events.filter(id__lt=batch[-1].id)
 
 
 def _floor(events: QuerySet[Event]) -> int | None:

@@ -41,7 +41,7 @@ class RequeueForm(ActionForm):
 class JobAdmin(PagedAdmin):
     query_form = filters.Filter
     dashboard_page = "jobs"
-    list_display = ("id", "task", "state", "reason", "queue", "attempt", "key", "changed")
+    list_display = ("id", "task", "state", "reason", "queue", "attempt", "masked_key", "changed")
     list_display_links = ("task",)
     search_fields = ("task",)
     search_help_text = "An id or a whole key finds any job. Other text is sought in tasks, keys, payloads and errors."
@@ -50,15 +50,30 @@ class JobAdmin(PagedAdmin):
     inlines = (EventInline,)
     fieldsets = (
         (None, {"fields": ("task", "state", "reason", "attempt", "dashboard", "all_events")}),
-        ("Request", {"fields": ("arguments", "queue", "priority", "key", "enqueued_at", "run_after")}),
+        ("Request", {"fields": ("arguments", "queue", "priority", "masked_key", "enqueued_at", "run_after")}),
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
-        ("Policy", {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit_key", "limit_size")}),
+        (
+            "Policy",
+            {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "masked_limit_key", "limit_size")},
+        ),
     )
-    readonly_fields = ("attempt", "dashboard", "all_events", "arguments", "returned", "last_error")
+    readonly_fields = (
+        "attempt",
+        "dashboard",
+        "all_events",
+        "arguments",
+        "returned",
+        "last_error",
+        "masked_key",
+        "masked_limit_key",
+    )
 
     def find(self, asked: dict[str, Any]) -> Page:
         found = filters.search_of(asked).page(PAGE, asked["after"])
         jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(found.ids)
+        keyed = db.rows(Job).filter(id__in=jobs, key__isnull=False)  # A key may hold a secret of the payload.
+        for job_id, payload in keyed.values_list("id", "payload"):
+            jobs[job_id].payload = payload
         looked_at = f"{found.stopped_early:,} jobs of each state" if found.stopped_early else ""
         return Page(
             [jobs[job_id] for job_id in found.ids if job_id in jobs], filters.cursor_text(found.rest), looked_at
@@ -113,13 +128,21 @@ class JobAdmin(PagedAdmin):
     def all_events(self, job: Job) -> str:
         return self.link("All events of this job", "event_changelist", query=f"?job={job.id}")
 
+    @admin.display(description="Key")
+    def masked_key(self, job: Job) -> str | None:
+        return job.key and masking.mask_of(job).text(job.key)
+
+    @admin.display(description="Limit key")
+    def masked_limit_key(self, job: Job) -> str | None:
+        return job.limit_key and masking.mask_of(job).text(job.limit_key)
+
     def arguments(self, job: Job) -> str:
-        return preformatted(payloads.as_json(masking.load(job.payload)))
+        return preformatted(payloads.as_json(masking.mask_of(job)))
 
     @admin.display(description="Result")
     def returned(self, job: Job) -> str:
-        return preformatted(masking.detail(job.result_json or "", masking.load(job.payload), indent=2))
+        return preformatted(masking.detail(job.result_json or "", masking.mask_of(job), indent=2))
 
     @admin.display(description="Error")
     def last_error(self, job: Job) -> str:
-        return preformatted(masking.scrub(job.error, masking.load(job.payload)))
+        return preformatted(masking.mask_of(job).text(job.error))

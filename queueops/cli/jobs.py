@@ -1,9 +1,8 @@
 """jobs and show: find a job, and see why it is where it is."""
 
-import json
 import textwrap
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from django.core.management.base import CommandError
 from django.db.models import QuerySet
@@ -12,12 +11,13 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
 from queueops.display import json_shapes
-from queueops.display.masking import detail, scrub, shown
+from queueops.display.masking import detail, mask_of, readable
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
 from queueops.queries import quarantine, why
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, operate, step_answers
 
@@ -65,33 +65,39 @@ def show(options: Namespace, console: Console) -> None:
     events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
     data = json_shapes.job_in_full(job, events, steps, log)
-    payload = json.loads(job.payload)
+    mask = mask_of(job)
+
+    def masked_table(rows: Iterable[Sequence[object]]) -> list[str]:
+        """Cell by cell, because a table rewrites line breaks."""
+        return table([mask.text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
     sections = {
-        f"Job {job.id}: {job.task} is {_state(job)}": table(_facts(job)),
-        "Steps": table([step.name, _step(step), step.started_at, step.worker] for step in steps),
-        "Timeline": table([event.at, event.kind, event.actor, _said(event, payload)] for event in events),
-        "Error": job.error.splitlines(),
-        "What next": list(_next(job)),
+        f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask)),
+        "Steps": masked_table([step.name, _step(step, mask), step.started_at, step.worker] for step in steps),
+        "Timeline": masked_table([event.at, event.kind, event.actor, _said(event, mask)] for event in events),
+        "Error": mask.text(job.error).splitlines(),
+        "What next": list(map(mask.text, _next(job))),
     }
     text = "\n\n".join(
         f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
     )
-    console.result(data, scrub(text, payload))
+    console.result(data, text)
 
 
 def _state(job: Job) -> str:
     return f"{job.state} ({job.reason})" if job.reason else job.state
 
 
-def _facts(job: Job) -> Iterator[tuple[str, object]]:
+def _facts(job: Job, mask: Mask) -> Iterator[tuple[str, object]]:
     yield "Why", sentence(why.find(job, operate.last_change(job.id), Snapshot()))
     yield "Queue", f"{job.queue}, priority {job.priority}"
     yield "Attempts", f"{job.attempts} of {job.max_attempts}"
     if job.key:
         yield "Key", job.key
-    if job.args:
-        yield "Args", shown(job.args)
-    yield "Kwargs", shown(job.kwargs)
+    args, kwargs = mask.payload
+    if args:
+        yield "Args", readable(args)
+    yield "Kwargs", readable(kwargs)
     if job.state == State.SCHEDULED:
         yield "Due", job.run_after
     if job.state == State.BLOCKED:
@@ -102,18 +108,18 @@ def _facts(job: Job) -> Iterator[tuple[str, object]]:
         if job.progress:
             yield "Progress", "{done} of {total} {note}".format_map(job.progress)
     if job.state == State.COMPLETED:
-        yield "Result", shown(job.result)
+        yield "Result", readable(mask.value(job.result))
 
 
-def _step(step: Step) -> str:
+def _step(step: Step, mask: Mask) -> str:
     if not step.finished_at:
         return "OPEN"
-    return f"returned {shown(json.loads(step.result_json))}" if step.result_json else "finished, result lost"
+    return f"returned {detail(step.result_json, mask)}" if step.result_json else "finished, result lost"
 
 
-def _said(event: Event, payload: object) -> str:
+def _said(event: Event, mask: Mask) -> str:
     # Other details are tracebacks, of which the last is shown in full.
-    said = detail(event.detail, payload)[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
+    said = detail(event.detail, mask)[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
     return ": ".join(part for part in (event.step, event.note, said) if part)
 
 

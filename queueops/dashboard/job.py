@@ -9,7 +9,7 @@ from queueops.dashboard import quarantine, timeline
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import failures, masking, payloads
+from queueops.display import masking, payloads
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Step
 from queueops.queries import attempts, jobs, leases, why
@@ -46,30 +46,35 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
 
     history = db.rows(Event).filter(job_id=job_id).order_by("-id")
     events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
-    payload = masking.load(job.payload)
+    mask = masking.mask_of(job)
     shown = events[:EVENTS][::-1]
-    entries = timeline.entries(shown, payload)
+    entries = timeline.entries(shown, mask)
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
-    texts = {"Payload": payloads.as_json(payload), "Result": masking.detail(job.result_json or "", payload, indent=2)}
+    texts = {"Payload": payloads.as_json(mask), "Result": masking.detail(job.result_json or "", mask, indent=2)}
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
         "job": job,
         "seen": seen,
-        "why": sentence(why.find(job, seen, snapshot)),
-        "error": failures.headline(job, jobs.failure_note(job), payload)[:500],
+        "why": mask.text(sentence(why.find(job, seen, snapshot))),
+        "key": mask.text(job.key or ""),
+        "limit_key": mask.text(job.limit_key or ""),
+        "progress": masking.progress(job, mask),
+        "error": mask.text(jobs.failure_note(job))[:500],
         "lease": lease,
-        "case": quarantine.case_of(job, seen, snapshot) if job.state == State.QUARANTINED else None,
+        "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
         "timeline": entries,
         "last_decision": timeline.last_decision(entries),
-        "answered": answered,
+        "answered": [(step, mask.text(step.name), step_answers.reference(step, mask)) for step in answered],
         "reported": [step_id for step_id, report in late_outcomes.of_steps(answered).items() if report.happened],
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
-        "attempts": [timeline.attempt_card(attempt, payload) for attempt in attempts.among(job_id, shown)],
-        "steps": [(step, storable(masking.detail(step.result_json or "", payload), 300)) for step in steps],
+        "attempts": [timeline.attempt_card(attempt, mask) for attempt in attempts.among(job_id, shown)],
+        "steps": [
+            (step, mask.text(step.name), storable(masking.detail(step.result_json or "", mask), 300)) for step in steps
+        ],
         "texts": [
             (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)
             for title, text in texts.items()

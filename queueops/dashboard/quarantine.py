@@ -19,9 +19,10 @@ from queueops.models import Event, Job, context_key
 from queueops.queries import quarantine
 from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.masks import Mask
 from queueops.rules.states import Reason, State
 from queueops.rules.text import storable
-from queueops.store import operate
+from queueops.store import operate, step_answers
 
 # The store's own advice is worded for Python callers.
 _ADVICE = {
@@ -44,6 +45,8 @@ class Case:
 
     id: str  # of this quarantine and step, among all that the job has had
     explanation: str
+    step_name: str
+    step_reference: str
     evidence: Evidence
     arguments: str
     key: str  # context.key, which a handler hands to the other system
@@ -80,29 +83,34 @@ def index(request: HttpRequest) -> HttpResponse:
         "here": "quarantine",
         "explanations": EXPLANATIONS,
         "explanation": EXPLANATIONS.get(request.GET.get("reason", "")),
-        "cases": [(row, EXPLANATIONS.get(row.job.reason), in_a_line(doubts.get(row.job.id))) for row in rows],
+        "cases": [
+            (row, EXPLANATIONS.get(row.job.reason), row.mask.text(in_a_line(doubts.get(row.job.id)))) for row in rows
+        ],
         "bulk_actions": {"requeue": "Requeue", "complete": "Mark completed", "cancel": "Discard"},
     }
     return render(request, "quarantine.html", context)
 
 
-def case_of(job: Job, seen: int, snapshot: Snapshot) -> Case:
-    evidence, payload = quarantine.evidence(job, snapshot), masking.load(job.payload)
+def case_of(job: Job, mask: Mask, seen: int, snapshot: Snapshot) -> Case:
+    evidence = quarantine.evidence(job, snapshot)
+    step_name = mask.text(evidence.step.name) if evidence.step else ""
     return Case(
         id=f"{seen}-{evidence.step.id if evidence.step else 0}",
-        explanation=explain(job, evidence),
+        explanation=mask.text(explain(job, evidence)),
+        step_name=step_name,
+        step_reference=step_answers.reference(evidence.step, mask) if evidence.step else "",
         evidence=evidence,
-        arguments=payloads.as_call(payload),
-        key=context_key(job.key, job.nonce, job.id),
+        arguments=payloads.as_call(mask),
+        key=mask.text(context_key(job.key, job.nonce, job.id)),
         owner=former_owner(evidence, snapshot.now),
-        late=[(event, failures.late_outcome(event, payload)) for event in evidence.late_outcomes],
-        reported_result=storable(masking.detail(evidence.reported_result or "", payload), 200),
-        cancel=pending_cancel(evidence),
-        choices=_choices(job, evidence),
+        late=[(event, failures.late_outcome(event, mask)) for event in evidence.late_outcomes],
+        reported_result=storable(masking.detail(evidence.reported_result or "", mask), 200),
+        cancel=mask.text(pending_cancel(evidence)),
+        choices=_choices(job, evidence, step_name),
     )
 
 
-def _choices(job: Job, evidence: Evidence) -> list[Choice]:
+def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
     step = evidence.step
     complete = Choice("complete", "Mark completed", "The whole job is done. Nothing runs again.")
     discard = Choice("discard", "Discard", "The job is cancelled, and keeps its history. Nothing runs again.")
@@ -112,8 +120,8 @@ def _choices(job: Job, evidence: Evidence) -> list[Choice]:
         then = "The answer goes on the record, and the job is cancelled."
         return [Choice("happened", "It happened", then), Choice("not_happened", "It did not happen", then), complete]
     if step:
-        happened = Choice("happened", "It happened", f"The job resumes after “{step.name}”, without repeating it.")
-        return [happened, Choice("not_happened", "It did not happen", f"“{step.name}” runs again."), complete, discard]
+        happened = Choice("happened", "It happened", f"The job resumes after “{step_name}”, without repeating it.")
+        return [happened, Choice("not_happened", "It did not happen", f"“{step_name}” runs again."), complete, discard]
     again = "The job runs again from the start, skipping any finished steps."
     if job.reason == Reason.PERMANENT:
         return [Choice("requeue", "It is mended: requeue", again), complete, discard]

@@ -1,12 +1,12 @@
 """A job's events, as its page shows them: on a timeline, and by attempt."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from queueops.display import failures, masking, words
+from queueops.display import failures, words
 from queueops.models import Event
 from queueops.queries.attempts import Attempt
 from queueops.queries.clock import seconds_between
+from queueops.rules.masks import Mask
 from queueops.rules.states import Kind
 
 
@@ -57,7 +57,7 @@ class AttemptCard:
     texts: dict[str, str]  # under their headings
 
 
-def entries(events: list[Event], payload: Any) -> list[Entry]:
+def entries(events: list[Event], mask: Mask) -> list[Entry]:
     found = []
     for before, event in zip([None, *events], events, strict=False):
         style = _style(event)
@@ -67,7 +67,7 @@ def entries(events: list[Event], payload: Any) -> list[Entry]:
         else:
             actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
         after = seconds_between(before.at, event.at) if before else None
-        found.append(Entry(event, title, style.tone, actor, masking.scrub(event.note, payload), after))
+        found.append(Entry(event, mask.text(title), style.tone, actor, mask.text(event.note), after))
     return found
 
 
@@ -77,14 +77,14 @@ def last_decision(found: list[Entry]) -> list[Entry]:
     return [entry for entry in decisions if entry.event.at == decisions[-1].event.at]
 
 
-def attempt_card(attempt: Attempt, payload: Any) -> AttemptCard:
+def attempt_card(attempt: Attempt, mask: Mask) -> AttemptCard:
     ending = attempt.ending
     texts = {
         "Traceback" if ending and ending.detail else "Note": (
-            masking.scrub(ending.detail or ending.note, payload) if ending else ""
+            mask.text(ending.detail or ending.note) if ending else ""
         ),
-        "Late outcome": "\n".join(failures.late_outcome(event, payload) for event in attempt.late_outcomes),
-        "Log": masking.scrub(attempt.log, payload),
+        "Late outcome": "\n".join(failures.late_outcome(event, mask) for event in attempt.late_outcomes),
+        "Log": mask.text(attempt.log),
     }
     tone = _style(ending).tone if ending else ""
     return AttemptCard(attempt, tone, {heading: text for heading, text in texts.items() if text})

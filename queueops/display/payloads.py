@@ -1,26 +1,25 @@
 """A job's arguments as text, masked."""
 
-from typing import Any
-
-from queueops.display import masking
+from queueops.display.masking import readable
+from queueops.rules.masks import Mask
 
 LINE = 200
 
 
-def as_call(payload: Any) -> str:
+def as_call(mask: Mask) -> str:
     """As they would be written in a call, cut to a line."""
-    match masking.mask(payload):
+    match mask.payload:
         case [list(args), dict(kwargs)]:
-            named = (f"{masking.shown(name)[1:-1]}={masking.shown(value)}" for name, value in kwargs.items())
-            return ", ".join([*map(masking.shown, args), *named])[:LINE]
+            named = (f"{readable(name)[1:-1]}={readable(value)}" for name, value in kwargs.items())
+            return ", ".join([*map(readable, args), *named])[:LINE]
     return "an unreadable payload"
 
 
-def as_json(payload: Any) -> str:
+def as_json(mask: Mask) -> str:
     """In full. Most jobs have only keyword arguments, which then stand alone."""
-    match payload:
+    match mask.payload:
         case [[], dict(kwargs)]:
-            return masking.shown(kwargs, indent=2)
+            return readable(kwargs, indent=2)
         case [list(args), dict(kwargs)]:
-            return masking.shown({"args": args, "kwargs": kwargs}, indent=2)
+            return readable({"args": args, "kwargs": kwargs}, indent=2)
     return "The stored payload is damaged and cannot be read."

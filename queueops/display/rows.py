@@ -1,11 +1,15 @@
 """A job as one row of a list."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from queueops.display import failures, masking, payloads
+from queueops.display import masking, payloads
+from queueops.masking import mask_for
 from queueops.models import Job
 from queueops.queries import jobs
 from queueops.queries.jobs import ListedJob
+from queueops.rules.masks import Mask
+from queueops.rules.states import State
 
 
 @dataclass(frozen=True)
@@ -14,6 +18,11 @@ class Row:
     arguments: str
     error: str
     seen: int  # for the row's button; see store.operate
+    mask: Mask
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        return masking.progress(self.job, self.mask)
 
 
 def read(ids: list[int]) -> list[Row]:
@@ -23,11 +32,8 @@ def read(ids: list[int]) -> list[Row]:
 
 def _row(listed: ListedJob) -> Row:
     job = listed.job
-    if listed.payload is None:
-        # It is read after all if there is an error, which may quote its secrets.
-        payload, arguments = masking.load(job.payload) if job.error else None, "a large payload"
-    else:
-        payload = masking.load(listed.payload)
-        arguments = payloads.as_call(payload)
-    error = failures.headline(job, listed.failure_note, payload)[: payloads.LINE]
-    return Row(job, arguments, error, listed.last_change)
+    # A large payload is read after all if the row shows text that may quote its secrets.
+    has_text = job.error or job.progress or job.state == State.QUARANTINED
+    mask = mask_for(job.task, listed.payload or (job.payload if has_text else ""))
+    arguments = "a large payload" if listed.payload is None else payloads.as_call(mask)
+    return Row(job, arguments, mask.text(listed.failure_note)[: payloads.LINE], listed.last_change, mask)

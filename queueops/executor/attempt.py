@@ -24,6 +24,7 @@ from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOut
 from queueops.rules import payloads
 from queueops.rules.causes import signature_of
 from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
+from queueops.rules.masks import Mask
 from queueops.rules.text import message_of, storable
 from queueops.rules.tracebacks import traceback_of
 from queueops.store import db, settle
@@ -49,7 +50,7 @@ def resolve(claim: Claim) -> Task[..., Any] | Outcome:
         else:
             task = registry.find(claim.task)
     except BaseException as error:
-        return _failure(Ending.UNKNOWN_TASK, error)._replace(grace=config().unknown_task_grace)
+        return _failure(Ending.UNKNOWN_TASK, error, Mask())._replace(grace=config().unknown_task_grace)
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
     return task or Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
 
@@ -184,24 +185,24 @@ def _returned(context: Context, value: Any) -> Outcome:
         if inspect.iscoroutine(value):
             value.close()
             raise _DidNoWork("atomic=True needs a plain def, but the handler returned a coroutine.") from None
-        return _unstorable(f"The handler returned, but its result cannot be stored: {error}")
+        return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
 
 
 def _raised(context: Context, error: Any) -> Outcome:
     if context.unstorable:
-        return _unstorable(str(context.unstorable))
+        return _unstorable(context, str(context.unstorable))
     if context.step_error is not None and not context.abort_with:
-        return _failure(Ending.UNCERTAIN, context.step_error)
+        return _failure(Ending.UNCERTAIN, context.step_error, context.mask)
     if _holds(error, UncertainOutcome):
-        return _failure(Ending.UNCERTAIN, error)
+        return _failure(Ending.UNCERTAIN, error, context.mask)
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
-        return context.abort_with._replace(error=traceback_of(error))
+        return context.abort_with._replace(error=traceback_of(error, context.mask))
     if isinstance(error, _DidNoWork):
-        return _failure(Ending.HOPELESS, TypeError(error))
+        return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
-    return _failure(Ending.PERMANENT if _holds(error, PermanentError) else Ending.ERROR, error)
+    return _failure(Ending.PERMANENT if _holds(error, PermanentError) else Ending.ERROR, error, context.mask)
 
 
 def _holds(error: BaseException, kind: type[Exception]) -> bool:
@@ -209,12 +210,13 @@ def _holds(error: BaseException, kind: type[Exception]) -> bool:
     return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
 
 
-def _failure(ending: Ending, error: BaseException) -> Outcome:
-    message = storable(message_of(error), 300).strip().partition("\n")[0]
+def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:
+    message = mask.cut(message_of(error), 300).strip().partition("\n")[0]
     note = storable(type(error).__name__, 100) + (f": {message}" if message else "")
     raised = storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
-    return Outcome(ending, note=note, error=traceback_of(error), signature=signature_of(error), raised=raised)
+    text, signature = traceback_of(error, mask), signature_of(error, mask)
+    return Outcome(ending, note=note, error=text, signature=signature, raised=raised)
 
 
-def _unstorable(note: str) -> Outcome:
-    return Outcome(Ending.BAD_RESULT, note=storable(note, 1000))
+def _unstorable(context: Context, note: str) -> Outcome:
+    return Outcome(Ending.BAD_RESULT, note=context.mask.cut(note, 1000))

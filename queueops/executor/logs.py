@@ -3,7 +3,7 @@
 import logging
 
 from queueops.executor.attempt import current
-from queueops.rules.text import LOG_LIMIT, storable
+from queueops.rules.text import LOG_LIMIT
 
 _LINE_LIMIT = 8_000
 _FULL = f"[The log is cut here: an attempt keeps {LOG_LIMIT:,} characters.]\n"
@@ -21,13 +21,19 @@ class CaptureHandler(logging.Handler):
         if context is None or context.logged >= LOG_LIMIT:
             return
         try:
-            line = storable(self.format(record), _LINE_LIMIT) + "\n"
+            line = context.mask.cut(self.format(record), _LINE_LIMIT) + "\n"
         except Exception:
             line = f"[A record from {record.pathname}:{record.lineno} could not be formatted.]\n"
         context.logged += len(line)
         if context.logged > LOG_LIMIT - len(_FULL):
             context.logged, line = LOG_LIMIT, _FULL
         context.link.log(context.claim, line)
+
+
+class _MaskingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return context.mask.text(text) if (context := current.get()) else text
 
 
 def _has_no_handler(record: logging.LogRecord) -> bool:
@@ -47,6 +53,7 @@ def install() -> None:
         root.setLevel(min(root.level, logging.INFO))
         console = logging.StreamHandler()
         console.setLevel(logging.WARNING)
+        console.setFormatter(_MaskingFormatter())
         console.addFilter(_has_no_handler)
         root.addHandler(console)
     apart = [log for log in root.manager.loggerDict.values() if isinstance(log, logging.Logger) and not log.propagate]

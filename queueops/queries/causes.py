@@ -19,7 +19,7 @@ class CauseGroup:
     state: State
     count: int
     sample: Job  # the latest
-    sample_note: str  # how the sample failed, in one line; read only where the cause has no message to show
+    sample_note: str  # how the sample failed, in one line
 
     @property
     def capped(self) -> bool:
@@ -44,7 +44,7 @@ def groups(state: State, most: int, *, skip: int = 0, new_since: datetime | None
         struck = list(causes.filter(last__isnull=False).order_by("-last", "pk")[skip : skip + most])
         sizes = counts.by_cause(state, [cause.fingerprint for cause in struck])
     samples = db.rows(Job).defer("result_json").in_bulk([cause.sample for cause in struck])
-    notes = jobs.failure_notes(samples[c.sample] for c in struck if c.sample in samples and not has_message(c))
+    notes = jobs.failure_notes(samples.values())
     return [
         CauseGroup(cause, state, sizes[cause.fingerprint], samples[cause.sample], notes.get(cause.sample, ""))
         for cause in struck

@@ -5,7 +5,7 @@ import heapq
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -62,7 +62,7 @@ class Search:
                 state: list(islice(scanner.scan(ranges, cursor[state], reach), reach))
                 for state, ranges in self._ranges(states).items()
             }
-        hits = {state: [entry.position for entry in entries if entry.passes] for state, entries in read.items()}
+        hits = {state: list(islice(self._hits(entries, size + 1), size + 1)) for state, entries in read.items()}
         taken = list(islice(heapq.merge(*hits.values(), reverse=True), size))
         rest: Cursor = {}
         stopped_early = 0
@@ -71,7 +71,7 @@ class Search:
                 rest[state] = min(taken[-1], cursor[state] or taken[-1])
             elif len(entries) == reach:
                 rest[state], stopped_early = entries[-1].position, reach
-        return Found(self._visibly_matching([position.id for position in taken]), rest, stopped_early)
+        return Found([position.id for position in taken], rest, stopped_early)
 
     def count(self, before: datetime) -> int:
         """Exact, and so not bounded: it is only asked for ahead of a bulk action."""
@@ -115,6 +115,13 @@ class Search:
             words = Q(error__icontains=self.q) | Q(key__icontains=self.q) | Q(task__icontains=self.q)
             test &= words | Q(payload__icontains=as_stored(self.q)) | Q(id__in=self._as_id())
         return test
+
+    def _hits(self, entries: list[keyset.Entry], batch: int) -> Iterator[Position]:
+        """Sifted before they are paged, or the links between pages would tell what the rows do not."""
+        passing = {entry.id: entry.position for entry in entries if entry.passes}
+        ids = list(passing)
+        for start in range(0, len(ids), batch):
+            yield from (passing[job_id] for job_id in self._visibly_matching(ids[start : start + batch]))
 
     def _visibly_matching(self, ids: list[int]) -> list[int]:
         """Drop jobs that match only inside a masked field, or a search could spell a secret out letter by letter."""

@@ -7,6 +7,7 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+from queueops.rules.masks import Mask
 from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
@@ -29,8 +30,8 @@ class Signature:
         return hashlib.sha256("\0".join((task, self.exception, self.place, self.message)).encode()).hexdigest()[:16]
 
 
-def signature_of(error: BaseException) -> Signature:
-    first_line = message_of(error)[:500].strip().partition("\n")[0]
+def signature_of(error: BaseException, mask: Mask) -> Signature:
+    first_line = mask.text(message_of(error)[:100_000])[:500].strip().partition("\n")[0]
     return Signature(
         exception=storable(type(error).__qualname__, 255),
         place=storable(_place(error), 255),

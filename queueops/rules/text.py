@@ -3,6 +3,7 @@
 ERROR_LIMIT = 16_000
 NOTE_LIMIT = 2_000
 LOG_LIMIT = 64_000
+CUT = " [... cut ...] "
 
 
 def storable(value: object, limit: int) -> str:
@@ -11,9 +12,8 @@ def storable(value: object, limit: int) -> str:
     text = text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
     if len(text) <= limit:
         return text
-    mark = " [... cut ...] "
-    head = (limit - len(mark)) // 2
-    return text[:head] + mark + text[len(text) - (limit - len(mark) - head) :]
+    head = (limit - len(CUT)) // 2
+    return text[:head] + CUT + text[len(text) - (limit - len(CUT) - head) :]
 
 
 def message_of(error: BaseException) -> str:

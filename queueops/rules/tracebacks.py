@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
+from queueops.rules.masks import Mask
 from queueops.rules.text import ERROR_LIMIT, message_of, storable
 
 _MOST_STACKS = 100
@@ -28,12 +29,13 @@ class _Stack(traceback.StackSummary):
 _stacks: dict[tuple[object, ...], _Stack] = {}
 
 
-def traceback_of(error: BaseException) -> str:
+def traceback_of(error: BaseException, mask: Mask) -> str:
     try:
         # Each part is cut alone, so that a huge message cannot push out the exception's type or the frames.
-        text = "".join(storable(part, ERROR_LIMIT // 2) for part in _parts(error))
+        text = "".join(mask.cut(part, ERROR_LIMIT // 2) for part in _parts(error))
     except BaseException:
-        text = "".join(traceback.format_tb(error.__traceback__)) + f"{type(error).__name__}: {message_of(error)}"
+        text = "".join(traceback.format_tb(error.__traceback__)) + f"{type(error).__name__}: "
+        text += mask.cut(message_of(error), ERROR_LIMIT)
     return storable(text.rstrip(), ERROR_LIMIT)
 
 

@@ -31,17 +31,17 @@ class Confirmed:
     despite_cancel: bool = False
 
 
-def check_answer(step: Step, happened: bool, confirmed: Confirmed) -> None:
+def check_answer(step: Step, name: str, happened: bool, confirmed: Confirmed) -> None:
     """Refuse an answer about a step that goes against the evidence, or that its former owner could yet make false."""
     report = late_outcomes.of_step(step)
     if report and report.happened is (not happened) and not confirmed.despite_report:
         said = "happened" if report.happened else "did not happen"
-        problem = f"Worker {step.worker} has reported that step {step.name!r} of job {step.job_id} {said}."
+        problem = f"Worker {step.worker} has reported that step {name} of job {step.job_id} {said}."
         raise InvalidTransition(problem, _OVERRULE, code=TransitionCode.REPORTED_OTHERWISE)
     if not (happened or step.owner_left or confirmed.force):
         problem = (
             f"Worker {step.worker} lost job {step.job_id} but is not known to have stopped, so it may still be inside "
-            f"step {step.name!r}."
+            f"step {name}."
         )
         raise OwnerMayBeActive(problem, _STOP_IT, code=TransitionCode.OWNER_MAY_BE_ACTIVE)
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from queueops.conf import config
 from queueops.exceptions import InvalidTransition, TransitionCode
-from queueops.models import Event, Step
+from queueops.models import Event, Job, Step
 from queueops.rules import payloads
+from queueops.rules.masks import Mask, load
 from queueops.rules.states import Kind
 from queueops.store import audit, db, late_outcomes, safeguards
 from queueops.store.records import JobRow
@@ -40,7 +42,7 @@ def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
         return None
     if answer.happened is None:
         raise InvalidTransition(
-            f"Job {job.id} has the open step {still_open[0].name!r}, which may or may not have happened.",
+            f"Job {job.id} has the open step {_shown(still_open[0])}, which may or may not have happened.",
             "Find out, then requeue with happened=True or happened=False.",
             code=TransitionCode.STEP_UNANSWERED,
         )
@@ -74,12 +76,23 @@ def answered_by_hand(job_id: int) -> list[Step]:
     return list(db.rows(Step).filter(job_id=job_id, name__in=names, result_json__isnull=False))
 
 
+def reference(step: Step, mask: Mask) -> str:
+    """How an answer names the step: by its number, if its name holds a secret."""
+    return step.name if mask.text(step.name) == step.name else f"#{step.id}"
+
+
+def _shown(step: Step) -> str:
+    payload = db.rows(Job).values_list("payload", flat=True).get(id=step.job_id)
+    name = Mask(load(payload), config().mask).text(step.name)
+    return repr(name) if name == step.name else f"'#{step.id}' ({name})"
+
+
 def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
-    meant = [step for step in steps if name in (None, step.name)]
+    meant = [step for step in steps if name in (None, step.name, f"#{step.id}")]
     if len(meant) > 1:
         which = "answered" if meant[0].result_json else "open"
         raise InvalidTransition(
-            f"Job {job.id} has several {which} steps ({', '.join(repr(step.name) for step in meant)}).",
+            f"Job {job.id} has several {which} steps ({', '.join(map(_shown, meant))}).",
             "Answer each, naming it with step=.",
             code=TransitionCode.SEVERAL_OPEN_STEPS,
         )
@@ -89,7 +102,7 @@ def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
 def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: bool) -> None:
     happened = bool(answer.happened)
     if not (correcting and happened):  # A new result leaves the answer as it was, and that has been confirmed.
-        safeguards.check_answer(step, happened, answer.confirmed)
+        safeguards.check_answer(step, _shown(step), happened, answer.confirmed)
     row = db.rows(Step).filter(id=step.id)
     if happened:
         reported = late_outcomes.result_of(late_outcomes.of_step(step)) if answer.result is None else None
@@ -101,4 +114,4 @@ def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: boo
         said = "its result was corrected" if happened else "it did not happen after all"
     event = audit.event(tx, job.id, Kind.STEP_ANSWERED, answer.actor, answer.note, step=step.name, detail=said)
     event.save(using=db.alias())
-    audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {step.name!r}: {said}", answer.note, job.id)
+    audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {_shown(step)}: {said}", answer.note, job.id)

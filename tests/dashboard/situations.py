@@ -13,6 +13,8 @@ from queueops.models import Job, Schedule
 from queueops.rules.causes import signature_of
 from queueops.rules.cron import Cron
 from queueops.rules.endings import Ending, Outcome
+from queueops.rules.masks import Mask
+from queueops.rules.text import storable
 from queueops.rules.tracebacks import traceback_of
 from queueops.store import rollups, schedules
 from queueops.store.records import Report
@@ -72,11 +74,13 @@ def settle(worker, reports):
 
 
 def failure(claim, error):
+    """Unmasked, as version 0.1.0 stored it."""
     try:
         raise error
     except Exception:
-        note = f"{type(error).__name__}: {error}"
-        return Report(claim, Outcome(Ending.ERROR, None, note, traceback_of(error), signature_of(error)), 0.2)
+        note = f"{type(error).__name__}: " + storable(error, 300).strip().partition("\n")[0]
+        text, signature = traceback_of(error, Mask()), signature_of(error, Mask())
+        return Report(claim, Outcome(Ending.ERROR, None, note, text, signature), 0.2)
 
 
 def failed(count=1, error=None, *, task="echo", queue="failing", max_attempts=1):

@@ -3,9 +3,9 @@
 import pytest
 
 import queueops
-from queueops.display import masking, rows
-from queueops.display.masking import MASKED
+from queueops.display import rows
 from queueops.models import Job
+from queueops.rules.masks import MASKED
 from queueops.store import restore
 from queueops.testing import run_jobs
 from tests.dashboard.situations import claimed, failure, settle
@@ -49,8 +49,3 @@ def test_no_part_of_a_secret_is_left_where_the_line_was_cut(sqlite, token):
     run_jobs()
     assert headline(job.id).startswith(f"ValueError: refused {MASKED}")
     assert "z" not in headline(job.id)
-
-
-def test_a_word_that_only_begins_like_a_secret_is_kept():
-    payload = [[], {"password": "connection-42"}]
-    assert masking.scrub_excerpt("connection lost", "OSError: connection lost", payload) == "connection lost"

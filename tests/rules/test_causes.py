@@ -1,6 +1,7 @@
 import pytest
 
 from queueops.rules.causes import signature_of
+from queueops.rules.masks import Mask
 
 
 def charge(error):
@@ -14,7 +15,7 @@ def refund(error):
 def fingerprint(message, kind=ValueError, place=charge, task="pay"):
     with pytest.raises(kind) as raised:
         place(kind(message))
-    return signature_of(raised.value).fingerprint(task)
+    return signature_of(raised.value, Mask()).fingerprint(task)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import traceback
 import pytest
 
 from queueops.rules import tracebacks
+from queueops.rules.masks import Mask
 from queueops.rules.text import ERROR_LIMIT
 from queueops.rules.tracebacks import traceback_of
 
@@ -81,20 +82,20 @@ FAULTS = [plain, two_places_on_one_line, caused, while_handling, suppressed, gro
 def test_a_traceback_reads_as_python_prints_it_each_time_that_the_fault_strikes(fault):
     for number in range(4):
         error = caught(fault, number)
-        assert traceback_of(error) == "".join(traceback.format_exception(error)).rstrip()
+        assert traceback_of(error, Mask()) == "".join(traceback.format_exception(error)).rstrip()
 
 
 def test_faults_in_ever_new_places_do_not_fill_the_memory():
     for number in range(3 * tracebacks._MOST_STACKS):
         error = caught(exec, compile("1 / 0", f"<rule {number}>", "exec"))
-        assert f'File "<rule {number}>"' in traceback_of(error)
+        assert f'File "<rule {number}>"' in traceback_of(error, Mask())
     assert len(tracebacks._stacks) <= tracebacks._MOST_STACKS
 
 
 def test_a_huge_message_does_not_push_out_the_type_or_the_frames():
-    text = traceback_of(caught(throw, KeyError("x" * 5_000_000)))
+    text = traceback_of(caught(throw, KeyError("x" * 5_000_000)), Mask())
     assert "in caught" in text and "KeyError" in text and len(text) <= ERROR_LIMIT
 
 
 def test_an_exception_that_cannot_be_printed_is_still_named():
-    assert "Unprintable" in traceback_of(caught(throw, Unprintable()))
+    assert "Unprintable" in traceback_of(caught(throw, Unprintable()), Mask())

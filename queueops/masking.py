@@ -1,0 +1,28 @@
+"""The mask of a job, from the project's settings and its task's signature."""
+
+import functools
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any
+
+from queueops import registry
+from queueops.conf import config
+from queueops.rules.callables import job_signature
+from queueops.rules.masks import Mask, load
+
+if TYPE_CHECKING:
+    from queueops.declare import Task
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def mask_for(task_name: str, payload: str) -> Mask:
+    value = load(payload)
+    has_args = isinstance(value, list) and value and value[0]
+    task = registry.find_available(task_name) if has_args else None
+    return Mask(value, config().mask, _parameters(task) if task else ())
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(task: "Task[..., Any]") -> list[str]:
+    parameters = job_signature(task.func, task.takes_context).parameters.values() if task.func else ()
+    return [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]

@@ -1,0 +1,64 @@
+import reprlib
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from queueops.rules.masks import MASKED, Mask
+from queueops.rules.text import CUT, storable
+from tests.dashboard.leaky import OPAQUE, WAYS
+
+WORDS = ("password", "token", "api_key")
+TOKEN = "".join(f"z{number}" for number in range(200))
+
+
+def mask_of(secret):
+    return Mask([[], {"password": secret}], WORDS)
+
+
+def test_secret_fields_are_masked_at_any_depth_and_in_any_spelling():
+    value = {"user": "ann", "headers": [{"X-Api-Key": "k", "Accept": "*"}], "resetToken": {"a": 1}}
+    masked = {"user": "ann", "headers": [{"X-Api-Key": MASKED, "Accept": "*"}], "resetToken": MASKED}
+    assert Mask(None, WORDS).value(value) == masked
+
+
+def test_a_secret_is_masked_where_another_argument_repeats_it():
+    mask = Mask([["ann", 12345678], {"url": "/?pin=12345678", "again": 12345678, "n": 7}], WORDS, ["user", "token"])
+    assert mask.payload == [["ann", MASKED], {"url": f"/?pin={MASKED}", "again": MASKED, "n": 7}]
+
+
+@given(st.text(max_size=8), st.sampled_from([way for way in WAYS if way not in OPAQUE]))
+def test_a_secret_is_masked_in_each_ordinary_encoding(middle, way):
+    secret = f"qzx{middle}xzq"
+    masked = mask_of(secret).text(f"before {way(secret)} after")
+    assert "qzx" not in masked and "xzq" not in masked
+    assert masked.startswith("before ") and masked.endswith(" after")
+
+
+@given(st.integers(0, len(TOKEN) - 12), st.integers(12, 300))
+def test_so_is_any_twelve_characters_of_it(start, length):
+    assert mask_of(TOKEN).text(f"<{TOKEN[start : start + length]}>") == f"<{MASKED}>"
+    assert "z" not in mask_of(TOKEN).text(reprlib.repr(TOKEN))
+
+
+def test_among_very_many_secrets_each_is_found_whole_and_by_its_start():
+    tokens = [f"{number:04}{TOKEN[:150]}" for number in range(500)]
+    assert mask_of(tokens).text(f"{tokens[7]}, {tokens[400][:40]}") == f"{MASKED}, {MASKED}"
+
+
+def test_a_stub_beside_a_cut_is_masked():
+    cut = storable(f"<{TOKEN}>", len(CUT) + 12)
+    assert mask_of(TOKEN).text(cut) == f"<{MASKED}{CUT}{MASKED}>"
+
+
+def test_masking_comes_before_cutting():
+    assert mask_of(TOKEN).cut(f"refused {TOKEN}, twice", 30) == f"refused {MASKED}, twice"
+
+
+def test_innocent_text_is_kept():
+    assert mask_of("connection-42").text("connection lost") == "connection lost"
+    assert mask_of("12345").text("order 12345") == "order 12345"
+
+
+def test_a_damaged_payload_has_no_secrets():
+    for payload in (None, [], [7, 7], "text"):
+        assert Mask(payload, WORDS, ["token"]).text("some text") == "some text"
