@@ -26,6 +26,7 @@ class Config:
     backoff_max: float = 3600
     timeout: float | None = 3600
     unknown_task_grace: float = 600
+    max_wait: float | None = 300
     keep_completed: float | None = 7 * 86400
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
@@ -66,13 +67,14 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "BACKOFF_MAX": options.duration,
     "TIMEOUT": _positive,
     "UNKNOWN_TASK_GRACE": options.duration,
+    "MAX_WAIT": _positive,
     "KEEP_COMPLETED": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,
     "IMPORTS": _dotted_names,
     "EXCLUDE_APPS": _dotted_names,
 }
-_MAY_BE_NONE = ("TIMEOUT", "KEEP_COMPLETED", "METRICS_TOKEN")
+_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "METRICS_TOKEN")
 
 
 def parse(given: object) -> tuple[Config, list[str]]:

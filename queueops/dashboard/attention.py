@@ -38,6 +38,8 @@ def _look(problem: problems.Problem) -> Look:
     match problem:
         case problems.UnservedQueue():
             return Look("bad", "queues", "workers", "Workers")
+        case problems.LongWait():
+            return Look("warn", "queues", "leases", "Leases")
         case problems.QuarantinedJobs():
             return Look("warn", "quarantine", "quarantine", "Resolve")
         case problems.ExpiredLeases():

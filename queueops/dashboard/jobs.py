@@ -31,6 +31,7 @@ def index(request: HttpRequest) -> HttpResponse:
     states = context["search"].states if "search" in context else ()
     context |= {
         "here": asked("state") if asked("state") in (*WAITING, State.COMPLETED, State.CANCELLED) else "jobs",
+        "typed": {name: asked(name, "") for name in ("q", "since", "until")},
         "selects": [(name, values, asked(name, "")) for name, values in options.items()],
         "bulk_actions": {
             action: label

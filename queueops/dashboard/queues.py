@@ -36,7 +36,11 @@ def index(request: HttpRequest) -> HttpResponse:
 def pause(request: HttpRequest) -> str:
     values = cleaned(QueueForm(request.POST))
     length = timedelta(minutes=values["minutes"]) if values["minutes"] else None
-    queues.pause(values["queue"], actor=actor(request), reason=values["note"], until=length)
+    if earlier := queues.pause_unless_paused(
+        values["queue"], actor=actor(request), reason=values["note"], until=length
+    ):
+        why = f" ({earlier.reason})" if earlier.reason else ""
+        raise Refusal(f"Already paused by {earlier.actor or 'someone'}{why}. To change that pause, resume it first.")
     ends = f"for {words.span(length.total_seconds())}" if length else "until it is resumed"
     return f"Paused {values['queue']} {ends}. Jobs that are running will finish."
 

@@ -40,6 +40,7 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
     snapshot = snapshot_of(request)
     shell = {
         "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
+        "request": request,
         "now": snapshot.now,
         "sidebar": sidebar.links(snapshot),
         "theme": request.COOKIES.get("queueops_theme"),

@@ -24,6 +24,8 @@ def describe(problem: problems.Problem, now: datetime) -> Description:
     match problem:
         case problems.UnservedQueue(queue=queue):
             return Description(f"No live worker serves {queue.name}", _waiting(queue))
+        case problems.LongWait(queue=queue):
+            return Description(f"Jobs wait too long in {queue.name}", _waiting(queue))
         case problems.QuarantinedJobs():
             title = f"{words.counted(problem.count, 'job', problem.capped)} in quarantine"
             return Description(title, "Nothing here runs again until a person has looked.")
@@ -60,7 +62,7 @@ def describe(problem: problems.Problem, now: datetime) -> Description:
 
 def _waiting(queue: Activity) -> str:
     if not queue.backlog:
-        return "Scheduled jobs have fallen due."
+        return f"Scheduled jobs have fallen due, the first of them {words.span(queue.oldest_wait or 0)} ago."
     oldest = "" if queue.oldest_wait is None else f", the oldest for {words.span(queue.oldest_wait)}"
     return f"{words.counted(queue.backlog, 'job', 'backlog' in queue.capped)} waiting{oldest}."
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from queueops.conf import config
 from queueops.models import Audit, Pause, Schedule
 from queueops.queries import causes, leases, schedules, workers
 from queueops.queries.activity import Activity
@@ -19,6 +20,13 @@ _MOST_NEW_CAUSES = 3  # among the dead letters, and again among the retrying job
 
 @dataclass(frozen=True)
 class UnservedQueue:
+    queue: Activity
+
+
+@dataclass(frozen=True)
+class LongWait:
+    """Workers serve the queue, but a due job has waited for longer than ``MAX_WAIT``."""
+
     queue: Activity
 
 
@@ -70,6 +78,7 @@ class PausedQueue:
 
 Problem = (
     UnservedQueue
+    | LongWait
     | QuarantinedJobs
     | ExpiredLeases
     | TroubledWorker
@@ -83,9 +92,12 @@ Problem = (
 
 def find(snapshot: Snapshot, by_queue: dict[str, Activity]) -> Iterator[Problem]:
     for name, queue in by_queue.items():
-        has_due_jobs = queue.backlog or queue.oldest_wait is not None
-        if has_due_jobs and name not in snapshot.pauses and not snapshot.serving(name):
+        if name in snapshot.pauses or not (queue.backlog or queue.oldest_wait is not None):
+            continue
+        if not snapshot.serving(name):
             yield UnservedQueue(queue)
+        elif (most := config().max_wait) and (queue.oldest_wait or 0) > most:
+            yield LongWait(queue)
     if count := snapshot.counts[State.QUARANTINED]:
         yield QuarantinedJobs(count, count >= CAP)
     if count := leases.expired_by_queue(snapshot.now).total():

@@ -12,6 +12,8 @@ from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db
 from queueops.store.vendors.base import Vendor
 
+_LOCK = 1_000_001  # a row of the lock table, apart from those of limits and rollups
+
 
 def paused() -> QuerySet[Pause]:
     return db.rows(Pause).filter(Q(until=None) | Q(until__gt=db.Clock()))
@@ -33,6 +35,15 @@ def pause(
     db.rows(Pause).update_or_create(queue=queue, defaults=values)
     audit.record(tx, actor, "pause", queue, reason)
     return db.rows(Pause).get(queue=queue)
+
+
+@db.write
+def pause_unless_paused(tx: Vendor, queue: str, *, actor: str, reason: str, until: timedelta | None) -> Pause | None:
+    """For a form, which may be stale or sent twice. Returns the pause that was there already, if one was."""
+    tx.lock([_LOCK])
+    if not (earlier := paused().filter(queue=options.queue_name(queue)).first()):
+        pause(queue, actor=actor, reason=reason, until=until)
+    return earlier
 
 
 @db.write

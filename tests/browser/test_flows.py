@@ -13,6 +13,17 @@ from tests.dashboard.situations import failed, lost_inside
 from tests.support.jobs import where
 
 
+def test_a_search_keeps_its_text_and_times_when_it_is_narrowed_and_can_be_cleared(tab):
+    queueops.enqueue("echo", {"value": "needle"})
+    queueops.enqueue("echo", {"value": "hay"})
+    page = tab.open("jobs/?q=needle&since=2h")
+    page.get_by_label("Task").select_option("echo")
+    expect(page).to_have_url(re.compile("q=needle.*task=echo.*since=2h"))
+    expect(page.locator(".row")).to_have_count(1)
+    page.get_by_role("link", name="Clear").click()
+    expect(page.locator(".row")).to_have_count(2)
+
+
 def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reload(tab, workers, tmp_path):
     (dead,) = failed()
     queueops.enqueue("hold", {"until": str(tmp_path / "never")})

@@ -89,6 +89,12 @@ def test_a_queue_can_be_paused_for_a_while_and_resumed(operator):
     assert not Pause.objects.exists()
 
 
+def test_a_stale_page_does_not_replace_a_colleagues_pause(operator):
+    queueops.pause("mail", actor="ana", reason="wrong draft")
+    assert "Already paused by ana (wrong draft)" in post(operator, "queues/pause/", queue="mail", minutes=5)
+    assert list(Pause.objects.values_list("actor", "until")) == [("ana", None)]
+
+
 def test_a_schedule_is_told_in_words_and_can_run_now_without_moving(operator):
     schedules.declare({"echo": Cron("0 3 * * *", "Europe/Paris")})
     next_at = Schedule.objects.get().next_at

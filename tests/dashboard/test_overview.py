@@ -47,6 +47,17 @@ def test_each_kind_of_trouble_links_to_its_fix(viewer):
     }
 
 
+def test_a_long_wait_is_a_problem_for_as_long_as_it_lasts(viewer, settings):
+    Puppet()
+    enqueue_many(3)
+    Job.objects.update(changed_at=ago(45 * 60))
+    assert problems(viewer) == {"Jobs wait too long in default": "leases/"}
+    assert "3 jobs waiting, the oldest for 45 min" in text(viewer.get("/queue/"))
+    for most in (3600, None):
+        settings.QUEUEOPS = {"MAX_WAIT": most}
+        assert problems(viewer) == {}
+
+
 def test_an_old_cause_is_no_longer_news_but_its_dead_letters_still_count(viewer):
     failed(3)
     Cause.objects.update(first_seen=ago(7200))
