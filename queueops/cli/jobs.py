@@ -145,4 +145,6 @@ def _next(job: Job) -> Iterator[str]:
         if not step.finished_at:
             choices.append((f"requeue {job.id} --did-not-happen", f"run {step.name!r} again"))
     choices += [(f"complete {job.id}", "all of its work is done"), (f"cancel {job.id}", "discard it")]
+    if not step and (evidence.happened or job.reason == Reason.BAD_RESULT):  # The work is done, so completing leads.
+        choices.append((choices.pop(0)[0], "do the work a second time"))
     yield from table((f"queueops {command}", meaning) for command, meaning in choices)

@@ -120,7 +120,7 @@ def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
         then = "The answer goes on the record, and the job is cancelled."
         return [Choice("happened", "It happened", then), Choice("not_happened", "It did not happen", then), complete]
     if step:
-        happened = Choice("happened", "It happened", f"The job resumes after “{step_name}”, without repeating it.")
+        happened = Choice("happened", "It happened", f"The handler starts again, and skips “{step_name}”.")
         return [happened, Choice("not_happened", "It did not happen", f"“{step_name}” runs again."), complete, discard]
     again = "The job runs again from the start, skipping any finished steps."
     if job.reason == Reason.PERMANENT:

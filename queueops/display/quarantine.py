@@ -36,6 +36,13 @@ EXPLANATIONS: dict[str, Explanation] = {
 
 
 def explain(job: Job, evidence: Evidence) -> str:
+    said = _about_the_work(job, evidence)
+    if evidence.step and job.on_crash == "quarantine":  # which says that the rest of its code is not safe to repeat
+        said += " Either answer starts the handler again, so whatever it does outside its steps is done twice."
+    return said
+
+
+def _about_the_work(job: Job, evidence: Evidence) -> str:
     step = evidence.step
     if evidence.happened is not None:
         subject = f"Step “{step.name}”" if step else "The job's work"

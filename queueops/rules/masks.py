@@ -80,7 +80,8 @@ class Mask:
         if len(text) < _SHORTEST or not self._forms:
             return text
         for form in self._forms:
-            text = text.replace(form, MASKED)
+            if form in text:  # A number is not a secret for having the digits of one among its own.
+                text = re.sub(rf"(?<!\d){form}(?!\d)", MASKED, text) if form.isdigit() else text.replace(form, MASKED)
         return self._without_stubs(self._without_pieces(text))
 
     def cut(self, text: str, limit: int) -> str:
@@ -95,6 +96,8 @@ class Mask:
             case [list(args), _]:
                 passed = [arg for place, arg in enumerate(args) if place in self._secret_places]
                 secrets.update(self._secrets(passed, inside=True))
+        # The credentials of "Bearer abc123" are printed without their scheme too.
+        secrets |= {found[1] for secret in secrets if (found := re.fullmatch(r"\w+ (\S+)", secret))}
         forms = {form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)}
         return sorted(forms, key=lambda form: (-len(form), form))
 
@@ -115,8 +118,8 @@ class Mask:
         return {
             form[at : at + _PIECE]: (form, at)
             for form in self._forms
-            if len(form) > _PIECE
-            for at in (*range(0, len(form) - _PIECE, every), len(form) - _PIECE)
+            if len(form) > (first := _after_the_host(form)) + _PIECE
+            for at in (*range(first, len(form) - _PIECE, every), len(form) - _PIECE)
         }
 
     def _without_pieces(self, text: str) -> str:
@@ -148,6 +151,12 @@ class Mask:
             if stub := next((n for n in lengths if any(form.endswith(after[:n]) for form in self._forms)), 0):
                 parts[number + 1] = after and MASKED + after[stub:]
         return CUT.join(parts)
+
+
+def _after_the_host(form: str) -> int:
+    """A secret address shares its beginning with innocent ones."""
+    host = re.match(r"\w+://[^/@]*(/|$)", form)
+    return host.end() if host else 0
 
 
 def _forms_of(secret: str) -> Iterator[str]:

@@ -127,6 +127,12 @@ def test_a_job_without_steps_needs_the_same_confirmation(operator):
     assert where(job) == "ready"
 
 
+def test_a_task_that_is_not_safe_to_repeat_is_warned_of_the_code_outside_its_steps(viewer):
+    jobs = [lost_inside("mail", task=task).job_id for task in (careful.name, "echo")]
+    warned = ["outside its steps is done twice" in text(viewer.get(f"/queue/jobs/{job_id}/")) for job_id in jobs]
+    assert warned == [True, False]
+
+
 def test_the_page_leads_with_a_late_outcome_and_offers_its_result(operator):
     claim = lost_inside("charge", verdict="unknown")
     mark(claim, "finish", "charge", '"ch_9"')

@@ -57,6 +57,14 @@ def test_masking_comes_before_cutting():
 def test_innocent_text_is_kept():
     assert mask_of("connection-42").text("connection lost") == "connection lost"
     assert mask_of("12345").text("order 12345") == "order 12345"
+    assert mask_of(128000).text("order 91280007, of 128000") == f"order 91280007, of {MASKED}"
+    hook = mask_of("https://hooks.example.com/T0K3N-0123456789")
+    assert hook.text("https://hooks.example.com/status") == "https://hooks.example.com/status"
+    assert hook.text("url: /T0K3N-0123456789") == f"url: {MASKED}"
+
+
+def test_credentials_are_masked_without_their_scheme():
+    assert mask_of("Bearer tokQ2vLp7").text("bad token tokQ2vLp7") == f"bad token {MASKED}"
 
 
 def test_a_damaged_payload_has_no_secrets():
