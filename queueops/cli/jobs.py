@@ -137,7 +137,7 @@ def _next(job: Job) -> Iterator[str]:
     if evidence.owner_may_be_active:
         yield f"Worker {evidence.worker_id} may still be doing the work. {former_owner(evidence, snapshot.now)}"
     if evidence.cancel:
-        yield pending_cancel(evidence)
+        yield f"{pending_cancel(evidence)} Without --despite-cancel, no requeue below lets it run."
     yield "Look first, then choose one and add a --note:"
     choices = [(f"requeue {job.id}", "run it again; finished steps are not repeated")]
     if step:

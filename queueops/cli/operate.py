@@ -25,7 +25,7 @@ ADVICE = {
     TransitionCode.SEVERAL_OPEN_STEPS: "Answer each, naming it with --step.",
     TransitionCode.NO_OPEN_STEP: "If its work is done, complete it; to run it again, requeue it without --happened.",
     TransitionCode.RESULT_WITHOUT_HAPPENED: "Pass --happened with it.",
-    TransitionCode.OWNER_MAY_BE_ACTIVE: "Make sure that it has stopped, then confirm (--force).",
+    TransitionCode.OWNER_MAY_BE_ACTIVE: "Stop it, check the outside system again, then confirm (--force).",
     TransitionCode.REPORTED_OTHERWISE: "If you know better, confirm (--despite-report).",
     TransitionCode.CANCEL_REQUESTED: "Cancel it now or, to run it all the same, confirm (--despite-cancel).",
 }

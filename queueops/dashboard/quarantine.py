@@ -26,7 +26,7 @@ from queueops.store import operate, step_answers
 
 # The store's own advice is worded for Python callers.
 _ADVICE = {
-    TransitionCode.OWNER_MAY_BE_ACTIVE: "Make sure that it has stopped, then tick the box that says so.",
+    TransitionCode.OWNER_MAY_BE_ACTIVE: "Stop it, check the outside system again, then tick the box.",
     TransitionCode.REPORTED_OTHERWISE: "If you know better, tick the box that says so.",
     TransitionCode.CANCEL_REQUESTED: "Discard it, or tick the box that overrides the cancel.",
 }

@@ -56,10 +56,16 @@ class Background:
             return next((kind for kind, _ in self._started if kind in kinds), None)
 
     def kill_orphans(self) -> None:
+        """All are stopped first. A script whose command dies before it does would go on to its next line."""
+        stopped: set[psutil.Process] = set()
         while self.orphans:
+            if (orphan := self.orphans.pop(0)) not in stopped:
+                stopped.add(orphan)
+                with suppress(psutil.Error):
+                    orphan.suspend()
+                    self.orphans += orphan.children()  # which it may have started since
+        for orphan in stopped:
             with suppress(psutil.Error):
-                orphan = self.orphans.pop()
-                self.orphans += orphan.children()  # which it may have started since
                 orphan.kill()
 
     def close(self) -> None:

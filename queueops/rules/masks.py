@@ -6,7 +6,7 @@ import html
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -91,15 +91,17 @@ class Mask:
     @functools.cached_property
     def _forms(self) -> list[str]:
         """Each way in which a secret may be written, the longest first."""
+        return _all_forms(self._values)
+
+    @functools.cached_property
+    def _values(self) -> set[str]:
         secrets = set(self._secrets(self._payload, inside=False))
         match self._payload:
             case [list(args), _]:
                 passed = [arg for place, arg in enumerate(args) if place in self._secret_places]
                 secrets.update(self._secrets(passed, inside=True))
         # The credentials of "Bearer abc123" are printed without their scheme too.
-        secrets |= {found[1] for secret in secrets if (found := re.fullmatch(r"\w+ (\S+)", secret))}
-        forms = {form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)}
-        return sorted(forms, key=lambda form: (-len(form), form))
+        return secrets | {found[1] for secret in secrets if (found := re.fullmatch(r"\w+ (\S+)", secret))}
 
     def _secrets(self, value: Any, inside: bool) -> Iterator[str]:
         if isinstance(value, dict):
@@ -114,12 +116,15 @@ class Mask:
     @functools.cached_property
     def _pieces(self) -> dict[str, tuple[str, int]]:
         """With the form that each is from, and where in it."""
-        every = 1 + sum(map(len, self._forms)) // _MOST_PIECES
+        # A secret address shares its beginning with innocent ones.
+        telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self._values}
+        forms = self._forms if telling == self._values else _all_forms(telling)
+        every = 1 + sum(map(len, forms)) // _MOST_PIECES
         return {
             form[at : at + _PIECE]: (form, at)
-            for form in self._forms
-            if len(form) > (first := _after_the_host(form)) + _PIECE
-            for at in (*range(first, len(form) - _PIECE, every), len(form) - _PIECE)
+            for form in forms
+            if len(form) >= _PIECE
+            for at in (*range(0, len(form) - _PIECE, every), len(form) - _PIECE)
         }
 
     def _without_pieces(self, text: str) -> str:
@@ -153,10 +158,9 @@ class Mask:
         return CUT.join(parts)
 
 
-def _after_the_host(form: str) -> int:
-    """A secret address shares its beginning with innocent ones."""
-    host = re.match(r"\w+://[^/@]*(/|$)", form)
-    return host.end() if host else 0
+def _all_forms(secrets: Iterable[str]) -> list[str]:
+    forms = {form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)}
+    return sorted(forms, key=lambda form: (-len(form), form))
 
 
 def _forms_of(secret: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from queueops.rules.states import State
 from queueops.store import db, late_outcomes
 from queueops.store.records import JobRow
 
-_STOP_IT = "Make sure that it has stopped, then confirm (force=True)."
+_STOP_IT = "Make sure that it has stopped, check the outside system again, then confirm (force=True)."
 _OVERRULE = "If you know better, confirm (despite_report=True)."
 
 # In words that follow "job 7 ...", for the account of a bulk action.

@@ -101,11 +101,13 @@ def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
 
 def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: bool) -> None:
     happened = bool(answer.happened)
+    reported = late_outcomes.result_of(late_outcomes.of_step(step)) if answer.result is None else None
+    if correcting and happened and answer.result is None and not reported:
+        raise InvalidTransition(f"Give the right result of step {_shown(step)}, or say that it did not happen.")
     if not (correcting and happened):  # A new result leaves the answer as it was, and that has been confirmed.
         safeguards.check_answer(step, _shown(step), happened, answer.confirmed)
     row = db.rows(Step).filter(id=step.id)
     if happened:
-        reported = late_outcomes.result_of(late_outcomes.of_step(step)) if answer.result is None else None
         row.update(finished_at=tx.now, result_json=reported or payloads.encode_result(answer.result))
     else:
         row.delete()

@@ -69,7 +69,7 @@ def test_a_legacy_encoding_is_read_when_it_is_named():
 def test_a_long_array_is_not_read_to_its_end_before_the_first_job():
     stream = io.BytesIO(json.dumps([{"n": n} for n in range(50_000)]).encode())
     assert next(payloads.read(stream)) == (1, {"n": 0})
-    assert stream.tell() < 2 * payloads.CHUNK
+    assert stream.tell() < len(stream.getvalue()) / 3
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

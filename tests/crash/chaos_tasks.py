@@ -133,12 +133,14 @@ async def loop_blocking(context):
     return context.attempt
 
 
+MEGABYTE = 2**20
 hoard = []
 
 
 @queueops.task(takes_context=True)
 def memory_hungry(context):
-    hoard.append(b"x" * 150 * 2**20)
+    for _ in range(150):  # In one piece, it would hold the GIL as well.
+        hoard.append(b"x" * MEGABYTE)
     time.sleep(begin(context, 0.3))
     return context.attempt
 

@@ -78,8 +78,10 @@ def start_and_poll(context, how):
         board.note("handler ended", how)
 
 
-# The shell stays, with the command as its child.
-IN_A_SHELL = """sh -c 'echo $$ >> "$QUEUEOPS_TEST_BOARD/commands.notes"; exec sleep 120'; true"""
+# The shell stays, with a script as its child, which has a command of its own to wait for.
+IN_A_SHELL = (
+    """cd "$QUEUEOPS_TEST_BOARD"; sh -c 'sleep 120 & echo $$ >> commands.notes; wait; echo 1 >> paid.notes'; true"""
+)
 
 
 @task(max_attempts=1)

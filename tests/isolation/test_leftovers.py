@@ -40,6 +40,7 @@ def test_a_command_does_not_outlive_the_failed_attempt_that_killed_its_shell(sql
         with contextlib.suppress(psutil.NoSuchProcess):
             command = psutil.Process(pid)
             wait_until(lambda command=command: not is_alive(command))
+    assert board.notes("paid") == []
 
 
 def test_what_ends_with_an_executor_is_named(sqlite, workers):

@@ -60,7 +60,7 @@ def test_innocent_text_is_kept():
     assert mask_of(128000).text("order 91280007, of 128000") == f"order 91280007, of {MASKED}"
     hook = mask_of("https://hooks.example.com/T0K3N-0123456789")
     assert hook.text("https://hooks.example.com/status") == "https://hooks.example.com/status"
-    assert hook.text("url: /T0K3N-0123456789") == f"url: {MASKED}"
+    assert hook.text("url: /T0K3N-0123456789") == f"url: /{MASKED}"
 
 
 def test_credentials_are_masked_without_their_scheme():

@@ -143,6 +143,7 @@ def test_a_result_that_an_operator_gave_can_be_corrected():
     job = dead_for_want_of_a_result()
     assert queueops.correct_step(job.id, result="ch_1", actor="ana").state == "dead"
     assert (job.events.last().actor, job.events.last().detail) == ("ana", "its result was corrected")
+    refusal(queueops.correct_step, job.id, note="A blank result erases nothing.")
     queueops.requeue(job.id)
     assert resumed_with() == ("done_before", '"ch_1"')
 
