@@ -107,6 +107,7 @@ def test_a_secret_that_a_handler_prints_in_every_ordinary_way_is_neither_stored_
 @settings(max_examples=2, phases=NO_SHRINKING)
 @given(secret=SECRETS)
 @example(secret=LONG)
+@example(secret="qzxq/99/xqzz")  # The digits are blanked in the message of its cause.
 def test_nor_is_one_shown_that_an_earlier_release_stored(db, admin_client, secret):
     start_afresh()
     said = " ".join(way(secret) for way in leaky.WAYS)

@@ -8,8 +8,9 @@ import threading
 import time
 
 from django.db import transaction
+from django.dispatch import receiver
 
-from queueops import task
+from queueops import signals, task
 from tests.support.board import board
 from tests.support.shop.models import Entry
 
@@ -108,10 +109,22 @@ def wait_inside_a_step(context):
     context.once("charge", charge(context, then=lambda: board.wait_at("go") or "ch_late"))
 
 
-@task(atomic=True, timeout=1.5, max_attempts=1)
-def write_for_half_of_its_timeout():
-    Entry.objects.create(text="slowly")
-    time.sleep(0.7)
+@task(max_attempts=1)
+def hold_the_write_lock():
+    with transaction.atomic():
+        Entry.objects.create(text="first")
+        board.note("locked")
+        time.sleep(3)
+
+
+@task(atomic=True, timeout=2, max_attempts=1)
+def write_next():
+    Entry.objects.create(text="next")
+
+
+@receiver(signals.attempt_started, sender=write_next)
+def let_the_neighbour_go_first(**_):
+    board.wait_for("locked")
 
 
 @task(takes_context=True, atomic=True)

@@ -137,9 +137,9 @@ def test_atomic_jobs_on_sqlite_do_not_starve_the_heartbeat(sqlite, workers, boar
 
 
 def test_an_atomic_jobs_wait_for_the_write_lock_does_not_count_against_its_timeout(sqlite, workers):
-    jobs = [step_handlers.write_for_half_of_its_timeout.enqueue() for _ in range(4)]
+    jobs = [step_handlers.hold_the_write_lock.enqueue(), step_handlers.write_next.enqueue()]
     workers.burst(tasks=STEPS)
-    assert [where(job) for job in jobs] == ["completed"] * 4
+    assert [where(job) for job in jobs] == ["completed"] * 2
 
 
 def test_an_atomic_job_whose_process_dies_just_after_the_commit_is_completed_and_not_repeated(database, workers):
