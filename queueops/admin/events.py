@@ -86,18 +86,16 @@ class EventAdmin(Columns, PagedAdmin):
     search_fields = ("actor",)
     search_help_text = "A number finds the events of that job. Other text is sought in actors and notes."
     fields = readonly_fields = (
-        *(
-            "of_job",
-            "when",
-            "kind",
-            "state",
-            "reason",
-            "attempt",
-            "actor",
-            "masked_step",
-            "masked_note",
-            "masked_detail",
-        ),
+        "of_job",
+        "when",
+        "kind",
+        "state",
+        "reason",
+        "attempt",
+        "actor",
+        "masked_step",
+        "masked_note",
+        "masked_detail",
     )
 
     def find(self, asked: dict[str, Any]) -> Page:

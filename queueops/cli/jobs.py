@@ -65,18 +65,18 @@ def show(options: Namespace, console: Console) -> None:
     events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
     data = json_shapes.job_in_full(job, events, steps, log)
-    mask = mask_of(job)
+    mask, snapshot = mask_of(job), Snapshot()
 
     def masked_table(rows: Iterable[Sequence[object]]) -> list[str]:
         """Cell by cell, because a table rewrites line breaks."""
         return table([mask.text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
 
     sections = {
-        f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask)),
+        f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask, snapshot)),
         "Steps": masked_table([step.name, _step(step, mask), step.started_at, step.worker] for step in steps),
         "Timeline": masked_table([event.at, event.kind, event.actor, _said(event, mask)] for event in events),
         "Error": mask.text(job.error).splitlines(),
-        "What next": list(map(mask.text, _next(job))),
+        "What next": list(map(mask.text, _next(job, snapshot))),
     }
     text = "\n\n".join(
         f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
@@ -88,8 +88,8 @@ def _state(job: Job) -> str:
     return f"{job.state} ({job.reason})" if job.reason else job.state
 
 
-def _facts(job: Job, mask: Mask) -> Iterator[tuple[str, object]]:
-    yield "Why", sentence(why.find(job, operate.last_change(job.id), Snapshot()))
+def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, object]]:
+    yield "Why", sentence(why.find(job, operate.last_change(job.id), snapshot))
     yield "Queue", f"{job.queue}, priority {job.priority}"
     yield "Attempts", f"{job.attempts} of {job.max_attempts}"
     if job.key:
@@ -123,14 +123,13 @@ def _said(event: Event, mask: Mask) -> str:
     return ": ".join(part for part in (event.step, event.note, said) if part)
 
 
-def _next(job: Job) -> Iterator[str]:
+def _next(job: Job, snapshot: Snapshot) -> Iterator[str]:
     for answered in step_answers.answered_by_hand(job.id) if job.state in operate.CORRECTABLE else ():
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     if job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"
     if job.state != State.QUARANTINED:
         return
-    snapshot = Snapshot()
     evidence = quarantine.evidence(job, snapshot)
     step = evidence.step
     yield explain(job, evidence)

@@ -52,7 +52,7 @@ def add_to(subcommands: Subcommands) -> None:
     _confirmations(parser, "--force", "--despite-report", "--despite-cancel")
 
     parser = subcommands.add("correct", correct, """42 --result '"ch_1"' --note 'from the ledger'""", actor=True)
-    parser.add_argument("id", type=arguments.job_id, metavar="ID")
+    parser.add_argument("ids", type=arguments.job_id, nargs=1, metavar="ID")
     parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
     answer = parser.add_mutually_exclusive_group(required=True)
     answer.add_argument("--result", type=_json, metavar="JSON", help="what the step would have returned")
@@ -106,7 +106,6 @@ def requeue(options: Namespace, console: Console) -> None:
 
 def correct(options: Namespace, console: Console) -> None:
     """Change an earlier answer that a step happened, for the job's next attempt."""
-    options.ids = [options.id]
     signed = {"actor": options.actor, "note": options.note}
     _on_each(lambda job_id: operate.correct_step(job_id, **signed, **_answer(options)), options, console, _corrected)
 

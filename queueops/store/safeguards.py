@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queueops.exceptions import InvalidTransition, OwnerMayBeActive, TransitionCode
-from queueops.models import Job, Step
+from queueops.models import Event, Job, Step
 from queueops.rules.states import State
 from queueops.store import db, late_outcomes
 from queueops.store.records import JobRow
@@ -31,9 +31,8 @@ class Confirmed:
     despite_cancel: bool = False
 
 
-def check_answer(step: Step, name: str, happened: bool, confirmed: Confirmed) -> None:
+def check_answer(step: Step, name: str, report: Event | None, happened: bool, confirmed: Confirmed) -> None:
     """Refuse an answer about a step that goes against the evidence, or that its former owner could yet make false."""
-    report = late_outcomes.of_step(step)
     if report and report.happened is (not happened) and not confirmed.despite_report:
         said = "happened" if report.happened else "did not happen"
         problem = f"Worker {step.worker} has reported that step {name} of job {step.job_id} {said}."

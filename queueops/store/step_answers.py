@@ -100,12 +100,12 @@ def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
 
 
 def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: bool) -> None:
-    happened = bool(answer.happened)
-    reported = late_outcomes.result_of(late_outcomes.of_step(step)) if answer.result is None else None
+    happened, name, report = bool(answer.happened), _shown(step), late_outcomes.of_step(step)
+    reported = late_outcomes.result_of(report) if answer.result is None else None
     if correcting and happened and answer.result is None and not reported:
-        raise InvalidTransition(f"Give the right result of step {_shown(step)}, or say that it did not happen.")
+        raise InvalidTransition(f"Give the right result of step {name}, or say that it did not happen.")
     if not (correcting and happened):  # A new result leaves the answer as it was, and that has been confirmed.
-        safeguards.check_answer(step, _shown(step), happened, answer.confirmed)
+        safeguards.check_answer(step, name, report, happened, answer.confirmed)
     row = db.rows(Step).filter(id=step.id)
     if happened:
         row.update(finished_at=tx.now, result_json=reported or payloads.encode_result(answer.result))
@@ -116,4 +116,4 @@ def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: boo
         said = "its result was corrected" if happened else "it did not happen after all"
     event = audit.event(tx, job.id, Kind.STEP_ANSWERED, answer.actor, answer.note, step=step.name, detail=said)
     event.save(using=db.alias())
-    audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {_shown(step)}: {said}", answer.note, job.id)
+    audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {name}: {said}", answer.note, job.id)

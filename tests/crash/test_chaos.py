@@ -184,9 +184,8 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     assert len(completed) + exhausted + doomed.filter(state="dead").count() == chaos.enqueued == jobs
     blamed = Event.objects.filter(job__in=healthy.exclude(task=flaky.name), reason__in=["error", "timeout"])
     blamed = blamed.exclude(job__task=atomic.name, exception__startswith="django.db.")  # Its own query met a fault.
-    if (
-        database.name == "sqlite"
-    ):  # There its timeout is a third of the short lease, which any freeze or stall outlasts.
+    if database.name == "sqlite":
+        # There its timeout is a third of the short lease, which any freeze or stall outlasts.
         blamed = blamed.exclude(job__task=atomic.name, reason="timeout")
     assert list(blamed.values_list("job__task", "note")) == []
     assert [job for job in completed if job.result != job.attempts] == [], "a stale result was stored"
