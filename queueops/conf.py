@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import options
+from queueops.rules import channels, options
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Config:
     keep_completed: float | None = 7 * 86400
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
+    alerts: tuple[channels.Channel, ...] = ()
+    dashboard_url: str | None = None  # It ends in a slash.
     imports: tuple[str, ...] = ()
     exclude_apps: tuple[str, ...] = ()
 
@@ -58,6 +61,15 @@ def _secret(what: str, value: object) -> str | None:
     return value or None
 
 
+def _address(what: str, value: object) -> str | None:
+    if value == "":
+        return None
+    # Every alert repeats it, so it may hold no password.
+    if not (isinstance(value, str) and re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", value)):
+        raise InvalidJob(f"{what} must be the overview's address, such as 'https://shop.example.com/queue/'.")
+    return value.rstrip("/") + "/"
+
+
 _READERS: dict[str, Callable[[str, object], Any]] = {
     "LEASE": _positive,
     "HEARTBEAT": _positive,
@@ -71,10 +83,12 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "KEEP_COMPLETED": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,
+    "ALERTS": channels.from_urls,
+    "DASHBOARD_URL": _address,
     "IMPORTS": _dotted_names,
     "EXCLUDE_APPS": _dotted_names,
 }
-_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "METRICS_TOKEN")
+_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "METRICS_TOKEN", "DASHBOARD_URL")
 
 
 def parse(given: object) -> tuple[Config, list[str]]:

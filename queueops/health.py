@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from queueops.conf import config
 from queueops.queries import counts, leases, waits
@@ -16,12 +16,13 @@ class Thresholds:
     """What counts as healthy. None turns a check off."""
 
     min_workers: int = 1
-    max_wait: float | None = 300  # seconds that a due job has waited; paused queues are left out
+    # Seconds that a due job has waited. Paused queues are left out.
+    max_wait: float | None = field(default_factory=lambda: config().max_wait)
     max_ready: int | None = None
     max_dead: int | None = None
     max_quarantined: int | None = None
     queues: Collection[str] = ()  # empty: all of them
-    host: str | None = None  # count only the workers on this host, those on standby included
+    host: str | None = None  # count only the workers on this host, those on standby or late included
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,14 @@ def _check_workers(thresholds: Thresholds, snapshot: Snapshot) -> Iterator[Check
             for each in snapshot.workers
             if host in (None, each.worker.host) and (not queue or each.worker.serves(queue))
         )
-        # A host's own probe asks whether its worker is well. Failing it would get a sound standby restarted for ever.
+        # A host's own probe asks whether to restart its worker. That would go on for ever with a sound standby, and
+        # would kill the jobs of a worker that is late but still has its leases.
         standby = found[Status.STANDBY] if host else 0
-        count = found[Status.LIVE] + standby
+        count = found[Status.LIVE] + standby + (found[Status.LATE] if host else 0)
         which = (f" on {host}" if host else "") + (f" that serve {queue}" if queue else "")
         said = f"live workers{which}: {found[Status.LIVE]}" + (f", and {standby} on standby" if standby else "")
+        if late := found[Status.LATE]:
+            said += f", and {late} late"
         if broken := found[Status.BROKEN]:
             said += f", and {broken} whose executors cannot start"
         yield Check("workers", count >= least, count, least, f"{said} (at least {least})")

@@ -17,6 +17,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from queueops.conf import config
+from queueops.display.permissions import has_permission
 from queueops.models import Rollup
 from queueops.queries import counts, leases, queues, rollups, waits
 from queueops.queries.snapshot import Snapshot
@@ -41,6 +42,7 @@ class Collector:
         snapshot = Snapshot()
         yield from _queues(snapshot)
         yield from _workers(snapshot)
+        rollups.catch_up(snapshot)
         yield from _attempts(rollups.all_time())
 
 
@@ -56,7 +58,7 @@ def view(request: HttpRequest) -> HttpResponse:
                 refusal = _text("Send QUEUEOPS['METRICS_TOKEN'] as a bearer token, or log in.", 401)
                 refusal["WWW-Authenticate"] = 'Bearer realm="queueops"'
                 return refusal
-            if not user.has_perm("queueops.view_job"):
+            if not has_permission(user, "queueops.view_job"):
                 return _text("This needs the permission queueops.view_job.", 403)
         return HttpResponse(generate_latest(Collector()), content_type="text/plain; version=0.0.4; charset=utf-8")
     except (DatabaseError, InterfaceError):

@@ -5,6 +5,7 @@ from django.urls import path
 from queueops import metrics
 from queueops.dashboard import (
     access,
+    attention,
     audit,
     bulk,
     enqueue,
@@ -16,12 +17,15 @@ from queueops.dashboard import (
     quarantine,
     queues,
     schedules,
+    task,
     workers,
 )
 
 app_name = "queueops"
 urlpatterns = [
     path("", overview.index, name="overview"),
+    path("problems/acknowledge/", attention.acknowledge, name="acknowledge"),
+    path("task/", task.show, name="task"),
     path("jobs/", jobs.index, name="jobs"),
     path("jobs/<int:job_id>/", job.show, name="job"),
     path("jobs/<int:job_id>/requeue/", job.requeue, name="requeue"),
@@ -30,6 +34,9 @@ urlpatterns = [
     path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),
     path("jobs/<int:job_id>/correct/", quarantine.correct, name="correct"),
     path("bulk/", bulk.index, name="bulk"),
+    path("bulk/<int:bulk_id>/", bulk.show, name="bulk-action"),
+    path("bulk/<int:bulk_id>/stop/", bulk.stop, name="stop-bulk"),
+    path("bulk/<int:bulk_id>/resume/", bulk.resume, name="resume-bulk"),
     path("enqueue/", enqueue.index, name="enqueue"),
     path("leases/", leases.index, name="leases"),
     path("quarantine/", quarantine.index, name="quarantine"),

@@ -1,7 +1,7 @@
 """The test harness.
 
     pytest                          all but the slow tests, on what is installed, in parallel; says what it skipped
-    pytest -m slow                  the slow ones: most crashes and outages on the servers, chaos, accessibility
+    pytest -m slow                  the slow ones: most real workers on the servers, chaos, accessibility
     pytest -m ci                    those that need a package index, mypy or the git history: packaging, upgrades
     pytest -k NAME                  these tests, slow or not
     pytest tests/store/test_x.py    named files, slow or not, in one process

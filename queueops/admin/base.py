@@ -13,6 +13,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
+from queueops.display.permissions import has_permission
 from queueops.display.words import local
 from queueops.store import db
 
@@ -34,7 +35,7 @@ class Page:
 class ReadOnly:
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         own = f"queueops.view_{self.opts.model_name}"  # type: ignore[attr-defined]
-        return request.user.has_perm("queueops.view_job") or request.user.has_perm(own)
+        return has_permission(request.user, "queueops.view_job") or request.user.has_perm(own)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

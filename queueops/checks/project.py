@@ -7,14 +7,15 @@ from django.apps import apps
 from django.conf import settings
 from django.core import checks
 
-from queueops import conf
+from queueops import conf, delivery
 
 Messages = list[checks.CheckMessage]
 
 
 @checks.register("queueops")
 def check_settings(**kwargs: Any) -> Messages:
-    _, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    parsed, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    problems += delivery.faults(parsed.alerts)
     found: Messages = [checks.Error(problem, id="queueops.E001") for problem in problems]
     if not apps.is_installed("django_htmx"):
         hint = "Add it to INSTALLED_APPS. Its middleware is not needed."

@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
-from queueops.cli import backups, enqueue, health, jobs, operate, prune, queues, serve, status
+from queueops.cli import alerts, backups, enqueue, health, jobs, operate, prune, queues, serve, status
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -54,7 +54,7 @@ def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subc
     subcommands = Subcommands(parser)
     serve.add_to(subcommands)
     add_worker(subcommands)
-    for module in (enqueue, status, jobs, operate, queues, prune, health, backups):
+    for module in (enqueue, status, jobs, operate, queues, prune, health, alerts, backups):
         module.add_to(subcommands)
 
 

@@ -1,26 +1,27 @@
 """health: a probe for monitors and orchestrators."""
 
 import socket
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 
 from django.core.management.base import CommandError
 
 from queueops.cli.arguments import Subcommands, duration, whole
 from queueops.cli.console import Console, Exit
+from queueops.conf import config
 from queueops.health import Thresholds, check
 from queueops.rules.options import queue_name
 
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("health", health, "", "--max-wait 1m --max-quarantined 0", "--this-host --max-wait off")
-    add, default = parser.add_argument, Thresholds()
-    add("--min-workers", type=whole(0), default=default.min_workers, metavar="N", help="live ones (default: 1)")
+    add = parser.add_argument
+    add("--min-workers", type=whole(0), default=Thresholds.min_workers, metavar="N", help="live ones (default: 1)")
     add(
         "--max-wait",
         type=lambda text: None if text == "off" else duration(text),
-        default=default.max_wait,
+        default=SUPPRESS,
         metavar="AGE",
-        help="of the oldest due job in a queue that is not paused, or off (default: %(default)s seconds)",
+        help="of the oldest due job in a queue that is not paused, or off (default: the MAX_WAIT setting)",
     )
     for state in ("ready", "dead", "quarantined"):
         add(f"--max-{state}", type=whole(0), metavar="N", help=f"{state} jobs (default: no limit)")
@@ -36,7 +37,7 @@ def health(options: Namespace, console: Console) -> None:
     checks = check(
         Thresholds(
             min_workers=options.min_workers,
-            max_wait=options.max_wait,
+            max_wait=getattr(options, "max_wait", config().max_wait),
             max_ready=options.max_ready,
             max_dead=options.max_dead,
             max_quarantined=options.max_quarantined,

@@ -1,7 +1,7 @@
 """jobs and show: find a job, and see why it is where it is."""
 
 import textwrap
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator, Sequence
 
 from django.core.management.base import CommandError
@@ -10,12 +10,13 @@ from django.db.models import QuerySet
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
-from queueops.display import json_shapes
-from queueops.display.masking import detail, mask_of, readable
+from queueops.display import history, json_shapes, words
+from queueops.display.masking import detail, is_visible, mask_of, readable
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
-from queueops.queries import quarantine, why
+from queueops.queries import long_search, quarantine, why
+from queueops.queries.search import Search
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason, State
@@ -23,7 +24,9 @@ from queueops.store import db, operate, step_answers
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("jobs", jobs, "--state quarantined", "--state dead --task shop.tasks.charge --json")
+    examples = "--state quarantined", "--state dead --task shop.tasks.charge --json", "--search order_id=48213"
+    parser = subcommands.add("jobs", jobs, *examples)
+    parser.add_argument("--search", type=_sought, metavar="TEXT", help="in tasks, keys, payloads and errors")
     parser.add_argument("--state", choices=[state.value for state in State])
     parser.add_argument("--reason", choices=[reason.value for reason in Reason])
     parser.add_argument("--task", type=arguments.name)
@@ -39,9 +42,17 @@ def narrowed(rows: QuerySet[Job], options: Namespace, *names: str) -> QuerySet[J
 
 
 def jobs(options: Namespace, console: Console) -> None:
-    """List jobs, newest first."""
-    rows = narrowed(db.rows(Job), options, "state", "reason", "task", "queue")
-    found = list(rows.only(*json_shapes.SUMMARY).order_by("-id")[: options.limit + 1])
+    """List jobs, newest first.
+
+    --search finds what the dashboard's search finds, the latest change first. It reads jobs until it has --limit
+    matches or has looked at them all.
+    """
+    rows = db.rows(Job).only(*json_shapes.SUMMARY)
+    if options.search:
+        matches = rows.in_bulk(_matches(options, console)).values()
+        found = sorted(matches, key=lambda job: (job.changed_at, job.id), reverse=True)
+    else:
+        found = list(narrowed(rows, options, "state", "reason", "task", "queue").order_by("-id")[: options.limit + 1])
     listed = found[: options.limit]
     lines = table(
         [
@@ -51,7 +62,28 @@ def jobs(options: Namespace, console: Console) -> None:
     )
     console.result([json_shapes.job_summary(job) for job in listed], *(lines if listed else ["No job matches."]))
     if len(found) > len(listed):
-        console.warn(f"Only the newest {options.limit} are listed; raise --limit for more.")
+        which = options.limit if options.search else f"the newest {options.limit}"
+        console.warn(f"Only {which} are listed; raise --limit for more.")
+
+
+def _sought(text: str) -> str:
+    if not 0 < len(text.strip()) <= 255:
+        raise ArgumentTypeError("give from 1 to 255 characters")
+    return arguments.name(text.strip())
+
+
+def _matches(options: Namespace, console: Console) -> list[int]:
+    states = (State(options.state),) if options.state else tuple(State)
+    queue, task, reason = options.queue or "", options.task or "", options.reason or ""
+    search, size = Search(states, is_visible, options.search, queue, task, reason=reason), options.limit + 1
+    if job_id := search.by_id():
+        console.warn(f"There is also a job with this id: queueops show {job_id}")
+    with console.bar("Searching") as bar:
+        progress = long_search.advance(search, size)
+        while not progress.finished and len(progress.ids) < size:
+            bar.update(progress.looked - bar.n)
+            progress = long_search.advance(search, size, progress, recheck=False)
+    return progress.ids
 
 
 def show(options: Namespace, console: Console) -> None:
@@ -73,7 +105,7 @@ def show(options: Namespace, console: Console) -> None:
 
     sections = {
         f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask, snapshot)),
-        "Steps": masked_table([step.name, _step(step, mask), step.started_at, step.worker] for step in steps),
+        "Steps": masked_table([step.name, _step(step, job, mask), step.started_at, step.worker] for step in steps),
         "Timeline": masked_table([event.at, event.kind, event.actor, _said(event, mask)] for event in events),
         "Error": mask.text(job.error).splitlines(),
         "What next": list(map(mask.text, _next(job, snapshot))),
@@ -89,9 +121,10 @@ def _state(job: Job) -> str:
 
 
 def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, object]]:
-    yield "Why", sentence(why.find(job, operate.last_change(job.id), snapshot))
+    reasons = why.find(job, operate.last_change(job.id), snapshot)
+    yield "Why", sentence(reasons)
     yield "Queue", f"{job.queue}, priority {job.priority}"
-    yield "Attempts", f"{job.attempts} of {job.max_attempts}"
+    yield "Attempts", history.attempts_made(job, reasons.numbering.earlier)
     if job.key:
         yield "Key", job.key
     args, kwargs = mask.payload
@@ -106,14 +139,14 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
         yield "Worker", job.worker
         yield "Lease ends", job.lease_expires_at
         if job.progress:
-            yield "Progress", "{done} of {total} {note}".format_map(job.progress)
+            yield "Progress", f"{words.share_done(job.progress['done'], job.progress['total'])} {job.progress['note']}"
     if job.state == State.COMPLETED:
         yield "Result", readable(mask.value(job.result))
 
 
-def _step(step: Step, mask: Mask) -> str:
+def _step(step: Step, job: Job, mask: Mask) -> str:
     if not step.finished_at:
-        return "OPEN"
+        return history.step_state(step, job).replace("open", "OPEN")
     return f"returned {detail(step.result_json, mask)}" if step.result_json else "finished, result lost"
 
 

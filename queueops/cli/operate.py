@@ -3,6 +3,7 @@
 import json
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.core.management.base import CommandError
@@ -14,10 +15,10 @@ from queueops.cli.console import Console, Exit
 from queueops.cli.jobs import narrowed
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
-from queueops.models import Job
+from queueops.models import BulkStatus, Job
 from queueops.rules.states import Reason, State
-from queueops.store import db, operate, restore
-from queueops.store.operate import Action
+from queueops.store import bulk, db, operate, restore
+from queueops.store.operate import Action, BulkResult
 
 # The store's own advice is worded for Python callers.
 ADVICE = {
@@ -181,21 +182,44 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     if options.dry_run:
         console.result({"matched": ids}, f"Found {counted(len(ids), 'job')}; nothing was changed.")
         return
-    changed: list[int] = []
-    skipped: dict[int, str] = {}
-    with console.bar("Working", len(ids)) as bar:
-        for start in range(0, len(ids), operate.BULK_BATCH):
-            batch = ids[start : start + operate.BULK_BATCH]
-            done = operate.bulk(
-                action, batch, actor=options.actor, note=options.note, before=counted_at, quarantined=restored
-            )
-            changed += done.changed
-            skipped |= {job_id: f"Job {job_id} {why}." for job_id, why in done.skipped.items()}
-            bar.update(len(batch))
-            db.breathe()
-    console.result({"changed": changed, "skipped": skipped}, f"{DONE[action]} {counted(len(changed), 'job')}.")
-    if skipped:
-        raise CommandError("\n".join([f"Skipped {len(skipped)}:", *skipped.values()]), returncode=Exit.REFUSED)
+    described = [(name, value) for name in ("task", "queue", "reason") if (value := getattr(options, name))]
+    plan = bulk.Plan(
+        action,
+        options.actor,
+        options.note,
+        counted_at,
+        len(ids),
+        described=[("state", "restored" if restored else "dead"), *described],
+        quarantined=restored,
+        discards=action is Action.CANCEL,
+    )
+    done = _carry_out(plan, ids, console) if ids else BulkResult()
+    skipped = {job_id: f"Job {job_id} {why}." for job_id, why in done.skipped.items()}
+    console.result(
+        {"changed": done.changed, "skipped": skipped}, f"{DONE[action]} {counted(len(done.changed), 'job')}."
+    )
+    problems = [f"Skipped {len(skipped):,}:", *skipped.values()] if skipped else []
+    if left := len(ids) - len(done.changed) - len(skipped):
+        problems.append(f"It was stopped with {left:,} to go. Resume it from the dashboard's Audit page.")
+    if problems:
+        raise CommandError("\n".join(problems), returncode=Exit.REFUSED)
+
+
+def _carry_out(plan: bulk.Plan, ids: list[int], console: Console) -> BulkResult:
+    record, total = bulk.begin(plan, ids, BulkStatus.IN_COMMAND), BulkResult()
+    try:
+        with console.bar("Working", len(ids)) as bar:
+            while done := bulk.advance(record.pk, BulkStatus.IN_COMMAND):
+                total.changed += done.changed
+                total.skipped |= done.skipped
+                bar.update(len(done.changed) + len(done.skipped))
+                db.breathe()
+    except KeyboardInterrupt:
+        with suppress(InvalidTransition):  # It has just ended anyway.
+            record = bulk.stop(record.pk, actor=plan.actor, note="the command was interrupted.")
+            console.warn(f"{DONE[plan.action]} {counted(record.changed, 'job')}; {record.left:,} not touched.")
+        raise
+    return total
 
 
 def _json(text: str) -> Any:

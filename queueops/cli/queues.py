@@ -2,10 +2,9 @@
 
 from argparse import Namespace
 
-from queueops import registry
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console, clock
-from queueops.queries import groups
+from queueops.display.queues import unknown_warning
 from queueops.store import queues
 
 
@@ -25,14 +24,13 @@ def pause(options: Namespace, console: Console) -> None:
 
     Jobs that are running finish, and jobs can still be enqueued.
     """
+    # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
+    warning = unknown_warning(options.queue)
     row = queues.pause(options.queue, actor=options.actor, reason=options.reason, until=options.until)
     until = clock(row.until) if row.until else "you resume it"
     console.result({"queue": row.queue, "until": row.until}, f"Queue {row.queue} is paused until {until}.")
-    # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
-    if row.queue not in (known := {group.queue for group in groups.find()}):
-        known |= {task.queue_name for task in registry.available_tasks()}
-    if row.queue not in known:
-        console.warn(f"No job or task uses that queue. Those in use: {', '.join(sorted(known)) or 'none'}.")
+    if warning:
+        console.warn(warning)
 
 
 def resume(options: Namespace, console: Console) -> None:

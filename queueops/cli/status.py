@@ -6,9 +6,13 @@ from datetime import datetime
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
 from queueops.display import json_shapes
+from queueops.display.problems import acknowledged, describe
 from queueops.display.words import span
 from queueops.display.workers import start_error
+from queueops.models import Acknowledgement
+from queueops.queries import problems
 from queueops.queries.clock import seconds_between
+from queueops.queries.problem_kinds import Problem
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.status import QueueStatus, read, totals
 from queueops.queries.workers import JudgedWorker
@@ -22,19 +26,22 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def status(options: Namespace, console: Console) -> None:
-    """Count the jobs in each queue and state, and list the workers.
+    """Count the jobs in each queue and state, and list the workers and the open problems.
 
     The counts are exact, so they take longer as the table grows. For a probe, use `health`.
     """
     snapshot = Snapshot()
     # The workers come first: after the slow count, their heartbeats would be newer than the snapshot's time.
     workers = sorted(snapshot.workers, key=lambda judged: judged.worker.id)
+    found = problems.find(snapshot)
+    known = problems.acknowledgements(found, snapshot.now)
     queues = read(snapshot)
     counts = totals(queues)
     data = {
         "counts": counts,
         "queues": {queue.name: json_shapes.queue(queue) for queue in queues},
         "workers": [json_shapes.worker(judged, snapshot.now) for judged in workers],
+        "problems": [json_shapes.problem(each, known.get(each.key), snapshot.now) for each in found],
     }
     rows = [[queue.name, *queue.counts.values()] for queue in queues]
     console.result(
@@ -43,7 +50,15 @@ def status(options: Namespace, console: Console) -> None:
         "",
         *filter(None, map(_queue_line, queues)),
         *([_worker_line(judged, snapshot.now) for judged in workers] or [NO_WORKER]),
+        "",
+        "Problems:" if found else "No problems.",
+        *(_problem_line(each, known.get(each.key), snapshot.now) for each in found),
     )
+
+
+def _problem_line(problem: Problem, known: Acknowledgement | None, now: datetime) -> str:
+    said = describe(problem, now)
+    return f"  {said.title}. {said.in_full}" + (f"\n    {acknowledged(known, now)}" if known else "")
 
 
 def _queue_line(queue: QueueStatus) -> str:

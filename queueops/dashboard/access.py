@@ -16,12 +16,14 @@ from django.shortcuts import resolve_url
 from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.clickjacking import xframe_options_deny
-from django.views.decorators.csrf import csrf_protect
+from django.views.decorators.csrf import csrf_exempt, requires_csrf_token
 from django.views.decorators.http import require_http_methods, require_POST
 from django_htmx.http import HttpResponseClientRedirect
 
-from queueops.dashboard import rendering
+from queueops.dashboard import notices, rendering, submissions
 from queueops.dashboard.forms import Refusal
+from queueops.dashboard.notices import FORM_ID, Answer
+from queueops.display.permissions import has_permission
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
 
 VIEW, OPERATE, ENQUEUE = "queueops.view_job", "queueops.operate_job", "queueops.add_job"
@@ -32,14 +34,14 @@ logger = logging.getLogger("queueops.dashboard")
 
 def guarded(permission: str, *methods: str) -> Callable[[View], View]:
     def decorate(view: View) -> View:
-        allowed = require_http_methods(list(methods))(view)
+        allowed = require_http_methods(list(methods))(_csrf_checked(view))
 
         @functools.wraps(view)
         def checked(request: HttpRequest, **arguments: Any) -> HttpResponse:
             try:
                 if not request.user.is_authenticated:
                     return _to_login(request)
-                if not request.user.has_perm(permission):
+                if not has_permission(request.user, permission):
                     return rendering.problem(request, 403, "Not allowed", f"This needs the permission {permission}.")
                 return allowed(request, **arguments)
             except Http404 as missing:
@@ -49,7 +51,7 @@ def guarded(permission: str, *methods: str) -> Callable[[View], View]:
                 advice = "It may be down or busy, or `manage.py migrate` may be due. The server's log has the error."
                 return rendering.problem(request, 503, "The database did not answer", advice)
 
-        protected: View = never_cache(xframe_options_deny(csrf_protect(login_not_required(checked))))
+        protected: View = never_cache(xframe_options_deny(_with_csrf_token(login_not_required(checked))))
         for alias in settings.DATABASES:  # The store commits for itself, and a poll must not take a write lock.
             protected = transaction.non_atomic_requests(alias)(protected)
         return protected
@@ -57,21 +59,47 @@ def guarded(permission: str, *methods: str) -> Callable[[View], View]:
     return decorate
 
 
+def _csrf_checked(view: View) -> View:
+    @functools.wraps(view)
+    def checked(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        return view(request, **arguments) if submissions.passes_csrf(request) else submissions.out_of_date(request)
+
+    return checked
+
+
+def _with_csrf_token(view: View) -> View:
+    """Only around ``_csrf_checked``. The project's middleware would refuse first, with a page that loses the input."""
+    return csrf_exempt(requires_csrf_token(view))
+
+
 page = guarded(VIEW, "GET", "HEAD")
 
 
 def action(act: Callable[..., str]) -> View:
-    """A POST route. ``act`` returns a sentence on what changed, which is shown back where the operator was."""
+    """A POST route that acts once for each form, in one transaction.
+
+    ``act`` returns a sentence on what changed, which is shown back where the operator was.
+    """
 
     @functools.wraps(act)
     def view(request: HttpRequest, **arguments: Any) -> HttpResponse:
-        response = HttpResponseRedirect(rendering.way_back(request, arguments.get("job_id")))
-        try:
-            return rendering.with_notice(response, act(request, **arguments))
-        except (Refusal, InvalidTransition, InvalidJob, IdempotencyConflict) as refusal:
-            return rendering.with_notice(response, str(refusal), refused=True)
+        def act_once() -> Answer:
+            return submissions.once(request, lambda: Answer(act(request, **arguments)))
+
+        return answering(request, act_once, arguments.get("job_id"))
 
     return guarded(OPERATE, "POST")(view)
+
+
+def answering(request: HttpRequest, act: Callable[[], Answer], job_id: int | None = None) -> HttpResponse:
+    """Lead on to a page with the answer, or back with the refusal."""
+    try:
+        answer = act()
+    except (Refusal, InvalidTransition, InvalidJob, IdempotencyConflict) as refusal:
+        answer = Answer(str(refusal), "bad")
+        if FORM_ID in request.POST and request.POST.get("note") and not rendering.is_htmx(request):
+            return submissions.not_done(request, 409, answer.text)  # With no script, nothing else keeps the note.
+    return notices.redirect(request, answer, rendering.way_back(request, job_id))
 
 
 def actor(request: HttpRequest) -> str:
@@ -97,8 +125,12 @@ def _host_login() -> str | None:
 def _to_login(request: HttpRequest) -> HttpResponse:
     wanted = request.get_full_path() if request.method == "GET" else rendering.way_back(request)
     response = redirect_to_login(wanted, _host_login() or rendering.url(request, "sign-in"))
-    # Followed in the background, the redirect would put the login page inside the dashboard.
-    return HttpResponseClientRedirect(response.url) if rendering.is_htmx(request) else response
+    if rendering.is_htmx(request):
+        # Followed in the background, the redirect would put the login page inside the dashboard.
+        return HttpResponseClientRedirect(response.url, headers={"Queueops-Login": response.url})
+    if FORM_ID in request.POST:
+        return submissions.not_done(request, 403, "You are logged out. Log in, then send the form again.", response.url)
+    return response
 
 
 @login_not_required
@@ -114,8 +146,9 @@ def sign_in(request: HttpRequest) -> HttpResponseBase:
     return view(request)
 
 
-@csrf_protect
+@_with_csrf_token
 @require_POST
+@_csrf_checked
 def sign_out(request: HttpRequest) -> HttpResponse:
     auth.logout(request)
     return HttpResponseRedirect(rendering.url(request, "overview"))

@@ -1,62 +1,111 @@
-"""The overview's list of problems, each with a link to its fix."""
+"""The overview's list of problems, each with a link to its fix, and their acknowledgement."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import assert_never
+from typing import Any, assert_never
 
+from django import forms
 from django.http import HttpRequest
 
-from queueops.dashboard.rendering import url
+from queueops.dashboard.access import action, actor
+from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.rendering import snapshot_of, url
 from queueops.dashboard.tones import worker_tone
-from queueops.display.problems import Description, describe
+from queueops.display import words
+from queueops.display.problems import Description, acknowledged, describe
+from queueops.queries import problem_kinds as kinds
 from queueops.queries import problems
-from queueops.rules.states import State
+from queueops.queries.activity import Activity
+from queueops.queries.snapshot import Snapshot
+from queueops.store import acknowledgements, db
+
+LENGTHS = {60: "1 hour", 4 * 60: "4 hours", 24 * 60: "1 day", 7 * 24 * 60: "7 days"}  # by minutes
+_MOST_SHOWN = 10  # Any more are folded away.
+
+
+class AcknowledgeForm(NoteForm):
+    problem = forms.CharField(max_length=16)
+    minutes = forms.IntegerField(min_value=0, max_value=max(LENGTHS))  # 0 withdraws an acknowledgement
 
 
 @dataclass(frozen=True)
 class Look:
     tone: str
     icon: str
-    route: str  # of the page with the fix
     verb: str
-    anchor: str = ""
 
 
 @dataclass(frozen=True)
 class Item:
+    key: str
     description: Description
     look: Look
     link: str
+    acknowledged: str  # by whom, and why
 
 
-def item(request: HttpRequest, problem: problems.Problem, now: datetime) -> Item:
-    look = _look(problem)
-    return Item(describe(problem, now), look, url(request, look.route) + look.anchor)
+def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activity]) -> dict[str, Any]:
+    """What parts/attention.html needs."""
+    with db.read():  # One scope for them all spares each kind of problem its own round trips.
+        found = problems.find(snapshot, by_queue)
+    now, root = snapshot.now, url(request, "overview")
+    known = {key: acknowledged(row, now) for key, row in problems.acknowledgements(found, now).items()}
+    items = []
+    for problem in sorted(found, key=lambda problem: problem.key in known):
+        said = describe(problem, now)
+        link = said.path and root + said.path
+        items.append(Item(problem.key, said, _look(problem), link, known.get(problem.key, "")))
+    return {
+        "attention": items[:_MOST_SHOWN],
+        "more_attention": items[_MOST_SHOWN:],
+        "unacknowledged": len(items) - len(known),
+        "acknowledge_lengths": LENGTHS,
+    }
 
 
-def _look(problem: problems.Problem) -> Look:
+def _look(problem: kinds.Problem) -> Look:
     match problem:
-        case problems.UnservedQueue():
-            return Look("bad", "queues", "workers", "Workers")
-        case problems.LongWait():
-            return Look("warn", "queues", "leases", "Leases")
-        case problems.QuarantinedJobs():
-            return Look("warn", "quarantine", "quarantine", "Resolve")
-        case problems.ExpiredLeases():
-            return Look("bad", "leases", "leases", "Leases")
-        case problems.TroubledWorker():
-            return Look(
-                worker_tone(problem.worker) if problem.worker.in_trouble else "warn", "workers", "workers", "Workers"
-            )
-        case problems.LostWorkers():
-            return Look("warn", "workers", "workers", "Workers")
-        case problems.NewCause(group=group):
-            tone, page = ("bad", "dead") if group.state is State.DEAD else ("scheduled", "retrying")
-            return Look(tone, page, page, "Review", f"#cause-{group.cause.pk}")
-        case problems.DeadLetters():
-            return Look("bad", "dead", "dead", "Review")
-        case problems.MissedSchedules():
-            return Look("warn", "schedules", "schedules", "Schedules")
-        case problems.PausedQueue():
-            return Look("neutral", "pause", "queues", "Queues")
+        case kinds.UnservedQueue():
+            return Look("bad", "queues", "Workers")
+        case kinds.LongWait():
+            return Look("warn", "queues", "Leases")
+        case kinds.QuarantinedJobs():
+            return Look("warn", "quarantine", "Resolve")
+        case kinds.ExpiredLeases():
+            return Look("bad", "leases", "Leases")
+        case kinds.TroubledWorker(worker=worker):
+            return Look(worker_tone(worker) if worker.in_trouble else "warn", "workers", "Workers")
+        case kinds.LostWorkers():
+            return Look("warn", "workers", "Workers")
+        case kinds.DeadlyCause() | kinds.DeadLetters():
+            return Look("bad", "dead", "Review")
+        case kinds.NewRetryCause():
+            return Look("scheduled", "retrying", "Review")
+        case kinds.HighFailureRate():
+            return Look("warn", "retrying", "Task")
+        case kinds.LongRetries():
+            return Look("warn", "retrying", "Review")
+        case kinds.MissedSchedules():
+            return Look("warn", "schedules", "Schedules")
+        case kinds.FailingChannel():
+            return Look("bad", "bell", "")
+        case kinds.PausedQueue():
+            return Look("neutral", "pause", "Queues")
     assert_never(problem)
+
+
+@action
+def acknowledge(request: HttpRequest) -> str:
+    values, snapshot = cleaned(AcknowledgeForm(request.POST)), snapshot_of(request)
+    problem = next((each for each in problems.find(snapshot, every_cause=True) if each.key == values["problem"]), None)
+    if problem is None:
+        raise Refusal("That problem is no longer open.")
+    title = describe(problem, snapshot.now).title
+    if not (seconds := values["minutes"] * 60):
+        if not acknowledgements.withdraw(problem.key, title, actor=actor(request)):
+            raise Refusal(f"“{title}” was not acknowledged.")
+        return f"“{title}” needs attention again."
+    if earlier := problems.acknowledgements([problem], snapshot.now).get(problem.key):
+        raise Refusal(f"Nothing changed. {acknowledged(earlier, snapshot.now)}")
+    what = f"“{title}” for {words.span(seconds)}"
+    acknowledgements.acknowledge(problem.key, what, seconds=seconds, actor=actor(request), note=values["note"])
+    return f"Acknowledged {what}."

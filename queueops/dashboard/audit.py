@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import render
-from queueops.models import Audit
+from queueops.models import Audit, BulkAction
 from queueops.store import db
 
 PAGE = 50
@@ -25,4 +25,6 @@ def index(request: HttpRequest) -> HttpResponse:
     newest = db.rows(Audit).order_by("-id")
     entries = list((newest.filter(id__lt=before) if before else newest)[: PAGE + 1])
     older = entries[PAGE - 1].pk if len(entries) > PAGE else None
-    return render(request, "audit.html", {"here": "audit", "entries": entries[:PAGE], "older": older, "paged": before})
+    bulks = db.rows(BulkAction).in_bulk([entry.pk for entry in entries], field_name="audit_id")
+    shown = [(entry, bulks.get(entry.pk)) for entry in entries[:PAGE]]
+    return render(request, "audit.html", {"here": "audit", "entries": shown, "older": older, "paged": before})

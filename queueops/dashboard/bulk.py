@@ -1,178 +1,110 @@
-"""Act on many jobs: a count before, batches with progress during, and an account after.
+"""Act on many jobs: a count to confirm, and then a stored action with a page of its own."""
 
-No request is long and the server remembers nothing: a run travels with the page, signed, from batch to batch.
-"""
-
-import time
-from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from django import forms
-from django.core import signing
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
-from django_htmx.http import HttpResponseClientRedirect
+from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard.access import OPERATE, actor, guarded
-from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
-from queueops.dashboard.rendering import is_htmx, render, snapshot_of, url
+from queueops.dashboard import bulk_choice, bulk_runner
+from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
+from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, SeenForm, cleaned
+from queueops.dashboard.notices import Answer
+from queueops.dashboard.rendering import render, snapshot_of, url
+from queueops.display import bulk as bulk_words
 from queueops.display import rows
-from queueops.display.filters import CursorField, Filter, cursor_text, search_of
-from queueops.fields import from_micros, to_micros
-from queueops.models import Job
-from queueops.queries import causes
-from queueops.queries.keyset import Position
-from queueops.queries.search import Search
-from queueops.rules.states import State
-from queueops.store import db, operate
-from queueops.store.operate import BULK_BATCH, LEGAL_FROM, Action
+from queueops.fields import from_micros
+from queueops.models import BulkAction, BulkStatus
+from queueops.store import bulk, db
+from queueops.store.operate import Action
 
 TRIAL = 5
-REQUEST_SECONDS = 0.7
-MOST_SELECTED = 200
-_EXAMPLES = 10
-_VERBS = {"requeue": "Requeue", "cancel": "Cancel", "complete": "Complete", "run_now": "Run"}
-_DONE = {"requeue": "requeued", "cancel": "cancelled", "complete": "marked completed", "run_now": "made due now"}
 
 
-class Choice(forms.Form):
-    action = forms.ChoiceField(choices=[(action, action) for action in Action])
-    scope = forms.ChoiceField(choices=[("selected", "selected"), ("matching", "matching")])
-    quarantine = forms.BooleanField(required=False)  # Only the quarantine page sets it.
-    id = forms.Field(label="Selection", required=False, widget=forms.MultipleHiddenInput)
-
-    def clean_id(self) -> list[int]:
-        chosen = self.cleaned_data["id"] or []
-        if len(chosen) > MOST_SELECTED:
-            raise forms.ValidationError(f"Select at most {MOST_SELECTED} jobs, or act on all that match.")
-        return list(dict.fromkeys(forms.IntegerField(min_value=1, max_value=MAX_ID).clean(one) for one in chosen))
-
-
-class Terms(forms.Form):
-    note = forms.CharField(required=False, max_length=500)
+class Terms(NoteForm):
     minutes = forms.IntegerField(label="Spread", required=False, min_value=0, max_value=7 * 24 * 60)
-
-
-@dataclass
-class Run:
-    action: str
-    quarantine: bool
-    before: int  # when the count was taken; a job that has changed since is left alone
-    filters: dict[str, str]
-    selected: list[int] = field(default_factory=list)  # those still to do
-    cursor: str = ""  # where to go on among all that match
-    total: int = 0
-    note: str = ""
-    minutes: int = 0
-    changed: int = 0
-    examples: list[int] = field(default_factory=list)
-    skipped: dict[str, int] = field(default_factory=dict)  # how many for each reason
-    skipped_examples: list[int] = field(default_factory=list)
-
-    @property
-    def handled(self) -> int:
-        return self.changed + sum(self.skipped.values())
-
-    @property
-    def left(self) -> int:
-        return max(self.total - self.handled, 0)
-
-    @property
-    def finished(self) -> bool:
-        return not self.left or not (self.selected or self.cursor)
-
-    def search(self) -> Search:
-        legal = LEGAL_FROM[Action(self.action)]
-        among = tuple(state for state in legal if (state is State.QUARANTINED) == self.quarantine)
-        return search_of(cleaned(Filter(self.filters)), among)
-
-    def advance(self, size: int, actor: str) -> None:
-        ids, self.selected = self.selected[:size], self.selected[size:]
-        if self.cursor:
-            found = self.search().find(size, CursorField().to_python(self.cursor))
-            ids, self.cursor = found.ids, cursor_text(found.rest)
-        delays = {job_id: self.minutes * 60 * (self.handled + n) / self.total for n, job_id in enumerate(ids)}
-        result = operate.bulk(
-            Action(self.action), ids, actor=actor, note=self.note,
-            before=from_micros(self.before), quarantined=self.quarantine, delay=delays.__getitem__,
-        )  # fmt: skip
-        self.changed += len(result.changed)
-        self.examples = (self.examples + result.changed)[:_EXAMPLES]
-        self.skipped_examples = (self.skipped_examples + list(result.skipped))[:_EXAMPLES]
-        for reason in result.skipped.values():
-            self.skipped[reason[:120]] = self.skipped.get(reason[:120], 0) + 1
+    trial = forms.BooleanField(required=False)
 
 
 @guarded(OPERATE, "GET", "HEAD", "POST")
 def index(request: HttpRequest) -> HttpResponse:
+    if request.method == "POST":
+        return answering(request, lambda: _begin(request))
     try:
-        if request.method == "POST":
-            return _work(request, _unsign(request, request.POST))
-        return _show(request, _unsign(request, request.GET), "account") if "run" in request.GET else _count(request)
+        if "run" in request.GET:
+            raise Refusal("This link names no stored action. The audit has what it did. Start it again for the rest.")
+        count = bulk_choice.count(request)
     except Refusal as refusal:
         return render(request, "bulk/base.html", {"problem": refusal})
-
-
-def _count(request: HttpRequest) -> HttpResponse:
-    choice, now = cleaned(Choice(request.GET)), snapshot_of(request).now
-    run = Run(choice["action"], choice["quarantine"], to_micros(now), {})
-    if choice["scope"] == "selected":
-        if not choice["id"]:
-            raise Refusal("No job was selected. Go back and tick at least one.")
-        run.selected, run.total = choice["id"], len(choice["id"])
-        unfit = db.rows(Job).filter(id__in=run.selected).exclude(state__in=run.search().states).count()
-        return _show(request, run, "confirm", rows=rows.read(run.selected[:TRIAL]), unfit=unfit)
-    run.filters = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name) and name != "after"}
-    search = run.search()
-    described = dict(run.filters)
-    # An age such as "2h" would name other jobs with every batch.
-    run.filters |= {name: moment.isoformat() for name in ("since", "until") if (moment := getattr(search, name))}
-    start = {state: Position(run.before, 0) for state in search.states}
-    run.cursor, run.total = cursor_text(dict(start)), search.count(now)
-    if cause := causes.find(search.cause):
-        described["cause"] = str(cause)
-    return _show(request, run, "confirm", rows=rows.read(search.find(TRIAL, dict(start)).ids), described=described)
-
-
-def _work(request: HttpRequest, run: Run) -> HttpResponse:
-    if "note" in request.POST:
-        terms = cleaned(Terms(request.POST))
-        run.note, run.minutes = terms["note"], terms["minutes"] or 0
-    if run.quarantine and not run.note:
-        raise Refusal("Resolving quarantine needs a note: go back and say what you found out.")
-    trial = "trial" in request.POST
-    goal = min(run.handled + TRIAL, run.total) if trial else run.total
-    deadline = time.monotonic() + REQUEST_SECONDS
-    while not run.finished and run.handled < goal:
-        run.advance(min(goal - run.handled, BULK_BATCH), actor(request))
-        if time.monotonic() > deadline:
-            break
-        db.breathe()
-    if not (run.finished or trial):
-        return _show(request, run, "progress")
-    account = url(request, "bulk", run=_sign(request, run))
-    return HttpResponseClientRedirect(account) if is_htmx(request) else HttpResponseRedirect(account)
-
-
-def _show(request: HttpRequest, run: Run, stage: str, **more: Any) -> HttpResponse:
-    discarding = run.action == "cancel" and (run.quarantine or run.filters.get("state") == State.DEAD)
     context = {
-        "run": run,
-        "token": _sign(request, run),
-        "verb": "Discard" if discarding else _VERBS[run.action],
-        "done": "discarded" if discarding else _DONE[run.action],
+        "choice": count.choice,
+        "rows": count.rows,
+        "unfit": count.unfit,
+        "earlier": bulk_choice.earlier_action(count.choice),
+        "token": bulk_choice.sign(request, count.choice),
+        "verb": bulk_words.verb(count.choice.action, count.choice.discards),
         "trial": TRIAL,
-        "back": url(request, "quarantine" if run.quarantine else "dead" if run.action == "requeue" else "jobs"),
-        "rows": rows.read(run.examples) if stage == "account" else [],
     }
-    return render(request, f"bulk/{stage}.html", context | more)
+    return render(request, "bulk/confirm.html", context)
 
 
-def _sign(request: HttpRequest, run: Run) -> str:
-    return signing.dumps(asdict(run), salt=f"queueops.bulk:{request.user.pk}", compress=True)
+def _begin(request: HttpRequest) -> Answer:
+    """It needs no receipt: each count has a key that begins one action at most, whichever button is pressed."""
+    choice, terms = bulk_choice.unsign(request, request.POST.get("run", "")), cleaned(Terms(request.POST))
+    if choice.quarantine and not terms["note"]:
+        raise Refusal("Resolving quarantine needs a note: say what you found out.")
+    plan = bulk.Plan(
+        action=Action(choice.action),
+        actor=actor(request),
+        note=terms["note"],
+        counted_at=from_micros(choice.counted_at),
+        total=choice.total,
+        described=list(choice.described.items()),
+        quarantined=choice.quarantine,
+        discards=choice.discards,
+        minutes=terms["minutes"] or 0,
+        trial=TRIAL if terms["trial"] else None,
+        came_from=choice.came_from,
+        key=choice.key,
+    )
+    record = bulk.begin(plan, choice.ids())
+    bulk_runner.carry_on(record.pk)
+    return Answer("", leads_to=url(request, "bulk-action", record.pk))
 
 
-def _unsign(request: HttpRequest, data: QueryDict) -> Run:
-    try:
-        return Run(**signing.loads(data.get("run", ""), salt=f"queueops.bulk:{request.user.pk}", max_age=86400))
-    except signing.BadSignature:
-        raise Refusal("This bulk action is damaged, a day old, or somebody else's. Start it again.") from None
+@page
+def show(request: HttpRequest, bulk_id: int) -> HttpResponse:
+    record = db.rows(BulkAction).filter(pk=min(bulk_id, MAX_ID)).first()
+    if record is None:
+        raise Http404(f"There is no bulk action {bulk_id}.")
+    if record.status == BulkStatus.RUNNING:
+        bulk_runner.in_background(record.pk)
+    history: list[dict[str, Any]] = [turn | {"at": from_micros(turn["at"])} for turn in record.history]
+    context = {
+        "here": "audit",
+        "bulk": record,
+        "verb": bulk_words.verb(record.action, record.discards),
+        "history": history,
+        "falling_due": _falling_due(request, record),
+        "trial": bulk_words.trial(record),
+        "rows": rows.read(record.examples),
+        "back": record.came_from or url(request, "audit"),
+    }
+    return render(request, "bulk/account.html", context)
+
+
+@action
+def stop(request: HttpRequest, bulk_id: int) -> str:
+    record = bulk.stop(min(bulk_id, MAX_ID), actor=actor(request), note=cleaned(NoteForm(request.POST))["note"])
+    said = f"Stopped: {bulk_words.outcome(record)}, and {record.left:,} not touched."
+    return f"{said} Those already scheduled will still run." if _falling_due(request, record) else said
+
+
+@action
+def resume(request: HttpRequest, bulk_id: int) -> str:
+    record = bulk.resume(min(bulk_id, MAX_ID), actor=actor(request), **cleaned(SeenForm(request.POST)))
+    db.after_commit(lambda: bulk_runner.carry_on(record.pk))
+    return f"Resumed, with {record.left:,} to go."
+
+
+def _falling_due(request: HttpRequest, record: BulkAction) -> bool:
+    return record.last_due is not None and record.last_due > snapshot_of(request).now

@@ -1,13 +1,17 @@
-"""The overview's charts, in the form that charts.js draws."""
+"""The figures and charts of a period, in the form that charts.js draws."""
 
 import json
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from django.http import HttpRequest
+
 from queueops.display import words
 from queueops.models import Rollup
-from queueops.queries.rollups import Durations, Period, Series
+from queueops.queries import rollups
+from queueops.queries.activity import Report
+from queueops.queries.rollups import PERIODS, Durations, Period, Series
 
 # Each outcome's tone in the stylesheet, from the bottom of the stack up.
 OUTCOMES = {"completed": "completed", "retried": "scheduled", "quarantined": "quarantined", "dead": "dead"}
@@ -21,7 +25,22 @@ class Chart:
     data: str  # JSON for charts.js
 
 
-def of(series: Series, period: Period) -> list[Chart]:
+def chosen_period(request: HttpRequest) -> tuple[Period, dict[str, Any]]:
+    """The period that the URL asks for, and what parts/periods.html needs."""
+    asked = request.GET.get("period") or "1h"
+    period = PERIODS.get(asked, PERIODS["1h"])
+    problem = "" if asked in PERIODS else f"Period: choose one of {', '.join(PERIODS)}."
+    return period, {"periods": PERIODS, "period": period, "problem": problem}
+
+
+def of(report: Report, period: Period, now: datetime, task: str = "") -> dict[str, Any]:
+    """What parts/activity.html needs."""
+    series = rollups.series(period, now, task)
+    queues = report.by_queue().values()
+    return {"series": series, "charts": _charts(series, period), "total": report.total(), "queues": queues}
+
+
+def _charts(series: Series, period: Period) -> list[Chart]:
     moments = [words.local(start) for start in series.starts]
     axis = {"labels": [f"{moment:%a %H:%M}" for moment in moments], "ticks": _ticks(period, moments)}
     summary = ", ".join(f"{sum(series.outcomes[name]):,} {name}" for name in OUTCOMES)

@@ -4,13 +4,16 @@ import inspect
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse
 
 from queueops import registry
+from queueops.dashboard import notices, submissions
 from queueops.dashboard.access import ENQUEUE, actor, guarded
 from queueops.dashboard.forms import JSONField, NoteForm
-from queueops.dashboard.rendering import render, url, with_notice
+from queueops.dashboard.notices import Answer
+from queueops.dashboard.rendering import render, url
 from queueops.declare import Task
+from queueops.display.queues import unknown_warning
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
 from queueops.models import Job
@@ -57,26 +60,36 @@ def index(request: HttpRequest) -> HttpResponse:
     form = EnqueueForm(request.POST if request.method == "POST" else None, initial={"task": request.GET.get("task")})
     if form.is_valid():
         try:
-            job, new = enqueue_audited(form.request(), "enqueue", actor(request), form.cleaned_data["note"])
+            answer = _enqueue_once(request, form.request(), form.cleaned_data["note"])
         except (InvalidJob, IdempotencyConflict) as refusal:
             form.add_error(None, str(refusal))
         else:
-            said = f"Enqueued job {job.id}." if new else f"Job {job.id} already has that key, so nothing was added."
-            if new and (warning := queue_name_warning(job.queue)):
-                said = f"{said} {warning}"
-            return with_notice(HttpResponseRedirect(url(request, "job", job.id)), said)
+            return notices.redirect(request, answer, request.path)
     return render(
         request, "enqueue.html", {"form": form, "any_tasks": bool(registry.available_tasks()), "broken": broken}
     )
 
 
+def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
+    warning = queue_name_warning(wanted.queue) or unknown_warning(wanted.queue)
+
+    def act() -> Answer:
+        job, new = _enqueue_audited(wanted, actor(request), note)
+        page = url(request, "job", job.id)
+        if not new:
+            return Answer(f"Job {job.id} already has that key, so nothing was added.", "warn", page)
+        return Answer(f"Enqueued job {job.id}. {warning}".strip(), "warn" if warning else "good", page)
+
+    return submissions.once(request, act)
+
+
 @db.write
-def enqueue_audited(tx: Vendor, request: Request, action: str, actor: str, note: str) -> tuple[Job, bool]:
+def _enqueue_audited(tx: Vendor, request: Request, actor: str, note: str) -> tuple[Job, bool]:
     """The job, and whether it is new: its key may have been taken already."""
     started = tx.now
     job = enqueue(request, actor=actor, note=note)
     if new := to_micros(job.enqueued_at) >= started:
-        audit.record(tx, actor, action, job.task, note, job.id)
+        audit.record(tx, actor, "enqueue", job.task, note, job.id)
     return job, new
 
 

@@ -1,45 +1,83 @@
 """Dead letters and retrying jobs, grouped by what went wrong."""
 
+from dataclasses import dataclass
+
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard import jobs
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import render
+from queueops.dashboard.rendering import render, url
 from queueops.queries import causes
+from queueops.queries.causes import CauseGroup
 from queueops.rules.states import State
 
 CAUSES = 15
+MESSAGES = 6  # of each group, until it is opened
 LATEST = 15
+_ACTIONS = {
+    State.DEAD: {"requeue": "Requeue", "cancel": "Discard"},
+    State.SCHEDULED: {"run_now": "Retry", "cancel": "Cancel"},
+}
 
 
 class Paging(forms.Form):
     causes = forms.IntegerField(label="Page of causes", required=False, min_value=0, max_value=10**6)
+    group = forms.RegexField(r"^g[0-9a-f]{16}\Z", required=False)
+
+
+@dataclass(frozen=True)
+class Listed:
+    group: CauseGroup
+    messages: list[CauseGroup]
+    left_out: int  # messages
+
+
+@dataclass(frozen=True)
+class Section:
+    """What parts/causes.html shows."""
+
+    state: State
+    route: str  # of the page that lists them all
+    actions: dict[str, str]
+    groups: list[Listed]
+    has_more: bool
+
+
+def section(state: State, found: list[CauseGroup], most: int, messages: int = MESSAGES) -> Section:
+    parts = causes.by_message(found[:most], messages)
+    listed = [Listed(group, *parts[group.key]) for group in found[:most]]
+    route = "queueops:dead" if state is State.DEAD else "queueops:retrying"
+    return Section(state, route, _ACTIONS[state], listed, len(found) > most)
 
 
 @page
 def dead(request: HttpRequest) -> HttpResponse:
-    actions = {"requeue": "Requeue", "cancel": "Discard"}
-    return _show(request, "dead", State.DEAD, actions)
+    return _show(request, "dead", State.DEAD)
 
 
 @page
 def retrying(request: HttpRequest) -> HttpResponse:
-    return _show(request, "retrying", State.SCHEDULED, {"run_now": "Retry", "cancel": "Cancel"}, cause="any")
+    return _show(request, "retrying", State.SCHEDULED, cause="any")
 
 
-def _show(request: HttpRequest, name: str, state: State, actions: dict[str, str], **fixed: str) -> HttpResponse:
+def _show(request: HttpRequest, name: str, state: State, **fixed: str) -> HttpResponse:
     try:
-        skip = cleaned(Paging(request.GET))["causes"] or 0
+        asked = cleaned(Paging(request.GET))
     except Refusal as refusal:
         return render(request, f"{name}.html", {"here": name, "problem": refusal})
-    found = causes.groups(state, CAUSES + 1, skip=skip)
+    skip = asked["causes"] or 0
+    if asked["group"]:
+        fixed["cause"] = asked["group"]
+        shown = section(state, causes.named_group(state, asked["group"]), 1, causes.MOST_MESSAGES)
+    else:
+        shown = section(state, causes.groups(state, CAUSES + 1, skip=skip), CAUSES)
     context = {
         "here": name,
-        "state": state,
-        "groups": sorted(found[:CAUSES], key=lambda group: (-group.count, group.cause.pk)),
-        "more_causes": skip + CAUSES if len(found) > CAUSES else 0,
-        "bulk_actions": actions,
+        "section": shown,
+        "all_causes": url(request, name) if skip or asked["group"] else "",
+        "more_causes": skip + CAUSES,
+        "bulk_actions": shown.actions,
     }
     return render(request, f"{name}.html", context | jobs.listing(request, LATEST, state=state, **fixed))

@@ -18,6 +18,12 @@ class NoteForm(forms.Form):
     note = forms.CharField(required=False, max_length=NOTE_LIMIT, help_text="Why? It goes on the record.")
 
 
+class SeenForm(NoteForm):
+    """``seen`` says what the page showed, so that the store can refuse a form that is stale."""
+
+    seen = forms.IntegerField(required=False, min_value=0, max_value=MAX_ID)
+
+
 class JSONField(forms.CharField):
     """Optional. Unlike Django's own, it says where the mistake is and keeps ``{}`` and ``""`` apart from nothing."""
 

@@ -7,13 +7,14 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import quarantine, timeline
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, cleaned
+from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import masking, payloads
+from queueops.display import history, masking, payloads
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Step
 from queueops.queries import attempts, jobs, leases, why
-from queueops.rules.states import State
+from queueops.rules.masks import Mask
+from queueops.rules.states import STOPPED, State
 from queueops.rules.text import storable
 from queueops.store import db, late_outcomes, operate, step_answers
 
@@ -25,10 +26,6 @@ SHOWN = 20_000  # characters of a payload or result, unless the whole is asked f
 class Options(forms.Form):
     before = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
     whole = forms.BooleanField(required=False)
-
-
-class ActionForm(NoteForm):
-    seen = forms.IntegerField(required=False, min_value=0, max_value=MAX_ID)
 
 
 @page
@@ -44,11 +41,13 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     except Refusal as refusal:
         options, problem = {"before": None, "whole": False}, refusal
 
-    history = db.rows(Event).filter(job_id=job_id).order_by("-id")
-    events = list((history.filter(id__lt=options["before"]) if options["before"] else history)[: EVENTS + 1])
+    latest = db.rows(Event).filter(job_id=job_id).order_by("-id")
+    events = list((latest.filter(id__lt=options["before"]) if options["before"] else latest)[: EVENTS + 1])
     mask = masking.mask_of(job)
     shown = events[:EVENTS][::-1]
-    entries = timeline.entries(shown, mask)
+    reasons = why.find(job, seen, snapshot)
+    numbering = reasons.numbering
+    entries = timeline.entries(shown, numbering, mask)
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
@@ -58,7 +57,8 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "problem": problem,
         "job": job,
         "seen": seen,
-        "why": mask.text(sentence(why.find(job, seen, snapshot))),
+        "why": mask.text(sentence(reasons)),
+        "attempts_made": history.attempts_made(job, numbering.earlier),
         "key": mask.text(job.key or ""),
         "limit_key": mask.text(job.limit_key or ""),
         "progress": masking.progress(job, mask),
@@ -71,9 +71,9 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "reported": [step_id for step_id, report in late_outcomes.of_steps(answered).items() if report.happened],
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
-        "attempts": [timeline.attempt_card(attempt, mask) for attempt in attempts.among(job_id, shown)],
+        "attempts": [timeline.attempt_card(attempt, numbering, mask) for attempt in attempts.among(job_id, shown)],
         "steps": [
-            (step, mask.text(step.name), storable(masking.detail(step.result_json or "", mask), 300)) for step in steps
+            (step, mask.text(step.name), history.step_state(step, job), _step_result(step, mask)) for step in steps
         ],
         "texts": [
             (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)
@@ -84,8 +84,12 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     return render(request, "job.html", context)
 
 
+def _step_result(step: Step, mask: Mask) -> str:
+    return storable(masking.detail(step.result_json or "", mask), 300)
+
+
 def _signed(request: HttpRequest) -> dict[str, Any]:
-    return {"actor": actor(request), **cleaned(ActionForm(request.POST))}
+    return {"actor": actor(request), **cleaned(SeenForm(request.POST))}
 
 
 @action
@@ -96,10 +100,11 @@ def requeue(request: HttpRequest, job_id: int) -> str:
 
 @action
 def cancel(request: HttpRequest, job_id: int) -> str:
+    had_stopped = db.rows(Job).filter(id=min(job_id, MAX_ID), state__in=STOPPED).exists()
     job = operate.cancel(job_id, **_signed(request))
     if job.state == State.RUNNING:
         return f"Asked job {job.id} to stop. It is cancelled once its handler has ended."
-    return f"Cancelled job {job.id}, {job.task}."
+    return f"{'Discarded' if had_stopped else 'Cancelled'} job {job.id}, {job.task}."
 
 
 @action

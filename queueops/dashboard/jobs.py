@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import rows
-from queueops.display.filters import Filter, cursor_text, search_of
-from queueops.queries import causes, queues
+from queueops.display.filters import Filter, Place, place_query, search_of
+from queueops.fields import from_micros
+from queueops.queries import causes, long_search, queues
+from queueops.queries.long_search import Progress
 from queueops.rules.states import WAITING, State
 from queueops.store.operate import LEGAL_FROM, Action
 
@@ -39,32 +41,50 @@ def index(request: HttpRequest) -> HttpResponse:
             if set(LEGAL_FROM[action]) & set(states) - {State.QUARANTINED}
         },
     }
-    if "search" in context and context["search"].cause:
-        context["cause"] = causes.find(context["search"].cause)
+    if search := context.get("search"):
+        context["cause"] = causes.find(search.cause) if search.cause else None
+        context["numbered"] = rows.read([job_id]) if (job_id := search.by_id()) else []
     return render(request, "jobs.html", context)
 
 
 def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]:
-    """What parts/list.html needs to show the jobs that match the URL and ``fixed``."""
-    asked = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name)}
+    """What parts/rows.html and parts/pager.html need to show the jobs that match the URL and ``fixed``."""
+    asked = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name) and name != "after"}
     try:
-        values = cleaned(Filter(asked | fixed))
+        search, before = search_of(cleaned(Filter(asked | fixed))), cleaned(Place(request.GET))["progress"]
     except Refusal as refusal:
         return {"problem": refusal}
-    search = search_of(values)
-    found = search.page(size or PAGE, values["after"])
-    paged = asked.pop("after", None)
-    query = QueryDict(mutable=True)
-    query.update(asked)
+    size = size or PAGE
+    progress = long_search.advance(search, size, before)
+    is_full = len(progress.ids) >= size
+    searching = not (progress.finished or is_full)
+    # A list that took one step is made afresh by each refresh. One that took more is kept, and only its rows are read.
+    kept = searching or bool(before and (before.looked or before.ids))
     return {
         "search": search,
-        "rows": rows.read(found.ids),
+        "rows": rows.read(progress.ids),
         "filters": asked | fixed,
         "filtered": bool(asked),
-        "newest": f"?{query.urlencode()}" if paged else "",
-        "older": f"?{query.urlencode()}{'&' * bool(query)}after={cursor_text(found.rest)}" if found.rest else "",
-        "window": f"{found.stopped_early:,}" if found.stopped_early else "",
+        "searching": searching,
+        "looked": progress.looked if kept or search.q else 0,
+        "looked_everywhere": progress.finished,
+        "catching_up": bool(progress.second_pass),
+        "back_to": progress.back_to,
+        "began": from_micros(progress.began) if kept and progress.began else None,
+        "resume": _link(request, progress) if kept else "",
+        "restart": _link(request),
+        "newest": "" if progress.began else _link(request),
+        "older": _link(request, progress.next_page()) if is_full and progress.rest else "",
     }
+
+
+def _link(request: HttpRequest, progress: Progress | None = None) -> str:
+    """To the same list, at another place in it."""
+    query = request.GET.copy()
+    for name in Place.base_fields:
+        query.pop(name, None)
+    query.update(place_query(progress) if progress else {})
+    return f"?{query.urlencode()}" if query else request.path
 
 
 def _options(names: list[str], chosen: str) -> list[str]:

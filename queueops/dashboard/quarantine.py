@@ -64,6 +64,7 @@ class Correction(forms.Form):
     step = forms.CharField(required=False, max_length=100, strip=False)
     force = forms.BooleanField(required=False)
     despite_report = forms.BooleanField(required=False)
+    seen = forms.IntegerField(required=False, min_value=0, max_value=MAX_ID)
 
 
 class Resolution(Correction):
@@ -155,9 +156,9 @@ def resolve(request: HttpRequest, job_id: int) -> str:
 @action
 def correct(request: HttpRequest, job_id: int) -> str:
     values = _read(Correction, request)
-    happened = values.pop("answer") == "happened"
+    happened, answered_at = values.pop("answer") == "happened", values.pop("seen")
     with _advising():
-        job = operate.correct_step(job_id, actor=actor(request), happened=happened, **values)
+        job = operate.correct_step(job_id, actor=actor(request), happened=happened, answered_at=answered_at, **values)
     then = "gets the new result" if happened else "runs the step again"
     return f"Corrected. Job {job_id} is still {job.state}; its next attempt {then}."
 

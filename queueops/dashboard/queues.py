@@ -6,9 +6,10 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.forms import Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
+from queueops.display.queues import declared
 from queueops.queries import activity
 from queueops.queries.activity import Activity
 from queueops.queries.queues import known
@@ -16,7 +17,7 @@ from queueops.queries.rollups import PERIODS
 from queueops.store import queues
 
 
-class QueueForm(NoteForm):
+class QueueForm(SeenForm):
     queue = forms.CharField(max_length=100, strip=False)
     minutes = forms.IntegerField(required=False, min_value=1, max_value=366 * 24 * 60)
 
@@ -27,7 +28,7 @@ def index(request: HttpRequest) -> HttpResponse:
     by_queue = activity.read(snapshot, PERIODS["1h"], count_scheduled=True).by_queue()
     found = [
         (by_queue.get(name, Activity(name)), snapshot.pauses.get(name), len(snapshot.serving(name)))
-        for name in known(snapshot, by_queue)
+        for name in known(snapshot, {*by_queue, *declared()})
     ]
     return render(request, "queues.html", {"here": "queues", "queues": found})
 
@@ -48,6 +49,6 @@ def pause(request: HttpRequest) -> str:
 @action
 def resume(request: HttpRequest) -> str:
     values = cleaned(QueueForm(request.POST))
-    if not queues.resume(values["queue"], actor=actor(request), note=values["note"]):
+    if not queues.resume_as_shown(values["queue"], values["seen"], actor=actor(request), note=values["note"]):
         raise Refusal(f"Queue {values['queue']} was not paused.")
     return f"Resumed {values['queue']}."

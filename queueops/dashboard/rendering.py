@@ -6,18 +6,14 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.apps import apps
-from django.core import signing
 from django.http import HttpRequest, HttpResponse
 from django.template.backends.django import DjangoTemplates
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
-from queueops.dashboard import sidebar
+from queueops.dashboard import notices, sidebar
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.text import storable
-
-NOTICE_COOKIE = "queueops_notice"
 
 
 def snapshot_of(request: HttpRequest) -> Snapshot:
@@ -36,7 +32,7 @@ def engine() -> DjangoTemplates:
 
 
 def render(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
-    notice = None if request.headers.get("HX-Trigger") == "poll" else _notice(request)
+    notice = None if request.headers.get("HX-Trigger") == "poll" else notices.waiting(request)
     snapshot = snapshot_of(request)
     shell = {
         "frame": "queueops/shell/fragment.html" if is_htmx(request) else "queueops/shell/document.html",
@@ -54,9 +50,7 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
         engine().get_template(f"queueops/{template}").render(shell | context, request), status=status
     )
     if notice:
-        response.delete_cookie(NOTICE_COOKIE)
-        if notice["refused"]:
-            response["Queueops-Refused"] = "1"
+        notices.mark_shown(request, response, notice)
     return response
 
 
@@ -66,20 +60,6 @@ def problem(request: HttpRequest, status: int, title: str, advice: str) -> HttpR
         return HttpResponseClientRefresh()  # The job was pruned, or the permission withdrawn, while the page was open.
     context = {"title": title, "advice": advice, "status": status}
     return HttpResponse(engine().get_template("queueops/problem.html").render(context, request), status=status)
-
-
-def with_notice(response: HttpResponse, text: str, *, refused: bool = False) -> HttpResponse:
-    """Show a sentence on the next page. A cookie carries it, since the messages framework may be absent."""
-    value = signing.dumps({"text": storable(text, 400), "refused": refused}, salt=NOTICE_COOKIE, compress=True)
-    response.set_cookie(NOTICE_COOKIE, value, max_age=60, httponly=True, samesite="Lax")
-    return response
-
-
-def _notice(request: HttpRequest) -> Any:
-    try:
-        return signing.loads(request.COOKIES.get(NOTICE_COOKIE, ""), salt=NOTICE_COOKIE)
-    except signing.BadSignature:
-        return None
 
 
 def is_htmx(request: HttpRequest) -> bool:

@@ -5,8 +5,7 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops import api
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.enqueue import enqueue_audited
-from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.forms import Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.models import Job, Schedule
 from queueops.queries.schedules import read as read_schedules
@@ -14,7 +13,7 @@ from queueops.rules.cron import Cron
 from queueops.store import db, schedules
 
 
-class ScheduleForm(NoteForm):
+class ScheduleForm(SeenForm):
     task = forms.CharField(max_length=255, strip=False)
 
 
@@ -38,7 +37,9 @@ def run(request: HttpRequest) -> str:
         task = task.using(
             queue_name=db.rows(Job).filter(id=schedule.last_job_id or 0).values_list("queue", flat=True).first()
         )
-    job, _ = enqueue_audited(task.request((), {}), "run_schedule", actor(request), values["note"])
+    job = schedules.run_by_hand(
+        schedule.task, task.request((), {}), actor=actor(request), note=values["note"], seen=values["seen"]
+    )
     return f"Enqueued {job.task} as job {job.id}. The schedule goes on as before."
 
 

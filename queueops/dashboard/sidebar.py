@@ -43,6 +43,7 @@ def links(snapshot: Snapshot) -> list[list[Link]]:
         [
             Link("workers", "Workers", "w", str(len(snapshot.live_workers))),
             Link("queues", "Queues", "u"),
+            Link("task", "Tasks", "t"),
             Link("schedules", "Schedules", "s"),
             Link("audit", "Audit", "a"),
         ],

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from queueops.display import failures, words
 from queueops.models import Event
-from queueops.queries.attempts import Attempt
+from queueops.queries.attempts import Attempt, Numbering
 from queueops.queries.clock import seconds_between
 from queueops.rules.masks import Mask
 from queueops.rules.states import Kind
@@ -53,15 +53,20 @@ class Entry:
 @dataclass(frozen=True)
 class AttemptCard:
     attempt: Attempt
+    number: int
     tone: str  # of its ending
     texts: dict[str, str]  # under their headings
 
 
-def entries(events: list[Event], mask: Mask) -> list[Entry]:
-    found = []
+def entries(events: list[Event], numbering: Numbering, mask: Mask) -> list[Entry]:
+    found, started = [], set()
     for before, event in zip([None, *events], events, strict=False):
         style = _style(event)
-        title = style.title.format(attempt=event.attempt, state=event.state, step=event.step, detail=event.detail)
+        number = numbering.of(event)
+        title = style.title.format(attempt=number, state=event.state, step=event.step, detail=event.detail)
+        if event.kind == Kind.CLAIMED:
+            title += " again" * (number in started)  # after it was snoozed or given back, which uses no attempt
+            started.add(number)
         if event.token is None:
             actor = f"by {event.actor}" if event.actor else ""
         else:
@@ -77,7 +82,7 @@ def last_decision(found: list[Entry]) -> list[Entry]:
     return [entry for entry in decisions if entry.event.at == decisions[-1].event.at]
 
 
-def attempt_card(attempt: Attempt, mask: Mask) -> AttemptCard:
+def attempt_card(attempt: Attempt, numbering: Numbering, mask: Mask) -> AttemptCard:
     ending = attempt.ending
     texts = {
         "Traceback" if ending and ending.detail else "Note": (
@@ -87,7 +92,8 @@ def attempt_card(attempt: Attempt, mask: Mask) -> AttemptCard:
         "Log": mask.text(attempt.log),
     }
     tone = _style(ending).tone if ending else ""
-    return AttemptCard(attempt, tone, {heading: text for heading, text in texts.items() if text})
+    shown = {heading: text for heading, text in texts.items() if text}
+    return AttemptCard(attempt, numbering.of(attempt.start), tone, shown)
 
 
 def _style(event: Event) -> Style:

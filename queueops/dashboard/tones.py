@@ -7,6 +7,7 @@ _WORKERS = {
     Status.BROKEN: "bad",
     Status.SILENT: "warn",
     Status.UNVERIFIED: "warn",
+    Status.LATE: "warn",
     Status.LIVE: "good",
 }
 

@@ -1,5 +1,6 @@
 """Each worker, the verdict on it and the evidence."""
 
+import shlex
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -11,7 +12,9 @@ from queueops.dashboard.forms import NoteForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display import workers as worker_words
-from queueops.queries import deploys, workers
+from queueops.display.problems import describe
+from queueops.queries import deploys, problems, workers
+from queueops.queries.problem_kinds import UnservedQueue
 from queueops.queries.workers import JudgedWorker, RunningJob
 from queueops.store.workers import ask_to_stop
 
@@ -44,6 +47,11 @@ def index(request: HttpRequest) -> HttpResponse:
     context = {
         "here": "workers",
         "workers": list(map(card, troubled_first)),
+        "unserved": [
+            (describe(problem, snapshot.now), shlex.quote(problem.subject))
+            for problem in problems.of_queues(snapshot)
+            if isinstance(problem, UnservedQueue)
+        ],
         "differing": len(differing),
         "lost": workers.lost(snapshot.now - timedelta(days=1)),
     }

@@ -2,16 +2,21 @@
 
 from queueops.display import masking
 from queueops.models import Event
-from queueops.queries.causes import CauseGroup, has_message
+from queueops.queries.causes import CauseGroup
 from queueops.rules.masks import Mask
+from queueops.rules.messages import BLANK
 from queueops.rules.text import ERROR_LIMIT, storable
 
 
 def cause_message(group: CauseGroup) -> str:
     mask = masking.mask_of(group.sample)
     # If the error was stored unmasked, so was the cause, where blanking has changed the secret past recognition.
-    if has_message(group.cause) and mask.text(group.sample.error) == group.sample.error:
-        return mask.text(group.cause.message)
+    if group.message and mask.text(group.sample.error) == group.sample.error:
+        return mask.text(group.message) if group.message != BLANK else f"Various, such as {_example(group, mask)}"
+    return _example(group, mask)
+
+
+def _example(group: CauseGroup, mask: Mask) -> str:
     return mask.text(group.sample_note)[:255]
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from queueops.models import Event, Job, Step
+from queueops.display.problems import describe
+from queueops.models import Acknowledgement, Event, Job, Step
 from queueops.queries.clock import seconds_between
+from queueops.queries.problem_kinds import Problem
 from queueops.queries.status import QueueStatus
 from queueops.queries.workers import JudgedWorker
 
@@ -39,6 +41,15 @@ def worker(judged: JudgedWorker, now: datetime) -> dict[str, Any]:
         "heartbeat_seconds": seconds_between(judged.worker.heartbeat_at, now),
         "verdict": judged.finding.verdict,
         "evidence": judged.finding.evidence,
+    }
+
+
+def problem(found: Problem, known: Acknowledgement | None, now: datetime) -> dict[str, Any]:
+    said = describe(found, now)
+    return _fields(found, ("kind", "subject", "since")) | {
+        "title": said.title,
+        "detail": said.in_full,
+        "acknowledged": _fields(known, ("actor", "note", "until")) if known else None,
     }
 
 

@@ -1,11 +1,14 @@
 """A job's values as masked text. What a job writes is masked as it is stored, but older rows and keys were not."""
 
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
+from queueops.conf import config
+from queueops.display import words
 from queueops.masking import mask_for
 from queueops.models import Job
-from queueops.queries.search import as_stored
 from queueops.rules.masks import Mask, load
 
 
@@ -26,12 +29,19 @@ def detail(text: str, mask: Mask, indent: int | None = None) -> str:
 
 
 def progress(job: Job, mask: Mask) -> dict[str, Any] | None:
-    return job.progress | {"note": mask.text(job.progress["note"])} if job.progress else None
+    if not job.progress:
+        return None
+    amount = words.share_done(job.progress["done"], job.progress["total"])
+    return {**job.progress, "amount": amount, "note": mask.text(job.progress["note"])}
 
 
-def is_visible(text: str, job: Job) -> bool:
-    """Whether a search for the text may find the job: whether it is there with the job's secrets masked."""
-    mask = mask_of(job)
-    plain = "\n".join((job.task, mask.text(job.key or ""), mask.text(job.error)))
-    stored = json.dumps(mask.payload, separators=(",", ":"))
-    return text.casefold() in plain.casefold() or as_stored(text).lower() in stored.lower()
+def is_visible(pattern: re.Pattern[str], task: str, payload: str, texts: Iterable[str]) -> bool:
+    """Whether a search may find a job: whether what it seeks is there with the job's secrets masked."""
+    if pattern.search(task):
+        return True
+    mask = mask_for(task, payload)
+    if any(pattern.search(text) and pattern.search(mask.text(text)) for text in sorted(texts, key=len)):
+        return True
+    # Masking only the secret fields is far quicker, and settles most matches that must not count.
+    outside_them = Mask(words=config().mask).value(load(payload))
+    return bool(pattern.search(readable(outside_them)) and mask.payload and pattern.search(readable(mask.payload)))

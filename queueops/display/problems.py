@@ -1,63 +1,84 @@
-"""Each problem in words."""
+"""Each problem in words, and the page with its fix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import assert_never
+from urllib.parse import urlencode
 
 from queueops.display import failures, words, workers
-from queueops.models import Pause
-from queueops.queries import problems
+from queueops.models import Acknowledgement, Pause
+from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
 from queueops.queries.causes import CauseGroup
 from queueops.queries.clock import seconds_between
-from queueops.queries.workers import Status
-from queueops.rules.states import State
+from queueops.queries.failure_problems import RATE_PERIOD
+from queueops.queries.workers import JudgedWorker, Status
+from queueops.rules.liveness import Verdict
 
 
 @dataclass(frozen=True)
 class Description:
     title: str
     detail: str
+    path: str  # below the dashboard's address; empty if no page has the fix
+    quote: str = ""  # An error's own words can hold a payload's data, so they never go into an alert.
+
+    @property
+    def in_full(self) -> str:
+        return f"{self.detail} {self.quote}".strip()
 
 
-def describe(problem: problems.Problem, now: datetime) -> Description:
+def describe(problem: kinds.Problem, now: datetime) -> Description:
     match problem:
-        case problems.UnservedQueue(queue=queue):
-            return Description(f"No live worker serves {queue.name}", _waiting(queue))
-        case problems.LongWait(queue=queue):
-            return Description(f"Jobs wait too long in {queue.name}", _waiting(queue))
-        case problems.QuarantinedJobs():
+        case kinds.UnservedQueue(queue=queue):
+            return Description(f"No live worker serves {queue.name}", _waiting(queue), "workers/#unserved")
+        case kinds.LongWait(queue=queue):
+            return Description(f"Jobs wait too long in {queue.name}", _waiting(queue), "leases/")
+        case kinds.QuarantinedJobs():
             title = f"{words.counted(problem.count, 'job', problem.capped)} in quarantine"
-            return Description(title, "Nothing here runs again until a person has looked.")
-        case problems.ExpiredLeases():
+            which = f"{'It' if problem.count == 1 else 'The latest'} is a job of {problem.latest_task}."
+            return Description(title, f"{which} Nothing here runs again until a person has looked.", "quarantine/")
+        case kinds.ExpiredLeases():
             detail = "Their owners stopped renewing them. Any running worker takes the jobs back within a second."
-            return Description(words.counted(problem.count, "expired lease"), detail)
-        case problems.TroubledWorker(worker=judged):
-            title = f"Worker {words.worker_name(judged.worker.id)} is {judged.status}"
-            if not judged.in_trouble:
-                title = f"Worker {words.worker_name(judged.worker.id)} cannot start another executor"
-                return Description(title, f"{workers.start_error(judged)} Jobs that run alone must wait.")
-            if judged.status is Status.BROKEN:
-                return Description(title, workers.start_error(judged))
-            heartbeat = words.relative(judged.worker.heartbeat_at, now)
-            return Description(title, f"Last heartbeat {heartbeat}; {judged.finding.evidence}.")
-        case problems.LostWorkers(latest=latest):
+            return Description(words.counted(problem.count, "expired lease"), detail, "leases/")
+        case kinds.TroubledWorker(worker=judged):
+            return _troubled(judged, now)
+        case kinds.LostWorkers(last=last):
             title = f"{words.counted(problem.count, 'worker', problem.capped)} died or vanished"
-            when = words.relative(latest.at, now).capitalize()
-            return Description(title, f"{when}: {latest.note}. Its jobs were taken back.")
-        case problems.NewCause(group=group):
-            return _new_cause(group, now)
-        case problems.DeadLetters():
+            when = words.relative(last.at, now).capitalize()
+            return Description(title, f"{when}: {last.note}. Any jobs that it held were taken back.", "workers/#lost")
+        case kinds.DeadlyCause(group=group):
+            return _cause("New failure" if problem.is_new else "Failing again", group, "dead letter", "dead", now)
+        case kinds.NewRetryCause(group=group):
+            return _cause("New failure", group, "retrying job", "retrying", now)
+        case kinds.HighFailureRate():
+            share = f"{problem.failed * 100 // problem.attempts}%"
+            detail = f"{problem.failed:,} of {problem.attempts:,} attempts ({share}) in the last {RATE_PERIOD.label}."
+            path = f"task/?{urlencode({'name': problem.subject})}"
+            return Description(f"High failure rate in {problem.subject}", detail, path)
+        case kinds.LongRetries():
+            title = f"{words.counted(problem.count, 'job', problem.capped)} retrying for over an hour"
+            began = words.relative(problem.since or now, now)
+            return Description(title, f"The oldest, a job of {problem.oldest_task}, first failed {began}.", "retrying/")
+        case kinds.DeadLetters():
             title = words.counted(problem.count, "dead letter", problem.capped)
             detail = "Their attempts ran out. Once the cause is mended they are safe to requeue."
-            return Description(title + " in all" * problem.includes_new_causes, detail)
-        case problems.MissedSchedules(oldest=oldest):
+            return Description(title + " in all" * problem.includes_recent_causes, detail, "dead/")
+        case kinds.MissedSchedules(oldest=oldest):
             more = f" and {problem.count - 1} more" if problem.count > 1 else ""
             detail = f"It was due {words.relative(oldest.next_at, now)}, and no running worker declares it."
-            return Description(f"Missed schedule: {oldest.task}{more}", detail)
-        case problems.PausedQueue(pause=pause):
+            return Description(f"Missed schedule: {oldest.task}{more}", detail, "schedules/")
+        case kinds.FailingChannel():
+            detail = f"{words.counted(problem.waiting, 'message')} waiting. The last try failed: {problem.error}."
+            return Description(f"Alerts do not reach {problem.name}", f"{detail} Workers keep trying.", "")
+        case kinds.PausedQueue(pause=pause):
             return _paused(pause, now)
     assert_never(problem)
+
+
+def acknowledged(by: Acknowledgement, now: datetime) -> str:
+    said = f"Acknowledged by {by.actor or 'someone'} for another {words.span(seconds_between(now, by.until))}"
+    return f"{said}: {by.note}" if by.note else f"{said}."
 
 
 def _waiting(queue: Activity) -> str:
@@ -67,14 +88,34 @@ def _waiting(queue: Activity) -> str:
     return f"{words.counted(queue.backlog, 'job', 'backlog' in queue.capped)} waiting{oldest}."
 
 
-def _new_cause(group: CauseGroup, now: datetime) -> Description:
-    jobs = words.counted(group.count, "dead letter" if group.state is State.DEAD else "retrying job", group.capped)
-    detail = f"{jobs}, first seen {words.relative(group.cause.first_seen, now)}: {failures.cause_message(group)}"
-    return Description(f"New failure: {group.cause.exception} in {group.cause.task}", detail)
+def _troubled(judged: JudgedWorker, now: datetime) -> Description:
+    name, error = f"Worker {words.worker_name(judged.worker.id)}", workers.start_error(judged)
+    if not judged.in_trouble:
+        return Description(f"{name} cannot start another executor", "Jobs that run alone must wait.", "workers/", error)
+    if judged.status is Status.BROKEN:
+        return Description(f"{name} is broken", "It takes no jobs.", "workers/", error)
+    detail = f"Last heartbeat {words.relative(judged.worker.heartbeat_at, now)}"
+    if judged.status is Status.SILENT and judged.finding.verdict is Verdict.ALIVE:
+        detail += ", although its process exists. It looks frozen, or cut off from the database."
+    else:
+        detail += f"; {judged.finding.evidence}."
+    return Description(f"{name} is {judged.status}", detail, "workers/")
+
+
+def _cause(heading: str, group: CauseGroup, noun: str, page: str, now: datetime) -> Description:
+    first, *others = group.kinds
+    message = "" if others else failures.cause_message(replace(group, message=first))
+    size = words.counted(group.count, noun, group.capped) + f" with {len(others) + 1} different messages" * bool(others)
+    return Description(
+        f"{heading}: {group.cause.exception} in {group.cause.task}",
+        f"{size}, first seen {words.relative(group.first_seen, now)}.",
+        f"{page}/?group={group.key}",
+        message and f"“{message}”",
+    )
 
 
 def _paused(pause: Pause, now: datetime) -> Description:
     detail = f"By {pause.actor or 'someone'}, {words.relative(pause.at, now)}"
     detail += f": {pause.reason}" if pause.reason else "."
     ends = f" for another {words.span(seconds_between(now, pause.until))}" if pause.until else ""
-    return Description(f"Queue {pause.queue} is paused{ends}", detail)
+    return Description(f"Queue {pause.queue} is paused{ends}", detail, "queues/")

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from queueops.conf import config
-from queueops.display import words
+from queueops.display import history, words
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
 from queueops.rules.isolation import Precaution
@@ -26,9 +26,13 @@ def sentence(why: Why) -> str:
         return _waiting(why.obstacle, job.queue)
     if job.state == State.RUNNING:
         running_for = words.span(seconds_between(job.changed_at, why.now))
-        doing = f"Attempt {job.attempts} of {job.max_attempts} has run for {running_for}"
+        doing = f"Attempt {_attempt(why)} has run for {running_for}"
         return f"{doing} on {words.worker_name(job.worker)}." + " It has been asked to stop." * job.cancel_requested
     return _ended(why)
+
+
+def _attempt(why: Why, ahead: int = 0) -> str:
+    return history.attempt_of(why.job.attempts + ahead, why.job, why.numbering.earlier)
 
 
 def _ended(why: Why) -> str:
@@ -42,7 +46,7 @@ def _ended(why: Why) -> str:
         case State.COMPLETED:
             took = words.duration(seconds_between(job.started_at or job.changed_at, job.changed_at))
             blocked = " It has blocked the event loop: see its timeline." * (job.precaution == Precaution.BLOCKED_LOOP)
-            return f"Completed {ago} in {took}, on attempt {job.attempts} of {job.max_attempts}.{blocked}"
+            return f"Completed {ago} in {took}, on attempt {_attempt(why)}.{blocked}"
         case State.CANCELLED:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
@@ -51,7 +55,7 @@ def _ended(why: Why) -> str:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
     ending = _ENDINGS.get(job.reason, "failed")
-    return f"Dead: attempt {job.attempts} of {job.max_attempts} {ending} {ago}. It is safe to requeue."
+    return f"Dead: attempt {_attempt(why)} {ending} {ago}. It is safe to requeue."
 
 
 def _scheduled(why: Why) -> str:
@@ -62,7 +66,7 @@ def _scheduled(why: Why) -> str:
         return f"{lacking} It is offered again {due}, using no attempt, and waits for {grace} in all."
     if job.reason:
         ending = _ENDINGS.get(job.reason, "failed")
-        return f"Retry {job.attempts + 1} of {job.max_attempts} {due}: the last attempt {ending}."
+        return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."
     if why.last_change and why.last_change.kind == Kind.SNOOZED:
         return f"Snoozed by its handler; it runs again {due}."
     return f"Scheduled to run {due}."

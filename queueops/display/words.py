@@ -19,16 +19,29 @@ def span(seconds: float) -> str:
     whole = max(round(seconds), 0)
     if whole < 90:
         return f"{whole} s"
-    if whole < 90 * 60:
-        return f"{round(whole / 60)} min"
-    return f"{round(whole / 3600)} h" if whole < 48 * 3600 else f"{round(whole / 86400)} days"
+    if whole < 600:
+        return _in_two_units(round(whole, -1), 60, "min", "s")
+    if (minutes := round(whole / 60)) < 60:
+        return f"{minutes} min"
+    if minutes < 48 * 60:
+        return _in_two_units(minutes, 60, "h", "min")
+    return _in_two_units(round(minutes / 60), 24, "days", "h")
+
+
+def _in_two_units(number: int, size: int, large: str, small: str) -> str:
+    whole, rest = divmod(number, size)
+    return f"{whole:,} {large} {rest} {small}" if rest else f"{whole:,} {large}"
 
 
 def relative(moment: datetime, now: datetime) -> str:
     seconds = seconds_between(now, moment)
     if abs(seconds) < 1:
         return "just now" if seconds <= 0 else "in 1 s"
-    return f"in {span(seconds)}" if seconds > 0 else f"{span(-seconds)} ago"
+    if seconds > 0:
+        return f"in {span(seconds)}"
+    # From three of a unit on, what is past is given in that unit alone, which keeps a list easy to scan.
+    unit = next((unit for unit in (86400, 3600, 60) if -seconds >= 3 * unit), 1)
+    return f"{span(round(-seconds / unit) * unit)} ago"
 
 
 def local(moment: datetime) -> datetime:
@@ -46,6 +59,12 @@ def compact(number: int) -> str:
 
 def counted(number: int, noun: str, capped: bool = False) -> str:
     return f"{number:,}{'+' * capped} {noun}{'s' * (number != 1)}"
+
+
+def share_done(done: float, total: float | None) -> str:
+    """A job's progress, to two decimals or, below 1, to two digits."""
+    numbers = (done, total) if total else (done,)
+    return " of ".join(f"{n:.2g}" if abs(n) < 1 else f"{round(n, 2):,}".removesuffix(".0") for n in numbers)
 
 
 def worker_name(actor: str) -> str:

@@ -17,6 +17,8 @@ def consequence(worker: JudgedWorker) -> str:
         return "Any running worker takes its jobs back at once."
     if worker.status is Status.BROKEN:
         return "It takes no jobs, and keeps trying to start an executor. Its log has the traceback."
+    if worker.status is Status.LATE:
+        return "It has missed two heartbeats. It keeps its jobs until their leases expire."
     if worker.finding.verdict is Verdict.UNKNOWN:
         return "It may be dead or cut off. Its jobs are taken back as their leases expire."
     return "It may be frozen or cut off from the database. Its jobs are taken back as their leases expire."

@@ -25,8 +25,8 @@ from queueops.rules import payloads
 from queueops.rules.causes import signature_of
 from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
 from queueops.rules.masks import Mask
-from queueops.rules.text import message_of, storable
-from queueops.rules.tracebacks import traceback_of
+from queueops.rules.text import storable
+from queueops.rules.tracebacks import headline_of, traceback_of
 from queueops.store import db, settle
 from queueops.store.records import Claim
 
@@ -147,13 +147,13 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
         context.began = None  # On SQLite it now waits for other writers, which is not its own time.
         with transaction.atomic(tx.connection.alias):
             tx.begin(own=False)
-            context.began = time.monotonic()
+            context.began = began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
             outcome = _returned(context, _call(task, context))
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
-                if settle.complete_with_handler(tx, context.claim, outcome):
+                if settle.complete_with_handler(tx, context.claim, outcome, time.monotonic() - began):
                     return outcome
                 outcome = LEASE_LOST
             transaction.set_rollback(True, tx.connection.alias)
@@ -211,11 +211,9 @@ def _holds(error: BaseException, kind: type[Exception]) -> bool:
 
 
 def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:
-    message = mask.cut(message_of(error), 300).strip().partition("\n")[0]
-    note = storable(type(error).__name__, 100) + (f": {message}" if message else "")
     raised = storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
     text, signature = traceback_of(error, mask), signature_of(error, mask)
-    return Outcome(ending, note=note, error=text, signature=signature, raised=raised)
+    return Outcome(ending, note=headline_of(error, mask), error=text, signature=signature, raised=raised)
 
 
 def _unstorable(context: Context, note: str) -> Outcome:

@@ -1,14 +1,21 @@
 """What is stored. Read these freely; only ``queueops.store`` writes them."""
 
+from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, Receipt
 from queueops.models.audit import Audit
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
-from queueops.models.rollups import Rollup
+from queueops.models.problems import Acknowledgement, Alert, Watch
+from queueops.models.rollups import Rollup, Tally
 from queueops.models.workers import Lock, Pause, Schedule, Worker
 from queueops.rules.states import Kind, Reason, State
 
 __all__ = [
+    "Acknowledgement",
+    "Alert",
     "Audit",
+    "BulkAction",
+    "BulkBatch",
+    "BulkStatus",
     "Cause",
     "Event",
     "Job",
@@ -18,10 +25,13 @@ __all__ = [
     "Log",
     "Pause",
     "Reason",
+    "Receipt",
     "Rollup",
     "Schedule",
     "State",
     "Step",
+    "Tally",
+    "Watch",
     "Worker",
     "context_key",
 ]

@@ -75,7 +75,7 @@ class Log(QueueModel):
 
 
 class Cause(QueueModel):
-    """What a group of failures has in common."""
+    """What some failures have in common. Those of one task, exception and place are shown as one group."""
 
     fingerprint = models.CharField(max_length=16, primary_key=True)
     task = NameField(max_length=255)
@@ -86,6 +86,7 @@ class Cause(QueueModel):
 
     class Meta:
         default_permissions = ()
+        indexes = [models.Index(name="queueops_cause_task", fields=["task", "exception"])]
 
     def __str__(self) -> str:
         return f"{self.exception} in {self.task}"

@@ -25,6 +25,10 @@ class Rollup(QueueModel):
     run_seconds = models.FloatField(default=0)
     waits = models.JSONField(default=list, help_text="Counts in the bins of rules.histograms.")
     runs = models.JSONField(default=list, help_text="Counts in the bins of rules.histograms.")
+    # These are NULL in a row that only an older worker has added to.
+    untimed = models.BigIntegerField(null=True, help_text="The attempts that recovery ended, whose times are unknown.")
+    fine_waits = models.JSONField(null=True, help_text="Counts in the fine bins, except for all time.")
+    fine_runs = models.JSONField(null=True, help_text="Counts in the fine bins, except for all time.")
 
     class Meta:
         default_permissions = ()
@@ -33,3 +37,16 @@ class Rollup(QueueModel):
 
     def __str__(self) -> str:
         return f"{self.task or 'all tasks'} at {self.start}"
+
+
+class Tally(QueueModel):
+    """The attempts that one transaction ended, on their way to the rollups."""
+
+    at = InstantField()
+    attempts = models.TextField(help_text="A JSON list of [queue, task, outcome, seconds waited, seconds run].")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"attempts that ended at {self.at}"

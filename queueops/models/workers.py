@@ -32,6 +32,7 @@ class Worker(QueueModel):
     declares_digest = models.CharField(max_length=12, null=True)
     start_error = models.TextField(null=True, help_text="Why its last executor could not start.")
     broken = models.BooleanField(null=True, help_text="It has no working executor, and cannot start one.")
+    heartbeat_every = models.FloatField(null=True, help_text="Seconds.")
 
     class Meta:
         default_permissions = ("view",)

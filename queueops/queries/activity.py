@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.db.models import F, Min, Sum
+from django.db.models.functions import Coalesce
 
 from queueops.models import Rollup
-from queueops.queries import counts, waits
+from queueops.queries import counts, rollups, waits
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import QueueTask
 from queueops.queries.rollups import Period
@@ -17,21 +18,44 @@ from queueops.store import db
 
 BACKLOG = (State.READY, State.BLOCKED)
 _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)
-_BUDGET = 40_000  # index entries to count, at most
+_FAILED = F("retried") + F("dead") + F("quarantined")
+_OVER_THE_PERIOD = {
+    "completed": F("completed"),
+    "failed": _FAILED,
+    "timed": F("completed") + _FAILED + F("snoozed") + F("cancelled") - Coalesce("untimed", 0),
+    "wait_seconds": F("wait_seconds"),
+    "run_seconds": F("run_seconds"),
+}
 
 
 @dataclass
 class Activity:
     name: str = ""
-    backlog: int = 0
+    backlog: int = 0  # ready, blocked, or due and still scheduled
     running: int = 0
     scheduled: int = 0
     capped: frozenset[str] = frozenset()  # which of those three are "at least"
     oldest_wait: float | None = None  # see queries.waits
-    stalled: bool = False  # some of the backlog is in a queue where no job can start
+    stalled: bool = False  # some of the backlog is in a queue where no job can start, or none has ended lately
     completed: int = 0
-    failed: int = 0
+    failed: int = 0  # attempts
+    timed: int = 0  # the attempts that the next two are sums over
+    wait_seconds: float = 0.0
+    run_seconds: float = 0.0
     rate: float = 0  # jobs that left for good, per second, lately
+
+    def count(self, field: str, number: int, capped: bool) -> None:
+        setattr(self, field, getattr(self, field) + number)
+        if capped:
+            self.capped |= {field}
+
+    @property
+    def mean_wait(self) -> float | None:
+        return self.wait_seconds / self.timed if self.timed else None
+
+    @property
+    def mean_run(self) -> float | None:
+        return self.run_seconds / self.timed if self.timed else None
 
     @property
     def failure_rate(self) -> float | None:
@@ -60,7 +84,7 @@ class Report:
         sums: dict[str, Activity] = {}
         for names, part in self.parts.items():
             total = sums.setdefault(name_of(names), Activity(name_of(names)))
-            for field in ("backlog", "running", "scheduled", "completed", "failed", "rate"):
+            for field in ("backlog", "running", "scheduled", "rate", *_OVER_THE_PERIOD):
                 setattr(total, field, getattr(total, field) + getattr(part, field))
             total.capped |= part.capped
             total.stalled |= part.stalled
@@ -69,31 +93,38 @@ class Report:
         return dict(sorted(sums.items()))
 
 
-def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False) -> Report:
-    """The jobs that wait or run now, and the outcomes over the period."""
+def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, task: str = "") -> Report:
+    """The jobs that wait or run now, and the outcomes over the period. Of one task, or of all."""
     found: defaultdict[QueueTask, Activity] = defaultdict(Activity)
-    states = [*BACKLOG, State.RUNNING, *([State.SCHEDULED] if count_scheduled else [])]
     with db.read():
-        counted = counts.by_group(states, budget=_BUDGET)
-        oldest = waits.by_task((each.group for each in counted), snapshot.now)
+        counted = counts.by_group([*BACKLOG, State.RUNNING], budget=counts.BUDGET, task=task)
+        if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
+            counted += counts.by_group([State.SCHEDULED], budget=counts.BUDGET)
+        overdue = waits.overdue(snapshot.now)
     for each in counted:
-        part, field = found[each.group.names], "backlog" if each.group.state in BACKLOG else each.group.state.value
-        setattr(part, field, getattr(part, field) + each.count)
-        if each.capped:
-            part.capped |= {field}
-        part.stalled = bool(part.backlog) and snapshot.is_stalled(each.group.queue)
-    for names, wait in oldest.items():
+        field = "backlog" if each.group.state in BACKLOG else each.group.state.value
+        found[each.group.names].count(field, each.count, each.capped)
+    for names, due in overdue.items():
+        found[names].count("backlog", due.number, due.capped)
+    for names, wait in waits.by_task((each.group for each in counted), overdue, snapshot.now).items():
         found[names].oldest_wait = wait
 
-    outcomes = period.rollups(snapshot.now).values_list("queue", "task")
-    failed = Sum(F("retried") + F("dead") + F("quarantined"))
-    for queue, task, completed, failures in outcomes.annotate(good=Sum("completed"), bad=failed):
-        part = found[QueueTask(queue, task)]
-        part.completed, part.failed = int(completed), int(failures)
+    rollups.catch_up(snapshot)
+    only = {"task": task} if task else {}
+    outcomes = period.rollups(snapshot.now).filter(**only).values_list("queue", "task")
+    summed = {f"all_{name}": Sum(column) for name, column in _OVER_THE_PERIOD.items()}
+    for queue, of_task, *sums in outcomes.annotate(**summed):
+        part = found[QueueTask(queue, of_task)]
+        for name, value in zip(_OVER_THE_PERIOD, sums, strict=True):
+            setattr(part, name, type(getattr(part, name))(value))  # A server sums integers as decimals.
 
     recent = _RECENT.rollups(snapshot.now).values_list("queue", "task")
     left = Sum(F("completed") + F("dead") + F("quarantined") + F("cancelled"))
-    for queue, task, count, first in recent.annotate(left=left, first=Min("start")):
-        found[QueueTask(queue, task)].rate = int(count) / max(seconds_between(first, snapshot.now), 1)
+    for *recent_names, count, first in recent.annotate(left=left, first=Min("start")):
+        found[QueueTask(*recent_names)].rate = int(count) / max(seconds_between(first, snapshot.now), 1)
     found.pop(QueueTask("", ""), None)  # the rollup that sums up the others
-    return Report(dict(found))
+    moving = {names.queue for names, part in found.items() if part.rate}
+    moving = {queue for queue in moving if not snapshot.is_stalled(queue)}
+    for names, part in found.items():
+        part.stalled = bool(part.backlog) and names.queue not in moving
+    return Report({names: part for names, part in found.items() if task in ("", names.task)})

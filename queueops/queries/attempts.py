@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from django.db.models import OuterRef, Subquery
+
 from queueops.models import Event, Log
 from queueops.queries.clock import seconds_between
 from queueops.rules.states import Kind
@@ -19,6 +21,36 @@ class Attempt:
     @property
     def seconds(self) -> float | None:
         return seconds_between(self.start.at, self.ending.at) if self.ending else None
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """A requeue sets a job's count of attempts back to nought. Its history numbers them on."""
+
+    requeues: dict[int, int]  # by the id of each requeue's event, how many attempts came before it in all
+
+    @property
+    def earlier(self) -> int:
+        """How many came before the last requeue."""
+        return max(self.requeues.values(), default=0)
+
+    def of(self, event: Event) -> int:
+        """For the event that starts an attempt."""
+        before = max((count for requeue, count in self.requeues.items() if requeue < event.id), default=0)
+        return before + (event.attempt or 0)
+
+
+def numbering(job_id: int) -> Numbering:
+    events = db.rows(Event).filter(job_id=job_id)
+    last_start = events.filter(kind=Kind.CLAIMED, id__lt=OuterRef("id")).order_by("-id")[:1]
+    rows = events.filter(kind=Kind.REQUEUED).values_list(
+        "id", Subquery(last_start.values("id")), Subquery(last_start.values("attempt"))
+    )
+    counts, requeues = {}, {}
+    for requeue, start, attempt in rows:
+        counts[start] = attempt or 0  # By its start, since a job may be requeued twice without running in between.
+        requeues[requeue] = sum(counts.values())
+    return Numbering(requeues)
 
 
 def among(job_id: int, events: list[Event]) -> list[Attempt]:

@@ -1,8 +1,10 @@
 """How many jobs there are. All but ``exact_by_queue`` stop at a cap, and so cost the same at any size."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import Count
 
@@ -14,7 +16,15 @@ from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
 CAP = 10_000
+BUDGET = 40_000  # index entries that the groups of one listing share
 _AT_ONCE = 200  # counts in one statement
+
+Key = tuple[str, ...]
+
+
+class Size(NamedTuple):
+    number: int
+    capped: bool  # there may be more
 
 
 @dataclass(frozen=True)
@@ -57,26 +67,32 @@ def retrying(cap: int = CAP) -> int:
         return tx.count("failing", "state = 'scheduled' AND cause IS NOT NULL", [], cap)
 
 
-def by_cause(state: State, fingerprints: Sequence[str], cap: int = CAP) -> dict[str, int]:
-    conditions = [_Condition(f"state = '{State(state)}' AND cause = %s", [cause]) for cause in fingerprints]
+def by_cause(state: State, fingerprints: Sequence[str]) -> dict[str, Size]:
+    keys: list[Key] = [(State(state).value, cause) for cause in fingerprints]
     with db.read() as tx:
-        return dict(zip(fingerprints, _count_each(tx, "failing", conditions, cap), strict=True))
+        sizes = _within(BUDGET // 2, keys, functools.partial(_sizes, tx, "failing", ("state", "cause")))
+    return {cause: size for (_, cause), size in sizes.items()}
 
 
-def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None) -> list[GroupCount]:
+def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None, task: str = "") -> list[GroupCount]:
     """With a ``budget``, the groups share that many index entries instead of having ``cap`` each."""
     with db.read() as tx:
-        found = groups.find(states)
-        if budget is None or not found:
-            return _count_groups(tx, found, cap)
-        share = _round(budget // len(found))
-        counted = _count_groups(tx, found, share)
-        # What the small groups left of their shares goes to the large ones.
-        small = [each for each in counted if not each.capped]
-        large = [each.group for each in counted if each.capped]
-        if large and (more := _round((budget - sum(each.count for each in small)) // len(large))) >= 2 * share:
-            return small + _count_groups(tx, large, more)
-        return counted
+        wanted = groups.find(states, task)
+        found: dict[Key, Group] = {(group.state.value, group.queue, group.task): group for group in wanted}
+        count = functools.partial(_sizes, tx, groups.INDEX, ("state", "queue", "task"))
+        sizes = count(list(found), cap) if budget is None else _within(budget, list(found), count)
+    return [GroupCount(found[key], *size) for key, size in sizes.items() if size.number]
+
+
+def _within(budget: int, keys: list[Key], count: Callable[[list[Key], int], dict[Key, Size]]) -> dict[Key, Size]:
+    if not keys:
+        return {}
+    share = _round(budget // len(keys))
+    sizes = count(keys, share)
+    # What the small ones left of their shares goes to the large ones.
+    large = [key for key, size in sizes.items() if size.capped]
+    left = budget - sum(size.number for size in sizes.values() if not size.capped)
+    return sizes | count(large, more) if large and (more := _round(left // len(large))) >= 2 * share else sizes
 
 
 def _round(cap: int) -> int:
@@ -99,16 +115,16 @@ def _count_each(tx: Vendor, index: str, conditions: Sequence[_Condition], cap: i
     return found
 
 
-def _count_groups(tx: Vendor, found: Sequence[Group], cap: int) -> list[GroupCount]:
-    where = "j.state = {} AND j.queue = {} AND j.task = {} ORDER BY j.changed_at"
-    conditions = [_Condition(where.format("%s", "%s", "%s"), [g.state.value, g.queue, g.task]) for g in found]
-    if not tx.SEEKS_IN_SUBQUERIES:
-        sizes = _count_each(tx, groups.INDEX, conditions, cap)
-    else:  # One subquery is planned for all the groups, which on PostgreSQL halves the cost.
-        sizes, count = [], _capped(tx, groups.INDEX, where.format("g.s", "g.q", "g.t"), cap)
-        for start in range(0, len(conditions), _AT_ONCE):
-            batch = conditions[start : start + _AT_ONCE]
-            values = ", ".join(f"({n}, %s, %s, %s)" for n in range(len(batch)))
-            sql = f"WITH g(n, s, q, t) AS (VALUES {values}) SELECT {count} FROM g ORDER BY n"
-            sizes += [size for (size,) in tx.fetch(sql, [param for each in batch for param in each.params])]
-    return [GroupCount(group, size, size >= cap) for group, size in zip(found, sizes, strict=True) if size]
+def _sizes(tx: Vendor, index: str, columns: Sequence[str], keys: list[Key], cap: int) -> dict[Key, Size]:
+    """For each key, the jobs that have its values in the columns with which the index begins."""
+    where = " AND ".join(f"j.{column} = %s" for column in columns) + " ORDER BY j.changed_at"
+    if tx.SEEKS_IN_SUBQUERIES:  # One subquery is planned for all the keys, which on PostgreSQL halves the cost.
+        found, count = [], _capped(tx, index, where % tuple(f"wanted.{column}" for column in columns), cap)
+        for start in range(0, len(keys), _AT_ONCE):
+            batch = keys[start : start + _AT_ONCE]
+            values = ", ".join(f"({n}{', %s' * len(columns)})" for n in range(len(batch)))
+            sql = f"WITH wanted(n, {', '.join(columns)}) AS (VALUES {values}) SELECT {count} FROM wanted ORDER BY n"
+            found += [number for (number,) in tx.fetch(sql, [value for key in batch for value in key])]
+    else:
+        found = _count_each(tx, index, [_Condition(where, key) for key in keys], cap)
+    return {key: Size(number, number >= cap) for key, number in zip(keys, found, strict=True)}

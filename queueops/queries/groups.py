@@ -12,6 +12,8 @@ from queueops.store.vendors.base import Vendor
 
 INDEX = "census"  # queueops_census, on state, queue, task and changed_at
 
+_Row = tuple[str, str, str, int]  # those columns of a group's first job
+
 
 class QueueTask(NamedTuple):
     queue: str
@@ -30,40 +32,61 @@ class Group:
         return QueueTask(self.queue, self.task)
 
 
-def find(states: Iterable[State] = State) -> list[Group]:
-    """Each group that has a job."""
+def find(states: Iterable[State] = State, task: str = "") -> list[Group]:
+    """Each group that has a job, of one task or of all."""
+    if not (wanted := list(map(State, states))):
+        return []
     with db.read() as tx:
-        first_jobs = _in_one_statement if tx.SEEKS_IN_SUBQUERIES else _one_by_one
-        return [
-            Group(state, queue, task, from_micros(since))
-            for state in map(State, states)
-            for queue, task, since in first_jobs(tx, state)
-        ]
+        if not tx.SEEKS_IN_SUBQUERIES:
+            rows = [row for state in wanted for row in _one_by_one(tx, state, task)]
+        else:  # One statement serves all the states, since PostgreSQL takes longer to plan it than to run it.
+            rows = _of_task(tx, wanted, task) if task else _of_all_tasks(tx, wanted)
+    rows.sort(key=lambda row: (wanted.index(State(row[0])), row))
+    return [Group(State(state), queue, name, from_micros(since)) for state, queue, name, since in rows]
 
 
-def _first(tx: Vendor, state: State, columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
-    return f"SELECT {columns} FROM {tx.jobs(INDEX)} WHERE j.state = '{state}' {where} ORDER BY {order} LIMIT 1"
+def _first(tx: Vendor, columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
+    return f"SELECT {columns} FROM {tx.jobs(INDEX)} WHERE {where} ORDER BY {order} LIMIT 1"
 
 
-def _in_one_statement(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
-    start = _first(tx, state, "j.id", "")
-    next_task = _first(tx, state, "j.id", "AND j.queue = here.queue AND j.task > here.task", "j.task, j.changed_at")
-    next_queue = _first(tx, state, "j.id", "AND j.queue > here.queue")
-    firsts = "FROM firsts JOIN queueops_job here ON here.id = firsts.id"
-    return sorted(
-        tx.fetch(
-            f"WITH RECURSIVE firsts(id) AS (SELECT ({start}) UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) "
-            f"{firsts}) SELECT queue, task, changed_at {firsts}"
-        )
+def _with_states(states: list[State]) -> str:
+    return "WITH RECURSIVE states(state) AS (VALUES " + ", ".join(f"('{state}')" for state in states) + ")"
+
+
+def _of_all_tasks(tx: Vendor, states: list[State]) -> list[_Row]:
+    start = _first(tx, "j.id", "j.state = states.state")
+    in_queue = "j.state = here.state AND j.queue = here.queue"
+    next_task = _first(tx, "j.id", f"{in_queue} AND j.task > here.task", "j.task, j.changed_at")
+    next_queue = _first(tx, "j.id", "j.state = here.state AND j.queue > here.queue")
+    joined = "FROM firsts JOIN queueops_job here ON here.id = firsts.id"
+    firsts = f"SELECT ({start}) FROM states UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) {joined}"
+    return list(
+        tx.fetch(f"{_with_states(states)}, firsts(id) AS ({firsts}) SELECT state, queue, task, changed_at {joined}")
     )
 
 
-def _one_by_one(tx: Vendor, state: State) -> list[tuple[str, str, int]]:
-    found = []
-    next_task = _first(tx, state, "task, changed_at", "AND queue = %s AND task > %s", "task, changed_at")
-    for queue in tx.distinct(INDEX, state, "queue"):
-        task = ""
-        while rows := tx.fetch(next_task, [queue, task]):
-            [(task, since)] = rows
-            found.append((queue, task, since))
+def _of_task(tx: Vendor, states: list[State], task: str) -> list[_Row]:
+    start = _first(tx, "j.queue", "j.state = states.state")
+    following = _first(tx, "j.queue", "j.state = queues.state AND j.queue > queues.name")
+    in_queue = "j.state = queues.state AND j.queue = queues.name"
+    since = _first(tx, "j.changed_at", f"{in_queue} AND j.task = %s", "j.changed_at")
+    known = "FROM queues WHERE name IS NOT NULL"
+    queues = f"SELECT state, ({start}) FROM states UNION ALL SELECT state, ({following}) {known}"
+    sql = f"{_with_states(states)}, queues(state, name) AS ({queues}) SELECT state, name, ({since}) {known}"
+    return [(state, queue, task, at) for state, queue, at in tx.fetch(sql, [task]) if at is not None]
+
+
+def _one_by_one(tx: Vendor, state: State, task: str) -> list[_Row]:
+    columns, in_queue = "state, queue, task, changed_at", f"state = '{state}' AND queue = %s"
+    queues = tx.distinct(INDEX, state, "queue")
+    if task:
+        sql = _first(tx, columns, f"{in_queue} AND task = %s", "changed_at")
+        return [row for queue in queues for row in tx.fetch(sql, [queue, task])]
+    found: list[_Row] = []
+    next_task = _first(tx, columns, f"{in_queue} AND task > %s", "task, changed_at")
+    for queue in queues:
+        last = ""
+        while rows := tx.fetch(next_task, [queue, last]):
+            found += rows
+            [(_, _, last, _)] = rows
     return found

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from django.db.models import BooleanField, ExpressionWrapper, Q
@@ -29,14 +30,19 @@ class Entry(NamedTuple):
 
 IndexRange = dict[str, str]  # columns and values that pick out jobs which one index holds in order of their last change
 
+_FIRST_CHUNK = 100  # Where matches are many, this fills a page and the rest is never read.
+
+
+def selected(test: Q) -> "ExpressionWrapper[Q]":
+    return ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
+
 
 class Scanner:
     """The test is selected rather than filtered on, so that a known number of rows is read even if none pass."""
 
     def __init__(self, test: Q, since: datetime | None, until: datetime | None) -> None:
         # Compiled once: there may be hundreds of ranges, and the ORM takes longer over each than the database does.
-        passes = ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
-        entries = db.rows(Job).values_list("changed_at", "id", passes)
+        entries = db.rows(Job).values_list("changed_at", "id", selected(test))
         self.select, self.params = entries.query.get_compiler(entries.db).as_sql()
         self.since = {"changed_at >=": to_micros(since)} if since else {}
         self.until = Position(to_micros(until) + 1, 0) if until else None
@@ -45,11 +51,12 @@ class Scanner:
         """Merge the ranges, of whose entries about ``expected`` will be taken."""
         if self.until is not None:  # As a position, since SQLite could seek by the looser of two upper bounds.
             after = min(after or self.until, self.until)
-        chunk = min(expected, expected // max(len(ranges), 1) + 20)
-        return heapq.merge(*(self._scan_one(index_range, after, chunk) for index_range in ranges), reverse=True)
+        share = min(expected, expected // max(len(ranges), 1) + 20)
+        return heapq.merge(*(self._scan_one(index_range, after, share) for index_range in ranges), reverse=True)
 
-    def _scan_one(self, index_range: IndexRange, after: Position | None, chunk: int) -> Iterator[Entry]:
-        while True:
+    def _scan_one(self, index_range: IndexRange, after: Position | None, share: int) -> Iterator[Entry]:
+        first = [_FIRST_CHUNK, share - _FIRST_CHUNK] if share > 3 * _FIRST_CHUNK else []
+        for chunk in chain(first, repeat(share)):
             if after is None:
                 found = self._fetch(index_range, {}, chunk)
             else:

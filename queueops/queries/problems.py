@@ -1,125 +1,159 @@
-"""What needs a person, most urgent first."""
+"""What needs a person, most urgent first. Every read here is bounded, whatever the number of jobs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 
 from queueops.conf import config
-from queueops.models import Audit, Pause, Schedule
-from queueops.queries import causes, leases, schedules, workers
+from queueops.fields import SECOND, from_micros, to_micros
+from queueops.models import Acknowledgement, Alert, Rollup
+from queueops.queries import activity, counts, failure_problems, groups, leases, schedules, waits, workers
+from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
-from queueops.queries.causes import CauseGroup
+from queueops.queries.problem_kinds import Problem
+from queueops.queries.rollups import Period
 from queueops.queries.snapshot import CAP, Snapshot
-from queueops.queries.workers import JudgedWorker
+from queueops.queries.workers import Status
 from queueops.rules.states import State
+from queueops.store import alerts, db
 
-NEW_FOR = timedelta(hours=1)  # how long a cause of failure counts as new
 LOST_FOR = timedelta(minutes=15)  # how long a worker's death stays on the list
-_MOST_NEW_CAUSES = 3  # among the dead letters, and again among the retrying jobs
+_LEADING_FAILURES = 3
+_THIS_MINUTE = Period("1 minute", Rollup.MINUTE, 60, 1)
 
 
-@dataclass(frozen=True)
-class UnservedQueue:
-    queue: Activity
+def find(
+    snapshot: Snapshot, by_queue: dict[str, Activity] | None = None, *, every_cause: bool = False
+) -> list[Problem]:
+    """All the open problems. A caller that has read the queues' activity passes it, so that the numbers agree."""
+    found = urgent(snapshot, by_queue, every_cause=every_cause)
+    deadly = [problem for problem in found if isinstance(problem, kinds.DeadlyCause)]
+    return _failures_yielding(
+        [
+            *found,
+            *(
+                _troubled(each)
+                for each in snapshot.workers
+                if each.status is Status.LATE and not each.worker.start_error
+            ),
+            *failure_problems.lesser(snapshot, deadly),
+            *(kinds.PausedQueue(pause, subject=name, since=pause.at) for name, pause in snapshot.pauses.items()),
+        ]
+    )
 
 
-@dataclass(frozen=True)
-class LongWait:
-    """Workers serve the queue, but a due job has waited for longer than ``MAX_WAIT``."""
-
-    queue: Activity
-
-
-@dataclass(frozen=True)
-class QuarantinedJobs:
-    count: int
-    capped: bool
-
-
-@dataclass(frozen=True)
-class ExpiredLeases:
-    count: int
+def urgent(
+    snapshot: Snapshot, by_queue: dict[str, Activity] | None = None, *, every_cause: bool = True
+) -> list[Problem]:
+    """Those that are worth an alert."""
+    return _failures_yielding(
+        [
+            *_quarantine(),
+            *of_queues(snapshot, by_queue),
+            *_of_workers(snapshot),
+            *failure_problems.urgent(snapshot.now, every_cause),
+            *_missed_schedules(snapshot.now),
+            *_failing_channels(snapshot.now),
+        ]
+    )
 
 
-@dataclass(frozen=True)
-class TroubledWorker:
-    worker: JudgedWorker
+def _failures_yielding(found: list[Problem]) -> list[Problem]:
+    """One outage can make dozens of failures. All but the first few go last, so that they crowd out no other kind."""
+    failures = (kinds.DeadlyCause, kinds.HighFailureRate, kinds.NewRetryCause)
+    rest = set([problem.key for problem in found if isinstance(problem, failures)][_LEADING_FAILURES:])
+    return sorted(found, key=lambda problem: problem.key in rest)
 
 
-@dataclass(frozen=True)
-class LostWorkers:
-    latest: Audit
-    count: int
-    capped: bool
+def superseded(snapshot: Snapshot, found: Iterable[Problem]) -> set[str]:
+    """The keys of problems that would be off the list without having been mended."""
+    unserved = [problem.subject for problem in found if isinstance(problem, kinds.UnservedQueue)]
+    return {
+        *map(kinds.LongWait.key_of, [*unserved, *snapshot.pauses]),
+        *map(kinds.UnservedQueue.key_of, snapshot.pauses),
+        *(kinds.TroubledWorker.key_of(entry.target) for entry in workers.lost(snapshot.now - LOST_FOR)),
+    }
 
 
-@dataclass(frozen=True)
-class NewCause:
-    group: CauseGroup
+def acknowledgements(problems: Iterable[Problem], now: datetime) -> dict[str, Acknowledgement]:
+    """Those in force, under their problem's key. None covers what has begun or been added since it was given."""
+    stored = {row.problem: row for row in db.rows(Acknowledgement).filter(until__gt=now)}
+    return {
+        problem.key: row for problem in problems if (row := stored.get(problem.key)) and not _is_newer(problem, row)
+    }
 
 
-@dataclass(frozen=True)
-class DeadLetters:
-    count: int
-    capped: bool
-    includes_new_causes: bool  # which are problems of their own
+def any_acknowledged() -> bool:
+    return db.rows(Acknowledgement).filter(until__gt=db.now()).exists()
 
 
-@dataclass(frozen=True)
-class MissedSchedules:
-    oldest: Schedule
-    count: int
+def _is_newer(problem: Problem, row: Acknowledgement) -> bool:
+    # A level's beginning moves on while it lasts, but an unserved queue's oldest job stays until the queue is served.
+    drifts = problem.wavers and not isinstance(problem, kinds.UnservedQueue)
+    moment = problem.latest or problem.since
+    return not drifts and moment is not None and to_micros(moment) > to_micros(row.at)
 
 
-@dataclass(frozen=True)
-class PausedQueue:
-    pause: Pause
-
-
-Problem = (
-    UnservedQueue
-    | LongWait
-    | QuarantinedJobs
-    | ExpiredLeases
-    | TroubledWorker
-    | LostWorkers
-    | NewCause
-    | DeadLetters
-    | MissedSchedules
-    | PausedQueue
-)
-
-
-def find(snapshot: Snapshot, by_queue: dict[str, Activity]) -> Iterator[Problem]:
+def of_queues(snapshot: Snapshot, by_queue: dict[str, Activity] | None = None) -> Iterator[Problem]:
+    if by_queue is None:
+        by_queue = activity.read(snapshot, _THIS_MINUTE).by_queue() if _any_queue_in_trouble(snapshot) else {}
     for name, queue in by_queue.items():
-        if name in snapshot.pauses or not (queue.backlog or queue.oldest_wait is not None):
-            continue
-        if not snapshot.serving(name):
-            yield UnservedQueue(queue)
-        elif (most := config().max_wait) and (queue.oldest_wait or 0) > most:
-            yield LongWait(queue)
-    if count := snapshot.counts[State.QUARANTINED]:
-        yield QuarantinedJobs(count, count >= CAP)
+        wait = queue.oldest_wait
+        if (queue.backlog or wait is not None) and (kind := _trouble(snapshot, name, wait or 0)):
+            since = None if wait is None else from_micros(to_micros(snapshot.now) - round(wait * SECOND))
+            yield kind(queue, subject=name, since=since)
+
+
+def _any_queue_in_trouble(snapshot: Snapshot) -> bool:
+    """This is far cheaper than counting the backlogs."""
+    oldest = {group.queue: 0.0 for group in groups.find([State.BLOCKED])} | waits.by_queue(snapshot.now)
+    return any(_trouble(snapshot, queue, wait) for queue, wait in oldest.items())
+
+
+def _trouble(snapshot: Snapshot, queue: str, wait: float) -> type[kinds.UnservedQueue | kinds.LongWait] | None:
+    if queue in snapshot.pauses:
+        return None
+    if not snapshot.serving(queue):
+        return kinds.UnservedQueue
+    return kinds.LongWait if (most := config().max_wait) and wait > most else None
+
+
+def _quarantine() -> Iterator[Problem]:
+    with db.read() as tx:
+        sql = f"SELECT changed_at, task FROM {tx.jobs('recent')} WHERE state = 'quarantined' ORDER BY changed_at"
+        if not (first := tx.fetch(f"{sql} LIMIT 1")) or not (last := tx.fetch(f"{sql} DESC LIMIT 1")):
+            return
+        count = counts.by_state([State.QUARANTINED], CAP)[State.QUARANTINED]
+    [(since, _)], [(latest, task)] = first, last
+    if count:
+        yield kinds.QuarantinedJobs(count, count >= CAP, task, since=from_micros(since), latest=from_micros(latest))
+
+
+def _of_workers(snapshot: Snapshot) -> Iterator[Problem]:
     if count := leases.expired_by_queue(snapshot.now).total():
-        yield ExpiredLeases(count)
-    yield from (TroubledWorker(each) for each in snapshot.workers if each.in_trouble or each.worker.start_error)
+        yield kinds.ExpiredLeases(count)
+    for each in snapshot.workers:
+        if (each.in_trouble and each.status is not Status.LATE) or each.worker.start_error:
+            yield _troubled(each)
     if lost := workers.lost(snapshot.now - LOST_FOR):
-        yield LostWorkers(lost[0], len(lost), len(lost) >= workers.MOST_LOST)
-    yield from _failures(snapshot)
-    if missed := schedules.missed(snapshot.now):
-        yield MissedSchedules(missed[0], len(missed))
-    yield from map(PausedQueue, snapshot.pauses.values())
+        yield kinds.LostWorkers(
+            lost[0], len(lost), len(lost) >= workers.MOST_LOST, since=lost[-1].at, latest=lost[0].at
+        )
 
 
-def _failures(snapshot: Snapshot) -> Iterator[Problem]:
-    dead = _new_causes(State.DEAD, snapshot)
-    yield from map(NewCause, dead)
-    if (count := snapshot.counts[State.DEAD]) > sum(group.count for group in dead):
-        yield DeadLetters(count, count >= CAP, includes_new_causes=bool(dead))
-    reported = {group.cause for group in dead}
-    yield from (NewCause(group) for group in _new_causes(State.SCHEDULED, snapshot) if group.cause not in reported)
+def _troubled(judged: workers.JudgedWorker) -> Problem:
+    since = judged.worker.heartbeat_at if judged.status in (Status.LATE, Status.SILENT, Status.DEAD) else None
+    return kinds.TroubledWorker(judged, subject=judged.worker.id, since=since)
 
 
-def _new_causes(state: State, snapshot: Snapshot) -> list[CauseGroup]:
-    found = causes.groups(state, _MOST_NEW_CAUSES, new_since=snapshot.now - NEW_FOR)
-    return sorted(found, key=lambda group: group.cause.first_seen, reverse=True)
+def _missed_schedules(now: datetime) -> Iterator[Problem]:
+    if missed := schedules.missed(now):
+        yield kinds.MissedSchedules(missed[0], len(missed), since=missed[0].next_at, latest=missed[-1].next_at)
+
+
+def _failing_channels(now: datetime) -> Iterator[Problem]:
+    """A channel that no worker tries any more has been taken out of the settings."""
+    tried_since = to_micros(now) - 2 * alerts.RETRY_AT_LEAST_EVERY * SECOND
+    failed = db.rows(Alert).filter(try_at__gt=tried_since).exclude(error="").defer("body").order_by("-id")
+    for first in {alert.channel: alert for alert in failed}.values():  # the oldest of each
+        waiting = db.rows(Alert).filter(channel=first.channel).count()
+        yield kinds.FailingChannel(first.channel_name, first.error, waiting, subject=first.channel, since=first.at)

@@ -1,16 +1,22 @@
 """What happened over the last hour, day or week, read from rollups so that the number of jobs does not matter."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from django.db import DatabaseError
 from django.db.models import QuerySet
 
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Rollup
+from queueops.queries.snapshot import Snapshot
 from queueops.rules import histograms
 from queueops.store import db
-from queueops.store.rollups import OUTCOMES
+from queueops.store.rollups import OUTCOMES, add_tallies
+
+_ENOUGH_RUNS = 200
+_LEFT_AFTER = 5  # seconds; a worker adds them every second
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Percentiles:
     p95: float | None
 
     @classmethod
-    def of(cls, histogram: list[int]) -> "Percentiles":
+    def of(cls, histogram: histograms.Fine) -> "Percentiles":
         return cls(histograms.quantile(histogram, 0.5), histograms.quantile(histogram, 0.95))
 
 
@@ -56,7 +62,7 @@ class Durations:
 
 @dataclass(frozen=True)
 class Series:
-    """Of all queues and tasks together. Each list has one value for each bucket, the oldest first."""
+    """Of one task, or of all together. Each list has one value for each bucket, the oldest first."""
 
     starts: list[datetime]
     outcomes: dict[str, list[int]]
@@ -64,22 +70,30 @@ class Series:
     runs: Durations
 
 
-def series(period: Period, now: datetime) -> Series:
+def catch_up(snapshot: Snapshot) -> None:
+    """Add the tallies that no worker is left to add, such as the last second's of one that was killed."""
+    with suppress(DatabaseError):  # Whoever may only read sees the figures without them.
+        next(add_tallies(older_than=_LEFT_AFTER if snapshot.live_workers else 0), None)
+
+
+def series(period: Period, now: datetime, task: str = "") -> Series:
     starts = period.starts(now)
     by_bucket = defaultdict(list)
-    for row in period.rollups(now).filter(queue="", task=""):
+    columns = ("start", *OUTCOMES, "waits", "fine_waits", "runs", "fine_runs")
+    for row in period.rollups(now).filter(task=task).values_list(*columns, named=True):
         by_bucket[(to_micros(row.start) - starts.start) // starts.step].append(row)
     buckets = [by_bucket[n] for n in range(period.buckets)]
     return Series(
         starts=[from_micros(start) for start in starts],
         outcomes={name: [sum(getattr(row, name) for row in bucket) for bucket in buckets] for name in OUTCOMES},
-        waits=_durations([histograms.merge(*(row.waits for row in bucket)) for bucket in buckets]),
-        runs=_durations([histograms.merge(*(row.runs for row in bucket)) for bucket in buckets]),
+        waits=_durations([[histograms.finest(row.waits, row.fine_waits) for row in bucket] for bucket in buckets]),
+        runs=_durations([[histograms.finest(row.runs, row.fine_runs) for row in bucket] for bucket in buckets]),
     )
 
 
-def _durations(by_bucket: list[list[int]]) -> Durations:
-    return Durations([Percentiles.of(each) for each in by_bucket], Percentiles.of(histograms.merge(*by_bucket)))
+def _durations(buckets: list[list[histograms.Fine]]) -> Durations:
+    merged = [histograms.merge_fine(*bucket) for bucket in buckets]
+    return Durations([Percentiles.of(each) for each in merged], Percentiles.of(histograms.merge_fine(*merged)))
 
 
 def all_time() -> list[Rollup]:
@@ -88,9 +102,14 @@ def all_time() -> list[Rollup]:
 
 
 def usual_run_times(tasks: set[str], now: datetime) -> dict[str, float | None]:
-    """The p95 over the last day of each task that has run often enough to speak of "usual"."""
+    """The p95 of each task that has run often enough in the last day to speak of "usual", from its latest hours."""
+    rows, ids, seen = PERIODS["24h"].rollups(now).filter(task__in=tasks), [], Counter[str]()
+    for row_id, task, completed in rows.order_by("-start").values_list("id", "task", "completed"):
+        if seen[task] < _ENOUGH_RUNS:
+            ids.append(row_id)
+            seen[task] += completed
     hours = defaultdict(list)
-    for task, runs in PERIODS["24h"].rollups(now).filter(task__in=tasks).values_list("task", "runs"):
-        hours[task].append(runs)
-    merged = {task: histograms.merge(*runs) for task, runs in hours.items()}
-    return {task: Percentiles.of(runs).p95 for task, runs in merged.items() if sum(runs) >= 10}
+    for task, coarse, fine in db.rows(Rollup).filter(id__in=ids).values_list("task", "runs", "fine_runs"):
+        hours[task].append(histograms.finest(coarse, fine))
+    merged = {task: histograms.merge_fine(*runs) for task, runs in hours.items()}
+    return {task: Percentiles.of(runs).p95 for task, runs in merged.items() if sum(runs.values()) >= 10}

@@ -2,28 +2,35 @@
 
 import hashlib
 import heapq
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 
-from django.db.models import Q
+from django.db.models import BooleanField, OuterRef, Q, QuerySet, Subquery
+from django.db.models.expressions import RawSQL
+from django.db.models.lookups import IsNull
 
-from queueops.models import Job, Key
-from queueops.queries import groups, keyset
-from queueops.queries.keyset import Position
+from queueops.models import Event, Job, Key
+from queueops.queries import causes, groups, keyset
+from queueops.queries.keyset import Entry, Position
+from queueops.rules import patterns
 from queueops.rules.states import State
 from queueops.store import db
 
 # For a filter that no index serves, one request reads this many jobs of each state, or more of each of fewer states.
-WINDOW = 1_000
+WINDOW = 250
+_BATCH = 500
+_FEW_CAUSES = 40
 
 # Where to go on in each state that has more. Each has its own place, so that the many completed jobs cannot keep a
 # search from reaching the few dead ones.
 Cursor = dict[State, Position | None]
+
+# Whether a reader is shown what a pattern matches, or it is masked: from a job's task, its payload and its other texts.
+IsVisible = Callable[[re.Pattern[str], str, str, Iterable[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -31,12 +38,13 @@ class Found:
     ids: list[int]  # the latest change first
     rest: Cursor  # empty when there is nothing more
     stopped_early: int  # after how many jobs of a state, if the others were not looked at and may match; else 0
+    looked: int  # at how many jobs, on the way to ``rest``
 
 
 @dataclass(frozen=True)
 class Search:
     states: tuple[State, ...]
-    is_visible: Callable[[str, Job], bool]  # whether a reader is shown this text of this job, or it is masked
+    is_visible: IsVisible
     q: str = ""
     queue: str = ""
     task: str = ""
@@ -47,98 +55,164 @@ class Search:
     cause: str = ""
 
     def page(self, size: int, cursor: Cursor | None = None) -> Found:
-        """Like ``find``, but the jobs that the text names by id or key lead the first page, and are on no other."""
-        found, named = self.find(size, cursor), self._named()
+        """Like ``find``, but a job that the text names by id or key leads the first page, and is on no other."""
+        found, named = self.find(size, cursor), self.by_key()
+        if (numbered := self.by_id()) and numbered not in named:
+            named += replace(self, q="").among([numbered])
         return replace(found, ids=([] if cursor else named) + [job_id for job_id in found.ids if job_id not in named])
 
     def find(self, size: int, cursor: Cursor | None = None) -> Found:
         test = self._test()
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
         states = [state for state in self.states if state in cursor]
-        reach = WINDOW * len(State) // max(len(states), 1) if test else size + 1
+        reach = WINDOW * len(State) // max(len(states), 1) if test or self.q else size + 1
         scanner = keyset.Scanner(test, self.since, self.until)
+        read: dict[State, list[Entry]] = defaultdict(list)
+
+        def walk(state: State, ranges: list[keyset.IndexRange]) -> Iterator[Entry]:
+            for entry in islice(scanner.scan(ranges, cursor[state], reach), reach):
+                read[state].append(entry)
+                yield entry
+
         with db.read():
-            read = {
-                state: list(islice(scanner.scan(ranges, cursor[state], reach), reach))
-                for state, ranges in self._ranges(states).items()
-            }
-        hits = {state: list(islice(self._hits(entries, size + 1), size + 1)) for state, entries in read.items()}
-        taken = list(islice(heapq.merge(*hits.values(), reverse=True), size))
+            entries = heapq.merge(*(walk(*each) for each in self._ranges(states).items()), reverse=True)
+            hits = list(islice(self._hits(entries, size + 1), size + 1))
+        # If there are more hits than fit, what was read beyond the last one that does is read again for the next page.
+        edge = hits[size - 1] if len(hits) > size else Position(0, 0)
         rest: Cursor = {}
         stopped_early = 0
-        for state, entries in read.items():
-            if hits[state] and hits[state][-1] < taken[-1]:
-                rest[state] = min(taken[-1], cursor[state] or taken[-1])
-            elif len(entries) == reach:
-                rest[state], stopped_early = entries[-1].position, reach
-        return Found([position.id for position in taken], rest, stopped_early)
+        for state, seen in read.items():
+            if seen[-1].position < edge:
+                rest[state] = min(edge, cursor[state] or edge)
+            elif len(seen) == reach:
+                rest[state], stopped_early = seen[-1].position, reach
+        looked = sum(entry[:2] >= edge for seen in read.values() for entry in seen)
+        return Found([position.id for position in hits[:size]], rest, stopped_early, looked)
 
     def count(self, before: datetime) -> int:
         """Exact, and so not bounded: it is only asked for ahead of a bulk action."""
-        bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until, "changed_at__lt": before}
-        jobs = db.rows(Job).filter(self._test(), **{lookup: moment for lookup, moment in bounds.items() if moment})
+        jobs = db.rows(Job).filter(self._within() & self._test(), changed_at__lt=before)
         with db.read():
             matching = [jobs.filter(**each) for ranges in self._ranges(self.states).values() for each in ranges]
             if not self.q:
                 return sum(each.count() for each in matching)
-            ids = [job_id for each in matching for job_id in each.values_list("id", flat=True)]
-        return sum(len(self._visibly_matching(ids[start : start + 500])) for start in range(0, len(ids), 500))
+            holding = (each.filter(self._holds_text()).values_list("id", flat=True) for each in matching)
+            ids = list(chain.from_iterable(holding))
+        return sum(1 for _ in self._visibly_matching(ids, _BATCH))
 
-    def _named(self) -> list[int]:
-        """The jobs that the text names by id or by key, however old they are."""
-        if not self.q:
+    def among(self, ids: Sequence[int]) -> list[int]:
+        """Those of these jobs that match, the latest change first."""
+        if not ids:
             return []
+        # The filters are applied here, since a database that is given them may prefer their index to the ids.
+        columns = ("changed_at", "id", "state", "queue", "task", "cause")
+        jobs = db.rows(Job).filter(id__in=ids).annotate(passes=keyset.selected(self._within() & self._test()))
+        stored = set(causes.fingerprints(self.cause)) if self._one_cause else None
+        passing = [
+            job.id
+            for job in sorted(jobs.values_list(*columns, "passes", named=True), reverse=True)
+            if job.passes and job.state in self.states and (stored is None or job.cause in stored)
+            if self.queue in ("", job.queue) and self.task in ("", job.task)
+        ]
+        return list(self._with_text(passing, _BATCH))
+
+    def by_key(self) -> list[int]:
+        """The job whose whole key the text is, however old, if it matches."""
         keyed = db.rows(Key).filter(digest=hashlib.sha256(self.q.encode()).hexdigest())
-        ids = [*keyed.values_list("job_id", flat=True), *self._as_id()]
-        return list(db.rows(Job).filter(id__in=ids).values_list("id", flat=True))
+        return self.among(list(keyed.values_list("job_id", flat=True))) if self.q else []
+
+    def by_id(self) -> int | None:
+        """The job whose id the text is, whatever the filters. That does not make it a match."""
+        if not (number := re.fullmatch(r"(?:#|\S+ #)?([0-9]{1,18})", self.q)):
+            return None
+        return db.rows(Job).filter(id=int(number[1])).values_list("id", flat=True).first()
+
+    def _within(self) -> Q:
+        bounds = {"changed_at__gte": self.since, "changed_at__lte": self.until}
+        return Q(**{lookup: moment for lookup, moment in bounds.items() if moment})
 
     def _ranges(self, states: Sequence[State]) -> dict[State, list[keyset.IndexRange]]:
         if self._one_cause:
-            return {state: [{"state": state.value, "cause": self.cause}] for state in states}
+            stored = causes.fingerprints(self.cause)
+            return {state: [{"state": state.value, "cause": each} for each in stored] for state in states}
         if not (self.queue or self.task):
-            return {state: [{"state": state.value}] for state in states}
+            return {state: self._of_few_causes(state) or [{"state": state.value}] for state in states}
         ranges = defaultdict(list)
-        for group in groups.find(states):
-            if self.queue in ("", group.queue) and self.task in ("", group.task):
+        for group in groups.find(states, self.task):
+            if self.queue in ("", group.queue):
                 ranges[group.state].append({"state": group.state.value, "queue": group.queue, "task": group.task})
         return ranges
 
+    def _of_few_causes(self, state: State) -> list[keyset.IndexRange]:
+        """A few retrying jobs are reached by their causes, and not by stepping over all that are merely scheduled."""
+        if self.cause != "any":
+            return []
+        tx = db.vendor()
+        failing = f"SELECT cause FROM {tx.jobs('failing')} WHERE state = '{state}' AND cause IS NOT NULL"
+        rows = tx.fetch(f"{failing} ORDER BY cause LIMIT {_BATCH}")
+        stored = {cause for (cause,) in rows} or {""}  # Where there is none, an empty range says so.
+        is_few = len(rows) < _BATCH and len(stored) <= _FEW_CAUSES
+        return [{"state": state.value, "cause": each} for each in stored] if is_few else []
+
     def _test(self) -> Q:
-        """What the ranges leave to be checked row by row."""
+        """What the ranges leave to be checked row by row, but for the text."""
         equal = {"reason": self.reason} | ({"queue": self.queue, "task": self.task} if self._one_cause else {})
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":
             test &= Q(cause__isnull=False)
         if self.worker:
             test &= Q(worker=self.worker) | Q(worker__startswith=f"{self.worker}:")
-        if self.q:
-            words = Q(error__icontains=self.q) | Q(key__icontains=self.q) | Q(task__icontains=self.q)
-            test &= words | Q(payload__icontains=as_stored(self.q)) | Q(id__in=self._as_id())
         return test
 
-    def _hits(self, entries: list[keyset.Entry], batch: int) -> Iterator[Position]:
-        """Sifted before they are paged, or the links between pages would tell what the rows do not."""
-        passing = {entry.id: entry.position for entry in entries if entry.passes}
-        ids = list(passing)
-        for start in range(0, len(ids), batch):
-            yield from (passing[job_id] for job_id in self._visibly_matching(ids[start : start + batch]))
+    def _holds_text(self) -> Q:
+        """True of every job that holds the text, even if only where it is masked."""
+        text = patterns.in_text(self.q)
+        own = Q(task__regex=text) | Q(key__regex=text) | (~Q(error="") & Q(error__regex=text))
+        # The traceback of the latest change is the job's own error, and is not read twice.
+        said = Q(note__regex=text) | Q(at__lt=OuterRef("changed_at"), detail__regex=text)
+        # Not EXISTS, which PostgreSQL may answer by reading every event once.
+        failure = Subquery(_failures().filter(said, job_id=OuterRef("id")).values("id")[:1])
+        failed = Q(started_at__isnull=False) & Q(IsNull(failure, False))
+        return Q(payload__regex=patterns.in_stored_json(self.q)) | own | failed
 
-    def _visibly_matching(self, ids: list[int]) -> list[int]:
+    def _hits(self, entries: Iterable[Entry], wanted: int) -> Iterator[Position]:
+        """Sifted before they are paged, or the links between pages would tell what the rows do not."""
+        passing, batch = (entry for entry in entries if entry.passes), 4 * wanted
+        while positions := {entry.id: entry.position for entry in islice(passing, batch)}:
+            yield from (positions[job_id] for job_id in self._with_text(list(positions), wanted))
+            batch *= 16
+
+    def _with_text(self, ids: list[int], batch: int) -> Iterator[int]:
+        """The database rules out nearly all, and the few that are left are read."""
+        if not (self.q and ids):
+            yield from ids
+            return
+        tx = db.vendor()  # The ORM would take longer over a list of thousands than the database does.
+        these = RawSQL(f"queueops_job.id {tx.IN_IDS}", [tx.ids(ids)], BooleanField())
+        holding = set(db.rows(Job).filter(these, self._holds_text()).values_list("id", flat=True))
+        yield from self._visibly_matching([job_id for job_id in ids if job_id in holding], batch)
+
+    def _visibly_matching(self, ids: list[int], batch: int) -> Iterator[int]:
         """Drop jobs that match only inside a masked field, or a search could spell a secret out letter by letter."""
-        if not self.q:
-            return ids
-        jobs = db.rows(Job).filter(id__in=ids).only("task", "key", "payload", "error").iterator(50)
-        visible = {*self._as_id(), *(job.id for job in jobs if self.is_visible(self.q, job))}
-        return [job_id for job_id in ids if job_id in visible]
+        pattern, start = re.compile(patterns.in_text(self.q)), 0
+        while some := ids[start : start + batch]:
+            said: dict[int, list[str]] = defaultdict(list)
+            for job_id, *texts in _failures().filter(job_id__in=some).values_list("job_id", "note", "detail"):
+                said[job_id] += texts
+            jobs = db.rows(Job).filter(id__in=some).values_list("id", "task", "payload", "key", "error").iterator(50)
+            visible = {
+                job_id
+                for job_id, task, payload, key, error in jobs
+                if self.is_visible(pattern, task, payload, [key or "", error, *said[job_id]])
+            }
+            yield from (job_id for job_id in some if job_id in visible)
+            start, batch = start + batch, _BATCH
 
     @property
     def _one_cause(self) -> bool:
         return self.cause not in ("", "any")
 
-    def _as_id(self) -> list[int]:
-        return [int(self.q.lstrip("#"))] if re.fullmatch(r"#?[0-9]{1,18}", self.q) else []
 
-
-def as_stored(text: str) -> str:
-    """As it is spelled inside a stored payload."""
-    return json.dumps(text)[1:-1]
+def _failures() -> QuerySet[Event]:
+    """A job's row forgets its error when it is requeued or completes. Its events do not."""
+    return db.rows(Event).exclude(reason="").order_by()

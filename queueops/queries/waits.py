@@ -6,6 +6,7 @@ out: it waits for its limit, and no worker would help it.
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from queueops.fields import SECOND, to_micros
 from queueops.queries import counts, groups
@@ -13,28 +14,52 @@ from queueops.queries.clock import seconds_between
 from queueops.queries.groups import Group, QueueTask
 from queueops.rules.states import State
 from queueops.store import db
+from queueops.store.vendors.base import CLAIM_ORDER, Vendor
+
+
+class Overdue(NamedTuple):
+    """Jobs that have fallen due, and are still scheduled."""
+
+    number: int
+    capped: bool  # there may be more
+    since: int  # microseconds
 
 
 def by_queue(now: datetime) -> dict[str, float]:
     """Seconds, for each queue in which a job waits."""
     found: dict[str, float] = {}
     with db.read():
-        for names, wait in by_task(groups.find([State.READY]), now).items():
+        for names, wait in by_task(groups.find([State.READY]), overdue(now), now).items():
             found[names.queue] = max(found.get(names.queue, 0), wait)
     return found
 
 
-def by_task(known: Iterable[Group], now: datetime) -> dict[QueueTask, float]:
+def by_task(known: Iterable[Group], overdue: dict[QueueTask, Overdue], now: datetime) -> dict[QueueTask, float]:
     """For a caller that has found the groups already. ``known`` must hold every ready one."""
     found = {group.names: max(seconds_between(group.since, now), 0) for group in known if group.state is State.READY}
-    with db.read() as tx:
-        # Only a worker with a free slot makes a due job ready, so with none the wait would otherwise be invisible.
-        overdue = tx.fetch(
-            f"SELECT queue, task, MIN(run_after) FROM (SELECT queue, task, run_after FROM {tx.jobs('scheduled')} "
-            "WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT %s) due GROUP BY queue, task",
-            [to_micros(now), counts.CAP],
-        )
-    for queue, task, due in overdue:
-        names = QueueTask(queue, task)
-        found[names] = max(found.get(names, 0), (to_micros(now) - due) / SECOND)
+    for names, due in overdue.items():
+        found[names] = max(found.get(names, 0), (to_micros(now) - due.since) / SECOND)
     return found
+
+
+def overdue(now: datetime) -> dict[QueueTask, Overdue]:
+    """Only a worker with a free slot makes a due job ready, so with none these would otherwise be invisible."""
+    with db.read() as tx:
+        found = _due(tx, "scheduled", "ORDER BY run_after", [to_micros(now)], counts.CAP)
+        if any(each.capped for each in found.values()):  # One queue's many must not hide another queue.
+            queues = {group.queue for group in groups.find([State.SCHEDULED])}
+            for queue in queues:
+                cap = max(counts.CAP // len(queues) // 100 * 100, 100)
+                more = _due(tx, "due", f"AND queue = %s {CLAIM_ORDER}", [to_micros(now), queue], cap)
+                for names, due in more.items():
+                    first = found.get(names, due)
+                    found[names] = Overdue(max(first.number, due.number), due.capped, min(first.since, due.since))
+    return found
+
+
+def _due(tx: Vendor, index: str, rest: str, params: list[object], cap: int) -> dict[QueueTask, Overdue]:
+    due = f"SELECT queue, task, run_after FROM {tx.jobs(index)} WHERE state = 'scheduled' AND run_after <= %s {rest}"
+    sql = f"SELECT queue, task, COUNT(*), MIN(run_after) FROM ({due} LIMIT {cap:d}) due GROUP BY queue, task"
+    rows = tx.fetch(sql, params)
+    capped = sum(number for _, _, number, _ in rows) >= cap
+    return {QueueTask(queue, task): Overdue(number, capped, since) for queue, task, number, since in rows}

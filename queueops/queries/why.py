@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.models import Event, Job, Pause, Worker
+from queueops.queries import attempts
 from queueops.queries.clock import seconds_between
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
-from queueops.rules.states import WAITING, State
+from queueops.rules.states import WAITING, Kind, State
 from queueops.store import db, declarations
 
 
@@ -61,15 +62,21 @@ class Why:
     last_change: Event | None  # the event that put the job in its state
     not_yet_due: bool
     obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue
+    numbering: attempts.Numbering
 
 
 def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
     """``last_change`` is what ``store.operate.last_change`` gives."""
+    if job.state == State.CANCELLED and job.cancel_requested:
+        # Its worker or recovery ended it, but who and why is on the request.
+        requests = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED)
+        last_change = requests.values_list("id", flat=True).last() or last_change
     not_yet_due = job.state == State.SCHEDULED and seconds_between(snapshot.now, job.run_after) > 0
     obstacle = None
     if job.state in WAITING:
         obstacle = _of_queue(job, snapshot) or (None if not_yet_due else _of_due_job(job, snapshot))
-    return Why(job, snapshot.now, db.rows(Event).filter(id=last_change).first(), not_yet_due, obstacle)
+    event = db.rows(Event).filter(id=last_change).first()
+    return Why(job, snapshot.now, event, not_yet_due, obstacle, attempts.numbering(job.id))
 
 
 def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:

@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from queueops.identity import judge
 from queueops.models import Audit, Job, Worker
 from queueops.queries.clock import seconds_between
-from queueops.rules.liveness import Finding, Verdict
+from queueops.rules.liveness import Finding, Verdict, is_late
 from queueops.rules.states import State
 from queueops.store import db, declarations
 
@@ -20,6 +20,7 @@ class Status(StrEnum):
     STANDBY = auto()  # it waits for an exclusive lease, and claims nothing meanwhile
     STOPPING = auto()
     BROKEN = auto()  # it has no working executor, and cannot start one
+    LATE = auto()  # it has missed two heartbeats, but its leases still hold
     UNVERIFIED = auto()  # its heartbeat is fresh, but its process cannot be shown to be there
     SILENT = auto()  # its heartbeat has expired
     DEAD = auto()
@@ -30,6 +31,7 @@ class JudgedWorker:
     worker: Worker
     finding: Finding
     heartbeat_expired: bool
+    heartbeat_late: bool
 
     @property
     def status(self) -> Status:
@@ -39,6 +41,8 @@ class JudgedWorker:
             return Status.SILENT
         if self.finding.verdict is Verdict.UNVERIFIED:
             return Status.UNVERIFIED
+        if self.heartbeat_late:
+            return Status.LATE
         if self.worker.stopping:
             return Status.STOPPING
         if self.worker.broken:
@@ -47,7 +51,7 @@ class JudgedWorker:
 
     @property
     def in_trouble(self) -> bool:
-        return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED, Status.BROKEN)
+        return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED, Status.LATE, Status.BROKEN)
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class RunningJob:
 
 
 def judged(worker: Worker, now: datetime) -> JudgedWorker:
-    return JudgedWorker(worker, judge(worker, now), seconds_between(now, worker.expires_at) <= 0)
+    late = is_late(seconds_between(worker.heartbeat_at, now), worker.heartbeat_every)
+    return JudgedWorker(worker, judge(worker, now), seconds_between(now, worker.expires_at) <= 0, late)
 
 
 def read(now: datetime) -> list[JudgedWorker]:

@@ -1,7 +1,6 @@
 """Decide which failures have the same cause."""
 
 import hashlib
-import re
 import sysconfig
 import traceback
 from dataclasses import dataclass
@@ -12,15 +11,11 @@ from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
 _OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("executor", "context.py", "rules", "backend"))
-_VARIABLE = re.compile(
-    r"""\w+://\S+ | [\w.+-]+@[\w.-]+ | (?<!\w)'[^']*' | "[^"]*" | [\w-]*\d[\w-]*(?:[.:,]\d\w*)* | \b[a-f]{8,}\b""",
-    re.VERBOSE,
-)
 
 
 @dataclass(frozen=True)
 class Signature:
-    """What stays the same each time one fault strikes."""
+    """How an attempt failed. The store blanks what varies in its message."""
 
     exception: str
     place: str = ""
@@ -31,11 +26,13 @@ class Signature:
 
 
 def signature_of(error: BaseException, mask: Mask) -> Signature:
+    while isinstance(error, BaseExceptionGroup):  # It only says how many errors there were.
+        error = error.exceptions[0]
     first_line = mask.text(message_of(error)[:100_000])[:500].strip().partition("\n")[0]
     return Signature(
         exception=storable(type(error).__qualname__, 255),
         place=storable(_place(error), 255),
-        message=storable(_VARIABLE.sub("…", first_line), 255),
+        message=storable(first_line, 255),
     )
 
 

@@ -16,6 +16,7 @@ MASKED = "••••••"
 _SHORTEST = 6  # Anything shorter is as likely to be an innocent word or number.
 _PIECE = 12  # So many characters in a row give a secret away, even without the rest of it.
 _MOST_PIECES = 20_000  # Of a payload with more, every so many are looked for, and then followed to their ends.
+_FEW_PIECES = 200  # Up to so many, it is quicker to look for each than to try each place in the text.
 
 
 def _bytes(text: str) -> bytes:
@@ -130,6 +131,8 @@ class Mask:
     def _without_pieces(self, text: str) -> str:
         """A library may shorten a value, wrap it or indent its lines."""
         pieces, done = self._pieces, 0
+        if len(pieces) <= _FEW_PIECES and not any(piece in text for piece in pieces):
+            return text
         parts: list[str] = []
         for at in range(len(text) - _PIECE + 1):
             if at + _PIECE > done and (found := pieces.get(text[at : at + _PIECE])):

@@ -39,6 +39,23 @@ def traceback_of(error: BaseException, mask: Mask) -> str:
     return storable(text.rstrip(), ERROR_LIMIT)
 
 
+def headline_of(error: BaseException, mask: Mask) -> str:
+    """Its type and the first line of its message. A group only says how many errors it has, so its first one speaks."""
+    first, *others = _leaves(error)
+    message = mask.cut(message_of(first), 300).strip().partition("\n")[0].rstrip()
+    headline = storable(type(first).__name__, 100) + (f": {message}" if message else "")
+    return f"{headline} (and {len(others):,} more)" if others else headline
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    pending = [error]
+    while pending:
+        if isinstance(error := pending.pop(), BaseExceptionGroup):
+            pending += reversed(error.exceptions)
+        else:
+            yield error
+
+
 def _parts(error: BaseException) -> Iterator[str]:
     """Let Python lay out the exception, with its causes and members but no frames, and then give each its frames."""
     whole = traceback.TracebackException.from_exception(error, limit=0, compact=True)

@@ -4,8 +4,10 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 from queueops.site import environment
+from queueops.site.groups import create_groups
 
 if TYPE_CHECKING:
     from queueops.cli.console import Console
@@ -16,6 +18,7 @@ class SiteConfig(AppConfig):
     label = "queueops_site"
 
     def ready(self) -> None:
+        post_migrate.connect(create_groups)  # After Django's own receiver, which creates the permissions.
         # Now, and not when the tasks are imported: a worker hands its path to its executors before that.
         if environment.task_modules() and os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())

@@ -100,6 +100,12 @@ def queue_settings() -> dict[str, Any]:
         values = None
     if not isinstance(values, dict):
         raise ImproperlyConfigured('QUEUEOPS_SETTINGS must be a JSON object, such as {"LEASE": 60}.')
+    if urls := os.environ.get("QUEUEOPS_ALERTS", "").split():  # not at commas, which some of these URLs hold
+        values["ALERTS"] = urls
+    if is_demo():  # Its jobs fail on purpose, and must call nobody.
+        values.pop("ALERTS", None)
+    if url := public_url():
+        values.setdefault("DASHBOARD_URL", url.geturl())
     return values
 
 

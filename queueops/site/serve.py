@@ -27,7 +27,9 @@ from queueops.conf import config
 from queueops.site import environment
 from queueops.site.supervisor import SupervisedWorker
 from queueops.store import backup, db
+from queueops.worker import alerting
 from queueops.worker.chores import recover
+from queueops.worker.maintenance import Chore, Rest
 
 logger = logging.getLogger("queueops.serve")
 
@@ -60,7 +62,7 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
     say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
 
     stopped = threading.Event()
-    chores: list[Callable[[], None]] = [_recover]
+    chores: list[Callable[[], None]] = [_recover, *(_round_of(chore, stopped) for chore in alerting.chores())]
     if environment.is_demo():
         from queueops.site.demo.customers import Customers
 
@@ -112,6 +114,17 @@ def _supervise(workers: list[SupervisedWorker], signals: list[int]) -> None:
 def _recover() -> None:
     for _ in recover("serve"):
         db.breathe()
+
+
+def _round_of(chore: Chore, stopped: threading.Event) -> Callable[[], None]:
+    """A worker that cannot start calls nobody, so this process takes turns at the alerts too."""
+
+    def alert() -> None:
+        for step in chore.steps():
+            if stopped.wait(step.seconds if isinstance(step, Rest) else 0):
+                return
+
+    return alert
 
 
 def _every_second(chore: Callable[[], None], stopped: threading.Event) -> None:

@@ -1,5 +1,7 @@
 """The record of who did what."""
 
+from datetime import datetime
+
 from queueops.fields import from_micros
 from queueops.models import Audit, Event
 from queueops.rules.states import Kind
@@ -8,9 +10,18 @@ from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
 
-def record(tx: Vendor, actor: str, action: str, target: str, note: str = "", job_id: int | None = None) -> None:
-    db.rows(Audit).create(
-        at=from_micros(tx.now),
+def record(
+    tx: Vendor,
+    actor: str,
+    action: str,
+    target: str,
+    note: str = "",
+    job_id: int | None = None,
+    at: datetime | None = None,
+) -> Audit:
+    """``at`` is for what happened by itself, some time before it was noticed."""
+    return db.rows(Audit).create(
+        at=at or from_micros(tx.now),
         actor=storable(actor, 255),
         action=action,
         target=storable(target, NOTE_LIMIT),

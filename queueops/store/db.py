@@ -3,6 +3,7 @@
 import functools
 import random
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,7 +63,7 @@ def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def in_transaction(*args: P.args, **kwargs: P.kwargs) -> R:
-        tries = 0
+        tries, earlier = 0, sys.exception()
         while True:
             tx = vendor()
             own = tx.connection.get_autocommit()
@@ -72,11 +73,27 @@ def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
                     return function(tx, *args, **kwargs)
             except DatabaseError as error:
                 tries += 1
-                if not (own and tx.is_deadlock(error) and tries < _DEADLOCK_TRIES):
+                if not (own and _began_as_deadlock(tx, error, earlier) and tries < _DEADLOCK_TRIES):
                     raise
             time.sleep(random.uniform(0, 0.005 * 2**tries))
 
     return in_transaction
+
+
+def _began_as_deadlock(tx: Vendor, error: BaseException | None, earlier: BaseException | None) -> bool:
+    """A deadlock on MySQL takes the savepoints with it, so a nested write raises that its own is missing.
+
+    ``earlier`` is an error that the caller was already handling, which says nothing about this transaction.
+    """
+    while error and error is not earlier:
+        if isinstance(error, DatabaseError) and tx.is_deadlock(error):
+            return True
+        error = error.__context__
+    return False
+
+
+def after_commit(function: Callable[[], object]) -> None:
+    transaction.on_commit(function, using=alias())
 
 
 @contextmanager

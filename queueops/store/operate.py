@@ -13,7 +13,7 @@ from django.db import DatabaseError
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, to_micros
-from queueops.models import Event, Job
+from queueops.models import Event, Job, Step
 from queueops.rules import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
@@ -24,6 +24,7 @@ from queueops.store.step_answers import Answer
 from queueops.store.vendors.base import Vendor
 
 BULK_BATCH = 200
+CHANGED_SINCE = "changed after it was counted"
 
 
 class Action(StrEnum):
@@ -46,6 +47,7 @@ CORRECTABLE = (*WAITING, *STOPPED)
 class BulkResult:
     changed: list[int] = field(default_factory=list)
     skipped: dict[int, str] = field(default_factory=dict)  # why, in words that follow "job 7 ..."
+    asked_to_stop: int = 0  # how many of those changed were running
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class _Order:
     note: str
     delay: Callable[[int], float] = lambda job_id: 0
     result_json: str | None = None
+    audited: bool = True
 
 
 def last_change(job_id: int) -> int:
@@ -105,12 +108,21 @@ def correct_step(
     step: str | None = None,
     force: bool = False,
     despite_report: bool = False,
+    answered_at: int | None = None,
 ) -> Job:
-    """Change an earlier answer that a step happened. The job stays where it is; its next attempt sees the change."""
+    """Change an earlier answer that a step happened. The job stays where it is; its next attempt sees the change.
+
+    ``answered_at`` is when the answer that a form showed was given, in microseconds. A later one is not replaced.
+    """
     job = _lock(tx, [job_id]).get(int(job_id))
     if job is None or job.state not in CORRECTABLE:
         found = f"is {job.state}; an answer is corrected between attempts" if job else "does not exist"
         raise InvalidTransition(f"Job {job_id} {found}.")
+    answers = db.rows(Step).filter(job_id=job.id).values_list("finished_at", flat=True)
+    if answered_at is not None and answered_at not in [to_micros(moment) for moment in answers if moment]:
+        last = db.rows(Event).filter(job_id=job.id, kind=Kind.STEP_ANSWERED).last()
+        by = f" by {last.actor}" if last and last.actor else ""
+        raise InvalidTransition(f"The answer was changed{by} since this form was shown. Look at it again first.")
     step_answers.correct(tx, job, Answer(actor, note, happened, result, step, Confirmed(force, despite_report)))
     return db.rows(Job).get(id=job_id)
 
@@ -144,13 +156,15 @@ def bulk(
     before: datetime | None = None,
     quarantined: bool = False,
     delay: Callable[[int], float] = lambda job_id: 0,
+    audited: bool = True,
 ) -> BulkResult:
     """Act on many jobs in short transactions, skipping each that does not qualify.
 
     Jobs that changed at or after ``before`` are skipped, and so are quarantined ones unless ``quarantined`` is set.
-    ``delay`` gives a requeued job's delay in seconds, from its id.
+    ``delay`` gives a job's delay in seconds, from its id. Running a job now never makes it later than it was.
+    A caller that has put the whole action in the audit turns ``audited`` off.
     """
-    order, total = _Order(Action(action), actor, note, delay), BulkResult()
+    order, total = _Order(Action(action), actor, note, delay, audited=audited), BulkResult()
     unique = list(dict.fromkeys(ids))
     batches = [unique[start : start + BULK_BATCH] for start in range(0, len(unique), BULK_BATCH)]
     while batches:
@@ -159,13 +173,19 @@ def bulk(
             done = _bulk_batch(order, batch, before, quarantined)
         except DatabaseError as error:
             tx = db.vendor()
-            if tx.is_busy(error) or tx.is_deadlock(error) or not tx.connection.is_usable():
+            if (
+                tx.is_busy(error)
+                or tx.is_deadlock(error)
+                or tx.connection.needs_rollback
+                or not tx.connection.is_usable()
+            ):
                 raise
             if len(batch) > 1:
                 batches[:0] = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
                 continue
             done = BulkResult(skipped={batch[0]: f"was refused by the database ({error})"})
         total.changed += done.changed
+        total.asked_to_stop += done.asked_to_stop
         total.skipped |= done.skipped
         if batches:
             db.breathe()
@@ -188,17 +208,28 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
         elif (objection := objections.get(job.id)) and objection.code:
             result.skipped[job.id] = safeguards.SKIPPED[objection.code]
         elif before and job.changed_at >= to_micros(before):
-            result.skipped[job.id] = "changed after it was counted"
+            result.skipped[job.id] = CHANGED_SINCE
+        elif order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
+            result.skipped[job.id] = "was due before its turn in the spread, and keeps its time"
+        elif job.state == State.RUNNING and job.cancel_requested:
+            result.skipped[job.id] = "has been asked to stop already"
         else:
             del result.skipped[job.id]
             result.changed.append(job.id)
+            result.asked_to_stop += job.state == State.RUNNING
     if result.changed:
         _apply(tx, [job for job in jobs if job.id not in result.skipped], order)
     return result
 
 
+def _would_postpone(tx: Vendor, job: JobRow, delay: float) -> bool:
+    return delay > 0 and job.run_after <= tx.now + round(delay * SECOND)
+
+
 def _apply_to_one(tx: Vendor, job_id: int, order: _Order, seen: int | None) -> Job:
-    _apply(tx, [_lock_for(tx, order, job_id, seen)], order)
+    job = _lock_for(tx, order, job_id, seen)
+    if not (job.state == State.RUNNING and job.cancel_requested):  # The first request to stop is the one on record.
+        _apply(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
@@ -220,6 +251,9 @@ def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRo
         if was_stopped or job.state in STOPPED:
             problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
             raise InvalidTransition(problem + _who_acted(job_id, seen))
+    if seen is not None and job.state == State.RUNNING and job.cancel_requested:
+        asker = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED).values_list("actor", flat=True).last()
+        raise InvalidTransition(f"Job {job_id} has already been asked to stop{f' by {asker}' if asker else ''}.")
     return job
 
 
@@ -238,9 +272,9 @@ def _apply(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> None:
         for job, (kind, values) in zip(jobs, _decide(tx, jobs, order), strict=True)
     ]
     transitions.apply(tx, changes)
-    if len(jobs) == 1:
+    if order.audited and len(jobs) == 1:
         audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
-    else:
+    elif order.audited:
         target = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}"
         audit.record(tx, order.actor, order.action, target, order.note)
     tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
@@ -262,12 +296,13 @@ def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kin
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
     due = [job for job in jobs if delays[job.id] <= 0]
     states = {job.id: state for job, state in zip(due, gates.states_for(tx, due), strict=True)}
-    waits = [
+    waits: list[dict[str, Any]] = [
         {"state": states.get(job.id, State.SCHEDULED), "run_after": tx.now + delays[job.id], "changed_at": tx.now}
         for job in jobs
     ]
     if order.action is Action.RUN_NOW:
-        return [(Kind.EXPEDITED, values) for values in waits]
+        earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, waits, strict=True))
+        return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in waits]
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
     afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
     return [(Kind.REQUEUED, afresh | values) for values in waits]

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q, QuerySet
 
-from queueops.exceptions import InvalidJob
+from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.fields import SECOND, to_micros
 from queueops.models import Pause
 from queueops.rules import options
@@ -31,6 +31,7 @@ def pause(
         end = to_micros(when) if isinstance(when, datetime) else tx.now + round(when * SECOND)
         if end <= tx.now:
             raise InvalidJob(f"until must be in the future, not {until}.")
+    _record_ending(queue)
     values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
     db.rows(Pause).update_or_create(queue=queue, defaults=values)
     audit.record(tx, actor, "pause", queue, reason)
@@ -47,6 +48,16 @@ def pause_unless_paused(tx: Vendor, queue: str, *, actor: str, reason: str, unti
 
 
 @db.write
+def resume_as_shown(tx: Vendor, queue: str, paused_at: int | None, *, actor: str, note: str) -> bool:
+    """For a form, which is meant for the pause that it showed: the one that began at ``paused_at``."""
+    found = paused().select_for_update().filter(queue=options.queue_name(queue)).first()
+    if found and paused_at not in (None, to_micros(found.at)):
+        why = f" ({found.reason})" if found.reason else ""
+        raise InvalidTransition(f"{queue} has been paused anew by {found.actor or 'someone'}{why}, and stays paused.")
+    return resume(queue, actor=actor, note=note)
+
+
+@db.write
 def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
     """Returns whether the queue was paused."""
     was_paused = bool(paused().filter(queue=options.queue_name(queue)).delete()[0])
@@ -54,3 +65,17 @@ def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
         audit.record(tx, actor, "resume", queue, note)
         tx.wake_workers()
     return was_paused
+
+
+def record_ended_pauses() -> None:
+    """A timed pause ends by the clock alone. This only puts that on record."""
+    for queue in list(db.rows(Pause).filter(until__lte=db.Clock()).values_list("queue", flat=True)):
+        _record_ending(queue)
+
+
+@db.write
+def _record_ending(tx: Vendor, queue: str) -> None:
+    row = db.rows(Pause).filter(queue=queue, until__lte=tx.now)
+    if (ended := row.first()) and row.filter(at=ended.at).delete()[0]:
+        why = f" It was paused for this reason: {ended.reason}" if ended.reason else ""
+        audit.record(tx, ended.actor, "pause_ended", queue, f"Its time was up.{why}", at=ended.until)

@@ -9,7 +9,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.isolation import Precaution
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, declarations, rollups, steps, transitions, workers
+from queueops.store import db, declarations, steps, transitions, workers
 from queueops.store.records import Change
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
@@ -78,9 +78,5 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
             unaccounted.append(Change(job, {"owner_may_be_active": True}))
     transitions.apply(tx, unaccounted)
     tx.update(Step, {step.id: {"owner_left": True} for step in left})
-    recovered, tally = [], rollups.Tally()
-    for attempt, state in zip(ended, end_attempts(tx, ended), strict=True):
-        recovered.append(Recovered(attempt.job.id, attempt.job.task, state, attempt.outcome.note))
-        tally.add(attempt.job.queue, attempt.job.task, state)
-    rollups.add(tx, tally)
-    return recovered
+    states = zip(ended, end_attempts(tx, ended), strict=True)
+    return [Recovered(attempt.job.id, attempt.job.task, state, attempt.outcome.note) for attempt, state in states]

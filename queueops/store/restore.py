@@ -17,7 +17,7 @@ from queueops.models import Event, Job, Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
-from queueops.store import audit, db, schedules, transitions
+from queueops.store import alerts, audit, bulk, db, schedules, transitions
 from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
@@ -104,6 +104,7 @@ def _quarantine_unless_in_use(tx: Vendor, judge: Judge, actor: str) -> list[Quar
 
 @db.write
 def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
+    bulk.abandon_all(actor, f"The database was restored from {backup}. The action may have gone further since.")
     found, changed = unfinished(), 0
     for state in _ORDER:
         ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))
@@ -114,6 +115,7 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
             changed += len(changes)
     db.rows(Worker).delete()
     schedules.resume_from_now()
+    alerts.forget_all()
     audit.record(tx, actor, "restore", f"{changed} unfinished jobs quarantined", f"Restored from {backup}.")
     return found
 

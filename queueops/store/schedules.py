@@ -86,6 +86,20 @@ def fire(tx: Vendor, schedule: Schedule, request: Request, actor: str) -> Job | 
 
 
 @db.write
+def run_by_hand(tx: Vendor, task: str, request: Request, *, actor: str, note: str, seen: int | None = None) -> Job:
+    """It counts as the last run, and the next tick stays. ``seen`` is the last job that a form showed, or 0."""
+    row = db.rows(Schedule).filter(task=task)
+    if (schedule := row.select_for_update().first()) is None:
+        raise InvalidTransition(f"{task} has no schedule.")
+    if seen not in (None, schedule.last_job_id or 0):
+        raise InvalidTransition(f"{task} has run since this form was shown, as job {schedule.last_job_id}.")
+    job = insert_one(tx, request, actor, note)
+    row.update(last_at=job.enqueued_at, last_job_id=job.id)
+    audit.record(tx, actor, "run_schedule", task, note, job.id)
+    return job
+
+
+@db.write
 def resume_from_now(tx: Vendor) -> None:
     """Skip every tick that has been missed."""
     for row in db.rows(Schedule):

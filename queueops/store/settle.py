@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
 from typing import NamedTuple
 
 from queueops.fields import SECOND
-from queueops.models import Cause, Step
+from queueops.models import Step, Tally
 from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import db, late_outcomes, steps, transitions, unknown_tasks
+from queueops.store import causes, late_outcomes, rollups, steps, transitions, unknown_tasks
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
@@ -25,6 +24,8 @@ class Ended(NamedTuple):
     outcome: Outcome
     actor: str
     open_steps: Sequence[str] = ()
+    waited: float | None = None  # seconds, like the next; recovery knows neither
+    ran: float | None = None
 
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
@@ -34,43 +35,54 @@ def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) 
     for report in reports:
         if holds_lease(tx, locked, claim := report.claim):
             in_time.append(report)
-            ended.append(Ended(locked[claim.job_id], report.outcome, claim.worker, open_steps.get(claim.id, ())))
+            job, left_open = locked[claim.job_id], open_steps.get(claim.id, ())
+            ended.append(Ended(job, report.outcome, claim.worker, left_open, claim.waited, report.seconds))
         else:
             late.append(report)
     settled = list(map(Settled, in_time, end_attempts(tx, ended)))
     return settled + _settle_late(tx, locked.keys(), late) if late else settled
 
 
-def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome) -> bool:
+def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome, ran: float) -> bool:
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)
     if in_time := holds_lease(tx, locked, claim):
-        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker)])
+        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, (), claim.waited, ran)])
     return in_time
 
 
 def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     """Move each job to where the rules send it, and return where that is."""
-    changes, causes = [], {}
+    decided = []
     delays = unknown_tasks.delays(tx, {each.job: each.outcome.grace for each in attempts if each.outcome.grace})
-    for job, outcome, actor, open_steps in attempts:
+    for attempt in attempts:
+        job = attempt.job
         facts = Facts(
             job.attempts, job.max_attempts, job.crashes, job.policy,
-            job.cancel_requested, bool(open_steps), job.precaution, delays.get(job.id),
+            job.cancel_requested, bool(attempt.open_steps), job.precaution, delays.get(job.id),
         )  # fmt: skip
-        decision, fingerprint = decide(outcome, facts), None
-        if decision.reason and (signature := _signature(outcome, decision.reason, decision.state)):
-            fingerprint = signature.fingerprint(job.task)
-            causes[fingerprint] = job.task, signature
-        if open_steps:
-            noun = "Steps" if len(open_steps) > 1 else "Step"
-            note = f"{noun} {', '.join(map(repr, open_steps))} started and did not finish. {outcome.note}"
-            outcome = outcome._replace(note=note.strip())
-        changes.append(_change(tx.now, job, outcome, decision, actor, fingerprint))
+        decision = decide(attempt.outcome, facts)
+        signature = _signature(attempt.outcome, decision.reason, decision.state) if decision.reason else None
+        decided.append((attempt, decision, (job.task, signature) if signature else None))
+    fingerprints = causes.remember(tx, [failure for *_, failure in decided if failure])
+    changes, counted = [], []
+    for attempt, decision, failure in decided:
+        job, cause = attempt.job, fingerprints[failure] if failure else None
+        changes.append(_change(tx.now, job, _noting_steps(attempt), decision, attempt.actor, cause))
+        if outcome := rollups.outcome_of(attempt.outcome.ending, decision.state):
+            counted.append(rollups.Counted(job.queue, job.task, outcome, attempt.waited, attempt.ran))
+    if counted:
+        tx.add_with_next(Tally, rollups.tally_of(tx.now, counted))
     transitions.apply(tx, changes)
-    if causes:
-        _remember(tx, causes)
     return [change.values["state"] for change in changes]
+
+
+def _noting_steps(attempt: Ended) -> Outcome:
+    outcome, names = attempt.outcome, attempt.open_steps
+    if not names:
+        return outcome
+    note = f"{'Steps' if len(names) > 1 else 'Step'} {', '.join(map(repr, names))} started and did not finish."
+    return outcome._replace(note=f"{note} {outcome.note}".strip())
 
 
 def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
@@ -126,14 +138,6 @@ def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | No
     if reason is Reason.INTERRUPTED and state not in STOPPED:
         return None  # an interruption by a deploy is no cause of failure
     return outcome.signature or Signature(reason.value)
-
-
-def _remember(tx: Vendor, causes: Mapping[str, tuple[str, Signature]]) -> None:
-    rows = [
-        Cause(pk=fingerprint, task=task, first_seen=tx.now, **asdict(signature))
-        for fingerprint, (task, signature) in sorted(causes.items())  # in one order, so that workers cannot deadlock
-    ]
-    db.rows(Cause).bulk_create(rows, ignore_conflicts=True)
 
 
 def _leave_open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[ClaimId, list[str]]:

@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import Job, Step, Worker
+from queueops.models import Audit, Job, Step, Worker
 from queueops.rules.liveness import Finding, may_take_exclusive
 from queueops.store import audit, db, declarations, leases
 from queueops.store.records import ClaimId
@@ -93,7 +93,15 @@ def ask_to_stop(tx: Vendor, worker_id: str, *, actor: str, note: str = "") -> No
     """The worker sees it within about a second, and shuts down as it would on SIGTERM."""
     if not db.rows(Worker).filter(id=worker_id).update(stopping=True):
         raise InvalidTransition(f"Worker {worker_id} is no longer registered.")
+    if earlier := stop_request(worker_id):
+        why = f" ({earlier.note})" if earlier.note else ""
+        raise InvalidTransition(f"Worker {worker_id} has already been asked to stop by {earlier.actor}{why}.")
     audit.record(tx, actor, "stop_worker", worker_id, note)
+
+
+def stop_request(worker_id: str) -> Audit | None:
+    """Who asked the worker to stop, when and why."""
+    return db.rows(Audit).filter(action="stop_worker", target=worker_id).order_by("-id").first()
 
 
 @db.write

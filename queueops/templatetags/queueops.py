@@ -1,6 +1,7 @@
 """``{% load queueops %}``: the dashboard's formatting."""
 
 import hashlib
+import secrets
 from datetime import datetime
 
 from django import template
@@ -8,9 +9,12 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from queueops.dashboard import rendering, tones
-from queueops.display import activity, failures, words, workers
+from queueops.display import activity, bulk, failures, words, workers
+from queueops.fields import to_micros
 
 register = template.Library()
+register.filter("bulk_outcome", bulk.outcome)
+register.filter("micros", to_micros)
 register.filter(words.compact)
 register.filter(words.counted)
 register.filter(words.worker_name)
@@ -21,6 +25,11 @@ register.filter(workers.consequence)
 register.filter(workers.lease_trouble)
 register.filter(workers.slowness)
 register.filter(tones.worker_tone)
+
+
+@register.filter
+def number(count: int) -> str:
+    return f"{count:,}"
 
 
 @register.filter
@@ -77,9 +86,11 @@ def posts_to(context: template.RequestContext, route: str, *args: object) -> Saf
 
 @register.simple_tag(takes_context=True)
 def form_fields(context: template.RequestContext) -> SafeString:
-    """What every action's form carries: the CSRF token and the way back."""
+    """What every action's form carries: the CSRF token, the way back, and an id under which it acts only once."""
     return format_html(
-        '<input type="hidden" name="csrfmiddlewaretoken" value="{}"><input type="hidden" name="next" value="{}">',
+        '<input type="hidden" name="csrfmiddlewaretoken" value="{}"><input type="hidden" name="next" value="{}">'
+        '<input type="hidden" name="form_id" value="{}">',
         context["csrf_token"],
         context.request.get_full_path(),
+        secrets.token_hex(16),
     )

@@ -41,6 +41,7 @@ def run_jobs(
                 _work(claimant, claim, raise_errors)
     finally:
         workers.deregister(worker.id)
+    list(rollups.add_tallies())
     if limit is None and len(ran) == RUNAWAY and _waiting(claimant, [State.READY, *[State.SCHEDULED] * scheduled]):
         raise AssertionError(
             f"There is still work after {RUNAWAY:,} attempts, the last at {ran[-1].task}. "
@@ -78,7 +79,5 @@ def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
 def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:
     attempt = InlineAttempt(claim)
     report = attempt.run()
-    tally = rollups.Tally()
-    tally.add_settled(cycle(claimant, db.random_id(), 0, [report], [attempt.output()], attempt.marks).settled)
-    rollups.add_now(tally)
+    cycle(claimant, db.random_id(), 0, [report], [attempt.output()], attempt.marks)
     attempt.finish(report.outcome, raise_errors)

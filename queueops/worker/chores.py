@@ -3,29 +3,19 @@
 A chore is a generator. It yields after each short step, and yields true when that step may have made a job ready.
 """
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
-
-from django.db import Error
 
 from queueops import identity, registry
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.rules.cron import Cron
-from queueops.store import db, prune, recovery, rollups, schedules, waiting
-from queueops.store.records import Settled
+from queueops.store import prune, recovery, rollups, schedules, waiting
+from queueops.worker import alerting, operations
 from queueops.worker.log import logger
+from queueops.worker.maintenance import Chore
 
 
-class Chore(NamedTuple):
-    name: str
-    steps: Callable[[], Iterator[object]]
-    every: float  # seconds
-    while_stopping: bool = False
-
-
-def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
+def all_chores(worker_id: Callable[[], str]) -> list[Chore]:
     tasks = registry.all_tasks()
     crons = {task.name: cron for task in tasks if (cron := task.cron)}
     without = [task.name for task in tasks if task.name not in crons]
@@ -34,9 +24,11 @@ def all_chores(worker_id: Callable[[], str], totals: "Totals") -> list[Chore]:
         Chore("schedules", lambda: _tick(crons, without, worker_id()), 1),
         Chore("sweep", waiting.sweep, 1),
         Chore("urgent", waiting.promote_urgent, 0.5),
-        Chore("totals", totals.save, 1, while_stopping=True),
+        Chore("rollups", rollups.add_tallies, 1, while_stopping=True),
         Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
         Chore("summaries", prune.prune_summaries, 600),
+        *operations.chores(),
+        *alerting.chores(),
     ]
 
 
@@ -59,31 +51,6 @@ def _tick(crons: Mapping[str, Cron], without: Sequence[str], worker_id: str) -> 
                 yield bool(schedules.fire(row, task.prepare(), worker_id))
             except InvalidJob as error:
                 logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
-
-
-class Totals:
-    """Ended attempts on their way to the rollups. Any thread may use it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tally = rollups.Tally()
-
-    def add(self, settled: Sequence[Settled]) -> None:
-        with self._lock:
-            self._tally.add_settled(settled)
-
-    def save(self) -> Iterator[None]:
-        with self._lock:
-            tally, self._tally = self._tally, rollups.Tally()
-        try:
-            rollups.add_now(tally)
-        except Error as error:
-            # A lost connection leaves it open whether the commit went through: better too few than twice.
-            if not db.vendor().is_hang_up(error):
-                with self._lock:
-                    self._tally.merge(tally)
-            raise
-        yield None
 
 
 def _prune_jobs() -> Iterator[None]:

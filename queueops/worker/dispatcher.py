@@ -13,7 +13,6 @@ from queueops.rules.isolation import Room
 from queueops.store import claims, db
 from queueops.store.cycle import Cycle, cycle
 from queueops.store.records import Claim, ClaimId
-from queueops.worker.chores import Totals
 from queueops.worker.connection import Connection
 from queueops.worker.executors import Executors
 from queueops.worker.heartbeat import Heartbeat
@@ -53,7 +52,6 @@ class Dispatcher:
         wakeups: Wakeups,
         heartbeat: Heartbeat,
         maintenance: Maintenance,
-        totals: Totals,
     ) -> None:
         self._options = options
         self._stop = stop
@@ -62,7 +60,6 @@ class Dispatcher:
         self._wakeups = wakeups
         self._heartbeat = heartbeat
         self._maintenance = maintenance
-        self._totals = totals
         self._outbox = Outbox(leases)
         self._second_connection = SecondConnection()
         self._doubts: dict[int, _Doubt] = {}  # by token
@@ -188,7 +185,6 @@ class Dispatcher:
             self._executors.reply(replies)
             self._expected.update(waiting.mark.claim.id for waiting, _ in replies)
         if result.settled:
-            self._totals.add(result.settled)
             log_endings(result.settled)
         return result
 

@@ -81,6 +81,7 @@ class Heartbeat:
         self._row.queues = list(self._options.queues)
         self._row.slots = self._options.processes * self._options.concurrency
         self._row.wants_exclusive = self._options.exclusive or ""
+        self._row.heartbeat_every = config().heartbeat
         self._row.version = project.version()
         self._row.declares, self._row.declares_digest = self._declarations
         self.worker_id: str = self._row.id

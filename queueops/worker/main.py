@@ -17,7 +17,7 @@ from django.db import Error
 
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
-from queueops.store import workers
+from queueops.store import rollups, workers
 from queueops.worker import chores, project
 from queueops.worker.attempts import NEVER
 from queueops.worker.connection import Connection, cut_hung_connections
@@ -61,9 +61,8 @@ class _Worker:
         self._leases = leases = Leases()
         self._wakeups = wakeups = Wakeups()
         self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
-        self._totals = totals = chores.Totals()
-        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id, totals), stop, wakeups)
-        self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance, totals)
+        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id), stop, wakeups)
+        self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance)
 
     def run(self) -> None:
         try:
@@ -124,5 +123,5 @@ class _Worker:
         for _ in range(2):  # the connection may have died while it stood idle
             with suppress(Error), connection.working():
                 workers.deregister(self._heartbeat.worker_id)
-                next(self._totals.save())
+                next(rollups.add_tallies(), None)
                 return

@@ -3,13 +3,13 @@
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 from django.db import Error
 
-from queueops.worker.chores import Chore
 from queueops.worker.connection import Connection
 from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
@@ -18,6 +18,19 @@ _WAIT_FOR_CONNECTION = 0.25  # seconds, after which a chore opens one of its own
 _MOST_EXTRA_CONNECTIONS = 2  # a database that is struggling needs no more of them
 _FINISH_WITHIN = 1.0
 _DONE = object()
+
+
+class Chore(NamedTuple):
+    name: str
+    steps: Callable[[], Iterator[object]]
+    every: float  # seconds
+    while_stopping: bool = False
+
+
+class Rest(NamedTuple):
+    """A chore yields this to wait for something outside the database, without holding a connection."""
+
+    seconds: float
 
 
 class Maintenance:
@@ -81,6 +94,9 @@ class Maintenance:
                 made_work = next(steps, _DONE)
             if made_work is _DONE:
                 return
+            if isinstance(made_work, Rest):
+                self._rest(made_work.seconds)
+                continue
             if made_work:
                 self._wakeups.ring(work=True)
             self._rest(time.monotonic() - began)  # as long as the step took: other writers need their turn

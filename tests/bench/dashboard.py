@@ -23,6 +23,8 @@ from django.db import connection
 from django.test import Client
 
 from queueops.models import Job
+from queueops.queries import causes
+from queueops.rules.states import State
 from tests.bench import dashboard_data
 from tests.support.databases import connected_to
 from tests.support.servers import SERVERS
@@ -37,10 +39,14 @@ def targets():
     quarantined = Job.objects.filter(state="quarantined").latest("changed_at")
     middle = Job.objects.get(id=(Job.objects.earliest("id").id + Job.objects.latest("id").id) // 2)
     pages = ["", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "schedules/", "audit/"]
-    polled = {page.rstrip("/") or "overview": page for page in pages} | {"job": f"jobs/{job.id}/"}
+    polled = {page.rstrip("/") or "overview": page for page in pages}
+    polled |= {"job": f"jobs/{job.id}/", "tasks": "task/", "task": f"task/?name={job.task}"}
+    group = causes.groups(State.DEAD, 1)[0].key
     others = {
         "overview, 24 h": "?period=24h",
         "overview, 7 d": "?period=7d",
+        "task, 7 d": f"task/?name={job.task}&period=7d",
+        "dead letters of a group": f"dead/?group={group}",
         "job, quarantined": f"jobs/{quarantined.id}/",
         "jobs of a state": "jobs/?state=completed",
         "jobs of a queue": f"jobs/?queue={job.queue}",

@@ -92,8 +92,8 @@ def _surroundings(now):
             f"abcdefabcdef0{100 + n}",
             names[n % TASKS][1],
             "ConnectionError",
-            "shop.deliver",
-            "refused …",
+            f"shop.deliver_{n // TASKS % 5}",
+            f"refused by {'ab'[n // 200]} for …",
             now - n * HOUR // 4,
         )
         for n in range(400)
@@ -102,12 +102,14 @@ def _surroundings(now):
     Worker.objects.bulk_create(Worker(id=f"web:{n}:abc", host="web", pid=n, slots=8, **beat) for n in range(WORKERS))
     Schedule.objects.bulk_create(Schedule(task, "0 3 * * *", "UTC", now + HOUR) for _, task in names[:10])
     chance = random.Random(1)
-    times = histograms.of(chance.expovariate(2) for _ in range(100))
+    seconds = [chance.expovariate(2) for _ in range(100)]
+    times = dict.fromkeys(("waits", "runs"), histograms.of(seconds))
+    times |= dict.fromkeys(("fine_waits", "fine_runs"), histograms.fine_of(seconds))
     starts = [(Rollup.EVER, 0)]
     for span, kept in rollups.KEEP.items():
         starts += [(span, (now // SECOND // span * span - back) * SECOND) for back in range(0, kept, span)]
     Rollup.objects.bulk_create(
-        Rollup(span=span, start=start, queue=queue, task=task, completed=95, retried=4, dead=1, waits=times, runs=times)
+        Rollup(span=span, start=start, queue=queue, task=task, completed=95, retried=4, dead=1, **times)
         for span, start in starts
         for queue, task in [("", ""), *names]
     )

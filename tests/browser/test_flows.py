@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 import queueops
-from queueops.dashboard import bulk
+from queueops.dashboard import bulk_runner
 from queueops.models import Job, Step
-from queueops.store import queues
+from queueops.store import bulk, queues
 from tests.dashboard.situations import failed, lost_inside
 from tests.support.jobs import where
 
@@ -46,7 +46,7 @@ def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reloa
 
 
 def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(tab, monkeypatch):
-    monkeypatch.setattr(bulk, "REQUEST_SECONDS", 0)
+    monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     monkeypatch.setattr(bulk, "BULK_BATCH", 2)
     failed(7, ConnectionError("down"))
     failed(1, OSError("another cause"))
@@ -55,7 +55,7 @@ def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(
     page.get_by_role("link", name="New failure: ConnectionError").click()
     page.get_by_role("link", name="Requeue all").click()
     page.get_by_role("button", name="Requeue 7 jobs").click()
-    expect(page.get_by_role("heading", name="7 jobs requeued")).to_be_visible()
+    expect(page.get_by_role("heading", name="7 jobs requeued", exact=True)).to_be_visible()
     assert Job.objects.filter(state="dead").count() == 1
 
 
@@ -76,12 +76,13 @@ def test_a_refused_answer_keeps_what_was_typed_and_can_be_confirmed(tab):
 def test_a_queue_is_paused_and_resumed(tab):
     queueops.enqueue("echo")
     page = tab.open("queues/")
-    page.get_by_text("Pause…").click()
-    page.get_by_label("Reason").fill("deploy")
-    page.get_by_role("button", name="Pause this queue").click()
+    card = page.locator("section", has=page.get_by_role("link", name="default", exact=True))
+    card.get_by_text("Pause…").click()
+    card.get_by_label("Reason").fill("deploy")
+    card.get_by_role("button", name="Pause this queue").click()
     expect(page.get_by_text("Paused by olga")).to_contain_text("deploy")
     page.get_by_role("button", name="Resume").click()
-    expect(page.get_by_text("Pause…")).to_be_visible()
+    expect(card.get_by_text("Pause…")).to_be_visible()
     assert not queues.paused()
 
 
@@ -128,3 +129,12 @@ def test_it_works_with_javascript_off(tab, browser):
         page.locator("#bulk").get_by_role("button", name="Discard").click()
         page.get_by_role("button", name="Discard 2 jobs").click()
         expect(page.get_by_role("heading", name="2 jobs discarded")).to_be_visible()
+
+
+def test_the_whole_of_an_audit_entry_fits_a_phone(tab):
+    queueops.pause("mail", actor="a.very.long.name.of.an.operator@operations.shop.example", reason="it is down " * 9)
+    tab.page.set_viewport_size({"width": 375, "height": 700})
+    page = tab.open("audit/")
+    for cell in page.locator("tbody tr > *").all():
+        expect(cell).to_be_in_viewport(ratio=0.99)
+    assert page.locator("tbody tr > *").count() == 5

@@ -19,7 +19,7 @@ SENDS = """() => new Promise((done) => {
 def test_selection_focus_scroll_and_open_panels_stay(tab):
     ids = failed(15)
     page = tab.open("dead/")
-    page.get_by_text("Sample traceback").click()
+    page.get_by_text("Latest traceback").click()
     box = page.get_by_label(f"Select job {ids[0]}", exact=True)
     box.check()
     scrolled = page.evaluate("scrollY")

@@ -190,7 +190,7 @@ def test_pause_holds_a_queue_until_resume_and_warns_of_a_misspelt_name():
     job = queueops.enqueue("echo", queue_name="mail")
     assert cli("pause", "mail", "--reason", "down", "--until", "30m").err == ""
     assert Puppet().claim_ids() == []
-    assert "No job or task uses that queue" in cli("pause", "mial").err
+    assert "names the queue mial. Did you mean mail?" in cli("pause", "mial").err
     assert cli("resume", "mail", "--json").json["was_paused"] is True
     assert Puppet().claim_ids() == [job.id]
     assert "was not paused" in cli("resume", "mail").out

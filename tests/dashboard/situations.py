@@ -3,6 +3,7 @@
 import html
 import re
 from types import SimpleNamespace
+from urllib.parse import urlencode
 
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Permission
@@ -20,7 +21,9 @@ from queueops.store import rollups, schedules
 from queueops.store.records import Report
 from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output
 
-PAGES = ["", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "schedules/", "audit/"]
+PAGES = [
+    "", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "task/", "schedules/", "audit/",
+]  # fmt: skip
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
 
 
@@ -68,9 +71,8 @@ def enqueue_many(count, task="echo", **options):
 
 def settle(worker, reports):
     """As a worker does it, with the rollups."""
-    tally = rollups.Tally()
-    tally.add_settled(worker.cycle(reports=reports).settled)
-    rollups.add_now(tally)
+    worker.cycle(reports=reports)
+    list(rollups.add_tallies())
 
 
 def failure(claim, error):
@@ -87,7 +89,7 @@ def failed(count=1, error=None, *, task="echo", queue="failing", max_attempts=1)
     """Dead letters or, with attempts left, retrying jobs."""
     ids = enqueue_many(count, task, queue_name=queue, max_attempts=max_attempts)
     worker = Puppet(f"on-{queue}", queues=[queue])
-    settle(worker, [failure(claim, error or KeyError(claim.job_id)) for claim in worker.claim(count)])
+    settle(worker, [failure(claim, error or KeyError("colour")) for claim in worker.claim(count)])
     Job.objects.filter(id__in=ids, state="scheduled").update(run_after=ago(-3600))  # not due however slow the test
     return ids
 
@@ -141,5 +143,5 @@ def busy_shop(word="plain"):
     schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
     Schedule.objects.update(next_at=ago(3600))
     jobs = [*ids, running.job_id, *waiting]
-    pages = [*PAGES, *(f"jobs/{job_id}/" for job_id in jobs)]
+    pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
     return SimpleNamespace(pages=pages, uncertain=ids[0], dead=ids[3], retrying=ids[4], worker=running.worker)

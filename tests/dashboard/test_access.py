@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.contrib.auth import get_user_model
 from django.test import Client
 
 from queueops import urls
@@ -15,11 +16,11 @@ ACTING_PAGES = ["bulk/", "enqueue/"]
 
 def routes(job_id):
     named = (pattern for pattern in urls.urlpatterns if pattern.name not in OPEN_TO_ALL)
-    return [str(pattern.pattern).replace("<int:job_id>", str(job_id)) for pattern in named]
+    return [re.sub("<int:.*?>", str(job_id), str(pattern.pattern)) for pattern in named]
 
 
 def actions(job_id):
-    return [route for route in routes(job_id) if route not in (*PAGES, f"jobs/{job_id}/")]
+    return [route for route in routes(job_id) if route not in (*PAGES, f"jobs/{job_id}/", f"bulk/{job_id}/")]
 
 
 def written():
@@ -82,6 +83,15 @@ def test_enqueueing_and_operating_are_separate_permissions(db):
     assert adder.post(f"/queue/jobs/{job_id}/requeue/").status_code == 403
     assert fixer.post("/queue/enqueue/", {"task": "echo"}).status_code == 403
     assert list(Job.objects.values_list("state", flat=True)) == ["dead"]
+
+
+def test_whoever_may_operate_may_look(db):
+    (job_id,) = failed()
+    client = client_with("operate_job")
+    get_user_model().objects.update(is_staff=True)
+    for path in (f"/queue/jobs/{job_id}/", "/queue/metrics", "/admin/queueops/job/"):
+        assert client.get(path).status_code == 200, path
+    assert client.get("/queue/enqueue/").status_code == 403
 
 
 def test_a_poll_after_the_login_expired_moves_the_whole_page_to_the_login(db):

@@ -81,7 +81,7 @@ def test_a_worker_can_be_asked_to_stop(operator):
 def test_a_queue_can_be_paused_for_a_while_and_resumed(operator):
     queueops.enqueue("echo", queue_name="mail")
     post(operator, "queues/pause/", queue="mail", note="provider is down", minutes=30)
-    assert re.search("Paused by olga .* resumes in 30 min : provider is down", text(operator.get("/queue/queues/")))
+    assert re.search(r"by olga .* resumes in 30 min \(.*\): provider is down", text(operator.get("/queue/queues/")))
     assert Puppet().claim() == []
     assert "Resumed mail" in post(operator, "queues/resume/", queue="mail")
     assert "Minutes: Ensure this value" in post(operator, "queues/pause/", queue="mail", minutes=0)

@@ -44,7 +44,7 @@ def test_every_page_and_poll_works_and_job_text_stays_text(database, operator):
         ("dead/", "No dead letters"),
         ("retrying/", "Nothing is retrying"),
         ("workers/", "No worker is running"),
-        ("queues/", "No queues yet"),
+        ("queues/", "default no live worker Backlog 0"),
         ("schedules/", "No schedules"),
         ("audit/", "Nothing on record"),
     ],

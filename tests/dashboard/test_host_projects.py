@@ -65,7 +65,7 @@ def test_naive_times_and_another_time_zone_and_language_work(operator, settings)
     settings.USE_TZ, settings.TIME_ZONE = False, "Asia/Kolkata"
     settings.LANGUAGE_CODE, settings.USE_THOUSAND_SEPARATOR = "de", True
     shop = busy_shop()
-    assert "Was due 60 min ago" in visit_all(operator, shop)[PAGES.index("schedules/")]
+    assert "Was due 1 h ago" in visit_all(operator, shop)[PAGES.index("schedules/")]
     assert "+05:30" in operator.get("/queue/jobs/?since=2020-01-01 03:00").text
     Job.objects.filter(id=shop.dead).update(id=1_234_567)
     page = operator.get("/queue/dead/")

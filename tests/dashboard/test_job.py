@@ -1,12 +1,17 @@
 """One job's page and its buttons."""
 
+import functools
 import re
+
+import pytest
 
 import queueops
 from queueops.dashboard import job as job_page
 from queueops.models import Audit, Job, Worker
+from queueops.store import operate, restore
+from tests.cli.command import cli
 from tests.dashboard.situations import claimed, ended, failed, failure, field, lost_inside, settle, text
-from tests.store.puppet import Puppet, ago, expire, recover, save_output
+from tests.store.puppet import Puppet, ago, expire, judging, recover, save_output
 from tests.support.jobs import where
 
 
@@ -75,7 +80,8 @@ def test_the_page_shows_the_whole_history(viewer):
         "Dead",
         "Requeued by ann",
         "route is back",
-        "Attempts Attempt 1 running",
+        "Attempt 3 started",
+        "Attempts Attempt 3 running",
         "third log",
         "Attempt 2 error on on-billing, for",
         "Traceback (most recent call last)",
@@ -84,6 +90,67 @@ def test_the_page_shows_the_whole_history(viewer):
         "first log",
     ]
     assert re.search(".*".join(map(re.escape, history)), text(page(viewer, first.job_id)))
+
+
+@pytest.mark.slow_on_servers
+def test_attempts_are_numbered_on_after_each_requeue(database, viewer, monkeypatch):
+    worker, claim = claimed(max_attempts=3)
+    worker.settle(claim, "hopeless")
+    queueops.requeue(claim.job_id)
+    restore.after_restore(judging("dead"))  # and so it is requeued twice without running in between
+    queueops.requeue(claim.job_id)
+    worker = Puppet()
+    for ending in ("interrupted", "interrupted", "error"):
+        worker.work(ending)
+    assert why(viewer, claim.job_id).startswith("Dead: attempt 4 (3 of 3 since it was requeued) raised an error")
+    queueops.requeue(claim.job_id)
+    worker.work()
+    said = text(page(viewer, claim.job_id))
+    assert re.findall(r"Attempt (\d) started", said) == list("12345")
+    assert re.findall(r"Attempt (\d)", said.partition("Attempts Attempt 5 completed")[2]) == list("4321")
+    for shown in (said, cli("show", claim.job_id).out):
+        assert "on attempt 5 (1 of 3 since it was requeued)." in shown
+        assert "5 in all; 1 of 3 since it was requeued" in shown
+    monkeypatch.setattr(job_page, "EVENTS", 2)
+    assert "Earlier events Attempt 5 started" in text(page(viewer, claim.job_id))
+
+
+def test_an_attempt_that_was_snoozed_starts_again(viewer):
+    worker, claim = claimed()
+    worker.settle(claim, "snoozed")
+    worker.work()
+    assert re.search("Attempt 1 started on .* Snoozed .* Attempt 1 started again", text(page(viewer, claim.job_id)))
+
+
+@pytest.mark.parametrize(
+    ("resolve", "state"),
+    [
+        (operate.complete, "closed: job marked completed"),
+        (operate.cancel, "closed: job cancelled"),
+        (functools.partial(operate.requeue, happened=True), "finished"),
+    ],
+)
+def test_a_step_is_open_only_until_its_job_is_resolved(viewer, resolve, state):
+    job_id = lost_inside("charge").job_id
+    assert "Result charge open" in text(page(viewer, job_id))
+    resolve(job_id)
+    assert f"Result charge {state}" in text(page(viewer, job_id))
+    assert "OPEN" not in cli("show", job_id).out
+
+
+@pytest.mark.parametrize(
+    ("done", "total", "shown"),
+    [(1 / 3, 1, "0.33 of 1"), (2000 / 3, 12000.0, "666.67 of 12,000"), (0.004, None, "0.004")],
+)
+def test_progress_is_rounded(viewer, done, total, shown):
+    _, claim = claimed()
+    save_output(claim, "", {"done": done, "total": total, "note": "rows"})
+    assert f" {shown} · rows" in text(page(viewer, claim.job_id))
+    assert f" {shown} rows" in cli("show", claim.job_id).out
+
+
+def test_the_page_links_to_its_tasks_page(viewer):
+    assert 'href="/queue/task/?name=a%26b"' in page(viewer, queueops.enqueue("a&b").id).text
 
 
 def test_a_long_history_and_a_large_payload_are_cut_with_a_way_to_the_rest(viewer, monkeypatch):

@@ -104,6 +104,7 @@ def test_a_secret_that_a_handler_prints_in_every_ordinary_way_is_neither_stored_
     assert leaks({"stored": str(stored)} | everything_shown(admin_client), secret) == set()
 
 
+@pytest.mark.slow
 @settings(max_examples=2, phases=NO_SHRINKING)
 @given(secret=SECRETS)
 @example(secret=LONG)

@@ -4,15 +4,15 @@ import re
 
 import queueops
 from queueops.models import Cause, Job, Schedule, Worker
-from queueops.queries import activity, counts
+from queueops.queries import counts
 from queueops.rules.cron import Cron
 from queueops.store import schedules
 from tests.dashboard.situations import claimed, ended, enqueue_many, failed, text
-from tests.store.puppet import Puppet, ago, expire, recover
+from tests.store.puppet import Puppet, ago, expire, recover, report
 
 
 def problems(client):
-    found = re.findall(r'class="row-title cover wrap" href="([^"#]*)[^>]*>([^<]*)<', client.get("/queue/").text)
+    found = re.findall(r'class="row-title cover wrap" href="([^"#?]*)[^>]*>([^<]*)<', client.get("/queue/").text)
     return {title: link.removeprefix("/queue/") for link, title in found}
 
 
@@ -61,6 +61,7 @@ def test_a_long_wait_is_a_problem_for_as_long_as_it_lasts(viewer, settings):
 def test_an_old_cause_is_no_longer_news_but_its_dead_letters_still_count(viewer):
     failed(3)
     Cause.objects.update(first_seen=ago(7200))
+    Job.objects.update(changed_at=ago(7200))
     assert problems(viewer) == {"3 dead letters": "dead/"}
 
 
@@ -89,6 +90,32 @@ def test_the_charts_put_each_outcome_in_its_bucket(viewer):
         assert 0.1 < max(filter(None, runs["series"][1])) <= 0.2
 
 
+def test_the_last_attempts_of_a_killed_worker_count_though_no_worker_is_left(database, viewer):
+    enqueue_many(50)
+    worker = Puppet()
+    worker.cycle(reports=[report(claim) for claim in worker.claim(50)])
+    Worker.objects.update(expires_at=ago(1))
+    assert "Completed 50 " in text(viewer.get("/queue/"))
+
+
+def test_due_jobs_that_no_worker_has_made_ready_are_backlog_in_every_queue(database, viewer, monkeypatch):
+    monkeypatch.setattr(counts, "CAP", 200)
+    for queue, count, seconds in (("mail", 250, 1200), ("news", 3, 600)):
+        Job.objects.filter(id__in=enqueue_many(count, queue_name=queue, run_after=3600)).update(run_after=ago(seconds))
+    for path, said in {"": "news 3 10 min not draining", "queues/": "Backlog 3 Oldest wait 10 min"}.items():
+        assert said in text(viewer.get(f"/queue/{path}"))
+    assert "mail 200+ 20 min not draining" in text(viewer.get("/queue/"))
+
+
+def test_a_job_that_runs_far_longer_than_its_task_usually_does_is_pointed_out(viewer):
+    claimed()
+    Job.objects.update(changed_at=ago(11))
+    failed(9)
+    assert "Far slower" not in text(viewer.get("/queue/leases/"))
+    failed(1)
+    assert "Far slower than usual: 95% of this task's runs take under 198 ms." in text(viewer.get("/queue/leases/"))
+
+
 def test_the_tables_show_backlog_oldest_wait_drain_and_failure_rate(viewer):
     failed(1, queue="mail")
     for _ in range(3):
@@ -97,16 +124,19 @@ def test_the_tables_show_backlog_oldest_wait_drain_and_failure_rate(viewer):
     enqueue_many(2, "idle", queue_name="other")
     Job.objects.filter(state="ready").update(changed_at=ago(600))
     page = text(viewer.get("/queue/"))
-    assert re.search(r"mail 40 10 min about \d+ (s|min) 3 25%", page)
+    assert re.search(r"mail 40 10 min about \d+ (s|min)( \d+ s)? 3 1 25%", page)
     assert "idle 2 10 min not draining" in page
+    Puppet()  # It serves every queue, but nothing has left this one.
+    enqueue_many(1, queue_name="other")
+    assert "echo 41 10 min not draining" in text(viewer.get("/queue/"))
 
 
 def test_a_backlog_beyond_the_cap_is_shown_as_at_least(viewer, monkeypatch):
-    monkeypatch.setattr(activity, "_BUDGET", 2000)
+    monkeypatch.setattr(counts, "BUDGET", 2000)
     enqueue_many(1500)
-    assert "Backlog now 1.5k " in text(viewer.get("/queue/"))
+    assert "Backlog now 1,500 " in text(viewer.get("/queue/"))
     enqueue_many(600)
-    assert "Backlog now 2k+ " in text(viewer.get("/queue/"))
+    assert "Backlog now 2,000+ " in text(viewer.get("/queue/"))
 
 
 def test_each_group_of_jobs_is_counted_on_its_own_and_large_ones_get_what_small_ones_leave(database):

@@ -17,6 +17,8 @@ from tests.dashboard.situations import claimed, ended, enqueue_many, failed, tex
 from tests.store.puppet import Puppet, ago, expire
 from tests.support.scraping import scrape
 
+pytestmark = pytest.mark.slow_on_servers
+
 DASH = "\N{EN DASH}"
 
 
@@ -49,6 +51,7 @@ def register(status):
     changes = {
         Status.STANDBY: {"wants_exclusive": "ledger"},
         Status.STOPPING: {"stopping": True},
+        Status.LATE: {"heartbeat_every": 5, "heartbeat_at": ago(20)},
         Status.SILENT: {"expires_at": ago(1)},
         Status.BROKEN: {"broken": True, "start_error": "it exited with code 1"},
     }

@@ -8,7 +8,7 @@ from queueops.models import Job
 from queueops.rules.masks import MASKED
 from queueops.store import restore
 from queueops.testing import run_jobs
-from tests.dashboard.situations import claimed, failure, settle
+from tests.dashboard.situations import claimed, client_with, failure, settle, text
 from tests.store.puppet import judging, make_due
 
 
@@ -26,6 +26,20 @@ def test_a_message_of_several_lines_is_headed_by_its_type_and_first_line(databas
     job = raises.enqueue("2 errors in Order\nitem\n  is missing\nquantity\n  is not a number")
     run_jobs()
     assert headline(job.id) == "ValueError: 2 errors in Order"
+
+
+@queueops.task(name="raises_several", max_attempts=1)
+def raises_several(more):
+    inner = ExceptionGroup("inner", [OSError("\nno route\nto host")])
+    raise ExceptionGroup("unhandled errors in a TaskGroup", [inner, *[KeyError("sku")] * more])
+
+
+@pytest.mark.parametrize(("more", "said"), [(0, "OSError: no route"), (2, "OSError: no route (and 2 more)")])
+def test_a_group_is_headed_by_its_first_error_in_its_row_and_on_its_page(sqlite, more, said):
+    job = raises_several.enqueue(more)
+    run_jobs()
+    assert headline(job.id) == said
+    assert f"It is safe to requeue. {said} Facts" in text(client_with("view_job").get(f"/queue/jobs/{job.id}/"))
 
 
 def test_it_is_the_last_failure_for_as_long_as_the_job_carries_its_error(database):

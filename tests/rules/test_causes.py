@@ -1,7 +1,20 @@
+import random
+import string
+from collections import Counter
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from queueops.rules.causes import signature_of
 from queueops.rules.masks import Mask
+from queueops.rules.messages import blanked
+
+chance = random.Random(1)
+
+
+def letters(count, among=string.ascii_lowercase):
+    return "".join(chance.choices(among, k=count))
 
 
 def charge(error):
@@ -12,26 +25,62 @@ def refund(error):
     raise error
 
 
-def fingerprint(message, kind=ValueError, place=charge, task="pay"):
+def signature(message, kind=ValueError, place=charge):
     with pytest.raises(kind) as raised:
         place(kind(message))
-    return signature_of(raised.value, Mask()).fingerprint(task)
+    return signature_of(raised.value, Mask())
+
+
+def kinds(messages):
+    return set(blanked(Counter(messages)).values())
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("message", "kind"),
     [
-        ("order 17 is late by 2.5 s", "order 90210 is late by 31 s"),
-        ("no user ann@example.com", "no user bob.b@example.org"),
-        ("GET https://example.com/a failed", "GET https://example.com/b?c=d failed"),
-        ("unknown sku 'red'", "unknown sku 'blue'"),
-        ("lost 3f2b8c1e-0000-4abc-8def-abcdefabcdef", "lost aaaaaaaa-1111-4bbb-9ccc-0123456789ab"),
+        (lambda n: f"order {n} is late by {n / 8} s", "order … is late by … s"),
+        (lambda n: f"No such customer: cus_{letters(14, string.ascii_letters + string.digits)}", "No such customer: …"),
+        (lambda n: f"404 for /users/{letters(4)}/orders", "404 for /users/…/orders"),
+        (lambda n: f"no user {letters(5)}.b@example.com", "no user …"),
+        (lambda n: f"GET https://example.com/{'a/' * n}?c=d failed", "GET … failed"),
+        (lambda n: f"unknown sku '{letters(3)} {letters(n)}'", "unknown sku …"),
+        (lambda n: f"10.0.0.5:5432 lost {n:08x}-0000-4abc after 30000 ms", "10.0.0.5:5432 lost … after 30000 ms"),
     ],
 )
-def test_failures_that_differ_only_in_their_values_share_a_cause(one, other):
-    assert fingerprint(one) == fingerprint(other)
+def test_what_varies_is_blanked_and_nothing_else(message, kind):
+    assert kinds(map(message, range(100))) == {kind}
+
+
+def test_statuses_and_a_few_words_are_told_apart_however_much_else_varies():
+    statuses = [400, 401, 402, 403, 404, 405, 408, 409, 410, 413, 422, 429, 500, 502, 503, 504]
+    found = kinds(f"returned {status} for order {1000 + n}" for status in statuses for n in range(20))
+    assert found == {f"returned {status} for order …" for status in statuses}
+    assert kinds(["'email'", "'quantity'"]) == {"'email'", "'quantity'"}
+
+
+def test_what_varies_in_one_sentence_blanks_nothing_in_another_of_the_same_shape():
+    found = kinds(["Rate limit hit: stripe", *(f"No such customer: c{n:05}" for n in range(20))])
+    assert found == {"Rate limit hit: stripe", "No such customer: …"}
+
+
+def test_a_number_that_differs_every_time_does_not_split_a_message():
+    found = kinds(f"upstream 404 after {100 + 50 * n} ms at 12:00:0{n}" for n in range(10))
+    assert found == {"upstream 404 after … ms at …"}
+
+
+@given(st.lists(st.text("ab1 '…:/", max_size=8), max_size=30))
+def test_every_message_gets_a_kind_whatever_their_order(messages):
+    assert blanked(Counter(messages)).keys() == set(messages)
+    assert blanked(Counter(messages)) == blanked(Counter(reversed(messages)))
 
 
 def test_task_type_place_and_wording_each_make_another_cause():
-    variants = [{}, {"task": "mail"}, {"kind": OSError}, {"place": refund}]
-    assert len({fingerprint("declined", **variant) for variant in variants} | {fingerprint("expired")}) == 5
+    signatures = [signature("no"), signature("no", kind=OSError), signature("no", place=refund), signature("never")]
+    assert len({each.fingerprint("pay") for each in signatures} | {signatures[0].fingerprint("mail")}) == 5
+
+
+def test_an_exception_group_fails_as_the_first_error_inside_it():
+    with pytest.raises(KeyError) as inner:
+        charge(KeyError("email"))
+    group = ExceptionGroup("unhandled errors in a TaskGroup", [ExceptionGroup("inner", [inner.value])])
+    assert signature_of(group, Mask()) == signature("email", KeyError)

@@ -1,5 +1,6 @@
-from bisect import bisect_left
+import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,12 +14,18 @@ def test_merging_histograms_is_the_same_as_counting_everything_at_once(some, oth
     assert histograms.merge(histograms.of(some), [], histograms.of(others)) == histograms.of(some + others)
 
 
-@given(st.lists(st.floats(0, 80_000), min_size=1, max_size=30))
-def test_the_estimated_median_lies_in_the_same_bin_as_the_true_one(samples):
-    index = bisect_left(histograms.BOUNDS, sorted(samples)[(len(samples) - 1) // 2])
-    low, high = (0, *histograms.BOUNDS)[index : index + 2]
-    assert low <= histograms.quantile(histograms.of(samples), 0.5) <= high * (1 + 1e-9)
+@given(st.lists(st.floats(0.001, 10**7), min_size=1, max_size=30), st.sampled_from([0.5, 0.95]))
+def test_a_percentile_is_within_5_percent_of_the_true_one(samples, share):
+    true = sorted(samples)[math.ceil(len(samples) * share) - 1]
+    merged = histograms.merge_fine(histograms.fine_of(samples[:3]), histograms.fine_of(samples[3:]))
+    assert histograms.quantile(merged, share) == pytest.approx(true, rel=0.05)
+
+
+def test_what_an_older_worker_counted_in_the_coarse_bins_alone_is_not_left_out():
+    finest = histograms.finest(histograms.of([0.01, 3, 3]), histograms.fine_of([0.01]))
+    assert sum(finest.values()) == 3
+    assert 2 < histograms.quantile(finest, 0.5) < 5
 
 
 def test_no_samples_give_no_estimate():
-    assert histograms.quantile(histograms.of([]), 0.95) is None
+    assert histograms.quantile(histograms.fine_of([]), 0.95) is None

@@ -47,6 +47,7 @@ def test_the_demo_really_produces_every_kind_of_trouble_in_a_database_of_its_own
     assert not (site.home / "queue.sqlite3").exists()
 
 
+@pytest.mark.slow
 def test_a_newcomer_logs_in_sees_a_live_lease_and_watches_a_requeued_dead_letter_run(site, page):
     errors = []
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))

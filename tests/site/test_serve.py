@@ -2,11 +2,13 @@ import os
 import signal
 import socket
 import sqlite3
+from contextlib import closing
 
 import pytest
 
 import queueops
 from queueops.checks.database import fixes_wal_reset
+from tests.alerts.webhook import Webhook
 from tests.site.standalone import GREETING_TASKS, Visitor
 from tests.store.puppet import Puppet, expire
 from tests.support.databases import connected_to
@@ -109,6 +111,7 @@ def test_a_busy_port_is_refused_before_anything_is_created(site):
         ("broken", "No module named 'a_library_that_is_missing'"),
     ],
 )
+@pytest.mark.slow
 def test_bad_task_modules_stop_serve_before_it_spends_the_password(site, tasks, message):
     (site.directory / "broken.py").write_text("import a_library_that_is_missing")
     done = site.run("serve", "--port", 0, QUEUEOPS_TASKS=tasks)
@@ -130,9 +133,24 @@ def test_another_projects_settings_in_the_environment_are_named_as_the_cause(sit
     assert (done.returncode, "unset DJANGO_SETTINGS_MODULE" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_the_command_reaches_djangos_own_commands_and_its_help_creates_nothing(site):
     assert "changepassword" in site.run("--help", check=True).stdout
     assert not site.home.exists()
     pragmas = "[c.cursor().execute(f'PRAGMA {name}').fetchone() for name in ('synchronous', 'fullfsync')]"
     code = f"from django.db import connection as c; print((lambda c: {pragmas})(c))"
     assert "[(2,), (1,)]" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"
+
+
+@pytest.mark.slow
+def test_serve_sends_alerts_while_its_worker_cannot_start(site):
+    with closing(Webhook()) as hook:
+        server = site.serve(QUEUEOPS_ALERTS=hook.url)
+        [(pid,)] = wait_until(lambda: site.query("SELECT pid FROM queueops_worker"))
+        assert pid in [process.pid for process in server.descendants()]
+        (site.directory / "mine.py").write_text("raise ImportError")
+        os.kill(pid, signal.SIGKILL)
+        assert "1 worker died" in hook.wait_for(1)["message"]
+        assert site.query("SELECT * FROM queueops_worker") == []
+        server.popen.terminate()
+        assert server.popen.wait(60) == 0

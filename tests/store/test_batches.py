@@ -134,7 +134,7 @@ def test_a_lease_is_judged_by_the_time_after_the_wait_for_its_row(database):
     with ThreadPoolExecutor(1) as handler:
         handler.submit(db.now).result()
         with left_open(lambda: Job.objects.select_for_update().get()):
-            in_time = handler.submit(complete, claim, report(claim).outcome)
+            in_time = handler.submit(complete, claim, report(claim).outcome, 0.1)
             wait_until(lambda: db.now() > fresh(job).lease_expires_at)
         handler.submit(connections.close_all)
     assert (in_time.result(), where(job)) == (False, "running")

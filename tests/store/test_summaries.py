@@ -1,25 +1,38 @@
 import queueops
 from queueops.fields import to_micros
-from queueops.models import Rollup
+from queueops.models import Rollup, Tally
 from queueops.queries import counts
-from queueops.rules.states import State
-from queueops.store import prune, rollups
+from queueops.store import db, prune, rollups
 from tests.store.costs import work_done_by
-from tests.store.puppet import Puppet, at_once, report
+from tests.store.puppet import Puppet, ago, at_once, report
 from tests.support.shop.tasks import echo, fail
 
 
-def test_rollups_from_several_workers_add_up(database):
+def add_tallies():
+    list(rollups.add_tallies())
+
+
+def test_each_attempt_is_counted_once_however_many_workers_add_the_tallies(database, monkeypatch):
+    monkeypatch.setattr(rollups, "BATCH", 2)
     queueops.enqueue_many([echo.prepare()] * 3 + [fail.prepare()])
-    worker, tally = Puppet(), rollups.Tally()
-    reports = map(report, worker.claim(), ["returned", "error", "snoozed", "error"])
-    tally.add_settled(worker.cycle(reports=list(reports)).settled)
-    assert at_once(*[lambda: rollups.add_now(tally)] * 3) == [None] * 3
+    worker = Puppet()
+    for each in map(report, worker.claim(), ["returned", "error", "snoozed", "error"]):
+        for _ in range(2):  # as after a commit whose answer was lost
+            worker.cycle(reports=[each])
+    assert at_once(*[add_tallies] * 3) == [None] * 3
 
     ever = Rollup.objects.filter(span=Rollup.EVER).order_by("task")
     found = list(ever.values_list("task", "completed", "retried", "snoozed", "dead"))
-    assert found == [("", 3, 3, 3, 3), ("echo", 3, 3, 3, 0), ("fail", 0, 0, 0, 3)]
-    assert sum(ever[0].runs) == sum(ever[0].waits) == 12
+    assert found == [("", 1, 1, 1, 1), ("echo", 1, 1, 1, 0), ("fail", 0, 0, 0, 1)]
+    assert sum(ever[0].runs) == sum(ever[0].waits) == 4
+
+
+def test_an_attempt_counts_in_the_minute_that_it_ended_in_however_late_it_is_added(database):
+    echo.enqueue()
+    Puppet().work()
+    Tally.objects.update(at=(then := ago(1800)))
+    add_tallies()
+    assert to_micros(Rollup.objects.get(span=Rollup.MINUTE, task="echo").start) == then - then % 60_000_000
 
 
 def test_a_count_stops_at_its_cap(database):
@@ -36,10 +49,9 @@ def test_a_count_stops_at_its_cap(database):
 
 
 def count_one_attempt_in(*queues):
-    tally = rollups.Tally()
-    for queue in queues:
-        tally.add(queue, "echo", State.COMPLETED)
-    rollups.add_now(tally)
+    attempts = [rollups.Counted(queue, "echo", "completed", 0, 0) for queue in queues]
+    db.vendor().add(Tally, rollups.tally_of(ago(0), attempts))
+    add_tallies()
 
 
 def test_queues_that_are_no_longer_used_add_nothing_to_the_work_of_counting(database):

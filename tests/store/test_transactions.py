@@ -95,6 +95,12 @@ def test_the_queues_own_transaction_is_retried_after_a_deadlock(database):
 
 
 @pytest.mark.databases("postgresql", "mariadb")
+def test_a_deadlock_in_a_write_within_another_retries_the_outer_one(database):
+    results, runs = crossing_writers(lambda call: db.write(lambda tx: call()))
+    assert results == [1, 1] and runs > 2
+
+
+@pytest.mark.databases("postgresql", "mariadb")
 def test_a_deadlock_inside_the_callers_transaction_reaches_the_caller(database):
     results, runs = crossing_writers(transaction.atomic)
     assert {type(result) for result in results} == {int, OperationalError} and runs == 2

@@ -4,6 +4,7 @@ import pytest
 
 import queueops
 from queueops.models import Job, Worker
+from queueops.queries.snapshot import Snapshot
 from tests.store.puppet import ago
 from tests.support.jobs import fresh, kinds, outlast_the_lease, reaches, where
 from tests.support.shop.tasks import echo, fail
@@ -79,3 +80,14 @@ def test_leases_steps_limits_and_failures_work_with_server_side_binding(database
     assert [reaches(other, "completed").attempts for other in others] == [1, 2, 2, 1, 1, 1]
     assert (where(ended), worker.stop()) == ("dead error", 0)
     assert "Database trouble" not in worker.output
+
+
+@pytest.mark.slow
+@pytest.mark.databases("postgresql")  # On SQLite, a worker that is frozen in a commit can keep readers out.
+def test_a_frozen_worker_is_late_long_before_its_lease_ends(database, workers):
+    worker = workers.start(LEASE=600, HEARTBEAT=0.2)
+    worker.registration()
+    worker.freeze()
+    wait_until(lambda: Snapshot().workers[0].status == "late")
+    worker.thaw()
+    wait_until(lambda: Snapshot().workers[0].status == "live")

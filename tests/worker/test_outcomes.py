@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 import queueops
 from queueops.rules.text import ERROR_LIMIT, LOG_LIMIT
 from tests.support.jobs import fresh, kinds, reaches, where
@@ -7,6 +9,8 @@ from tests.support.shop.models import Entry
 from tests.support.shop.tasks import echo, refuse
 from tests.support.waiting import wait_until
 from tests.worker import handlers
+
+pytestmark = pytest.mark.slow_on_servers
 
 
 def test_whatever_is_raised_is_a_failure_and_whatever_is_returned_a_success(database, workers):

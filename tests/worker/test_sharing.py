@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+import pytest
 from django.db import transaction
 
 import queueops
@@ -12,6 +13,8 @@ from tests.support.jobs import kinds, reaches, where
 from tests.support.shop.tasks import echo, fail
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
+
+pytestmark = pytest.mark.slow_on_servers
 
 
 def test_four_processes_racing_make_one_job_and_one_lease(database, workers, board):

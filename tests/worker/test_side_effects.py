@@ -12,6 +12,8 @@ from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
 
+pytestmark = pytest.mark.slow_on_servers
+
 STEPS = [step_handlers.__name__]
 
 

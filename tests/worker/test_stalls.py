@@ -19,6 +19,8 @@ from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
 
+pytestmark = pytest.mark.slow_on_servers
+
 RECURRING = ["tests.worker.recurring"]
 UNEVENTFUL = ["enqueued", "claimed", "completed"]
 on_servers = pytest.mark.databases("postgresql", "mariadb")
@@ -143,6 +145,7 @@ def full_pipe():
     os.close(writing)
 
 
+@pytest.mark.slow
 def test_a_log_that_nobody_reads_holds_up_no_heartbeat_kill_or_shutdown(sqlite, workers, board, full_pipe):
     worker = workers.start(pipe=full_pipe, tasks=RECURRING, HEARTBEAT=0.2, SHUTDOWN_GRACE=0)
     goes_on_working(board)

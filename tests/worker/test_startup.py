@@ -10,7 +10,7 @@ from tests.support.jobs import kinds, where
 from tests.support.shop.tasks import echo
 from tests.worker import false_starts, handlers
 
-pytestmark = pytest.mark.usefixtures("logging_left_alone")
+pytestmark = [pytest.mark.usefixtures("logging_left_alone"), pytest.mark.slow_on_servers]
 
 
 @pytest.fixture

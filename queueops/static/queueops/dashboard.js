@@ -23,7 +23,8 @@
 
   Object.assign(Idiomorph.defaults.callbacks, {
     beforeNodeMorphed(old) {
-      const typedIn = old.matches?.("input:not([type=hidden]), textarea, select");
+      // A form keeps its id too: if its answer was lost, sending it again must count as a repeat.
+      const typedIn = old.matches?.("input:not([type=hidden]), textarea, select, [name=form_id]");
       return !old.matches?.(".plot, .legend, .chart-when, #live") && !(keepInput && typedIn);
     },
     beforeAttributeUpdated: (name) => !(keepInput && name === "open"),
@@ -50,21 +51,47 @@
     }
   });
   document.addEventListener("htmx:afterSwap", showSelection);
-  // When somebody else acts on a job first, its form goes. The note stays, and so do the keys that are still being typed.
+  // When somebody else acts first, the form goes. The note stays, and so do the keys that are still being typed.
   document.addEventListener("htmx:afterSwap", () => {
     const unsent = one("#unsent");
     for (const [note, focused] of notes.splice(0)) {
-      if (!unsent || note.isConnected || !note.value) continue;
+      if (!unsent || !note.value || (note.isConnected && !note.closest(".kept"))) continue;
       unsent.value = unsent.value ? `${unsent.value}\n${note.value}` : note.value;
+      note.value = "";
       if (focused) unsent.focus();
+      one("#overtaken").scrollIntoView({ block: "nearest" });
     }
   });
   document.addEventListener("selectionchange", showLiveness);
   document.addEventListener("visibilitychange", () => document.hidden || !one("#poll") || htmx.trigger("#poll", "wake"));
 
+  // A login that has expired, or has been renewed in another tab, must not cost the operator what they have typed.
+  const hasTyped = () => all("#main form[method=post] :is(input:not([type=hidden]), textarea), #unsent").some(
+    (field) => field.value !== field.defaultValue && !field.matches("[type=checkbox], [type=radio]"),
+  );
+  const showNotice = (template) => one("#notice").replaceChildren(one(template).content.cloneNode(true));
+
+  document.addEventListener("htmx:beforeOnLoad", (event) => {
+    const [login, token] = ["Login", "Token"].map((name) => event.detail.xhr.getResponseHeader(`Queueops-${name}`));
+    if (login && (hasTyped() || !isPoll(event))) {
+      event.preventDefault();
+      if (!one("#notice .logged-out")) showNotice("#logged-out");
+      one("#notice a").href = login;
+    } else if (token) {
+      event.preventDefault();
+      for (const field of all("[name=csrfmiddlewaretoken]")) field.value = token;
+      showNotice("#out-of-date");
+    } else {
+      one("#notice .logged-out")?.remove();
+    }
+  });
   document.addEventListener("htmx:afterRequest", (event) => {
-    const status = event.detail.xhr.status;
-    if (status) showTrouble(event.detail.successful ? "" : `The server answered with error ${status}.`, event);
+    const { xhr } = event.detail;
+    if (xhr.getResponseHeader("Queueops-Login")) {
+      if (isPoll(event)) showTrouble("You are logged out.", event);
+    } else if (xhr.status && !xhr.getResponseHeader("Queueops-Token")) {
+      showTrouble(xhr.status < 400 ? "" : `The server answered with error ${xhr.status}.`, event);
+    }
   });
   for (const failure of ["htmx:sendError", "htmx:timeout"]) {
     document.addEventListener(failure, (event) => showTrouble("The server cannot be reached.", event));
@@ -75,7 +102,7 @@
     if (!trouble) lastAnswer = new Date();
     if (trouble && !isPoll(event)) {
       // An action's failure must outlast the next good poll.
-      one("#notice").replaceChildren(one("#failed-action").content.cloneNode(true));
+      showNotice("#failed-action");
       one("#notice span").prepend(`${trouble} `);
       return;
     }
@@ -100,7 +127,6 @@
   document.addEventListener("change", ({ target }) => {
     if (target.matches("[data-select-all]")) for (const box of all(".row > input[name=id]")) box.checked = target.checked;
     if (target.matches("[data-select-all], [name=id]")) one(".scope").value = "selected";
-    if (target.matches(".filters select")) target.form.requestSubmit();
     showSelection();
   });
 
@@ -170,6 +196,19 @@
     event.preventDefault();
     act();
   });
+
+  // The address names this tab's notice, and has done its work.
+  const address = new URL(location);
+  if (address.searchParams.has("notice")) {
+    address.searchParams.delete("notice");
+    history.replaceState(history.state, "", address);
+  }
+
+  // Back fetches the enqueue form anew, and the browser fills in what was sent. With its old id it counts as a repeat.
+  document.addEventListener("htmx:beforeRequest", ({ target }) => {
+    if (target.id === "enqueue") history.replaceState({ sentAs: target.elements.form_id.value }, "");
+  });
+  if (history.state?.sentAs) one("#enqueue [name=form_id]")?.setAttribute("value", history.state.sentAs);
 
   root.classList.add("scripted");
   showSelection();

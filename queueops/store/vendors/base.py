@@ -257,6 +257,10 @@ class Vendor(ABC):
             names, places = ", ".join(map(self.connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
             self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
 
+    def add_with_next(self, model: type[Model], columns: Columns) -> None:
+        """Like ``add``, but it may share the statement of the ``change_jobs`` that must follow."""
+        self.add(model, columns)
+
     def add_events(self, events: Sequence[NewEvent]) -> None:
         if events:
             self.execute_many(_ADD_EVENT, events)

@@ -86,6 +86,7 @@ class PostgreSQL(Vendor):
     INSERTS_IN_ONE_STATEMENT = True
     _notify_after = 0.0
     _gathered: list[_Statement] | None = None  # inside ``together``
+    _riders: tuple[_Statement, ...] = ()  # from ``add_with_next``
 
     @property
     def session(self) -> _Session:
@@ -261,7 +262,8 @@ class PostgreSQL(Vendor):
 
     def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
         recording = [self._recording(events)] if events else []
-        return self._write(self._updating(Job, ids, values, guard), *recording)
+        riders, self._riders = self._riders, ()
+        return self._write(self._updating(Job, ids, values, guard), *recording, *riders)
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
         return self._write(self._updating(model, ids, values, guard))
@@ -269,6 +271,9 @@ class PostgreSQL(Vendor):
     def add(self, model: type[Model], columns: Columns) -> None:
         if any(columns.values()):
             self._write(self._adding(model, columns))
+
+    def add_with_next(self, model: type[Model], columns: Columns) -> None:
+        self._riders = (*self._riders, self._adding(model, columns))
 
     def add_events(self, events: Sequence[NewEvent]) -> None:
         if events:

@@ -1,0 +1,57 @@
+"""Carry bulk actions on in the web process, so that they need neither a worker nor an open tab."""
+
+import logging
+import threading
+import time
+
+from django.db import Error, connections
+
+from queueops.store import backup, bulk, db
+
+REQUEST_SECONDS = 0.5
+_WAITS_AFTER_ERRORS = (1, 5, 15)  # seconds
+
+logger = logging.getLogger("queueops.dashboard")
+_lock = threading.Lock()
+_in_hand: set[int] = set()
+
+
+def carry_on(bulk_id: int) -> None:
+    """Work for a moment, which is enough for a small action or a trial, and leave the rest to a thread."""
+    if not _work(bulk_id, time.monotonic() + REQUEST_SECONDS):
+        in_background(bulk_id)
+
+
+def in_background(bulk_id: int) -> None:
+    """The thread ends with its process. A worker then goes on, or the next look at the action's page."""
+    with _lock:
+        if bulk_id not in _in_hand:
+            threading.Thread(target=_finish, args=[bulk_id], name=f"queueops-bulk-{bulk_id}", daemon=True).start()
+            _in_hand.add(bulk_id)
+
+
+def _finish(bulk_id: int) -> None:
+    try:
+        for wait in _WAITS_AFTER_ERRORS:
+            try:
+                _work(bulk_id, float("inf"))
+                return
+            except Error:
+                logger.exception("Bulk action %s could not use the database", bulk_id)
+                connections.close_all()
+                time.sleep(wait)
+    finally:
+        connections.close_all()
+        with _lock:
+            _in_hand.discard(bulk_id)
+
+
+def _work(bulk_id: int, deadline: float) -> bool:
+    """Returns whether nothing is left to do here."""
+    if backup.is_backup():  # It was copied into place, not restored. Workers refuse it too.
+        return True
+    while time.monotonic() < deadline:
+        if bulk.advance(bulk_id) is None:
+            return True
+        db.breathe()
+    return False

@@ -1,0 +1,75 @@
+"""The list of tasks, and each one's page: its options, how it fares, and what went wrong."""
+
+from collections import Counter
+
+from django import forms
+from django.db.models import Q
+from django.http import Http404, HttpRequest, HttpResponse
+
+from queueops import registry
+from queueops.dashboard import charts, failures
+from queueops.dashboard.access import page
+from queueops.dashboard.forms import Refusal, cleaned
+from queueops.dashboard.rendering import render, snapshot_of
+from queueops.display import masking, rows
+from queueops.display.tasks import options_in_words
+from queueops.queries import activity, causes, counts, queues, schedules, tasks
+from queueops.queries.activity import Activity
+from queueops.queries.search import Search
+from queueops.rules.cron import Cron
+from queueops.rules.states import State
+
+CAUSES = 5
+LATEST = 10
+
+
+class Which(forms.Form):
+    name = forms.CharField(max_length=255, strip=False)
+
+
+def _index(request: HttpRequest) -> HttpResponse:
+    period, context = charts.chosen_period(request)
+    found = activity.read(snapshot_of(request), period).by_task()
+    names = {*found, *queues.names_in_use().tasks, *(task.name for task in registry.available_tasks())}
+    lines = [found.get(name, Activity(name)) for name in sorted(names)]
+    return render(request, "tasks.html", {"here": "task", "lines": lines, **context})
+
+
+@page
+def show(request: HttpRequest) -> HttpResponse:
+    if "name" not in request.GET:
+        return _index(request)
+    try:
+        name = cleaned(Which(request.GET))["name"]
+    except Refusal as refusal:
+        raise Http404(str(refusal)) from None
+    snapshot, here = snapshot_of(request), registry.find_available(name)
+    declared = tasks.declared(name, here.options if here else None)
+    schedule = next((each for each in schedules.read(snapshot.now) if each.schedule.task == name), None)
+    period, context = charts.chosen_period(request)
+    report = activity.read(snapshot, period, task=name)
+    groups = counts.by_group(State, budget=counts.BUDGET // 2, task=name)
+    if not (declared or schedule or groups or report.parts):
+        raise Http404(f"No task named {name} is declared, and none has a job.")
+    numbers: Counter[State] = Counter()
+    for each in groups:
+        numbers[each.group.state] += each.count
+    capped = {each.group.state for each in groups if each.capped}
+    context |= {
+        "here": "task",
+        "name": name,
+        "can_enqueue_this": bool(here),
+        "declared": declared,
+        "options": options_in_words(declared.options) if declared else {},
+        "schedule": schedule,
+        "schedule_in_words": schedule and Cron(schedule.schedule.cron, schedule.schedule.timezone).in_words(),
+        "states": [(state, numbers[state], state in capped) for state in State if numbers[state]],
+        **charts.of(report, period, snapshot.now, name),
+        "failures": [
+            failures.section(state, causes.groups(state, CAUSES + 1, Q(task=name)), CAUSES)
+            for state in (State.DEAD, State.SCHEDULED)
+            if numbers[state]
+        ],
+        "rows": rows.read(Search(tuple(numbers), masking.is_visible, task=name).find(LATEST).ids),
+    }
+    return render(request, "task.html", context)

@@ -1,0 +1,62 @@
+"""The text of a search as regular expressions, in the syntax that Python and every database share.
+
+The databases disagree on what "ignore case" means beyond ASCII, so each letter is spelled out in its cases.
+"""
+
+import json
+import re
+
+from queueops.rules.messages import BLANK
+
+# What a row, a job's page and a stored payload put around and between values, each in its own way.
+_GAP = r"""[\s"'\\=\:,\{\}\[\]]"""
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d"  # A phone types these for straight ones.
+_ANY_VALUE = r'[^\s"]*'  # for the blank in a cause's message
+
+
+def in_text(sought: str) -> str:
+    """Matches the words in any case, whichever gaps are between them. A gap at either end marks a word's edge."""
+    words = ["".join(map(_in_any_case, word)) for word in _words(sought)]
+    if not any(words):
+        return re.escape(sought)
+    before, after = "" if words[0] else f"(?:^|{_GAP})", "" if words[-1] else f"(?:{_GAP}|$)"
+    return before + f"{_GAP}+".join(filter(None, words)) + after
+
+
+def in_stored_json(sought: str) -> str:
+    """Matches at least the ASCII JSON of whatever ``in_text`` matches.
+
+    It has no alternatives: on a large payload, those would take MySQL past its limit on backtracking.
+    """
+    return f"{_GAP}+".join("".join(map(_escaped_in_any_case, word)) for word in _words(sought) if word) or _GAP
+
+
+def _words(sought: str) -> list[str]:
+    return re.split(f"{_GAP}+", sought, flags=re.ASCII)
+
+
+def _cases(character: str) -> list[str]:
+    if character in _CURLY_QUOTES:
+        return ['"', "'", character]
+    return sorted({case for case in (character, character.lower(), character.upper()) if len(case) == 1})
+
+
+def _in_any_case(character: str) -> str:
+    if character == BLANK:
+        return _ANY_VALUE
+    cases = _cases(character)
+    # MariaDB compares bytes, so to it a set cannot hold a letter of several.
+    return _one_of(cases) if "".join(cases).isascii() else f"(?:{'|'.join(cases)})"
+
+
+def _escaped_in_any_case(character: str) -> str:
+    if character == BLANK:
+        return _ANY_VALUE
+    escapes = [json.dumps(case)[1:-1] for case in _cases(character)]
+    if len(set(map(len, escapes))) > 1:  # The Turkish dotless i is one of the few whose other case is in ASCII.
+        return f"(?:{'|'.join(map(re.escape, escapes))})"
+    return "".join(_one_of(sorted(set(place))) for place in zip(*escapes, strict=True))
+
+
+def _one_of(characters: list[str]) -> str:
+    return f"[{''.join(characters)}]" if len(characters) > 1 else re.escape(characters[0])

@@ -1,0 +1,40 @@
+"""Say that a problem is known, for a while."""
+
+from collections.abc import Mapping
+
+from queueops.fields import SECOND
+from queueops.models import Acknowledgement
+from queueops.rules.alerts import CLEAR_AFTER, CLEAR_WAVERING_AFTER
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import audit, db
+from queueops.store.vendors.base import Vendor
+
+
+@db.write
+def acknowledge(tx: Vendor, key: str, target: str, *, seconds: int, actor: str, note: str) -> None:
+    """It replaces any earlier one. ``target`` says in words, for the audit, what is acknowledged."""
+    db.rows(Acknowledgement).filter(until__lte=tx.now).delete()
+    values = {"actor": storable(actor, 255), "note": storable(note, NOTE_LIMIT)}
+    times = {"at": tx.now, "lapses_at": tx.now, "until": tx.now + seconds * SECOND}
+    db.rows(Acknowledgement).update_or_create(problem=key, defaults=values | times)
+    audit.record(tx, actor, "acknowledge", target, note)
+
+
+@db.write
+def withdraw(tx: Vendor, key: str, target: str, *, actor: str) -> bool:
+    """Returns whether the problem was acknowledged."""
+    was_acknowledged = bool(db.rows(Acknowledgement).filter(problem=key, until__gt=tx.now).delete()[0])
+    if was_acknowledged:
+        audit.record(tx, actor, "unacknowledge", target)
+    return was_acknowledged
+
+
+@db.write
+def end_cleared(tx: Vendor, at: int, wavers: Mapping[str, bool]) -> None:
+    """``wavers`` has the key of every problem that was open ``at``, and says whether it can come and go by itself."""
+    for key in db.rows(Acknowledgement).order_by("problem").values_list("problem", flat=True):
+        row = db.rows(Acknowledgement).filter(problem=key)
+        if key in wavers:
+            row.update(lapses_at=at + (CLEAR_WAVERING_AFTER if wavers[key] else CLEAR_AFTER) * SECOND)
+        else:
+            row.filter(lapses_at__lte=at).delete()

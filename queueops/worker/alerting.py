@@ -1,0 +1,92 @@
+"""The chores that watch for problems and send alerts. Without ``ALERTS`` they only end acknowledgements."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+
+from django.db import Error
+
+from queueops.conf import config
+from queueops.delivery import Delivery
+from queueops.display.alerts import messages
+from queueops.display.problems import describe
+from queueops.fields import SECOND, to_micros
+from queueops.models import Watch
+from queueops.queries import problem_kinds as kinds
+from queueops.queries import problems
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.alerts import Message, News, Seen
+from queueops.rules.channels import Channel
+from queueops.store import acknowledgements, alerts
+from queueops.worker.log import logger
+from queueops.worker.maintenance import Chore, Rest
+
+
+def chores() -> list[Chore]:
+    """Each channel has its own, so that one which hangs does not hold up another."""
+    sending = [Chore(each.name, functools.partial(send, each), 1, while_stopping=True) for each in config().alerts]
+    watching = [Chore("problems", lambda: _in_turn(Watch.ALERTS, look), 1)] if sending else []
+    return [*watching, *sending, Chore("acknowledgements", _watch_acknowledged, 5)]
+
+
+def _watch_acknowledged() -> Iterator[None]:
+    if problems.any_acknowledged():
+        yield from _in_turn(Watch.ACKNOWLEDGEMENTS, end_acknowledgements)
+
+
+def _in_turn(watch: int, looking: Callable[[Snapshot], None]) -> Iterator[None]:
+    if alerts.take_turn(watch):
+        try:
+            looking(Snapshot())
+        except Error:
+            raise
+        except Exception:  # It reads rows of every kind and age, and jobs must go on whatever it finds there.
+            logger.exception("Could not look for problems, so no alert is sent about them.")
+        yield None
+
+
+def end_acknowledgements(snapshot: Snapshot) -> None:
+    """Those of problems that have cleared, which would otherwise hide the next incident."""
+    found = problems.find(snapshot, every_cause=True)
+    acknowledgements.end_cleared(to_micros(snapshot.now), {problem.key: problem.wavers for problem in found})
+
+
+def look(snapshot: Snapshot) -> None:
+    """Find the problems, and queue a message for each channel if there is news."""
+    now, found = snapshot.now, {problem.key: problem for problem in problems.urgent(snapshot)}
+    acknowledged = problems.acknowledgements(found.values(), now) if found else {}
+    seen = {
+        key: Seen(
+            title=describe(problem, now).title,
+            wavers=problem.wavers,
+            clears=problem.clears,
+            latest=_seconds(problem.latest),
+            acknowledged=key in acknowledged,
+            oldest=_seconds(problem.since) if isinstance(problem, kinds.QuarantinedJobs) else None,
+        )
+        for key, problem in found.items()
+    }
+
+    def word(news: list[News]) -> list[Message]:
+        unmended = problems.superseded(snapshot, found.values()) - found.keys() if news else set()
+        return messages([each for each in news if each.key not in unmended], found, now)
+
+    alerts.record_look(to_micros(now), seen, word, config().alerts)
+
+
+def _seconds(moment: datetime | None) -> float | None:
+    return to_micros(moment) / SECOND if moment else None
+
+
+def send(channel: Channel) -> Iterator[Rest]:
+    """Send the channel's messages that are due. A worker that stops meanwhile leaves the message to another."""
+    while alert := alerts.claim(channel):
+        with closing(Delivery(channel, Message(alert.title, alert.body, alert.good_news))) as delivery:
+            while (error := delivery.outcome()) is None:
+                yield Rest(0.1)
+        alerts.settle(alert, error)
+        if error:
+            logger.warning("An alert did not reach %s, and will be tried again: %s.", channel.name, error)
+        else:
+            logger.info("Sent to %s: %s", channel.name, alert.title)
