@@ -6,9 +6,11 @@ from queueops.context import Context
 from queueops.declare import Task, task
 from queueops.exceptions import (
     Aborted,
+    GiveUp,
     IdempotencyConflict,
     InvalidJob,
     InvalidTransition,
+    JobFailed,
     OwnerMayBeActive,
     PermanentError,
     Snooze,
@@ -19,9 +21,11 @@ from queueops.exceptions import (
 __all__ = [
     "Aborted",
     "Context",
+    "GiveUp",
     "IdempotencyConflict",
     "InvalidJob",
     "InvalidTransition",
+    "JobFailed",
     "OwnerMayBeActive",
     "PermanentError",
     "Snooze",
@@ -39,7 +43,9 @@ __all__ = [
     "requeue",
     "resume",
     "run_now",
+    "schedule",
     "task",
+    "unschedule",
 ]
 
 if TYPE_CHECKING:
@@ -55,6 +61,8 @@ if TYPE_CHECKING:
         requeue,
         resume,
         run_now,
+        schedule,
+        unschedule,
     )
 else:
 

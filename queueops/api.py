@@ -10,6 +10,7 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
+from queueops.recurring import schedule, unschedule
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
@@ -29,6 +30,8 @@ __all__ = [
     "requeue",
     "resume",
     "run_now",
+    "schedule",
+    "unschedule",
 ]
 
 

@@ -34,6 +34,7 @@ from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin, origin_of
 from queueops.rules.requests import Request
 from queueops.rules.text import storable
+from queueops.rules.typed import Converter
 
 if TYPE_CHECKING:
     from queueops.models import Job
@@ -65,6 +66,7 @@ class Task(Generic[P, R]):
         self.priority: int = self.options.get("priority", 0)
         self.atomic: bool = self.options.get("atomic", False)
         self.isolate: bool = self.options.get("isolate", False)
+        self.converter = Converter(self.name, func, takes_context) if func and self.options.get("typed") else None
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -119,6 +121,8 @@ class Task(Generic[P, R]):
 
     def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
         registry.refuse_if_replaced(self)
+        if self.converter:
+            args, kwargs = self.converter.dump_call(args, kwargs)
         payload = payloads.encode_call(args, kwargs)
         get = self.options.get
         return Request(
@@ -126,6 +130,11 @@ class Task(Generic[P, R]):
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
             self.func is None and "max_attempts" not in self.options, self.func is not None,
         )  # fmt: skip
+
+    def arguments(self, payload: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """A stored payload, as the function takes it."""
+        args, kwargs = json.loads(payload)
+        return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
 
     @property
     def max_attempts(self) -> int:
@@ -167,7 +176,7 @@ class Task(Generic[P, R]):
         key = self.name
         if by := self.options.get("max_running_by"):
             try:
-                args, kwargs = json.loads(payload)
+                args, kwargs = self.arguments(payload)
                 key = f"{self.name}:{by(*args, **kwargs)}"
             except Exception as error:
                 if strict:
@@ -199,11 +208,11 @@ def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Op
         if not callable(func):
             raise TypeError(f"@task takes a function, not {func!r}; options go by keyword, as in @task(name=...).")
         declared: Task[..., Any] = Task(func, given, takes_context)
-        if "cron" in declared.options:
+        if declared.options.keys() & {"cron", "every"}:
             try:
                 callables.signature(func).bind(*[None] * takes_context)
             except TypeError as error:
-                raise InvalidJob(f"{declared.name} has a cron, so it is called without arguments: {error}.") from None
+                raise InvalidJob(f"{declared.name} recurs, so it is called without arguments: {error}.") from None
         declared.origin = origin_of(func)
         registry.register(declared)
         return declared

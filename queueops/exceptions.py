@@ -2,6 +2,10 @@
 
 from datetime import timedelta
 from enum import StrEnum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from queueops.models import Job
 
 
 class InvalidJob(ValueError):
@@ -50,6 +54,21 @@ class PermanentError(Exception):
 
 class UncertainOutcome(Exception):
     """Raise it in a handler when a side effect may or may not have happened: the job is quarantined at once."""
+
+
+class GiveUp(Exception):
+    """Raise it in a handler when no retry is wanted: the job is dead at once."""
+
+
+class JobFailed(Exception):
+    """The job whose result was asked for is dead, cancelled or quarantined."""
+
+    def __init__(self, message: str, job: "Job") -> None:
+        super().__init__(message, job)  # both, so that it can be pickled
+        self.job = job
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class Snooze(Exception):

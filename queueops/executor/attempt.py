@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import inspect
-import json
 import logging
 import os
 import sys
@@ -70,7 +69,7 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
         elif (value := _call(task, context)) is not None and inspect.isawaitable(value):
             return functools.partial(_await, task, context, lambda: value)
         else:
-            outcome = _returned(context, value)
+            outcome = _returned(task, context, value)
     except BaseException as raised:
         outcome, error = _raised(context, raised), raised
     if signals.attempt_finished.receivers:
@@ -97,7 +96,7 @@ async def _await(task: Task[..., Any], context: Context, call: Callable[[], Any]
             value = call()
             while inspect.isawaitable(value):
                 value = await value
-            ended.append((_returned(context, value), None))
+            ended.append((_returned(task, context, value), None))
         except BaseException as raised:
             ended.append((_raised(context, raised), raised))
 
@@ -114,7 +113,7 @@ async def _await(task: Task[..., Any], context: Context, call: Callable[[], Any]
 
 
 def _call(task: Task[..., Any], context: Context) -> Any:
-    args, kwargs = json.loads(context.claim.payload)
+    args, kwargs = task.arguments(context.claim.payload)
     func: Any = task.func
     pid = os.getpid()
     try:
@@ -149,7 +148,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
             tx.begin(own=False)
             context.began = began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
-            outcome = _returned(context, _call(task, context))
+            outcome = _returned(task, context, _call(task, context))
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
@@ -170,7 +169,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
     return outcome.noting("Its database writes were rolled back.")
 
 
-def _returned(context: Context, value: Any) -> Outcome:
+def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
     if context.step_error is not None or context.unstorable:
         return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
@@ -178,7 +177,9 @@ def _returned(context: Context, value: Any) -> Outcome:
     if context.claim.timeout and context.time_used() > context.claim.timeout:
         return timed_out(context.claim.timeout).noting("The handler did return, too late.")
     try:
-        return Outcome(Ending.RETURNED, payloads.encode_result(value))
+        return Outcome(
+            Ending.RETURNED, payloads.encode_result(task.converter.dump_result(value) if task.converter else value)
+        )
     except InvalidJob as error:
         if isinstance(value, Generator | AsyncGenerator):
             raise _DidNoWork("The handler returned a generator, whose code never ran; use no `yield`.") from None

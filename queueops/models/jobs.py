@@ -10,6 +10,7 @@ from django.db.models import F, Q
 from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
+from queueops.models.results import WaitsForResult
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 
@@ -23,7 +24,7 @@ def context_key(key: str | None, nonce: int, job_id: int) -> str:
     return key or f"{nonce:016x}-{job_id}"
 
 
-class Job(QueueModel):
+class Job(WaitsForResult, QueueModel):
     # The request
     task = NameField(max_length=255)
     queue = NameField(max_length=100)

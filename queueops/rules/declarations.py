@@ -8,8 +8,7 @@ from typing import Any, Literal, TypedDict
 from asgiref.sync import iscoroutinefunction
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import options
-from queueops.rules.cron import Cron
+from queueops.rules import options, timing
 
 Duration = float | timedelta
 
@@ -27,8 +26,11 @@ class Options(TypedDict, total=False):
     on_crash: Literal["retry", "quarantine"]
     atomic: bool
     isolate: bool
+    typed: bool
     cron: str
     timezone: str
+    every: Duration
+    overlap: Literal["allow", "skip"]
     max_running: int
     max_running_by: Callable[..., object]
 
@@ -50,20 +52,16 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
         "backoff_base": lambda value: options.duration("backoff_base", value),
         "backoff_max": lambda value: options.duration("backoff_max", value),
         "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
-        "cron": lambda value: options.name("cron", value, 255),
-        "timezone": lambda value: options.name("timezone", str(value), 64),
     }
     found |= {name: check(found[name]) for name, check in checks.items() if name in found}
     if found.get("on_crash", "retry") not in ("retry", "quarantine"):
         raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
-    if not isinstance(found.get("isolate", False), bool):
-        raise InvalidJob(f"isolate must be True or False, not {found['isolate']!r}.")
+    for flag in ("isolate", "typed"):
+        if not isinstance(found.get(flag, False), bool):
+            raise InvalidJob(f"{flag} must be True or False, not {found[flag]!r}.")
     if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
         raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
-    if "timezone" in found and "cron" not in found:
-        raise InvalidJob("timezone says how to read cron, but there is no cron.")
-    if "cron" in found:
-        Cron(found["cron"], found.get("timezone", "UTC")).check()
+    found |= timing.checked(found)
     if found.get("atomic") and iscoroutinefunction(func):
         raise InvalidJob("atomic=True needs a plain def: Django has no transactions in async code.")
     if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
