@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def mask_for(task_name: str, payload: str) -> Mask:
+def mask_for(task_name: str, payload: str, meta: str | None = None) -> Mask:
     value = load(payload)
     has_args = isinstance(value, list) and value and value[0]
     task = registry.find_available(task_name) if has_args else None
-    return Mask(value, config().mask, _parameters(task) if task else ())
+    return Mask(value, config().mask, _parameters(task) if task else (), meta and load(meta))
 
 
 @functools.lru_cache(maxsize=1024)

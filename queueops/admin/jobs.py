@@ -44,13 +44,13 @@ class JobAdmin(PagedAdmin):
     list_display = ("id", "task", "state", "reason", "queue", "attempt", "masked_key", "changed")
     list_display_links = ("task",)
     search_fields = ("task",)
-    search_help_text = "An id or a whole key finds any job. Other text is sought in tasks, keys, payloads and errors."
+    search_help_text = "An id or a whole key finds any job. Text is sought in tasks, keys, payloads, meta and errors."
     actions = ("requeue",)
     action_form = RequeueForm
     inlines = (EventInline,)
     fieldsets = (
         (None, {"fields": ("task", "state", "reason", "attempt", "dashboard", "all_events")}),
-        ("Request", {"fields": ("arguments", "queue", "priority", "masked_key", "enqueued_at", "run_after")}),
+        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "run_after")}),
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
         (
             "Policy",
@@ -64,6 +64,7 @@ class JobAdmin(PagedAdmin):
         "arguments",
         "returned",
         "last_error",
+        "masked_meta",
         "masked_key",
         "masked_limit_key",
     )
@@ -138,6 +139,10 @@ class JobAdmin(PagedAdmin):
 
     def arguments(self, job: Job) -> str:
         return preformatted(payloads.as_json(masking.mask_of(job)))
+
+    @admin.display(description="Meta")
+    def masked_meta(self, job: Job) -> str:
+        return preformatted(payloads.meta_as_json(masking.mask_of(job)))
 
     @admin.display(description="Result")
     def returned(self, job: Job) -> str:

@@ -26,7 +26,7 @@ from queueops.store import db, operate, step_answers
 def add_to(subcommands: Subcommands) -> None:
     examples = "--state quarantined", "--state dead --task shop.tasks.charge --json", "--search order_id=48213"
     parser = subcommands.add("jobs", jobs, *examples)
-    parser.add_argument("--search", type=_sought, metavar="TEXT", help="in tasks, keys, payloads and errors")
+    parser.add_argument("--search", type=_sought, metavar="TEXT", help="in tasks, keys, payloads, meta and errors")
     parser.add_argument("--state", choices=[state.value for state in State])
     parser.add_argument("--reason", choices=[reason.value for reason in Reason])
     parser.add_argument("--task", type=arguments.name)
@@ -131,6 +131,8 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
     if args:
         yield "Args", readable(args)
     yield "Kwargs", readable(kwargs)
+    if mask.meta:
+        yield "Meta", readable(mask.meta)
     if job.state == State.SCHEDULED:
         yield "Due", job.run_after
     if job.state == State.BLOCKED:

@@ -24,6 +24,7 @@ def job_summary(job: Job) -> dict[str, Any]:
 
 def job_in_full(job: Job, events: Iterable[Event], steps: Iterable[Step], log: str) -> dict[str, Any]:
     return _fields(job, SUMMARY + _DETAILS) | {
+        "meta": job.meta,
         "events": [_fields(event, _EVENT) for event in events],
         "steps": [_fields(step, _STEP) | {"result": json.loads(step.result_json or "null")} for step in steps],
         "log": log,

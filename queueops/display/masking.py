@@ -13,7 +13,7 @@ from queueops.rules.masks import Mask, load
 
 
 def mask_of(job: Job) -> Mask:
-    return mask_for(job.task, job.payload)
+    return mask_for(job.task, job.payload, job.meta_json)
 
 
 def readable(masked: Any, indent: int | None = None) -> str:
@@ -35,12 +35,14 @@ def progress(job: Job, mask: Mask) -> dict[str, Any] | None:
     return {**job.progress, "amount": amount, "note": mask.text(job.progress["note"])}
 
 
-def is_visible(pattern: re.Pattern[str], task: str, payload: str, texts: Iterable[str]) -> bool:
+def is_visible(pattern: re.Pattern[str], task: str, payload: str, meta: str | None, texts: Iterable[str]) -> bool:
     """Whether a search may find a job: whether what it seeks is there with the job's secrets masked."""
     if pattern.search(task):
         return True
-    mask = mask_for(task, payload)
+    mask = mask_for(task, payload, meta)
     if any(pattern.search(text) and pattern.search(mask.text(text)) for text in sorted(texts, key=len)):
+        return True
+    if meta and pattern.search(readable(mask.meta)):
         return True
     # Masking only the secret fields is far quicker, and settles most matches that must not count.
     outside_them = Mask(words=config().mask).value(load(payload))

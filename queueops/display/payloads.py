@@ -1,4 +1,4 @@
-"""A job's arguments as text, masked."""
+"""A job's arguments and meta as text, masked."""
 
 from queueops.display.masking import readable
 from queueops.rules.masks import Mask
@@ -23,3 +23,8 @@ def as_json(mask: Mask) -> str:
         case [list(args), dict(kwargs)]:
             return readable({"args": args, "kwargs": kwargs}, indent=2)
     return "The stored payload is damaged and cannot be read."
+
+
+def meta_as_json(mask: Mask) -> str:
+    """Empty for a job without any."""
+    return readable(meta, indent=2) if (meta := mask.meta) else ""

@@ -34,6 +34,6 @@ def _row(listed: ListedJob) -> Row:
     job = listed.job
     # A large payload is read after all if the row shows text that may quote its secrets.
     has_text = job.error or job.progress or job.state == State.QUARANTINED
-    mask = mask_for(job.task, listed.payload or (job.payload if has_text else ""))
+    mask = mask_for(job.task, listed.payload or (job.payload if has_text else ""), job.meta_json)
     arguments = "a large payload" if listed.payload is None else payloads.as_call(mask)
     return Row(job, arguments, mask.text(listed.failure_note)[: payloads.LINE], listed.last_change, mask)

@@ -1,12 +1,17 @@
 """Keep what each attempt logs with its job."""
 
+import copy
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 from queueops.executor.attempt import current
 from queueops.rules.text import LOG_LIMIT
 
 _LINE_LIMIT = 8_000
 _FULL = f"[The log is cut here: an attempt keeps {LOG_LIMIT:,} characters.]\n"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class CaptureHandler(logging.Handler):
@@ -15,6 +20,13 @@ class CaptureHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+    def format(self, record: logging.LogRecord) -> str:
+        """As the project's own log has it, if that can be done."""
+        if handler := next(filter(_has_projects_format, _handlers_for(record)), None):
+            with suppress(Exception):
+                return _COLOUR.sub("", _formatted_by(handler, record))
+        return super().format(record)
 
     def emit(self, record: logging.LogRecord) -> None:
         context = current.get()
@@ -36,14 +48,34 @@ class _MaskingFormatter(logging.Formatter):
         return context.mask.text(text) if (context := current.get()) else text
 
 
+def _handlers_for(record: logging.LogRecord) -> Iterator[logging.Handler]:
+    """Those on its way from its logger to the root, but for the one that keeps it with its job."""
+    logger: logging.Logger | None = logging.getLogger(record.name)
+    while logger:
+        yield from (handler for handler in logger.handlers if not isinstance(handler, CaptureHandler))
+        logger = logger.parent if logger.propagate else None
+
+
+def _has_projects_format(handler: logging.Handler) -> bool:
+    """``LOGGING`` names its handlers, and ``basicConfig`` makes plain ones. A test runner's are neither."""
+    is_projects = handler.name or type(handler) in (logging.StreamHandler, logging.FileHandler)
+    return bool(is_projects and handler.formatter and not isinstance(handler.formatter, _MaskingFormatter))
+
+
+def _formatted_by(handler: logging.Handler, record: logging.LogRecord) -> str:
+    with suppress(Exception):
+        return handler.format(record)
+    # The format may need a field, such as a request's id, that is added by a filter which has not seen this record.
+    record = copy.copy(record)
+    for each in handler.filters:
+        replaced = each.filter(record) if hasattr(each, "filter") else each(record)
+        record = replaced if isinstance(replaced, logging.LogRecord) else record
+    return handler.format(record)
+
+
 def _has_no_handler(record: logging.LogRecord) -> bool:
     """Whether the record has reached the root without meeting a handler of the project's."""
-    logger: logging.Logger | None = logging.getLogger(record.name)
-    while logger and logger is not logging.root:
-        if any(not isinstance(handler, CaptureHandler) for handler in logger.handlers):
-            return False
-        logger = logger.parent
-    return len(logging.root.handlers) <= 2  # this one, and the CaptureHandler
+    return len(list(_handlers_for(record))) <= 1  # the one that asks
 
 
 def install() -> None:

@@ -1,13 +1,21 @@
-"""Waiting for a job's result."""
+"""The methods of ``Job`` that wait for its result."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
+
+from queueops.rules.declarations import Duration
+
+if TYPE_CHECKING:
+    from queueops.models import Job
 
 
 class WaitsForResult:
-    """The part of ``Job`` that waits."""
+    def get_result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job to complete, and return its result. Raises ``JobFailed`` or ``TimeoutError``."""
+        from queueops import results
 
-    def get_result(self, timeout: float | None = None) -> Any:
-        raise NotImplementedError
+        return results.wait(cast("Job", self), timeout)
 
-    async def aget_result(self, timeout: float | None = None) -> Any:
-        raise NotImplementedError
+    async def aget_result(self, timeout: Duration | None = None) -> Any:
+        from queueops import results
+
+        return await results.wait_async(cast("Job", self), timeout)

@@ -29,8 +29,8 @@ _FEW_CAUSES = 40
 # search from reaching the few dead ones.
 Cursor = dict[State, Position | None]
 
-# Whether a reader is shown what a pattern matches, or it is masked: from a job's task, its payload and its other texts.
-IsVisible = Callable[[re.Pattern[str], str, str, Iterable[str]], bool]
+# Whether a reader is shown what a pattern matches, or it is masked: from a job's task, payload, meta and other texts.
+IsVisible = Callable[[re.Pattern[str], str, str, str | None, Iterable[str]], bool]
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,8 @@ class Search:
         # Not EXISTS, which PostgreSQL may answer by reading every event once.
         failure = Subquery(_failures().filter(said, job_id=OuterRef("id")).values("id")[:1])
         failed = Q(started_at__isnull=False) & Q(IsNull(failure, False))
-        return Q(payload__regex=patterns.in_stored_json(self.q)) | own | failed
+        stored = patterns.in_stored_json(self.q)
+        return Q(payload__regex=stored) | Q(meta_json__isnull=False, meta_json__regex=stored) | own | failed
 
     def _hits(self, entries: Iterable[Entry], wanted: int) -> Iterator[Position]:
         """Sifted before they are paged, or the links between pages would tell what the rows do not."""
@@ -199,11 +200,11 @@ class Search:
             said: dict[int, list[str]] = defaultdict(list)
             for job_id, *texts in _failures().filter(job_id__in=some).values_list("job_id", "note", "detail"):
                 said[job_id] += texts
-            jobs = db.rows(Job).filter(id__in=some).values_list("id", "task", "payload", "key", "error").iterator(50)
+            jobs = db.rows(Job).filter(id__in=some).values_list("id", "task", "payload", "meta_json", "key", "error")
             visible = {
                 job_id
-                for job_id, task, payload, key, error in jobs
-                if self.is_visible(pattern, task, payload, [key or "", error, *said[job_id]])
+                for job_id, task, payload, meta, key, error in jobs.iterator(50)
+                if self.is_visible(pattern, task, payload, meta, [key or "", error, *said[job_id]])
             }
             yield from (job_id for job_id in some if job_id in visible)
             start, batch = start + batch, _BATCH

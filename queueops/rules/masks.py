@@ -54,8 +54,10 @@ def load(stored: str) -> Any:
 class Mask:
     """Of one job. A value is a secret if its field, or the parameter that it is passed to, has one of the ``words``."""
 
-    def __init__(self, payload: Any = None, words: tuple[str, ...] = (), parameters: Sequence[str] = ()) -> None:
-        self._payload, self._words = payload, words
+    def __init__(
+        self, payload: Any = None, words: tuple[str, ...] = (), parameters: Sequence[str] = (), meta: Any = None
+    ) -> None:
+        self._payload, self._words, self._meta = payload, words, meta
         self._secret_places = {place for place, name in enumerate(parameters) if _holds_any(name, words)}
 
     @property
@@ -66,8 +68,12 @@ class Mask:
                 return self.value([args, kwargs])
         return None
 
+    @property
+    def meta(self) -> Any:
+        return self.value(self._meta)
+
     def value(self, value: Any) -> Any:
-        """A copy of a JSON value without its own secret fields, at any depth, and without the payload's secrets."""
+        """A copy of a JSON value without its own secret fields, at any depth, and without the job's secrets."""
         if isinstance(value, dict):
             return {
                 self.text(name): MASKED if _holds_any(name, self._words) else self.value(item)
@@ -96,7 +102,7 @@ class Mask:
 
     @functools.cached_property
     def _values(self) -> set[str]:
-        secrets = set(self._secrets(self._payload, inside=False))
+        secrets = set(self._secrets([self._payload, self._meta], inside=False))
         match self._payload:
             case [list(args), _]:
                 passed = [arg for place, arg in enumerate(args) if place in self._secret_places]

@@ -82,8 +82,8 @@ def reference(step: Step, mask: Mask) -> str:
 
 
 def _shown(step: Step) -> str:
-    payload = db.rows(Job).values_list("payload", flat=True).get(id=step.job_id)
-    name = Mask(load(payload), config().mask).text(step.name)
+    payload, meta = db.rows(Job).values_list("payload", "meta_json").get(id=step.job_id)
+    name = Mask(load(payload), config().mask, meta=meta and load(meta)).text(step.name)
     return repr(name) if name == step.name else f"'#{step.id}' ({name})"
 
 

@@ -1,0 +1,75 @@
+"""Wait for a job's result: what ``Job.get_result`` and ``Job.aget_result`` do."""
+
+import asyncio
+import math
+import time
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.db.transaction import TransactionManagementError
+
+from queueops import registry
+from queueops.exceptions import InvalidJob, JobFailed
+from queueops.masking import mask_for
+from queueops.models import Job
+from queueops.queries import jobs
+from queueops.rules import options
+from queueops.rules.declarations import Duration
+from queueops.rules.states import FINISHED, STOPPED, State
+from queueops.store import db
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25  # seconds between two looks
+
+
+def wait(job: Job, timeout: Duration | None) -> Any:
+    waiting = _Wait(job, timeout)
+    while (pause := waiting.look()) is not None:
+        time.sleep(pause)
+    return _result(job)
+
+
+async def wait_async(job: Job, timeout: Duration | None) -> Any:
+    waiting = _Wait(job, timeout)
+    while (pause := await sync_to_async(waiting.look)()) is not None:
+        await asyncio.sleep(pause)
+    return await sync_to_async(_result)(job)
+
+
+class _Wait:
+    def __init__(self, job: Job, timeout: Duration | None) -> None:
+        self._job = job
+        try:
+            self._timeout = math.inf if timeout is None else options.duration("timeout", timeout)
+        except InvalidJob as error:
+            raise ValueError(*error.args) from None
+        self._began = time.monotonic()
+
+    def look(self) -> float | None:
+        """How long to pause before the next look, or None if the job has ended. It is then freshly read."""
+        job = self._job
+        state = db.rows(Job).filter(id=job.id).values_list("state", flat=True).first()
+        if state is None:
+            raise Job.DoesNotExist(f"There is no job {job.id}: it was pruned, or its enqueue was rolled back.")
+        if state in FINISHED + STOPPED:
+            job.refresh_from_db()
+            if (state := job.state) in FINISHED + STOPPED:  # It may have been requeued in between.
+                return None
+        waited = time.monotonic() - self._began
+        if waited >= self._timeout:
+            raise TimeoutError(f"Job {job.id}, {job.task}, is still {state} after {self._timeout:g} s.")
+        if not db.vendor().connection.get_autocommit():
+            raise TransactionManagementError(
+                f"get_result() cannot wait for job {job.id} inside a transaction, which hides a new job from workers "
+                "and can hold locks that they need. Wait after the commit (a view under ATOMIC_REQUESTS needs "
+                "@transaction.non_atomic_requests). In a test, call queueops.testing.run_jobs() first."
+            )
+        return min(max(waited / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE, self._timeout - waited)
+
+
+def _result(job: Job) -> Any:
+    if job.state != State.COMPLETED:
+        reason = f" ({job.reason})" if job.reason else ""
+        said = mask_for(job.task, job.payload, job.meta_json).text(jobs.failure_note(job))
+        raise JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
+    task = registry.find_available(job.task)
+    return task.converter.load_result(job.result) if task and task.converter else job.result

@@ -1,0 +1,70 @@
+"""The log that is kept with a job reads as the project's own does."""
+
+import io
+import logging
+import re
+
+import pytest
+
+import queueops
+from queueops.rules.masks import MASKED
+from queueops.testing import run_jobs
+from tests.worker import decorated
+
+logger = logging.getLogger("formatted.orders")
+
+
+@queueops.task(name="log_twice")
+def log_twice(password):
+    logger.info("Trying %s", password)
+    logger.warning("Slow")
+
+
+def add_request_id(record):
+    record.request_id = "r-17"
+    return True
+
+
+@pytest.fixture
+def stored_log(sqlite):
+    parent, handler = logging.getLogger("formatted"), logging.StreamHandler(io.StringIO())
+
+    def run(form, *filters, level=logging.NOTSET):
+        handler.setFormatter(form and logging.Formatter(form))
+        handler.setLevel(level)
+        handler.filters = list(filters)
+        job = log_twice.enqueue("hunter-two")
+        run_jobs(raise_errors=True)
+        return job.logs.get().text.splitlines()
+
+    parent.addHandler(handler)
+    yield run
+    parent.removeHandler(handler)
+
+
+def test_it_is_masked_and_has_no_colours(stored_log):
+    assert stored_log("\x1b[1;32m%(levelname)s\x1b[0m %(message)s") == [f"INFO Trying {MASKED}", "WARNING Slow"]
+
+
+def test_a_filter_adds_its_field_also_to_lines_below_its_handlers_level(stored_log):
+    lines = stored_log("[%(request_id)s] %(message)s", add_request_id, level=logging.WARNING)
+    assert lines == [f"[r-17] Trying {MASKED}", "[r-17] Slow"]
+
+
+@pytest.mark.parametrize("form", [None, "%(missing)s"])
+def test_without_a_format_that_works_no_line_is_lost(stored_log, form):
+    assert re.fullmatch(r"[-\d]+ [:,\d]+ WARNING formatted.orders: Slow", stored_log(form, level=logging.ERROR)[1])
+
+
+@pytest.mark.slow
+def test_a_worker_takes_it_from_the_logging_setting(sqlite, workers):
+    setting = {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"ours": {"format": "{levelname}|{name}|{message}", "style": "{"}},
+        "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "ours"}},
+        "root": {"handlers": ["console"]},
+    }
+    job = decorated.warn_and_raise.enqueue()
+    workers.burst(tasks=[decorated.__name__], settings={"LOGGING": setting})
+    assert "WARNING|shop|said once" in job.logs.get().text.splitlines()
