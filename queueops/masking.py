@@ -17,9 +17,10 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 def mask_for(task_name: str, payload: str) -> Mask:
     value = load(payload)
-    has_args = isinstance(value, list) and value and value[0]
-    task = registry.find_available(task_name) if has_args else None
-    return Mask(value, config().mask, _parameters(task) if task else ())
+    has_arguments = isinstance(value, list) and any(value)
+    task = registry.find_available(task_name) if has_arguments else None
+    declared = task.converter.secret_names() if task and task.converter else ()
+    return Mask(value, config().mask + declared, _parameters(task) if task else ())
 
 
 @functools.lru_cache(maxsize=1024)

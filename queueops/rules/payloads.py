@@ -55,6 +55,11 @@ def encode_result(value: Any) -> str:
     return _within_limit("result", value)
 
 
+def check_value(name: str, value: Any) -> None:
+    """Refuse one value of a payload or a result, under its own name."""
+    _check(name, value, f"value of {name}")
+
+
 def check_size(name: str, value: Any) -> None:
     """Refuse what is sure to be too large, before a looser conversion than ours copies every mapping and sequence."""
     room = MAX_BYTES
@@ -75,7 +80,7 @@ def check_size(name: str, value: Any) -> None:
                 inside = (*item, *item.values()) if isinstance(item, Mapping) else item
                 pending += [(each, depth + 1) for each in inside]
         if room < 0:
-            raise _too_large(name)
+            raise too_large(name)
 
 
 def digest(payload: str) -> str:
@@ -96,7 +101,7 @@ def _within_limit(name: str, value: Any) -> str:
     return text
 
 
-def _too_large(name: str) -> InvalidJob:
+def too_large(name: str) -> InvalidJob:
     return InvalidJob(
         f"The {name} is over the limit of 1 MiB ({MAX_BYTES:,} bytes) as JSON, where a value is written out each time "
         "that it occurs; store the data elsewhere and pass its id."
@@ -109,7 +114,7 @@ def _check(name: str, value: Any, whole: str) -> None:
     except _Refused as refused:
         raise InvalidJob(f"{name}{refused.path[:300]} {refused.problem}.") from None
     except _NoRoom:
-        raise _too_large(whole) from None
+        raise too_large(whole) from None
 
 
 def _walk(value: Any, parents: tuple[int, ...], room: int) -> int:

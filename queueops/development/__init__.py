@@ -1,0 +1,1 @@
+"""What a worker does differently on a developer's machine: ``--reload`` and ``--inline``."""

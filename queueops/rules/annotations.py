@@ -1,0 +1,51 @@
+"""What a function's annotations stand for, when they are written as text or name what is defined later."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
+from types import SimpleNamespace
+from typing import Any, Never, NoReturn
+
+
+class Misfit(Exception):
+    """A value does not fit its annotation, or JSON does not. The message never has the value, which may be a secret."""
+
+
+def resolve(annotation: Any, names: dict[str, Any]) -> Any:
+    """One at a time, because another, such as the context's, may be imported only for the type checker."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    # Separate locals, or typing would remember what a name such as list["Item"] meant in another module.
+    return typing.get_type_hints(holder, names, dict(names), include_extras=True)["it"]
+
+
+def of_result(annotation: Any) -> Any:
+    """What the job's result is, given what its function returns."""
+    if typing.get_origin(annotation) in (Awaitable, Coroutine):
+        return (Any, *typing.get_args(annotation))[-1]
+    return Any if annotation in (Never, NoReturn) else annotation
+
+
+def global_names(func: Callable[..., Any]) -> dict[str, Any]:
+    written = _as_written(func)
+    type_parameters = {each.__name__: each for each in getattr(written, "__type_params__", ())}
+    return {**getattr(written, "__globals__", {}), **type_parameters}
+
+
+def local_names(func: Callable[..., Any]) -> dict[str, Any]:
+    """Those of the function or class body that is defining ``func`` at this moment."""
+    code, frame = getattr(_as_written(func), "__code__", None), inspect.currentframe()
+    while code and frame:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+        frame = frame.f_back
+    return {}
+
+
+def _as_written(func: Any) -> Any:
+    func = inspect.unwrap(func)
+    if isinstance(func, functools.partial):
+        return _as_written(func.func)
+    return func if inspect.isroutine(func) else inspect.unwrap(type(func).__call__)
