@@ -6,6 +6,7 @@ from queueops.context import Context
 from queueops.declare import Task, task
 from queueops.exceptions import (
     Aborted,
+    Discard,
     GiveUp,
     IdempotencyConflict,
     InvalidJob,
@@ -13,6 +14,7 @@ from queueops.exceptions import (
     JobFailed,
     OwnerMayBeActive,
     PermanentError,
+    Retry,
     Snooze,
     StepError,
     UncertainOutcome,
@@ -21,6 +23,7 @@ from queueops.exceptions import (
 __all__ = [
     "Aborted",
     "Context",
+    "Discard",
     "GiveUp",
     "IdempotencyConflict",
     "InvalidJob",
@@ -28,6 +31,7 @@ __all__ = [
     "JobFailed",
     "OwnerMayBeActive",
     "PermanentError",
+    "Retry",
     "Snooze",
     "StepError",
     "Task",

@@ -12,7 +12,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import channels, options
+from queueops.rules import channels, options, routes
+from queueops.rules.routes import Routes
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Config:
     dashboard_url: str | None = None  # It ends in a slash.
     imports: tuple[str, ...] = ()
     exclude_apps: tuple[str, ...] = ()
+    middleware: tuple[str, ...] = ()
+    routes: Routes = ()
 
 
 def _positive(what: str, value: object) -> float:
@@ -53,6 +56,12 @@ def _dotted_names(what: str, value: object) -> tuple[str, ...]:
         if name.endswith(".py") or "/" in name or not all(name.split(".")):
             raise InvalidJob(f"{what} takes dotted names, such as 'shop.jobs' for shop/jobs.py, not {name!r}.")
     return names
+
+
+def _class_paths(what: str, value: object) -> tuple[str, ...]:
+    if not isinstance(value, list | tuple):  # A set has no order.
+        raise InvalidJob(f"{what} must be a list of dotted paths, such as ['shop.queue.Tenant'], not {value!r}.")
+    return _words(what, value)
 
 
 def _secret(what: str, value: object) -> str | None:
@@ -87,6 +96,8 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "DASHBOARD_URL": _address,
     "IMPORTS": _dotted_names,
     "EXCLUDE_APPS": _dotted_names,
+    "MIDDLEWARE": _class_paths,
+    "ROUTES": routes.checked,
 }
 _MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "METRICS_TOKEN", "DASHBOARD_URL")
 

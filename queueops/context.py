@@ -17,12 +17,12 @@ from typing import Any, Protocol, Self
 from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
 from queueops.masking import mask_for
 from queueops.rules import options, payloads
-from queueops.rules.endings import CANCELLED, LEASE_LOST, Outcome
+from queueops.rules.declarations import ExceptionTypes
+from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Facts, Outcome, decide
 from queueops.rules.masks import Mask
+from queueops.rules.states import STOPPED, State
 from queueops.rules.text import message_of
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
-
-ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 _STOPPED_BEFORE = "The handler was stopped just before the step."
 _SLOW_MARK = 0.25  # seconds
@@ -46,6 +46,8 @@ class Context:
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
         self.attempt = claim.attempt
+        self.max_attempts = claim.max_attempts
+        self.queue_name = claim.queue
         self.key = claim.key
         # The rest is for the code that runs the handler.
         self.claim = claim
@@ -62,7 +64,10 @@ class Context:
         self.step_names: set[str] = set()
         self.steps_under_way: set[str] = set()
         self.step_error: BaseException | None = None  # counts even if the handler catches it
+        self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.unstorable: InvalidJob | None = None
+        # What the attempt comes to if it ends in that exception or, with None, as the handler has returned.
+        self.outcome_of: Callable[[BaseException | None], Outcome] = _outside_a_job
         self.logged = 0
         self._sleepers: list[threading.Event] = []
 
@@ -70,6 +75,22 @@ class Context:
     def detached(cls) -> Self:
         """For a call outside any job."""
         return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, 0), _NoStore())
+
+    @functools.cached_property
+    def meta(self) -> dict[str, Any]:
+        """What ``using(meta=...)`` and the middleware gave the job. Changes to it are not stored."""
+        return payloads.decode_meta(self.claim.meta)
+
+    def state_after(self, error: BaseException | None) -> State:
+        """For middleware: where the job goes if the attempt ends in ``error``. None: the handler has returned."""
+        claim = self.claim
+        policy = options.Policy(claim.on_crash, 0, 0, claim.timeout, claim.on_timeout)
+        facts = Facts(claim.attempt, claim.max_attempts, claim.crashes, policy, step_open=self.step_error is not None)
+        return decide(self.outcome_of(error), facts).state
+
+    def is_final_failure(self, error: BaseException | None) -> bool:
+        """For middleware: whether ``error`` leaves the job dead or quarantined."""
+        return self.state_after(error) in STOPPED
 
     @functools.cached_property
     def mask(self) -> Mask:
@@ -218,6 +239,7 @@ class Context:
         except BaseException as error:
             if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
                 self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}")
+                self.retried_by_steps.append(error)
             else:
                 self.step_error = error
             raise
@@ -236,6 +258,10 @@ class Context:
         if self.unstorable:
             raise self.unstorable
         return json.loads(result or "null")  # as a later attempt would get it
+
+
+def _outside_a_job(error: BaseException | None) -> Outcome:
+    return Outcome(Ending.RETURNED if error is None else Ending.ERROR)
 
 
 class _NoStore:

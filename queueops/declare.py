@@ -27,13 +27,15 @@ from queueops import registry
 from queueops.conf import config
 from queueops.context import Context
 from queueops.exceptions import InvalidJob
-from queueops.rules import callables, options, payloads
+from queueops.registry import middleware
+from queueops.rules import callables, hooks, options, payloads, routes
 from queueops.rules.cron import Cron
 from queueops.rules.declarations import Duration, Options, checked
+from queueops.rules.errors import ErrorRules
 from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin, origin_of
 from queueops.rules.requests import Request
-from queueops.rules.text import storable
+from queueops.rules.text import message_of, storable
 from queueops.rules.typed import Converter
 
 if TYPE_CHECKING:
@@ -62,11 +64,16 @@ class Task(Generic[P, R]):
         self.backend = backend
         self.options = checked(given, func)
         self.name: str = self.options["name"]
-        self.queue_name: str = self.options.get("queue_name", "default")
+        self._chosen_queue: str | None = None  # by using()
         self.priority: int = self.options.get("priority", 0)
         self.atomic: bool = self.options.get("atomic", False)
         self.isolate: bool = self.options.get("isolate", False)
         self.converter = Converter(self.name, func, takes_context) if func and self.options.get("typed") else None
+        self.error_rules = ErrorRules(
+            **{name: self.options[name] for name in ErrorRules._fields if name in self.options}
+        )
+        self._on_timeout = self.error_rules.on_timeout
+        self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -84,6 +91,7 @@ class Task(Generic[P, R]):
         priority: int | None = None,
         run_after: datetime | Duration | None = None,
         max_attempts: int | None = None,
+        meta: Mapping[str, Any] | None = None,
     ) -> Self:
         """A copy of the task with other options. ``run_after`` is a time, or a delay from the enqueue."""
         changed = copy.copy(self)
@@ -91,27 +99,29 @@ class Task(Generic[P, R]):
         if key is not None:
             changed.options["key"] = options.name("The key", key, 255)
         if queue_name is not None:
-            changed.queue_name = options.queue_name(queue_name)
+            changed._chosen_queue = options.queue_name(queue_name)
         if priority is not None:
             changed.priority = options.priority(priority)
         if run_after is not None:
             changed.options["run_after"] = options.when("run_after", run_after)
         if max_attempts is not None:
             changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
+        if meta is not None:
+            changed.options["meta"] = payloads.encode_meta(meta)
         return changed
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         """Store a job. It joins the caller's transaction, if there is one."""
         from queueops.store.enqueue import enqueue
 
-        return enqueue(self.request(args, kwargs))
+        return enqueue(self.request(args, kwargs, own_errors=True))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
         return await sync_to_async(self.enqueue)(*args, **kwargs)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Request:
         """A checked request for ``enqueue_many``."""
-        return self.request(args, kwargs)
+        return self.request(args, kwargs, own_errors=True)
 
     def call(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Run the function here and now, without a job. Its steps simply run."""
@@ -119,7 +129,12 @@ class Task(Generic[P, R]):
         value = func(Context.detached(), *args, **kwargs) if self.takes_context else func(*args, **kwargs)
         return async_to_sync(awaited)(value) if inspect.isawaitable(value) else value
 
-    def request(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Request:
+    def request(self, args: Sequence[Any], kwargs: Mapping[str, Any], *, own_errors: bool = False) -> Request:
+        """Every way to enqueue comes through here, and so through each middleware's ``on_enqueue``.
+
+        What that raises becomes an ``InvalidJob``, which any interface can show. With ``own_errors`` it stays as it
+        is, for the project's code to catch.
+        """
         registry.refuse_if_replaced(self)
         if self.converter:
             args, kwargs = self.converter.dump_call(args, kwargs)
@@ -128,13 +143,54 @@ class Task(Generic[P, R]):
         return Request(
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
-            self.func is None and "max_attempts" not in self.options, self.func is not None,
+            self.func is None and "max_attempts" not in self.options, self.func is not None, self._meta(own_errors),
         )  # fmt: skip
+
+    def _meta(self, own_errors: bool) -> str | None:
+        given: str | None = self.options.get("meta")
+        if not (methods := middleware.installed().on_enqueue):
+            return given
+        meta = payloads.decode_meta(given)
+        for path, on_enqueue in methods:
+            try:
+                on_enqueue(self, meta)
+            except Exception as error:
+                if own_errors:
+                    raise
+                said = f"{type(error).__name__}: {storable(message_of(error), 500)}".removesuffix(": ")
+                raise InvalidJob(f"The middleware {path} refused the job: {said}") from error
+        try:
+            return payloads.encode_meta(meta)
+        except InvalidJob as error:
+            raise InvalidJob(f"After the middleware's on_enqueue, {error}") from None
 
     def arguments(self, payload: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """A stored payload, as the function takes it."""
         args, kwargs = json.loads(payload)
         return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
+
+    def declared_options(self) -> dict[str, Any]:
+        """The options as JSON, for workers to record and pages to show. The queue is the one after ``ROUTES``."""
+        plain = str | int | float | None
+        found: dict[str, Any] = {
+            name: value if isinstance(value, plain) else "a function" for name, value in self.options.items()
+        }
+        del found["name"]
+        for name in found.keys() & set(ErrorRules._fields):
+            found[name] = sorted(kind.__qualname__ for kind in self.options[name])
+        if self.on_failure:
+            found["on_failure"] = self.on_failure.name
+        if self._routed_queue:
+            found |= {"queue_name": self._routed_queue, "routed": True}
+        return found
+
+    @property
+    def queue_name(self) -> str:
+        return self._chosen_queue or self._routed_queue or self.options.get("queue_name") or "default"
+
+    @property
+    def _routed_queue(self) -> str | None:
+        return routes.queue_for(self.name, table) if (table := config().routes) else None
 
     @property
     def max_attempts(self) -> int:
@@ -147,7 +203,16 @@ class Task(Generic[P, R]):
         if self.blocks_writers:
             timeout = min(timeout or defaults.lease, defaults.lease / 3)
         backoff = get("backoff_base", defaults.backoff_base), get("backoff_max", defaults.backoff_max)
-        return _shared_policy(get("on_crash", "retry"), *backoff, timeout)
+        hook = self.on_failure and hooks.encode(self.on_failure._as_hook())
+        return _shared_policy(get("on_crash", "retry"), *backoff, timeout, self._on_timeout, hook)
+
+    def _as_hook(self) -> hooks.Hook:
+        # A limit that depends on the arguments is worked out when a worker claims the job.
+        limit = None if "max_running_by" in self.options else self.limit_for("", strict=False)
+        policy, delay = self.policy._replace(on_failure=None), self.options.get("run_after", 0)
+        return hooks.Hook(
+            self.name, self.queue_name, self.priority, self.max_attempts, policy, delay, limit, self.backend
+        )
 
     @property
     def blocks_writers(self) -> bool:
@@ -184,6 +249,20 @@ class Task(Generic[P, R]):
         if (shown := storable(key, 255)) != key:
             key = f"{shown[:220]}#{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
         return Limit(key, size)
+
+
+def _checked_hook(hook: object) -> Task[..., Any]:
+    if not isinstance(hook, Task):
+        raise InvalidJob(f"on_failure takes a task, declared with @queueops.task, not {hook!r}.")
+    if hook.options.keys() & {"key", "meta"} or isinstance(hook.options.get("run_after"), datetime):
+        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it can have no key, meta or fixed time.")
+    if hook.func:
+        # A decorator may supply some of the arguments of the function that it wraps.
+        try:
+            callables.signature(hook.func, follow_wrapped=False).bind(*[None] * hook.takes_context, job_id=0)
+        except TypeError as error:
+            raise InvalidJob(f"on_failure is called as {hook.name}(job_id=...), which does not fit: {error}.") from None
+    return hook
 
 
 async def awaited(value: Awaitable[R]) -> R:

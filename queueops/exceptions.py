@@ -60,6 +60,22 @@ class GiveUp(Exception):
     """Raise it in a handler when no retry is wanted: the job is dead at once."""
 
 
+class Discard(Exception):
+    """Raise it in a handler for an ending that is expected: the job is cancelled, and nobody is alerted."""
+
+
+class Retry(Exception):
+    """Raise it in a handler to try again, whatever ``retry_on`` says. Without ``after``, the usual backoff applies."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        from queueops.rules.options import duration  # it imports this module
+
+        if isinstance(message, int | float | timedelta):
+            raise InvalidJob(f"Retry takes its delay by keyword: Retry(after={message!r}).")
+        self.after = None if after is None else duration("Retry's delay", after)
+        super().__init__(message or ("" if self.after is None else f"after {self.after:g} s"))
+
+
 class JobFailed(Exception):
     """The job whose result was asked for is dead, cancelled or quarantined."""
 

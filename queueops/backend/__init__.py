@@ -61,7 +61,7 @@ class Backend(BaseTaskBackend):
             task.func, self.options_for(task.module_path), backend=self.alias
         )
         declared = declared.using(queue_name=task.queue_name, priority=int(task.priority), run_after=task.run_after)
-        job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs)))
+        job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs), own_errors=True))
         result: Any = results.result_of(task, job, [])
         framework.signals.task_enqueued.send(type(self), task_result=result)
         return cast("TaskResult[P, R]", result)

@@ -1,6 +1,7 @@
 """Run one handler and say how it ended. Executors and ``queueops.testing`` both come through here."""
 
 import asyncio
+import contextvars
 import functools
 import inspect
 import logging
@@ -8,10 +9,10 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from django.db import Error, transaction
 
@@ -19,8 +20,10 @@ from queueops import registry, signals
 from queueops.conf import config
 from queueops.context import Context
 from queueops.declare import Task
-from queueops.exceptions import InvalidJob, PermanentError, Snooze, UncertainOutcome
-from queueops.rules import payloads
+from queueops.exceptions import InvalidJob, Snooze, UncertainOutcome
+from queueops.executor import around
+from queueops.registry import middleware
+from queueops.rules import errors, payloads
 from queueops.rules.causes import signature_of
 from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
 from queueops.rules.masks import Mask
@@ -37,6 +40,13 @@ Rest = Callable[[], Coroutine[Any, Any, Outcome]]
 
 class _DidNoWork(TypeError):
     """The handler only returned something that would do its work, and nothing here can run that."""
+
+
+class _Unfinished(NamedTuple):
+    """What a sync handler has left to be awaited, and the middleware that it is still inside."""
+
+    awaitable: Awaitable[Any]
+    middleware: AbstractContextManager[object]
 
 
 def resolve(claim: Claim) -> Task[..., Any] | Outcome:
@@ -64,17 +74,55 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
     if signals.attempt_started.receivers:
         signals.attempt_started.send_robust(task, context=context)
     try:
-        if task.atomic:
-            outcome = _run_atomically(task, context)
-        elif (value := _call(task, context)) is not None and inspect.isawaitable(value):
-            return functools.partial(_await, task, context, lambda: value)
-        else:
-            outcome = _returned(task, context, value)
+        outcome = _run_in_middleware(task, context) if middleware.installed().around else _run(task, context)
+        if not isinstance(outcome, Outcome):
+            return functools.partial(_await, task, context, outcome)
     except BaseException as raised:
-        outcome, error = _raised(context, raised), raised
+        outcome, error = _raised(task, context, raised), raised
     if signals.attempt_finished.receivers:
         signals.attempt_finished.send_robust(task, context=context, outcome=outcome, error=error)
     return outcome
+
+
+def _run(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
+    if task.atomic:
+        return _run_atomically(task, context)
+    if (value := _call(task, context)) is not None and inspect.isawaitable(value):
+        return _Unfinished(value, nullcontext())
+    return _returned(task, context, value)
+
+
+def _run_in_middleware(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
+    def inside() -> Outcome | _Unfinished:
+        ended: Outcome | _Unfinished | None = None
+        try:
+            with _enter_middleware(task, context) as entered:
+                ended = _run(task, context)
+                if isinstance(ended, _Unfinished):
+                    return ended._replace(middleware=around.LeftElsewhere(entered.pop_all(), scope))
+                _tell_middleware(task, context, ended)
+        except Exception:
+            if not (task.atomic and isinstance(ended, Outcome) and ended.ending is Ending.RETURNED):
+                raise
+            logger.exception("Job %s has completed, but a middleware then failed.", context.job_id)
+        assert ended
+        return ended
+
+    scope = contextvars.copy_context()
+    if isinstance(ended := scope.run(inside), _Unfinished):
+        for variable, value in scope.items():  # The rest runs in a copy of this thread's context.
+            variable.set(value)
+    return ended
+
+
+def _enter_middleware(task: Task[..., Any], context: Context) -> ExitStack:
+    _tell_middleware(task, context, Outcome(Ending.RETURNED))
+    return around.enter(task, context)
+
+
+def _tell_middleware(task: Task[..., Any], context: Context, returned: Outcome) -> None:
+    """A handler can return and still fail, as when it is too late."""
+    context.outcome_of = lambda error: returned if error is None else _raised(task, context, error)
 
 
 async def arun(task: Task[..., Any], context: Context) -> Outcome:
@@ -83,22 +131,27 @@ async def arun(task: Task[..., Any], context: Context) -> Outcome:
     context.began = time.monotonic()
     if signals.attempt_started.receivers:
         await signals.attempt_started.asend_robust(task, context=context)
-    return await _await(task, context, lambda: _call(task, context))
+    return await _await(task, context, None)
 
 
-async def _await(task: Task[..., Any], context: Context, call: Callable[[], Any]) -> Outcome:
+async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | None) -> Outcome:
     ended: list[tuple[Outcome, BaseException | None]] = []
 
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
-            context.check()
-            value = call()
-            while inspect.isawaitable(value):
-                value = await value
-            ended.append((_returned(task, context, value), None))
+            wrapped = bool(middleware.installed().around)
+            with begun.middleware if begun else _enter_middleware(task, context) if wrapped else nullcontext():
+                context.check()
+                value = begun.awaitable if begun else _call(task, context)
+                while inspect.isawaitable(value):
+                    value = await value
+                outcome = _returned(task, context, value)
+                if wrapped:
+                    _tell_middleware(task, context, outcome)
+            ended.append((outcome, None))
         except BaseException as raised:
-            ended.append((_raised(context, raised), raised))
+            ended.append((_raised(task, context, raised), raised))
 
     def cancel() -> None:
         context.abort_seen = True
@@ -171,7 +224,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
 
 def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
     if context.step_error is not None or context.unstorable:
-        return _raised(context, context.step_error)
+        return _raised(task, context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
     if context.claim.timeout and context.time_used() > context.claim.timeout:
@@ -189,12 +242,12 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
         return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
 
 
-def _raised(context: Context, error: Any) -> Outcome:
+def _raised(task: Task[..., Any], context: Context, error: Any) -> Outcome:
     if context.unstorable:
         return _unstorable(context, str(context.unstorable))
     if context.step_error is not None and not context.abort_with:
         return _failure(Ending.UNCERTAIN, context.step_error, context.mask)
-    if _holds(error, UncertainOutcome):
+    if errors.holds(error, UncertainOutcome):
         return _failure(Ending.UNCERTAIN, error, context.mask)
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
@@ -203,12 +256,8 @@ def _raised(context: Context, error: Any) -> Outcome:
         return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
-    return _failure(Ending.PERMANENT if _holds(error, PermanentError) else Ending.ERROR, error, context.mask)
-
-
-def _holds(error: BaseException, kind: type[Exception]) -> bool:
-    """A TaskGroup wraps what its tasks raise in a group."""
-    return isinstance(error, kind) or (isinstance(error, BaseExceptionGroup) and error.subgroup(kind) is not None)
+    ending = task.error_rules.ending(error, context.retried_by_steps)
+    return _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
 
 
 def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:

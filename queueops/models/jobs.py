@@ -12,6 +12,7 @@ from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
 from queueops.models.results import WaitsForResult
 from queueops.rules.options import Limit, Policy
+from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 
 
@@ -34,6 +35,8 @@ class Job(WaitsForResult, QueueModel):
     nonce = models.BigIntegerField(help_text="Random. With the id, it stands in for a key that was not given.")
     backend = models.CharField(max_length=100, null=True, help_text="The django.tasks backend that enqueued it.")
     enqueued_at = InstantField()
+    meta_json = models.TextField(null=True, help_text="An object as ASCII JSON. NULL: it is empty.")
+    hook_of = models.BigIntegerField(null=True, help_text="The id of the job whose on_failure this is.")
 
     # The policy
     max_attempts = models.IntegerField()
@@ -43,6 +46,8 @@ class Job(WaitsForResult, QueueModel):
     backoff_base = models.FloatField()
     backoff_max = models.FloatField()
     timeout = models.FloatField(null=True)
+    on_timeout = models.CharField(max_length=10, null=True, help_text="dead or discard. NULL: it is retried.")
+    on_failure = models.TextField(null=True, help_text="The task to enqueue if it fails, and its options, as JSON.")
     limit_key = NameField(max_length=255, null=True)
     limit_size = models.IntegerField(null=True)
 
@@ -118,12 +123,18 @@ class Job(WaitsForResult, QueueModel):
         return dict(json.loads(self.payload)[1])
 
     @property
+    def meta(self) -> dict[str, Any]:
+        return decode_meta(self.meta_json)
+
+    @property
     def result(self) -> Any:
         return None if self.result_json is None else json.loads(self.result_json)
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.on_crash, self.backoff_base, self.backoff_max, self.timeout)
+        return Policy(
+            self.on_crash, self.backoff_base, self.backoff_max, self.timeout, self.on_timeout, self.on_failure
+        )
 
     @property
     def limit(self) -> Limit | None:

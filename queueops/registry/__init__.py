@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from queueops.exceptions import InvalidJob
-from queueops.registry import discovery
+from queueops.registry import discovery, middleware
 from queueops.rules.callables import same_function
 from queueops.rules.origins import Origin, Repeat, is_reload, repeat
 
@@ -88,9 +88,10 @@ def _forget_imports(setting: str, **_: Any) -> None:
 
 
 def discover() -> None:
-    """Import every task module, or raise ``ImproperlyConfigured``."""
+    """Import every task module and the middleware, or raise ``ImproperlyConfigured``."""
     if failures := import_failures():
         raise ImproperlyConfigured("\n".join(map(str, failures))) from failures[0].error
+    middleware.installed()
 
 
 def find(name: str) -> "Task[..., Any] | None":

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 from asgiref.sync import iscoroutinefunction
 
@@ -11,6 +11,13 @@ from queueops.exceptions import InvalidJob
 from queueops.rules import options, timing
 
 Duration = float | timedelta
+ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class FailureHook(Protocol):
+    """A task that can be enqueued with ``job_id=`` alone."""
+
+    def prepare(self, *, job_id: int) -> object: ...
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +31,9 @@ class Options(TypedDict, total=False):
     backoff_max: Duration
     timeout: Duration | None
     on_crash: Literal["retry", "quarantine"]
+    retry_on: ExceptionTypes
+    discard_on: ExceptionTypes
+    on_failure: FailureHook
     atomic: bool
     isolate: bool
     typed: bool
@@ -51,6 +61,8 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
         "max_running": lambda value: options.whole("max_running", value),
         "backoff_base": lambda value: options.duration("backoff_base", value),
         "backoff_max": lambda value: options.duration("backoff_max", value),
+        "retry_on": lambda value: options.exception_types("retry_on", value),
+        "discard_on": lambda value: options.exception_types("discard_on", value),
         "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
     }
     found |= {name: check(found[name]) for name, check in checks.items() if name in found}

@@ -13,7 +13,8 @@ from queueops.rules.states import Reason, State
 class Ending(StrEnum):
     RETURNED = auto()
     ERROR = auto()
-    HOPELESS = auto()  # an error that another attempt would only repeat
+    HOPELESS = auto()  # an error that is not to be retried
+    DISCARDED = auto()  # an error that was expected
     SNOOZED = auto()
     PERMANENT = auto()
     UNCERTAIN = auto()
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
     raised: str = ""  # the dotted path of the exception's class
     grace: float = 0  # seconds for which a task that is unknown here may be waited for
     precaution: Precaution | None = None  # what this attempt has shown to be needed
+    retry_after: float | None = None  # seconds, in place of the backoff
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())
@@ -99,15 +101,20 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:
         return to(State.QUARANTINED, Reason.PERMANENT)
+    on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None
+    if ending == Ending.DISCARDED or on_timeout == "discard":
+        return to(State.CANCELLED, Reason.DISCARDED)
     reason = _REASONS.get(ending) or Reason(ending)
     if ending == Ending.UNSTARTED or (ending == Ending.BYSTANDER and job.max_attempts > 1):
         return to(State.READY, reason, give_back=True)
     if ending == Ending.UNKNOWN_TASK and job.unknown_task_delay is not None:
         return to(State.SCHEDULED, reason, job.unknown_task_delay, give_back=True)
-    if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or job.attempts >= job.max_attempts:
+    if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or on_timeout == "dead" or job.attempts >= job.max_attempts:
         return to(State.DEAD, reason)
     if ending == Ending.INTERRUPTED or (ending == Ending.CRASHED and crashes < SUSPECT_AFTER):
         return to(State.READY, reason)
+    if outcome.retry_after is not None:
+        return to(State.SCHEDULED, reason, outcome.retry_after)
     return to(State.SCHEDULED, reason, backoff(job.attempts, job.policy, random.random()))
 
 

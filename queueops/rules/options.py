@@ -18,6 +18,8 @@ class Policy(NamedTuple):
     backoff_base: float
     backoff_max: float
     timeout: float | None
+    on_timeout: str | None = None  # "dead" or "discard", where retry_on or discard_on say that it is not retried
+    on_failure: str | None = None  # see rules/hooks.py
 
 
 class Limit(NamedTuple):
@@ -75,6 +77,14 @@ def task_name(value: object) -> str:
 
 def queue_name(value: object) -> str:
     return name("The queue name", value, 100)
+
+
+def exception_types(what: str, value: object) -> tuple[type[BaseException], ...]:
+    kinds = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise InvalidJob(f"{what} takes an exception class or a tuple of them, not {kind!r}.")
+    return kinds
 
 
 def queue_name_warning(queue: str) -> str | None:

@@ -6,11 +6,13 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from queueops.exceptions import InvalidJob
 
 MAX_BYTES = 1024 * 1024
+MAX_META_BYTES = 8 * 1024
 MAX_DEPTH = 64
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -53,6 +55,28 @@ def encode_result(value: Any) -> str:
         return "null"
     _check("result", value, "result")
     return _within_limit("result", value)
+
+
+def encode_meta(meta: object) -> str | None:
+    """A job without meta stores nothing."""
+    if not isinstance(meta, Mapping):
+        raise InvalidJob(f"meta must be a dict, not of type {type(meta).__name__}.")
+    if not meta:
+        return None
+    with suppress(_NoRoom):
+        try:
+            _walk(plain := dict(meta), (), MAX_META_BYTES)
+        except _Refused as refused:
+            raise InvalidJob(f"meta{refused.path[:300]} {refused.problem}.") from None
+        if len(text := _within_limit("meta", plain)) <= MAX_META_BYTES:
+            return text
+    raise InvalidJob(
+        f"meta is over the limit of 8 KiB ({MAX_META_BYTES:,} bytes) as JSON; pass large values as arguments."
+    )
+
+
+def decode_meta(text: str | None) -> dict[str, Any]:
+    return dict(json.loads(text)) if text else {}
 
 
 def check_size(name: str, value: Any) -> None:

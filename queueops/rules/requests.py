@@ -19,3 +19,5 @@ class Request(NamedTuple):
     backend: str | None = None
     provisional: bool = False
     known: bool = False  # whether the enqueuer has the task's code
+    meta: str | None = None  # a JSON object; None if it is empty
+    hook_of: int | None = None  # the job whose on_failure this is

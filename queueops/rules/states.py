@@ -29,6 +29,7 @@ class Reason(StrEnum):
     UNCERTAIN = auto()
     BAD_RESULT = auto()
     RESTORED = auto()
+    DISCARDED = auto()
 
 
 class Kind(StrEnum):
@@ -54,3 +55,5 @@ class Kind(StrEnum):
     STEP_FINISHED = auto()
     STEP_FAILED = auto()  # with an exception from retry_on: it did not happen
     STEP_ANSWERED = auto()  # an operator said whether it happened
+    HOOK_ENQUEUED = auto()  # its on_failure task; the detail is that job's id
+    HOOK_OF = auto()  # it is the on_failure of another job; the detail is that job's id

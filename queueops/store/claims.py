@@ -124,6 +124,10 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         precaution=job.precaution,
         alone=alone,
         repeatable=job.max_attempts > 1 and job.on_crash == "retry" and job.precaution != Precaution.BYSTANDER,
+        max_attempts=job.max_attempts,
+        on_crash=job.on_crash,
+        on_timeout=job.on_timeout,
+        meta=candidate.meta_json,
     )
 
 

@@ -81,7 +81,7 @@ def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
     batch, size = [], 0
     for request in requests:
         batch.append(request)
-        size += len(request.payload)
+        size += len(request.payload) + len(request.meta or "")
         if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
@@ -109,20 +109,20 @@ def _new_job(request: Request, state: State) -> NewJob:
     terms = JobTerms(
         request.task, request.queue, request.priority, request.key, request.backend,
         request.max_attempts, request.provisional, request.known,
-        policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout,
-        limit.key if limit else None, limit.size if limit else None, state.value,
+        policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout, policy.on_timeout, policy.on_failure,
+        limit.key if limit else None, limit.size if limit else None, request.meta, request.hook_of, state.value,
     )  # fmt: skip
     return NewJob(request.payload, terms, due, delay)
 
 
-def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+def insert_unkeyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
     return tx.insert(_new_jobs(tx, requests), db.random_id(), actor, note) if requests else []
 
 
 def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
     """The id for each request: a new job's, or that of the job which already has its key."""
     if all(request.key is None for request in requests):
-        return _insert(tx, requests, actor, note)
+        return insert_unkeyed(tx, requests, actor, note)
     wanted = [_key_for(request) for request in requests]
     taken = db.rows(Key).filter(digest__in={key.digest for key in wanted if key})
     known = {key.digest: key for key in taken}
@@ -150,7 +150,7 @@ def _insert_unknown(
         new.append(position)
         if key:
             known[key.digest] = key
-    ids = dict(zip(new, _insert(tx, [requests[position] for position in new], actor, note), strict=True))
+    ids = dict(zip(new, insert_unkeyed(tx, [requests[position] for position in new], actor, note), strict=True))
     keys = []
     for position in new:
         if key := wanted[position]:

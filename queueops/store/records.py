@@ -26,8 +26,12 @@ class JobTerms(NamedTuple):
     backoff_base: float
     backoff_max: float
     timeout: float | None
+    on_timeout: str | None
+    on_failure: str | None
     limit_key: str | None
     limit_size: int | None
+    meta_json: str | None
+    hook_of: int | None
     state: str
 
 
@@ -63,10 +67,14 @@ class JobRow(NamedTuple):
     limit_key: str | None
     limit_size: int | None
     precaution: str | None
+    on_timeout: str | None
+    on_failure: str | None
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.on_crash, self.backoff_base, self.backoff_max, self.timeout)
+        return Policy(
+            self.on_crash, self.backoff_base, self.backoff_max, self.timeout, self.on_timeout, self.on_failure
+        )
 
     @property
     def limit(self) -> Limit | None:
@@ -86,6 +94,7 @@ class Candidate(NamedTuple):
     backend: str | None
     enqueued_at: int
     provisional: bool
+    meta_json: str | None
 
 
 class NewEvent(NamedTuple):
@@ -139,6 +148,10 @@ class Claim(NamedTuple):
     precaution: str | None = None
     alone: bool = False  # it needs an executor of its own
     repeatable: bool = True  # it may be killed for another job's sake, because it can simply start again
+    max_attempts: int = 1
+    on_crash: str = "retry"
+    on_timeout: str | None = None
+    meta: str | None = None  # JSON
 
     @property
     def id(self) -> ClaimId:

@@ -137,6 +137,8 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
 def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | None:
     if reason is Reason.INTERRUPTED and state not in STOPPED:
         return None  # an interruption by a deploy is no cause of failure
+    if reason is Reason.DISCARDED:
+        return None
     return outcome.signature or Signature(reason.value)
 
 

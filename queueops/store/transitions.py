@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from django.db import DatabaseError
 
 from queueops.rules.states import State
-from queueops.store import gates
+from queueops.store import failure_hooks, gates
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import Vendor
 
@@ -43,3 +43,4 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
         tx.wake_workers()
     if released := gates.release(tx, changes):
         apply(tx, move(tx, released, State.READY))
+    failure_hooks.enqueue_for(tx, changes)

@@ -1,0 +1,86 @@
+"""The classes of ``QUEUEOPS["MIDDLEWARE"]``. Each process makes one instance of each, when it first needs them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from asgiref.sync import iscoroutinefunction
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+
+from queueops.conf import config
+from queueops.rules import callables
+from queueops.rules.text import message_of
+
+if TYPE_CHECKING:
+    from queueops.context import Context
+    from queueops.declare import Task
+
+
+class Installed(NamedTuple):
+    """The methods that there are, by the path of their class, in the order of the setting."""
+
+    instances: list[object]
+    on_enqueue: list[tuple[str, "Callable[[Task[..., Any], dict[str, Any]], object]"]]
+    around: list[tuple[str, "Callable[[Task[..., Any], Context], AbstractContextManager[object]]"]]
+
+
+@functools.cache
+def installed() -> Installed:
+    """Raises ``ImproperlyConfigured``."""
+    found = Installed([], [], [])
+    for path in config().middleware:
+        found.instances.append(instance := _instance(path))
+        if on_enqueue := _method(path, instance, "on_enqueue", "task, meta"):
+            found.on_enqueue.append((path, on_enqueue))
+        if around := _method(path, instance, "around", "task, context"):
+            found.around.append((path, around))
+    return found
+
+
+@receiver(setting_changed)
+def _forget(setting: str, **_: Any) -> None:
+    if setting == "QUEUEOPS":
+        installed.cache_clear()
+
+
+def _instance(path: str) -> object:
+    try:
+        kind = import_string(path)
+    except Exception as error:
+        raise _bad(path, f"cannot be imported: {type(error).__name__}: {message_of(error)}") from error
+    if not isinstance(kind, type):
+        raise _bad(path, "is not a class. Name a class that has on_enqueue(task, meta), around(task, context) or both.")
+    try:
+        return kind()
+    except Exception as error:
+        raise _bad(
+            path, f"cannot be made: {kind.__name__}() raised {type(error).__name__}: {message_of(error)}"
+        ) from error
+
+
+def _method(path: str, instance: object, name: str, parameters: str) -> Any:
+    if (method := getattr(instance, name, None)) is None:
+        return None
+    if iscoroutinefunction(method) or inspect.isasyncgenfunction(inspect.unwrap(method)):
+        raise _bad(path, f"has an async {name}. Use a plain def, which serves async tasks too.")
+    if inspect.isgeneratorfunction(method):
+        advice = "Decorate it with contextlib.contextmanager." if name == "around" else "Use no `yield`."
+        raise _bad(path, f"has a generator as its {name}. {advice}")
+    try:
+        callables.signature(method).bind(None, None)
+    except TypeError:
+        fits = False
+    else:
+        fits = callable(method)
+    if not fits:
+        raise _bad(path, f"has an {name} that cannot be called as {name}({parameters}).")
+    return method
+
+
+def _bad(path: str, problem: str) -> ImproperlyConfigured:
+    return ImproperlyConfigured(f"QUEUEOPS['MIDDLEWARE'] names {path!r}, which {problem}")

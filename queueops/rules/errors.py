@@ -1,0 +1,85 @@
+"""What a handler's exception asks for, given its task's ``retry_on`` and ``discard_on``."""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from queueops.exceptions import Discard, GiveUp, PermanentError, Retry
+from queueops.rules.endings import Ending
+
+Kinds = tuple[type[BaseException], ...]
+
+
+class _Wish(IntEnum):
+    """Of the members of an exception group, the one that comes last here decides."""
+
+    EXPECTED = auto()
+    RETRIED = auto()
+    NOT_RETRIED = auto()
+    RETRY = auto()
+    GIVE_UP = auto()
+    PERMANENT = auto()
+
+
+_RAISED_ON_PURPOSE = {
+    PermanentError: _Wish.PERMANENT,
+    GiveUp: _Wish.GIVE_UP,
+    Retry: _Wish.RETRY,
+    Discard: _Wish.EXPECTED,
+}
+_ENDINGS = {
+    _Wish.EXPECTED: Ending.DISCARDED,
+    _Wish.RETRIED: Ending.ERROR,
+    _Wish.NOT_RETRIED: Ending.HOPELESS,
+    _Wish.RETRY: Ending.ERROR,
+    _Wish.GIVE_UP: Ending.HOPELESS,
+    _Wish.PERMANENT: Ending.PERMANENT,
+}
+
+
+class ErrorRules(NamedTuple):
+    retry_on: Kinds = (BaseException,)
+    discard_on: Kinds = ()
+
+    @property
+    def on_timeout(self) -> str | None:
+        """For ``Policy``. A timeout counts as ``TimeoutError``, although a handler that is killed raises nothing."""
+        if issubclass(TimeoutError, self.discard_on):
+            return "discard"
+        return None if issubclass(TimeoutError, self.retry_on) else "dead"
+
+    def ending(self, error: BaseException, retried_by_steps: Sequence[BaseException] = ()) -> Ending:
+        """``retried_by_steps`` are the errors that a step's own ``retry_on`` has matched."""
+        return _ENDINGS[max(self._wish(path, retried_by_steps) for path in _paths(error))]
+
+    def _wish(self, path: Sequence[BaseException], retried_by_steps: Sequence[BaseException]) -> _Wish:
+        for kind, wish in _RAISED_ON_PURPOSE.items():
+            if any(isinstance(each, kind) for each in path):
+                return wish
+        if any(isinstance(each, self.discard_on) for each in path):
+            return _Wish.EXPECTED
+        of_steps = set(map(id, retried_by_steps))
+        retried = any(isinstance(each, self.retry_on) or id(each) in of_steps for each in path)
+        return _Wish.RETRIED if retried else _Wish.NOT_RETRIED
+
+
+def holds(error: BaseException, kind: type[Exception] | Kinds) -> bool:
+    """A TaskGroup wraps what its tasks raise in a group."""
+    return any(isinstance(each, kind) for path in _paths(error) for each in path)
+
+
+def retry_delay(error: BaseException) -> float | None:
+    """The longest delay that a ``Retry`` in it asks for."""
+    asked = (getattr(member, "after", None) for *_, member in _paths(error) if isinstance(member, Retry))
+    return max((after for after in asked if after is not None), default=None)
+
+
+def _paths(error: BaseException) -> Iterator[tuple[BaseException, ...]]:
+    """Each exception that is no group, after the groups that hold it."""
+    pending: list[tuple[BaseException, ...]] = [(error,)]
+    while pending:
+        path = pending.pop()
+        if isinstance(last := path[-1], BaseExceptionGroup):
+            pending += [(*path, member) for member in last.exceptions]
+        else:
+            yield path

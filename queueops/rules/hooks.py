@@ -1,0 +1,46 @@
+"""A job's ``on_failure`` task, as its row holds it. Whoever makes the job dead may not have the code of either."""
+
+import functools
+import json
+from typing import NamedTuple
+
+from queueops.rules.options import Limit, Policy
+from queueops.rules.requests import Request
+from queueops.rules.states import Reason, State
+
+
+class Hook(NamedTuple):
+    task: str
+    queue: str
+    priority: int
+    max_attempts: int
+    policy: Policy
+    delay: float
+    limit: Limit | None
+    backend: str | None
+
+    def request(self, job_id: int, meta: str | None) -> Request:
+        payload = f'[[],{{"job_id":{job_id:d}}}]'
+        return Request(
+            self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
+            run_after=self.delay, limit=self.limit, backend=self.backend, known=True, meta=meta, hook_of=job_id,
+        )  # fmt: skip
+
+
+def is_called_for(state: str | None, reason: str | None) -> bool:
+    """Not in the other quarantines, where the work may have happened."""
+    return state == State.DEAD or (state == State.QUARANTINED and reason == Reason.PERMANENT)
+
+
+@functools.lru_cache
+def encode(hook: Hook) -> str:
+    return json.dumps(hook._asdict(), separators=(",", ":"))
+
+
+@functools.lru_cache
+def decode(text: str) -> Hook:
+    """What a later release has added is left out."""
+    stored = json.loads(text)
+    stored["policy"] = Policy(*stored["policy"][: len(Policy._fields)])
+    stored["limit"] = stored["limit"] and Limit(*stored["limit"])
+    return Hook(*(stored[name] for name in Hook._fields))
