@@ -95,7 +95,7 @@ class Context:
     @functools.cached_property
     def mask(self) -> Mask:
         """For whatever is stored of the text that the handler produces."""
-        return mask_for(self.claim.task, self.claim.payload)
+        return mask_for(self.claim.task, self.claim.payload, self.claim.meta)
 
     @property
     def aborted(self) -> bool:

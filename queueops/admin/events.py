@@ -126,7 +126,9 @@ class EventAdmin(Columns, PagedAdmin):
 
 def _in_batches(events: QuerySet[Event]) -> Iterator[Event]:
     """The latest first, each with its job."""
-    rest = events = events.defer("detail").prefetch_related(Prefetch("job", db.rows(Job).only("task", "payload", "meta_json")))
+    rest = events = events.defer("detail").prefetch_related(
+        Prefetch("job", db.rows(Job).only("task", "payload", "meta_json"))
+    )
     while batch := list(rest[: PAGE + 1]):
         yield from batch
         if len(batch) <= PAGE:

@@ -50,7 +50,10 @@ class JobAdmin(PagedAdmin):
     inlines = (EventInline,)
     fieldsets = (
         (None, {"fields": ("task", "state", "reason", "attempt", "dashboard", "all_events")}),
-        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "run_after")}),
+        (
+            "Request",
+            {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "run_after")},
+        ),
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
         (
             "Policy",

@@ -51,7 +51,11 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
-    texts = {"Payload": payloads.as_json(mask), "Meta": payloads.meta_as_json(mask), "Result": masking.detail(job.result_json or "", mask, indent=2),}
+    texts = {
+        "Payload": payloads.as_json(mask),
+        "Meta": payloads.meta_as_json(mask),
+        "Result": masking.detail(job.result_json or "", mask, indent=2),
+    }
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
