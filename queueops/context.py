@@ -18,7 +18,7 @@ from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
 from queueops.masking import mask_for
 from queueops.rules import options, payloads
 from queueops.rules.declarations import ExceptionTypes
-from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Facts, Outcome, decide
+from queueops.rules.endings import CANCELLED, LEASE_LOST, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, State
 from queueops.rules.text import message_of
@@ -83,10 +83,7 @@ class Context:
 
     def state_after(self, error: BaseException | None) -> State:
         """For middleware: where the job goes if the attempt ends in ``error``. None: the handler has returned."""
-        claim = self.claim
-        policy = options.Policy(claim.on_crash, 0, 0, claim.timeout, claim.on_timeout)
-        facts = Facts(claim.attempt, claim.max_attempts, claim.crashes, policy, step_open=self.step_error is not None)
-        return decide(self.outcome_of(error), facts).state
+        return self.decide(self.outcome_of(error)).state
 
     def is_final_failure(self, error: BaseException | None) -> bool:
         """For middleware: whether ``error`` leaves the job dead or quarantined."""
@@ -172,6 +169,13 @@ class Context:
                 woken.set()
             if self.on_abort:
                 self.on_abort()
+
+    def decide(self, outcome: Outcome) -> Decision:
+        """What the worker will make of this outcome, unless it finds the job cancelled. It has no backoff."""
+        claim = self.claim
+        policy = options.Policy(claim.on_crash, 0, 0, claim.timeout, claim.on_timeout)
+        facts = Facts(claim.attempt, claim.max_attempts, claim.crashes, policy, step_open=self.step_error is not None)
+        return decide(outcome, facts)
 
     def time_used(self) -> float:
         """The seconds that count against the timeout."""

@@ -211,7 +211,15 @@ class Task(Generic[P, R]):
         limit = None if "max_running_by" in self.options else self.limit_for("", strict=False)
         policy, delay = self.policy._replace(on_failure=None), self.options.get("run_after", 0)
         return hooks.Hook(
-            self.name, self.queue_name, self.priority, self.max_attempts, policy, delay, limit, self.backend
+            self.name,
+            self.queue_name,
+            self.priority,
+            self.max_attempts,
+            policy,
+            delay,
+            limit,
+            self.backend,
+            bool(self.func),
         )
 
     @property

@@ -1,7 +1,8 @@
 """The ``django.tasks`` backend. Django builds it while tasks are imported, so models are imported where used."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
 from queueops import declare
-from queueops.backend import lookup, results, running
+from queueops.backend import lookup, options, results, running
 from queueops.backend.framework import DEFAULT, BaseTaskBackend, Framework, Task, TaskResult, framework_of, in_use
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
@@ -18,8 +19,6 @@ from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
 __all__ = ["Backend", "resolve"]
-
-OPTIONS = ("max_attempts", "backoff_base", "backoff_max", "timeout", "on_crash", "atomic", "isolate", "max_running")
 
 
 class Backend(BaseTaskBackend):
@@ -57,12 +56,15 @@ class Backend(BaseTaskBackend):
             )
         payloads.check_size("payload", args)
         payloads.check_size("payload", kwargs)
-        declared: declare.Task[..., Any] = declare.Task(
-            task.func, self.options_for(task.module_path), backend=self.alias
-        )
-        declared = declared.using(queue_name=task.queue_name, priority=int(task.priority), run_after=task.run_after)
+        given = self.options_for(task.module_path) | {"queue_name": found.queue_name}
+        declared: declare.Task[..., Any] = declare.Task(task.func, given, backend=self.alias)
+        # The framework does not say that using() has chosen the queue, except that it is not the declared one.
+        chosen = task.queue_name if task.queue_name != found.queue_name else None
+        declared = declared.using(queue_name=chosen, priority=int(task.priority), run_after=task.run_after)
         job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs), own_errors=True))
-        result: Any = results.result_of(task, job, [])
+        result: Any = results.result_of(
+            task if job.queue == task.queue_name else results.as_enqueued(task, job), job, []
+        )
         framework.signals.task_enqueued.send(type(self), task_result=result)
         return cast("TaskResult[P, R]", result)
 
@@ -87,19 +89,50 @@ class Backend(BaseTaskBackend):
 
     def options_for(self, name: str) -> Options:
         """The backend's ``OPTIONS``, checked, as the options of one task."""
-        where = f"TASKS[{self.alias!r}]['OPTIONS']"
+        return cast(Options, {**self._plain_options, **self._hook_option, "name": name})
+
+    @cached_property
+    def _plain_options(self) -> dict[str, Any]:
+        """All but ``on_failure``, which may be a task of this very backend, and so needs these."""
         if not isinstance(self.options, Mapping):
-            raise ImproperlyConfigured(f"{where} must be a dict, not {self.options!r}.")
-        if unknown := [key for key in self.options if key not in OPTIONS]:
+            raise ImproperlyConfigured(f"{self._where} must be a dict, not {self.options!r}.")
+        if unknown := [key for key in self.options if key not in options.NAMES]:
             raise ImproperlyConfigured(
-                f"{where} has the unknown key {unknown[0]!r}; the keys are {', '.join(OPTIONS)}."
+                f"{self._where} has the unknown key {unknown[0]!r}; the keys are {', '.join(options.NAMES)}."
             )
-        given = cast(Options, {**self.options, "name": name})
-        try:
-            declare.Task(None, {**given, "name": "any task"})
-        except InvalidJob as error:
-            raise ImproperlyConfigured(f"{where}: {error}") from None
+        with self._blaming_the_setting():
+            given = options.with_exceptions(self.options)
+            given.pop("on_failure", None)
+            declare.Task(None, cast(Options, {**given, "name": "any task"}))
         return given
+
+    @cached_property
+    def _hook_option(self) -> dict[str, Any]:
+        if (given := self.options.get("on_failure")) is None:
+            return {}
+        with self._blaming_the_setting():
+            hook: Any = options.hook_called(given) if isinstance(given, str) else given
+            if isinstance(hook, tuple(framework.task for framework in in_use())):
+                hook = _as_hook(cast("Task[..., Any]", hook))
+            declare.Task(None, {"name": "any task", "on_failure": hook})
+        return {"on_failure": hook}
+
+    @property
+    def _where(self) -> str:
+        return f"TASKS[{self.alias!r}]['OPTIONS']"
+
+    @contextmanager
+    def _blaming_the_setting(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidJob as error:
+            raise ImproperlyConfigured(f"{self._where}: {error}") from error.__cause__
+
+
+def _as_hook(task: "Task[..., Any]") -> declare.Task[..., Any]:
+    backend = _backend(framework_of(task), task.backend)
+    own = {"name": task.module_path, "queue_name": task.queue_name, "priority": int(task.priority)}
+    return declare.Task(task.func, cast(Options, backend._plain_options | own), task.takes_context, backend.alias)
 
 
 def resolve(claim: Claim) -> declare.Task[..., Any] | None:

@@ -2,8 +2,10 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -17,12 +19,14 @@ from queueops.context import Context
 from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.rules.endings import Ending, Facts, Outcome, decide
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.signals import attempt_finished, attempt_started
 from queueops.store.records import Claim
 
 if TYPE_CHECKING:
     from queueops.models import Job
+
+_discarding = ContextVar("queueops_discarding", default=False)
 
 
 class Adapted(declare.Task[..., Any]):
@@ -87,13 +91,27 @@ def _send_finished(sender: object, context: Context, outcome: Outcome, error: Ba
         result = _sketch(sender.task, context.claim, State.COMPLETED)
     else:
         result = _coming_result(sender.task, context.claim, outcome)
-    if error is None:
-        sender.signals.task_finished.send_robust(sender.sender, task_result=result)
-        return
+    discarding = _discarding.set(context.decide(outcome).reason is Reason.DISCARDED)
     try:
-        raise error
+        if error is not None:
+            raise error
     except BaseException:  # receivers, Django's own among them, look for it in sys.exc_info()
         sender.signals.task_finished.send_robust(sender.sender, task_result=result)
+    else:
+        sender.signals.task_finished.send_robust(sender.sender, task_result=result)
+    finally:
+        _discarding.reset(discarding)
+
+
+def _a_discard_is_no_error(record: logging.LogRecord) -> bool:
+    """The framework logs every FAILED result as an error, which Django mails to the admins."""
+    if _discarding.get() and record.funcName == "log_task_finished":
+        record.levelno, record.levelname, record.exc_info = logging.INFO, "INFO", None
+    return True
+
+
+for _name in ("django.tasks", "django_tasks"):
+    logging.getLogger(_name).addFilter(_a_discard_is_no_error)
 
 
 def _has_listeners(task: Adapted, signal: Signal) -> bool:

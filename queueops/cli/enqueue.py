@@ -45,6 +45,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--priority", type=int, metavar="N", help="from -100 to 100; higher goes first")
     parser.add_argument("--run-after", type=when, metavar="WHEN", help="a delay (15m) or a time (2030-01-31T09:00Z)")
     parser.add_argument("--max-attempts", type=int, metavar="N", help="in place of the task's limit")
+    parser.add_argument("--meta", type=_meta, metavar="JSON", help="a JSON object for middleware and context.meta")
     parser.add_argument("--note", default="", help="why, for the job's timeline")
 
 
@@ -63,6 +64,7 @@ def enqueue(options: Namespace, console: Console) -> None:
         priority=options.priority,
         run_after=options.run_after,
         max_attempts=options.max_attempts,
+        meta=options.meta,
     )
     if options.file is None:
         _one(task, options, console)
@@ -153,6 +155,13 @@ def _check_call(task: Task[..., Any], names: tuple[str, ...]) -> None:
     except TypeError as error:
         takes = ", ".join(list(signature.parameters)[task.takes_context :])
         raise InvalidJob(f"{task.name}({takes}) cannot be called like this: {error}.") from None
+
+
+def _meta(text: str) -> dict[str, Any]:
+    try:
+        return payloads.parse(text)
+    except payloads.BadPayload as error:
+        raise ArgumentTypeError(error.problem) from None
 
 
 def _encoding(name: str) -> str:

@@ -38,6 +38,10 @@ class EnqueueForm(NoteForm):
     priority = forms.IntegerField(required=False, min_value=-100, max_value=100, help_text="Higher goes first.")
     delay = forms.FloatField(required=False, min_value=0, help_text="Seconds from now.")
     key = forms.CharField(required=False, max_length=255, help_text="The same key never makes a second job.")
+    meta = JSONField(
+        help_text="A JSON object for middleware.",
+        widget=forms.TextInput({"class": "mono", "placeholder": '{"tenant": "acme"}', "spellcheck": "false"}),
+    )
 
     def request(self) -> Request:
         values = self.cleaned_data
@@ -51,7 +55,7 @@ class EnqueueForm(NoteForm):
         except TypeError as error:
             raise InvalidJob(f"These arguments do not fit {_call_of(task)}: {error}.") from None
         options = {"queue_name": values["queue"] or None, "priority": values["priority"], "run_after": values["delay"]}
-        return task.using(key=values["key"] or None, **options).request((), kwargs)
+        return task.using(key=values["key"] or None, meta=values["meta"], **options).request((), kwargs)
 
 
 @guarded(ENQUEUE, "GET", "HEAD", "POST")

@@ -7,7 +7,7 @@ from queueops.models import Event
 from queueops.queries.attempts import Attempt, Numbering
 from queueops.queries.clock import seconds_between
 from queueops.rules.masks import Mask
-from queueops.rules.states import Kind
+from queueops.rules.states import Kind, Reason
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ _STYLES: dict[str, Style] = {
     Kind.STEP_FINISHED: Style("Step “{step}” finished", "completed"),
     Kind.STEP_FAILED: Style("Step “{step}” did not happen", "scheduled"),
     Kind.STEP_ANSWERED: Style("Step “{step}”: {detail}", "ready"),
+    Kind.HOOK_ENQUEUED: Style("Its failure hook was enqueued", "neutral"),
+    Kind.HOOK_OF: Style("It is a failure hook", "neutral"),
 }
+_DISCARDED = Style("Discarded", "cancelled")
 _DECISIONS = (Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED, Kind.CANCELLED, Kind.CANCEL_REQUESTED)
 
 
@@ -48,6 +51,11 @@ class Entry:
     actor: str
     note: str
     after: float | None  # seconds since the event before
+
+    @property
+    def other_job(self) -> str:
+        """The id of the job that the event links this one to, if it does."""
+        return self.event.detail if self.event.kind in (Kind.HOOK_ENQUEUED, Kind.HOOK_OF) else ""
 
 
 @dataclass(frozen=True)
@@ -97,4 +105,6 @@ def attempt_card(attempt: Attempt, numbering: Numbering, mask: Mask) -> AttemptC
 
 
 def _style(event: Event) -> Style:
+    if event.reason == Reason.DISCARDED:
+        return _DISCARDED
     return _STYLES.get(event.kind, Style(event.kind, "neutral"))

@@ -1,6 +1,6 @@
 """A task's options in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from queueops.conf import config
@@ -10,13 +10,20 @@ from queueops.display import words
 def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
     """A sentence under each heading. The settings supply what the declaration leaves out."""
     priority = f", with priority {given['priority']}" if given.get("priority") else ""
+    routed = ", as ROUTES says" if given.get("routed") else ""
     timeout = given.get("timeout", config().timeout)
     said = {
-        "Queue": f"Its jobs go to {given.get('queue_name', 'default')}{priority}.",
+        "Queue": f"Its jobs go to {given.get('queue_name', 'default')}{routed}{priority}.",
         "After an error": _retries(given),
         "After a crash": _crashes(given),
         "Timeout": f"An attempt is stopped after {words.duration(timeout)}." if timeout else "None.",
     }
+    if expected := given.get("discard_on"):
+        said["Expected errors"] = f"{_either(expected)} discards the job: it is cancelled, and nobody is alerted."
+    if hook := given.get("on_failure"):
+        said["On failure"] = f"{hook} is enqueued once the job is dead, or quarantined by a PermanentError."
+    if given.get("typed"):
+        said["Arguments"] = "They and the result are checked and converted by the function's annotations."
     if most := given.get("max_running"):
         scope = "for each value of max_running_by" if "max_running_by" in given else "across all workers"
         said["Limit"] = f"At most {words.counted(most, 'job')} at once, {scope}."
@@ -27,6 +34,10 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
     return said
 
 
+def _either(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def _attempts(given: Mapping[str, Any]) -> int:
     return int(given.get("max_attempts") or config().max_attempts)
 
@@ -34,10 +45,15 @@ def _attempts(given: Mapping[str, Any]) -> int:
 def _retries(given: Mapping[str, Any]) -> str:
     if (attempts := _attempts(given)) == 1:
         return "The job is dead at once: it has one attempt."
+    if (retried := given.get("retry_on")) is not None and not retried:
+        return f"The job is dead at once, unless its handler raises Retry. It has {attempts:,} attempts."
     base, most = given.get("backoff_base", config().backoff_base), given.get("backoff_max", config().backoff_max)
     first, last = min(base, most), min(base * 2.0 ** min(attempts - 2, 64), most)
     delay = f"after about {words.duration(first)}" if first else "at once"
     doubling = f", doubling up to {words.duration(last)}" if last > first else ""
+    if retried:
+        limit = f"The job is dead after {attempts:,} attempts, or at once after any other error."
+        return f"{_either(retried)} is retried {delay}{doubling}. {limit}"
     return f"It is retried {delay}{doubling}. The job is dead after {attempts:,} attempts."
 
 

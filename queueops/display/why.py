@@ -4,6 +4,7 @@ from typing import assert_never
 
 from queueops.conf import config
 from queueops.display import history, words
+from queueops.exceptions import Discard, GiveUp, Retry
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
 from queueops.rules.isolation import Precaution
@@ -47,6 +48,11 @@ def _ended(why: Why) -> str:
             took = words.duration(seconds_between(job.started_at or job.changed_at, job.changed_at))
             blocked = " It has blocked the event loop: see its timeline." * (job.precaution == Precaution.BLOCKED_LOOP)
             return f"Completed {ago} in {took}, on attempt {_attempt(why)}.{blocked}"
+        case State.CANCELLED if job.reason == Reason.DISCARDED:
+            ending = "raised an error" if _raised(why) else _ENDINGS[Reason.TIMEOUT]
+            if _raised(why) == _path_of(Discard):
+                return f"Discarded {ago} by its handler, on attempt {_attempt(why)}. That is no failure."
+            return f"Discarded {ago}: attempt {_attempt(why)} {ending}, which its task expects. That is no failure."
         case State.CANCELLED:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
@@ -54,8 +60,21 @@ def _ended(why: Why) -> str:
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
+    if _raised(why) == _path_of(GiveUp):
+        return f"Dead: its handler gave up {ago}, on attempt {_attempt(why)}. It is safe to requeue."
     ending = _ENDINGS.get(job.reason, "failed")
-    return f"Dead: attempt {_attempt(why)} {ending} {ago}. It is safe to requeue."
+    early = job.reason in (Reason.ERROR, Reason.TIMEOUT) and job.attempts < job.max_attempts
+    because = ", which its task does not retry" * early
+    return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. It is safe to requeue."
+
+
+def _raised(why: Why) -> str | None:
+    """The dotted path of the exception that put the job in its state."""
+    return why.last_change.exception if why.last_change else None
+
+
+def _path_of(kind: type[Exception]) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _scheduled(why: Why) -> str:
@@ -65,7 +84,7 @@ def _scheduled(why: Why) -> str:
         grace = f"{words.span(config().unknown_task_grace)} (UNKNOWN_TASK_GRACE)"
         return f"{lacking} It is offered again {due}, using no attempt, and waits for {grace} in all."
     if job.reason:
-        ending = _ENDINGS.get(job.reason, "failed")
+        ending = "asked for it" if _raised(why) == _path_of(Retry) else _ENDINGS.get(job.reason, "failed")
         return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."
     if why.last_change and why.last_change.kind == Kind.SNOOZED:
         return f"Snoozed by its handler; it runs again {due}."

@@ -18,12 +18,14 @@ class Hook(NamedTuple):
     delay: float
     limit: Limit | None
     backend: str | None
+    known: bool  # whether its code was at hand; if not, a worker puts its own options in place of these
 
     def request(self, job_id: int, meta: str | None) -> Request:
         payload = f'[[],{{"job_id":{job_id:d}}}]'
         return Request(
             self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
-            run_after=self.delay, limit=self.limit, backend=self.backend, known=True, meta=meta, hook_of=job_id,
+            run_after=self.delay, limit=self.limit, backend=self.backend,
+            provisional=not self.known, known=self.known, meta=meta, hook_of=job_id,
         )  # fmt: skip
 
 

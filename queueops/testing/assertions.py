@@ -3,10 +3,12 @@
 import inspect
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from queueops import registry
 from queueops.declare import Task
+from queueops.exceptions import GiveUp
 from queueops.models import Job
 from queueops.rules.callables import job_signature
 from queueops.store import db
@@ -28,7 +30,7 @@ def enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> list[Job]:
     wanted = _by_name(signature, args, kwargs)
     if signature:
         signature.bind_partial(*args, **kwargs)  # a misspelt argument must not make assert_not_enqueued pass
-    return [job for job in jobs.filter(task=_name(task)) if _matches(wanted, _given(signature, job))]
+    return [job for job in jobs.filter(task=_name(task)) if _matches(wanted, _given(task, signature, job))]
 
 
 def assert_enqueued(task: Any, /, *args: Any, **kwargs: Any) -> Job:
@@ -59,10 +61,13 @@ def _name(task: Any) -> str:
     return name
 
 
+def _known(task: Any) -> Any:
+    return registry.find_available(task) if isinstance(task, str) else task
+
+
 def _signature(task: Any) -> inspect.Signature | None:
     """What ``enqueue`` takes, if this process knows the task."""
-    known: Any = registry.find_available(task) if isinstance(task, str) else task
-    if not getattr(known, "func", None):
+    if not getattr(known := _known(task), "func", None):
         return None
     return job_signature(known.func, known.takes_context)
 
@@ -74,14 +79,22 @@ def _by_name(signature: inspect.Signature | None, args: Sequence[Any], kwargs: M
     return {**{names[n] if n < len(names) else n: value for n, value in enumerate(args)}, **kwargs}
 
 
-def _given(signature: inspect.Signature | None, job: Job) -> dict[Any, Any]:
+def _given(task: Any, signature: inspect.Signature | None, job: Job) -> list[dict[Any, Any]]:
+    """The job's arguments as they are stored and, for a typed task, also as its function gets them."""
     parameters = signature.parameters.values() if signature else ()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-    return defaults | _by_name(signature, *json.loads(job.payload))
+    calls = [json.loads(job.payload)]
+    if isinstance(known := _known(task), Task) and known.converter:
+        with suppress(GiveUp):
+            calls.append(known.arguments(job.payload))
+    return [defaults | _by_name(signature, *call) for call in calls]
 
 
-def _matches(wanted: Mapping[Any, Any], given: Mapping[Any, Any]) -> bool:
-    return all(name in given and _as_stored(value) == _as_stored(given[name]) for name, value in wanted.items())
+def _matches(wanted: Mapping[Any, Any], forms: Sequence[Mapping[Any, Any]]) -> bool:
+    return all(
+        any(name in given and _as_stored(value) == _as_stored(given[name]) for given in forms)
+        for name, value in wanted.items()
+    )
 
 
 def _as_stored(value: Any) -> Any:

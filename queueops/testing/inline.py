@@ -21,6 +21,7 @@ from queueops.executor import attempt
 from queueops.executor.logs import CaptureHandler
 from queueops.models import Step
 from queueops.rules.endings import Ending, Outcome, timed_out
+from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
 from queueops.store import db
 from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
@@ -63,7 +64,8 @@ class InlineAttempt:
         for callback, robust in self._on_commit:
             with suppress(Exception) if robust else ExitStack():
                 callback()
-        if outcome.ending not in (Ending.RETURNED, Ending.SNOOZED):
+        discarded = self._context.decide(outcome).reason is Reason.DISCARDED
+        if outcome.ending not in (Ending.RETURNED, Ending.SNOOZED) and not discarded:
             said = f"Job {self._claim.job_id} {self._claim.task} failed on attempt {self._claim.attempt}."
             if raise_errors:
                 raise self._error if isinstance(self._error, Exception) else AssertionError(f"{said} {outcome.note}")

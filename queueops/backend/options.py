@@ -1,0 +1,62 @@
+"""A backend's ``OPTIONS``. Settings cannot import models or tasks, so they name them, and are read on first use."""
+
+import builtins
+import pkgutil
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from queueops import registry
+from queueops.backend import lookup
+from queueops.exceptions import InvalidJob
+from queueops.rules.text import message_of
+
+NAMES = (
+    "max_attempts",
+    "backoff_base",
+    "backoff_max",
+    "timeout",
+    "on_crash",
+    "retry_on",
+    "discard_on",
+    "on_failure",
+    "atomic",
+    "isolate",
+    "max_running",
+)
+
+
+def with_exceptions(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with classes in place of their paths. Raises ``InvalidJob``."""
+    found = dict(given)
+    for option in ("retry_on", "discard_on"):
+        if (value := found.get(option)) is not None:
+            items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+            found[option] = tuple(_exception(option, item) if isinstance(item, str) else item for item in items)
+    return found
+
+
+def hook_called(path: str) -> object:
+    """A task of either kind, by its dotted path or by its name. Raises ``InvalidJob``."""
+    try:
+        return _imported("on_failure", path)
+    except InvalidJob:
+        if task := registry.find_available(path):
+            return task
+        with suppress(Exception):  # the first error says what is wrong with the module
+            if found := lookup.find(path):
+                return found
+        raise
+
+
+def _exception(option: str, path: str) -> object:
+    return getattr(builtins, path, None) or _imported(option, path)
+
+
+def _imported(option: str, path: str) -> object:
+    """Unlike ``import_string``, it finds a class inside a class, such as a model's ``DoesNotExist``."""
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        said = f"{type(error).__name__}: {message_of(error)}"
+        raise InvalidJob(f"{option} names {path!r}, which cannot be imported: {said}") from error
