@@ -19,6 +19,7 @@ from queueops.masking import mask_for
 from queueops.rules import options, payloads
 from queueops.rules.declarations import ExceptionTypes
 from queueops.rules.endings import CANCELLED, LEASE_LOST, Decision, Ending, Facts, Outcome, decide
+from queueops.rules.errors import ErrorRules
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, State
 from queueops.rules.text import message_of
@@ -26,6 +27,7 @@ from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 _STOPPED_BEFORE = "The handler was stopped just before the step."
 _SLOW_MARK = 0.25  # seconds
+_ANY_ERROR_RETRIES, _RETURNED = ErrorRules(), Outcome(Ending.RETURNED)
 
 
 class Link(Protocol):
@@ -66,8 +68,9 @@ class Context:
         self.step_error: BaseException | None = None  # counts even if the handler catches it
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.unstorable: InvalidJob | None = None
-        # What the attempt comes to if it ends in that exception or, with None, as the handler has returned.
-        self.outcome_of: Callable[[BaseException | None], Outcome] = _outside_a_job
+        self.error_rules = _ANY_ERROR_RETRIES
+        self.outcome_of: Callable[[Context, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
+        self.returned = _RETURNED  # a handler can return and still fail, as when it is too late
         self.logged = 0
         self._sleepers: list[threading.Event] = []
 
@@ -82,11 +85,11 @@ class Context:
         return payloads.decode_meta(self.claim.meta)
 
     def state_after(self, error: BaseException | None) -> State:
-        """For middleware: where the job goes if the attempt ends in ``error``. None: the handler has returned."""
-        return self.decide(self.outcome_of(error)).state
+        """Where the job goes if the attempt ends in ``error``. None: the handler has returned."""
+        return self.decide(self.returned if error is None else self.outcome_of(self, error)).state
 
     def is_final_failure(self, error: BaseException | None) -> bool:
-        """For middleware: whether ``error`` leaves the job dead or quarantined."""
+        """Whether ``error`` leaves the job dead or quarantined."""
         return self.state_after(error) in STOPPED
 
     @functools.cached_property
@@ -264,8 +267,8 @@ class Context:
         return json.loads(result or "null")  # as a later attempt would get it
 
 
-def _outside_a_job(error: BaseException | None) -> Outcome:
-    return Outcome(Ending.RETURNED if error is None else Ending.ERROR)
+def _outside_a_job(context: Context, error: BaseException) -> Outcome:
+    return Outcome(context.error_rules.ending(error))
 
 
 class _NoStore:

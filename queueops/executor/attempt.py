@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
@@ -69,8 +69,8 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
 
     One that returns an awaitable, as an ``async def`` does under a plain decorator, has not ended. Await the ``Rest``.
     """
-    current.set(context)
-    context.began, error = time.monotonic(), None
+    _begin(task, context)
+    error = None
     if signals.attempt_started.receivers:
         signals.attempt_started.send_robust(task, context=context)
     try:
@@ -78,7 +78,7 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
         if not isinstance(outcome, Outcome):
             return functools.partial(_await, task, context, outcome)
     except BaseException as raised:
-        outcome, error = _raised(task, context, raised), raised
+        outcome, error = _raised(context, raised), raised
     if signals.attempt_finished.receivers:
         signals.attempt_finished.send_robust(task, context=context, outcome=outcome, error=error)
     return outcome
@@ -96,11 +96,11 @@ def _run_in_middleware(task: Task[..., Any], context: Context) -> Outcome | _Unf
     def inside() -> Outcome | _Unfinished:
         ended: Outcome | _Unfinished | None = None
         try:
-            with _enter_middleware(task, context) as entered:
+            with around.enter(task, context) as entered:
                 ended = _run(task, context)
                 if isinstance(ended, _Unfinished):
                     return ended._replace(middleware=around.LeftElsewhere(entered.pop_all(), scope))
-                _tell_middleware(task, context, ended)
+                context.returned = ended
         except Exception:
             if not (task.atomic and isinstance(ended, Outcome) and ended.ending is Ending.RETURNED):
                 raise
@@ -115,20 +115,15 @@ def _run_in_middleware(task: Task[..., Any], context: Context) -> Outcome | _Unf
     return ended
 
 
-def _enter_middleware(task: Task[..., Any], context: Context) -> ExitStack:
-    _tell_middleware(task, context, Outcome(Ending.RETURNED))
-    return around.enter(task, context)
-
-
-def _tell_middleware(task: Task[..., Any], context: Context, returned: Outcome) -> None:
-    """A handler can return and still fail, as when it is too late."""
-    context.outcome_of = lambda error: returned if error is None else _raised(task, context, error)
+def _begin(task: Task[..., Any], context: Context) -> None:
+    current.set(context)
+    context.error_rules, context.outcome_of = task.error_rules, _raised
+    context.began = time.monotonic()
 
 
 async def arun(task: Task[..., Any], context: Context) -> Outcome:
     """Await an async handler. An abort cancels it."""
-    current.set(context)
-    context.began = time.monotonic()
+    _begin(task, context)
     if signals.attempt_started.receivers:
         await signals.attempt_started.asend_robust(task, context=context)
     return await _await(task, context, None)
@@ -140,18 +135,15 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
-            wrapped = bool(middleware.installed().around)
-            with begun.middleware if begun else _enter_middleware(task, context) if wrapped else nullcontext():
+            with begun.middleware if begun else around.enter(task, context):
                 context.check()
                 value = begun.awaitable if begun else _call(task, context)
                 while inspect.isawaitable(value):
                     value = await value
-                outcome = _returned(task, context, value)
-                if wrapped:
-                    _tell_middleware(task, context, outcome)
+                outcome = context.returned = _returned(task, context, value)
             ended.append((outcome, None))
         except BaseException as raised:
-            ended.append((_raised(task, context, raised), raised))
+            ended.append((_raised(context, raised), raised))
 
     def cancel() -> None:
         context.abort_seen = True
@@ -224,7 +216,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
 
 def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
     if context.step_error is not None or context.unstorable:
-        return _raised(task, context, context.step_error)
+        return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
     if context.claim.timeout and context.time_used() > context.claim.timeout:
@@ -242,7 +234,7 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
         return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
 
 
-def _raised(task: Task[..., Any], context: Context, error: Any) -> Outcome:
+def _raised(context: Context, error: Any) -> Outcome:
     if context.unstorable:
         return _unstorable(context, str(context.unstorable))
     if context.step_error is not None and not context.abort_with:
@@ -256,7 +248,7 @@ def _raised(task: Task[..., Any], context: Context, error: Any) -> Outcome:
         return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
-    ending = task.error_rules.ending(error, context.retried_by_steps)
+    ending = context.error_rules.ending(error, context.retried_by_steps)
     return _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
 
 

@@ -1,10 +1,12 @@
 """What a handler's exception asks for, given its task's ``retry_on`` and ``discard_on``."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from queueops.exceptions import Discard, GiveUp, PermanentError, Retry
+from queueops.exceptions import Discard, GiveUp, InvalidJob, PermanentError, Retry
+from queueops.rules import options
 from queueops.rules.endings import Ending
 
 Kinds = tuple[type[BaseException], ...]
@@ -70,8 +72,12 @@ def holds(error: BaseException, kind: type[Exception] | Kinds) -> bool:
 
 def retry_delay(error: BaseException) -> float | None:
     """The longest delay that a ``Retry`` in it asks for."""
-    asked = (getattr(member, "after", None) for *_, member in _paths(error) if isinstance(member, Retry))
-    return max((after for after in asked if after is not None), default=None)
+    asked = []
+    for *_, member in _paths(error):
+        if isinstance(member, Retry):
+            with suppress(InvalidJob):  # A subclass may have put anything there, and the worker must be able to add it.
+                asked.append(options.duration("after", getattr(member, "after", None)))
+    return max(asked, default=None)
 
 
 def _paths(error: BaseException) -> Iterator[tuple[BaseException, ...]]:
