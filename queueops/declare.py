@@ -143,7 +143,8 @@ class Task(Generic[P, R]):
         return Request(
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
-            self.func is None and "max_attempts" not in self.options, self.func is not None, self._full_meta(own_errors),
+            self.func is None and "max_attempts" not in self.options, self.func is not None,
+            self._full_meta(own_errors),
         )  # fmt: skip
 
     def _full_meta(self, own_errors: bool) -> str | None:

@@ -135,6 +135,15 @@ def test_a_hook_keeps_what_using_and_the_routes_say(db, settings):
     assert list(hooks) == [("routed", 5, "ready"), ("chosen", -3, "scheduled")]
 
 
+def test_a_hook_waits_at_its_own_limit(database):
+    hook = queueops.Task(lambda job_id: None, {"name": "one_at_a_time", "max_running": 1})
+    failing = queueops.Task(None, {"name": "nobody.has.this", "max_attempts": 1, "on_failure": hook})
+    queueops.enqueue_many(failing.prepare() for _ in range(3))
+    worker = Puppet()
+    worker.cycle(reports=[report(claim, "error") for claim in worker.claim()])
+    assert [job.state for job in Job.objects.filter(task=hook.name).order_by("id")] == ["ready", "blocked", "blocked"]
+
+
 def test_a_steps_own_retry_on_still_retries_and_any_other_error_in_it_quarantines(db):
     jobs = [handlers.choosy_in_a_step.enqueue(error) for error in ("other", "expected", "discard", "give up", "retry")]
     run_jobs()
