@@ -143,10 +143,11 @@ class Task(Generic[P, R]):
         return Request(
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
-            self.func is None and "max_attempts" not in self.options, self.func is not None, self._meta(own_errors),
+            self.func is None and "max_attempts" not in self.options, self.func is not None,
+            self._full_meta(own_errors),
         )  # fmt: skip
 
-    def _meta(self, own_errors: bool) -> str | None:
+    def _full_meta(self, own_errors: bool) -> str | None:
         given: str | None = self.options.get("meta")
         if not (methods := middleware.installed().on_enqueue):
             return given
@@ -211,7 +212,15 @@ class Task(Generic[P, R]):
         limit = None if "max_running_by" in self.options else self.limit_for("", strict=False)
         policy, delay = self.policy._replace(on_failure=None), self.options.get("run_after", 0)
         return hooks.Hook(
-            self.name, self.queue_name, self.priority, self.max_attempts, policy, delay, limit, self.backend
+            self.name,
+            self.queue_name,
+            self.priority,
+            self.max_attempts,
+            policy,
+            delay,
+            limit,
+            self.backend,
+            bool(self.func),
         )
 
     @property
