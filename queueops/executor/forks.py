@@ -50,14 +50,15 @@ class _Turns:
         return in_turn
 
 
-def install(sock: socket.socket, our_signals: Iterable[int]) -> None:
+def install(sock: socket.socket | None, our_signals: Iterable[int]) -> None:
     # In the child, Python drops what the other threads held. A driver may then say goodbye to the server, on a socket
     # that a neighbour is using. So the child keeps every connection for as long as it lives, and uses none of them.
     inherited: list[Any] = []
 
     def in_child() -> None:
         attempt.current.set(None)
-        sock.close()
+        if sock:
+            sock.close()
         for number in our_signals:
             signal.signal(number, signal.SIG_DFL)
         inherited.extend(connections.disown())

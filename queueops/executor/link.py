@@ -21,6 +21,7 @@ class WorkerLink:
         self._awaiting_reply: dict[int, Future[StepReply]] = {}
         self._numbers = itertools.count()
         self._progress: dict[ClaimId, dict[str, Any]] = {}
+        self._evidence: dict[ClaimId, str] = {}
 
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
@@ -46,6 +47,13 @@ class WorkerLink:
     def log(self, claim: Claim, line: str) -> None:
         if os.getpid() == self._pid:
             self._send(protocol.Logged(claim.id, line))
+
+    def keep_evidence(self, claim_id: ClaimId, evidence: str) -> None:
+        """It goes to the worker with the outcome, for the error tracker."""
+        self._evidence[claim_id] = evidence
+
+    def take_evidence(self, claim_id: ClaimId) -> str | None:
+        return self._evidence.pop(claim_id, None)
 
     def obstacle_to_steps(self) -> str | None:
         if os.getpid() != self._pid:

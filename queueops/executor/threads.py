@@ -72,11 +72,21 @@ class MainThread(Generic[T]):
             self._work.put(item)
 
     def serve(self) -> NoReturn:
-        usual = {number: signal.getsignal(number) for number in _SIGNALS}
+        restore_signals = usual_signals()
         while True:
             contextvars.Context().run(self._run, self._work.get())
-            for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
-                signal.setitimer(timer, 0)
-            for number, handler in usual.items():
-                if handler is not None and signal.getsignal(number) is not handler:
-                    signal.signal(number, handler)
+            restore_signals()
+
+
+def usual_signals() -> Callable[[], None]:
+    """A function that stops the timers, and puts the signal handlers back as they are now."""
+    usual = {number: signal.getsignal(number) for number in _SIGNALS}
+
+    def restore() -> None:
+        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+            signal.setitimer(timer, 0)
+        for number, handler in usual.items():
+            if handler is not None and signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+
+    return restore

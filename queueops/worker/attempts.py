@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store.records import Claim, ClaimId, Mark, Output, Report
@@ -62,6 +63,21 @@ class News:
 
     def __bool__(self) -> bool:
         return bool(self.outputs or self.marks or self.reports)
+
+    def heard(
+        self, attempt: Attempt, message: protocol.MarkStep | protocol.Logged | protocol.Progressed, pid: int
+    ) -> None:
+        """From a handler that is still running, in the process ``pid``."""
+        match message:
+            case protocol.MarkStep():
+                attempt.open_steps.add(message.step)
+                mark = Mark(attempt.claim, message.action, message.step, message.text)
+                self.marks.append(WaitingMark(mark, pid, message.number))
+            case protocol.Logged():
+                self.logged(attempt, message.line)
+            case protocol.Progressed():
+                attempt.progress = message.progress
+                self.outputs[attempt.claim.id] = Output(attempt.claim, attempt.log, attempt.progress)
 
     def logged(self, attempt: Attempt, line: str) -> None:
         attempt.log += line

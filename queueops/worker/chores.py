@@ -10,7 +10,7 @@ from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.rules.cron import Cron
 from queueops.store import prune, recovery, rollups, schedules, waiting
-from queueops.worker import alerting, operations
+from queueops.worker import alerting, final_failures, operations
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
 
@@ -36,6 +36,7 @@ def recover(actor: str) -> Iterator[bool]:
     while recovered := recovery.recover(actor, identity.judge):
         for job in recovered:
             logger.warning("Job %s %s was recovered and is now %s. %s", job.job_id, job.task, job.state, job.why)
+            final_failures.note_recovered(job)
         yield True
         if len(recovered) < recovery.BATCH:
             return

@@ -13,8 +13,8 @@ from queueops.rules.isolation import Room
 from queueops.store import claims, db
 from queueops.store.cycle import Cycle, cycle
 from queueops.store.records import Claim, ClaimId
+from queueops.worker import final_failures
 from queueops.worker.connection import Connection
-from queueops.worker.executors import Executors
 from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.leases import Leases
 from queueops.worker.log import log_endings
@@ -22,6 +22,7 @@ from queueops.worker.maintenance import Maintenance
 from queueops.worker.options import WorkerOptions
 from queueops.worker.outbox import Batch, Outbox
 from queueops.worker.second_connection import SecondConnection
+from queueops.worker.slots import Slots
 from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
 
@@ -47,13 +48,14 @@ class Dispatcher:
         self,
         options: WorkerOptions,
         stop: Stop,
-        executors: Executors,
+        executors: Slots,
         leases: Leases,
         wakeups: Wakeups,
         heartbeat: Heartbeat,
         maintenance: Maintenance,
     ) -> None:
         self._options = options
+        self._lease = options.lease or config().lease
         self._stop = stop
         self._executors = executors
         self._leases = leases
@@ -171,7 +173,7 @@ class Dispatcher:
 
     def _cycle(self, batch: Batch, token: int, slots: int, worker: str = "") -> Cycle:
         options = self._options
-        claimant = claims.Claimant(worker, config().lease, options.queues, options.exclusive, registry.find, self._room)
+        claimant = claims.Claimant(worker, self._lease, options.queues, options.exclusive, registry.find, self._room)
         marks = [waiting.mark for waiting in batch.marks]
         return cycle(claimant, token, slots, batch.reports, batch.outputs, marks, self._last_queue)
 
@@ -186,12 +188,13 @@ class Dispatcher:
             self._expected.update(waiting.mark.claim.id for waiting, _ in replies)
         if result.settled:
             log_endings(result.settled)
+            final_failures.note_settled(result.settled)
         return result
 
     def _start(self, claimed: list[Claim], asked_at: float) -> None:
         if claimed:
             ids = [claim.id for claim in claimed]
-            self._leases.add(ids, asked_at + config().lease)
+            self._leases.add(ids, asked_at + self._lease)
             self._executors.start(claimed)
             self._expected.update(ids)
             self._last_queue = claimed[-1].queue
@@ -203,7 +206,7 @@ class Dispatcher:
             for token, doubt in list(self._doubts.items()):
                 found = claims.claimed_with(doubt.worker, token, self._room)
                 self._start(found, doubt.asked_at)
-                if found or now > doubt.asked_at + config().lease:
+                if found or now > doubt.asked_at + self._lease:
                     del self._doubts[token]
 
     def _end_burst_if_idle(self, active: bool, chores_done_up_to: float) -> None:

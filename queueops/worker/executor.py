@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
+from queueops.rules.final_failures import ABOUT_A_JOB
 from queueops.rules.isolation import Precaution
-from queueops.store.records import ClaimId, Mark, Output, Permit, Report, StepAction, StepReply
+from queueops.store.records import ClaimId, Permit, Report, StepAction, StepReply
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.log import logger
 from queueops.worker.loners import Loners
@@ -120,7 +121,11 @@ class Executor:
                 del self.attempts[message.claim_id]
                 if outlived := isinstance(message, protocol.Ended) and message.outlived:
                     self._outlived[message.claim_id] = attempt
-                news.reports.append(Report(claim, message.outcome, message.seconds, bool(attempt.open_steps), outlived))
+                outcome, evidence = message.outcome, None
+                if outcome.ending is not Ending.RETURNED:  # A failure has no result, so its evidence travels there.
+                    outcome, evidence = outcome._replace(result=None), outcome.result
+                in_step = bool(attempt.open_steps)
+                news.reports.append(Report(claim, outcome, message.seconds, in_step, outlived, evidence))
             case protocol.MoreTime():
                 attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False
                 attempt.times_out_at = time.monotonic() + message.seconds
@@ -130,15 +135,8 @@ class Executor:
                 attempt.outcome = message.outcome
             case protocol.MarkStep(action=StepAction.START) if self._dead:
                 pass  # its handler never had the reply, so the step did not begin
-            case protocol.MarkStep():
-                attempt.open_steps.add(message.step)
-                mark = Mark(claim, message.action, message.step, message.text)
-                news.marks.append(WaitingMark(mark, self.process.pid, message.number))
-            case protocol.Logged():
-                news.logged(attempt, message.line)
-            case protocol.Progressed():
-                attempt.progress = message.progress
-                news.outputs[claim.id] = Output(claim, attempt.log, attempt.progress)
+            case protocol.MarkStep() | protocol.Logged() | protocol.Progressed():
+                news.heard(attempt, message, self.process.pid)
             case protocol.Atomic():
                 attempt.atomic, attempt.blocks_writers = True, message.blocks_writers
 
@@ -218,7 +216,8 @@ class Executor:
             pass
         self.process.close()
         if self.ready and not self._killed and (self.attempts or not self.retired):
-            logger.error("Executor %s %s, with %s job(s) in it.", self.process.pid, death, len(self.attempts))
+            text, extra = "Executor %s %s, with %s job(s) in it.", {ABOUT_A_JOB: True} if self.attempts else None
+            logger.error(text, self.process.pid, death, len(self.attempts), extra=extra)
         said = f"Its executor, pid {self.process.pid}, {death}."
         for attempt in self.attempts.values():
             if not self.ready:

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from queueops import protocol
 from queueops.conf import config
@@ -17,6 +16,7 @@ from queueops.worker.log import logger
 from queueops.worker.loners import Loners
 from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.process import ExecutorProcess
+from queueops.worker.slots import Roster
 from queueops.worker.stop import Stop
 
 _CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
@@ -24,14 +24,6 @@ _OTHER_VERSION = (
     "queueops has been upgraded or changed on disk since this worker started, and a worker cannot use an executor "
     "of another version. Start the worker again."
 )
-
-
-class Roster(NamedTuple):
-    """What the worker's registration says about its executors."""
-
-    processes: list[ExecutorProcess]
-    start_error: str | None
-    broken: bool
 
 
 class Executors:
@@ -126,6 +118,10 @@ class Executors:
     def running(self) -> int:
         with self._lock:
             return len(self._attempts())
+
+    def in_debugger(self) -> bool:
+        """An executor has no terminal to debug in."""
+        return False
 
     def registration_is_outdated(self) -> bool:
         with self._lock:

@@ -18,10 +18,10 @@ from queueops.store import workers
 from queueops.store.vendors.base import stall_timeout
 from queueops.worker import project
 from queueops.worker.connection import Connection
-from queueops.worker.executors import Executors
 from queueops.worker.leases import Leases
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.slots import Slots
 from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
 
@@ -33,10 +33,9 @@ _SURELY_STUCK_AFTER = 10  # such looks; it also seems so for a moment when the w
 class Heartbeat:
     """Other threads read ``worker_id`` and ``may_claim``, and call the public methods other than ``run``."""
 
-    def __init__(
-        self, options: WorkerOptions, stop: Stop, executors: Executors, leases: Leases, wakeups: Wakeups
-    ) -> None:
+    def __init__(self, options: WorkerOptions, stop: Stop, executors: Slots, leases: Leases, wakeups: Wakeups) -> None:
         self._options = options
+        self._lease = options.lease or config().lease
         self._stop = stop
         self._executors = executors
         self._leases = leases
@@ -89,13 +88,13 @@ class Heartbeat:
 
     def _turn(self) -> None:
         if not self._registered:
-            workers.register(self._row, config().lease)
+            workers.register(self._row, self._lease)
             self._registered, self.may_claim = True, not self._options.exclusive
             queues = ", ".join(self._options.queues) or "all queues"
             logger.info("Worker %s started: %s slots, serving %s.", self.worker_id, self._row.slots, queues)
         now = time.monotonic()
         if now >= self._beat_at:
-            if now - self._dispatcher_seen_at < max(config().lease, 2 * stall_timeout()):
+            if now - self._dispatcher_seen_at < max(self._lease, 2 * stall_timeout()):
                 self._missed_beats = 0
                 self._beat()
             else:
@@ -123,13 +122,13 @@ class Heartbeat:
         if self._stop.requested:
             facts["stopping"] = True
         asked_at = time.monotonic()
-        renewed = workers.heartbeat(self.worker_id, settings.lease, leases, **facts)
-        self._leases.extend(renewed, asked_at + settings.lease)
+        renewed = workers.heartbeat(self.worker_id, self._lease, leases, **facts)
+        self._leases.extend(renewed, asked_at + self._lease)
         if self._executors.note_registered(roster):
             self._wakeups.ring(work=True)
         self._beat_at = asked_at + settings.heartbeat
         # A lease that was missed can wait for the next beat only if it will be no older then than one beat is usual.
-        overdue = asked_at + settings.lease - settings.heartbeat / 2
+        overdue = asked_at + self._lease - settings.heartbeat / 2
         if any(asked_at < end < overdue for end in self._leases.renewable().values()):
             self._beat_at = min(self._beat_at, time.monotonic() + _RENEW_AGAIN_AFTER)
 

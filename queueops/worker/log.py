@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
+from queueops.rules.final_failures import ABOUT_A_JOB
 from queueops.rules.states import STOPPED, State
 from queueops.store.records import Settled
 
@@ -77,6 +78,7 @@ def log_endings(settled: Sequence[Settled]) -> None:
     else:
         for report in completed:
             logger.info("Job %s %s completed in %.3f s.", report.claim.job_id, report.claim.task, report.seconds)
+    extra = {ABOUT_A_JOB: True}
     for report, state in settled:
         claim, outcome = report.claim, report.outcome
         if state is None:
@@ -85,4 +87,6 @@ def log_endings(settled: Sequence[Settled]) -> None:
             level = logging.ERROR if state in STOPPED else logging.WARNING if outcome.error else logging.INFO
             text = "Job %s %s is %s after attempt %s. %s%s"
             traceback = outcome.error and f"\n{outcome.error.rstrip()}"
-            logger.log(level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note, traceback)
+            logger.log(
+                level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note, traceback, extra=extra
+            )

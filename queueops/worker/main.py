@@ -11,6 +11,7 @@ They share the ``Executors``, ``Leases``, ``Wakeups`` and ``Stop``, through meth
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from django.db import Error
@@ -18,7 +19,7 @@ from django.db import Error
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import rollups, workers
-from queueops.worker import chores, project
+from queueops.worker import chores, final_failures, project
 from queueops.worker.attempts import NEVER
 from queueops.worker.connection import Connection, cut_hung_connections
 from queueops.worker.dispatcher import Dispatcher
@@ -30,6 +31,7 @@ from queueops.worker.log import BackgroundLog, logger
 from queueops.worker.maintenance import Maintenance
 from queueops.worker.options import WorkerOptions
 from queueops.worker.preflight import check_database
+from queueops.worker.slots import Slots
 from queueops.worker.stop import Stop
 from queueops.worker.wakeups import Wakeups
 
@@ -38,14 +40,18 @@ _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once
 _SHUTDOWN = Outcome(Ending.INTERRUPTED, note="Stopped because its worker is shutting down.")
 
 
-def run_worker(options: WorkerOptions) -> None:
-    stop = Stop()
+def with_executors(options: WorkerOptions, stop: Stop) -> None:
+    Worker(options, stop, Executors(options, stop)).run()
+
+
+def run_worker(options: WorkerOptions, stop: Stop, work: Callable[[WorkerOptions, Stop], None]) -> None:
     with stop.on_signals():
         log = BackgroundLog()
         try:
             project.check()
             check_database()
-            _Worker(options, stop).run()
+            with final_failures.reporting():
+                work(options, stop)
         except BaseException as error:
             stop.request(error)
         if not log.close():
@@ -54,10 +60,10 @@ def run_worker(options: WorkerOptions) -> None:
         raise stop.error
 
 
-class _Worker:
-    def __init__(self, options: WorkerOptions, stop: Stop) -> None:
+class Worker:
+    def __init__(self, options: WorkerOptions, stop: Stop, executors: Slots) -> None:
         self._stop = stop
-        self._executors = executors = Executors(options, stop)
+        self._executors = executors
         self._leases = leases = Leases()
         self._wakeups = wakeups = Wakeups()
         self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
@@ -85,6 +91,8 @@ class _Worker:
                 self._wakeups.ring()
                 if count := executors.running():
                     logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
+            if stop.requested and not stop.signals and executors.in_debugger():
+                abort_at = now + max(grace, 1)  # Saving a file must not end a person's session.
             if stop.signals > 1:
                 abort_at = min(abort_at, now)
             if now >= abort_at:

@@ -11,8 +11,17 @@ class Stop:
 
     def __init__(self) -> None:
         self.requested = False
-        self.signals = 0
+        self._own_signals = self._relayed_signals = 0
         self.error: BaseException | None = None  # the first one; the worker exits with it
+
+    @property
+    def signals(self) -> int:
+        """A signal to the whole process group, such as Ctrl-C, comes both directly and by way of the reloader."""
+        return max(self._own_signals, self._relayed_signals)
+
+    def note_relayed_signal(self) -> None:
+        self._relayed_signals += 1
+        self.requested = True
 
     def request(self, error: BaseException | None = None) -> None:
         self.error = self.error or error
@@ -36,7 +45,7 @@ class Stop:
         """The handlers only take note, so a signal can never break into a commit."""
 
         def note(*_: object) -> None:
-            self.signals += 1
+            self._own_signals += 1
             self.requested = True
 
         numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()

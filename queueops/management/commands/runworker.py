@@ -1,16 +1,20 @@
 import argparse
 import logging
+import sys
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from queueops.conf import config
+from queueops.development.inline import run_inline
+from queueops.development.reloading import RESTART, ReloadedWorker, Reloader
 from queueops.exceptions import InvalidJob
 from queueops.executor.boot import become_executor
 from queueops.rules import options as check
-from queueops.worker.main import run_worker
+from queueops.worker.main import run_worker, with_executors
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.stop import Stop
 
 
 class Command(BaseCommand):
@@ -20,13 +24,16 @@ class Command(BaseCommand):
     )
 
     argv: tuple[str, ...] = ()
+    _reloaded: ReloadedWorker | None = None
 
     def run_from_argv(self, argv: list[str]) -> None:
         self.argv = tuple(argv)
         super().run_from_argv(argv)
 
     def execute(self, *args: Any, **given: Any) -> Any:
-        if given.get("as_executor"):  # its worker has run the checks
+        self._reloaded = ReloadedWorker.find()
+        # An executor's worker has run the checks, and a reloader's worker will.
+        if given.get("as_executor") or (given.get("reload") and not self._reloaded):
             given["skip_checks"] = True
         return super().execute(*args, **given)
 
@@ -34,11 +41,13 @@ class Command(BaseCommand):
         add = parser.add_argument
         add("--queues", metavar="A,B", help="Serve only these queues (default: all).")
         add("--processes", type=int, default=1, metavar="N", help="Executor processes (default: 1).")
-        add("--concurrency", type=int, default=8, metavar="N", help="Jobs at once in each executor (default: 8).")
+        add("--concurrency", type=int, metavar="N", help="Jobs at once in each executor (default: 8).")
         add("--burst", action="store_true", help="Exit once nothing is due or running in this worker.")
         add("--exclusive", metavar="NAME", help="Run only as the one holder of the exclusive lease NAME.")
         add("--standby", action="store_true", help="Wait for the exclusive lease instead of exiting.")
         add("--max-memory", type=int, metavar="MB", help="Replace an executor that has grown past this.")
+        add("--reload", action="store_true", help="For development: restart when the code changes.")
+        add("--inline", action="store_true", help="For debugging: run jobs one at a time in this process.")
         add("--thread", nargs="?", const="", metavar="N", help="Deprecated and ignored: ownership is automatic.")
         add("--as-executor", nargs=2, help=argparse.SUPPRESS)
 
@@ -53,26 +62,50 @@ class Command(BaseCommand):
             )
         _log_to_console(given["verbosity"])
         try:
+            options = _options(given, self.argv)
+            if given["reload"] and not self._reloaded:
+                sys.exit(Reloader(burst=options.burst).run())
             config()
-            run_worker(_options(given, self.argv))
+            stop = Stop()
+            if self._reloaded:
+                self._reloaded.listen(stop)
+            run_worker(options, stop, run_inline if given["inline"] else with_executors)
         except (WorkerError, InvalidJob, ImproperlyConfigured) as error:
             raise CommandError(error) from error
+        if self._reloaded and self._reloaded.reloading and not stop.signals:
+            sys.exit(RESTART)
 
 
 def _options(given: dict[str, Any], argv: tuple[str, ...]) -> WorkerOptions:
     if given["standby"] and given["exclusive"] is None:
         raise WorkerError("--standby waits for an exclusive lease, so it needs --exclusive NAME.")
+    if given["reload"] and not argv:
+        raise WorkerError("--reload runs its command line again, so it cannot be used through call_command.")
+    if given["inline"]:
+        _check_inline(given)
+    usual_concurrency = 1 if given["inline"] else WorkerOptions.concurrency
+    concurrency = usual_concurrency if given["concurrency"] is None else given["concurrency"]
     names = [] if given["queues"] is None else given["queues"].split(",")
     return WorkerOptions(
         queues=tuple(check.name("Each name in --queues", name.strip(), 100) for name in names),
         processes=check.whole("--processes", given["processes"], 1, 256),
-        concurrency=check.whole("--concurrency", given["concurrency"], 1, 10_000),
+        concurrency=check.whole("--concurrency", concurrency, 1, 10_000),
         burst=given["burst"],
         exclusive=None if given["exclusive"] is None else check.name("--exclusive", given["exclusive"], 100),
         standby=given["standby"],
         max_memory=None if given["max_memory"] is None else check.whole("--max-memory", given["max_memory"]),
         argv=argv,
     )
+
+
+def _check_inline(given: dict[str, Any]) -> None:
+    for flag in ("processes", "concurrency"):
+        if given[flag] not in (None, 1):
+            raise WorkerError(
+                f"--inline runs one job at a time in this process, so it cannot have --{flag} {given[flag]}."
+            )
+    if given["max_memory"] is not None:
+        raise WorkerError("--max-memory replaces executors, and --inline has none. Leave one of the two out.")
 
 
 def _log_to_console(verbosity: int) -> None:

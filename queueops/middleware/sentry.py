@@ -1,0 +1,135 @@
+"""One Sentry event for each job that ends dead or quarantined.
+
+Only the worker knows where a job has really gone, and only it is left after a crash, so it sends them all. Only the
+executor has the exception and the scope, so it prepares the event if it can.
+"""
+
+import copy
+import functools
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import sentry_sdk
+from sentry_sdk.envelope import Envelope
+from sentry_sdk.scope import add_global_event_processor
+
+from queueops.context import Context
+from queueops.declare import Task
+from queueops.executor.link import WorkerLink
+from queueops.rules.final_failures import ABOUT_A_JOB, FinalFailure
+from queueops.rules.masks import Mask
+
+if TYPE_CHECKING:
+    from sentry_sdk.types import Event, Hint
+
+logger = logging.getLogger("queueops.middleware")
+
+_WITH_USERS_TEXT = ("breadcrumbs", "contexts", "exception", "extra", "logentry", "message", "tags", "threads", "user")
+_FLUSH_WITHIN = 2  # seconds
+
+
+class Sentry:
+    def __init__(self) -> None:
+        _ignore_the_workers_lines_about_jobs()
+
+    @contextmanager
+    def around(self, task: Task[..., Any], context: Context) -> Iterator[None]:
+        with sentry_sdk.isolation_scope() as scope:
+            scope.clear_breadcrumbs()
+            scope.set_transaction_name(task.name, "task")
+            scope.set_tags(_tags(task.name, context.job_id, context.queue_name, context.attempt))
+            scope.add_event_processor(lambda event, _: _masked(event, context.mask))
+            try:
+                yield
+            except BaseException as error:
+                self._attempt_ended(context, error)
+                raise
+            self._attempt_ended(context, None)
+
+    def report_final_failure(self, failure: FinalFailure) -> None:
+        if failure.evidence is None:
+            sentry_sdk.capture_event(_plain_event(failure))
+        elif (event := json.loads(failure.evidence)) and (transport := sentry_sdk.get_client().transport):
+            event.setdefault("tags", {})["queueops.state"] = failure.state.value
+            envelope = Envelope(headers={"event_id": event["event_id"]})
+            envelope.add_event(event)
+            transport.capture_envelope(envelope)
+        sentry_sdk.flush(_FLUSH_WITHIN)  # The SDK drops events once a hundred are waiting.
+
+    def _attempt_ended(self, context: Context, error: BaseException | None) -> None:
+        try:
+            if not context.is_final_failure(error):
+                return
+            evidence = None if error is None else _prepared_event(error, context)
+            if not isinstance(context.link, WorkerLink):  # as in queueops.testing, which has no worker
+                claim, state, outcome = context.claim, context.state_after(error), context.outcome_of(error)
+                self.report_final_failure(
+                    FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, evidence)
+                )
+            elif evidence:
+                context.link.keep_evidence(context.claim.id, evidence)
+        except Exception:  # The job's own ending must stand.
+            logger.warning("The Sentry event of job %s could not be prepared.", context.job_id, exc_info=True)
+
+
+class _Keep(sentry_sdk.Transport):
+    """Keeps an event instead of sending it."""
+
+    event: "Event | None" = None
+
+    def capture_envelope(self, envelope: Envelope) -> None:
+        self.event = envelope.get_event() or self.event
+
+
+def _prepared_event(error: BaseException, context: Context) -> str:
+    """As JSON, after the project's scrubbing and ``before_send``. It is null if the project does not want it."""
+    client, kept = copy.copy(sentry_sdk.get_client()), _Keep()
+    client.transport = kept
+    with sentry_sdk.new_scope() as scope:
+        scope.set_client(client)
+        scope.set_extra("arguments", context.mask.payload)
+        scope.capture_exception(error)
+    for raised in (kept.event or {}).get("exception", {}).get("values", ()):
+        raised["mechanism"] = (raised.get("mechanism") or {}) | {"handled": False}
+    return json.dumps(kept.event, default=str)
+
+
+def _plain_event(failure: FinalFailure) -> "Event":
+    """For a failure that has left no exception: a crash, a kill, an unknown task or a result that cannot be stored."""
+    outcome, tags = failure.outcome, _tags(failure.task, failure.job_id, failure.queue, failure.attempt)
+    kind = outcome.raised or outcome.ending.value
+    return {
+        "level": "error",
+        "transaction": failure.task,
+        "message": f"{failure.task} is {failure.state} ({kind}). {outcome.note}",
+        "fingerprint": ["queueops", failure.task, kind],  # The message has pids and names of workers.
+        "tags": tags | {"queueops.state": failure.state.value},
+        "extra": {"traceback": outcome.error} if outcome.error else {},
+    }
+
+
+def _tags(task: str, job_id: int, queue: str | None, attempt: int | None) -> dict[str, str]:
+    known = {"task": task, "job_id": job_id, "queue": queue, "attempt": attempt}
+    return {f"queueops.{name}": str(value) for name, value in known.items() if value is not None}
+
+
+def _masked(event: Any, mask: Mask) -> Any:
+    for part in ("exception", "threads"):
+        for each in event.get(part, {}).get("values", ()):
+            for frame in (each.get("stacktrace") or {}).get("frames", ()):
+                if (frame.get("module") or "").startswith("queueops."):
+                    frame.pop("vars", None)  # which hold the arguments without their names
+    return event | {part: mask.value(event[part]) for part in _WITH_USERS_TEXT if part in event}
+
+
+@functools.cache
+def _ignore_the_workers_lines_about_jobs() -> None:
+    """Sentry's logging integration would make a second event of each. The worker's own troubles still get through."""
+
+    def ignore(event: "Event", hint: "Hint") -> "Event | None":
+        return None if hasattr((hint or {}).get("log_record"), ABOUT_A_JOB) else event
+
+    add_global_event_processor(ignore)

@@ -1,0 +1,87 @@
+import json
+
+import pytest
+import sentry_sdk
+
+import queueops
+from queueops.models import Job
+from queueops.testing import run_jobs
+from tests.middleware import tracked
+from tests.support.waiting import wait_until
+
+MIDDLEWARE = ["queueops.middleware.Sentry"]
+SECRET = "open sesame"
+
+
+def project(receiver):
+    return {"env": {"TEST_SENTRY": receiver.address}, "tasks": [tracked.__name__], "MIDDLEWARE": MIDDLEWARE}
+
+
+def reported(receiver):
+    tags = [event.get("tags", {}) for event in receiver.events]
+    return sorted((int(each.get("queueops.job_id", 0)), each.get("queueops.state")) for each in tags)
+
+
+def enqueue_endings():
+    """Returns what is to be reported."""
+    ends = {"raise": "dead", "permanent": "quarantined", "bad result": "quarantined"}
+    ends |= dict.fromkeys(["recover", "discard", "unwanted"])
+    jobs = [(tracked.end.enqueue(how, SECRET).id, state) for how, state in ends.items()]
+    return [*(job for job in jobs if job[1]), (tracked.give_up.enqueue().id, "dead")]
+
+
+def check_event_of_the_exception(receiver):
+    (event,) = [event for event in receiver.events if "raise" in event["tags"]]
+    (raised,) = event["exception"]["values"]
+    assert (raised["type"], raised["value"]) == ("ConnectionError", "•••••• was refused")
+    assert raised["stacktrace"]["frames"][-1]["function"] == "end"
+    assert (event["transaction"], event["tags"]["queueops.attempt"]) == (tracked.end.name, "2")
+    assert [crumb["message"] for crumb in event["breadcrumbs"]["values"]] == ["trying ••••••"]
+    assert "permanent" not in event["tags"] and "sesame" not in json.dumps(receiver.events)
+
+
+@pytest.mark.slow
+def test_each_final_failure_is_one_event_and_nothing_else_is(database, workers, receiver):
+    expected = enqueue_endings()
+    tracked.end.enqueue("cancelled meanwhile")
+    expected += [(task.enqueue().id, "dead") for task in (tracked.crash, tracked.hang, queueops.get_task("unknown"))]
+    workers.burst(**project(receiver))
+    assert reported(receiver) == expected
+    check_event_of_the_exception(receiver)
+
+
+@pytest.mark.slow
+def test_a_death_found_by_one_of_several_workers_is_one_event_and_a_hung_server_stops_no_job(
+    sqlite, workers, receiver, board
+):
+    doomed = workers.start("--inline", **project(receiver))
+    job = tracked.wait.enqueue()
+    board.wait_for("waiting")
+    others = [workers.start(*flags, **project(receiver)) for flags in (["--inline"], ["--queues", "other"])]
+    for other in others:
+        other.registration()
+    receiver.answering.clear()
+    doomed.kill()
+    wait_until(lambda: receiver.events)
+    failed = tracked.end.enqueue("raise", SECRET)
+    tracked.end.enqueue("complete").get_result(60)
+    wait_until(lambda: Job.objects.filter(state="dead").count() == 2)
+    receiver.answering.set()
+    assert [other.stop() for other in others] == [0, 0]
+    assert reported(receiver) == [(job.id, "dead"), (failed.id, "dead")]
+    assert "is dead (crashed). Taken from worker" in receiver.events[0]["message"]
+    check_event_of_the_exception(receiver)
+
+
+def test_a_projects_own_tests_get_the_same_events(sqlite, receiver, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": MIDDLEWARE}
+    client = sentry_sdk.Client(**tracked.options(receiver.address), default_integrations=False)
+    sentry_sdk.get_global_scope().set_client(client)
+    try:
+        expected = enqueue_endings()
+        run_jobs(scheduled=True)
+    finally:
+        sentry_sdk.get_global_scope().set_client(None)
+        client.close()
+    assert reported(receiver) == expected
+    check_event_of_the_exception(receiver)
