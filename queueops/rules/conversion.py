@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import pydantic
+from django.db.models.base import ModelBase
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
@@ -88,7 +89,7 @@ def _adapter(annotation: Any, names: dict[str, Any]) -> pydantic.TypeAdapter[Any
         adapter = pydantic.TypeAdapter(annotation)
         adapter.rebuild(_types_namespace=names)  # raises NameError if a field's annotation is still undefined
     except pydantic.PydanticSchemaGenerationError:
-        if model := next((kind for _, kind in _types_in("", annotation, set()) if hasattr(kind, "_meta")), None):
+        if model := next((kind for _, kind in _types_in("", annotation, set()) if isinstance(kind, ModelBase)), None):
             raise Misfit(f"{model.__name__} is a Django model; take its primary key and load it in the task") from None
         raise Misfit(
             f"pydantic cannot convert {annotation!r}; use a dataclass, a pydantic model or plain values"
