@@ -96,7 +96,8 @@ def _carried(headers: Any) -> otel_context.Context:
 
 def _describe_ending(span: trace.Span, context: Context, error: BaseException | None) -> None:
     """From the outcome and not from the exception, because the outcome's texts are masked."""
-    outcome, state = context.outcome_of(error), context.state_after(error)
+    outcome = context.returned if error is None else context.outcome_of(context, error)
+    state = context.decide(outcome).state
     span.set_attribute("queueops.state", state.value)
     if state in (State.COMPLETED, State.CANCELLED) or outcome.ending is Ending.SNOOZED:
         return

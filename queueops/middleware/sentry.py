@@ -21,8 +21,10 @@ from queueops.declare import Task
 from queueops.executor.link import WorkerLink
 from queueops.rules.final_failures import ABOUT_A_JOB, FinalFailure
 from queueops.rules.masks import Mask
+from queueops.rules.states import STOPPED
 
 if TYPE_CHECKING:
+    from sentry_sdk.client import BaseClient
     from sentry_sdk.types import Event, Hint
 
 logger = logging.getLogger("queueops.middleware")
@@ -41,7 +43,8 @@ class Sentry:
             scope.clear_breadcrumbs()
             scope.set_transaction_name(task.name, "task")
             scope.set_tags(_tags(task.name, context.job_id, context.queue_name, context.attempt))
-            scope.add_event_processor(lambda event, _: _masked(event, context.mask))
+            if (client := sentry_sdk.get_client()).is_active():
+                scope.set_client(_masking(client, context))
             try:
                 yield
             except BaseException as error:
@@ -61,11 +64,12 @@ class Sentry:
 
     def _attempt_ended(self, context: Context, error: BaseException | None) -> None:
         try:
-            if not context.is_final_failure(error):
+            outcome = context.returned if error is None else context.outcome_of(context, error)
+            if (state := context.decide(outcome).state) not in STOPPED:
                 return
             evidence = None if error is None else _prepared_event(error, context)
             if not isinstance(context.link, WorkerLink):  # as in queueops.testing, which has no worker
-                claim, state, outcome = context.claim, context.state_after(error), context.outcome_of(error)
+                claim = context.claim
                 self.report_final_failure(
                     FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, evidence)
                 )
@@ -108,12 +112,26 @@ def _plain_event(failure: FinalFailure) -> "Event":
         "fingerprint": ["queueops", failure.task, kind],  # The message has pids and names of workers.
         "tags": tags | {"queueops.state": failure.state.value},
         "extra": {"traceback": outcome.error} if outcome.error else {},
+        "threads": {"values": []},  # or the SDK would attach the stack of whoever reports it
     }
 
 
 def _tags(task: str, job_id: int, queue: str | None, attempt: int | None) -> dict[str, str]:
     known = {"task": task, "job_id": job_id, "queue": queue, "attempt": attempt}
     return {f"queueops.{name}": str(value) for name, value in known.items() if value is not None}
+
+
+def _masking(client: "BaseClient", context: Context) -> "BaseClient":
+    """A copy for one attempt. An event processor would come too early: the SDK adds stacks after those."""
+    projects_own = client.options.get("before_send")
+
+    def before_send(event: "Event", hint: "Hint") -> Any:
+        wanted = projects_own(event, hint) if projects_own else event
+        return wanted and _masked(wanted, context.mask)
+
+    masking = copy.copy(client)
+    masking.options = client.options | {"before_send": before_send}
+    return masking
 
 
 def _masked(event: Any, mask: Mask) -> Any:

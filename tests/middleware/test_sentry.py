@@ -18,7 +18,7 @@ def project(receiver):
 
 
 def reported(receiver):
-    tags = [event.get("tags", {}) for event in receiver.events]
+    tags = [event.get("tags", {}) for event in receiver.events if event.get("message") != "Not sent with ••••••"]
     return sorted((int(each.get("queueops.job_id", 0)), each.get("queueops.state")) for each in tags)
 
 

@@ -16,6 +16,7 @@ def options(address):
     return {
         "dsn": f"http://public@{address}/1",
         "auto_enabling_integrations": False,
+        "attach_stacktrace": True,
         "integrations": [LoggingIntegration(event_level=logging.ERROR)],
         "before_send": lambda event, hint: None if hint.get("exc_info", [None])[0] is BrokenPipeError else event,
     }
@@ -38,6 +39,7 @@ def end(context, how, passphrase_secret=""):
         case "permanent":
             raise queueops.PermanentError
         case "discard":
+            sentry_sdk.capture_message(f"Not sent with {copy}")
             raise queueops.Discard
         case "unwanted":
             raise BrokenPipeError

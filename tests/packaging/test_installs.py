@@ -85,6 +85,7 @@ def test_four_steps_get_a_first_job_run_and_shown_in_a_fresh_django_project(prog
         site.run("migrate", check=True)
         site.run("shell", "-c", f"{LOGIN}; from shop.tasks import greet; greet.enqueue(name='Ann')", check=True)
         site.run("runworker", "--burst", check=True)
+        site.run("runworker", "--burst", "--reload", check=True)  # which has to find its own command line again
 
         server = site.start("runserver", "--noreload", f"127.0.0.1:{free_port()}", PYTHONUNBUFFERED="1")
         server.wait_for("CONTROL-C")
