@@ -63,14 +63,14 @@ class Conversion:
             raise _misfit(label, error) from None
 
     def _validated(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any) -> Any:
+        # Plain JSON, as from the command line, is read as the worker will read it. For a union that can differ.
+        with suppress(InvalidJob, Misfit):
+            payloads.check_value(label, value)
+            return self.load(label, value)
         try:
             return adapter.validate_python(value, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
-            try:
-                payloads.check_value(label, value)
-            except InvalidJob:
-                raise _misfit(label, error) from None
-        return self.load(label, value)  # It is plain JSON, as from the command line.
+            raise _misfit(label, error) from None
 
     def _dumped(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, *, by_alias: bool) -> Any:
         def plain(of: Any) -> Any:
@@ -79,7 +79,11 @@ class Conversion:
             )
 
         payloads.check_value(label, stored := plain(value))
-        check_same(label, value, back := self.load(label, stored))
+        try:
+            back = self.load(label, stored)
+        except Misfit as misfit:
+            raise Misfit(f"{label} could not be read back from JSON: {misfit}") from None
+        check_same(label, value, back)
         # Nothing has converted the fields of an object that came ready-made, and 1 must be stored as Decimal(1) is.
         return plain(back) if isinstance(stored, list | dict) else stored
 

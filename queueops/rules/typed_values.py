@@ -6,9 +6,10 @@ import json
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import pydantic
 from pydantic_core import to_jsonable_python
@@ -37,11 +38,14 @@ def check_size(whole: str, labelled: Sequence[tuple[str, Any]]) -> None:
                 room -= len(item[: payloads.MAX_BYTES + 1])
             elif type(item) in _SCALARS:
                 room -= (item.bit_length() >> 2 or 1) if type(item) is int else 1
+            elif isinstance(item, UUID | date):
+                room -= 36 if isinstance(item, UUID) else 10
             elif isinstance(item, Iterator):
                 raise Misfit(f"{label} is or holds an iterator, which may have no end; pass list(value)")
             elif (inside := _inside(item)) is not None:
                 room -= len(inside) + 1  # brackets and commas
-                pending.append((label, chain(inside, item) if isinstance(item, Mapping) else inside, depth + 1))
+                names = item if isinstance(item, Mapping) else _attributes(item) or ()
+                pending.append((label, chain(inside, names), depth + 1))
             if room < 0:
                 raise InvalidJob(f"{payloads.too_large(whole)} The limit was passed in {label}.")
 
