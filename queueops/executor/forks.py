@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -50,7 +50,7 @@ class _Turns:
         return in_turn
 
 
-def install(sock: socket.socket | None, our_signals: Iterable[int]) -> None:
+def install(sock: socket.socket | None, our_signals: Collection[int]) -> None:
     # In the child, Python drops what the other threads held. A driver may then say goodbye to the server, on a socket
     # that a neighbour is using. So the child keeps every connection for as long as it lives, and uses none of them.
     inherited: list[Any] = []
@@ -64,7 +64,17 @@ def install(sock: socket.socket | None, our_signals: Iterable[int]) -> None:
         inherited.extend(connections.disown())
         _unlock_streams()
 
+    # A signal that came before ``in_child`` would be lost, and a closing pool would wait for that child for ever.
+    forking = threading.local()
+
+    def hold_signals() -> None:
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, our_signals)
+
+    def release_signals() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
     os.register_at_fork(after_in_child=in_child)
+    os.register_at_fork(before=hold_signals, after_in_parent=release_signals, after_in_child=release_signals)
     turns, process = _Turns(), multiprocessing.process.BaseProcess
     os.register_at_fork(before=turns.take, after_in_parent=turns.end, after_in_child=turns.forget)
     subprocess.Popen.__init__ = turns.around(subprocess.Popen.__init__)  # type: ignore[method-assign]

@@ -96,8 +96,10 @@ def _prepared_event(error: BaseException, context: Context) -> str:
         scope.set_client(client)
         scope.set_extra("arguments", context.mask.payload)
         scope.capture_exception(error)
-    for raised in (kept.event or {}).get("exception", {}).get("values", ()):
-        raised["mechanism"] = (raised.get("mechanism") or {}) | {"handled": False}
+    if kept.event:
+        kept.event["transaction"] = context.claim.task  # With tracing on, the scope is named after its latest span.
+        for raised in kept.event.get("exception", {}).get("values", ()):
+            raised["mechanism"] = (raised.get("mechanism") or {}) | {"handled": False}
     return json.dumps(kept.event, default=str)
 
 

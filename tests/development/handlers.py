@@ -1,11 +1,15 @@
 import asyncio
 import logging
 import os
+import signal
 import threading
 import time
 
 import queueops
 from tests.support.board import board
+
+if os.environ.get("TEST_SLOW_FORKS"):  # as when a library has much to do in each child
+    os.register_at_fork(after_in_child=lambda: time.sleep(0.1))
 
 
 def place():
@@ -32,6 +36,14 @@ async def awaiting(context):
 @queueops.task(takes_context=True, max_attempts=1)
 def failing_in_a_step(context):
     context.once("charge", lambda: 1 / 0)
+
+
+@queueops.task
+def terminating_a_new_child():
+    if not (child := os.fork()):
+        return None
+    os.kill(child, signal.SIGTERM)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 @queueops.task(atomic=True, timeout=0.1)

@@ -1,3 +1,4 @@
+import signal
 from contextlib import closing
 
 import pytest
@@ -21,14 +22,16 @@ def test_inline_runs_every_kind_of_job_on_the_workers_own_main_thread(database, 
     handlers.awaiting.enqueue()
     handlers.failing_in_a_step.enqueue()
     queueops.get_task("no.such.task").enqueue()
+    handlers.terminating_a_new_child.enqueue()
 
-    worker = workers.burst("--inline", tasks=[handlers.__name__])
+    worker = workers.burst("--inline", tasks=[handlers.__name__], env={"TEST_SLOW_FORKS": "1"})
 
-    awaiting, failing, unknown, stepping = Job.objects.order_by("id")
+    awaiting, failing, unknown, forking, stepping = Job.objects.order_by("id")
     assert awaiting.result == stepping.result == [worker.pid, True]
     assert (stepping.attempts, stepping.progress["done"], len(board.notes("charged"))) == (2, 1, 1)
     assert [log.text.count("attempt") for log in stepping.logs.all()] == [1, 1]
     assert (failing.state, failing.steps.get().owner_left, unknown.state) == ("quarantined", True, "dead")
+    assert forking.result == -signal.SIGTERM
     assert not Worker.objects.exists()
 
 
