@@ -69,7 +69,7 @@ def test_a_save_restarts_the_worker_after_its_jobs_and_broken_code_waits_for_the
     board.open("second")
     assert (reloader.wait(), running.get_result(0), running.attempts) == (0, "pear", 1)
     wait_until(lambda: not reloader.descendants())
-    assert not Worker.objects.exists()
+    assert not Worker.objects.exists() and "shutting down" not in reloader.output
 
 
 @pytest.mark.slow
@@ -84,6 +84,7 @@ def test_a_save_waits_for_the_person_in_the_debugger(sqlite, workers, app):
         terminal.type("continue\n")
         terminal.expect("flavour completed")
         assert (job.get_result(0), enqueue().get_result(60)) == ("plum", "pear")
+        assert "shutting down" not in terminal.process.output
         terminal.type(CTRL_C)
         assert terminal.process.wait() == 0
 
