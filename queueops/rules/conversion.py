@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import pydantic
+from django.db.models.base import ModelBase
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
@@ -62,14 +63,14 @@ class Conversion:
             raise _misfit(label, error) from None
 
     def _validated(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any) -> Any:
+        # Plain JSON, as from the command line, is read as the worker will read it. For a union that can differ.
+        with suppress(InvalidJob, Misfit):
+            payloads.check_value(label, value)
+            return self.load(label, value)
         try:
             return adapter.validate_python(value, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
-            try:
-                payloads.check_value(label, value)
-            except InvalidJob:
-                raise _misfit(label, error) from None
-        return self.load(label, value)  # It is plain JSON, as from the command line.
+            raise _misfit(label, error) from None
 
     def _dumped(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, *, by_alias: bool) -> Any:
         def plain(of: Any) -> Any:
@@ -78,7 +79,11 @@ class Conversion:
             )
 
         payloads.check_value(label, stored := plain(value))
-        check_same(label, value, back := self.load(label, stored))
+        try:
+            back = self.load(label, stored)
+        except Misfit as misfit:
+            raise Misfit(f"{label} could not be read back from JSON: {misfit}") from None
+        check_same(label, value, back)
         # Nothing has converted the fields of an object that came ready-made, and 1 must be stored as Decimal(1) is.
         return plain(back) if isinstance(stored, list | dict) else stored
 
@@ -88,7 +93,7 @@ def _adapter(annotation: Any, names: dict[str, Any]) -> pydantic.TypeAdapter[Any
         adapter = pydantic.TypeAdapter(annotation)
         adapter.rebuild(_types_namespace=names)  # raises NameError if a field's annotation is still undefined
     except pydantic.PydanticSchemaGenerationError:
-        if model := next((kind for _, kind in _types_in("", annotation, set()) if hasattr(kind, "_meta")), None):
+        if model := next((kind for _, kind in _types_in("", annotation, set()) if isinstance(kind, ModelBase)), None):
             raise Misfit(f"{model.__name__} is a Django model; take its primary key and load it in the task") from None
         raise Misfit(
             f"pydantic cannot convert {annotation!r}; use a dataclass, a pydantic model or plain values"
