@@ -44,7 +44,7 @@ class OpenTelemetry:
     def around(self, task: Task[..., Any], context: Context) -> Iterator[None]:
         carried = _carried(context.meta.get(_META))
         producer = trace.get_current_span(carried).get_span_context()
-        if context.attempt > 1:  # It may be hours later, so it starts a trace of its own.
+        if not context.claim.first:  # It may be hours later, so it starts a trace of its own.
             carried = trace.set_span_in_context(trace.INVALID_SPAN, carried)
         attributes = _attributes("process", task, context.queue_name)
         attributes |= {"messaging.message.id": str(context.job_id), "queueops.attempt": context.attempt}

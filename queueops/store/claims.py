@@ -118,6 +118,7 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         key=key,
         backend=candidate.backend,
         attempt=attempt,
+        first=not job.worker,
         crashes=job.crashes,
         timeout=job.timeout,
         waited=waited,

@@ -152,6 +152,7 @@ class Claim(NamedTuple):
     on_crash: str = "retry"
     on_timeout: str | None = None
     meta: str | None = None  # JSON
+    first: bool = True  # it has never been claimed; a snooze or a requeue makes `attempt` 1 again
 
     @property
     def id(self) -> ClaimId:

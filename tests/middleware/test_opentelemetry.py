@@ -75,6 +75,17 @@ def test_one_trace_runs_from_a_request_through_its_job_to_the_next_and_a_retry_l
     assert attributes(of_task[traced.hanging.name, 1])["error.type"] == "timeout"  # although its executor was killed
 
 
+def test_the_attempt_after_a_snooze_links_to_the_trace_too(sqlite, spans):
+    traced.expected.enqueue("snooze")
+    run_jobs(scheduled=True, limit=2)
+    send, first, second = spans()
+    assert (first.parent, second.parent, second.links[0].context.span_id) == (
+        first.links[0].context,
+        None,
+        send.context.span_id,
+    )
+
+
 def test_a_snooze_and_a_discard_are_no_errors(sqlite, spans):
     traced.expected.enqueue("snooze")
     traced.expected.enqueue("discard")
