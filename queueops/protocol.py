@@ -158,6 +158,7 @@ class Ended(NamedTuple):
     outcome: Outcome
     seconds: float
     outlived: bool  # by something that it started, which may still be doing the work of a step
+    tracker_event: str | None  # JSON for an error tracker
 
 
 FromWorker = Boot | Run | Abort | StepMarked | RollCall | Quit

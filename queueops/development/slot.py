@@ -60,8 +60,10 @@ class InlineSlot:
         with self._lock:
             attempt, _ = self._attempts.pop(context.claim.id)
             in_step, outlived = bool(attempt.open_steps), bool(context.steps_under_way)
-            evidence = self._link.take_evidence(context.claim.id)
-            self._news.reports.append(Report(attempt.claim, outcome, context.time_used(), in_step, outlived, evidence))
+            tracker_event = self._link.take_tracker_event(context.claim.id)
+            self._news.reports.append(
+                Report(attempt.claim, outcome, context.time_used(), in_step, outlived, tracker_event)
+            )
         self._ring()
 
     def _heard(self, message: protocol.Message) -> None:

@@ -21,7 +21,7 @@ class WorkerLink:
         self._awaiting_reply: dict[int, Future[StepReply]] = {}
         self._numbers = itertools.count()
         self._progress: dict[ClaimId, dict[str, Any]] = {}
-        self._evidence: dict[ClaimId, str] = {}
+        self._tracker_event: dict[ClaimId, str] = {}
 
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
@@ -48,12 +48,12 @@ class WorkerLink:
         if os.getpid() == self._pid:
             self._send(protocol.Logged(claim.id, line))
 
-    def keep_evidence(self, claim_id: ClaimId, evidence: str) -> None:
+    def keep_tracker_event(self, claim_id: ClaimId, tracker_event: str) -> None:
         """It goes to the worker with the outcome, for the error tracker."""
-        self._evidence[claim_id] = evidence
+        self._tracker_event[claim_id] = tracker_event
 
-    def take_evidence(self, claim_id: ClaimId) -> str | None:
-        return self._evidence.pop(claim_id, None)
+    def take_tracker_event(self, claim_id: ClaimId) -> str | None:
+        return self._tracker_event.pop(claim_id, None)
 
     def obstacle_to_steps(self) -> str | None:
         if os.getpid() != self._pid:

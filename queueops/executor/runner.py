@@ -193,6 +193,4 @@ class Runner:
         if outcome.ending is Ending.RETURNED and not (outlived or outcome.note):
             self._send(protocol.Returned(claim_id, outcome.result, seconds))
         else:
-            if (evidence := self._link.take_evidence(claim_id)) and outcome.ending is not Ending.RETURNED:
-                outcome = outcome._replace(result=evidence)
-            self._send(protocol.Ended(claim_id, outcome, seconds, outlived))
+            self._send(protocol.Ended(claim_id, outcome, seconds, outlived, self._link.take_tracker_event(claim_id)))

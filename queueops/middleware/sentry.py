@@ -53,9 +53,9 @@ class Sentry:
             self._attempt_ended(context, None)
 
     def report_final_failure(self, failure: FinalFailure) -> None:
-        if failure.evidence is None:
+        if failure.tracker_event is None:
             sentry_sdk.capture_event(_plain_event(failure))
-        elif (event := json.loads(failure.evidence)) and (transport := sentry_sdk.get_client().transport):
+        elif (event := json.loads(failure.tracker_event)) and (transport := sentry_sdk.get_client().transport):
             event.setdefault("tags", {})["queueops.state"] = failure.state.value
             envelope = Envelope(headers={"event_id": event["event_id"]})
             envelope.add_event(event)
@@ -67,14 +67,14 @@ class Sentry:
             outcome = context.returned if error is None else context.outcome_of(context, error)
             if (state := context.decide(outcome).state) not in STOPPED:
                 return
-            evidence = None if error is None else _prepared_event(error, context)
+            tracker_event = None if error is None else _prepared_event(error, context)
             if not isinstance(context.link, WorkerLink):  # as in queueops.testing, which has no worker
                 claim = context.claim
                 self.report_final_failure(
-                    FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, evidence)
+                    FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, tracker_event)
                 )
-            elif evidence:
-                context.link.keep_evidence(context.claim.id, evidence)
+            elif tracker_event:
+                context.link.keep_tracker_event(context.claim.id, tracker_event)
         except Exception:  # The job's own ending must stand.
             logger.warning("The Sentry event of job %s could not be prepared.", context.job_id, exc_info=True)
 

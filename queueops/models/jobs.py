@@ -10,7 +10,7 @@ from django.db.models import F, Q
 from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
-from queueops.models.results import WaitsForResult
+from queueops.rules.declarations import Duration
 from queueops.rules.options import Limit, Policy
 from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
@@ -25,7 +25,7 @@ def context_key(key: str | None, nonce: int, job_id: int) -> str:
     return key or f"{nonce:016x}-{job_id}"
 
 
-class Job(WaitsForResult, QueueModel):
+class Job(QueueModel):
     # The request
     task = NameField(max_length=255)
     queue = NameField(max_length=100)
@@ -143,6 +143,17 @@ class Job(WaitsForResult, QueueModel):
     @property
     def finished_at(self) -> datetime | None:
         return self.changed_at if self.state in FINISHED + STOPPED else None
+
+    def get_result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the job to complete, and return its result. Raises ``JobFailed`` or ``TimeoutError``."""
+        from queueops import results
+
+        return results.wait(self, timeout)
+
+    async def aget_result(self, timeout: Duration | None = None) -> Any:
+        from queueops import results
+
+        return await results.wait_async(self, timeout)
 
 
 class Key(QueueModel):

@@ -17,7 +17,7 @@ class FinalFailure(NamedTuple):
     outcome: Outcome
     queue: str | None = None  # Recovery knows neither this nor the next.
     attempt: int | None = None
-    evidence: str | None = None  # JSON, which the middleware gathered while it had the exception
+    tracker_event: str | None = None  # JSON, which the middleware gathered while it had the exception
 
 
 @runtime_checkable

@@ -171,7 +171,7 @@ class Report(NamedTuple):
     seconds: float = 0
     maybe_in_step: bool = False  # if not, the database need not be asked
     outlived: bool = False  # by something that it started, which may still be doing the work of a step
-    evidence: str | None = None  # JSON for an error tracker, which is never stored
+    tracker_event: str | None = None  # JSON for an error tracker, which is never stored
 
 
 class Settled(NamedTuple):

@@ -121,11 +121,9 @@ class Executor:
                 del self.attempts[message.claim_id]
                 if outlived := isinstance(message, protocol.Ended) and message.outlived:
                     self._outlived[message.claim_id] = attempt
-                outcome, evidence = message.outcome, None
-                if outcome.ending is not Ending.RETURNED:  # A failure has no result, so its evidence travels there.
-                    outcome, evidence = outcome._replace(result=None), outcome.result
+                tracker_event = message.tracker_event if isinstance(message, protocol.Ended) else None
                 in_step = bool(attempt.open_steps)
-                news.reports.append(Report(claim, outcome, message.seconds, in_step, outlived, evidence))
+                news.reports.append(Report(claim, message.outcome, message.seconds, in_step, outlived, tracker_event))
             case protocol.MoreTime():
                 attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False
                 attempt.times_out_at = time.monotonic() + message.seconds

@@ -48,7 +48,9 @@ def note_settled(settled: Iterable[Settled]) -> None:
             if state and state in STOPPED:
                 claim, outcome = report.claim, report.outcome
                 _note(
-                    FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, report.evidence)
+                    FinalFailure(
+                        claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, report.tracker_event
+                    )
                 )
 
 

@@ -17,7 +17,6 @@ from queueops.models import Job
 from queueops.testing import run_jobs
 from tests.integrations.stand_ins import Order, tenants
 from tests.support.jobs import fresh, reaches, where
-from tests.support.waiting import wait_until
 
 GUIDE = (Path(__file__).parents[2] / "docs/migrating.md").read_text().partition("\n## From django-tasks-db")[0]
 EXAMPLES = defaultdict(str)  # by the comment on their first line
