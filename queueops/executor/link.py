@@ -21,7 +21,7 @@ class WorkerLink:
         self._awaiting_reply: dict[int, Future[StepReply]] = {}
         self._numbers = itertools.count()
         self._progress: dict[ClaimId, dict[str, Any]] = {}
-        self._tracker_event: dict[ClaimId, str] = {}
+        self._tracker_events: dict[ClaimId, str] = {}
 
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
@@ -50,10 +50,10 @@ class WorkerLink:
 
     def keep_tracker_event(self, claim_id: ClaimId, tracker_event: str) -> None:
         """It goes to the worker with the outcome, for the error tracker."""
-        self._tracker_event[claim_id] = tracker_event
+        self._tracker_events[claim_id] = tracker_event
 
     def take_tracker_event(self, claim_id: ClaimId) -> str | None:
-        return self._tracker_event.pop(claim_id, None)
+        return self._tracker_events.pop(claim_id, None)
 
     def obstacle_to_steps(self) -> str | None:
         if os.getpid() != self._pid:
