@@ -84,7 +84,7 @@ def _look(problem: kinds.Problem) -> Look:
             return Look("warn", "retrying", "Task")
         case kinds.LongRetries():
             return Look("warn", "retrying", "Review")
-        case kinds.MissedSchedules():
+        case kinds.MissedSchedules() | kinds.RefusedTicks():
             return Look("warn", "schedules", "Schedules")
         case kinds.FailingChannel():
             return Look("bad", "bell", "")

@@ -1,50 +1,143 @@
-"""Recurring jobs."""
+"""The list of schedules, and what an operator can do to one."""
+
+from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops import api
-from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import Refusal, SeenForm, cleaned
-from queueops.dashboard.rendering import render, snapshot_of
-from queueops.models import Job, Schedule
-from queueops.queries.schedules import read as read_schedules
-from queueops.rules.cron import Cron
-from queueops.store import db, schedules
+from queueops.dashboard import submissions
+from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
+from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
+from queueops.dashboard.notices import Answer
+from queueops.dashboard.rendering import render, snapshot_of, url
+from queueops.declare import Task
+from queueops.display.schedules import line
+from queueops.models import Job
+from queueops.models.schedules import AnySchedule
+from queueops.queries import schedules as found
+from queueops.queries import tasks
+from queueops.queries.schedules import Show
+from queueops.recurring.definitions import tick_of
+from queueops.store import db, schedules, stored_schedules, ticks
+
+PAGE = 50
+_CHOICES = {
+    "": "All schedules",
+    Show.DECLARED.value: "Declared on a task",
+    Show.STORED.value: "Stored",
+    Show.PAUSED.value: "Paused",
+    Show.TROUBLED.value: "Missed or refused",
+}
+
+
+class Filters(forms.Form):
+    q = forms.CharField(label="Search", required=False, max_length=255)
+    task = forms.CharField(required=False, max_length=255, strip=False)
+    show = forms.ChoiceField(required=False, choices=_CHOICES)
+    after = forms.CharField(required=False, max_length=255, strip=False)
 
 
 class ScheduleForm(SeenForm):
-    task = forms.CharField(max_length=255, strip=False)
+    """A stored schedule goes by its ``name``, and a declared one by its ``task``."""
+
+    name = forms.CharField(required=False, max_length=255, strip=False)
+    task = forms.CharField(required=False, max_length=255, strip=False)
+    revision = forms.IntegerField(required=False, min_value=0, max_value=MAX_ID)
 
 
 @page
 def index(request: HttpRequest) -> HttpResponse:
-    found = [
-        (status, Cron(status.schedule.cron, status.schedule.timezone).in_words())
-        for status in read_schedules(snapshot_of(request).now)
-    ]
-    return render(request, "schedules.html", {"here": "schedules", "schedules": found})
+    context: dict[str, Any] = {"here": "schedules", "choices": _CHOICES}
+    try:
+        given = cleaned(Filters(request.GET))
+    except Refusal as refusal:
+        return render(request, "schedules.html", context | {"problem": refusal, "given": dict.fromkeys(Filters().fields, "")})
+    now, show = snapshot_of(request).now, Show(given["show"]) if given["show"] else None
+    listed = found.page(now, PAGE, after=given["after"], text=given["q"], task=given["task"], show=show)
+    filters = {name: value for name, value in given.items() if value and name != "after"}
+    partial = bool(filters or given["after"] or listed.more_after)
+    context |= {
+        "given": given,
+        "filtered": bool(filters),
+        "lines": [line(status) for status in listed.statuses],
+        "first": given["after"] and url(request, "schedules", **filters),
+        "next": listed.more_after and url(request, "schedules", **filters, after=listed.more_after),
+        "trouble": partial and show is not Show.TROUBLED and (found.missed(now) or found.refused()),
+    }
+    return render(request, "schedules.html", context)
+
+
+@guarded(OPERATE, "POST")
+def run(request: HttpRequest) -> HttpResponse:
+    """Not an ``@action``, because the request is made before the transaction begins: that runs the project's code."""
+
+    def act() -> Answer:
+        name, stored, values = _which(request)
+        if (schedule := schedules.find(name, stored=stored)) is None:
+            raise schedules.missing(name, stored=stored)
+        tick = tick_of(schedule, _task_of(schedule))
+
+        def enqueue() -> Answer:
+            if values["revision"] not in (None, getattr(schedule, "revision", None)):
+                raise Refusal(f"{name} has been changed since this form was shown. Look at it again first.")
+            if tick.request is None:
+                raise Refusal(tick.error)
+            job = ticks.run_by_hand(schedule, tick.request, actor=actor(request), note=values["note"], seen=values["seen"])
+            return Answer(f"Enqueued {job.task} as job {job.id}. The schedule goes on as before.")
+
+        return submissions.once(request, enqueue)
+
+    return answering(request, act)
 
 
 @action
-def run(request: HttpRequest) -> str:
-    values = cleaned(ScheduleForm(request.POST))
-    schedule = db.rows(Schedule).filter(task=values["task"]).first()
-    if schedule is None:
-        raise Refusal(f"{values['task']} has no schedule.")
-    task = api.get_task(schedule.task)
-    if task.func is None:  # Only the workers have its code, so its last job is the best guide to its queue.
-        task = task.using(
-            queue_name=db.rows(Job).filter(id=schedule.last_job_id or 0).values_list("queue", flat=True).first()
-        )
-    job = schedules.run_by_hand(
-        schedule.task, task.request((), {}), actor=actor(request), note=values["note"], seen=values["seen"]
-    )
-    return f"Enqueued {job.task} as job {job.id}. The schedule goes on as before."
+def pause(request: HttpRequest) -> str:
+    name, stored, values = _which(request)
+    schedules.pause(name, stored=stored, actor=actor(request), reason=values["note"])
+    return f"Paused {name} until it is resumed. The jobs that it has made will still run."
+
+
+@action
+def resume(request: HttpRequest) -> str:
+    name, stored, values = _which(request)
+    schedules.resume(name, stored=stored, actor=actor(request), note=values["note"], seen=values["seen"])
+    return f"Resumed {name}. It goes on from now, without the ticks that fell in the pause."
+
+
+@action
+def delete(request: HttpRequest) -> str:
+    name, stored, values = _which(request)
+    if not stored:
+        raise Refusal(f"The schedule of {name} is declared in the code. Remove it there, or pause it.")
+    if not stored_schedules.delete(name, actor=actor(request), note=values["note"], seen=values["revision"]):
+        raise schedules.missing(name, stored=True)
+    return f"Deleted the schedule {name}. The jobs that it has made stay."
 
 
 @action
 def forget(request: HttpRequest) -> str:
+    name, stored, values = _which(request)
+    if stored:
+        raise Refusal(f"{name} is a stored schedule, so delete it instead.")
+    schedules.forget(name, actor=actor(request), note=values["note"])
+    return f"Forgot the schedule of {name}. A worker that still declares it will bring it back."
+
+
+def _which(request: HttpRequest) -> tuple[str, bool, dict[str, Any]]:
+    """The schedule's name, whether it is a stored one, and the form's values."""
     values = cleaned(ScheduleForm(request.POST))
-    schedules.forget(values["task"], actor=actor(request), note=values["note"])
-    return f"Forgot the schedule of {values['task']}. A worker that still declares it will bring it back."
+    if not (name := values["name"] or values["task"]):
+        raise Refusal("The form names no schedule.")
+    return name, bool(values["name"]), values
+
+
+def _task_of(schedule: AnySchedule) -> Task[..., Any]:
+    task = api.get_task(schedule.task)
+    if task.func:
+        return task
+    # Only the workers have its code. If none says where its jobs go, its last job is the best guide.
+    if declared := tasks.declared(schedule.task, None):
+        return task.using(queue_name=declared.options.get("queue_name"), priority=declared.options.get("priority"))
+    last = db.rows(Job).filter(id=schedule.last_job_id or 0, task=schedule.task)
+    return task.using(queue_name=last.values_list("queue", flat=True).first())

@@ -12,15 +12,16 @@ from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import masking, rows
+from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
 from queueops.queries import activity, causes, counts, queues, schedules, tasks
 from queueops.queries.activity import Activity
 from queueops.queries.search import Search
-from queueops.rules.cron import Cron
 from queueops.rules.states import State
 
 CAUSES = 5
 LATEST = 10
+SCHEDULES = 5
 
 
 class Which(forms.Form):
@@ -45,11 +46,11 @@ def show(request: HttpRequest) -> HttpResponse:
         raise Http404(str(refusal)) from None
     snapshot, here = snapshot_of(request), registry.find_available(name)
     declared = tasks.declared(name, here.options if here else None)
-    schedule = next((each for each in schedules.read(snapshot.now) if each.schedule.task == name), None)
+    recurring, more_schedules = schedules.of_task(name, snapshot.now, SCHEDULES)
     period, context = charts.chosen_period(request)
     report = activity.read(snapshot, period, task=name)
     groups = counts.by_group(State, budget=counts.BUDGET // 2, task=name)
-    if not (declared or schedule or groups or report.parts):
+    if not (declared or recurring or groups or report.parts):
         raise Http404(f"No task named {name} is declared, and none has a job.")
     numbers: Counter[State] = Counter()
     for each in groups:
@@ -61,8 +62,8 @@ def show(request: HttpRequest) -> HttpResponse:
         "can_enqueue_this": bool(here),
         "declared": declared,
         "options": options_in_words(declared.options) if declared else {},
-        "schedule": schedule,
-        "schedule_in_words": schedule and Cron(schedule.schedule.cron, schedule.schedule.timezone).in_words(),
+        "schedules": [schedule_line(status) for status in recurring],
+        "more_schedules": more_schedules,
         "states": [(state, numbers[state], state in capped) for state in State if numbers[state]],
         **charts.of(report, period, snapshot.now, name),
         "failures": [

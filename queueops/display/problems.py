@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import assert_never
 from urllib.parse import urlencode
 
-from queueops.display import failures, words, workers
+from queueops.display import failures, schedules, words, workers
 from queueops.models import Acknowledgement, Pause
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
@@ -64,10 +64,13 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             title = words.counted(problem.count, "dead letter", problem.capped)
             detail = "Their attempts ran out. Once the cause is mended they are safe to requeue."
             return Description(title + " in all" * problem.includes_recent_causes, detail, "dead/")
-        case kinds.MissedSchedules(oldest=oldest):
-            more = f" and {problem.count - 1} more" if problem.count > 1 else ""
-            detail = f"It was due {words.relative(oldest.next_at, now)}, and no running worker declares it."
-            return Description(f"Missed schedule: {oldest.task}{more}", detail, "schedules/")
+        case kinds.MissedSchedules(schedules=missed):
+            detail = f"It was due {words.relative(missed.since, now)}, and {schedules.why_missed(missed.oldest)}."
+            return Description(f"Missed schedule: {schedules.names(missed)}", detail, "schedules/")
+        case kinds.RefusedTicks(schedules=refused):
+            title, error = f"Schedule makes no jobs: {schedules.names(refused)}", refused.oldest.error
+            detail = f"{schedules.why_refused(refused.oldest)} That began {words.relative(refused.since, now)}."
+            return Description(title, detail, "schedules/?show=troubled", f"“{error}”" if error else "")
         case kinds.FailingChannel():
             detail = f"{words.counted(problem.waiting, 'message')} waiting. The last try failed: {problem.error}."
             return Description(f"Alerts do not reach {problem.name}", f"{detail} Workers keep trying.", "")

@@ -6,7 +6,8 @@ from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
 from queueops.models.problems import Acknowledgement, Alert, Watch
 from queueops.models.rollups import Rollup, Tally
-from queueops.models.workers import Lock, Pause, Schedule, Worker
+from queueops.models.schedules import IntervalSchedule, Schedule, SchedulePause, StoredSchedule
+from queueops.models.workers import Lock, Pause, Worker
 from queueops.rules.states import Kind, Reason, State
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "BulkStatus",
     "Cause",
     "Event",
+    "IntervalSchedule",
     "Job",
     "Key",
     "Kind",
@@ -28,8 +30,10 @@ __all__ = [
     "Receipt",
     "Rollup",
     "Schedule",
+    "SchedulePause",
     "State",
     "Step",
+    "StoredSchedule",
     "Tally",
     "Watch",
     "Worker",

@@ -1,4 +1,4 @@
-"""Workers, and what steers them: pauses, schedules and locks."""
+"""Workers, and what steers them: pauses and locks."""
 
 from django.db import models
 
@@ -58,23 +58,6 @@ class Pause(QueueModel):
 
     def __str__(self) -> str:
         return str(self.queue)
-
-
-class Schedule(QueueModel):
-    """The cursor of a recurring task."""
-
-    task = NameField(max_length=255, primary_key=True)
-    cron = models.CharField(max_length=255)
-    timezone = models.CharField(max_length=64)
-    next_at = InstantField()
-    last_at = InstantField(null=True)
-    last_job_id = models.BigIntegerField(null=True)
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return str(self.task)
 
 
 class Lock(QueueModel):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import ClassVar
 
-from queueops.models import Audit, Pause, Schedule
+from queueops.models import Audit, Pause
 from queueops.queries.activity import Activity
 from queueops.queries.causes import CauseGroup
+from queueops.queries.schedules import Trouble
 from queueops.queries.workers import JudgedWorker
 
 
@@ -123,8 +124,15 @@ class DeadLetters(_Problem):
 @dataclass(frozen=True)
 class MissedSchedules(_Problem):
     kind = "missed_schedules"
-    oldest: Schedule
-    count: int
+    schedules: Trouble
+
+
+@dataclass(frozen=True)
+class RefusedTicks(_Problem):
+    """Schedules whose last tick made no job, although it should have."""
+
+    kind = "refused_ticks"
+    schedules: Trouble
 
 
 @dataclass(frozen=True)
@@ -155,6 +163,7 @@ Problem = (
     | LongRetries
     | DeadLetters
     | MissedSchedules
+    | RefusedTicks
     | FailingChannel
     | PausedQueue
 )

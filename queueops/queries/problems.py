@@ -51,7 +51,7 @@ def urgent(
             *of_queues(snapshot, by_queue),
             *_of_workers(snapshot),
             *failure_problems.urgent(snapshot.now, every_cause),
-            *_missed_schedules(snapshot.now),
+            *_of_schedules(snapshot.now),
             *_failing_channels(snapshot.now),
         ]
     )
@@ -145,9 +145,11 @@ def _troubled(judged: workers.JudgedWorker) -> Problem:
     return kinds.TroubledWorker(judged, subject=judged.worker.id, since=since)
 
 
-def _missed_schedules(now: datetime) -> Iterator[Problem]:
+def _of_schedules(now: datetime) -> Iterator[Problem]:
     if missed := schedules.missed(now):
-        yield kinds.MissedSchedules(missed[0], len(missed), since=missed[0].next_at, latest=missed[-1].next_at)
+        yield kinds.MissedSchedules(missed, since=missed.since, latest=missed.latest)
+    if refused := schedules.refused():
+        yield kinds.RefusedTicks(refused, since=refused.since, latest=refused.latest)
 
 
 def _failing_channels(now: datetime) -> Iterator[Problem]:

@@ -24,6 +24,9 @@ class Cron:
     expression: str
     timezone: str
 
+    def __str__(self) -> str:
+        return f"{self.expression!r} in {self.timezone}"
+
     def check(self) -> None:
         try:
             ZoneInfo(self.timezone)

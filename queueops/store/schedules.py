@@ -1,114 +1,161 @@
-"""Recurring jobs. Every worker ticks; the cursor, moved in the enqueue's transaction, lets only one fire."""
+"""Keep the schedules that are declared on tasks in line with the code, and pause and resume any schedule."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 
 from queueops.exceptions import InvalidTransition
-from queueops.fields import from_micros, to_micros, utc
-from queueops.models import Job, Schedule
+from queueops.fields import to_micros, utc
+from queueops.models import IntervalSchedule, Schedule, SchedulePause, StoredSchedule
+from queueops.models.schedules import DECLARED, NEVER, AnySchedule
+from queueops.rules import timing
 from queueops.rules.cron import Cron
-from queueops.rules.requests import Request
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.rules.timing import Every, Timing
 from queueops.store import audit, db, declarations
-from queueops.store.enqueue import insert_one
 from queueops.store.vendors.base import Vendor
 
+NOT_REFUSED = {"refused": None, "refused_at": None, "error": None}
 
-def declare(crons: Mapping[str, Cron], without: Collection[str] = (), actor: str = "") -> bool:
+_LOCK = 1_000_020  # a row of the lock table, held to change a declared schedule, which can move to another table
+
+
+def declare(timings: Mapping[str, Timing], without: Collection[str] = (), actor: str = "") -> bool:
     """Bring the schedules in line with a worker's code. ``without`` names the tasks that it knows to have none.
 
     A schedule stays as it is while any live worker declares it so. A new or changed one starts from now.
     Returns False if ``actor`` is a worker that the others cannot see, and whose changes they would undo.
     """
-    stored = {row.task: Cron(row.cron, row.timezone) for row in db.rows(Schedule)}
-    differing = [task for task in (*crons, *without) if stored.get(task) != crons.get(task)]
+    # A task has two rows if a worker of an earlier release has added its cron, unaware of the interval.
+    stored: dict[str, list[Timing]] = {}
+    for table in DECLARED:
+        for row in db.rows(table):
+            stored.setdefault(row.task, []).append(row.timing)
+    differing = [task for task in timings if stored.get(task) != [timings[task]]]
+    differing += [task for task in without if task in stored]
     live = declarations.of_live_workers() if differing else []
     if differing and actor and actor not in [each.worker.id for each in live]:
         return False
     for task in sorted(differing):
-        wanted = [cron for each in live if (cron := _cron_of(each, task))]
-        if task in stored and stored[task] in wanted:
-            continue
-        if task in crons:
+        old = stored.get(task, [])
+        wanted = [found for each in live if (found := timing.of((each.tasks or {}).get(task, {})))]
+        kept = [each for each in old if each in wanted]
+        if any(each.tasks is None for each in live) and not isinstance(timings.get(task), Cron):
+            kept = [each for each in old if isinstance(each, Cron)] or kept  # That worker may well declare it.
+        if kept:
+            new = kept[0]
+        elif task in timings:
             # Workers that disagree must not undo each other, so all follow the latest to have started.
-            _change(task, stored.get(task), wanted[0] if wanted else crons[task], actor)
-        elif not wanted and all(each.tasks is not None for each in live):
-            _change(task, stored[task], None, actor)
+            new = wanted[0] if wanted else timings[task]
+        elif wanted:
+            continue
+        else:
+            new = None
+        if old != [new]:
+            _change(task, old, new, actor)
     return True
 
 
-def _cron_of(declaration: declarations.Declaration, task: str) -> Cron | None:
-    options = (declaration.tasks or {}).get(task, {})
-    return Cron(options["cron"], options["timezone"]) if "cron" in options else None
-
-
 @db.write
-def _change(tx: Vendor, task: str, old: Cron | None, new: Cron | None, actor: str) -> None:
+def _change(tx: Vendor, task: str, old: list[Timing], new: Timing | None, actor: str) -> None:
     """Unless another worker has just done so."""
-    row = db.rows(Schedule).filter(task=task)
-    found = row.select_for_update().first()
-    if (found and Cron(found.cron, found.timezone)) != old:
+    rows = _lock_all(tx, task, stored=False)
+    if [row.timing for row in rows] != old:
         return
     if new is None:
-        row.delete()
-        audit.record(tx, actor, "schedule_removed", task, f"It was {_said(old)}. No live worker declares it now.")
+        _delete(rows)
+        audit.record(tx, actor, "schedule_removed", task, f"It was {old[0]}. No live worker declares it now.")
         return
-    values = {"cron": new.expression, "timezone": new.timezone, "next_at": new.next_after(utc(tx.now))}
-    if old:
-        row.update(**values)
-        audit.record(tx, actor, "schedule_changed", task, f"From {_said(old)} to {_said(new)}.")
+    if new in old:
+        _delete([row for row in rows if row.timing != new])
+        was = next(each for each in old if each != new)
+        audit.record(tx, actor, "schedule_changed", task, f"From {was} to {new}.")
         return
-    with suppress(IntegrityError), transaction.atomic(tx.connection.alias):
-        db.rows(Schedule).create(task=task, **values)
-        audit.record(tx, actor, "schedule_added", task, f"It is {_said(new)}.")
-
-
-def _said(cron: Cron | None) -> str:
-    return f"{cron.expression!r} in {cron.timezone}" if cron else ""
-
-
-def due() -> list[Schedule]:
-    return list(db.rows(Schedule).filter(next_at__lte=db.Clock()))
-
-
-@db.write
-def fire(tx: Vendor, schedule: Schedule, request: Request, actor: str) -> Job | None:
-    """Enqueue one job however many ticks were missed, unless another worker just did."""
-    next_at = Cron(schedule.cron, schedule.timezone).next_after(utc(tx.now))
-    row = db.rows(Schedule).filter(task=schedule.task)
-    if not row.filter(next_at=schedule.next_at).update(next_at=next_at, last_at=from_micros(tx.now)):
-        return None
-    note = f"By the schedule {schedule.cron!r}, due since {utc(to_micros(schedule.next_at)):%Y-%m-%d %H:%M:%S} UTC."
-    job = insert_one(tx, request, actor, note)
-    row.update(last_job_id=job.id)
-    return job
-
-
-@db.write
-def run_by_hand(tx: Vendor, task: str, request: Request, *, actor: str, note: str, seen: int | None = None) -> Job:
-    """It counts as the last run, and the next tick stays. ``seen`` is the last job that a form showed, or 0."""
-    row = db.rows(Schedule).filter(task=task)
-    if (schedule := row.select_for_update().first()) is None:
-        raise InvalidTransition(f"{task} has no schedule.")
-    if seen not in (None, schedule.last_job_id or 0):
-        raise InvalidTransition(f"{task} has run since this form was shown, as job {schedule.last_job_id}.")
-    job = insert_one(tx, request, actor, note)
-    row.update(last_at=job.enqueued_at, last_job_id=job.id)
-    audit.record(tx, actor, "run_schedule", task, note, job.id)
-    return job
-
-
-@db.write
-def resume_from_now(tx: Vendor) -> None:
-    """Skip every tick that has been missed."""
-    for row in db.rows(Schedule):
-        db.rows(Schedule).filter(task=row.task).update(next_at=Cron(row.cron, row.timezone).next_after(utc(tx.now)))
+    paused = pause_of(task, stored=False).exists()
+    table = IntervalSchedule if isinstance(new, Every) else Schedule
+    values = {"every": new.seconds} if isinstance(new, Every) else {"cron": new.expression, "timezone": new.timezone}
+    values["next_at"] = NEVER if paused else to_micros(new.next_after(utc(tx.now)))
+    if rows:
+        values |= {name: getattr(rows[0], name) for name in ("last_at", "last_job_id", "skips", "skipped_at")}
+    with suppress(IntegrityError), transaction.atomic(tx.connection.alias):  # Earlier releases do not take the lock.
+        _delete([row for row in rows if not isinstance(row, table)])
+        db.rows(table).update_or_create(task=task, defaults=values)
+        action, note = ("schedule_changed", f"From {old[0]} to {new}.") if old else ("schedule_added", f"It is {new}.")
+        audit.record(tx, actor, action, task, note + " It stays paused." * paused)
 
 
 @db.write
 def forget(tx: Vendor, task: str, *, actor: str, note: str = "") -> None:
     """Drop the schedule of a task that was removed. A worker that still declares it brings it back."""
-    if not db.rows(Schedule).filter(task=task).delete()[0]:
-        raise InvalidTransition(f"{task} has no schedule.")
+    if not (rows := _lock_all(tx, task, stored=False)):
+        raise missing(task, stored=False)
+    _delete(rows)
     audit.record(tx, actor, "forget_schedule", task, note)
+
+
+@db.write
+def pause(tx: Vendor, name: str, *, stored: bool, actor: str = "", reason: str = "") -> None:
+    row = lock(tx, name, stored=stored)
+    if earlier := pause_of(name, stored=stored).first():
+        why = f" ({earlier.reason})" if earlier.reason else ""
+        raise InvalidTransition(f"{name} is already paused by {earlier.actor or 'someone'}{why}.")
+    db.rows(SchedulePause).create(
+        stored=stored, name=name, reason=storable(reason, NOTE_LIMIT), actor=storable(actor, 255), at=tx.now
+    )
+    row_of(row).update(next_at=NEVER, **NOT_REFUSED)
+    audit.record(tx, actor, "pause_schedule", name, reason)
+
+
+@db.write
+def resume(tx: Vendor, name: str, *, stored: bool, actor: str = "", note: str = "", seen: int | None = None) -> None:
+    """It goes on from now. ``seen`` is when the pause began that a form showed."""
+    row = lock(tx, name, stored=stored)
+    if not (found := pause_of(name, stored=stored).first()):
+        raise InvalidTransition(f"{name} is not paused.")
+    if seen not in (None, to_micros(found.at)):
+        why = f" ({found.reason})" if found.reason else ""
+        raise InvalidTransition(f"{name} has been paused anew by {found.actor or 'someone'}{why}, and stays paused.")
+    pause_of(name, stored=stored).delete()
+    row_of(row).update(next_at=row.timing.next_after(utc(tx.now)))
+    audit.record(tx, actor, "resume_schedule", name, note)
+
+
+def pause_of(name: str, *, stored: bool) -> QuerySet[SchedulePause]:
+    return db.rows(SchedulePause).filter(stored=stored, name=name)
+
+
+def find(name: str, *, stored: bool) -> AnySchedule | None:
+    return next((row for rows in _named(name, stored) for row in rows), None)
+
+
+def lock(tx: Vendor, name: str, *, stored: bool) -> AnySchedule:
+    if not (rows := _lock_all(tx, name, stored=stored)):
+        raise missing(name, stored=stored)
+    return rows[0]
+
+
+def missing(name: str, *, stored: bool) -> InvalidTransition:
+    return InvalidTransition(f"No schedule named {name} is stored." if stored else f"{name} has no schedule.")
+
+
+def row_of(schedule: AnySchedule) -> QuerySet[AnySchedule]:
+    return db.rows(type(schedule)).filter(pk=schedule.pk)
+
+
+def _named(name: str, stored: bool) -> list[QuerySet[AnySchedule]]:
+    if stored:
+        return [db.rows(StoredSchedule).filter(name=name)]
+    return [db.rows(table).filter(task=name) for table in DECLARED]
+
+
+def _lock_all(tx: Vendor, name: str, *, stored: bool) -> list[AnySchedule]:
+    if not stored:
+        tx.lock([_LOCK])
+    return [row for rows in _named(name, stored) for row in rows.select_for_update()]
+
+
+def _delete(rows: list[AnySchedule]) -> None:
+    for row in rows:
+        row_of(row).delete()

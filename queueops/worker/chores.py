@@ -3,25 +3,21 @@
 A chore is a generator. It yields after each short step, and yields true when that step may have made a job ready.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 
-from queueops import identity, registry
+from queueops import identity
 from queueops.conf import config
-from queueops.exceptions import InvalidJob
-from queueops.rules.cron import Cron
-from queueops.store import prune, recovery, rollups, schedules, waiting
+from queueops.store import prune, recovery, rollups, waiting
 from queueops.worker import alerting, operations
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
+from queueops.worker.schedules import Scheduler
 
 
 def all_chores(worker_id: Callable[[], str]) -> list[Chore]:
-    tasks = registry.all_tasks()
-    crons = {task.name: cron for task in tasks if (cron := task.cron)}
-    without = [task.name for task in tasks if task.name not in crons]
     return [
         Chore("recovery", lambda: recover(worker_id()), 1),
-        Chore("schedules", lambda: _tick(crons, without, worker_id()), 1),
+        Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
         Chore("sweep", waiting.sweep, 1),
         Chore("urgent", waiting.promote_urgent, 0.5),
         Chore("rollups", rollups.add_tallies, 1, while_stopping=True),
@@ -39,18 +35,6 @@ def recover(actor: str) -> Iterator[bool]:
         yield True
         if len(recovered) < recovery.BATCH:
             return
-
-
-def _tick(crons: Mapping[str, Cron], without: Sequence[str], worker_id: str) -> Iterator[bool]:
-    # Every round, because what is right changes as other workers come and go.
-    if not schedules.declare(crons, without, worker_id):
-        return
-    for row in schedules.due():
-        if row.task in crons and (task := registry.find(row.task)):
-            try:
-                yield bool(schedules.fire(row, task.prepare(), worker_id))
-            except InvalidJob as error:
-                logger.error("The schedule of %s cannot enqueue its job: %s", row.task, error)
 
 
 def _prune_jobs() -> Iterator[None]:

@@ -15,6 +15,8 @@ from django.db import connections
 
 from queueops import protocol, registry
 from queueops.declare import Task
+from queueops.rules import timing
+from queueops.rules.cron import Cron
 from queueops.worker.options import WorkerError
 
 # Its arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
@@ -102,7 +104,8 @@ def _options(task: Task[..., Any]) -> dict[str, Any]:
     plain = str | int | float | None
     options = {name: value if isinstance(value, plain) else "a function" for name, value in task.options.items()}
     del options["name"]
-    return options | ({"timezone": cron.timezone} if (cron := task.cron) else {})
+    when = timing.of(task.options)
+    return options | ({"timezone": when.timezone} if isinstance(when, Cron) else {})
 
 
 def backends_that_isolate() -> frozenset[str]:

@@ -100,7 +100,8 @@ def _surroundings(now):
     )
     beat = {"started_at": now, "heartbeat_at": now, "expires_at": now + HOUR}
     Worker.objects.bulk_create(Worker(id=f"web:{n}:abc", host="web", pid=n, slots=8, **beat) for n in range(WORKERS))
-    Schedule.objects.bulk_create(Schedule(task, "0 3 * * *", "UTC", now + HOUR) for _, task in names[:10])
+    nightly = {"cron": "0 3 * * *", "timezone": "UTC", "next_at": now + HOUR}
+    Schedule.objects.bulk_create(Schedule(task=task, **nightly) for _, task in names[:10])
     chance = random.Random(1)
     seconds = [chance.expovariate(2) for _ in range(100)]
     times = dict.fromkeys(("waits", "runs"), histograms.of(seconds))

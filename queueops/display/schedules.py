@@ -1,0 +1,94 @@
+"""Schedules in words."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from queueops.display import payloads, words
+from queueops.fields import to_micros, utc
+from queueops.masking import mask_for
+from queueops.models import StoredSchedule
+from queueops.models.schedules import AnySchedule, Refused
+from queueops.queries.schedules import ScheduleStatus, Trouble
+from queueops.rules import timing
+from queueops.rules.cron import Cron
+from queueops.rules.timing import Timing
+
+_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
+
+
+@dataclass(frozen=True)
+class Line:
+    status: ScheduleStatus
+    when: str
+    cron: Cron | None
+    arguments: str  # masked
+    next_run: str  # in the schedule's own zone
+    trouble: str
+
+
+def line(status: ScheduleStatus) -> Line:
+    row, when = status.schedule, status.schedule.timing
+    return Line(
+        status,
+        in_words(when),
+        when if isinstance(when, Cron) else None,
+        payloads.as_call(mask_for(row.task, row.payload)) if isinstance(row, StoredSchedule) else "",
+        "" if status.pause else in_own_zone(row.next_at, when),
+        _trouble(status),
+    )
+
+
+def in_words(when: Timing) -> str:
+    if isinstance(when, Cron):
+        return when.in_words() if timing.is_readable(when) else "At times that this server cannot work out"
+    for unit, size in _UNITS:
+        if when.seconds % size == 0:
+            return f"Every {unit if when.seconds == size else words.counted(int(when.seconds // size), unit)}"
+    return str(when).capitalize()
+
+
+def in_own_zone(moment: datetime, when: Timing) -> str:
+    """An interval has no zone, so its times are in the active one."""
+    shown = words.local(moment)
+    if isinstance(when, Cron) and timing.is_readable(when):
+        shown = shown.astimezone(ZoneInfo(when.timezone))
+    return f"{shown:%a %d %b %Y, %H:%M:%S %Z}"
+
+
+def next_runs(when: Timing, now: datetime, count: int, due: datetime | None = None) -> list[datetime]:
+    """``due`` is the next tick of a schedule that keeps its timing."""
+    start = utc(to_micros(now))
+    runs = [timing.following(when, utc(to_micros(due or now)), start)]
+    while len(runs) < count:
+        runs.append(when.next_after(runs[-1]))
+    return runs
+
+
+def names(trouble: Trouble) -> str:
+    more = f" and {trouble.count - 1:,}{'+' * trouble.capped} more" if trouble.count > 1 else ""
+    return trouble.oldest.name + more
+
+
+def why_refused(row: AnySchedule) -> str:
+    """Without the error's own words, which can hold a payload's data."""
+    if row.refused == Refused.UNKNOWN_TASK:
+        return f"No running worker had the task {row.task}."
+    return "Its job could not be enqueued."
+
+
+def why_missed(row: AnySchedule) -> str:
+    return f"no running worker {'has fired it' if row.stored else 'declares it'}"
+
+
+def _trouble(status: ScheduleStatus) -> str:
+    row = status.schedule
+    if status.missed and not row.stored:
+        return f"Missed: {why_missed(row)}. The first that does will run it once."
+    if status.missed and status.has_worker:
+        return "Missed: workers have its task, but an open transaction holds the schedule, or they lack its time zone."
+    if status.missed:
+        return f"Missed: no running worker has the task {row.task}."
+    if row.refused:
+        return f"Its last tick was refused. {why_refused(row)} {row.error or ''}".strip()
+    return ""

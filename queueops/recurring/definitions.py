@@ -1,0 +1,88 @@
+"""From a request to what a schedule stores of it, and from that to the request of each tick."""
+
+from datetime import datetime
+from typing import Any
+
+from queueops import registry
+from queueops.declare import Task
+from queueops.exceptions import InvalidJob
+from queueops.masking import mask_for
+from queueops.models import StoredSchedule
+from queueops.models.schedules import AnySchedule
+from queueops.rules import options, payloads, timing
+from queueops.rules.requests import Request
+from queueops.rules.text import message_of
+from queueops.store.stored_schedules import Definition
+from queueops.store.ticks import Tick
+
+# These keys of the meta tie a job to the trace that enqueued it. A tick is no part of the trace that stored it.
+_TRACE_CONTEXT = ("traceparent", "tracestate", "baggage", "sentry-trace")
+_ERROR_LIMIT = 1000
+
+
+def checked_name(name: object) -> str:
+    return options.name("The schedule's name", name, 255)
+
+
+def definition(request: Request, **when: object) -> Definition:
+    """Of the request's options it keeps those that are not simply its task's, so that the others follow deploys."""
+    if not isinstance(request, Request):
+        raise InvalidJob(f"A schedule takes what task.prepare() returns, not a value of type {type(request).__name__}.")
+    if request.key is not None:
+        raise InvalidJob("A schedule's request can have no key, because only its first tick would make a job.")
+    if isinstance(request.run_after, datetime):
+        raise InvalidJob("A schedule's request can have no fixed time. For a delay after each tick, give a duration.")
+    given = {name: value for name, value in when.items() if value is not None}
+    if not given.keys() & {"cron", "every"}:
+        raise InvalidJob('A schedule needs cron or every, as in cron="0 9 * * 1" or every=30.')
+    checked = timing.checked(given)
+    found = timing.of(checked)
+    assert found
+    task = registry.find_available(request.task) if request.known else None
+    task = task or Task(None, {"name": request.task})
+    meta = {key: value for key, value in payloads.decode_meta(request.meta).items() if key not in _TRACE_CONTEXT}
+    return Definition(
+        found,
+        checked.get("overlap", "allow"),
+        request.task,
+        request.payload,
+        payloads.encode_meta(meta),
+        queue=None if request.queue == task.queue_name else request.queue,
+        priority=None if request.priority == task.priority else request.priority,
+        max_attempts=None if request.max_attempts == task.max_attempts and not _chosen(request) else request.max_attempts,
+        delay=request.run_after or None,
+    )
+
+
+def _chosen(request: Request) -> bool:
+    """For a task that its enqueuer lacks, the request says whether the attempt limit was given."""
+    return not (request.known or request.provisional)
+
+
+def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
+    """This runs the project's code, so call it outside any transaction."""
+    if not isinstance(schedule, StoredSchedule):
+        return task.request((), {})
+    kept = payloads.decode_meta(schedule.meta_json)
+    request = task.using(
+        queue_name=schedule.queue,
+        priority=schedule.priority,
+        max_attempts=schedule.max_attempts,
+        run_after=schedule.delay,
+        meta=kept or None,
+    ).request(*task.arguments(schedule.payload))
+    # Middleware may add to the meta. But a worker has no tenant or language, and must not overwrite those stored.
+    meta = payloads.encode_meta(payloads.decode_meta(request.meta) | kept) if kept else request.meta
+    return request._replace(payload=schedule.payload, meta=meta)
+
+
+def tick_of(schedule: AnySchedule, task: Task[..., Any]) -> Tick:
+    """Whatever goes wrong in making the request refuses this tick, and no other."""
+    stored = schedule if isinstance(schedule, StoredSchedule) else None
+    try:
+        request = request_for(schedule, task)
+    except (Exception, SystemExit) as error:
+        said = message_of(error) if isinstance(error, InvalidJob) else f"{type(error).__name__}: {message_of(error)}"
+        mask = mask_for(schedule.task, stored.payload if stored else "[[],{}]")
+        return Tick(schedule, error=mask.cut(said, _ERROR_LIMIT))
+    return Tick(schedule, request, (stored.overlap if stored else task.options.get("overlap")) == "skip")

@@ -1,0 +1,119 @@
+"""Create, change and delete the schedules that have a name and arguments of their own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from queueops.exceptions import InvalidTransition
+from queueops.fields import to_micros, utc
+from queueops.models import StoredSchedule
+from queueops.models.schedules import NEVER
+from queueops.rules import payloads
+from queueops.rules.timing import MISSED_AFTER, Every, Timing
+from queueops.store import audit, db
+from queueops.store.schedules import NOT_REFUSED, missing, pause_of, row_of
+from queueops.store.vendors.base import Vendor
+
+NEW = 0  # as ``seen``: there must be no schedule of that name yet
+
+_PLAIN = ("task", "overlap", "queue", "priority", "max_attempts", "delay")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What to enqueue, and when. An option that is None follows the task."""
+
+    timing: Timing
+    overlap: str
+    task: str
+    payload: str
+    meta_json: str | None = None
+    queue: str | None = None
+    priority: int | None = None
+    max_attempts: int | None = None
+    delay: float | None = None
+
+    def columns(self) -> dict[str, Any]:
+        when: dict[str, Any] = {"cron": None, "timezone": None, "every": None}
+        if isinstance(self.timing, Every):
+            when["every"] = self.timing.seconds
+        else:
+            when |= {"cron": self.timing.expression, "timezone": self.timing.timezone}
+        return when | {name: getattr(self, name) for name in (*_PLAIN, "payload", "meta_json")}
+
+
+@db.write
+def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = "", seen: int | None = None) -> bool:
+    """Create or change a schedule, and return whether it differs now. ``seen`` is the revision that a form showed."""
+    revision = db.random_id() or 1
+    # Not a locking read: of a row that is missing, that can lock a gap on MySQL, and two creators would deadlock.
+    exists = db.rows(StoredSchedule).filter(name=name).exists()
+    row = _lock(name) if exists else None
+    if row is None:
+        if seen:
+            raise InvalidTransition(f"{name} has been deleted since this form was shown.")
+        row = _insert_or_lock(tx, name, new, revision)
+    if row.revision == revision:
+        audit.record(tx, actor, "schedule_added", name, f"It runs {new.task}, {new.timing}. {note}".strip())
+        return True
+    if seen == NEW:
+        raise InvalidTransition(f"A schedule named {name} is stored already. Choose another name, or edit that one.")
+    _require_as_seen(row, seen)
+    if not (changes := _changes(row, new)):
+        # Middleware may put a request's id into the meta, and that does not make it another schedule.
+        if row.meta_json != new.meta_json:
+            row_of(row).update(meta_json=new.meta_json)
+        return False
+    values = new.columns() | NOT_REFUSED | {"revision": revision}
+    # A tick that is overdue was meant for the schedule as it was.
+    if to_micros(row.next_at) != NEVER and (row.timing != new.timing or _is_long_overdue(tx, row)):
+        values["next_at"] = new.timing.next_after(utc(tx.now))
+    row_of(row).update(**values)
+    audit.record(tx, actor, "schedule_changed", name, " ".join([*changes, note]).strip())
+    return True
+
+
+@db.write
+def delete(tx: Vendor, name: str, *, actor: str = "", note: str = "", seen: int | None = None) -> bool:
+    """Returns whether there was such a schedule."""
+    if (row := _lock(name)) is None:
+        if seen is not None:
+            raise missing(name, stored=True)
+        return False
+    _require_as_seen(row, seen)
+    row_of(row).delete()
+    pause_of(name, stored=True).delete()
+    audit.record(tx, actor, "schedule_removed", name, f"It ran {row.task}, {row.timing}. {note}".strip())
+    return True
+
+
+def _lock(name: str) -> StoredSchedule | None:
+    return db.rows(StoredSchedule).select_for_update().filter(name=name).first()
+
+
+def _insert_or_lock(tx: Vendor, name: str, new: Definition, revision: int) -> StoredSchedule:
+    """In one statement, so that callers who race for a name take turns, and none of them gets an error."""
+    row = StoredSchedule(name=name, revision=revision, next_at=new.timing.next_after(utc(tx.now)), **new.columns())
+    target = ["name"] if tx.connection.features.supports_update_conflicts_with_target else None
+    db.rows(StoredSchedule).bulk_create([row], update_conflicts=True, update_fields=["name"], unique_fields=target)
+    return db.rows(StoredSchedule).select_for_update().get(name=name)
+
+
+def _require_as_seen(row: StoredSchedule, seen: int | None) -> None:
+    if seen not in (None, row.revision):
+        raise InvalidTransition(f"{row.name} has been changed since this form was shown. Look at it again first.")
+
+
+def _is_long_overdue(tx: Vendor, row: StoredSchedule) -> bool:
+    return utc(to_micros(row.next_at)) < utc(tx.now) - MISSED_AFTER
+
+
+def _changes(old: StoredSchedule, new: Definition) -> list[str]:
+    """A sentence for each. The arguments are not quoted, because they may hold secrets."""
+    said = [f"From {old.timing} to {new.timing}."] if old.timing != new.timing else []
+    for name in _PLAIN:
+        before, after = ("unset" if value is None else value for value in (getattr(old, name), getattr(new, name)))
+        if getattr(old, name) != getattr(new, name):
+            said.append(f"Its {name} went from {before} to {after}.")
+    if old.payload != new.payload and payloads.digest(old.payload) != payloads.digest(new.payload):
+        said.append("Its arguments changed.")
+    return said

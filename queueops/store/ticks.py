@@ -1,0 +1,173 @@
+"""Turn due schedules into jobs. Every worker ticks; the cursor, moved in the enqueue's transaction, lets only one fire.
+
+The requests are made beforehand, because that runs a project's code. A schedule that has changed since is left alone.
+"""
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+from django.db.models.functions import Length
+
+from queueops.exceptions import InvalidTransition
+from queueops.fields import to_micros, utc
+from queueops.models import Event, Job, SchedulePause, StoredSchedule
+from queueops.models.schedules import NEVER, TABLES, AnySchedule, Refused
+from queueops.rules import timing
+from queueops.rules.cron import Cron
+from queueops.rules.requests import Request
+from queueops.rules.states import FINISHED, State
+from queueops.store import audit, db, schedules
+from queueops.store.enqueue import enqueue_many, insert_one
+from queueops.store.schedules import NOT_REFUSED, row_of
+from queueops.store.vendors.base import Vendor
+
+BATCH = 250
+_BATCH_BYTES = 2_000_000
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Tick:
+    """A due schedule as it was read, with the request for its job or else the reason why there is none."""
+
+    schedule: AnySchedule
+    request: Request | None = None
+    skip_overlap: bool = False
+    refused: Refused = Refused.ERROR
+    error: str = ""
+
+
+def tables_with_due() -> list[type[AnySchedule]]:
+    """One cheap statement, since it is all that most rounds need."""
+    tx = db.vendor()
+    soonest = ", ".join(f"(SELECT MIN(next_at) FROM {table._meta.db_table})" for table in TABLES)
+    now, *firsts = tx.fetch(f"SELECT {tx.CLOCK}, {soonest}")[0]
+    return [table for table, first in zip(TABLES, firsts, strict=True) if first is not None and first <= now]
+
+
+def due(table: type[AnySchedule]) -> QuerySet[AnySchedule]:
+    # With the time as a value: PostgreSQL seeks in no index by its running clock.
+    return db.rows(table).filter(next_at__lte=db.vendor().now)
+
+
+def in_batches(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
+    """The primary keys, in lists that are small enough for one transaction."""
+    batch, size = [], 0
+    for key, length in rows.values_list("pk", Length("payload" if rows.model.stored else "task")).order_by("next_at"):
+        batch.append(key)
+        size += length
+        if len(batch) >= BATCH or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+@db.write
+def fire(tx: Vendor, ticks: Sequence[Tick], actor: str) -> list[Tick]:
+    """Act on ticks of one table, and return those that no other worker has dealt with or is dealing with.
+
+    However many ticks a schedule has missed, it makes one job.
+    """
+    ticks = _unpaused(_still_due(ticks))
+    busy = _unfinished([tick.schedule.last_job_id or 0 for tick in ticks if tick.skip_overlap])
+    following = functools.cache(lambda when, due: to_micros(timing.following(when, utc(due), utc(tx.now))))
+    skipped, refused, firing = [], [], []
+    for tick in ticks:
+        row, when = tick.schedule, tick.schedule.timing
+        moved = {"next_at": following(when, 0 if isinstance(when, Cron) else to_micros(row.next_at))}
+        if tick.request is None:
+            since = to_micros(row.refused_at) if row.refused_at else tx.now
+            refused.append((row, moved | {"refused": tick.refused.value, "refused_at": since, "error": tick.error}))
+        elif tick.skip_overlap and row.last_job_id in busy:
+            skipped.append((row, moved | NOT_REFUSED | {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}))
+        else:
+            firing.append((row, tick.request, moved | NOT_REFUSED | {"last_at": tx.now}))
+    ids = _enqueue(tx, [(request, _note(row)) for row, request, _ in firing], actor)
+    fired = [(row, values | {"last_job_id": job_id}) for (row, _, values), job_id in zip(firing, ids, strict=True)]
+    for changes in (fired, skipped, refused):
+        _update(tx, changes)
+    return ticks
+
+
+@db.write
+def run_by_hand(
+    tx: Vendor, schedule: AnySchedule, request: Request, *, actor: str, note: str, seen: int | None = None
+) -> Job:
+    """It counts as the last run, and the next tick stays. ``seen`` is the last job that a form showed, or 0."""
+    row = schedules.lock(tx, schedule.name, stored=schedule.stored)
+    if getattr(row, "revision", None) != getattr(schedule, "revision", None):
+        raise InvalidTransition(f"{row.name} has just been changed. Look at it again first.")
+    if seen not in (None, row.last_job_id or 0):
+        raise InvalidTransition(f"{row.name} has run since this form was shown, as job {row.last_job_id}.")
+    job = insert_one(tx, request, actor, f"By hand, from the schedule {row.name}. {note}".strip())
+    row_of(row).update(last_at=job.enqueued_at, last_job_id=job.id)
+    audit.record(tx, actor, "run_schedule", row.name, note, job.id)
+    return job
+
+
+@db.write
+def make_due(tx: Vendor, schedule: AnySchedule) -> None:
+    """For tests, which do not wait for the next tick."""
+    row_of(schedule).exclude(next_at=NEVER).update(next_at=tx.now)
+
+
+@db.write
+def resume_from_now(tx: Vendor) -> None:
+    """Skip every tick that has been missed. What is paused stays so."""
+    for table in TABLES:
+        for keys in list(in_batches(db.rows(table).exclude(next_at=NEVER))):
+            rows = [row for row in db.rows(table).filter(pk__in=keys) if timing.is_readable(row.timing)]
+            _update(tx, [(row, {"next_at": to_micros(row.timing.next_after(utc(tx.now)))}) for row in rows])
+
+
+def _still_due(ticks: Sequence[Tick]) -> list[Tick]:
+    """Lock the schedules that are as they were read. One that somebody holds is left for the next round."""
+    if not ticks:
+        return []
+    table = type(ticks[0].schedule)
+    columns = ["pk", "next_at", "last_job_id", *["revision"] * table.stored]
+    rows = db.rows(table).filter(pk__in=[tick.schedule.pk for tick in ticks])
+    locked = set(rows.select_for_update(skip_locked=True).values_list(*columns))
+    return [tick for tick in ticks if tuple(getattr(tick.schedule, column) for column in columns) in locked]
+
+
+def _unpaused(ticks: list[Tick]) -> list[Tick]:
+    """A worker of an earlier release knows no pause, and gives a schedule a next tick when it adds or changes it."""
+    if not (names := [tick.schedule.name for tick in ticks if not tick.schedule.stored]):
+        return ticks
+    paused = set(db.rows(SchedulePause).filter(stored=False, name__in=names).values_list("name", flat=True))
+    for tick in ticks:
+        if tick.schedule.name in paused:
+            row_of(tick.schedule).update(next_at=NEVER)
+    return [tick for tick in ticks if tick.schedule.name not in paused]
+
+
+def _unfinished(job_ids: Collection[int]) -> set[int]:
+    states = db.rows(Job).filter(id__in=job_ids).values_list("id", "state")
+    return {job_id for job_id, state in states if state not in (*FINISHED, State.DEAD)}
+
+
+def _note(row: AnySchedule) -> str:
+    return f"By the schedule {row.name}, {row.timing}, due since {utc(to_micros(row.next_at)):%Y-%m-%d %H:%M:%S} UTC."
+
+
+def _enqueue(tx: Vendor, jobs: Sequence[tuple[Request, str]], actor: str) -> list[int]:
+    """Each request with the note for its first event."""
+    ids = enqueue_many([request for request, _ in jobs], actor=actor)
+    notes = {job_id: note for job_id, (_, note) in zip(ids, jobs, strict=True)}
+    events = db.rows(Event).filter(job__in=ids).order_by().values_list("id", "job")
+    tx.update(Event, {event_id: {"note": notes[job_id]} for event_id, job_id in events})
+    return ids
+
+
+def _update(tx: Vendor, changes: Sequence[tuple[AnySchedule, Values]]) -> None:
+    """Set the same columns in rows of one table."""
+    tx.update(StoredSchedule, {row.pk: values for row, values in changes if row.stored})
+    for row, values in changes:
+        if not row.stored:
+            row_of(row).update(**values)

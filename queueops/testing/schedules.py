@@ -1,0 +1,33 @@
+"""Fire a schedule without waiting for its time."""
+
+from typing import Any
+
+from queueops import registry
+from queueops.declare import Task
+from queueops.exceptions import InvalidJob
+from queueops.models import Job
+from queueops.recurring.definitions import tick_of
+from queueops.rules import timing
+from queueops.store import db, schedules, ticks
+
+
+def tick(schedule: str | Task[..., Any]) -> Job | None:
+    """Do what a worker does when a schedule is due: give a stored one's name, or a task that has ``cron`` or ``every``.
+
+    Returns the new job, or None if the schedule is paused or ``overlap="skip"`` dropped the tick. A tick that is
+    refused raises ``InvalidJob``.
+    """
+    name, stored = (schedule.name, False) if isinstance(schedule, Task) else (schedule, True)
+    if isinstance(schedule, Task) and (declared := timing.of(schedule.options)):
+        schedules.declare({name: declared})
+    if (before := schedules.find(name, stored=stored)) is None:
+        raise AssertionError(str(schedules.missing(name, stored=stored)))
+    if (task := registry.find(before.task)) is None:
+        raise InvalidJob(f"The schedule {name} runs {before.task}, and there is no such task.")
+    ticks.make_due(before)
+    due = [tick_of(row, task) for row in ticks.due(type(before)).filter(pk=before.pk)]
+    for done in ticks.fire(due, "queueops.testing"):
+        if done.request is None:
+            raise InvalidJob(done.error)
+    job_id = schedules.row_of(before).get().last_job_id
+    return None if job_id == before.last_job_id else db.rows(Job).get(pk=job_id)

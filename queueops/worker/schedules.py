@@ -1,0 +1,66 @@
+"""The chore that fires schedules."""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+
+from django.db.models import Q, QuerySet
+
+from queueops import registry
+from queueops.conf import config
+from queueops.fields import SECOND, to_micros
+from queueops.models import StoredSchedule
+from queueops.models.schedules import AnySchedule, Refused
+from queueops.recurring.definitions import tick_of
+from queueops.rules import timing
+from queueops.store import db, declarations, schedules, ticks
+from queueops.store.ticks import Tick
+from queueops.worker.log import logger
+
+
+class Scheduler:
+    EVERY = timing.SHORTEST / 2  # seconds between rounds, so that a round which is a little late loses no tick
+
+    def __init__(self, worker_id: Callable[[], str]) -> None:
+        self._worker_id = worker_id
+        self._tasks = {task.name: task for task in registry.all_tasks()}
+        self._timings = {name: found for name, task in self._tasks.items() if (found := timing.of(task.options))}
+        self._without = self._tasks.keys() - self._timings.keys()
+        self._declare_at = 0.0
+
+    def round(self) -> Iterator[bool]:
+        due = ticks.tables_with_due()
+        # Again and again, because what is right changes as other workers come and go.
+        if time.monotonic() >= self._declare_at or any(not table.stored for table in due):
+            began = time.monotonic()
+            if not schedules.declare(self._timings, self._without, self._worker_id()):
+                return
+            self._declare_at = began + 1.5 * self.EVERY
+        for table in due:
+            rows = ticks.due(table)
+            tasks = set(rows.values_list("task", flat=True).distinct())
+            ours = tasks & (self._tasks if table.stored else self._timings).keys()
+            yield from self._fire(rows.filter(task__in=ours), lambda row: tick_of(row, self._tasks[row.task]))
+            if table is StoredSchedule and tasks - ours:
+                yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
+
+    def _fire(self, rows: QuerySet[AnySchedule], prepare: Callable[[AnySchedule], Tick]) -> Iterator[bool]:
+        batches = list(ticks.in_batches(rows))
+        random.shuffle(batches)  # so that workers share the work rather than each prepare the same requests
+        for keys in batches:
+            # A worker that lacks a schedule's time zone leaves it to the others.
+            found = [row for row in rows.filter(pk__in=keys) if timing.is_readable(row.timing)]
+            prepared = [prepare(row) for row in found]
+            done = ticks.fire(prepared, self._worker_id()) if prepared else []
+            for tick in done:
+                if tick.error and tick.error != tick.schedule.error:
+                    logger.error("The schedule %s cannot enqueue its job: %s", tick.schedule.name, tick.error)
+            yield bool(done)
+
+
+def _orphans(due: QuerySet[AnySchedule], tasks: set[str]) -> QuerySet[AnySchedule]:
+    """Those whose task no live worker has. The first such tick is kept for a while, in case a deploy is under way."""
+    for each in declarations.of_live_workers():
+        tasks = tasks - (each.tasks or {}).keys()
+    waited = Q(next_at__lte=to_micros(db.now()) - round(config().unknown_task_grace * SECOND))
+    return due.filter(waited | Q(refused=Refused.UNKNOWN_TASK), task__in=tasks)
