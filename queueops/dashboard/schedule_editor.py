@@ -2,8 +2,10 @@
 
 import functools
 import zoneinfo
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
@@ -17,11 +19,10 @@ from queueops.display import masking, schedules
 from queueops.display.permissions import has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob, InvalidTransition
-from queueops.fields import from_micros, to_micros
-from queueops.masking import mask_for
+from queueops.fields import to_micros
 from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
-from queueops.recurring.definitions import checked_name
+from queueops.recurring.definitions import checked_name, mask_of
 from queueops.rules.cron import Cron
 from queueops.rules.cron_advice import advice_on
 from queueops.rules.options import queue_name_warning
@@ -62,10 +63,10 @@ def index(request: HttpRequest) -> HttpResponse:
         "here": "schedules",
         "form": form,
         "old": old,
-        "address": rendering.url(request, "edit-schedule", **({"name": name} if name else {})),
-        "meta": old and old.meta_json and masking.detail(old.meta_json, mask_for(old.task, old.payload)),
+        "address": request.path + (f"?{urlencode({'name': name})}" if name else ""),
+        "meta": old and old.meta_json and masking.readable(mask_of(old).meta),
         "zones": _zones(),
-        "preview": _preview(TimingForm(form.data if form.is_bound else form.initial), old, rendering.snapshot_of(request).now),
+        "preview": _preview(form.data if form.is_bound else form.initial, old, rendering.snapshot_of(request).now),
     }
     return rendering.render(request, "schedules/edit.html", context)
 
@@ -87,7 +88,8 @@ def _save(request: HttpRequest, form: ScheduleForm) -> Answer:
     return submissions.once(request, act)
 
 
-def _preview(form: TimingForm, old: StoredSchedule | None, now: datetime) -> dict[str, Any]:
+def _preview(typed: Mapping[str, Any], old: StoredSchedule | None, now: datetime) -> dict[str, Any]:
+    form = TimingForm(typed)
     try:
         cleaned(form)
         when = form.timing()
@@ -99,7 +101,7 @@ def _preview(form: TimingForm, old: StoredSchedule | None, now: datetime) -> dic
     due = old.next_at if old and old.timing == when and not paused else None
     return {
         "said": schedules.in_words(when) + (f", in {when.timezone}" if isinstance(when, Cron) else ""),
-        "runs": [(schedules.in_own_zone(run, when), from_micros(to_micros(run))) for run in schedules.next_runs(when, now, RUNS, due)],
+        "runs": [(schedules.in_own_zone(run, when), run) for run in schedules.next_runs(when, now, RUNS, due)],
         "advice": advice_on(when.expression) if isinstance(when, Cron) else [],
         "paused": paused,
     }

@@ -12,7 +12,7 @@ from queueops.display.masking import readable
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
 from queueops.models import StoredSchedule
-from queueops.recurring.definitions import definition
+from queueops.recurring.definitions import definition, mask_of
 from queueops.rules import options, payloads, timing, unmasking
 from queueops.rules.callables import job_signature
 from queueops.rules.masks import MASKED, load
@@ -79,7 +79,7 @@ class ScheduleForm(TimingForm, SeenForm):
             self.fields["name"].disabled = True
             self.fields["name"].strip = False  # type: ignore[attr-defined]
             self.fields["name"].help_text = ""
-            if unmasking.is_masked(mask_for(old.task, old.payload).payload):
+            if unmasking.is_masked(mask_of(old).payload):
                 self.fields["kwargs"].help_text += f" Leave {MASKED} as it is to keep a secret."
 
     def definition(self) -> Definition:
@@ -123,22 +123,20 @@ class ScheduleForm(TimingForm, SeenForm):
             return args, kwargs
         if task != self.old.task:
             raise InvalidJob(f"A secret is not handed on to another task. Type its value in place of {MASKED}.")
-        shown, real = mask_for(task, self.old.payload).payload or [[], {}], load(self.old.payload) or [[], {}]
-        typed = readable([args, kwargs])
-        args = unmasking.restored(args, shown[0], real[0], "args")
-        kwargs = unmasking.restored(kwargs, shown[1], real[1], "kwargs")
-        # A value can be masked only for its position, or for holding another field's secret, and those can change.
-        afterwards = readable(mask_for(task, payloads.encode_call(args, kwargs)).payload)
-        if afterwards.count(MASKED) < typed.count(MASKED) or self._masked(afterwards) != afterwards:
+        shown, real = mask_of(self.old).payload or [[], {}], load(self.old.payload) or [[], {}]
+        args, kwargs = unmasking.restored_call([args, kwargs], shown, real)
+        # A value may have been masked only because it holds another field's secret, and that field may have changed.
+        afterwards = readable(mask_for(task, payloads.encode_call(args, kwargs), self.old.meta_json).payload)
+        if self._masked(afterwards) != afterwards:
             raise InvalidJob(f"This change would uncover a secret. Type each value that holds {MASKED} in full.")
         return args, kwargs
 
     def _masked(self, text: str) -> str:
-        return mask_for(self.old.task, self.old.payload).text(text) if self.old else text
+        return mask_of(self.old).text(text) if self.old else text
 
 
 def _shown(old: StoredSchedule) -> dict[str, Any]:
-    args, kwargs = mask_for(old.task, old.payload).payload or ([], {})
+    args, kwargs = mask_of(old).payload or ([], {})
     names = ("name", "task", "cron", "timezone", "overlap", "queue", "priority", "max_attempts")
     return {name: getattr(old, name) for name in names} | {
         "seen": old.revision,

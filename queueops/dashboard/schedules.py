@@ -1,6 +1,7 @@
 """The list of schedules, and what an operator can do to one."""
 
 from typing import Any
+from urllib.parse import urlencode
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
@@ -52,7 +53,8 @@ def index(request: HttpRequest) -> HttpResponse:
     try:
         given = cleaned(Filters(request.GET))
     except Refusal as refusal:
-        return render(request, "schedules.html", context | {"problem": refusal, "given": dict.fromkeys(Filters().fields, "")})
+        context |= {"problem": refusal, "given": dict.fromkeys(Filters.base_fields, "")}
+        return render(request, "schedules.html", context)
     now, show = snapshot_of(request).now, Show(given["show"]) if given["show"] else None
     listed = found.page(now, PAGE, after=given["after"], text=given["q"], task=given["task"], show=show)
     filters = {name: value for name, value in given.items() if value and name != "after"}
@@ -62,7 +64,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "filtered": bool(filters),
         "lines": [line(status) for status in listed.statuses],
         "first": given["after"] and url(request, "schedules", **filters),
-        "next": listed.more_after and url(request, "schedules", **filters, after=listed.more_after),
+        "next": listed.more_after and f"?{urlencode(filters | {'after': listed.more_after})}",
         "trouble": partial and show is not Show.TROUBLED and (found.missed(now) or found.refused()),
     }
     return render(request, "schedules.html", context)
@@ -83,7 +85,9 @@ def run(request: HttpRequest) -> HttpResponse:
                 raise Refusal(f"{name} has been changed since this form was shown. Look at it again first.")
             if tick.request is None:
                 raise Refusal(tick.error)
-            job = ticks.run_by_hand(schedule, tick.request, actor=actor(request), note=values["note"], seen=values["seen"])
+            job = ticks.run_by_hand(
+                schedule, tick.request, actor=actor(request), note=values["note"], seen=values["seen"]
+            )
             return Answer(f"Enqueued {job.task} as job {job.id}. The schedule goes on as before.")
 
         return submissions.once(request, enqueue)

@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 from queueops.display import payloads, words
 from queueops.fields import to_micros, utc
-from queueops.masking import mask_for
 from queueops.models import StoredSchedule
 from queueops.models.schedules import AnySchedule, Refused
 from queueops.queries.schedules import ScheduleStatus, Trouble
+from queueops.recurring.definitions import mask_of
 from queueops.rules import timing
 from queueops.rules.cron import Cron
 from queueops.rules.timing import Timing
@@ -33,7 +33,7 @@ def line(status: ScheduleStatus) -> Line:
         status,
         in_words(when),
         when if isinstance(when, Cron) else None,
-        payloads.as_call(mask_for(row.task, row.payload)) if isinstance(row, StoredSchedule) else "",
+        payloads.as_call(mask_of(row)) if isinstance(row, StoredSchedule) else "",
         "" if status.pause else in_own_zone(row.next_at, when),
         _trouble(status),
     )

@@ -135,7 +135,7 @@ class SchedulePause(QueueModel):
 
     class Meta:
         default_permissions = ()
-        constraints = [models.UniqueConstraint(name="queueops_schedule_paused_once", fields=["stored", "name"])]
+        constraints = [models.UniqueConstraint(name="queueops_schedule_paused_once", fields=["name", "stored"])]
 
     def __str__(self) -> str:
         return str(self.name)

@@ -88,7 +88,7 @@ def statuses(rows: Sequence[AnySchedule], now: datetime) -> list[ScheduleStatus]
     if not rows:
         return []
     last_jobs = db.rows(Job).only("state").in_bulk([row.last_job_id for row in rows if row.last_job_id])
-    named = db.rows(SchedulePause).filter(stored__in=[False, True], name__in=[row.name for row in rows])
+    named = db.rows(SchedulePause).filter(name__in=[row.name for row in rows])
     pauses = {(pause.stored, pause.name): pause for pause in named}
     live = [each.tasks for each in declarations.of_live_workers()]
     found = []
@@ -118,7 +118,9 @@ def _is_missed(now: datetime) -> Q:
 
 
 def _trouble(column: str, test: Q) -> Trouble | None:
-    firsts, lasts, count = [], [], 0
+    firsts: list[AnySchedule] = []
+    lasts: list[datetime] = []
+    count = 0
     for table in TABLES:
         rows = db.rows(table).filter(test)
         if not table.stored:  # A worker of an earlier release may have given a paused one a next tick.
@@ -139,4 +141,5 @@ def _containing(rows: QuerySet[AnySchedule], name: str, text: str) -> QuerySet[A
         return rows
     test = Q(task__contains=text) | Q(**{f"{name}__contains": text})
     test |= Q(lower_task__contains=text.lower()) | Q(lower_name__contains=text.lower())
-    return rows.alias(lower_task=Lower("task"), lower_name=Lower(name)).filter(test)
+    rows = rows.alias(lower_task=Lower("task"), lower_name=Lower(name))
+    return rows.filter(test)

@@ -10,6 +10,7 @@ from queueops.masking import mask_for
 from queueops.models import StoredSchedule
 from queueops.models.schedules import AnySchedule
 from queueops.rules import options, payloads, timing
+from queueops.rules.masks import Mask
 from queueops.rules.requests import Request
 from queueops.rules.text import message_of
 from queueops.store.stored_schedules import Definition
@@ -40,6 +41,7 @@ def definition(request: Request, **when: object) -> Definition:
     assert found
     task = registry.find_available(request.task) if request.known else None
     task = task or Task(None, {"name": request.task})
+    own_limit = request.max_attempts == task.max_attempts if request.known else request.provisional
     meta = {key: value for key, value in payloads.decode_meta(request.meta).items() if key not in _TRACE_CONTEXT}
     return Definition(
         found,
@@ -49,14 +51,9 @@ def definition(request: Request, **when: object) -> Definition:
         payloads.encode_meta(meta),
         queue=None if request.queue == task.queue_name else request.queue,
         priority=None if request.priority == task.priority else request.priority,
-        max_attempts=None if request.max_attempts == task.max_attempts and not _chosen(request) else request.max_attempts,
+        max_attempts=None if own_limit else request.max_attempts,
         delay=request.run_after or None,
     )
-
-
-def _chosen(request: Request) -> bool:
-    """For a task that its enqueuer lacks, the request says whether the attempt limit was given."""
-    return not (request.known or request.provisional)
 
 
 def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
@@ -78,11 +75,16 @@ def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
 
 def tick_of(schedule: AnySchedule, task: Task[..., Any]) -> Tick:
     """Whatever goes wrong in making the request refuses this tick, and no other."""
-    stored = schedule if isinstance(schedule, StoredSchedule) else None
     try:
         request = request_for(schedule, task)
     except (Exception, SystemExit) as error:
         said = message_of(error) if isinstance(error, InvalidJob) else f"{type(error).__name__}: {message_of(error)}"
-        mask = mask_for(schedule.task, stored.payload if stored else "[[],{}]")
-        return Tick(schedule, error=mask.cut(said, _ERROR_LIMIT))
-    return Tick(schedule, request, (stored.overlap if stored else task.options.get("overlap")) == "skip")
+        return Tick(schedule, error=mask_of(schedule).cut(said, _ERROR_LIMIT))
+    overlap = schedule.overlap if isinstance(schedule, StoredSchedule) else task.options.get("overlap")
+    return Tick(schedule, request, skip_overlap=overlap == "skip")
+
+
+def mask_of(schedule: AnySchedule) -> Mask:
+    if isinstance(schedule, StoredSchedule):
+        return mask_for(schedule.task, schedule.payload, schedule.meta_json)
+    return Mask()

@@ -65,6 +65,12 @@ def of(given: Mapping[str, Any]) -> Timing | None:
     return Every(given["every"]) if "every" in given else None
 
 
+def as_options(timing: Timing) -> dict[str, Any]:
+    if isinstance(timing, Every):
+        return {"every": timing.seconds}
+    return {"cron": timing.expression, "timezone": timing.timezone}
+
+
 @functools.lru_cache(maxsize=4096)
 def is_readable(timing: Timing) -> bool:
     """A schedule was checked where it was stored, but this machine may lack its time zone."""

@@ -11,6 +11,16 @@ def is_masked(value: Any) -> bool:
     return MASKED in json.dumps(value, ensure_ascii=False)
 
 
+def restored_call(typed: list[Any], shown: list[Any], real: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """Each is ``[args, kwargs]``. A positional argument is secret for its place, so it cannot move."""
+    before = dict(enumerate(zip(shown[0], real[0], strict=False)))
+    args = []
+    for place, item in enumerate(typed[0]):
+        was_shown, was = before.get(place, (None, None))
+        args.append(restored(item, was_shown, was, f"args[{place}]"))
+    return args, restored(typed[1], shown[1], real[1], "kwargs")
+
+
 def restored(typed: Any, shown: Any, real: Any, path: str) -> Any:
     """``typed``, with the ``real`` value in each place where what was ``shown`` has been left as it was."""
     if not is_masked(typed):
@@ -21,9 +31,9 @@ def restored(typed: Any, shown: Any, real: Any, path: str) -> Any:
         old = dict(zip(shown, real, strict=True))  # A name, too, is masked if it holds a secret.
         found = {}
         for name, item in typed.items():
-            before = (shown[name], real[old[name]]) if name in old else (None, None)
+            was_shown, was = (shown[name], real[old[name]]) if name in old else (None, None)
             real_name = old[name] if name in old else restored(name, None, None, f"{path}[{name!r}]")
-            found[real_name] = restored(item, *before, f"{path}[{name!r}]")
+            found[real_name] = restored(item, was_shown, was, f"{path}[{name!r}]")
         return found
     if isinstance(typed, list) and isinstance(shown, list):
         return _items(typed, shown, real, path)
@@ -42,9 +52,9 @@ def _items(typed: list[Any], shown: list[Any], real: list[Any], path: str) -> li
     in_place = len(typed) == len(shown) and all(place in origin for place, origin in enumerate(origins) if origin)
     found = []
     for place, (item, origin) in enumerate(zip(typed, origins, strict=True)):
-        was = place if in_place else origin[0] if len(origin) == 1 else None
-        before = (None, None) if was is None else (shown[was], real[was])
-        found.append(restored(item, *before, f"{path}[{place}]"))
+        source = place if in_place else origin[0] if len(origin) == 1 else None
+        was_shown, was = (None, None) if source is None else (shown[source], real[source])
+        found.append(restored(item, was_shown, was, f"{path}[{place}]"))
     return found
 
 

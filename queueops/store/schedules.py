@@ -75,7 +75,7 @@ def _change(tx: Vendor, task: str, old: list[Timing], new: Timing | None, actor:
         return
     paused = pause_of(task, stored=False).exists()
     table = IntervalSchedule if isinstance(new, Every) else Schedule
-    values = {"every": new.seconds} if isinstance(new, Every) else {"cron": new.expression, "timezone": new.timezone}
+    values = timing.as_options(new)
     values["next_at"] = NEVER if paused else to_micros(new.next_after(utc(tx.now)))
     if rows:
         values |= {name: getattr(rows[0], name) for name in ("last_at", "last_job_id", "skips", "skipped_at")}

@@ -8,7 +8,7 @@ from queueops.fields import to_micros, utc
 from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
 from queueops.rules import payloads
-from queueops.rules.timing import MISSED_AFTER, Every, Timing
+from queueops.rules.timing import MISSED_AFTER, Timing, as_options
 from queueops.store import audit, db
 from queueops.store.schedules import NOT_REFUSED, missing, pause_of, row_of
 from queueops.store.vendors.base import Vendor
@@ -33,11 +33,7 @@ class Definition:
     delay: float | None = None
 
     def columns(self) -> dict[str, Any]:
-        when: dict[str, Any] = {"cron": None, "timezone": None, "every": None}
-        if isinstance(self.timing, Every):
-            when["every"] = self.timing.seconds
-        else:
-            when |= {"cron": self.timing.expression, "timezone": self.timing.timezone}
+        when = dict.fromkeys(["cron", "timezone", "every"]) | as_options(self.timing)
         return when | {name: getattr(self, name) for name in (*_PLAIN, "payload", "meta_json")}
 
 

@@ -30,4 +30,4 @@ def tick(schedule: str | Task[..., Any]) -> Job | None:
         if done.request is None:
             raise InvalidJob(done.error)
     job_id = schedules.row_of(before).get().last_job_id
-    return None if job_id == before.last_job_id else db.rows(Job).get(pk=job_id)
+    return db.rows(Job).get(pk=job_id) if job_id and job_id != before.last_job_id else None

@@ -11,7 +11,7 @@ def test_every_page_passes_axe_and_fits_a_phone(tab):
     shop = busy_shop("a-long-name-" * 5)
     jobs = [f"jobs/{job_id}/" for job_id in (shop.uncertain, shop.dead)]
     paths = [path for path in shop.pages if not path.removeprefix("jobs/")[:1].isdigit()]
-    paths += [*jobs, "enqueue/", "bulk/?action=requeue&scope=matching", "sign-in/"]
+    paths += [*jobs, "enqueue/", "schedules/edit/?cron=*/45 * * * *", "bulk/?action=requeue&scope=matching", "sign-in/"]
     axe, problems = Axe(), []
     for path in paths:
         page = tab.open(path)

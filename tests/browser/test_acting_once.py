@@ -92,6 +92,23 @@ def run_schedule():
     return Form("schedules/")
 
 
+def stored_schedules():
+    for name in ("first", "second"):
+        queueops.schedule(name, queueops.get_task("echo").prepare(), every=3600)
+    return Form("schedules/", {"note": "deploy"})
+
+
+def resume_schedule():
+    stored_schedules()
+    for name in ("first", "second"):
+        schedules.pause(name, stored=True)
+    return Form("schedules/")
+
+
+def edit_schedule():
+    return Form("schedules/edit/?task=echo", {"name": "digest", "every": "3600"}, button="[name=save]")
+
+
 def acknowledge():
     lost_inside("charge")
     return Form("", {"note": "looking into it"})
@@ -113,6 +130,10 @@ FORMS = {
     "resume": resume,
     "run-schedule": run_schedule,
     "forget-schedule": run_schedule,
+    "pause-schedule": stored_schedules,
+    "resume-schedule": resume_schedule,
+    "delete-schedule": stored_schedules,
+    "edit-schedule": edit_schedule,
 }
 CHANGE_NO_QUEUE = {"sign-in", "sign-out", "metrics"}
 

@@ -142,6 +142,8 @@ def busy_shop(word="plain"):
     queueops.pause(f"q{word}", actor=word, reason=word)
     schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
     Schedule.objects.update(next_at=ago(3600))
+    queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
+    schedules.pause(word, stored=True, actor=word, reason=word)
     jobs = [*ids, running.job_id, *waiting]
     pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
     return SimpleNamespace(pages=pages, uncertain=ids[0], dead=ids[3], retrying=ids[4], worker=running.worker)

@@ -11,7 +11,7 @@ from queueops.models import Audit, Event, Job
 from tests.dashboard.situations import PAGES, POLL, busy_shop, client_with, failed, field, text
 
 OPEN_TO_ALL = {"sign-in", "sign-out", "metrics"}  # metrics has a token of its own, and tests of its own
-ACTING_PAGES = ["bulk/", "enqueue/"]
+ACTING_PAGES = ["bulk/", "enqueue/", "schedules/edit/"]
 
 
 def routes(job_id):

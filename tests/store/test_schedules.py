@@ -2,7 +2,8 @@ from django.db import transaction
 
 from queueops.models import Audit, Job, Schedule
 from queueops.rules.cron import Cron
-from queueops.store import db, prune, schedules
+from queueops.store import db, prune, schedules, ticks
+from queueops.store.ticks import Tick
 from tests.store.puppet import Puppet, ago, at_once
 from tests.support.shop.tasks import echo
 
@@ -11,7 +12,7 @@ YEAR = 366 * 86400
 
 
 def fire_what_is_due():
-    return [schedules.fire(schedule, echo.prepare(), "ann") for schedule in schedules.due()]
+    return ticks.fire([Tick(schedule, echo.prepare()) for schedule in ticks.due(Schedule)], "ann")
 
 
 def test_a_new_or_changed_schedule_does_not_fire_for_the_past(database):
@@ -36,9 +37,9 @@ def test_workers_that_tick_at_once_make_one_job(database):
     assert at_once(*[lambda: schedules.declare({"echo": YEARLY})] * 3) == [True] * 3
     assert Audit.objects.filter(action="schedule_added").count() == 1
     Schedule.objects.update(next_at=ago(1))
-    (schedule,) = schedules.due()
-    fired = at_once(*[lambda: schedules.fire(schedule, echo.prepare(), "ann")] * 4)
-    assert [job for job in fired if job] == [Job.objects.get()]
+    (schedule,) = ticks.due(Schedule)
+    fired = at_once(*[lambda: ticks.fire([Tick(schedule, echo.prepare())], "ann")] * 4)
+    assert (sorted(map(len, fired)), Job.objects.count()) == ([0, 0, 0, 1], 1)
 
 
 def test_the_cursor_moves_only_together_with_its_job(database):
@@ -47,7 +48,7 @@ def test_the_cursor_moves_only_together_with_its_job(database):
     with transaction.atomic():
         fire_what_is_due()
         transaction.set_rollback(True)
-    assert fire_what_is_due() == [Job.objects.get()]
+    assert (len(fire_what_is_due()), Job.objects.count()) == (1, 1)
 
 
 def test_a_worker_drops_only_schedules_that_it_knows_to_be_removed(database):
