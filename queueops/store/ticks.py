@@ -3,7 +3,6 @@
 The requests are made beforehand, because that runs a project's code. A schedule that has changed since is left alone.
 """
 
-import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,19 +66,27 @@ def in_batches(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
         yield batch
 
 
-@db.write
-def fire(tx: Vendor, ticks: Sequence[Tick], actor: str) -> list[Tick]:
+def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
     """Act on ticks of one table, and return those that no other worker has dealt with or is dealing with.
 
     However many ticks a schedule has missed, it makes one job.
     """
+    # Reading crons is the slowest part, and on SQLite every writer would wait for it inside the transaction.
+    now, timings = utc(db.vendor().now), {tick.schedule.timing for tick in ticks}
+    return _fire(ticks, {when: to_micros(when.next_after(now)) for when in timings if isinstance(when, Cron)}, actor)
+
+
+@db.write
+def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], actor: str) -> list[Tick]:
     ticks = _unpaused(_still_due(ticks))
     busy = _unfinished([tick.schedule.last_job_id or 0 for tick in ticks if tick.skip_overlap])
-    following = functools.cache(lambda when, due: to_micros(timing.following(when, utc(due), utc(tx.now))))
     skipped, refused, firing = [], [], []
     for tick in ticks:
         row, when = tick.schedule, tick.schedule.timing
-        moved = {"next_at": following(when, 0 if isinstance(when, Cron) else to_micros(row.next_at))}
+        next_at = next_ticks[when] if isinstance(when, Cron) else 0
+        if next_at <= tx.now:
+            next_at = to_micros(timing.following(when, utc(to_micros(row.next_at)), utc(tx.now)))
+        moved = {"next_at": next_at}
         if tick.request is None:
             since = to_micros(row.refused_at) if row.refused_at else tx.now
             refused.append((row, moved | {"refused": tick.refused.value, "refused_at": since, "error": tick.error}))

@@ -13,16 +13,17 @@ JOBS = 5000  # for a drain
 
 
 def fill():
-    """None is due. The first is stored by the public call, and the others are copies of it with a cron each."""
+    """None is due. The first is stored by the public call, and the others are copies of it with various weekly crons."""
     import queueops
     from queueops.models import StoredSchedule
     from tests.bench import tasks
 
     if not (count := setting("schedules")):
         return
-    queueops.schedule("0", tasks.job.prepare(), cron="0 0 29 2 *", overlap="skip")
+    day = (time.gmtime().tm_wday + 4) % 7  # of the week, three days from now
+    queueops.schedule("0", tasks.job.prepare(), cron=f"0 0 * * {day}", overlap="skip")
     (first,) = StoredSchedule.objects.values()
-    copies = (first | {"id": None, "name": str(n), "cron": f"{n % 60} {n // 60 % 24} 29 2 *"} for n in range(1, count))
+    copies = (first | {"id": None, "name": str(n), "cron": f"{n % 60} {n // 60 % 24} * * {day}"} for n in range(1, count))
     StoredSchedule.objects.bulk_create([StoredSchedule(**copy) for copy in copies], batch_size=500)
 
 

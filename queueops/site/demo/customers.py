@@ -18,6 +18,7 @@ class Customers:
         second = next(self.seconds)
         if second == 0:
             self.have_a_bad_morning()
+            self.choose_reports()
         if random.random() < 0.4:
             self.place_order()
         if second % 30 == 0:
@@ -34,6 +35,12 @@ class Customers:
         shop.charge_card.enqueue(order_id=order_id, cents=random.randrange(900, 20_000), card_token=card_token)
         shop.send_receipt.using(key=f"receipt:{order_id}").enqueue(order_id=order_id, to=_address())
         shop.print_label.enqueue(order_id=order_id, printer="warehouse")
+
+    def choose_reports(self) -> None:
+        """Each branch of the shop has its own schedule."""
+        weekly, live = shop.sales_report.prepare(days=7), shop.sales_report.prepare(days=30)
+        queueops.schedule("report:tokyo", weekly, cron="0 9 * * MON", timezone="Asia/Tokyo", actor="demo")
+        queueops.schedule("report:front-desk", live, every=20, overlap="skip", actor="demo")  # It takes 30 s.
 
     def have_a_bad_morning(self) -> None:
         """One of each kind of trouble, at once, so that nobody has to wait for it."""

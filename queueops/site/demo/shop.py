@@ -110,7 +110,7 @@ def sales_report(context: Context, days: int) -> dict[str, int]:
     return {"orders": orders}
 
 
-@queueops.task(name="shop.expire_carts", queue_name="orders", cron="* * * * *")
+@queueops.task(name="shop.expire_carts", queue_name="orders", every=60)
 def expire_carts() -> int:
     return random.randrange(5)
 
