@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from queueops import identity
 from queueops.conf import config
 from queueops.store import prune, recovery, rollups, waiting
-from queueops.worker import alerting, operations
+from queueops.worker import alerting, final_failures, operations
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
 from queueops.worker.schedules import Scheduler
@@ -32,6 +32,7 @@ def recover(actor: str) -> Iterator[bool]:
     while recovered := recovery.recover(actor, identity.judge):
         for job in recovered:
             logger.warning("Job %s %s was recovered and is now %s. %s", job.job_id, job.task, job.state, job.why)
+            final_failures.note_recovered(job)
         yield True
         if len(recovered) < recovery.BATCH:
             return
