@@ -28,8 +28,8 @@ class TimingForm(forms.Form):
     cron = forms.CharField(
         required=False,
         max_length=255,
-        help_text="Minute, hour, day, month and weekday, as in 0 9 * * MON.",
-        widget=forms.TextInput(_CODE),
+        help_text="Minute, hour, day, month and weekday.",
+        widget=forms.TextInput({"placeholder": "0 9 * * MON", **_CODE}),
     )
     timezone = forms.CharField(
         label="Time zone", required=False, max_length=64, widget=forms.TextInput({"list": "zones"})

@@ -90,5 +90,7 @@ def _trouble(status: ScheduleStatus) -> str:
     if status.missed:
         return f"Missed: no running worker has the task {row.task}."
     if row.refused:
-        return f"Its last tick was refused. {why_refused(row)} {row.error or ''}".strip()
+        return f"Its last tick made no job. {row.error or why_refused(row)}"
+    if row.stored and status.lacks_task:
+        return f"No running worker has the task {row.task}."
     return ""

@@ -32,6 +32,7 @@ class ScheduleStatus:
     pause: SchedulePause | None
     skips_overlap: bool
     has_worker: bool  # a live worker could fire it, as far as the workers say
+    lacks_task: bool  # there are live workers, and none could
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ def statuses(rows: Sequence[AnySchedule], now: datetime) -> list[ScheduleStatus]
         pause = pauses.get((row.stored, row.name))
         late = to_micros(row.next_at) < _missed_before(now) and not pause
         has_worker = bool(declared) or None in live
-        found.append(ScheduleStatus(row, last_jobs.get(row.last_job_id), late, pause, overlap == "skip", has_worker))
+        last_job, lacks_task = last_jobs.get(row.last_job_id), bool(live) and not has_worker
+        found.append(ScheduleStatus(row, last_job, late, pause, overlap == "skip", has_worker, lacks_task))
     return found
 
 

@@ -17,7 +17,7 @@ from queueops.store.stored_schedules import Definition
 from queueops.store.ticks import Tick
 
 # These keys of the meta tie a job to the trace that enqueued it. A tick is no part of the trace that stored it.
-_TRACE_CONTEXT = ("traceparent", "tracestate", "baggage", "sentry-trace")
+_TRACE_CONTEXT = ("otel", "traceparent", "tracestate", "baggage", "sentry-trace")
 _ERROR_LIMIT = 1000
 
 

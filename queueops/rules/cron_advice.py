@@ -63,8 +63,15 @@ def _uneven_step(parts: list[str], position: int) -> Iterator[Advice]:
             yield Advice(
                 f"{term!r} does not mean every {step} {field.unit}s. A step starts over each {field.within}, so it "
                 f"matches only {field.unit} {listed}.",
-                f"{_even_gaps(parts, position, step)} To keep it as it runs now, write {kept!r}.",
+                f"{_even_gaps(parts, position, step)}{_as_interval(parts, position, step)} To keep it as it runs now, write {kept!r}.",
             )
+
+
+def _as_interval(parts: list[str], position: int, step: int) -> str:
+    seconds = {_SECOND: 1, _MINUTE: 60, _HOUR: 3600}.get(position)
+    if seconds and parts[position:] == [f"*/{step}", *["*"] * (-position - 1)]:
+        return f" If any time of day will do, use every={step * seconds} in place of cron."
+    return ""
 
 
 def _even_gaps(parts: list[str], position: int, step: int) -> str:

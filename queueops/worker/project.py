@@ -101,11 +101,8 @@ def declarations() -> tuple[dict[str, dict[str, Any]], str]:
 
 
 def _options(task: Task[..., Any]) -> dict[str, Any]:
-    plain = str | int | float | None
-    options = {name: value if isinstance(value, plain) else "a function" for name, value in task.options.items()}
-    del options["name"]
     when = timing.of(task.options)
-    return options | ({"timezone": when.timezone} if isinstance(when, Cron) else {})
+    return task.declared_options() | ({"timezone": when.timezone} if isinstance(when, Cron) else {})
 
 
 def backends_that_isolate() -> frozenset[str]:

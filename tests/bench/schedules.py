@@ -23,7 +23,9 @@ def fill():
     day = (time.gmtime().tm_wday + 4) % 7  # of the week, three days from now
     queueops.schedule("0", tasks.job.prepare(), cron=f"0 0 * * {day}", overlap="skip")
     (first,) = StoredSchedule.objects.values()
-    copies = (first | {"id": None, "name": str(n), "cron": f"{n % 60} {n // 60 % 24} * * {day}"} for n in range(1, count))
+    copies = (
+        first | {"id": None, "name": str(n), "cron": f"{n % 60} {n // 60 % 24} * * {day}"} for n in range(1, count)
+    )
     StoredSchedule.objects.bulk_create([StoredSchedule(**copy) for copy in copies], batch_size=500)
 
 

@@ -151,6 +151,9 @@ def test_a_task_that_only_the_workers_have_can_be_scheduled_and_run(operator):
     post(operator, "edit", **NEW | {"task": "remote"})
     post(operator, "run", name="digest:7")
     assert (StoredSchedule.objects.get().queue, Job.objects.get().queue) == (None, "far")
+    assert "No running worker has" not in text(operator.get(LIST))
+    Worker.objects.update(declares={}, declares_digest="has-nothing")
+    assert "No running worker has the task remote" in text(operator.get(LIST))
 
 
 def test_the_list_is_paged_and_searched_and_points_to_trouble(database, viewer, monkeypatch):
@@ -165,7 +168,7 @@ def test_the_list_is_paged_and_searched_and_points_to_trouble(database, viewer, 
     last = viewer.get(next_link(first))
     assert (names(first), names(last), next_link(last)) == (["a", "echo", "echo"], ["z", "Ünï 100%"], None)
     assert "Not every schedule is making its jobs" in text(first)
-    assert "never overlaps Skipped 1 tick because the last job was unfinished" in text(last)
+    assert "skips overlaps Skipped 1 tick because the last job was unfinished" in text(last)
     for filters, found in [
         ({"q": "ECH"}, ["echo", "echo"]),
         ({"q": "Ünï"}, ["Ünï 100%"]),

@@ -1,9 +1,10 @@
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
+from opentelemetry.trace import NonRecordingSpan, SpanContext, use_span
 
 import queueops
 from queueops import InvalidJob, registry
@@ -294,3 +295,25 @@ def test_a_project_s_tests_can_tick_and_run_a_schedule(db, monkeypatch):
         assert {job.result for job in run_jobs()} == {7, "swept"}
     with pytest.raises(AssertionError, match="No schedule named nope is stored"):
         tick("nope")
+
+
+def test_a_typed_task_s_arguments_are_checked_again_at_each_tick(db, monkeypatch):
+    def remind(day: date): ...
+
+    def deployed(day: int): ...
+
+    task = queueops.Task(remind, {"name": "remind", "typed": True})
+    monkeypatch.setitem(registry._tasks, "remind", task)
+    queueops.schedule("remind", task.prepare(day=date(2030, 1, 2)), every=HOUR)
+    assert tick("remind").kwargs == {"day": "2030-01-02"}
+    monkeypatch.setitem(registry._tasks, "remind", queueops.Task(deployed, {"name": "remind", "typed": True}))
+    with pytest.raises(InvalidJob, match="day"):
+        tick("remind")
+
+
+def test_each_tick_begins_a_trace_of_its_own(db, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": ["queueops.middleware.OpenTelemetry"]}
+    for trace_id, changes in ((1, True), (2, False)):
+        with use_span(NonRecordingSpan(SpanContext(trace_id, 1, False))):
+            assert digest.prepare().meta and store() == changes
+    assert row().meta_json is None
