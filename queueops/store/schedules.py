@@ -117,6 +117,8 @@ def resume(tx: Vendor, name: str, *, stored: bool, actor: str = "", note: str = 
     if seen not in (None, to_micros(found.at)):
         why = f" ({found.reason})" if found.reason else ""
         raise InvalidTransition(f"{name} has been paused anew by {found.actor or 'someone'}{why}, and stays paused.")
+    if not timing.is_readable(row.timing):
+        raise InvalidTransition(f"{name} stays paused: this machine lacks the time zone of {row.timing}.")
     pause_of(name, stored=stored).delete()
     row_of(row).update(next_at=row.timing.next_after(utc(tx.now)))
     audit.record(tx, actor, "resume_schedule", name, note)

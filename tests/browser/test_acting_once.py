@@ -25,6 +25,7 @@ class Form:
     page: str
     typed: dict[str, str] = field(default_factory=dict)
     button: str = "button"
+    refused_in: str = "#notice"  # or in the form itself, which then keeps what was typed
     each_tab_acts: bool = False  # nothing that the form shows can go stale
 
 
@@ -106,7 +107,7 @@ def resume_schedule():
 
 
 def edit_schedule():
-    return Form("schedules/edit/?task=echo", {"name": "digest", "every": "3600"}, button="[name=save]")
+    return Form("schedules/edit/?task=echo", {"name": "digest", "every": "3600"}, "[name=save]", "#schedule")
 
 
 def acknowledge():
@@ -203,12 +204,13 @@ def test_a_form_acts_once(tab, route, gap):
     assert record() == after
 
     stale_button.click()
-    answered(stale)
+    if form.refused_in == "#notice":
+        answered(stale)
     if form.each_tab_acts:
         assert Audit.objects.count() == after[0] + 1
         assert Event.objects.count() == after[1] + 1  # a second job on purpose, or the one dead letter that was left
     else:
-        expect(stale.locator("#notice .callout.bad")).to_be_visible()
+        expect(stale.locator(f"{form.refused_in} .callout.bad")).to_be_visible()
         assert record() == after
     stale.close()
 

@@ -216,6 +216,9 @@ def test_a_worker_that_lacks_the_task_or_the_zone_leaves_the_tick_to_one_that_ha
     one_round()
     assert {left.name for left in ticks.due(StoredSchedule)} == {"theirs", "zoned"}
     assert Job.objects.count() == 1
+    schedules.pause("zoned", stored=True)
+    with pytest.raises(queueops.InvalidTransition, match="lacks the time zone"):
+        schedules.resume("zoned", stored=True)
 
 
 def test_skip_drops_a_tick_while_the_last_job_is_unfinished_and_not_dead(database):
