@@ -44,7 +44,7 @@ class Migration(migrations.Migration):
             options={
                 "default_permissions": (),
                 "constraints": [
-                    models.UniqueConstraint(fields=("stored", "name"), name="queueops_schedule_paused_once")
+                    models.UniqueConstraint(fields=("name", "stored"), name="queueops_schedule_paused_once")
                 ],
             },
         ),
