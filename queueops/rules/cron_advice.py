@@ -63,7 +63,8 @@ def _uneven_step(parts: list[str], position: int) -> Iterator[Advice]:
             yield Advice(
                 f"{term!r} does not mean every {step} {field.unit}s. A step starts over each {field.within}, so it "
                 f"matches only {field.unit} {listed}.",
-                f"{_even_gaps(parts, position, step)}{_as_interval(parts, position, step)} To keep it as it runs now, write {kept!r}.",
+                f"{_even_gaps(parts, position, step)}{_as_interval(parts, position, step)} "
+                f"To keep it as it runs now, write {kept!r}.",
             )
 
 

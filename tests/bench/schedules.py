@@ -13,7 +13,7 @@ JOBS = 5000  # for a drain
 
 
 def fill():
-    """None is due. The first is stored by the public call, and the others are copies of it with various weekly crons."""
+    """None is due. The first is stored by the public call, and the others are copies with various weekly crons."""
     import queueops
     from queueops.models import StoredSchedule
     from tests.bench import tasks
