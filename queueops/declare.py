@@ -21,7 +21,6 @@ from typing import (
 )
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
-from django.conf import settings
 
 from queueops import registry
 from queueops.conf import config
@@ -29,7 +28,6 @@ from queueops.context import Context
 from queueops.exceptions import InvalidJob
 from queueops.registry import middleware
 from queueops.rules import callables, hooks, options, payloads, routes
-from queueops.rules.cron import Cron
 from queueops.rules.declarations import Duration, Options, checked
 from queueops.rules.errors import ErrorRules
 from queueops.rules.options import Limit, Policy
@@ -65,6 +63,7 @@ class Task(Generic[P, R]):
         self.options = checked(given, func)
         self.name: str = self.options["name"]
         self._chosen_queue: str | None = None  # by using()
+        self._chosen: frozenset[str] = frozenset()  # the options, among those that a schedule keeps, given to using()
         self.priority: int = self.options.get("priority", 0)
         self.atomic: bool = self.options.get("atomic", False)
         self.isolate: bool = self.options.get("isolate", False)
@@ -108,6 +107,8 @@ class Task(Generic[P, R]):
             changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
         if meta is not None:
             changed.options["meta"] = payloads.encode_meta(meta)
+        given = {"queue": queue_name, "priority": priority, "max_attempts": max_attempts}
+        changed._chosen = self._chosen | {name for name, value in given.items() if value is not None}
         return changed
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Job":
@@ -144,7 +145,7 @@ class Task(Generic[P, R]):
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
             get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
             self.func is None and "max_attempts" not in self.options, self.func is not None,
-            self._full_meta(own_errors),
+            self._full_meta(own_errors), chosen=self._chosen,
         )  # fmt: skip
 
     def _full_meta(self, own_errors: bool) -> str | None:
@@ -231,11 +232,6 @@ class Task(Generic[P, R]):
         from queueops.store import db
 
         return db.vendor().ONE_WRITER
-
-    @property
-    def cron(self) -> Cron | None:
-        expression = self.options.get("cron")
-        return Cron(expression, self.options.get("timezone") or settings.TIME_ZONE or "UTC") if expression else None
 
     @property
     def limit_size(self) -> int | None:

@@ -6,8 +6,10 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
 
 from queueops import conf, delivery
+from queueops.registry import middleware
 
 Messages = list[checks.CheckMessage]
 
@@ -15,6 +17,11 @@ Messages = list[checks.CheckMessage]
 @checks.register("queueops")
 def check_settings(**kwargs: Any) -> Messages:
     parsed, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    if not problems:
+        try:
+            middleware.installed()
+        except ImproperlyConfigured as error:
+            problems.append(str(error))
     problems += delivery.faults(parsed.alerts)
     found: Messages = [checks.Error(problem, id="queueops.E001") for problem in problems]
     if not apps.is_installed("django_htmx"):

@@ -95,12 +95,12 @@ class ScheduleForm(TimingForm, SeenForm):
                 job_signature(task.func, task.takes_context).bind(*args, **kwargs)
             except TypeError as error:
                 raise InvalidJob(f"These arguments do not fit {task.name}: {error}.") from None
-        chosen = {"priority": values["priority"], "max_attempts": values["max_attempts"]}
         task = task.using(
             queue_name=values["queue"] or None,
             run_after=values["delay"],
             meta=payloads.decode_meta(self.old.meta_json) if self.old else None,
-            **chosen,
+            priority=values["priority"],
+            max_attempts=values["max_attempts"],
         )
         try:
             request = task.request(args, kwargs)
@@ -108,8 +108,7 @@ class ScheduleForm(TimingForm, SeenForm):
             raise InvalidJob(self._masked(str(error))) from None
         found = definition(request, overlap=values["overlap"] or None, **self.timing_options())
         # An edit keeps the meta: the operator's own language or tenant has nothing to do with the schedule.
-        meta_json = self.old.meta_json if self.old else found.meta_json
-        return replace(found, queue=values["queue"] or None, meta_json=meta_json, **chosen)
+        return replace(found, meta_json=self.old.meta_json) if self.old else found
 
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
         task, args, kwargs = (self.cleaned_data[name] for name in ("task", "args", "kwargs"))

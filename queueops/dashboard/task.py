@@ -45,7 +45,7 @@ def show(request: HttpRequest) -> HttpResponse:
     except Refusal as refusal:
         raise Http404(str(refusal)) from None
     snapshot, here = snapshot_of(request), registry.find_available(name)
-    declared = tasks.declared(name, here.options if here else None)
+    declared = tasks.declared(name, here.declared_options() if here else None)
     recurring, more_schedules = schedules.of_task(name, snapshot.now, SCHEDULES)
     period, context = charts.chosen_period(request)
     report = activity.read(snapshot, period, task=name)

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any
 
-from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
@@ -26,7 +25,7 @@ def checked_name(name: object) -> str:
 
 
 def definition(request: Request, **when: object) -> Definition:
-    """Of the request's options it keeps those that are not simply its task's, so that the others follow deploys."""
+    """Of the request's options it keeps those given to ``using()``, so that the others follow deploys."""
     if not isinstance(request, Request):
         raise InvalidJob(f"A schedule takes what task.prepare() returns, not a value of type {type(request).__name__}.")
     if request.key is not None:
@@ -39,9 +38,6 @@ def definition(request: Request, **when: object) -> Definition:
     checked = timing.checked(given)
     found = timing.of(checked)
     assert found
-    task = registry.find_available(request.task) if request.known else None
-    task = task or Task(None, {"name": request.task})
-    own_limit = request.max_attempts == task.max_attempts if request.known else request.provisional
     meta = {key: value for key, value in payloads.decode_meta(request.meta).items() if key not in _TRACE_CONTEXT}
     return Definition(
         found,
@@ -49,10 +45,8 @@ def definition(request: Request, **when: object) -> Definition:
         request.task,
         request.payload,
         payloads.encode_meta(meta),
-        queue=None if request.queue == task.queue_name else request.queue,
-        priority=None if request.priority == task.priority else request.priority,
-        max_attempts=None if own_limit else request.max_attempts,
         delay=request.run_after or None,
+        **{name: getattr(request, name) for name in request.chosen},
     )
 
 

@@ -21,3 +21,4 @@ class Request(NamedTuple):
     known: bool = False  # whether the enqueuer has the task's code
     meta: str | None = None  # a JSON object; None if it is empty
     hook_of: int | None = None  # the job whose on_failure this is
+    chosen: frozenset[str] = frozenset()  # which of queue, priority and max_attempts were given to using()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
+from queueops.rules.endings import Ending
 from queueops.rules.final_failures import ABOUT_A_JOB
 from queueops.rules.states import STOPPED, State
 from queueops.store.records import Settled
@@ -84,9 +85,10 @@ def log_endings(settled: Sequence[Settled]) -> None:
         if state is None:
             logger.warning("Job %s %s: its lease was lost; the outcome is kept as evidence.", claim.job_id, claim.task)
         elif state is not State.COMPLETED:
-            level = logging.ERROR if state in STOPPED else logging.WARNING if outcome.error else logging.INFO
+            error = "" if outcome.ending is Ending.DISCARDED and state is State.CANCELLED else outcome.error
+            level = logging.ERROR if state in STOPPED else logging.WARNING if error else logging.INFO
             text = "Job %s %s is %s after attempt %s. %s%s"
-            traceback = outcome.error and f"\n{outcome.error.rstrip()}"
+            traceback = error and f"\n{error.rstrip()}"
             logger.log(
                 level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note, traceback, extra=extra
             )

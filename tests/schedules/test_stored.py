@@ -140,7 +140,7 @@ def test_new_arguments_keep_the_beat_and_a_request_made_from_the_old_ones_is_dro
 
 def test_a_tick_follows_the_deployed_task_but_for_the_options_that_were_given(db, monkeypatch):
     store("plain")
-    chosen = digest.using(queue_name="vip", priority=9, max_attempts=2, run_after=60, meta={"team": "a"})
+    chosen = digest.using(queue_name="mail", priority=3, max_attempts=2, run_after=60, meta={"team": "a"})
     queueops.schedule("chosen", chosen.prepare(), every=HOUR)
     queueops.schedule("by name", queueops.Task(None, {"name": "digest"}).prepare(), every=HOUR)
     deployed = {"name": "digest", "queue_name": "bulk", "priority": -1, "max_attempts": 7, "timeout": 5}
@@ -148,7 +148,7 @@ def test_a_tick_follows_the_deployed_task_but_for_the_options_that_were_given(db
     jobs = [tick(name) for name in ("plain", "by name", "chosen")]
     assert [(job.queue, job.priority, job.max_attempts, job.timeout, job.state, job.meta) for job in jobs] == [
         *[("bulk", -1, 7, 5, "ready", {})] * 2,
-        ("vip", 9, 2, 5, "scheduled", {"team": "a"}),
+        ("mail", 3, 2, 5, "scheduled", {"team": "a"}),
     ]
 
 
