@@ -4,7 +4,6 @@ Only the worker knows where a job has really gone, and only it is left after a c
 executor has the exception and the scope, so it prepares the event if it can.
 """
 
-import copy
 import functools
 import json
 import logging
@@ -88,9 +87,16 @@ class _Keep(sentry_sdk.Transport):
         self.event = envelope.get_event() or self.event
 
 
+def _twin(client: "BaseClient") -> "BaseClient":
+    """It shares the client's transport and threads, where ``copy.copy`` would start new ones and never end them."""
+    twin = object.__new__(type(client))
+    vars(twin).update(vars(client))
+    return twin
+
+
 def _prepared_event(error: BaseException, context: Context) -> str:
     """As JSON, after the project's scrubbing and ``before_send``. It is null if the project does not want it."""
-    client, kept = copy.copy(sentry_sdk.get_client()), _Keep()
+    client, kept = _twin(sentry_sdk.get_client()), _Keep()
     client.transport = kept
     with sentry_sdk.new_scope() as scope:
         scope.set_client(client)
@@ -131,7 +137,7 @@ def _masking(client: "BaseClient", context: Context) -> "BaseClient":
         wanted = projects_own(event, hint) if projects_own else event
         return wanted and _masked(wanted, context.mask)
 
-    masking = copy.copy(client)
+    masking = _twin(client)
     masking.options = client.options | {"before_send": before_send}
     return masking
 

@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 import sentry_sdk
@@ -77,11 +78,13 @@ def test_a_projects_own_tests_get_the_same_events(sqlite, receiver, settings):
     settings.QUEUEOPS = {"MIDDLEWARE": MIDDLEWARE}
     client = sentry_sdk.Client(**tracked.options(receiver.address), default_integrations=False)
     sentry_sdk.get_global_scope().set_client(client)
+    before = set(threading.enumerate())
     try:
         expected = enqueue_endings()
         run_jobs(scheduled=True)
     finally:
         sentry_sdk.get_global_scope().set_client(None)
         client.close()
+    wait_until(lambda: set(threading.enumerate()) <= before)  # No attempt has started a client of its own.
     assert reported(receiver) == expected
     check_event_of_the_exception(receiver)
