@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
-from queueops.models import context_key
+from queueops.models import Event, context_key
 from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
 from queueops.rules.states import Kind, State
 from queueops.store import db, gates, transitions, waiting
@@ -68,7 +68,10 @@ def claimed_with(worker: str, token: int, room: Room | None = None) -> list[Clai
     with db.read() as tx:
         live = tx.candidates("recent", f"state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}", [token])
         alone, _ = _fit(live, room)
-        return [_claim(each, worker, token, each.job.attempts, tx.now, each.job.id in alone) for each in live]
+        claimed = db.rows(Event).filter(job_id__in=[each.job.id for each in live], kind=Kind.CLAIMED)
+        before = set(claimed.exclude(token=token).values_list("job_id", flat=True))  # The rows no longer say.
+        found = [_claim(each, worker, token, each.job.attempts, tx.now, each.job.id in alone) for each in live]
+        return [claim._replace(first=claim.job_id not in before) for claim in found]
 
 
 def _fit(candidates: Sequence[Candidate], room: Room | None) -> tuple[dict[int, str], set[int]]:
