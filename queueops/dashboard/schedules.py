@@ -83,11 +83,7 @@ def run(request: HttpRequest) -> HttpResponse:
         def enqueue() -> Answer:
             if values["revision"] not in (None, getattr(schedule, "revision", None)):
                 raise Refusal(f"{name} has been changed since this form was shown. Look at it again first.")
-            if tick.request is None:
-                raise Refusal(tick.error)
-            job = ticks.run_by_hand(
-                schedule, tick.request, actor=actor(request), note=values["note"], seen=values["seen"]
-            )
+            job = ticks.run_by_hand(tick, actor=actor(request), note=values["note"], seen=values["seen"])
             return Answer(f"Enqueued {job.task} as job {job.id}. The schedule goes on as before.")
 
         return submissions.once(request, enqueue)

@@ -42,7 +42,8 @@ class Reloader:
             elif self._signals or (not changed and (code == 0 or self._burst)):
                 return 0 if code == RESTART or -code in self._signals else code if code >= 0 else 128 - code
             elif not changed:
-                logger.warning("The worker has stopped with an error. It starts again when a file is saved.")
+                how = f"exit code {code}" if code > 0 else f"signal {-code}"
+                logger.warning("The worker has stopped with an error (%s). It starts again when a file is saved.", how)
                 while not (self._signals or self._has_changed()):
                     time.sleep(_TICK)
         return 0

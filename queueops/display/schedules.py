@@ -12,6 +12,7 @@ from queueops.queries.schedules import ScheduleStatus, Trouble
 from queueops.recurring.definitions import mask_of
 from queueops.rules import timing
 from queueops.rules.cron import Cron
+from queueops.rules.masks import MASKED
 from queueops.rules.timing import Timing
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -23,17 +24,21 @@ class Line:
     when: str
     cron: Cron | None
     arguments: str  # masked
+    sought: str  # the search that finds the jobs with these arguments, if there is one
     next_run: str  # in the schedule's own zone
     trouble: str
 
 
 def line(status: ScheduleStatus) -> Line:
     row, when = status.schedule, status.schedule.timing
+    arguments = payloads.as_call(mask_of(row)) if isinstance(row, StoredSchedule) else ""
+    whole = arguments.partition(MASKED)[0].rpartition(", ")[0] if MASKED in arguments else arguments
     return Line(
         status,
         in_words(when),
         when if isinstance(when, Cron) else None,
-        payloads.as_call(mask_of(row)) if isinstance(row, StoredSchedule) else "",
+        arguments,
+        f"{whole}," if 0 < len(whole) < payloads.LINE else "",  # The comma ends the last value, or 7 would find 70.
         "" if status.pause else in_own_zone(row.next_at, when),
         _trouble(status),
     )

@@ -17,6 +17,11 @@ class Migration(migrations.Migration):
         ),
         AddColumn(
             model_name="schedule",
+            name="hand_job_id",
+            field=models.BigIntegerField(help_text="The last job that was run by hand.", null=True),
+        ),
+        AddColumn(
+            model_name="schedule",
             name="refused",
             field=models.CharField(help_text="Why its last tick made no job.", max_length=12, null=True),
         ),

@@ -13,6 +13,7 @@ class Migration(migrations.Migration):
                 ("next_at", queueops.fields.InstantField()),
                 ("last_at", queueops.fields.InstantField(null=True)),
                 ("last_job_id", models.BigIntegerField(null=True)),
+                ("hand_job_id", models.BigIntegerField(help_text="The last job that was run by hand.", null=True)),
                 (
                     "skips",
                     models.BigIntegerField(help_text="Ticks dropped because the last job was unfinished.", null=True),
@@ -55,6 +56,7 @@ class Migration(migrations.Migration):
                 ("next_at", queueops.fields.InstantField()),
                 ("last_at", queueops.fields.InstantField(null=True)),
                 ("last_job_id", models.BigIntegerField(null=True)),
+                ("hand_job_id", models.BigIntegerField(help_text="The last job that was run by hand.", null=True)),
                 (
                     "skips",
                     models.BigIntegerField(help_text="Ticks dropped because the last job was unfinished.", null=True),

@@ -30,6 +30,7 @@ class Cursor(QueueModel):
     next_at = InstantField()
     last_at = InstantField(null=True)
     last_job_id = models.BigIntegerField(null=True)
+    hand_job_id = models.BigIntegerField(null=True, help_text="The last job that was run by hand.")
     skips = models.BigIntegerField(null=True, help_text="Ticks dropped because the last job was unfinished.")
     skipped_at = InstantField(null=True, help_text="The last of those.")
     refused = models.CharField(max_length=12, null=True, help_text="Why its last tick made no job.")
@@ -39,6 +40,15 @@ class Cursor(QueueModel):
     class Meta:
         abstract = True
         base_manager_name = "objects"
+
+    @property
+    def job_ids(self) -> list[int]:
+        """The jobs that ``overlap="skip"`` waits for, the older first."""
+        return sorted({self.last_job_id or 0, self.hand_job_id or 0} - {0})
+
+    @property
+    def newest_job_id(self) -> int:
+        return max(self.job_ids, default=0)
 
 
 class Declared(Cursor):

@@ -40,7 +40,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     if "timezone" in given:
         found["timezone"] = options.name("timezone", str(given["timezone"]), 64)
     if "every" in given:
-        found["every"] = options.duration("every", given["every"], positive=True)
+        found["every"] = options.duration("every", given["every"])
         if found["every"] < SHORTEST:
             raise InvalidJob(f"every must be at least {SHORTEST} second, not {given['every']!r}.")
     if "cron" in found and "every" in found:

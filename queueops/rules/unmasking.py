@@ -8,7 +8,9 @@ from queueops.rules.masks import MASKED
 
 
 def is_masked(value: Any) -> bool:
-    return MASKED in json.dumps(value, ensure_ascii=False)
+    """Also by what a slip of the keys has left of a mask, which must not be stored in its secret's place."""
+    text = json.dumps(value, ensure_ascii=False)
+    return MASKED[:2] in text or f'"{MASKED[0]}"' in text
 
 
 def restored_call(typed: list[Any], shown: list[Any], real: list[Any]) -> tuple[list[Any], dict[str, Any]]:

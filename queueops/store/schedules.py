@@ -78,7 +78,8 @@ def _change(tx: Vendor, task: str, old: list[Timing], new: Timing | None, actor:
     values = timing.as_options(new)
     values["next_at"] = NEVER if paused else to_micros(new.next_after(utc(tx.now)))
     if rows:
-        values |= {name: getattr(rows[0], name) for name in ("last_at", "last_job_id", "skips", "skipped_at")}
+        history = ("last_at", "last_job_id", "hand_job_id", "skips", "skipped_at")
+        values |= {name: getattr(rows[0], name) for name in history}
     with suppress(IntegrityError), transaction.atomic(tx.connection.alias):  # Earlier releases do not take the lock.
         _delete([row for row in rows if not isinstance(row, table)])
         db.rows(table).update_or_create(task=task, defaults=values)

@@ -42,8 +42,10 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
     """Create or change a schedule, and return whether it differs now. ``seen`` is the revision that a form showed."""
     revision = db.random_id() or 1
     # Not a locking read: of a row that is missing, that can lock a gap on MySQL, and two creators would deadlock.
-    exists = db.rows(StoredSchedule).filter(name=name).exists()
-    row = _lock(name) if exists else None
+    row = db.rows(StoredSchedule).filter(name=name).first()
+    if row and seen is None and row.meta_json == new.meta_json and not _changes(row, new):
+        return False  # without a lock, which would hold up its ticks until the caller commits
+    row = row and _lock(name)
     if row is None:
         if seen:
             raise InvalidTransition(f"{name} has been deleted since this form was shown.")
@@ -87,7 +89,7 @@ def _lock(name: str) -> StoredSchedule | None:
 
 
 def _insert_or_lock(tx: Vendor, name: str, new: Definition, revision: int) -> StoredSchedule:
-    """In one statement, so that callers who race for a name take turns, and none of them gets an error."""
+    """In one statement, so that callers who race for a name take turns."""
     row = StoredSchedule(name=name, revision=revision, next_at=new.timing.next_after(utc(tx.now)), **new.columns())
     target = ["name"] if tx.connection.features.supports_update_conflicts_with_target else None
     db.rows(StoredSchedule).bulk_create([row], update_conflicts=True, update_fields=["name"], unique_fields=target)

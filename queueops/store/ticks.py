@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Length
 
 from queueops.exceptions import InvalidTransition
-from queueops.fields import to_micros, utc
+from queueops.fields import SECOND, to_micros, utc
 from queueops.models import Event, Job, SchedulePause, StoredSchedule
 from queueops.models.schedules import NEVER, TABLES, AnySchedule, Refused
 from queueops.rules import timing
@@ -25,6 +25,7 @@ from queueops.store.vendors.base import Vendor
 
 BATCH = 250
 _BATCH_BYTES = 2_000_000
+_FREQUENT = 60 * SECOND
 
 Values = Mapping[str, Any]
 
@@ -79,7 +80,7 @@ def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
 @db.write
 def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], actor: str) -> list[Tick]:
     ticks = _unpaused(_still_due(ticks))
-    busy = _unfinished([tick.schedule.last_job_id or 0 for tick in ticks if tick.skip_overlap])
+    busy = _unfinished([job_id for tick in ticks if tick.skip_overlap for job_id in tick.schedule.job_ids])
     skipped, refused, firing = [], [], []
     for tick in ticks:
         row, when = tick.schedule, tick.schedule.timing
@@ -90,7 +91,7 @@ def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], act
         if tick.request is None:
             since = to_micros(row.refused_at) if row.refused_at else tx.now
             refused.append((row, moved | {"refused": tick.refused.value, "refused_at": since, "error": tick.error}))
-        elif tick.skip_overlap and row.last_job_id in busy:
+        elif tick.skip_overlap and busy.intersection(row.job_ids):
             skipped.append((row, moved | NOT_REFUSED | {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}))
         else:
             firing.append((row, tick.request, moved | NOT_REFUSED | {"last_at": tx.now}))
@@ -102,17 +103,21 @@ def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], act
 
 
 @db.write
-def run_by_hand(
-    tx: Vendor, schedule: AnySchedule, request: Request, *, actor: str, note: str, seen: int | None = None
-) -> Job:
-    """It counts as the last run, and the next tick stays. ``seen`` is the last job that a form showed, or 0."""
-    row = schedules.lock(tx, schedule.name, stored=schedule.stored)
-    if getattr(row, "revision", None) != getattr(schedule, "revision", None):
+def run_by_hand(tx: Vendor, tick: Tick, *, actor: str, note: str, seen: int | None = None) -> Job:
+    """It counts as the last run, and the next tick stays. ``seen`` is the newest job that a form knew of, or 0."""
+    if tick.request is None:
+        raise InvalidTransition(tick.error)
+    row = schedules.lock(tx, tick.schedule.name, stored=tick.schedule.stored)
+    if getattr(row, "revision", None) != getattr(tick.schedule, "revision", None):
         raise InvalidTransition(f"{row.name} has just been changed. Look at it again first.")
-    if seen not in (None, row.last_job_id or 0):
-        raise InvalidTransition(f"{row.name} has run since this form was shown, as job {row.last_job_id}.")
-    job = insert_one(tx, request, actor, f"By hand, from the schedule {row.name}. {note}".strip())
-    row_of(row).update(last_at=job.enqueued_at, last_job_id=job.id)
+    # A frequent schedule always ticks while its form is being filled in, so there only a run by hand is news.
+    is_frequent = row.last_at and to_micros(row.next_at) - to_micros(row.last_at) <= _FREQUENT
+    if seen is not None and (since := (row.hand_job_id or 0) if is_frequent else row.newest_job_id) > seen:
+        raise InvalidTransition(f"{row.name} has run since this form was shown, as job {since}.")
+    job = insert_one(tx, tick.request, actor, f"By hand, from the schedule {row.name}. {note}".strip())
+    # The job that holds ticks back must go on doing so, even if this one ends before it.
+    holding = _unfinished(row.job_ids) if tick.skip_overlap else ()
+    row_of(row).update(last_at=job.enqueued_at, last_job_id=min(holding, default=job.id), hand_job_id=job.id)
     audit.record(tx, actor, "run_schedule", row.name, note, job.id)
     return job
 
@@ -137,7 +142,7 @@ def _still_due(ticks: Sequence[Tick]) -> list[Tick]:
     if not ticks:
         return []
     table = type(ticks[0].schedule)
-    columns = ["pk", "next_at", "last_job_id", *["revision"] * table.stored]
+    columns = ["pk", "next_at", "last_job_id", "hand_job_id", *["revision"] * table.stored]
     rows = db.rows(table).filter(pk__in=[tick.schedule.pk for tick in ticks])
     locked = set(rows.select_for_update(skip_locked=True).values_list(*columns))
     return [tick for tick in ticks if tuple(getattr(tick.schedule, column) for column in columns) in locked]

@@ -2,7 +2,10 @@ import re
 
 from playwright.sync_api import expect
 
-from queueops.models import StoredSchedule
+import queueops
+from queueops.models import Job, StoredSchedule
+from queueops.testing import tick
+from tests.support.shop.tasks import echo
 
 
 def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
@@ -28,3 +31,25 @@ def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
     page.get_by_role("button", name="Create").click()
     expect(page.locator("#list")).to_contain_text('echo(value="private")')
     assert StoredSchedule.objects.get().timezone == "Asia/Seoul"
+
+
+def test_a_refresh_does_not_aim_an_open_form_at_what_has_changed_behind_it(tab):
+    queueops.schedule("invoice", echo.prepare(1), every=3600)
+    page = tab.open("schedules/")
+    page.get_by_text("Run now…").click()
+    tick("invoice")
+    tab.poll()
+    expect(page.locator("#list .badge.ready")).to_be_attached()
+    page.get_by_role("button", name="Enqueue it").click()
+    expect(page.locator("#notice")).to_contain_text("has run since")
+    assert Job.objects.count() == 1
+    page.get_by_role("button", name="Enqueue it").click()  # The operator has now been told.
+    expect(page.locator("#notice")).to_contain_text("Enqueued echo")
+
+    page.get_by_text("Delete…").click()
+    queueops.schedule("invoice", echo.prepare(2), every=3600)
+    tab.poll()
+    expect(page.locator("#list")).to_contain_text("echo(2)")
+    page.get_by_role("button", name="Delete this schedule").click()
+    expect(page.locator("#notice")).to_contain_text("has been changed")
+    assert StoredSchedule.objects.exists()

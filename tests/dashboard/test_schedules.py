@@ -11,7 +11,7 @@ from queueops.rules.masks import MASKED
 from queueops.rules.timing import Every
 from queueops.store import schedules
 from queueops.testing.schedules import tick
-from tests.dashboard.situations import client_with, field, next_link, text
+from tests.dashboard.situations import client_with, field, listed, next_link, text
 from tests.schedules.rounds import overdue
 from tests.schedules.tasks import MIDDLEWARE, digest, sync
 from tests.store.puppet import Puppet
@@ -104,6 +104,8 @@ def test_an_edit_keeps_the_secrets_and_the_meta_that_it_does_not_show(operator):
         ({"args": json.dumps([MASKED, "acme"])}, "cannot be put back"),
         ({"args": '["acme", "another-key"]'}, "would uncover a secret"),
         ({"args": '["acme", "another-key"]', "kwargs": json.dumps({"accounts": MASKED})}, "cannot be put back"),
+        ({"args": json.dumps(["acme", MASKED[:5]])}, "cannot be put back"),
+        ({"args": json.dumps(["acme", MASKED[:1]])}, "cannot be put back"),
         ({"task": "digest"}, "not handed on to another task"),
     ]:
         answer = save(operator, "sync", shown | edit)
@@ -181,3 +183,36 @@ def test_the_list_is_paged_and_searched_and_points_to_trouble(database, viewer, 
     ]:
         assert names(viewer.get(LIST, filters)) == found, filters
     assert names(viewer.get("/queue/task/?name=digest")) == ["a", "echo", "z", "Ünï 100%"]
+
+
+def test_runs_by_hand_do_not_let_ticks_overlap_a_long_job(database, operator):
+    queueops.schedule("slow", digest.prepare(7), every=3600, overlap="skip")
+    worker = Puppet()
+    tick("slow")
+    long = worker.claim_one()
+    for _ in range(2):
+        post(operator, "run", name="slow")
+        assert worker.work() == "completed" and tick("slow") is None
+    post(operator, "run", name="slow")
+    worker.settle(long, "returned")
+    assert tick("slow") is None  # Now it is the one run by hand that is unfinished.
+    assert worker.work() == "completed" and tick("slow")
+
+
+@pytest.mark.parametrize(("every", "after_a_tick"), [(2, "Enqueued"), (3600, "has run since")])
+def test_a_tick_makes_the_form_stale_unless_ticks_are_frequent(operator, every, after_a_tick):
+    queueops.schedule("digest", digest.prepare(7), every=every)
+    first = tick("digest")
+    assert after_a_tick in post(operator, "run", name="digest", seen=0)
+    post(operator, "run", name="digest")
+    assert "has run since" in post(operator, "run", name="digest", seen=first.id)
+
+
+def test_a_stored_schedule_leads_to_the_jobs_with_its_arguments(operator):
+    requests = {"a": digest.prepare(customer_id=7), "b": digest.prepare(customer_id=70)}
+    requests |= {"c": sync.prepare("acme", SECRET), "d": sync.prepare("globex", SECRET)}
+    for name, request in requests.items():
+        queueops.schedule(name, request, every=60)
+    jobs = [[tick(name).id] for name in requests]
+    links = re.findall(r'class="row-title wrap" href="([^"]*)"', operator.get(LIST).text)
+    assert [listed(operator.get(html.unescape(link))) for link in links] == jobs

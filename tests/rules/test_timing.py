@@ -15,7 +15,7 @@ NOON = datetime(2030, 3, 30, 12, tzinfo=UTC)
 @pytest.mark.parametrize(
     ("given", "said"),
     [
-        ({"every": 0}, "more than 0 seconds"),
+        ({"every": 0}, "at least 1 second"),
         ({"every": 0.5}, "at least 1 second"),
         ({"every": float("nan")}, "every must be"),
         ({"every": True}, "number of seconds or a timedelta"),

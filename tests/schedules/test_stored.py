@@ -254,7 +254,7 @@ def test_a_resume_gives_no_tick_for_the_pause_and_a_deletion_ends_the_pause(data
 def test_a_schedule_that_an_open_transaction_holds_delays_only_itself(database):
     store(), store("digest:8", 8)
     overdue()
-    with left_open(store):
+    with left_open(lambda: store(customer_id=9)):
         one_round()
         assert Job.objects.get().kwargs == {"customer_id": 8}
     one_round()
@@ -320,3 +320,12 @@ def test_each_tick_begins_a_trace_of_its_own(db, settings):
         with use_span(NonRecordingSpan(SpanContext(trace_id, 1, False))):
             assert digest.prepare().meta and store() == changes
     assert row().meta_json is None
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_the_same_call_again_holds_up_no_tick_while_its_transaction_is_open(database):
+    store()
+    overdue()
+    with left_open(store) as changed:
+        one_round()
+        assert (changed, Job.objects.count()) == (False, 1)

@@ -7,6 +7,7 @@
   const isPoll = (event) => event.detail.elt?.id === "poll" || event.detail.requestConfig?.elt.id === "poll";
   let paused = false;
   let keepInput = false;
+  let polled = false; // The swap that is under way is a poll's.
   let notes = []; // The note fields from before a swap, each with whether the focus was in its form.
   let overtaken = false; // An action was sent after the poll that is on its way, so that poll's answer is stale.
 
@@ -25,6 +26,8 @@
     beforeNodeMorphed(old) {
       // A form keeps its id too: if its answer was lost, sending it again must count as a repeat.
       const typedIn = old.matches?.("input:not([type=hidden]), textarea, select, [name=form_id]");
+      // An open form acts on what was there when it was opened, or is refused.
+      if (polled && old.matches?.("details[open] :is([name=seen], [name=revision])")) return false;
       return !old.matches?.(".plot, .legend, .chart-when, #live") && !(keepInput && typedIn);
     },
     beforeAttributeUpdated: (name) => !(keepInput && name === "open"),
@@ -41,7 +44,8 @@
   });
   document.addEventListener("htmx:beforeSwap", (event) => {
     // After a refusal, too, what was typed must stay so that it can be corrected.
-    keepInput = isPoll(event) || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
+    polled = isPoll(event);
+    keepInput = polled || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
     notes = keepInput ? all("#main [name=note]").map((note) => [note, note.form.contains(document.activeElement)]) : [];
     if (isPoll(event) && (overtaken || reading())) event.detail.shouldSwap = false;
     if (event.detail.shouldSwap && !event.detail.serverResponse.includes('id="app"')) {
