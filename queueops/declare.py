@@ -106,7 +106,8 @@ class Task(Generic[P, R]):
         if max_attempts is not None:
             changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
         if meta is not None:
-            changed.options["meta"] = payloads.encode_meta(meta)
+            added = payloads.decode_meta(payloads.encode_meta(meta))
+            changed.options["meta"] = payloads.encode_meta(payloads.decode_meta(self.options.get("meta")) | added)
         given = {"queue": queue_name, "priority": priority, "max_attempts": max_attempts}
         changed._chosen = self._chosen | {name for name, value in given.items() if value is not None}
         return changed

@@ -60,6 +60,10 @@ class GiveUp(Exception):
     """Raise it in a handler when no retry is wanted: the job is dead at once."""
 
 
+class ArgumentsDoNotFit(GiveUp):
+    """A job's stored arguments do not fit its typed task, so the handler was not called."""
+
+
 class Discard(Exception):
     """Raise it in a handler for an ending that is expected: the job is cancelled, and nobody is alerted."""
 

@@ -16,11 +16,9 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def mask_for(task_name: str, payload: str, meta: str | None = None) -> Mask:
-    value = load(payload)
-    has_arguments = isinstance(value, list) and any(value)
-    task = registry.find_available(task_name) if has_arguments else None
+    task = registry.find_available(task_name)
     declared = task.converter.secret_names() if task and task.converter else ()
-    return Mask(value, config().mask + declared, _parameters(task) if task else (), meta and load(meta))
+    return Mask(load(payload), config().mask + declared, _parameters(task) if task else (), meta and load(meta))
 
 
 @functools.lru_cache(maxsize=1024)

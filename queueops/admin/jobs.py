@@ -149,7 +149,7 @@ class JobAdmin(PagedAdmin):
 
     @admin.display(description="Result")
     def returned(self, job: Job) -> str:
-        return preformatted(masking.detail(job.result_json or "", masking.mask_of(job), indent=2))
+        return preformatted(masking.result(job, masking.mask_of(job), indent=2))
 
     @admin.display(description="Error")
     def last_error(self, job: Job) -> str:

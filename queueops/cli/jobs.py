@@ -11,7 +11,7 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
 from queueops.display import history, json_shapes, words
-from queueops.display.masking import detail, is_visible, mask_of, readable
+from queueops.display.masking import detail, is_visible, mask_of, readable, result
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
@@ -143,7 +143,7 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
         if job.progress:
             yield "Progress", f"{words.share_done(job.progress['done'], job.progress['total'])} {job.progress['note']}"
     if job.state == State.COMPLETED:
-        yield "Result", readable(mask.value(job.result))
+        yield "Result", result(job, mask) or "null"
 
 
 def _step(step: Step, job: Job, mask: Mask) -> str:

@@ -128,7 +128,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 def _object(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         found = NOT_OBJECTS.get(type(value), "a number")
-        raise ValueError(f"expected a JSON object of keyword arguments, such as {EXAMPLE}, but found {found}")
+        raise ValueError(f"expected a JSON object, such as {EXAMPLE}, but found {found}")
     return value
 
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from queueops import registry
 from queueops.dashboard import notices, submissions
 from queueops.dashboard.access import ENQUEUE, actor, guarded
-from queueops.dashboard.forms import JSONField, NoteForm
+from queueops.dashboard.forms import JSONField, NoteForm, default_locale
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, url
 from queueops.declare import Task
@@ -43,6 +43,7 @@ class EnqueueForm(NoteForm):
         widget=forms.TextInput({"class": "mono", "placeholder": '{"tenant": "acme"}', "spellcheck": "false"}),
     )
 
+    @default_locale()
     def request(self) -> Request:
         values = self.cleaned_data
         task = registry.find_available(values["task"])

@@ -1,9 +1,13 @@
 """Read what an operator typed, or say what is wrong with it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django import forms
+from django.conf import settings
+from django.utils import timezone, translation
 
 from queueops.rules.text import NOTE_LIMIT
 
@@ -43,3 +47,10 @@ def cleaned(form: forms.Form) -> dict[str, Any]:
     if form.is_valid():
         return form.cleaned_data
     raise Refusal(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
+
+
+@contextmanager
+def default_locale() -> Iterator[None]:
+    """For making a job's request: middleware must not take the operator's language and time zone for the job's."""
+    with translation.override(settings.LANGUAGE_CODE), timezone.override(None):
+        yield

@@ -54,7 +54,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     texts = {
         "Payload": payloads.as_json(mask),
         "Meta": payloads.meta_as_json(mask),
-        "Result": masking.detail(job.result_json or "", mask, indent=2),
+        "Result": masking.result(job, mask, indent=2),
     }
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),

@@ -7,7 +7,7 @@ from django import forms
 from django.conf import settings
 
 from queueops import api, registry
-from queueops.dashboard.forms import JSONField, SeenForm
+from queueops.dashboard.forms import JSONField, SeenForm, default_locale
 from queueops.display.masking import readable
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
@@ -82,6 +82,7 @@ class ScheduleForm(TimingForm, SeenForm):
             if unmasking.is_masked(mask_of(old).payload):
                 self.fields["kwargs"].help_text += f" Leave {MASKED} as it is to keep a secret."
 
+    @default_locale()
     def definition(self) -> Definition:
         values = self.cleaned_data
         if values["task"] not in self.tasks:

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from queueops import api
 from queueops.dashboard import submissions
 from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
-from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
+from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, snapshot_of, url
 from queueops.declare import Task
@@ -78,7 +78,8 @@ def run(request: HttpRequest) -> HttpResponse:
         name, stored, values = _which(request)
         if (schedule := schedules.find(name, stored=stored)) is None:
             raise schedules.missing(name, stored=stored)
-        tick = tick_of(schedule, _task_of(schedule))
+        with default_locale():
+            tick = tick_of(schedule, _task_of(schedule))
 
         def enqueue() -> Answer:
             if values["revision"] not in (None, getattr(schedule, "revision", None)):

@@ -65,6 +65,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "schedules": [schedule_line(status) for status in recurring],
         "more_schedules": more_schedules,
         "states": [(state, numbers[state], state in capped) for state in State if numbers[state]],
+        "has_cancelled": bool(numbers[State.CANCELLED]),
         **charts.of(report, period, snapshot.now, name),
         "failures": [
             failures.section(state, causes.groups(state, CAUSES + 1, Q(task=name)), CAUSES)

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from queueops import registry
 from queueops.conf import config
 from queueops.display import words
 from queueops.masking import mask_for
 from queueops.models import Job
-from queueops.rules.masks import Mask, load
+from queueops.rules.masks import MASKED, Mask, load
 
 
 def mask_of(job: Job) -> Mask:
@@ -26,6 +27,13 @@ def detail(text: str, mask: Mask, indent: int | None = None) -> str:
     if (value := load(text)) is not None:
         return readable(mask.value(value), indent)
     return "A result too large to show." if text.startswith(("{", "[")) else mask.text(text)
+
+
+def result(job: Job, mask: Mask, indent: int | None = None) -> str:
+    task = registry.find_available(job.task)
+    if job.result_json and task and task.converter and task.converter.returns_secret():
+        return MASKED
+    return detail(job.result_json or "", mask, indent)
 
 
 def progress(job: Job, mask: Mask) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from queueops.conf import config
 from queueops.display import history, words
-from queueops.exceptions import Discard, GiveUp, Retry
+from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
 from queueops.rules.isolation import Precaution
@@ -51,7 +51,7 @@ def _ended(why: Why) -> str:
         case State.CANCELLED if job.reason == Reason.DISCARDED:
             ending = "raised an error" if _raised(why) else _ENDINGS[Reason.TIMEOUT]
             if _raised(why) == _path_of(Discard):
-                return f"Discarded {ago} by its handler, on attempt {_attempt(why)}. That is no failure."
+                return f"Discarded {ago}: attempt {_attempt(why)} raised Discard. That is no failure."
             return f"Discarded {ago}: attempt {_attempt(why)} {ending}, which its task expects. That is no failure."
         case State.CANCELLED:
             return f"Cancelled{by or ' on request'} {ago}{note}"
@@ -60,8 +60,10 @@ def _ended(why: Why) -> str:
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
+    if _raised(why) == _path_of(ArgumentsDoNotFit):
+        return "Dead: its arguments do not fit the typed task, so it was not called. Mend the task, then requeue."
     if _raised(why) == _path_of(GiveUp):
-        return f"Dead: its handler gave up {ago}, on attempt {_attempt(why)}. It is safe to requeue."
+        return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. It is safe to requeue."
     ending = _ENDINGS.get(job.reason, "failed")
     early = job.reason in (Reason.ERROR, Reason.TIMEOUT) and job.attempts < job.max_attempts
     because = ", which its task does not retry" * early

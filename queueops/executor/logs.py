@@ -23,9 +23,11 @@ class CaptureHandler(logging.Handler):
 
     def format(self, record: logging.LogRecord) -> str:
         """As the project's own log has it, if that can be done."""
-        if handler := next(filter(_has_projects_format, _handlers_for(record)), None):
+        handlers = list(filter(_is_projects, _handlers_for(record)))
+        record = _as_filters_leave_it(record, handlers)
+        if formatter := next((handler.formatter for handler in handlers if handler.formatter), None):
             with suppress(Exception):
-                return _COLOUR.sub("", _formatted_by(handler, record))
+                return _COLOUR.sub("", formatter.format(record))
         return super().format(record)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -56,21 +58,23 @@ def _handlers_for(record: logging.LogRecord) -> Iterator[logging.Handler]:
         logger = logger.parent if logger.propagate else None
 
 
-def _has_projects_format(handler: logging.Handler) -> bool:
+def _is_projects(handler: logging.Handler) -> bool:
     """``LOGGING`` names its handlers, and ``basicConfig`` makes plain ones. A test runner's are neither."""
-    is_projects = handler.name or type(handler) in (logging.StreamHandler, logging.FileHandler)
-    return bool(is_projects and handler.formatter and not isinstance(handler.formatter, _MaskingFormatter))
+    is_plain = type(handler) in (logging.StreamHandler, logging.FileHandler)
+    return bool(handler.name or is_plain) and not isinstance(handler.formatter, _MaskingFormatter)
 
 
-def _formatted_by(handler: logging.Handler, record: logging.LogRecord) -> str:
-    with suppress(Exception):
-        return handler.format(record)
-    # The format may need a field, such as a request's id, that is added by a filter which has not seen this record.
-    record = copy.copy(record)
-    for each in handler.filters:
-        replaced = each.filter(record) if hasattr(each, "filter") else each(record)
-        record = replaced if isinstance(replaced, logging.LogRecord) else record
-    return handler.format(record)
+def _as_filters_leave_it(record: logging.LogRecord, handlers: list[logging.Handler]) -> logging.LogRecord:
+    """A filter may redact a record, or add a field that the format needs, and not every record reaches it.
+
+    Its verdict is not taken: one such as ``RequireDebugTrue`` is about its handler, and would empty every job's log.
+    """
+    for each in [each for handler in handlers for each in handler.filters]:
+        record = copy.copy(record)
+        with suppress(Exception):
+            replaced = each.filter(record) if hasattr(each, "filter") else each(record)
+            record = replaced if isinstance(replaced, logging.LogRecord) else record
+    return record
 
 
 def _has_no_handler(record: logging.LogRecord) -> bool:

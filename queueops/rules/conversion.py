@@ -25,11 +25,11 @@ class Conversion:
         if isinstance(default, FieldInfo):
             raise Misfit("its default is a Field(), which belongs in Annotated[...]")
         self._adapter = None if annotation in (Any, object) else _adapter(annotation, names)
-        self.secret_names: set[str] = set()
+        self.secret_names: set[str] = set()  # with "" for a secret that is in no named field
         for field, kind in _types_in(name, annotation, set()):
             if kind in (Iterable, Iterator, Generator, Callable):
                 raise Misfit(f"JSON cannot carry every {kind.__name__}; use a list, or a name")
-            if field and isinstance(kind, type) and issubclass(kind, SECRETS):
+            if isinstance(kind, type) and issubclass(kind, SECRETS):
                 self.secret_names.add(field)
 
     def dump(self, label: str, value: Any) -> Any:

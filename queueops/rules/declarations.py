@@ -1,7 +1,7 @@
 """The options of ``@task``, and which of them make sense together."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Protocol, TypedDict
 
@@ -31,8 +31,8 @@ class Options(TypedDict, total=False):
     backoff_max: Duration
     timeout: Duration | None
     on_crash: Literal["retry", "quarantine"]
-    retry_on: ExceptionTypes
-    discard_on: ExceptionTypes
+    retry_on: ExceptionTypes | Sequence[type[BaseException]]
+    discard_on: ExceptionTypes | Sequence[type[BaseException]]
     on_failure: FailureHook
     atomic: bool
     isolate: bool

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from queueops.exceptions import GiveUp, InvalidJob
+from queueops.exceptions import ArgumentsDoNotFit, InvalidJob
 from queueops.rules import annotations, callables
 from queueops.rules.annotations import Misfit
 
@@ -57,16 +57,17 @@ class Converter:
             raise InvalidJob(f"{self.name} cannot be called like this: {misfit}.") from None
 
     def load_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        """As the function wants them. Raises ``GiveUp``."""
+        """As the function wants them. Raises ``ArgumentsDoNotFit``."""
         from queueops.rules.conversion import Conversion
 
         try:
             self._bind(args, kwargs)
             return self._convert(args, kwargs, Conversion.load)
         except Misfit as misfit:
-            raise GiveUp(f"The stored arguments do not fit {self.name} as it is declared here: {misfit}.") from None
+            said = f"The stored arguments do not fit {self.name} as it is declared here: {misfit}."
+            raise ArgumentsDoNotFit(said) from None
         except InvalidJob as error:
-            raise GiveUp(str(error)) from None
+            raise ArgumentsDoNotFit(str(error)) from None
 
     def dump_result(self, value: Any) -> Any:
         """As a plain JSON value. Raises ``InvalidJob``."""
@@ -88,9 +89,16 @@ class Converter:
     def secret_names(self) -> tuple[str, ...]:
         """The parameters and fields that are annotated as secrets, such as ``SecretStr``."""
         try:
-            return tuple(sorted({name for each in self._conversions().values() for name in each.secret_names}))
+            return tuple(sorted({name for each in self._conversions().values() for name in each.secret_names if name}))
         except InvalidJob:
             return ()
+
+    def returns_secret(self) -> bool:
+        """Whether the result holds one that no field's name would mask."""
+        try:
+            return "" in self._conversions()[_RESULT].secret_names
+        except InvalidJob:
+            return False
 
     def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         try:

@@ -43,3 +43,7 @@ def test_it_is_searched_but_for_its_secrets(database, operator):
     job = echo.using(meta=META).enqueue(f"Bearer {SECRET}")
     for sought, found in {"émile": [job.id], "id=4821": [job.id], "hunter": [], "tenant=none": []}.items():
         assert listed(operator.get("/queue/jobs/", {"q": sought})) == found, sought
+
+
+def test_a_second_using_adds_to_the_first(sqlite):
+    assert echo.using(meta={"a": 1, "b": 1}).using(meta={"b": 2}).enqueue().meta == {"a": 1, "b": 2}

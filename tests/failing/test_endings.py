@@ -1,3 +1,5 @@
+import html
+import re
 from datetime import timedelta
 
 import pytest
@@ -10,7 +12,7 @@ from queueops.queries.snapshot import Snapshot
 from queueops.store import failure_hooks
 from queueops.testing import assert_enqueued_once, assert_not_enqueued, run_jobs
 from tests.cli.command import cli
-from tests.dashboard.situations import client_with, text
+from tests.dashboard.situations import client_with, listed, text
 from tests.failing import handlers
 from tests.failing.handlers import choosy, mark_failed
 from tests.store.puppet import Puppet, expire, recover, report
@@ -169,9 +171,9 @@ def test_a_discard_is_no_failure(db, caplog):
 def test_the_page_and_show_say_why_and_name_the_other_job(db):
     says = {
         "other": "attempt 1 of 2 raised an error just now, which its task does not retry.",
-        "give up": "Dead: its handler gave up",
+        "give up": "Dead: attempt 1 of 2 raised GiveUp",
         "expected": "raised an error, which its task expects.",
-        "discard": "by its handler, on attempt 1 of 2.",
+        "discard": "attempt 1 of 2 raised Discard.",
         "retry": "the last attempt asked for it.",
     }
     jobs, viewer = {error: choosy.enqueue(error) for error in says}, client_with("view_job")
@@ -180,6 +182,13 @@ def test_the_page_and_show_say_why_and_name_the_other_job(db):
         for shown in (text(viewer.get(f"/queue/jobs/{job.id}/")), cli("show", job.id).out):
             assert all(part in " ".join(shown.split()) for part in says[error].split("just now")), shown
     assert "Discard: sold out" in text(viewer.get(f"/queue/jobs/{jobs['discard'].id}/"))
+    link = re.search(r'href="([^"]*)">Discarded jobs', viewer.get("/queue/task/?name=choosy").text)[1]
+    queueops.cancel(choosy.enqueue("other").id)
+    discarded = viewer.get(html.unescape(link))
+    assert (sorted(listed(discarded)), discarded.text.count(">discarded</span>")) == (
+        [jobs["expected"].id, jobs["discard"].id],
+        2,
+    )
 
     dead = jobs["other"]
     hook = Job.objects.get(hook_of=dead.id)

@@ -51,6 +51,16 @@ def test_a_filter_adds_its_field_also_to_lines_below_its_handlers_level(stored_l
     assert lines == [f"[r-17] Trying {MASKED}", "[r-17] Slow"]
 
 
+@pytest.mark.parametrize("form", [None, "%(message)s"])
+def test_a_filter_redacts_each_line_but_drops_none(stored_log, form):
+    def redact(record):
+        record.msg = record.msg.replace("Trying", "[gone]").replace("Slow", "[gone]")
+        return True
+
+    lines = stored_log(form, lambda record: False, redact, level=logging.WARNING)
+    assert ["[gone]" in line for line in lines] == [True, True]
+
+
 @pytest.mark.parametrize("form", [None, "%(missing)s"])
 def test_without_a_format_that_works_no_line_is_lost(stored_log, form):
     assert re.fullmatch(r"[-\d]+ [:,\d]+ WARNING formatted.orders: Slow", stored_log(form, level=logging.ERROR)[1])

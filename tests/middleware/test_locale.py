@@ -2,6 +2,8 @@ import pytest
 from django.utils import timezone, translation
 
 from queueops.models import Job
+from queueops.rules.timing import Every
+from queueops.store import schedules
 from queueops.testing import run_jobs
 from tests.middleware import localised
 
@@ -26,3 +28,15 @@ def test_each_job_has_its_callers_language_and_zone_and_no_other_jobs(sqlite, wo
 
     assert [job.result for job in Job.objects.order_by("id")] == [*SEEN, SEEN[-1], SEEN[-1]] * 2
     assert localised.locale() == SEEN[-1]
+
+
+def test_the_dashboard_does_not_give_a_job_its_operators_language(sqlite, admin_client, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": MIDDLEWARE}
+    with translation.override("fr"), timezone.override("Asia/Kolkata"):
+        admin_client.post("/queue/enqueue/", {"task": "echo"})
+        admin_client.post("/queue/schedules/edit/", {"name": "a", "task": "echo", "every": 60, "seen": 0, "save": 1})
+        schedules.declare({"echo": Every(60)})
+        for which in ({"name": "a"}, {"task": "echo"}):
+            admin_client.post("/queue/schedules/run/", which)
+    defaults = {"language": settings.LANGUAGE_CODE, "timezone": settings.TIME_ZONE}
+    assert [job.meta for job in Job.objects.all()] == [defaults] * 3

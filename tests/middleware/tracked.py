@@ -15,7 +15,6 @@ from tests.support.board import board
 def options(address):
     return {
         "dsn": f"http://public@{address}/1",
-        "auto_enabling_integrations": False,
         "attach_stacktrace": True,
         "integrations": [LoggingIntegration(event_level=logging.ERROR)],
         "before_send": lambda event, hint: None if hint.get("exc_info", [None])[0] is BrokenPipeError else event,

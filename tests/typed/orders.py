@@ -58,3 +58,13 @@ class Receipt:
 class Account(BaseModel):
     user_name: str = Field(alias="userName")
     phrase: SecretStr
+
+
+@queueops.task(typed=True)
+def new_pin() -> SecretStr:
+    return SecretStr("pin-4711")
+
+
+@queueops.task(typed=True)
+def new_account() -> Account:
+    return Account(userName="ada", phrase="pin-4711")

@@ -9,6 +9,7 @@ from django.core.management import call_command
 from queueops.masking import mask_for
 from queueops.models import Job
 from queueops.testing import run_jobs
+from tests.cli.command import cli
 from tests.typed import orders
 from tests.typed.orders import Account, Line, Receipt, Size
 
@@ -51,3 +52,21 @@ def test_a_value_and_its_text_are_the_same_request_under_a_key(sqlite):
     once = orders.bill.using(key="bill:7")
     first = once.enqueue(ID, [Line(Decimal(1))], at=NOON)
     assert once.enqueue(ID.hex, [{"price": 1}], at="2030-01-31 12:00+00:00").id == first.id
+
+
+def test_a_secret_result_is_shown_nowhere(sqlite, admin_client):
+    orders.new_pin.enqueue(), orders.new_account.enqueue()
+    pin, account = run_jobs(raise_errors=True)
+    assert pin.get_result().get_secret_value() == account.result["phrase"] == "pin-4711"
+    for job in (pin, account):
+        pages = [
+            admin_client.get(path).text for path in (f"/queue/jobs/{job.id}/", f"/admin/queueops/job/{job.id}/change/")
+        ]
+        assert all("••••••" in shown and "pin-4711" not in shown for shown in [*pages, cli("show", job.id).out])
+
+
+def test_arguments_that_no_longer_fit_are_not_blamed_on_the_handler(sqlite):
+    job = orders.miscount.enqueue()
+    Job.objects.update(payload="[[7],{}]")
+    run_jobs()
+    assert "so it was not called. Mend the task" in cli("show", job.id).out
