@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.workers import ROOT
 
-PROJECT = """\
+ENQUEUING = """\
 import queueops
 
 
@@ -30,15 +30,79 @@ async def checkout() -> None:
     await charge.aenqueue(1.5)  # arg-type
 """
 
+FAILING = """\
+import queueops
+
+
+@queueops.task
+def hook(job_id: int, why: str = "") -> None: ...
+
+
+@queueops.task(takes_context=True)
+async def ahook(context: queueops.Context, *, job_id: int) -> None: ...
+
+
+@queueops.task
+def misnamed(order_id: int) -> None: ...
+
+
+@queueops.task
+def mistyped(job_id: str) -> None: ...
+
+
+def plain(job_id: int) -> None: ...
+
+
+queueops.task(on_failure=hook, retry_on=(), discard_on=KeyError)
+queueops.task(on_failure=ahook.using(priority=1), retry_on=(OSError, KeyError))
+queueops.task(on_failure=misnamed)  # wrong
+queueops.task(on_failure=mistyped)  # wrong
+queueops.task(on_failure=plain)  # wrong
+queueops.task(retry_on=KeyError())  # wrong
+queueops.task(discard_on=("KeyError",))  # wrong
+hook.using(meta={"tenant": 1}).enqueue(1).meta["tenant"]
+hook.using(meta=["tenant"])  # wrong
+queueops.Retry(after=60)
+queueops.Retry(60)  # wrong
+queueops.Retry(after="60")  # wrong
+hook.enqueue(1).get_result(timeout="5")  # wrong
+queueops.task(retry_on=[OSError, KeyError], typed=True)
+queueops.task(typed="yes")  # wrong
+"""
+
+SCHEDULES = """\
+from datetime import timedelta
+
+import queueops
+
+
+@queueops.task(every=timedelta(minutes=1), overlap="skip")
+def digest(customer_id: int = 0) -> None: ...
+
+
+queueops.schedule("a", digest.prepare(7), every=30, overlap="skip")
+queueops.schedule("a", digest, every=30)  # arg-type
+queueops.schedule("a", digest.prepare("7"), every=30)  # arg-type
+queueops.schedule("a", digest.prepare(7), every="30")  # arg-type
+queueops.schedule("a", digest.prepare(7), cron="@daily", overlap="wait")  # arg-type
+queueops.unschedule(7)  # arg-type
+queueops.task(every="30")  # call-overload
+"""
+
 
 @pytest.mark.ci
-def test_mypy_catches_exactly_the_wrong_arguments_to_enqueue(tmp_path):
+def test_mypy_catches_exactly_the_wrong_uses(tmp_path):
+    """Each is marked with its error's code or, where any code will do, as wrong."""
     pytest.importorskip("mypy")
-    source = tmp_path / "project.py"
-    source.write_text(PROJECT)
+    sources = {"enqueuing.py": ENQUEUING, "failing.py": FAILING, "schedules.py": SCHEDULES}
+    for name, source in sources.items():
+        (tmp_path / name).write_text(source)
     # As in a user's project: no plugin, and none of this repository's configuration.
     flags = ["--config-file=", "--follow-imports=silent", f"--cache-dir={tmp_path / 'cache'}"]
-    said = subprocess.run([sys.executable, "-m", "mypy", *flags, source], cwd=ROOT, capture_output=True, text=True)
-    found = [(int(line), code) for line, code in re.findall(r"project\.py:(\d+): error: .*\[(.+)\]", said.stdout)]
-    lines = enumerate(PROJECT.splitlines(), 1)
-    assert found == [(number, line.partition("# ")[2]) for number, line in lines if "# " in line], said
+    command = [sys.executable, "-m", "mypy", *flags, *(tmp_path / name for name in sources)]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    for name, source in sources.items():
+        errors = re.findall(rf"{name}:(\d+): error: .*\[(.+)\]", said.stdout)
+        found = [(int(line), "wrong" if source is FAILING else code) for line, code in errors]
+        lines = enumerate(source.splitlines(), 1)
+        assert found == [(number, line.partition("# ")[2]) for number, line in lines if "# " in line], said

@@ -6,9 +6,10 @@ from uuid import UUID
 import pytest
 from django.core.management import call_command
 
+import queueops
 from queueops.masking import mask_for
 from queueops.models import Job
-from queueops.testing import run_jobs
+from queueops.testing import assert_enqueued_once, assert_not_enqueued, run_jobs
 from tests.cli.command import cli
 from tests.typed import orders
 from tests.typed.orders import Account, Line, Receipt, Size
@@ -70,3 +71,12 @@ def test_arguments_that_no_longer_fit_are_not_blamed_on_the_handler(sqlite):
     Job.objects.update(payload="[[7],{}]")
     run_jobs()
     assert "so it was not called. Mend the task" in cli("show", job.id).out
+
+
+def test_assertions_take_a_typed_tasks_arguments_in_either_form(sqlite):
+    def ship(order: UUID): ...
+
+    task = queueops.Task(ship, {"name": "ship_typed", "typed": True})
+    task.enqueue(ID)
+    assert assert_enqueued_once(task, order=ID) == assert_enqueued_once(task, str(ID))
+    assert_not_enqueued(task, UUID(int=8))
