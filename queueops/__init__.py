@@ -6,11 +6,15 @@ from queueops.context import Context
 from queueops.declare import Task, task
 from queueops.exceptions import (
     Aborted,
+    Discard,
+    GiveUp,
     IdempotencyConflict,
     InvalidJob,
     InvalidTransition,
+    JobFailed,
     OwnerMayBeActive,
     PermanentError,
+    Retry,
     Snooze,
     StepError,
     UncertainOutcome,
@@ -19,11 +23,15 @@ from queueops.exceptions import (
 __all__ = [
     "Aborted",
     "Context",
+    "Discard",
+    "GiveUp",
     "IdempotencyConflict",
     "InvalidJob",
     "InvalidTransition",
+    "JobFailed",
     "OwnerMayBeActive",
     "PermanentError",
+    "Retry",
     "Snooze",
     "StepError",
     "Task",
@@ -39,7 +47,9 @@ __all__ = [
     "requeue",
     "resume",
     "run_now",
+    "schedule",
     "task",
+    "unschedule",
 ]
 
 if TYPE_CHECKING:
@@ -55,6 +65,8 @@ if TYPE_CHECKING:
         requeue,
         resume,
         run_now,
+        schedule,
+        unschedule,
     )
 else:
 

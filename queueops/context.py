@@ -17,15 +17,17 @@ from typing import Any, Protocol, Self
 from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
 from queueops.masking import mask_for
 from queueops.rules import options, payloads
-from queueops.rules.endings import CANCELLED, LEASE_LOST, Outcome
+from queueops.rules.declarations import ExceptionTypes
+from queueops.rules.endings import CANCELLED, LEASE_LOST, Decision, Ending, Facts, Outcome, decide
+from queueops.rules.errors import ErrorRules
 from queueops.rules.masks import Mask
+from queueops.rules.states import STOPPED, State
 from queueops.rules.text import message_of
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
-ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
-
 _STOPPED_BEFORE = "The handler was stopped just before the step."
 _SLOW_MARK = 0.25  # seconds
+_ANY_ERROR_RETRIES, _RETURNED = ErrorRules(), Outcome(Ending.RETURNED)
 
 
 class Link(Protocol):
@@ -46,6 +48,8 @@ class Context:
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
         self.attempt = claim.attempt
+        self.max_attempts = claim.max_attempts
+        self.queue_name = claim.queue
         self.key = claim.key
         # The rest is for the code that runs the handler.
         self.claim = claim
@@ -62,7 +66,11 @@ class Context:
         self.step_names: set[str] = set()
         self.steps_under_way: set[str] = set()
         self.step_error: BaseException | None = None  # counts even if the handler catches it
+        self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.unstorable: InvalidJob | None = None
+        self.error_rules = _ANY_ERROR_RETRIES
+        self.outcome_of: Callable[[Context, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
+        self.returned = _RETURNED  # a handler can return and still fail, as when it is too late
         self.logged = 0
         self._sleepers: list[threading.Event] = []
 
@@ -72,9 +80,22 @@ class Context:
         return cls(Claim(0, 0, "", "", "", "", f"call-{secrets.token_hex(8)}", None, 1, 0, None, 0), _NoStore())
 
     @functools.cached_property
+    def meta(self) -> dict[str, Any]:
+        """What ``using(meta=...)`` and the middleware gave the job. Changes to it are not stored."""
+        return payloads.decode_meta(self.claim.meta)
+
+    def state_after(self, error: BaseException | None) -> State:
+        """Where the job goes if the attempt ends in ``error``. None: the handler has returned."""
+        return self.decide(self.returned if error is None else self.outcome_of(self, error)).state
+
+    def is_final_failure(self, error: BaseException | None) -> bool:
+        """Whether ``error`` leaves the job dead or quarantined."""
+        return self.state_after(error) in STOPPED
+
+    @functools.cached_property
     def mask(self) -> Mask:
         """For whatever is stored of the text that the handler produces."""
-        return mask_for(self.claim.task, self.claim.payload)
+        return mask_for(self.claim.task, self.claim.payload, self.claim.meta)
 
     @property
     def aborted(self) -> bool:
@@ -152,6 +173,13 @@ class Context:
             if self.on_abort:
                 self.on_abort()
 
+    def decide(self, outcome: Outcome) -> Decision:
+        """What the worker will make of this outcome, unless it finds the job cancelled. It has no backoff."""
+        claim = self.claim
+        policy = options.Policy(claim.on_crash, 0, 0, claim.timeout, claim.on_timeout)
+        facts = Facts(claim.attempt, claim.max_attempts, claim.crashes, policy, step_open=self.step_error is not None)
+        return decide(outcome, facts)
+
     def time_used(self) -> float:
         """The seconds that count against the timeout."""
         return 0 if self.began is None else time.monotonic() - self.began - self.held_up
@@ -218,6 +246,7 @@ class Context:
         except BaseException as error:
             if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
                 self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}")
+                self.retried_by_steps.append(error)
             else:
                 self.step_error = error
             raise
@@ -236,6 +265,10 @@ class Context:
         if self.unstorable:
             raise self.unstorable
         return json.loads(result or "null")  # as a later attempt would get it
+
+
+def _outside_a_job(context: Context, error: BaseException) -> Outcome:
+    return Outcome(context.error_rules.ending(error))
 
 
 class _NoStore:

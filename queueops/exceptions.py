@@ -2,6 +2,10 @@
 
 from datetime import timedelta
 from enum import StrEnum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from queueops.models import Job
 
 
 class InvalidJob(ValueError):
@@ -50,6 +54,41 @@ class PermanentError(Exception):
 
 class UncertainOutcome(Exception):
     """Raise it in a handler when a side effect may or may not have happened: the job is quarantined at once."""
+
+
+class GiveUp(Exception):
+    """Raise it in a handler when no retry is wanted: the job is dead at once."""
+
+
+class ArgumentsDoNotFit(GiveUp):
+    """A job's stored arguments do not fit its typed task, so the handler was not called."""
+
+
+class Discard(Exception):
+    """Raise it in a handler for an ending that is expected: the job is cancelled, and nobody is alerted."""
+
+
+class Retry(Exception):
+    """Raise it in a handler to try again, whatever ``retry_on`` says. Without ``after``, the usual backoff applies."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        from queueops.rules.options import duration  # it imports this module
+
+        if isinstance(message, int | float | timedelta):
+            raise InvalidJob(f"Retry takes its delay by keyword: Retry(after={message!r}).")
+        self.after = None if after is None else duration("Retry's delay", after)
+        super().__init__(message or ("" if self.after is None else f"after {self.after:g} s"))
+
+
+class JobFailed(Exception):
+    """The job whose result was asked for is dead, cancelled or quarantined."""
+
+    def __init__(self, message: str, job: "Job") -> None:
+        super().__init__(message, job)  # both, so that it can be pickled
+        self.job = job
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class Snooze(Exception):

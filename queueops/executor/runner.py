@@ -193,4 +193,4 @@ class Runner:
         if outcome.ending is Ending.RETURNED and not (outlived or outcome.note):
             self._send(protocol.Returned(claim_id, outcome.result, seconds))
         else:
-            self._send(protocol.Ended(claim_id, outcome, seconds, outlived))
+            self._send(protocol.Ended(claim_id, outcome, seconds, outlived, self._link.take_tracker_event(claim_id)))

@@ -6,11 +6,13 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from queueops.exceptions import InvalidJob
 
 MAX_BYTES = 1024 * 1024
+MAX_META_BYTES = 8 * 1024
 MAX_DEPTH = 64
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -55,6 +57,33 @@ def encode_result(value: Any) -> str:
     return _within_limit("result", value)
 
 
+def check_value(name: str, value: Any) -> None:
+    """Refuse one value of a payload or a result, under its own name."""
+    _check(name, value, f"value of {name}")
+
+
+def encode_meta(meta: object) -> str | None:
+    """A job without meta stores nothing."""
+    if not isinstance(meta, Mapping):
+        raise InvalidJob(f"meta must be a dict, not of type {type(meta).__name__}.")
+    if not meta:
+        return None
+    with suppress(_NoRoom):
+        try:
+            _walk(plain := dict(meta), (), MAX_META_BYTES)
+        except _Refused as refused:
+            raise InvalidJob(f"meta{refused.path[:300]} {refused.problem}.") from None
+        if len(text := _within_limit("meta", plain)) <= MAX_META_BYTES:
+            return text
+    raise InvalidJob(
+        f"meta is over the limit of 8 KiB ({MAX_META_BYTES:,} bytes) as JSON; pass large values as arguments."
+    )
+
+
+def decode_meta(text: str | None) -> dict[str, Any]:
+    return dict(json.loads(text)) if text else {}
+
+
 def check_size(name: str, value: Any) -> None:
     """Refuse what is sure to be too large, before a looser conversion than ours copies every mapping and sequence."""
     room = MAX_BYTES
@@ -75,7 +104,7 @@ def check_size(name: str, value: Any) -> None:
                 inside = (*item, *item.values()) if isinstance(item, Mapping) else item
                 pending += [(each, depth + 1) for each in inside]
         if room < 0:
-            raise _too_large(name)
+            raise too_large(name)
 
 
 def digest(payload: str) -> str:
@@ -96,7 +125,7 @@ def _within_limit(name: str, value: Any) -> str:
     return text
 
 
-def _too_large(name: str) -> InvalidJob:
+def too_large(name: str) -> InvalidJob:
     return InvalidJob(
         f"The {name} is over the limit of 1 MiB ({MAX_BYTES:,} bytes) as JSON, where a value is written out each time "
         "that it occurs; store the data elsewhere and pass its id."
@@ -109,7 +138,7 @@ def _check(name: str, value: Any, whole: str) -> None:
     except _Refused as refused:
         raise InvalidJob(f"{name}{refused.path[:300]} {refused.problem}.") from None
     except _NoRoom:
-        raise _too_large(whole) from None
+        raise too_large(whole) from None
 
 
 def _walk(value: Any, parents: tuple[int, ...], room: int) -> int:

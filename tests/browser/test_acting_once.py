@@ -25,6 +25,7 @@ class Form:
     page: str
     typed: dict[str, str] = field(default_factory=dict)
     button: str = "button"
+    refused_in: str = "#notice"  # or in the form itself, which then keeps what was typed
     each_tab_acts: bool = False  # nothing that the form shows can go stale
 
 
@@ -92,6 +93,23 @@ def run_schedule():
     return Form("schedules/")
 
 
+def stored_schedules():
+    for name in ("first", "second"):
+        queueops.schedule(name, queueops.get_task("echo").prepare(), every=3600)
+    return Form("schedules/", {"note": "deploy"})
+
+
+def resume_schedule():
+    stored_schedules()
+    for name in ("first", "second"):
+        schedules.pause(name, stored=True)
+    return Form("schedules/")
+
+
+def edit_schedule():
+    return Form("schedules/edit/?task=echo", {"name": "digest", "every": "3600"}, "[name=save]", "#schedule")
+
+
 def acknowledge():
     lost_inside("charge")
     return Form("", {"note": "looking into it"})
@@ -113,6 +131,10 @@ FORMS = {
     "resume": resume,
     "run-schedule": run_schedule,
     "forget-schedule": run_schedule,
+    "pause-schedule": stored_schedules,
+    "resume-schedule": resume_schedule,
+    "delete-schedule": stored_schedules,
+    "edit-schedule": edit_schedule,
 }
 CHANGE_NO_QUEUE = {"sign-in", "sign-out", "metrics"}
 
@@ -182,12 +204,13 @@ def test_a_form_acts_once(tab, route, gap):
     assert record() == after
 
     stale_button.click()
-    answered(stale)
+    if form.refused_in == "#notice":
+        answered(stale)
     if form.each_tab_acts:
         assert Audit.objects.count() == after[0] + 1
         assert Event.objects.count() == after[1] + 1  # a second job on purpose, or the one dead letter that was left
     else:
-        expect(stale.locator("#notice .callout.bad")).to_be_visible()
+        expect(stale.locator(f"{form.refused_in} .callout.bad")).to_be_visible()
         assert record() == after
     stale.close()
 

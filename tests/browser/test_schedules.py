@@ -1,0 +1,55 @@
+import re
+
+from playwright.sync_api import expect
+
+import queueops
+from queueops.models import Job, StoredSchedule
+from queueops.testing import tick
+from tests.support.shop.tasks import echo
+
+
+def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
+    page = tab.open("schedules/")
+    page.get_by_role("link", name="New schedule").click()
+    sent = []
+    page.on("request", lambda request: sent.append(request.url))
+    page.get_by_label("Name").fill("digest:7")
+    page.get_by_label("Task").select_option("echo")
+    page.get_by_label("Arguments", exact=True).fill('{"value": "private"}')
+    page.get_by_label("Cron").fill("0 9 * *")
+    expect(page.locator("#preview")).to_contain_text("is not valid")
+    page.get_by_label("Cron").fill("0 9 * * 1")
+    page.get_by_label("Time zone").fill("Asia/Tokyo")
+    expect(page.locator("#preview li")).to_have_text([re.compile("Mon .* 09:00:00 JST")] * 3)
+    with page.expect_response(lambda response: response.request.method == "POST"):
+        page.keyboard.press("Enter")
+    expect(page.locator("form.htmx-request")).to_have_count(0)
+    assert not StoredSchedule.objects.exists() and not any("private" in url for url in sent)
+
+    page.get_by_label("Time zone").fill("Asia/Seoul")
+    expect(page.locator("#preview")).to_contain_text("09:00:00 KST")
+    page.get_by_role("button", name="Create").click()
+    expect(page.locator("#list")).to_contain_text('echo(value="private")')
+    assert StoredSchedule.objects.get().timezone == "Asia/Seoul"
+
+
+def test_a_refresh_does_not_aim_an_open_form_at_what_has_changed_behind_it(tab):
+    queueops.schedule("invoice", echo.prepare(1), every=3600)
+    page = tab.open("schedules/")
+    page.get_by_text("Run now…").click()
+    tick("invoice")
+    tab.poll()
+    expect(page.locator("#list .badge.ready")).to_be_attached()
+    page.get_by_role("button", name="Enqueue it").click()
+    expect(page.locator("#notice")).to_contain_text("has run since")
+    assert Job.objects.count() == 1
+    page.get_by_role("button", name="Enqueue it").click()  # The operator has now been told.
+    expect(page.locator("#notice")).to_contain_text("Enqueued echo")
+
+    page.get_by_text("Delete…").click()
+    queueops.schedule("invoice", echo.prepare(2), every=3600)
+    tab.poll()
+    expect(page.locator("#list")).to_contain_text("echo(2)")
+    page.get_by_role("button", name="Delete this schedule").click()
+    expect(page.locator("#notice")).to_contain_text("has been changed")
+    assert StoredSchedule.objects.exists()
