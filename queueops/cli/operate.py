@@ -64,6 +64,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("complete", complete, "42 --note 'refunded by hand'", actor=True)
     _selection(parser, "--restored")
     parser.add_argument("--result", type=_json, metavar="JSON", help="the result to store for one job")
+    _confirmations(parser, "--despite-report")
 
     _selection(subcommands.add("cancel", cancel, "42 --note 'duplicate order'", actor=True), "--dead", "--restored")
     _selection(subcommands.add("run-now", run_now, "42", actor=True))
@@ -117,7 +118,8 @@ def _answer(options: Namespace) -> dict[str, Any]:
 
 def complete(options: Namespace, console: Console) -> None:
     """Mark quarantined jobs as completed, because their work is done."""
-    _act(Action.COMPLETE, operate.complete, options, console, result=options.result)
+    given = {"result": options.result, "despite_report": options.despite_report}
+    _act(Action.COMPLETE, operate.complete, options, console, **given)
 
 
 def cancel(options: Namespace, console: Console) -> None:

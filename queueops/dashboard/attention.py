@@ -70,6 +70,8 @@ def _look(problem: kinds.Problem) -> Look:
             return Look("warn", "queues", "Leases")
         case kinds.QuarantinedJobs():
             return Look("warn", "quarantine", "Resolve")
+        case kinds.WrongAnswer():
+            return Look("bad", "quarantine", "Job")
         case kinds.ExpiredLeases():
             return Look("bad", "leases", "Leases")
         case kinds.TroubledWorker(worker=worker):

@@ -23,7 +23,7 @@ def carry_on(bulk_id: int) -> None:
 
 
 def in_background(bulk_id: int) -> None:
-    """The thread ends with its process. A worker then goes on, or the next look at the action's page."""
+    """The thread ends with its process. A worker then goes on, or the next look at the action or the audit."""
     with _lock:
         if bulk_id not in _in_hand:
             threading.Thread(target=_finish, args=[bulk_id], name=f"queueops-bulk-{bulk_id}", daemon=True).start()

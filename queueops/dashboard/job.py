@@ -71,8 +71,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
         "timeline": entries,
         "last_decision": timeline.last_decision(entries),
-        "answered": [(step, mask.text(step.name), step_answers.reference(step, mask)) for step in answered],
-        "reported": [step_id for step_id, report in late_outcomes.of_steps(answered).items() if report.happened],
+        "answered": [_correctable(step, mask) for step in answered],
         "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
         "paged": options["before"],
         "attempts": [timeline.attempt_card(attempt, numbering, mask) for attempt in attempts.among(job_id, shown)],
@@ -86,6 +85,17 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         ],
     }
     return render(request, "job.html", context)
+
+
+def _correctable(step: Step, mask: Mask) -> dict[str, Any]:
+    report = late_outcomes.of_step(step)
+    return {
+        "step": step,
+        "name": mask.text(step.name),
+        "reference": step_answers.reference(step, mask),
+        "reported": bool(report and report.happened),
+        "reported_result": storable(masking.detail(late_outcomes.result_of(report) or "", mask), 200),
+    }
 
 
 def _step_result(step: Step, mask: Mask) -> str:

@@ -22,7 +22,7 @@ from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import Reason, State
 from queueops.rules.text import storable
-from queueops.store import operate, step_answers
+from queueops.store import operate, safeguards, step_answers
 
 # The store's own advice is worded for Python callers.
 _ADVICE = {
@@ -53,6 +53,7 @@ class Case:
     owner: str  # how the worker that last ran it stands
     late: list[tuple[Event, str]]  # each with what it says
     reported_result: str
+    undone: bool  # some open step did not happen, its worker says
     cancel: str
     choices: list[Choice]
 
@@ -71,6 +72,7 @@ class Resolution(Correction):
     answer = forms.ChoiceField(
         choices=[(name, name) for name in ("happened", "not_happened", "requeue", "complete", "discard")]
     )
+    despite_undone = forms.BooleanField(required=False)
     despite_cancel = forms.BooleanField(required=False)
     seen = forms.IntegerField(min_value=0, max_value=MAX_ID)
 
@@ -106,6 +108,7 @@ def case_of(job: Job, mask: Mask, seen: int, snapshot: Snapshot) -> Case:
         owner=former_owner(evidence, snapshot.now),
         late=[(event, failures.late_outcome(event, mask)) for event in evidence.late_outcomes],
         reported_result=storable(masking.detail(evidence.reported_result or "", mask), 200),
+        undone=bool(safeguards.with_undone_step([job.id])),
         cancel=mask.text(pending_cancel(evidence)),
         choices=_choices(job, evidence, step_name),
     )
@@ -136,8 +139,10 @@ def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
 def resolve(request: HttpRequest, job_id: int) -> str:
     values = _read(Resolution, request)
     answer, signed = values.pop("answer"), {"actor": actor(request), "note": values["note"], "seen": values["seen"]}
+    despite_undone = values.pop("despite_undone")
     if answer == "complete":
-        operate.complete(job_id, **signed)
+        with _advising():
+            operate.complete(job_id, despite_report=despite_undone, **signed)
         return f"Marked job {job_id} completed."
     if answer == "discard":
         operate.cancel(job_id, **signed)

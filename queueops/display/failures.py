@@ -13,7 +13,7 @@ def cause_message(group: CauseGroup) -> str:
     # If the error was stored unmasked, so was the cause, where blanking has changed the secret past recognition.
     if group.message and mask.text(group.sample.error) == group.sample.error:
         return mask.text(group.message) if group.message != BLANK else f"Various, such as {_example(group, mask)}"
-    return _example(group, mask)
+    return "Latest: " * (group.count > 1) + _example(group, mask)
 
 
 def _example(group: CauseGroup, mask: Mask) -> str:

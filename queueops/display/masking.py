@@ -11,6 +11,7 @@ from queueops.display import words
 from queueops.masking import mask_for
 from queueops.models import Job
 from queueops.rules.masks import MASKED, Mask, load
+from queueops.rules.patterns import is_in_json
 
 
 def mask_of(job: Job) -> Mask:
@@ -50,8 +51,10 @@ def is_visible(pattern: re.Pattern[str], task: str, payload: str, meta: str | No
     mask = mask_for(task, payload, meta)
     if any(pattern.search(text) and pattern.search(mask.text(text)) for text in sorted(texts, key=len)):
         return True
-    if meta and pattern.search(readable(mask.meta)):
+    if meta and is_in_json(pattern, readable(mask.meta)):
         return True
     # Masking only the secret fields is far quicker, and settles most matches that must not count.
     outside_them = Mask(words=config().mask).value(load(payload))
-    return bool(pattern.search(readable(outside_them)) and mask.payload and pattern.search(readable(mask.payload)))
+    if not is_in_json(pattern, readable(outside_them)):
+        return False
+    return bool(mask.payload) and is_in_json(pattern, readable(mask.payload))

@@ -38,6 +38,9 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             title = f"{words.counted(problem.count, 'job', problem.capped)} in quarantine"
             which = f"{'It' if problem.count == 1 else 'The latest'} is a job of {problem.latest_task}."
             return Description(title, f"{which} Nothing here runs again until a person has looked.", "quarantine/")
+        case kinds.WrongAnswer(entry=entry):
+            title = f"Job {entry.job_id} of {entry.target} went on after a wrong answer"
+            return Description(title, f"{entry.note} Check the other system.", f"jobs/{entry.job_id}/")
         case kinds.ExpiredLeases():
             detail = "Their owners stopped renewing them. Any running worker takes the jobs back within a second."
             return Description(words.counted(problem.count, "expired lease"), detail, "leases/")

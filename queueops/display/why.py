@@ -19,6 +19,10 @@ _ENDINGS: dict[str, str] = {
 
 
 def sentence(why: Why) -> str:
+    return f"{why.contradiction} {_where(why)}".lstrip()
+
+
+def _where(why: Why) -> str:
     job = why.job
     if why.not_yet_due:
         stalled = isinstance(why.obstacle, Paused | Unserved) and _stalled(why.obstacle, job.queue)

@@ -57,6 +57,15 @@ class QuarantinedJobs(_Problem):
 
 
 @dataclass(frozen=True)
+class WrongAnswer(_Problem):
+    """A worker's late outcome has contradicted a person's answer, after the job had gone on."""
+
+    kind = "wrong_answer"
+    clears = False
+    entry: Audit
+
+
+@dataclass(frozen=True)
 class ExpiredLeases(_Problem):
     kind = "expired_leases"
     wavers = True
@@ -154,6 +163,7 @@ Problem = (
     UnservedQueue
     | LongWait
     | QuarantinedJobs
+    | WrongAnswer
     | ExpiredLeases
     | TroubledWorker
     | LostWorkers

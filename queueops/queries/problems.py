@@ -14,9 +14,11 @@ from queueops.queries.rollups import Period
 from queueops.queries.snapshot import CAP, Snapshot
 from queueops.queries.workers import Status
 from queueops.rules.states import State
-from queueops.store import alerts, db
+from queueops.store import alerts, contradictions, db
 
 LOST_FOR = timedelta(minutes=15)  # how long a worker's death stays on the list
+_WRONG_FOR = timedelta(days=1)  # the same for an answer that has turned out wrong
+_MOST_WRONG = 10
 _LEADING_FAILURES = 3
 _THIS_MINUTE = Period("1 minute", Rollup.MINUTE, 60, 1)
 
@@ -47,6 +49,7 @@ def urgent(
     """Those that are worth an alert."""
     return _failures_yielding(
         [
+            *_wrong_answers(snapshot.now),
             *_quarantine(),
             *of_queues(snapshot, by_queue),
             *_of_workers(snapshot),
@@ -115,6 +118,12 @@ def _trouble(snapshot: Snapshot, queue: str, wait: float) -> type[kinds.Unserved
     if not snapshot.serving(queue):
         return kinds.UnservedQueue
     return kinds.LongWait if (most := config().max_wait) and wait > most else None
+
+
+def _wrong_answers(now: datetime) -> Iterator[Problem]:
+    for entry in {entry.job_id: entry for entry in contradictions.too_late(_MOST_WRONG)}.values():
+        if to_micros(entry.at) >= to_micros(now - _WRONG_FOR):
+            yield kinds.WrongAnswer(entry, subject=str(entry.job_id), since=entry.at)
 
 
 def _quarantine() -> Iterator[Problem]:

@@ -9,7 +9,7 @@ from queueops.queries.clock import seconds_between
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
 from queueops.rules.states import WAITING, Kind, State
-from queueops.store import db, declarations
+from queueops.store import contradictions, db, declarations
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Why:
     not_yet_due: bool
     obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue
     numbering: attempts.Numbering
+    contradiction: str  # of a person's answer, if it came too late to stop the job
 
 
 def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
@@ -76,7 +77,8 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
     if job.state in WAITING:
         obstacle = _of_queue(job, snapshot) or (None if not_yet_due else _of_due_job(job, snapshot))
     event = db.rows(Event).filter(id=last_change).first()
-    return Why(job, snapshot.now, event, not_yet_due, obstacle, attempts.numbering(job.id))
+    contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
+    return Why(job, snapshot.now, event, not_yet_due, obstacle, attempts.numbering(job.id), contradiction)
 
 
 def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:

@@ -43,7 +43,7 @@ def judge_process(who: str, started: str, seen: Sighting, *, registered_for: flo
         return Finding(Verdict.DEAD, f"{who} has exited and is a zombie")
     if started and seen.started:
         if started == seen.started:
-            return Finding(Verdict.ALIVE, f"{who} exists and has the start time that it registered")
+            return Finding(Verdict.ALIVE, f"{who} still exists (same pid, same start time)")
         return Finding(Verdict.DEAD, f"{who} now belongs to another process, which has another start time")
     if not stale:
         return Finding(Verdict.ALIVE, f"{who} exists and its heartbeat is fresh")

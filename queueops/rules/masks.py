@@ -17,6 +17,8 @@ _SHORTEST = 6  # Anything shorter is as likely to be an innocent word or number.
 _PIECE = 12  # So many characters in a row give a secret away, even without the rest of it.
 _MOST_PIECES = 20_000  # Of a payload with more, every so many are looked for, and then followed to their ends.
 _FEW_PIECES = 200  # Up to so many, it is quicker to look for each than to try each place in the text.
+# A name and a short value, as in cvv=737 or {'cvv': '737'}. A value that is itself a name is left for the next match.
+_SHORT_FIELD = re.compile(r"""(?<![\w-])([\w-]+)(["'\\]*[:=] ?["'\\]*)(\w{1,5})\b(?!["'\\]*[:=])""")
 
 
 def _bytes(text: str) -> bytes:
@@ -81,9 +83,11 @@ class Mask:
             }
         if isinstance(value, list):
             return [self.value(item) for item in value]
-        return value if not self._forms or (masked := self.text(str(value))) == str(value) else masked
+        return value if not self._values or (masked := self.text(str(value))) == str(value) else masked
 
     def text(self, text: str) -> str:
+        if self._short_values:
+            text = _SHORT_FIELD.sub(self._without_short_value, text)
         if len(text) < _SHORTEST or not self._forms:
             return text
         for form in self._forms:
@@ -109,6 +113,15 @@ class Mask:
                 secrets.update(self._secrets(passed, inside=True))
         # The credentials of "Bearer abc123" are printed without their scheme too.
         return secrets | {found[1] for secret in secrets if (found := re.fullmatch(r"\w+ (\S+)", secret))}
+
+    @functools.cached_property
+    def _short_values(self) -> set[str]:
+        return {secret for secret in self._values if 0 < len(secret) < _SHORTEST}
+
+    def _without_short_value(self, field: re.Match[str]) -> str:
+        """A short secret can be told from an innocent word only by the name in front of it."""
+        name, between, value = field.groups()
+        return name + between + MASKED if value in self._short_values and _holds_any(name, self._words) else field[0]
 
     def _secrets(self, value: Any, inside: bool) -> Iterator[str]:
         if isinstance(value, dict):

@@ -10,6 +10,7 @@ from queueops.rules.messages import BLANK
 
 # What a row, a job's page and a stored payload put around and between values, each in its own way.
 _GAP = r"""[\s"'\\=\:,\{\}\[\]]"""
+_STORED_GAP = f"{_GAP}{_GAP[:-1]}nrt]*"  # JSON writes a line break or a tab as a backslash and a letter.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"  # A phone types these for straight ones.
 _ANY_VALUE = r'[^\s"]*'  # for the blank in a cause's message
 
@@ -28,7 +29,12 @@ def in_stored_json(sought: str) -> str:
 
     It has no alternatives: on a large payload, those would take MySQL past its limit on backtracking.
     """
-    return f"{_GAP}+".join("".join(map(_escaped_in_any_case, word)) for word in _words(sought) if word) or _GAP
+    return _STORED_GAP.join("".join(map(_escaped_in_any_case, word)) for word in _words(sought) if word) or _GAP
+
+
+def is_in_json(pattern: re.Pattern[str], text: str) -> bool:
+    """As the JSON is shown, or with its escaped line breaks and tabs as the gaps that they are."""
+    return bool(pattern.search(text) or ("\\" in text and pattern.search(re.sub(r"\\[nrt\\]", " ", text))))
 
 
 def _words(sought: str) -> list[str]:

@@ -129,11 +129,21 @@ def correct_step(
 
 @db.write
 def complete(
-    tx: Vendor, job_id: int, *, actor: str = "", note: str = "", result: Any = None, seen: int | None = None
+    tx: Vendor,
+    job_id: int,
+    *,
+    actor: str = "",
+    note: str = "",
+    result: Any = None,
+    despite_report: bool = False,
+    seen: int | None = None,
 ) -> Job:
     """Without a ``result``, the job gets the one that its worker reported too late, if it did."""
     order = _Order(Action.COMPLETE, actor, note, result_json=None if result is None else payloads.encode_result(result))
-    return _apply_to_one(tx, job_id, order, seen)
+    job = _lock_for(tx, order, job_id, seen)
+    safeguards.check_completion(job, Confirmed(despite_report=despite_report))
+    _apply(tx, [job], order)
+    return db.rows(Job).get(id=job_id)
 
 
 @db.write
@@ -198,6 +208,7 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
     jobs = _lock(tx, ids).values()
     with_open_step = {step.job_id for step in steps.read(tx, [job.id for job in jobs], only_open=True)}
     objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
+    undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
     for job in jobs:
         if job.state not in LEGAL_FROM[order.action]:
             result.skipped[job.id] = f"is {job.state}"
@@ -207,6 +218,8 @@ def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | No
             result.skipped[job.id] = "is quarantined: resolve it on its page"
         elif (objection := objections.get(job.id)) and objection.code:
             result.skipped[job.id] = safeguards.SKIPPED[objection.code]
+        elif job.id in undone:
+            result.skipped[job.id] = safeguards.SKIPPED_AS_UNDONE
         elif before and job.changed_at >= to_micros(before):
             result.skipped[job.id] = CHANGED_SINCE
         elif order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
@@ -244,8 +257,9 @@ def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRo
         raise InvalidTransition(f"Job {job_id} does not exist.")
     if job.state not in (legal := LEGAL_FROM[order.action]):
         verb = order.action.replace("_", " ")
-        problem = f"Job {job_id} is {job.state}; {verb} needs a job that is {' or '.join(legal)}."
-        raise InvalidTransition(problem + _who_acted(job_id, seen))
+        rule = f"; {verb} needs a job that is {' or '.join(legal)}."
+        who = _who_acted(job_id, seen)
+        raise InvalidTransition(f"Job {job_id} is {job.state}{f'.{who}' if who else rule}")
     if seen is not None and seen != last_change(job_id):
         was_stopped = db.rows(Event).filter(id=seen, state__in=STOPPED).exists()
         if was_stopped or job.state in STOPPED:

@@ -1,10 +1,10 @@
-"""What must be confirmed before a quarantined job runs again. Every interface's requeue comes through here.
+"""What must be confirmed before a quarantined job runs again or is marked completed, from any interface.
 
 Each danger has a confirmation of its own. An operator who stops a frozen worker and comes back with ``force`` may have
 made it report that the charge went through, and ``force`` must not override that as well.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from queueops.exceptions import InvalidTransition, OwnerMayBeActive, TransitionCode
@@ -22,6 +22,7 @@ SKIPPED = {
     TransitionCode.REPORTED_OTHERWISE: "was reported as finished by its worker: resolve it on its page",
     TransitionCode.OWNER_MAY_BE_ACTIVE: "may still be running on its former worker: resolve it on its page",
 }
+SKIPPED_AS_UNDONE = "has a step that its worker reported did not happen: resolve it on its page"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,18 @@ def check_answer(step: Step, name: str, report: Event | None, happened: bool, co
             f"step {name}."
         )
         raise OwnerMayBeActive(problem, _STOP_IT, code=TransitionCode.OWNER_MAY_BE_ACTIVE)
+
+
+def with_undone_step(job_ids: Collection[int]) -> set[int]:
+    """Those with an open step that did not happen, their former workers say. To complete one would skip that work."""
+    steps = list(db.rows(Step).filter(job_id__in=job_ids, finished_at=None))
+    return {report.job_id for report in late_outcomes.of_steps(steps).values() if report.happened is False}
+
+
+def check_completion(job: JobRow, confirmed: Confirmed) -> None:
+    if not confirmed.despite_report and with_undone_step([job.id]):
+        problem = f"Worker {job.worker} has reported that a step of job {job.id} did not happen, so it is not done."
+        raise InvalidTransition(problem, _OVERRULE, code=TransitionCode.REPORTED_OTHERWISE)
 
 
 def objections(jobs: Sequence[JobRow], confirmed: Confirmed) -> dict[int, InvalidTransition]:

@@ -10,7 +10,7 @@ from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import causes, late_outcomes, rollups, steps, transitions, unknown_tasks
+from queueops.store import causes, contradictions, late_outcomes, rollups, steps, transitions, unknown_tasks
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
@@ -176,4 +176,5 @@ def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report
             evidence.append(LateOutcome(event, True if outcome.ending is Ending.RETURNED else None))
         settled.append(Settled(report, State(state) if state else None))
     late_outcomes.record(evidence)
+    contradictions.act_on(tx, evidence)
     return settled

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from queueops.models import Event, Step
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import db, late_outcomes
+from queueops.store import contradictions, db, late_outcomes
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import JobRow, Mark, NewEvent, Permit, StepAction, StepReply
@@ -55,7 +55,9 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
                 steps[key] = steps[key]._replace(owner_left=True)
     _store(tx, before, steps, events)
     if late:
-        late_outcomes.record(_evidence(tx, late))
+        evidence = _evidence(tx, late)
+        late_outcomes.record(evidence)
+        contradictions.act_on(tx, evidence)
     return replies
 
 

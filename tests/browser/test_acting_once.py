@@ -255,7 +255,22 @@ def test_a_form_whose_answer_was_lost_is_a_repeat_even_after_a_refresh(tab):
 
 
 @pytest.mark.slow
-def test_what_was_typed_outlasts_an_expired_login(tab):
+def test_a_note_that_is_on_record_is_not_called_unsent(tab):
+    page = tab.open(f"jobs/{failed()[0]}/")
+    page.get_by_label("Note").fill("the provider is back")
+    page.route("**/requeue/", lambda route: (route.fetch(), route.abort()), times=1)
+    page.get_by_role("button", name="Requeue").click()
+    expect(page.locator("#notice")).to_contain_text("cannot be reached")
+    tab.poll()
+    expect(page.locator("#timeline")).to_contain_text("the provider is back")
+    expect(page.locator("#overtaken")).to_be_hidden()
+    tab.errors.clear()  # The browser reports the failed request.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("debug", [False, True])
+def test_what_was_typed_outlasts_an_expired_login(tab, settings, debug):
+    settings.DEBUG = debug
     page = tab.open("queues/")
     page.get_by_text("Pause…").first.click()
     page.get_by_label("Reason").first.fill("the provider is down")

@@ -115,6 +115,7 @@ def test_a_banner_shows_while_the_server_is_unreachable(tab):
     expect(page.locator("#notice")).to_contain_text("Check whether your action took effect")
     expect(page.locator("#banner")).to_contain_text("The server cannot be reached")
     expect(page.locator("#banner")).to_be_visible()
+    expect(page.locator("#live")).to_have_text("Offline")
     page.context.set_offline(False)
     tab.poll()
     expect(page.locator("#banner")).to_be_hidden()

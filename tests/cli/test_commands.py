@@ -159,6 +159,14 @@ def test_a_late_outcome_leads_and_the_opposite_answer_needs_its_own_flag():
     assert where(job) == "ready"
 
 
+def test_completing_a_job_whose_step_did_not_happen_needs_the_flag_too():
+    job, claim = lost_inside_a_step()
+    mark(claim, "undo", "charge")
+    assert "--despite-report" in cli("complete", job.id, code=4).err
+    cli("complete", job.id, "--despite-report")
+    assert where(job) == "completed"
+
+
 def test_a_cancel_stands_unless_a_flag_overrides_it():
     assert "cancelled, as was asked while it ran" in cli("requeue", cancelled_inside("charge"), "--happened").out
     job = Job(id=cancelled_inside("charge"))

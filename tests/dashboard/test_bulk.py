@@ -172,12 +172,13 @@ def test_an_action_is_stopped_and_resumed_and_a_stale_form_undoes_no_later_stop(
     assert states() == {"ready": 4, "dead": 6}
 
 
-def test_a_look_at_its_page_carries_on_an_action_whose_process_has_gone(operator, viewer, unattended):
+@pytest.mark.parametrize("in_audit", [False, True])
+def test_a_look_carries_on_an_action_whose_process_has_gone(operator, viewer, unattended, in_audit):
     failed(5)
     confirm(operator, count(operator))
     assert "Stop" not in text(viewer.get(page_of_action()))
     unattended.undo()
-    viewer.get(page_of_action())
+    viewer.get("/queue/audit/" if in_audit else page_of_action())
     threads_end()
     assert states() == {"ready": 5}
 

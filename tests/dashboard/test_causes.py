@@ -131,3 +131,11 @@ def test_a_link_to_one_stored_cause_leads_to_its_jobs_and_to_its_group(viewer):
 def test_a_link_to_a_cause_that_is_gone_matches_no_job(viewer, prefix):
     failed()
     assert listed(viewer.get("/queue/jobs/", {"state": "dead", "cause": prefix + "0" * 16})) == []
+
+
+def test_one_jobs_note_is_not_given_as_that_of_a_whole_group(viewer):
+    enqueue_many(2, max_attempts=1)
+    Puppet().settle(Puppet().claim(1)[0], "timeout")
+    assert "Latest:" not in text(viewer.get("/queue/dead/"))
+    Puppet().settle(Puppet().claim(1)[0], "timeout")
+    assert "2 timeout in echo Latest:" in text(viewer.get("/queue/dead/"))

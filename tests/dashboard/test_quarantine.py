@@ -166,6 +166,23 @@ def test_a_blank_result_is_explained_and_can_be_corrected(operator):
     assert Step.objects.get().result_json == '"ch_1"'
 
 
+def test_a_correction_offers_the_result_that_came_late(operator):
+    claim = lost_inside("charge", verdict="unknown")
+    resolve(operator, claim.job_id, "happened")
+    mark(claim, "finish", "charge", '"ch_9"')
+    assert 'take what the worker reported: "ch_9"' in text(operator.get(f"/queue/jobs/{claim.job_id}/"))
+    operator.post(f"/queue/jobs/{claim.job_id}/correct/", {"answer": "happened", "note": "as reported"})
+    assert Step.objects.get().result_json == '"ch_9"'
+
+
+def test_marking_completed_against_a_late_outcome_has_a_box_of_its_own(operator):
+    claim = lost_inside("charge", verdict="unknown")
+    mark(claim, "undo", "charge")
+    assert "so it is not done. If you know better, tick the box" in resolve(operator, claim.job_id, "complete")
+    assert 'name="despite_undone"' in operator.get(f"/queue/jobs/{claim.job_id}/").text
+    assert "Marked job" in resolve(operator, claim.job_id, "complete", despite_undone="on")
+
+
 def test_a_stale_answer_is_told_who_came_first(operator):
     job_id = lost_inside("charge").job_id
     stale = form_of(operator, job_id) | {"answer": "not_happened"}

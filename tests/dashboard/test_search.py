@@ -61,6 +61,14 @@ def test_a_payload_is_found_as_any_page_prints_it(database):
         assert found(q) == [], q
 
 
+def test_a_line_break_or_a_tab_in_a_payload_is_a_gap(database):
+    job = queueops.enqueue("echo", {"address": "12 High St\r\nLondon\tUK"})
+    for q in ("High St London UK", '"London"', "St\\r\\nLondon"):
+        assert found(q) == [job.id], q
+    queueops.enqueue("echo", {"address": "Low St nLondon"})
+    assert found("Low St London") == []
+
+
 def test_curly_quotes_and_the_blank_of_a_cause_find_what_they_stand_for(database):
     straight, curly = (queueops.enqueue("echo", {"name": name}).id for name in ("O'Neil", "O\u2019Neil"))
     (dead,) = failed(error=OSError("Request req_81f: Your card was declined."))

@@ -54,6 +54,12 @@ def test_masking_comes_before_cutting():
     assert mask_of(TOKEN).cut(f"refused {TOKEN}, twice", 30) == f"refused {MASKED}, twice"
 
 
+def test_a_short_secret_is_masked_behind_its_name_and_nowhere_else():
+    for text in ("no: {'password': '737'}", "no: password: 737", "/?password=737&a=1", r'"{\"password\":737}"'):
+        assert mask_of("737").text(f"order=737 {text}") == f"order=737 {text.replace('737', MASKED)}"
+    assert mask_of("737").text("password: wrong") == "password: wrong"
+
+
 def test_innocent_text_is_kept():
     assert mask_of("connection-42").text("connection lost") == "connection lost"
     assert mask_of("12345").text("order 12345") == "order 12345"

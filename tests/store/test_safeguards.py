@@ -178,3 +178,12 @@ def test_an_answer_is_not_corrected_under_a_running_handler():
     Puppet().claim_one()
     refusal(queueops.correct_step, job.id, happened=False)
     assert (fresh(job).state, job.steps.count()) == ("running", 1)
+
+
+def test_a_job_whose_step_did_not_happen_is_completed_only_with_a_confirmation():
+    claim, other = lost_inside("mail", "charge", verdict="unknown"), lost_inside("charge", verdict="unknown")
+    mark(claim, "undo", "charge")
+    assert refusal(queueops.complete, claim.job_id) == "reported_otherwise"
+    done = operate.bulk(operate.Action.COMPLETE, [claim.job_id, other.job_id], actor="ana", quarantined=True)
+    assert (done.changed, list(done.skipped)) == ([other.job_id], [claim.job_id])
+    assert queueops.complete(claim.job_id, despite_report=True).state == "completed"

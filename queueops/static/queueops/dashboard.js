@@ -19,7 +19,8 @@
 
   function showLiveness() {
     one("#live").setAttribute("aria-pressed", paused);
-    one("#live-word").textContent = one("#live").classList.toggle("resting", paused || reading()) ? "Paused" : "Live";
+    const resting = one("#live").classList.toggle("resting", paused || reading());
+    one("#live-word").textContent = resting ? "Paused" : root.classList.contains("offline") ? "Offline" : "Live";
   }
 
   Object.assign(Idiomorph.defaults.callbacks, {
@@ -60,6 +61,7 @@
     const unsent = one("#unsent");
     for (const [note, focused] of notes.splice(0)) {
       if (!unsent || !note.value || (note.isConnected && !note.closest(".kept"))) continue;
+      if (note.value.trim() === one("#overtaken [data-note]")?.dataset.note) continue; // Only its answer was lost.
       unsent.value = unsent.value ? `${unsent.value}\n${note.value}` : note.value;
       note.value = "";
       if (focused) unsent.focus();
@@ -75,7 +77,7 @@
   );
   const showNotice = (template) => one("#notice").replaceChildren(one(template).content.cloneNode(true));
 
-  document.addEventListener("htmx:beforeOnLoad", (event) => {
+  function keepFormAfterLogin(event) {
     const [login, token] = ["Login", "Token"].map((name) => event.detail.xhr.getResponseHeader(`Queueops-${name}`));
     if (login && (hasTyped() || !isPoll(event))) {
       event.preventDefault();
@@ -83,12 +85,14 @@
       one("#notice a").href = login;
     } else if (token) {
       event.preventDefault();
+      event.stopPropagation(); // Under DEBUG, django-htmx would put the refusal in place of the page.
       for (const field of all("[name=csrfmiddlewaretoken]")) field.value = token;
       showNotice("#out-of-date");
     } else {
       one("#notice .logged-out")?.remove();
     }
-  });
+  }
+  document.addEventListener("htmx:beforeOnLoad", keepFormAfterLogin, { capture: true });
   document.addEventListener("htmx:afterRequest", (event) => {
     const { xhr } = event.detail;
     if (xhr.getResponseHeader("Queueops-Login")) {
@@ -111,6 +115,7 @@
       return;
     }
     root.classList.toggle("offline", Boolean(trouble));
+    if (one("#live")) showLiveness();
     one("#banner").hidden = !trouble;
     one("#banner span").textContent = `${trouble} This page is as of ${lastAnswer.toLocaleTimeString()}. Trying again…`;
   }
