@@ -7,7 +7,7 @@ from django import forms
 from django.http import HttpRequest
 
 from queueops.dashboard.access import action, actor
-from queueops.dashboard.forms import NoteForm, Refusal, cleaned
+from queueops.dashboard.forms import Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import snapshot_of, url
 from queueops.dashboard.tones import worker_tone
 from queueops.display import words
@@ -22,7 +22,7 @@ LENGTHS = {60: "1 hour", 4 * 60: "4 hours", 24 * 60: "1 day", 7 * 24 * 60: "7 da
 _MOST_SHOWN = 10  # Any more are folded away.
 
 
-class AcknowledgeForm(NoteForm):
+class AcknowledgeForm(SeenForm):
     problem = forms.CharField(max_length=16)
     minutes = forms.IntegerField(min_value=0, max_value=max(LENGTHS))  # 0 withdraws an acknowledgement
 
@@ -41,6 +41,7 @@ class Item:
     look: Look
     link: str
     acknowledged: str  # by whom, and why
+    last_grew: int
 
 
 def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activity]) -> dict[str, Any]:
@@ -53,7 +54,8 @@ def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activi
     for problem in sorted(found, key=lambda problem: problem.key in known):
         said = describe(problem, now)
         link = said.path and root + said.path
-        items.append(Item(problem.key, said, _look(problem), link, known.get(problem.key, "")))
+        by = known.get(problem.key, "")
+        items.append(Item(problem.key, said, _look(problem), link, by, problems.last_grew(problem)))
     return {
         "attention": items[:_MOST_SHOWN],
         "more_attention": items[_MOST_SHOWN:],
@@ -108,6 +110,8 @@ def acknowledge(request: HttpRequest) -> str:
         return f"“{title}” needs attention again."
     if earlier := problems.acknowledgements([problem], snapshot.now).get(problem.key):
         raise Refusal(f"Nothing changed. {acknowledged(earlier, snapshot.now)}")
+    if values["seen"] is not None and problems.last_grew(problem) > values["seen"]:
+        raise Refusal(f"Nothing changed. The problem has grown since this form was shown, and is now “{title}”.")
     what = f"“{title}” for {words.span(seconds)}"
     acknowledgements.acknowledge(problem.key, what, seconds=seconds, actor=actor(request), note=values["note"])
     return f"Acknowledged {what}."

@@ -15,6 +15,7 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
     said = {
         "Queue": f"Its jobs go to {given.get('queue_name', 'default')}{routed}{priority}.",
         "After an error": _retries(given),
+        "Inside a step": "An error quarantines the job, unless the step's own retry_on names it.",
         "After a crash": _crashes(given),
         "Timeout": f"An attempt is stopped after {words.duration(timeout)}." if timeout else "None.",
     }

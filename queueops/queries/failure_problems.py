@@ -7,7 +7,7 @@ from datetime import datetime
 from django.db.models import F, Q, Sum
 
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import Rollup
+from queueops.models import Acknowledgement, Rollup
 from queueops.queries import causes
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.problem_kinds import Problem
@@ -25,14 +25,14 @@ _MOST_RETRYING, _MOST_TRACED = 2_000, 200  # jobs that are looked at, and old on
 
 
 def urgent(now: datetime, every_cause: bool) -> Iterator[Problem]:
-    yield from _deadly_causes(to_micros(now) - HOUR, sys.maxsize if every_cause else _MOST_CAUSES)
+    yield from _deadly_causes(now, every_cause)
     yield from _high_rates(now)
     yield from _long_retries(to_micros(now) - HOUR)
 
 
 def lesser(snapshot: Snapshot, deadly: Sequence[kinds.DeadlyCause]) -> Iterator[Problem]:
     """What nobody need be called for: older dead letters, and failures that a retry may yet mend."""
-    if (count := snapshot.counts[State.DEAD]) > sum(problem.group.count for problem in deadly):
+    if (count := snapshot.counts[State.DEAD]) > sum(problem.group.count for problem in deadly[:_MOST_CAUSES]):
         yield kinds.DeadLetters(count, count >= CAP, includes_recent_causes=bool(deadly))
     since, reported = to_micros(snapshot.now) - HOUR, {problem.subject for problem in deadly}
     tasks = causes.tasks_with_new_group(from_micros(since))
@@ -42,10 +42,14 @@ def lesser(snapshot: Snapshot, deadly: Sequence[kinds.DeadlyCause]) -> Iterator[
         yield kinds.NewRetryCause(group, subject=group.key, since=group.first_seen)
 
 
-def _deadly_causes(since: int, most: int) -> Iterator[Problem]:
+def _deadly_causes(now: datetime, every: bool) -> Iterator[Problem]:
+    since = to_micros(now) - HOUR
     with db.read() as tx:
-        any_died = tx.count("recent", "state = 'dead' AND changed_at >= %s", [since], 1)
-    for group in causes.groups(State.DEAD, most, since=since) if any_died else ():
+        if not tx.count("recent", "state = 'dead' AND changed_at >= %s", [since], 1):
+            return
+    # What has been acknowledged must not keep a new cause off the list.
+    most = sys.maxsize if every else _MOST_CAUSES + db.rows(Acknowledgement).filter(until__gt=now).count()
+    for group in causes.groups(State.DEAD, most, since=since):
         is_new = to_micros(group.first_seen) >= since
         yield kinds.DeadlyCause(group, is_new, subject=group.key, since=group.first_seen if is_new else None)
 

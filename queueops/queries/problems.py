@@ -80,20 +80,20 @@ def superseded(snapshot: Snapshot, found: Iterable[Problem]) -> set[str]:
 def acknowledgements(problems: Iterable[Problem], now: datetime) -> dict[str, Acknowledgement]:
     """Those in force, under their problem's key. None covers what has begun or been added since it was given."""
     stored = {row.problem: row for row in db.rows(Acknowledgement).filter(until__gt=now)}
-    return {
-        problem.key: row for problem in problems if (row := stored.get(problem.key)) and not _is_newer(problem, row)
-    }
+    found = ((problem, stored[problem.key]) for problem in problems if problem.key in stored)
+    return {problem.key: row for problem, row in found if last_grew(problem) <= to_micros(row.at)}
 
 
 def any_acknowledged() -> bool:
     return db.rows(Acknowledgement).filter(until__gt=db.now()).exists()
 
 
-def _is_newer(problem: Problem, row: Acknowledgement) -> bool:
+def last_grew(problem: Problem) -> int:
+    """When it began or was last added to, in microseconds. 0 if that cannot be said."""
     # A level's beginning moves on while it lasts, but an unserved queue's oldest job stays until the queue is served.
     drifts = problem.wavers and not isinstance(problem, kinds.UnservedQueue)
     moment = problem.latest or problem.since
-    return not drifts and moment is not None and to_micros(moment) > to_micros(row.at)
+    return 0 if drifts or moment is None else to_micros(moment)
 
 
 def of_queues(snapshot: Snapshot, by_queue: dict[str, Activity] | None = None) -> Iterator[Problem]:

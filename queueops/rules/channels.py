@@ -21,7 +21,7 @@ class Channel:
 
 def is_refusal(error: str) -> bool:
     """Whether a try's error may be about that message alone, rather than a service that is away or busy."""
-    return bool(re.fullmatch(r"the service (refused it|answered with status (?!408|429|50[234])\d+)", error))
+    return bool(re.fullmatch(r"the service (refused it|answered with status (?!408|429|5)\d+)", error))
 
 
 def from_urls(what: str, urls: object) -> tuple[Channel, ...]:

@@ -12,7 +12,18 @@ from http import HTTPStatus
 
 BLANK = "…"
 
-_VALUE = re.compile(rf"""(\w+://\S+ | (?<!\w)'[^']*' | "[^"]*" | \w+(?:[-.@+:,]\w+)* | {BLANK})""", re.VERBOSE)
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese put no space before a number.
+_WORD = rf"[^\W{_UNSPACED}]+"
+_VALUE = re.compile(
+    rf"""(
+        \w+://\S+
+        | (?<!\w)'[^'\s]*(?:\s[^'\s]*)?' | "[^"\s]*(?:\s[^"\s]*)?"  # More than two quoted words are a sentence.
+        | (?<=\[)\d+(?:,\ \d+)+(?=\])  # a list of ids
+        | [{_UNSPACED}]+ | {_WORD}(?:[-.@+:,]{_WORD})* | {BLANK}
+    )""",
+    re.VERBOSE,
+)
+_HOST_AND_PATH = re.compile(r"(\w+://[^/]*)(/)(.+)")
 _LIKE_AN_ID = re.compile(r"\b(?=\w{4})\w*\d|\d[.:,]\d|@|://")
 _LIKE_A_CODE = re.compile(r"""['"]?([a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+)['"]?""")
 _BEFORE_A_CODE = {"code", "errno", "error", "status"}
@@ -88,7 +99,10 @@ def _are_few(values: Iterable[str]) -> bool:
 
 @functools.lru_cache(2_000)
 def _parts(message: str) -> Parts:
-    return tuple(_VALUE.split(message))
+    parts: list[str] = []
+    for part in _VALUE.split(message):  # An address is two values: its host says which service failed.
+        parts += address.groups() if (address := _HOST_AND_PATH.fullmatch(part)) else [part]
+    return tuple(parts)
 
 
 @functools.lru_cache(2_000)

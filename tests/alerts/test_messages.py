@@ -221,6 +221,13 @@ def test_later_messages_pass_those_that_the_service_refuses(database, channel):
     assert [each.kind for each in problems.find(Snapshot())] == ["failing_channel"]
 
 
+def test_no_message_passes_another_while_the_service_is_broken(sqlite, channel):
+    alerts.take_turn()
+    alerts.record_look(ago(0), {}, lambda news: [Message("opened", ""), Message("Cleared", "")], [channel])
+    alerts.settle(alerts.claim(channel), "the service answered with status 500")
+    assert alerts.claim(channel) is None
+
+
 @pytest.mark.parametrize("then", [lambda: Worker.objects.all().delete(), lambda: queueops.pause("default")])
 def test_a_long_wait_that_turns_into_another_problem_has_not_cleared(sqlite, then):
     alerts.take_turn()

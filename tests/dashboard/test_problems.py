@@ -150,3 +150,29 @@ def test_an_acknowledgement_can_be_withdrawn_and_does_not_cover_the_next_inciden
     ended("permanent")
     assert "Needs attention" in text(operator.get("/queue/"))
     assert "Acknowledged “1 job" in acknowledge(operator, key)
+
+
+def test_an_acknowledgement_does_not_cover_what_its_form_did_not_show(operator):
+    def form():
+        page = operator.get("/queue/")
+        return {"problem": field(page, "problem"), "seen": field(page, "seen"), "minutes": 60}
+
+    def send(data):
+        return text(operator.post("/queue/problems/acknowledge/", data, follow=True))
+
+    ended("permanent")
+    stale = form()
+    ended("permanent")
+    assert "has grown since this form was shown, and is now “2 jobs in quarantine”" in send(stale)
+    assert "Acknowledged “2 jobs in quarantine”" in send(form())
+
+
+def test_among_many_causes_each_listed_problem_can_be_acknowledged_and_makes_room(operator):
+    for n in range(10):
+        failed(2, type(f"Large{n}", (Exception,), {})())
+    failed(1, type("Small", (Exception,), {})())
+    page = operator.get("/queue/")
+    assert "New failure: Small" not in text(page)
+    for key in re.findall(r'id="problem-(\w+)"', page.text):
+        assert "Acknowledged “" in acknowledge(operator, key)
+    assert "Needs attention New failure: Small" in text(operator.get("/queue/"))

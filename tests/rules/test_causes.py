@@ -42,7 +42,8 @@ def kinds(messages):
         (lambda n: f"No such customer: cus_{letters(14, string.ascii_letters + string.digits)}", "No such customer: …"),
         (lambda n: f"404 for /users/{letters(4)}/orders", "404 for /users/…/orders"),
         (lambda n: f"no user {letters(5)}.b@example.com", "no user …"),
-        (lambda n: f"GET https://example.com/{'a/' * n}?c=d failed", "GET … failed"),
+        (lambda n: f"GET https://example.com/{'a/' * n}?c=d failed", "GET https://example.com/… failed"),
+        (lambda n: f"Missing ids {list(range(n + 1))}", "Missing ids […]"),
         (lambda n: f"unknown sku '{letters(3)} {letters(n)}'", "unknown sku …"),
         (lambda n: f"10.0.0.5:5432 lost {n:08x}-0000-4abc after 30000 ms", "10.0.0.5:5432 lost … after 30000 ms"),
     ],
@@ -61,6 +62,20 @@ def test_statuses_and_a_few_words_are_told_apart_however_much_else_varies():
 def test_what_varies_in_one_sentence_blanks_nothing_in_another_of_the_same_shape():
     found = kinds(["Rate limit hit: stripe", *(f"No such customer: c{n:05}" for n in range(20))])
     assert found == {"Rate limit hit: stripe", "No such customer: …"}
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ("['Order … has no address']", "['Card of order … was reported stolen']"),
+        ('{"error": "Order … is locked, try later"}', '{"error": "Order … was already refunded"}'),
+        ("POST https://pay.example.com/… failed", "POST https://mail.example.com/… failed"),
+        ("订单…支付超时", "客户…不存在"),
+    ],
+)
+def test_sentences_in_quotes_or_without_spaces_and_hosts_are_told_apart(sentences):
+    said = [each.replace("…", str(1000 + n)) for n in range(30) for each in sentences]
+    assert kinds(said) == kinds([*said, *sentences]) == set(sentences)
 
 
 def test_a_number_that_differs_every_time_does_not_split_a_message():
