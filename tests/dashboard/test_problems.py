@@ -167,6 +167,18 @@ def test_an_acknowledgement_does_not_cover_what_its_form_did_not_show(operator):
     assert "Acknowledged “2 jobs in quarantine”" in send(form())
 
 
+def test_a_problem_that_has_not_grown_can_be_acknowledged_whatever_its_kind(database, operator):
+    busy_shop()
+    failed(20)
+    recover("dead")
+    queueops.enqueue("echo", queue_name="alpha")
+    forms = re.findall(r'name="problem" value="(\w+)"><input [^>]*value="(\d+)"', operator.get("/queue/").text)
+    assert len(forms) > 6
+    for key, seen in forms:
+        page = operator.post("/queue/problems/acknowledge/", {"problem": key, "seen": seen, "minutes": 60}, follow=True)
+        assert "Acknowledged “" in text(page)
+
+
 def test_among_many_causes_each_listed_problem_can_be_acknowledged_and_makes_room(operator):
     for n in range(10):
         failed(2, type(f"Large{n}", (Exception,), {})())

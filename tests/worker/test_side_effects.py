@@ -71,6 +71,21 @@ def test_a_thread_that_outlives_its_handler_counts_as_inside_its_step_until_it_r
     assert (job.steps.get().owner_left, board.notes("charges")) == (True, [job.id])
 
 
+def test_a_forced_answer_that_the_thread_then_contradicts_charges_once(database, workers, board):
+    job = step_handlers.leave_a_thread_inside_a_step.enqueue()
+    workers.start(tasks=STEPS)
+    reaches(job, "quarantined", reason="uncertain")
+    queueops.pause("default")
+    queueops.requeue(job.id, happened=False, force=True)
+    board.open("go")
+    wait_until(job.events.filter(kind="late_outcome", step="charge").first)
+    assert where(job) == "quarantined uncertain"
+    queueops.requeue(job.id, happened=True)
+    queueops.resume("default")
+    reaches(job, "completed")
+    assert (job.steps.get().result_json, board.notes("charges")) == ('"ch_late"', [job.id])
+
+
 def test_a_worker_that_lost_its_lease_starts_no_step_and_its_late_result_is_evidence(database, workers, board):
     before, inside = (
         step_handlers.wait_before_a_step.using(max_attempts=1).enqueue(),
