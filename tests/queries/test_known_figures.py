@@ -62,7 +62,7 @@ def stats(markup):
 def table(page, by):
     section = re.search(rf'<section id="by-{by}".*?</section>', page, re.S)[0]
     _, *headings = re.findall(r"<th(?: class[^>]*)?>(.*?)</th>", section)
-    rows = re.findall(r'<th scope="row"><a[^>]*>(.*?)</a></th>(.*?)</tr>', section, re.S)
+    rows = re.findall(r'<th scope="row"[^>]*><a[^>]*>(.*?)</a></th>(.*?)</tr>', section, re.S)
     return {name: dict(zip(headings, re.findall(r"<td[^>]*>(.*?)</td>", row), strict=True)) for name, row in rows}
 
 
@@ -164,6 +164,9 @@ def test_every_figure_is_true_on_every_page_in_status_and_in_the_metrics(
             assert tuple(table(overview, by)) == names
             for name, row in table(overview, by).items():
                 Truth(attempts, **{by: name}).check_row(row)
+        on_phones = {name: rate for rate, name in re.findall(r'data-failed="(.*?)"><a[^>]*>(.*?)</a>', overview)}
+        rows = table(overview, "queue") | table(overview, "task")
+        assert on_phones == {name: row["Failure rate"] for name, row in rows.items() if row["Failed"]}
 
     cards = re.findall(r'<section id="queue-.*?</section>', admin_client.get("/queue/queues/").text, re.S)
     for queue in queues:
