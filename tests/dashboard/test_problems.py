@@ -20,10 +20,9 @@ def titles():
     return [problem["title"] for problem in cli("status", "--json").json["problems"]]
 
 
-def acknowledge(client, key, minutes=60, note=""):
-    return text(
-        client.post("/queue/problems/acknowledge/", {"problem": key, "minutes": minutes, "note": note}, follow=True)
-    )
+def acknowledge(client, key, minutes=60, note="", **more):
+    data = {"problem": key, "minutes": minutes, "note": note, **more}
+    return text(client.post("/queue/problems/acknowledge/", data, follow=True))
 
 
 def test_status_and_the_overview_list_the_same_problems_and_each_link_leads_to_a_page(database, viewer):
@@ -155,16 +154,13 @@ def test_an_acknowledgement_can_be_withdrawn_and_does_not_cover_the_next_inciden
 def test_an_acknowledgement_does_not_cover_what_its_form_did_not_show(operator):
     def form():
         page = operator.get("/queue/")
-        return {"problem": field(page, "problem"), "seen": field(page, "seen"), "minutes": 60}
-
-    def send(data):
-        return text(operator.post("/queue/problems/acknowledge/", data, follow=True))
+        return {"key": field(page, "problem"), "seen": field(page, "seen")}
 
     ended("permanent")
     stale = form()
     ended("permanent")
-    assert "has grown since this form was shown, and is now “2 jobs in quarantine”" in send(stale)
-    assert "Acknowledged “2 jobs in quarantine”" in send(form())
+    assert "has grown since this form was shown, and is now “2 jobs in quarantine”" in acknowledge(operator, **stale)
+    assert "Acknowledged “2 jobs in quarantine”" in acknowledge(operator, **form())
 
 
 def test_a_problem_that_has_not_grown_can_be_acknowledged_whatever_its_kind(database, operator):
@@ -175,8 +171,7 @@ def test_a_problem_that_has_not_grown_can_be_acknowledged_whatever_its_kind(data
     forms = re.findall(r'name="problem" value="(\w+)"><input [^>]*value="(\d+)"', operator.get("/queue/").text)
     assert len(forms) > 6
     for key, seen in forms:
-        page = operator.post("/queue/problems/acknowledge/", {"problem": key, "seen": seen, "minutes": 60}, follow=True)
-        assert "Acknowledged “" in text(page)
+        assert "Acknowledged “" in acknowledge(operator, key, seen=seen)
 
 
 def test_among_many_causes_each_listed_problem_can_be_acknowledged_and_makes_room(operator):
