@@ -131,7 +131,7 @@ class Chaos:
 
     def freeze(self, worker):
         began = time.time()
-        worker.freeze()
+        worker.freeze_anywhere()
 
         def thaw():
             worker.thaw()

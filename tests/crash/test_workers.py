@@ -1,8 +1,6 @@
 """Workers that are killed, frozen or wrong about the time."""
 
-import contextlib
 import signal
-import sqlite3
 
 import psutil
 import pytest
@@ -53,8 +51,7 @@ def test_a_worker_that_slept_for_an_hour_is_fenced_registers_afresh_and_works(da
     job, sleeper = handlers.ignore_aborts.enqueue(), workers.start(LEASE=6)
     board.wait_for("started")
     before = sleeper.registration().id
-    with between_transactions(database):
-        sleeper.freeze()
+    sleeper.freeze()
     Job.objects.update(lease_expires_at=ago(3600))
     Worker.objects.update(expires_at=ago(3600))
     wait_until(recover)
@@ -67,17 +64,6 @@ def test_a_worker_that_slept_for_an_hour_is_fenced_registers_afresh_and_works(da
     assert (where(job), fresh(job).token) == ("running", claim.token)
     assert reaches(echo.enqueue(), "completed").worker == sleeper.registration().id != before
     assert successor.settle(claim) == "completed"
-
-
-@contextlib.contextmanager
-def between_transactions(database):
-    """A server ends a frozen worker's transaction, but on SQLite it would keep its lock."""
-    if database.name != "sqlite":
-        yield
-        return
-    with contextlib.closing(sqlite3.connect(database.settings["NAME"], timeout=60)) as lock:
-        lock.execute("BEGIN EXCLUSIVE")
-        yield
 
 
 def test_a_worker_with_a_fast_clock_takes_no_lease_and_starts_nothing_early(database, workers):

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -39,11 +40,23 @@ def stop_tree(process):
             stop_tree(child)
 
 
+@contextlib.contextmanager
+def between_transactions(database_settings):
+    """Keeps every other process out of an SQLite file."""
+    if not database_settings["ENGINE"].endswith("sqlite3"):
+        yield
+        return
+    with contextlib.closing(sqlite3.connect(database_settings["NAME"], timeout=DEADLINE)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
 class Process:
     """One command, with everything it and its children print."""
 
-    def __init__(self, command, env, log, pipe=None):
+    def __init__(self, command, env, log, database_settings, pipe=None):
         self.log = log
+        self.database_settings = database_settings
         self.seen = set()
         with log.open("wb") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": pipe or output, "stderr": pipe or output}
@@ -83,6 +96,11 @@ class Process:
                 process.send_signal(number)
 
     def freeze(self):
+        """A server ends a frozen worker's transaction. On SQLite it would keep its lock, so it is frozen with none."""
+        with between_transactions(self.database_settings):
+            self.freeze_anywhere()
+
+    def freeze_anywhere(self):
         """Returns once every thread has stopped. The signal takes a moment, in which one could still take a lock."""
         stop_tree(psutil.Process(self.pid))
         for process in self.descendants():  # Those that have lost their parent.
@@ -136,7 +154,7 @@ class Workers:
             **(env or {}),
         }
         log = self.directory / f"process-{len(self.started)}.log"
-        self.started.append(Process([sys.executable, *map(str, args)], env, log, pipe))
+        self.started.append(Process([sys.executable, *map(str, args)], env, log, self.database_settings, pipe))
         return self.started[-1]
 
     def manage(self, *args, **options):

@@ -83,8 +83,7 @@ def test_leases_steps_limits_and_failures_work_with_server_side_binding(database
 
 
 @pytest.mark.slow
-@pytest.mark.databases("postgresql")  # On SQLite, a worker that is frozen in a commit can keep readers out.
-def test_a_frozen_worker_is_late_long_before_its_lease_ends(database, workers):
+def test_a_frozen_worker_is_late_long_before_its_lease_ends(sqlite, workers):
     worker = workers.start(LEASE=600, HEARTBEAT=0.2)
     worker.registration()
     worker.freeze()
