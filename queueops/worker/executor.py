@@ -225,16 +225,23 @@ class Executor:
         return self._unsent if self.ready else []
 
     def _last_outcome(self, attempt: Attempt, death: str) -> Outcome:
-        outcome = attempt.outcome or attempt.abort
-        if outcome and attempt.abort:
+        abort = None if self._was_owed_time(attempt) else attempt.abort
+        outcome = attempt.outcome or abort
+        if outcome and abort:
             outcome = outcome.noting("It had to be killed.")
         if attempt.blocked_loop and outcome:
             return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting("It blocked the event loop.")
         if outcome:
-            return outcome._replace(precaution=Precaution.HUNG) if _has_hung(attempt) else outcome
+            return outcome._replace(precaution=Precaution.HUNG) if abort and _has_hung(attempt) else outcome
         if self._killed_for:
             return Outcome(Ending.BYSTANDER, note=f"Killed along with {self._killed_for}.")
         return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)
+
+    def _was_owed_time(self, attempt: Attempt) -> bool:
+        """Whether it seems to have timed out only because the executor died before it could answer ``MoreTime``."""
+        # The executor has answered a roll call without it, so it stood behind a blocked event loop.
+        stood_still = attempt.missed_calls > self._unanswered_calls
+        return _has_hung(attempt) and stood_still and not (attempt.stuck or attempt.blocked_loop)
 
 
 def _has_hung(attempt: Attempt) -> bool:

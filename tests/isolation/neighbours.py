@@ -20,6 +20,7 @@ from asgiref.sync import sync_to_async
 from django.db import connection
 
 from queueops import task
+from queueops.executor.runner import Runner
 from tests.support.board import board
 from tests.support.shop.models import Entry
 
@@ -201,6 +202,15 @@ async def quick_but_for_the_block():
     while not board.is_open("go"):
         await asyncio.sleep(0.01)
     return os.getpid()
+
+
+@task(timeout=5, max_attempts=1, takes_context=True)
+async def leave_its_timeout_unanswered(context):
+    """Draws out the moment between the worker's abort and the executor's answer that the job has time left."""
+    abort = Runner._abort
+    Runner._abort = lambda runner, whom, outcome: whom is context or abort(runner, whom, outcome)
+    board.note("started", os.getpid())
+    await asyncio.Event().wait()
 
 
 @task(timeout=1, max_attempts=1)

@@ -123,6 +123,15 @@ def test_a_job_that_blocks_the_event_loop_for_ever_is_killed_all_the_same(sqlite
 
 
 @pytest.mark.slow
+def test_a_held_up_neighbour_is_not_blamed_if_the_kill_comes_before_it_is_given_more_time(sqlite, workers):
+    neighbour, blocker = neighbours.leave_its_timeout_unanswered.enqueue(), neighbours.block_for_ever.enqueue()
+    workers.start(SHUTDOWN_GRACE=0)
+    assert (reaches(blocker, "dead").reason, reaches(neighbour, "dead").reason) == ("timeout", "interrupted")
+    assert f"Killed along with job {blocker.id}" in neighbour.events.last().note
+    assert fresh(neighbour).precaution == "bystander"
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("jam", [neighbours.hold_the_gil_for_ever, neighbours.block_for_ever], ids=["gil", "loop"])
 def test_a_kill_does_not_wait_for_a_neighbour_that_the_culprit_has_brought_to_a_standstill(sqlite, workers, jam):
     neighbour, culprit = neighbours.wait_for_ever.enqueue(), jam.enqueue()
