@@ -55,7 +55,7 @@ def programs(request, tmp_path_factory):
             target = [f"git+{source.as_uri()}"]
         case "editable":
             target = ["--editable", source]
-    pip(venv, "install", *target)
+    pip(venv, "install", "--no-compile", *target)  # Most of Django is never imported here.
     if request.param != "editable":
         shutil.rmtree(source)
     return venv / "bin"
