@@ -221,18 +221,19 @@ class Executor:
             if not self.ready:
                 news.never_started(attempt, f"{said} {self.start_error or ''}".strip())
             elif attempt not in self._unsent:
+                if self._was_owed_time(attempt):
+                    attempt.abort = None
                 news.cut_off(attempt, self._last_outcome(attempt, said))
         return self._unsent if self.ready else []
 
     def _last_outcome(self, attempt: Attempt, death: str) -> Outcome:
-        abort = None if self._was_owed_time(attempt) else attempt.abort
-        outcome = attempt.outcome or abort
-        if outcome and abort:
+        outcome = attempt.outcome or attempt.abort
+        if outcome and attempt.abort:
             outcome = outcome.noting("It had to be killed.")
         if attempt.blocked_loop and outcome:
             return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting("It blocked the event loop.")
         if outcome:
-            return outcome._replace(precaution=Precaution.HUNG) if abort and _has_hung(attempt) else outcome
+            return outcome._replace(precaution=Precaution.HUNG) if _has_hung(attempt) else outcome
         if self._killed_for:
             return Outcome(Ending.BYSTANDER, note=f"Killed along with {self._killed_for}.")
         return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)

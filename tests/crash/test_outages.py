@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sqlite3
 from collections import Counter
 
 import psutil
@@ -16,7 +15,7 @@ from tests.store.puppet import recover
 from tests.support.databases import refusing
 from tests.support.jobs import kinds, reaches, where
 from tests.support.proxy import Link, PgBouncer, Proxy
-from tests.support.servers import is_alive
+from tests.support.servers import is_alive, sqlite_locked
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.worker import handlers, step_handlers
@@ -46,8 +45,7 @@ def proxy(database):
 def outage(database):
     connection.close()
     if database.name == "sqlite":
-        with contextlib.closing(sqlite3.connect(database.settings["NAME"], timeout=60)) as lock:
-            lock.execute("BEGIN EXCLUSIVE")
+        with sqlite_locked(database.settings):
             yield
     else:
         database.server.kill()

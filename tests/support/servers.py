@@ -14,6 +14,7 @@ import random
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import tempfile
 from pathlib import Path
@@ -21,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.programs import require_module, require_program, skip_missing
-from tests.support.waiting import wait_until
+from tests.support.waiting import DEADLINE, wait_until
 
 HOST = "127.0.0.1"
 
@@ -81,6 +82,14 @@ class SQLite(Storage):
 
     def url(self, name):
         return f"sqlite:///{self.directory / name}.sqlite3"
+
+
+@contextlib.contextmanager
+def sqlite_locked(database_settings):
+    """Keeps every other process out of an SQLite file."""
+    with contextlib.closing(sqlite3.connect(database_settings["NAME"], timeout=DEADLINE)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
 
 
 class Server(Storage):

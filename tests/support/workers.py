@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
-from tests.support.servers import is_alive, suspend
+from tests.support.servers import is_alive, sqlite_locked, suspend
 from tests.support.waiting import DEADLINE, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -38,17 +37,6 @@ def stop_tree(process):
         suspend(process)
         for child in process.children():
             stop_tree(child)
-
-
-@contextlib.contextmanager
-def between_transactions(database_settings):
-    """Keeps every other process out of an SQLite file."""
-    if not database_settings["ENGINE"].endswith("sqlite3"):
-        yield
-        return
-    with contextlib.closing(sqlite3.connect(database_settings["NAME"], timeout=DEADLINE)) as lock:
-        lock.execute("BEGIN EXCLUSIVE")
-        yield
 
 
 class Process:
@@ -97,7 +85,8 @@ class Process:
 
     def freeze(self):
         """A server ends a frozen worker's transaction. On SQLite it would keep its lock, so it is frozen with none."""
-        with between_transactions(self.database_settings):
+        on_sqlite = self.database_settings["ENGINE"].endswith("sqlite3")
+        with sqlite_locked(self.database_settings) if on_sqlite else contextlib.nullcontext():
             self.freeze_anywhere()
 
     def freeze_anywhere(self):

@@ -83,7 +83,8 @@ def test_leases_steps_limits_and_failures_work_with_server_side_binding(database
 
 
 @pytest.mark.slow
-def test_a_frozen_worker_is_late_long_before_its_lease_ends(sqlite, workers):
+@pytest.mark.databases("sqlite", "postgresql")
+def test_a_frozen_worker_is_late_long_before_its_lease_ends(database, workers):
     worker = workers.start(LEASE=600, HEARTBEAT=0.2)
     worker.registration()
     worker.freeze()
