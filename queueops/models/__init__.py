@@ -2,6 +2,7 @@
 
 from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, Receipt
 from queueops.models.audit import Audit
+from queueops.models.flow import Deadline, Place, RateUse, Recheck, UniqueValue
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
 from queueops.models.problems import Acknowledgement, Alert, Watch
@@ -18,6 +19,7 @@ __all__ = [
     "BulkBatch",
     "BulkStatus",
     "Cause",
+    "Deadline",
     "Event",
     "IntervalSchedule",
     "Job",
@@ -26,8 +28,11 @@ __all__ = [
     "Lock",
     "Log",
     "Pause",
+    "Place",
+    "RateUse",
     "Reason",
     "Receipt",
+    "Recheck",
     "Rollup",
     "Schedule",
     "SchedulePause",
@@ -35,6 +40,7 @@ __all__ = [
     "Step",
     "StoredSchedule",
     "Tally",
+    "UniqueValue",
     "Watch",
     "Worker",
     "context_key",

@@ -11,6 +11,7 @@ from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.declarations import Duration
+from queueops.rules.flow import Flow, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
@@ -50,6 +51,8 @@ class Job(QueueModel):
     on_failure = models.TextField(null=True, help_text="The task to enqueue if it fails, and its options, as JSON.")
     limit_key = NameField(max_length=255, null=True)
     limit_size = models.IntegerField(null=True)
+    flow_json = models.TextField(null=True, help_text="Its line, rate and unique value, as JSON. NULL: it has none.")
+    expires_at = InstantField(null=True, help_text="If it is still waiting then, it never starts.")
 
     # Where it is
     state = NameField(max_length=11, choices=choices_of(State))
@@ -137,7 +140,13 @@ class Job(QueueModel):
         )
 
     @property
+    def flow(self) -> Flow | None:
+        return decode(self.flow_json) if self.flow_json else None
+
+    @property
     def limit(self) -> Limit | None:
+        if self.flow_json:
+            return decode(self.flow_json).limit
         return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
 
     @property

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol, TypedDict
 
 from asgiref.sync import iscoroutinefunction
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import options, timing
+from queueops.rules import flow, options, timing
 
 Duration = float | timedelta
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
@@ -43,6 +43,15 @@ class Options(TypedDict, total=False):
     overlap: Literal["allow", "skip"]
     max_running: int
     max_running_by: Callable[..., object]
+    rate: str
+    rate_by: Callable[..., object]
+    rate_name: str
+    ordered_by: Callable[..., object]
+    unique: bool
+    unique_by: Callable[..., object]
+    debounce: Duration
+    debounce_max: Duration
+    expires: datetime | Duration
 
 
 def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
@@ -68,12 +77,12 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
     found |= {name: check(found[name]) for name, check in checks.items() if name in found}
     if found.get("on_crash", "retry") not in ("retry", "quarantine"):
         raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
-    for flag in ("isolate", "typed"):
+    for flag in ("isolate", "typed", "unique"):
         if not isinstance(found.get(flag, False), bool):
             raise InvalidJob(f"{flag} must be True or False, not {found[flag]!r}.")
     if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
         raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
-    found |= timing.checked(found)
+    found |= timing.checked(found) | flow.checked(found)
     if found.get("atomic") and iscoroutinefunction(func):
         raise InvalidJob("atomic=True needs a plain def: Django has no transactions in async code.")
     if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):

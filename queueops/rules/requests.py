@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from queueops.rules.flow import Debounce, Flow
 from queueops.rules.options import Limit, Policy
 
 
@@ -21,4 +22,7 @@ class Request(NamedTuple):
     known: bool = False  # whether the enqueuer has the task's code
     meta: str | None = None  # a JSON object; None if it is empty
     hook_of: int | None = None  # the job whose on_failure this is
-    chosen: frozenset[str] = frozenset()  # which of queue, priority and max_attempts were given to using()
+    chosen: frozenset[str] = frozenset()  # which of queue, priority, max_attempts and expires were given to using()
+    flow: Flow | None = None
+    debounce: Debounce | None = None
+    expires: datetime | float | None = None  # a time, or seconds from when it falls due

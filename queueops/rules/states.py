@@ -30,6 +30,7 @@ class Reason(StrEnum):
     BAD_RESULT = auto()
     RESTORED = auto()
     DISCARDED = auto()
+    EXPIRED = auto()
 
 
 class Kind(StrEnum):
@@ -49,6 +50,7 @@ class Kind(StrEnum):
     EXPEDITED = auto()  # an operator ran a scheduled job now
     RESTORED = auto()
     # These leave the state as it was.
+    MERGED = auto()  # a later enqueue of its unique value gave it newer arguments
     CANCEL_REQUESTED = auto()
     LATE_OUTCOME = auto()
     STEP_STARTED = auto()

@@ -1,0 +1,143 @@
+"""Flow control: the options that space jobs out, keep them in order, merge them, or let them expire."""
+
+import functools
+import hashlib
+import inspect
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from asgiref.sync import iscoroutinefunction
+
+from queueops.exceptions import InvalidJob
+from queueops.rules import options
+from queueops.rules.options import Limit
+from queueops.rules.text import storable
+
+# A blocked job's `limit_key` says what holds it: the key of its limit, or one of these.
+LINE_HOLD = "(line)"  # the same for every line, since the table of places says who is next
+RATE_HOLD = "(rate) "  # followed by the rate's key
+KEYS_HOLD = "(keys)"  # it lacks the value of its task's ordered_by or rate_by, which a worker is working out
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+DEBOUNCES = 10  # the default of debounce_max, as a multiple of debounce
+_RATE = re.compile(r"([0-9]{1,10}) ?/ ?([smhd])")
+
+
+class Rate(NamedTuple):
+    """At most ``size`` claims in any ``seconds``."""
+
+    name: str  # rate_name, or else the task's name
+    size: int
+    seconds: int
+    value: str | None = None  # of rate_by
+
+    @property
+    def hold(self) -> str:
+        """The key under which its starts are counted and its jobs are held."""
+        return fitted(f"{RATE_HOLD}{self.name}" if self.value is None else f"{RATE_HOLD}{self.name}:{self.value}")
+
+
+class Flow(NamedTuple):
+    """What the gates need to know of a job that has a line, a rate or a unique value."""
+
+    line: str | None = None  # the task's name, a colon, and the value of ordered_by
+    rate: Rate | None = None
+    unique: str | None = None  # a digest of the task's name and the value
+    limit: Limit | None = None  # kept here too, because `limit_key` is otherwise used while a line or a rate holds it
+
+
+class Debounce(NamedTuple):
+    """Seconds: from the latest enqueue, and at most from the first."""
+
+    quiet: float
+    most: float
+
+
+def encode(flow: Flow | None) -> str | None:
+    return _encode(flow) if flow and (flow.line or flow.rate or flow.unique) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _encode(flow: Flow) -> str:
+    return json.dumps({name: value for name, value in flow._asdict().items() if value}, separators=(",", ":"))
+
+
+@functools.lru_cache(maxsize=4096)
+def decode(text: str) -> Flow:
+    """What a later release has added is left out."""
+    get = json.loads(text).get
+    return Flow(get("line"), get("rate") and Rate(*get("rate")), get("unique"), get("limit") and Limit(*get("limit")))
+
+
+def fitted(key: str, length: int = 255) -> str:
+    """The key as a column can hold it. Keys that differ stay different."""
+    if (shown := storable(key, length)) == key:
+        return key
+    return f"{shown[: length - 35]}#{digest(key)[:32]}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def rate_of(given: Mapping[str, Any]) -> Rate | None:
+    """The rate that a task's checked options describe, without the value of ``rate_by``."""
+    if "rate" not in given:
+        return None
+    size, unit = given["rate"].split("/")
+    return Rate(given.get("rate_name", given["name"]), int(size), UNITS[unit])
+
+
+def checked_expiry(value: object) -> datetime | float:
+    if isinstance(value, datetime):
+        return options.when("expires", value)
+    return options.duration("expires, if not a datetime,", value, positive=True)
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the flow options among ``given`` that have another stored form, and those that they imply."""
+    found: dict[str, Any] = {}
+    for name in ("rate_by", "ordered_by", "unique_by"):
+        if name in given and not _is_plain_function(given[name]):
+            raise InvalidJob(
+                f"{name} must be a plain function of the job's arguments, such as "
+                f"`lambda customer_id, **_: customer_id`, not {given[name]!r}."
+            )
+    for name, needed in (("rate_by", "rate"), ("rate_name", "rate"), ("debounce_max", "debounce")):
+        if name in given and needed not in given:
+            raise InvalidJob(f"{name} means nothing without {needed}.")
+    if "rate" in given:
+        found["rate"] = _checked_rate(given["rate"])
+    if "rate_name" in given:
+        found["rate_name"] = options.name("rate_name", given["rate_name"], 100)
+    if "expires" in given:
+        found["expires"] = checked_expiry(given["expires"])
+    if "debounce" in given:
+        quiet = found["debounce"] = options.duration("debounce", given["debounce"], positive=True)
+        most = given.get("debounce_max", min(quiet * DEBOUNCES, options.MAX_SECONDS))
+        found["debounce_max"] = options.duration("debounce_max", most)
+        if found["debounce_max"] < quiet:
+            raise InvalidJob(f"debounce_max must be at least debounce, which is {quiet:g} s, not {most!r}.")
+    if implying := sorted(given.keys() & {"unique_by", "debounce"}):
+        if given.get("unique") is False:
+            raise InvalidJob(f"{implying[0]} makes a task unique, so it cannot go with unique=False.")
+        found["unique"] = True
+    return found
+
+
+def _is_plain_function(value: Any) -> bool:
+    lazy = iscoroutinefunction(value) or inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value)
+    return callable(value) and not lazy
+
+
+def _checked_rate(value: object) -> str:
+    match = _RATE.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not match or not 1 <= int(match[1]) <= options.MAX_COUNT:
+        raise InvalidJob(
+            'rate must be a whole number of at least 1 and a unit, as in "5/s", "30/m", "100/h" or "1000/d", '
+            f"not {value!r}."
+        )
+    return f"{int(match[1])}/{match[2]}"
