@@ -51,6 +51,7 @@ def enqueue(
     run_after: datetime | Duration | None = None,
     max_attempts: int | None = None,
     meta: Mapping[str, Any] | None = None,
+    expires: datetime | Duration | None = None,
     actor: str = "",
     note: str = "",
 ) -> Job:
@@ -61,8 +62,9 @@ def enqueue(
         raise InvalidJob(f"args must be a list or a tuple, not of type {type(args).__name__}.")
     found = task if isinstance(task, Task) else get_task(task)
     found = found.using(
-        key=key, queue_name=queue_name, priority=priority, run_after=run_after, max_attempts=max_attempts, meta=meta
-    )
+        key=key, queue_name=queue_name, priority=priority, run_after=run_after, max_attempts=max_attempts,
+        meta=meta, expires=expires,
+    )  # fmt: skip
     return store.enqueue(found.request(args, kwargs or {}, own_errors=True), actor=actor, note=note)
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import hashlib
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -26,10 +25,13 @@ from queueops import registry
 from queueops.conf import config
 from queueops.context import Context
 from queueops.exceptions import InvalidJob
+from queueops.masking import mask_for
 from queueops.registry import middleware
-from queueops.rules import callables, hooks, options, payloads, routes
+from queueops.rules import callables, flow, hooks, options, payloads, routes
 from queueops.rules.declarations import Duration, Options, checked
 from queueops.rules.errors import ErrorRules
+from queueops.rules.flow import Flow
+from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin, origin_of
 from queueops.rules.requests import Request
@@ -71,6 +73,7 @@ class Task(Generic[P, R]):
         self.error_rules = ErrorRules(
             **{name: self.options[name] for name in ErrorRules._fields if name in self.options}
         )
+        self.flow_keys = FlowKeys(self.options)
         self._on_timeout = self.error_rules.on_timeout
         self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
 
@@ -91,11 +94,17 @@ class Task(Generic[P, R]):
         run_after: datetime | Duration | None = None,
         max_attempts: int | None = None,
         meta: Mapping[str, Any] | None = None,
+        expires: datetime | Duration | None = None,
     ) -> Self:
-        """A copy of the task with other options. ``run_after`` is a time, or a delay from the enqueue."""
+        """A copy of the task with other options.
+
+        ``run_after`` is a time, or a delay from the enqueue. ``expires`` is a time, or a delay from falling due.
+        """
         changed = copy.copy(self)
         changed.options = dict(self.options)
         if key is not None:
+            if self.flow_keys.unique:
+                raise InvalidJob(f"{self.name} is unique, which merges enqueues, so its jobs can have no key.")
             changed.options["key"] = options.name("The key", key, 255)
         if queue_name is not None:
             changed._chosen_queue = options.queue_name(queue_name)
@@ -105,10 +114,12 @@ class Task(Generic[P, R]):
             changed.options["run_after"] = options.when("run_after", run_after)
         if max_attempts is not None:
             changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
+        if expires is not None:
+            changed.options["expires"] = flow.checked_expiry(expires)
         if meta is not None:
             added = payloads.decode_meta(payloads.encode_meta(meta))
             changed.options["meta"] = payloads.encode_meta(payloads.decode_meta(self.options.get("meta")) | added)
-        given = {"queue": queue_name, "priority": priority, "max_attempts": max_attempts}
+        given = {"queue": queue_name, "priority": priority, "max_attempts": max_attempts, "expires": expires}
         changed._chosen = self._chosen | {name for name, value in given.items() if value is not None}
         return changed
 
@@ -141,12 +152,14 @@ class Task(Generic[P, R]):
         if self.converter:
             args, kwargs = self.converter.dump_call(args, kwargs)
         payload = payloads.encode_call(args, kwargs)
-        get = self.options.get
+        get, limit = self.options.get, self.limit_for(payload, strict=True)
         return Request(
             self.name, self.queue_name, self.priority, payload, self.max_attempts, self.policy,
-            get("key"), get("run_after", 0), self.limit_for(payload, strict=True), self.backend,
+            get("key"), get("run_after", 0), limit, self.backend,
             self.func is None and "max_attempts" not in self.options, self.func is not None,
             self._full_meta(own_errors), chosen=self._chosen,
+            flow=self.flow_keys.of(payload, self.arguments, limit), debounce=self.flow_keys.debounce,
+            expires=get("expires"),
         )  # fmt: skip
 
     def _full_meta(self, own_errors: bool) -> str | None:
@@ -181,6 +194,8 @@ class Task(Generic[P, R]):
         del found["name"]
         for name in found.keys() & set(ErrorRules._fields):
             found[name] = sorted(kind.__qualname__ for kind in self.options[name])
+        if isinstance(self.expires, datetime):
+            found["expires"] = self.expires.isoformat()
         if self.on_failure:
             found["on_failure"] = self.on_failure.name
         if self._routed_queue:
@@ -198,6 +213,10 @@ class Task(Generic[P, R]):
     @property
     def max_attempts(self) -> int:
         return int(self.options.get("max_attempts") or config().max_attempts)
+
+    @property
+    def expires(self) -> datetime | float | None:
+        return self.options.get("expires")
 
     @property
     def policy(self) -> Policy:
@@ -223,6 +242,7 @@ class Task(Generic[P, R]):
             limit,
             self.backend,
             bool(self.func),
+            self.options.get("expires"),
         )
 
     @property
@@ -252,15 +272,23 @@ class Task(Generic[P, R]):
             except Exception as error:
                 if strict:
                     raise InvalidJob(f"max_running_by of {self.name} failed on these arguments: {error!r}") from error
-        if (shown := storable(key, 255)) != key:
-            key = f"{shown[:220]}#{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
-        return Limit(key, size)
+        return Limit(flow.fitted(key), size)
+
+    def flow_of_stored(self, payload: str, meta: str | None) -> Flow:
+        """For a job that was enqueued without it. The error is masked, because it goes on the job."""
+        try:
+            return self.flow_keys.of(payload, self.arguments, self.limit_for(payload, strict=False)) or Flow()
+        except InvalidJob as error:
+            raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from None
 
 
 def _checked_hook(hook: object) -> Task[..., Any]:
     if not isinstance(hook, Task):
         raise InvalidJob(f"on_failure takes a task, declared with @queueops.task, not {hook!r}.")
-    if hook.options.keys() & {"key", "meta"} or isinstance(hook.options.get("run_after"), datetime):
+    if hook.flow_keys.unique:
+        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it cannot be unique or debounced.")
+    times = hook.options.get("run_after"), hook.expires
+    if hook.options.keys() & {"key", "meta"} or any(isinstance(time, datetime) for time in times):
         raise InvalidJob(f"{hook.name} is enqueued for each failure, so it can have no key, meta or fixed time.")
     if hook.func:
         # A decorator may supply some of the arguments of the function that it wraps.

@@ -23,6 +23,9 @@ NAMES = (
     "atomic",
     "isolate",
     "max_running",
+    "rate",
+    "rate_name",
+    "expires",
 )
 
 

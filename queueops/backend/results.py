@@ -25,6 +25,7 @@ _STAND_INS: dict[str, str] = {
     Reason.ERROR: "builtins.Exception",
     Reason.TIMEOUT: "builtins.TimeoutError",
     Reason.DISCARDED: "builtins.TimeoutError",
+    Reason.EXPIRED: "builtins.TimeoutError",
     Reason.UNKNOWN_TASK: "builtins.ImportError",
     Reason.PERMANENT: "queueops.exceptions.PermanentError",
     Reason.UNCERTAIN: "queueops.exceptions.UncertainOutcome",
@@ -79,7 +80,7 @@ def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
 def _error_of(framework: Framework, event: "Event") -> TaskError:
     raised = _raised_before_it_was_recorded(event) if event.exception is None else event.exception
     path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
-    if event.state == State.CANCELLED and event.reason != Reason.DISCARDED:
+    if event.state == State.CANCELLED and not event.reason:
         said = f"Cancelled{f' by {event.actor}' if event.actor and not event.token else ''}. {event.note}"
         return framework.error(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
     # A traceback is stored without the newline that ends it in Python, and so in the framework's other backends.

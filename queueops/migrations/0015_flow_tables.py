@@ -40,7 +40,7 @@ class Migration(migrations.Migration):
                 (
                     "idle_until",
                     queueops.fields.InstantField(
-                        help_text="The time for which the job was last scheduled; the year 9000 while it needs a person.",
+                        help_text="When the job was last scheduled for; the year 9000 while it needs a person.",
                         null=True,
                     ),
                 ),

@@ -15,7 +15,7 @@ class Place(QueueModel):
     line = NameField(max_length=255)
     position = models.BigIntegerField(help_text="The job's id, or 0 once it has started.")
     idle_until = InstantField(
-        null=True, help_text="The time for which the job was last scheduled; the year 9000 while it needs a person."
+        null=True, help_text="When the job was last scheduled for; the year 9000 while it needs a person."
     )
 
     class Meta:
@@ -77,7 +77,7 @@ class UniqueValue(QueueModel):
         default_permissions = ()
 
     def __str__(self) -> str:
-        return self.digest
+        return str(self.digest)
 
 
 class Deadline(QueueModel):

@@ -32,6 +32,8 @@ def definition(request: Request, **when: object) -> Definition:
         raise InvalidJob("A schedule's request can have no key, because only its first tick would make a job.")
     if isinstance(request.run_after, datetime):
         raise InvalidJob("A schedule's request can have no fixed time. For a delay after each tick, give a duration.")
+    if "expires" in request.chosen:
+        raise InvalidJob("A schedule does not keep using(expires=...). Give expires to the task's declaration.")
     given = {name: value for name, value in when.items() if value is not None}
     if not given.keys() & {"cron", "every"}:
         raise InvalidJob('A schedule needs cron or every, as in cron="0 9 * * 1" or every=30.')

@@ -45,7 +45,22 @@ def register(task: "Task[..., Any]") -> None:
                 task.generation = other.generation
                 if not is_reload(other.origin, task.origin) and (names := _overridden(other, task)):
                     logger.warning(_DECLARED_TWICE, task.name, names, task.origin.place, other.origin.place)
+    _check_shared_rate(task)
     _tasks[task.name] = task
+
+
+def _check_shared_rate(task: "Task[..., Any]") -> None:
+    if not (rate := task.flow_keys.rate):
+        return
+    for other in _tasks.values():
+        if other.name == task.name or not (theirs := other.flow_keys.rate) or theirs.name != rate.name:
+            continue
+        if theirs != rate or other.flow_keys.rate_is_split != task.flow_keys.rate_is_split:
+            first, second = (
+                f"{each.name} has {each.options['rate']}{' with rate_by' * each.flow_keys.rate_is_split}"
+                for each in (other, task)
+            )
+            raise InvalidJob(f"Tasks that share the rate {rate.name!r} must agree on it, but {first} and {second}.")
 
 
 def _overridden(earlier: "Task[..., Any]", later: "Task[..., Any]") -> str:

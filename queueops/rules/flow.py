@@ -19,6 +19,7 @@ from queueops.rules.text import storable
 # A blocked job's `limit_key` says what holds it: the key of its limit, or one of these.
 LINE_HOLD = "(line)"  # the same for every line, since the table of places says who is next
 RATE_HOLD = "(rate) "  # followed by the rate's key
+RATE_HOLDS_END = "(rate)!"  # sorts after all of those
 KEYS_HOLD = "(keys)"  # it lacks the value of its task's ordered_by or rate_by, which a worker is working out
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -8,6 +8,8 @@ from queueops.rules.options import Limit, Policy
 from queueops.rules.requests import Request
 from queueops.rules.states import Reason, State
 
+_ALSO_FINAL = ((State.QUARANTINED, Reason.PERMANENT), (State.CANCELLED, Reason.EXPIRED))
+
 
 class Hook(NamedTuple):
     task: str
@@ -19,19 +21,20 @@ class Hook(NamedTuple):
     limit: Limit | None
     backend: str | None
     known: bool  # whether its code was at hand; if not, a worker puts its own options in place of these
+    expires: float | None = None
 
     def request(self, job_id: int, meta: str | None) -> Request:
         payload = f'[[],{{"job_id":{job_id:d}}}]'
         return Request(
             self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
             run_after=self.delay, limit=self.limit, backend=self.backend,
-            provisional=not self.known, known=self.known, meta=meta, hook_of=job_id,
+            provisional=not self.known, known=self.known, meta=meta, hook_of=job_id, expires=self.expires,
         )  # fmt: skip
 
 
 def is_called_for(state: str | None, reason: str | None) -> bool:
     """Not in the other quarantines, where the work may have happened."""
-    return state == State.DEAD or (state == State.QUARANTINED and reason == Reason.PERMANENT)
+    return state == State.DEAD or (state, reason) in _ALSO_FINAL
 
 
 @functools.lru_cache
@@ -45,4 +48,4 @@ def decode(text: str) -> Hook:
     stored = json.loads(text)
     stored["policy"] = Policy(*stored["policy"][: len(Policy._fields)])
     stored["limit"] = stored["limit"] and Limit(*stored["limit"])
-    return Hook(*(stored[name] for name in Hook._fields))
+    return Hook(*(stored[name] for name in Hook._fields if name in stored))

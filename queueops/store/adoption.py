@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, Protocol
 
 from django.db import transaction
 
 from queueops.exceptions import InvalidJob
+from queueops.rules import flow
+from queueops.rules.flow import Flow
+from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
-from queueops.store import transitions
+from queueops.store import gates, insert, transitions
 from queueops.store.records import Candidate, Change
 from queueops.store.vendors.base import Vendor
 
@@ -22,11 +26,16 @@ class Declared(Protocol):
     def max_attempts(self) -> int: ...
     @property
     def limit_size(self) -> int | None: ...
+    @property
+    def flow_keys(self) -> FlowKeys: ...
+    @property
+    def expires(self) -> datetime | float | None: ...
     def limit_for(self, payload: str, *, strict: bool) -> Limit | None: ...
+    def flow_of_stored(self, payload: str, meta: str | None) -> Flow: ...
 
 
 def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Declared | None]) -> dict[int, Candidate]:
-    """Returns the candidates that changed, by id."""
+    """Returns the candidates that changed, by id. One that lacks a key of its line or its rate is now blocked."""
     declared = {name: task for name in {each.job.task for each in candidates} if (task := find(name))}
     terms = {name: (task.limit_size, task.policy) for name, task in declared.items()}
     changes, adopted = [], {}
@@ -34,27 +43,37 @@ def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Dec
         if not (task := declared.get((job := candidate.job).task)):
             continue
         outdated = candidate.provisional or (job.limit_size, job.policy) != terms[job.task]
-        if not (outdated or job.limit_size):
+        if not (outdated or job.limit_size or job.flow_json or task.flow_keys.used):
             continue
         # The row cannot say which max_running_by made its key, so the key is worked out every time.
         limit = job.limit
-        with suppress(InvalidJob), _contained(tx):
-            limit = task.limit_for(candidate.payload, strict=not outdated)
-        if outdated or limit != job.limit:
-            values = _declared_values(candidate, task, limit)
+        if outdated or limit:
+            with suppress(InvalidJob), _contained(tx):
+                limit = task.limit_for(candidate.payload, strict=not outdated)
+        flow_json = flow.encode(task.flow_keys.applied_to(job.flow, limit))
+        lacks_keys = task.flow_keys.are_missing_from(job.flow)
+        if outdated or lacks_keys or (limit, flow_json) != (job.limit, job.flow_json):
+            values = _declared_values(candidate, task, limit, flow_json)
+            if lacks_keys:
+                values |= gates.waiting(tx, job, flow.KEYS_HOLD)
             changes.append(Change(job, {**values, "provisional": False}))
             adopted[job.id] = candidate._replace(job=job._replace(**values))
     transitions.apply(tx, changes)
     return adopted
 
 
-def _declared_values(candidate: Candidate, task: Declared, limit: Limit | None) -> dict[str, Any]:
+def _declared_values(
+    candidate: Candidate, task: Declared, limit: Limit | None, flow_json: str | None
+) -> dict[str, Any]:
     job = candidate.job
-    return task.policy._asdict() | {
-        "limit_key": limit.key if limit else None,
-        "limit_size": limit.size if limit else None,
-        "max_attempts": max(task.max_attempts, job.attempts + 1) if candidate.provisional else job.max_attempts,
-    }
+    key, size = limit or (None, None)
+    key, size = gates.key_columns(job._replace(limit_key=key, limit_size=size, flow_json=flow_json))
+    values = task.policy._asdict() | {"limit_key": key, "limit_size": size, "flow_json": flow_json}
+    if candidate.provisional:
+        values["max_attempts"] = max(task.max_attempts, job.attempts + 1)
+        due = max(job.run_after, candidate.enqueued_at)
+        values["expires_at"] = job.expires_at or insert.expiry_of(task.expires, due)
+    return values
 
 
 @contextmanager

@@ -7,9 +7,10 @@ from queueops.fields import SECOND
 from queueops.models import Event, context_key
 from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
 from queueops.rules.states import Kind, State
-from queueops.store import db, gates, transitions, waiting
+from queueops.store import db, expiry, gates, transitions, unique_values, waiting
 from queueops.store.adoption import Declared, adopt
-from queueops.store.records import Candidate, Change, Claim, NewEvent
+from queueops.store.records import Candidate, Change, Claim, NewEvent, Survey
+from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
 _LOCKED_JOB_DUE_IN = 0.1  # seconds; a due job that another transaction holds is not worth a closer watch
@@ -29,17 +30,39 @@ class Claimant:
 class Claimed:
     claims: list[Claim] = field(default_factory=list)
     more: bool = False  # another try would find work at once
-    due_in: float | None = None  # seconds until the next scheduled job
+    due_in: float | None = None  # seconds until the next scheduled job or recheck
+    expired: list[Unstarted] = field(default_factory=list)
+
+    def look_again(self, seconds: float) -> None:
+        self.due_in = seconds if self.due_in is None else min(seconds, self.due_in)
 
 
 def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str) -> Claimed:
     """Queues take turns, starting after ``last_queue``."""
     result = Claimed()
-    if not (candidates := _candidates(tx, claimant, slots, last_queue, result)):
-        return result
+    if candidates := _candidates(tx, claimant, slots, last_queue, result):
+        _start(tx, claimant, token, _fit_to_start(tx, claimant, candidates, result), result)
+    if tx.recheck_at is not None:
+        result.look_again(max(tx.recheck_at - tx.now, 0) / SECOND)
+    return result
+
+
+def _fit_to_start(tx: Vendor, claimant: Claimant, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
+    """The candidates under the deployed options, less those that lack a key, have expired or are being merged into."""
     if adopted := adopt(tx, candidates, claimant.declared):
         candidates = [adopted.get(candidate.job.id, candidate) for candidate in candidates]
         result.more |= tx.woke_workers
+    if not (unusual := [job for job, *_ in candidates if job.flow_json or job.expires_at or job.state != State.READY]):
+        return candidates
+    result.expired = expiry.expire(tx, [job for job in unusual if expiry.is_expired(job, tx.now)])
+    gone = {job.id for job in unusual if job.state != State.READY} | {each.job_id for each in result.expired}
+    result.more |= bool(gone)
+    if merging := unique_values.being_merged(tx, [job for job in unusual if job.id not in gone]):
+        result.look_again(_LOCKED_JOB_DUE_IN)
+    return [each for each in candidates if each.job.id not in gone and each.job.id not in merging]
+
+
+def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidate], result: Claimed) -> None:
     alone, no_room = _fit(candidates, claimant.room)
     if no_room:
         candidates = [candidate for candidate in candidates if candidate.job.id not in no_room]
@@ -47,7 +70,7 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
     jobs = [candidate.job for candidate in candidates]
     refused = gates.refuse(tx, jobs)
     result.more |= bool(refused)
-    changes = transitions.move(tx, [job for job in jobs if job.id in refused], State.BLOCKED)
+    changes = [Change(job, gates.waiting(tx, job, refused[job.id])) for job in jobs if job.id in refused]
 
     now, worker = tx.now, claimant.worker
     running = {"state": State.RUNNING, "reason": "", "progress": None, "worker": worker, "token": token}
@@ -60,7 +83,6 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
             changes.append(Change(job, {**running, "attempts": attempt}, event))
             result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
     transitions.apply(tx, changes)
-    return result
 
 
 def claimed_with(worker: str, token: int, room: Room | None = None) -> list[Claim]:
@@ -139,13 +161,7 @@ def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, res
     survey = tx.survey(claimant.worker)
     if not survey.registered or (claimant.exclusive and not _holds_exclusive(tx, claimant)):
         return []
-    promoted_up_to = tx.now
-    if survey.next_due is not None and survey.next_due <= promoted_up_to:
-        result.more = waiting.promote_oldest(tx) == waiting.BATCH
-        survey = tx.survey(claimant.worker)
-    if survey.next_due is not None:
-        locked = survey.next_due <= promoted_up_to
-        result.due_in = _LOCKED_JOB_DUE_IN if locked else (survey.next_due - tx.now) / SECOND
+    survey = _after_what_is_due(tx, claimant, survey, result)
     served = (queue for queue in survey.queues if not claimant.queues or queue in claimant.queues)
     queues = sorted(served, key=lambda queue: (queue <= last_queue, queue))
     found: list[Candidate] = []
@@ -158,6 +174,22 @@ def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, res
         result.more |= len(jobs) == share
         found += jobs
     return found
+
+
+def _after_what_is_due(tx: Vendor, claimant: Claimant, survey: Survey, result: Claimed) -> Survey:
+    """Promote the scheduled jobs and act on the rechecks whose time has come, and say when the next are due."""
+    done_up_to, tx.recheck_at = tx.now, None
+    promoting, rechecking = (at is not None and at <= done_up_to for at in (survey.next_due, survey.next_recheck))
+    if promoting:
+        result.more |= waiting.promote_oldest(tx) == waiting.BATCH
+    if rechecking:
+        result.more |= waiting.recheck_due(tx, claimant.declared)
+    if promoting or rechecking:
+        survey = tx.survey(claimant.worker)
+    for at in (survey.next_due, survey.next_recheck):
+        if at is not None:
+            result.look_again(_LOCKED_JOB_DUE_IN if at <= done_up_to else (at - tx.now) / SECOND)
+    return survey
 
 
 def _holds_exclusive(tx: Vendor, claimant: Claimant) -> bool:

@@ -41,5 +41,5 @@ def cycle(
     result.settled = settle.settle(tx, jobs, reports)
     if slots:
         claimed = claims.claim(tx, claimant, token, slots, last_queue)
-        result.claims, result.more, result.due_in = claimed.claims, claimed.more, claimed.due_in
+        vars(result).update(vars(claimed))
     return result

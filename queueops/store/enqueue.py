@@ -4,20 +4,17 @@ import hashlib
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 from django.db import IntegrityError, transaction
 
 from queueops.exceptions import IdempotencyConflict
-from queueops.fields import SECOND, from_micros, to_micros
+from queueops.fields import from_micros
 from queueops.models import Job, Key
 from queueops.rules import payloads
 from queueops.rules.requests import Request
-from queueops.rules.states import State
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import db, gates
-from queueops.store.records import JobTerms, NewJob
+from queueops.store import db, insert, merge
 from queueops.store.vendors.base import Vendor
 
 _BATCH_JOBS = 2000
@@ -27,7 +24,7 @@ _BATCH_BYTES = 2_000_000
 def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
     actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
     tx = db.vendor()
-    if request.key is None and tx.INSERTS_IN_ONE_STATEMENT:
+    if request.key is None and tx.INSERTS_IN_ONE_STATEMENT and not insert.needs_side_tables(request):
         return insert_one(tx, request, actor, note)
     return _insert_one_atomically(request, actor, note)
 
@@ -48,7 +45,7 @@ def enqueue_many(
             ids: list[int] = []
             for _ in range(count):
                 batch = list(map(Request._make, pickle.load(spool)))
-                ids += _insert_keyed(tx, batch, storable(actor, 255), storable(note, NOTE_LIMIT))
+                ids += _insert(tx, batch, storable(actor, 255), storable(note, NOTE_LIMIT))
                 if on_stored:
                     on_stored(len(batch))
             return ids
@@ -57,18 +54,19 @@ def enqueue_many(
 
 
 def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
-    if request.key is not None:
-        (job_id,) = _insert_keyed(tx, [request], actor, note)
+    if request.key is not None or _is_unique(request):
+        (job_id,) = _insert(tx, [request], actor, note)
         # Under REPEATABLE READ the job of a key that was taken a moment ago is not visible yet.
         unseen = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
         return db.rows(Job).filter(id=job_id).first() or Job.from_db(db.alias(), list(unseen), list(unseen.values()))
     nonce = db.random_id()
-    (new,) = _new_jobs(tx, [request])
-    (job_id,) = tx.insert([new], nonce, actor, note)
+    (new,) = insert.new_jobs(tx, [request])
+    (job_id,) = insert.insert_new(tx, [request], [new], nonce, actor, note)
     now = from_micros(tx.now)
     given = new.terms._asdict() | {"id": job_id, "payload": new.payload, "nonce": nonce}
     given |= {"enqueued_at": now, "changed_at": now}
-    given["run_after"] = from_micros(tx.now + new.delay if new.due is None else new.due)
+    given["run_after"] = from_micros(new.run_after(tx.now))
+    given["expires_at"] = new.terms.expires_at and from_micros(new.terms.expires_at)
     values = _UNSET | given
     return Job.from_db(tx.connection.alias, list(values), list(values.values()))
 
@@ -89,40 +87,20 @@ def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
         yield batch
 
 
-def _new_jobs(tx: Vendor, requests: Sequence[Request]) -> list[NewJob]:
-    later = [_is_for_later(tx, request) for request in requests]
-    states = iter(gates.states_for(tx, [request for request, waits in zip(requests, later, strict=True) if not waits]))
-    return [
-        _new_job(request, State.SCHEDULED if waits else next(states))
-        for request, waits in zip(requests, later, strict=True)
-    ]
+def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+    if any(map(_is_unique, requests)):
+        return merge.insert_or_merge(tx, requests, lambda new: _insert_keyed(tx, new, actor, note), actor, note)
+    return _insert_keyed(tx, requests, actor, note)
 
 
-def _is_for_later(tx: Vendor, request: Request) -> bool:
-    when = request.run_after
-    return to_micros(when) > tx.now if isinstance(when, datetime) else round(when * SECOND) > 0
-
-
-def _new_job(request: Request, state: State) -> NewJob:
-    when, policy, limit = request.run_after, request.policy, request.limit
-    due, delay = (to_micros(when), 0) if isinstance(when, datetime) else (None, round(when * SECOND))
-    terms = JobTerms(
-        request.task, request.queue, request.priority, request.key, request.backend,
-        request.max_attempts, request.provisional, request.known,
-        policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout, policy.on_timeout, policy.on_failure,
-        limit.key if limit else None, limit.size if limit else None, request.meta, request.hook_of, state.value,
-    )  # fmt: skip
-    return NewJob(request.payload, terms, due, delay)
-
-
-def insert_unkeyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
-    return tx.insert(_new_jobs(tx, requests), db.random_id(), actor, note) if requests else []
+def _is_unique(request: Request) -> bool:
+    return bool(request.flow and request.flow.unique)
 
 
 def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
     """The id for each request: a new job's, or that of the job which already has its key."""
     if all(request.key is None for request in requests):
-        return insert_unkeyed(tx, requests, actor, note)
+        return insert.insert(tx, requests, actor, note)
     wanted = [_key_for(request) for request in requests]
     taken = db.rows(Key).filter(digest__in={key.digest for key in wanted if key})
     known = {key.digest: key for key in taken}
@@ -131,6 +109,7 @@ def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str
             with transaction.atomic(tx.connection.alias):
                 return _insert_unknown(tx, requests, wanted, dict(known), actor, note)
         except IntegrityError:
+            tx.rechecks_of_new_jobs.clear()  # Some have been rolled back.
             # Somebody took a key meanwhile. Only a locking read is sure to see it under REPEATABLE READ.
             before, known = len(known), {key.digest: key for key in taken.all()}
             if len(known) <= before:
@@ -150,7 +129,7 @@ def _insert_unknown(
         new.append(position)
         if key:
             known[key.digest] = key
-    ids = dict(zip(new, insert_unkeyed(tx, [requests[position] for position in new], actor, note), strict=True))
+    ids = dict(zip(new, insert.insert(tx, [requests[position] for position in new], actor, note), strict=True))
     keys = []
     for position in new:
         if key := wanted[position]:

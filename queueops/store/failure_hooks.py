@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from queueops.rules import hooks
 from queueops.rules.states import Kind
-from queueops.store.enqueue import insert_unkeyed
+from queueops.store.insert import insert
 from queueops.store.records import Change, NewEvent
 from queueops.store.vendors.base import Vendor
 
@@ -22,7 +22,7 @@ def enqueue_for(tx: Vendor, changes: Sequence[Change]) -> None:
     metas = dict(tx.fetch(sql, [tx.ids(failed)]))
     requests = [failed[job_id][-1].request(job_id, meta) for job_id, meta in metas.items()]
     events = []
-    for job_id, hook_id in zip(metas, insert_unkeyed(tx, requests, "on_failure", ""), strict=True):
+    for job_id, hook_id in zip(metas, insert(tx, requests, "on_failure", ""), strict=True):
         task, state, hook = failed[job_id]
         to_hook, to_origin = f"Job {hook_id} runs {hook.task}.", f"Job {job_id}, {task}, is {state}."
         events.append(NewEvent(job_id, tx.now, Kind.HOOK_ENQUEUED, note=to_hook, detail=str(hook_id)))

@@ -309,14 +309,13 @@ def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kin
 
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
     due = [job for job in jobs if delays[job.id] <= 0]
-    states = {job.id: state for job, state in zip(due, gates.states_for(tx, due), strict=True)}
-    waits: list[dict[str, Any]] = [
-        {"state": states.get(job.id, State.SCHEDULED), "run_after": tx.now + delays[job.id], "changed_at": tx.now}
-        for job in jobs
-    ]
+    places = {job.id: gates.waiting(tx, job, hold) for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
+    scheduled = {"state": State.SCHEDULED, "changed_at": tx.now}
+    waits = [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
     if order.action is Action.RUN_NOW:
         earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, waits, strict=True))
         return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in waits]
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
     afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
+    afresh["expires_at"] = None
     return [(Kind.REQUEUED, afresh | values) for values in waits]

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from queueops.rules.endings import Outcome
+from queueops.rules.flow import Flow, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import Kind, State
 
@@ -30,6 +31,8 @@ class JobTerms(NamedTuple):
     on_failure: str | None
     limit_key: str | None
     limit_size: int | None
+    flow_json: str | None
+    expires_at: int | None
     meta_json: str | None
     hook_of: int | None
     state: str
@@ -40,6 +43,9 @@ class NewJob(NamedTuple):
     terms: JobTerms
     due: int | None  # microseconds; None for `delay` microseconds from now
     delay: int
+
+    def run_after(self, now: int) -> int:
+        return now + self.delay if self.due is None else self.due
 
 
 class JobRow(NamedTuple):
@@ -69,6 +75,8 @@ class JobRow(NamedTuple):
     precaution: str | None
     on_timeout: str | None
     on_failure: str | None
+    flow_json: str | None
+    expires_at: int | None
 
     @property
     def policy(self) -> Policy:
@@ -77,7 +85,13 @@ class JobRow(NamedTuple):
         )
 
     @property
+    def flow(self) -> Flow | None:
+        return decode(self.flow_json) if self.flow_json else None
+
+    @property
     def limit(self) -> Limit | None:
+        if self.flow_json:
+            return decode(self.flow_json).limit
         return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
 
     def leased_at(self, now: int) -> bool:
@@ -121,6 +135,10 @@ class Change(NamedTuple):
     values: Mapping[str, Any]  # by column
     event: NewEvent | None = None
 
+    @property
+    def after(self) -> JobRow:
+        return self.job._replace(**{name: value for name, value in self.values.items() if name in JobRow._fields})
+
 
 class Survey(NamedTuple):
     """What a worker needs to know before it claims."""
@@ -128,6 +146,7 @@ class Survey(NamedTuple):
     registered: bool
     queues: list[str]  # with ready jobs, and not paused
     next_due: int | None  # of the earliest scheduled job
+    next_recheck: int | None
 
 
 class Claim(NamedTuple):

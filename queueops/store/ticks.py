@@ -3,6 +3,7 @@
 The requests are made beforehand, because that runs a project's code. A schedule that has changed since is left alone.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -171,9 +172,11 @@ def _note(row: AnySchedule) -> str:
 def _enqueue(tx: Vendor, jobs: Sequence[tuple[Request, str]], actor: str) -> list[int]:
     """Each request with the note for its first event."""
     ids = enqueue_many([request for request, _ in jobs], actor=actor)
-    notes = {job_id: note for job_id, (_, note) in zip(ids, jobs, strict=True)}
-    events = db.rows(Event).filter(job__in=ids).order_by().values_list("id", "job")
-    tx.update(Event, {event_id: {"note": notes[job_id]} for event_id, job_id in events})
+    notes = defaultdict(list)  # Several ticks of a unique task can share a job, which may be older than they are.
+    for job_id, (_, note) in zip(ids, jobs, strict=True):
+        notes[job_id].append(note)
+    events = db.rows(Event).filter(job__in=ids, actor=actor, note="").order_by("-id").values_list("id", "job")
+    tx.update(Event, {event_id: {"note": notes[job_id].pop()} for event_id, job_id in events if notes[job_id]})
     return ids
 
 

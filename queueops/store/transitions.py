@@ -4,13 +4,13 @@ Workers, recovery, operators and restore all come through here, each with a whol
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from django.db import DatabaseError
 
 from queueops.rules.states import State
-from queueops.store import failure_hooks, gates
-from queueops.store.records import Change, JobRow
+from queueops.store import deadlines, failure_hooks, gates, unique_values
+from queueops.store.records import Change
 from queueops.store.vendors.base import Vendor
 
 
@@ -31,16 +31,12 @@ def apply(tx: Vendor, changes: Sequence[Change]) -> None:
     _follow(tx, changes)
 
 
-def move(tx: Vendor, jobs: Iterable[JobRow], state: State) -> list[Change]:
-    """The changes for a move between the waiting states, which writes no event."""
-    values = {"state": state, "changed_at": tx.now}
-    return [Change(job, values) for job in jobs]
-
-
 def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Whatever must happen because a job has changed belongs here. It commits with the change."""
     if State.READY in {change.values.get("state") for change in changes}:
         tx.wake_workers()
-    if released := gates.release(tx, changes):
-        apply(tx, move(tx, released, State.READY))
+    deadlines.follow(tx, changes)
+    unique_values.follow(tx, changes)
+    for moves in gates.release(tx, changes):
+        apply(tx, moves)
     failure_hooks.enqueue_for(tx, changes)

@@ -1,10 +1,12 @@
 """Moves between the waiting states: scheduled jobs fall due, and blocked ones are let through."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from queueops.rules.states import State
 from queueops.store import db, gates, transitions
+from queueops.store.gates import rechecks
+from queueops.store.gates.base import Deployed, Gate
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
 
@@ -48,13 +50,23 @@ def promote_urgent() -> Iterator[bool]:
         yield False
 
 
-def sweep() -> Iterator[bool]:
-    """Let through the blocked jobs that no ending job did: two transactions can each miss the other's change.
+def recheck_due(tx: Vendor, deployed: Deployed) -> bool:
+    """Act on one batch of the rechecks that are due, and say whether there may be more."""
+    due, more = rechecks.take_due(tx)
+    for gate in gates.GATES:
+        if subjects := due.get(gate.name):
+            _recheck(tx, gate, subjects, deployed)
+    return more
+
+
+def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
+    """Let through the blocked jobs that nothing else did: two transactions can each miss the other's change.
 
     Yields after each short step whether it made any job ready.
     """
-    for ids in gates.stranded():
-        yield bool(ids) and _unblock(ids)
+    for gate in gates.GATES:
+        for subjects in gate.stranded(deployed):
+            yield bool(subjects) and db.write(_recheck)(gate, subjects, deployed)
 
 
 @db.write
@@ -65,13 +77,12 @@ def _promote_by_id(tx: Vendor, ids: list[int]) -> bool:
 
 
 def _promote(tx: Vendor, jobs: Sequence[JobRow]) -> None:
-    states = gates.states_for(tx, jobs)
-    changes = [Change(job, {"state": state, "changed_at": tx.now}) for job, state in zip(jobs, states, strict=True)]
-    transitions.apply(tx, changes)
+    holds = gates.holds_for(tx, jobs)
+    transitions.apply(tx, [Change(job, gates.waiting(tx, job, hold)) for job, hold in zip(jobs, holds, strict=True)])
 
 
-@db.write
-def _unblock(tx: Vendor, ids: list[int]) -> bool:
-    jobs = [job for job in tx.lock_jobs(ids, wait=False).values() if job.state == State.BLOCKED]
-    transitions.apply(tx, transitions.move(tx, jobs, State.READY))
-    return bool(jobs)
+def _recheck(tx: Vendor, gate: Gate, subjects: Collection[str], deployed: Deployed) -> bool:
+    """Returns whether any job has moved."""
+    moves = gates.let_through(tx, gate, gate.recheck(tx, subjects, deployed))
+    transitions.apply(tx, moves)
+    return bool(moves)

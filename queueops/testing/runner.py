@@ -4,13 +4,16 @@ import time
 from collections.abc import Sequence
 
 from asgiref.sync import sync_to_async
+from django.db.models import F, QuerySet
 
 from queueops import identity, registry
 from queueops.models import Job
 from queueops.rules import options
+from queueops.rules.flow import RATE_HOLD
 from queueops.rules.states import State
-from queueops.store import claims, db, operate, rollups, waiting, workers
+from queueops.store import claims, db, expiry, missing_keys, operate, rollups, waiting, workers
 from queueops.store.cycle import cycle
+from queueops.store.gates import rates
 from queueops.store.queues import paused
 from queueops.store.records import Claim
 from queueops.testing.inline import InlineAttempt, capturing_logs
@@ -24,8 +27,9 @@ def run_jobs(
 ) -> list[Job]:
     """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
 
-    ``scheduled`` also runs what is not due yet, retries included, earliest first. ``limit`` stops after that many
-    attempts. A handler's exception is recorded on its job, as in a worker; ``raise_errors`` then raises it too.
+    ``scheduled`` also runs what is not due yet, retries included, earliest first, and what a rate holds. ``limit``
+    stops after that many attempts. A handler's exception is recorded on its job, as in a worker; ``raise_errors``
+    then raises it too.
     """
     names = [options.queue_name(name) for name in ([queues] if isinstance(queues, str) else queues)]
     most = RUNAWAY if limit is None else options.whole("limit", limit)
@@ -59,21 +63,42 @@ def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim
         found = cycle(claimant, db.random_id(), 1, last_queue=last_queue)
         if found.claims:
             return found.claims[0]
-        if found.more or any(waiting.sweep()):
+        if found.more or _do_chores(claimant):
             continue
         if found.due_in is not None and found.due_in <= 0.001:
             time.sleep(0.001)  # SQLite's clock has whole milliseconds, so timezone.now() can lie in its future
-        elif scheduled and (job_id := _waiting(claimant, [State.SCHEDULED])):
-            operate.run_now(job_id, actor="queueops.testing")
-        else:
+        elif not (scheduled and _skip_ahead(claimant)):
             return None
+
+
+def _do_chores(claimant: claims.Claimant) -> bool:
+    """Returns whether any job has moved."""
+    steps = [*expiry.expire_due(), *missing_keys.work_out(registry.find, claimant.queues)]
+    return any(waiting.sweep(registry.find)) or bool(steps)
+
+
+def _skip_ahead(claimant: claims.Claimant) -> bool:
+    """Do what would happen next, given time. Returns whether there was anything."""
+    held = _served(claimant).filter(state=State.BLOCKED, limit_key__startswith=RATE_HOLD)
+    if rates.skip_waits({str(hold) for hold in held.values_list("limit_key", flat=True).distinct()}):
+        return True
+    if not (job_id := _waiting(claimant, [State.SCHEDULED])):
+        return False
+    if db.rows(Job).filter(id=job_id, expires_at__lte=F("run_after")).exists():
+        expiry.expire_now(job_id)
+    else:
+        operate.run_now(job_id, actor="queueops.testing")
+    return True
+
+
+def _served(claimant: claims.Claimant) -> QuerySet[Job]:
+    jobs = db.rows(Job).exclude(queue__in=paused().values("queue"))
+    return jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
 
 
 def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
     """The earliest job in these states that this worker would take."""
-    jobs = db.rows(Job).filter(state__in=states).exclude(queue__in=paused().values("queue"))
-    jobs = jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
-    return jobs.order_by("run_after", "id").values_list("id", flat=True).first()
+    return _served(claimant).filter(state__in=states).order_by("run_after", "id").values_list("id", flat=True).first()
 
 
 def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:

@@ -3,25 +3,31 @@
 A chore is a generator. It yields after each short step, and yields true when that step may have made a job ready.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from queueops import identity
+from queueops import identity, registry
 from queueops.conf import config
-from queueops.store import prune, recovery, rollups, waiting
+from queueops.store import expiry, missing_keys, prune, recovery, rollups, waiting
+from queueops.store.gates import rates
+from queueops.store.unstarted import Unstarted
 from queueops.worker import alerting, final_failures, operations
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
 from queueops.worker.schedules import Scheduler
 
 
-def all_chores(worker_id: Callable[[], str]) -> list[Chore]:
+def all_chores(worker_id: Callable[[], str], queues: Sequence[str] = ()) -> list[Chore]:
+    with_keys = any(task.flow_keys.are_missing_from(None) for task in registry.all_tasks())
     return [
         Chore("recovery", lambda: recover(worker_id()), 1),
         Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
-        Chore("sweep", waiting.sweep, 1),
+        Chore("sweep", lambda: waiting.sweep(registry.find), 1),
+        Chore("expiry", lambda: _noting(expiry.expire_due()), 1),
+        Chore("keys", lambda: _noting(missing_keys.work_out(registry.find, queues)), 0.25 if with_keys else 10),
         Chore("urgent", waiting.promote_urgent, 0.5),
         Chore("rollups", rollups.add_tallies, 1, while_stopping=True),
         Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
+        Chore("rates", rates.prune, 30),
         Chore("summaries", prune.prune_summaries, 600),
         *operations.chores(),
         *alerting.chores(),
@@ -36,6 +42,12 @@ def recover(actor: str) -> Iterator[bool]:
         yield True
         if len(recovered) < recovery.BATCH:
             return
+
+
+def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:
+    for ended in steps:
+        final_failures.note_unstarted(ended)
+        yield True
 
 
 def _prune_jobs() -> Iterator[None]:

@@ -14,6 +14,7 @@ from queueops.rules.final_failures import ErrorTracker, FinalFailure
 from queueops.rules.states import STOPPED
 from queueops.store.records import Settled
 from queueops.store.recovery import Recovered
+from queueops.store.unstarted import Unstarted
 from queueops.worker.log import logger
 
 _MOST_WAITING = 10_000
@@ -57,6 +58,15 @@ def note_settled(settled: Iterable[Settled]) -> None:
 def note_recovered(job: Recovered) -> None:
     if job.state in STOPPED:
         _note(FinalFailure(job.job_id, job.task, job.state, Outcome(Ending.CRASHED, note=job.why)))
+
+
+def note_unstarted(jobs: Iterable[Unstarted]) -> None:
+    """It logs them too."""
+    for job in jobs:
+        dead = job.state in STOPPED
+        (logger.error if dead else logger.info)("Job %s %s is now %s. %s", job.job_id, job.task, job.state, job.why)
+        if dead:
+            _note(FinalFailure(job.job_id, job.task, job.state, Outcome(Ending.HOPELESS, note=job.why), job.queue))
 
 
 def _note(failure: FinalFailure) -> None:

@@ -67,7 +67,7 @@ class Worker:
         self._leases = leases = Leases()
         self._wakeups = wakeups = Wakeups()
         self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
-        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id), stop, wakeups)
+        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id, options.queues), stop, wakeups)
         self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance)
 
     def run(self) -> None:

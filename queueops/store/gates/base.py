@@ -1,8 +1,10 @@
 """What a gate must be able to say."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
+from queueops.rules.flow import Flow
+from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import Vendor
@@ -17,23 +19,44 @@ class DueJob(Protocol):
     def priority(self) -> int: ...
     @property
     def limit(self) -> Limit | None: ...
+    @property
+    def flow(self) -> Flow | None: ...
+
+
+class HasFlowKeys(Protocol):
+    @property
+    def flow_keys(self) -> FlowKeys: ...
+
+
+Deployed = Callable[[str], HasFlowKeys | None]  # finds a task in this process's code
 
 
 class Gate(Protocol):
-    """A rule that holds jobs back. It is asked about many jobs at once, and runs no statement for jobs without it.
+    """A rule that holds jobs back. It is asked about many jobs at once, and only about those that it has a subject for.
 
     Only ``refuse`` enforces the rule. The other methods keep held jobs off the claim's path, and may be wrong for a
-    moment: the claim catches a job that is wrongly ready, and the sweep one that is wrongly blocked.
+    moment: the claim catches a job that is wrongly ready, and a recheck or the sweep one that is wrongly blocked.
     """
 
-    def would_hold(self, tx: Vendor, jobs: Sequence[DueJob]) -> set[int]:
-        """The positions of the jobs that should wait as blocked now that they are due. It takes no lock."""
+    name: str  # stored with its rechecks
 
-    def refuse(self, tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
-        """The ids of the candidates that must not start. The answer holds until this transaction ends."""
+    def subject(self, job: DueJob) -> str | None:
+        """The job's line, rate or limit, if it has one."""
+
+    def hold(self, subject: str) -> str:
+        """The ``limit_key`` of the jobs that it holds."""
+
+    def would_hold(self, tx: Vendor, jobs: Sequence[DueJob]) -> list[bool]:
+        """Whether each job should wait as blocked now that it is due. It takes no lock."""
+
+    def refuse(self, tx: Vendor, candidates: Sequence[JobRow]) -> list[bool]:
+        """Whether each candidate must not start. Their subjects are locked until this transaction ends."""
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
-        """Lock the blocked jobs for which these changes have made room. It waits for no lock."""
+        """Take note of these changes, and lock the jobs for which they have made room. It waits for no lock."""
 
-    def stranded(self) -> Iterator[list[int]]:
-        """The ids of blocked jobs that have room although nothing released them, a few at a time."""
+    def recheck(self, tx: Vendor, subjects: Collection[str], deployed: Deployed) -> list[JobRow]:
+        """Lock the jobs of these subjects that have room now. It waits for no lock."""
+
+    def stranded(self, deployed: Deployed) -> Iterator[list[str]]:
+        """Subjects whose jobs have room although nothing released them, a few at a time."""

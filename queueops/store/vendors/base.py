@@ -17,6 +17,7 @@ Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
 JOB_COLUMNS = ", ".join(JobRow._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
+NEXT_RECHECK = "SELECT at FROM queueops_recheck ORDER BY at LIMIT 1"
 _JOB_WIDTH = len(JobRow._fields)
 _CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
 _ADD_EVENT = "INSERT INTO queueops_event ({}) VALUES ({})".format(
@@ -54,6 +55,8 @@ class Vendor(ABC):
         self.connection = connection
         self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # one of a worker's own
         self.woke_workers = False
+        self.recheck_at: int | None = None  # the earliest that this transaction has asked for
+        self.rechecks_of_new_jobs: dict[str, set[str]] = {}  # the subjects, by gate
 
     # Running statements
 
@@ -121,6 +124,10 @@ class Vendor(ABC):
         """Hold these rows of the lock table, creating any that is missing."""
 
     @abstractmethod
+    def lock_unique_values(self, digests: Sequence[str]) -> None:
+        """The same for the table of unique values."""
+
+    @abstractmethod
     def is_deadlock(self, error: Exception) -> bool: ...
 
     @abstractmethod
@@ -179,10 +186,10 @@ class Vendor(ABC):
     def survey(self, worker: str) -> Survey:
         # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
         last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
-        self.now, registered, next_due, any_pause, queue = self.fetch(
+        self.now, registered, next_due, next_recheck, any_pause, queue = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
-            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')})",
+            f"({NEXT_RECHECK}), EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')})",
             [worker],
         )[0]
         queues = []
@@ -192,7 +199,7 @@ class Vendor(ABC):
             queue = found[0][0] if found else None
         pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
         paused = {queue for (queue,) in self.fetch(pauses, [self.now])} if any_pause else ()
-        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due)
+        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due, next_recheck)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
@@ -275,10 +282,7 @@ class Vendor(ABC):
         columns, now = ", ".join(map(self.connection.ops.quote_name, names)), self.now
         self.execute_many(
             f"INSERT INTO queueops_job ({columns}) VALUES ({', '.join(['%s'] * len(names))})",
-            [
-                (*job.terms, job.payload, now + job.delay if job.due is None else job.due, now, now, nonce)
-                for job in jobs
-            ],
+            [(*job.terms, job.payload, job.run_after(now), now, now, nonce) for job in jobs],
         )
         ids = self.inserted_ids(len(jobs), nonce)
         self.execute_many(

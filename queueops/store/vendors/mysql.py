@@ -66,6 +66,11 @@ class MySQL(Vendor):
         rows = ", ".join(["(%s)"] * len(ids))
         self.execute(f"INSERT INTO queueops_lock (id) VALUES {rows} ON DUPLICATE KEY UPDATE id = id", ids)
 
+    def lock_unique_values(self, digests: Sequence[str]) -> None:
+        rows = ", ".join(["(%s)"] * len(digests))
+        sql = f"INSERT INTO queueops_uniquevalue (digest) VALUES {rows} ON DUPLICATE KEY UPDATE job_id = job_id"
+        self.execute(sql, digests)
+
     def is_deadlock(self, error: Exception) -> bool:
         return error.args[:1] in ((_DEADLOCK,), (_RECORD_CHANGED,))
 

@@ -18,7 +18,7 @@ from django.db.models import Model
 
 from queueops.models import Event, Job
 from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
-from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
+from queueops.store.vendors.base import NEXT_RECHECK, Columns, Vendor, is_uniform, stall_timeout
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
@@ -59,7 +59,8 @@ _SURVEY = f"""
         )
         SELECT name::text FROM ready WHERE NOT EXISTS (
             SELECT 1 FROM queueops_pause WHERE queue = name AND (until IS NULL OR until > {_CLOCK}))
-    ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), {_CLOCK}"""
+    ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
+    ({NEXT_RECHECK}), {_CLOCK}"""
 
 
 class _Statement(NamedTuple):
@@ -163,6 +164,13 @@ class PostgreSQL(Vendor):
             [self.ids(ids)],
         )
 
+    def lock_unique_values(self, digests: Sequence[str]) -> None:
+        self.execute(
+            "INSERT INTO queueops_uniquevalue (digest) SELECT jsonb_array_elements_text(%s::jsonb) "
+            "ON CONFLICT (digest) DO UPDATE SET job_id = NULL WHERE false",
+            [json.dumps(digests)],
+        )
+
     def is_deadlock(self, error: Exception) -> bool:
         return _sqlstate(error) in ("40P01", "40001")
 
@@ -214,8 +222,8 @@ class PostgreSQL(Vendor):
         self.woke_workers = True
 
     def survey(self, worker: str) -> Survey:
-        registered, queues, next_due, self.now = self.fetch(_SURVEY, [worker])[0]
-        return Survey(registered, queues, next_due)
+        registered, queues, next_due, next_recheck, self.now = self.fetch(_SURVEY, [worker])[0]
+        return Survey(registered, queues, next_due, next_recheck)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         notify = not self.connection.get_autocommit() or self._may_notify()

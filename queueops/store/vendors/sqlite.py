@@ -79,6 +79,9 @@ class SQLite(Vendor):
     def lock(self, ids: Sequence[int]) -> None:
         pass
 
+    def lock_unique_values(self, digests: Sequence[str]) -> None:
+        self.execute_many("INSERT OR IGNORE INTO queueops_uniquevalue (digest) VALUES (%s)", [(d,) for d in digests])
+
     def is_deadlock(self, error: Exception) -> bool:
         return False
 

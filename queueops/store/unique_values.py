@@ -1,0 +1,60 @@
+"""Which job holds each unique value.
+
+An enqueue locks the value's row until it commits, and a job's first claim must delete that row. So a job that was
+merged into cannot start before the merge has committed, and an enqueue never locks a job that is running.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from queueops.models import UniqueValue
+from queueops.rules.states import WAITING
+from queueops.store import db
+from queueops.store.records import Change, JobRow
+from queueops.store.vendors.base import Vendor
+
+# One row at a time, by its key: a scan, which a small table invites on MySQL, would meet other people's locks.
+_HOLDER = "SELECT job_id FROM queueops_uniquevalue WHERE digest = %s"
+
+
+def lock(tx: Vendor, digests: Collection[str]) -> dict[str, int]:
+    """Wait for the other enqueues of these values. Returns the job that holds each, where one does."""
+    tx.lock_unique_values(sorted(digests))
+    return _holders(tx, digests, tx.FOR_UPDATE)
+
+
+def assign(tx: Vendor, holders: Mapping[str, int]) -> None:
+    if holders:
+        sql = "UPDATE queueops_uniquevalue SET job_id = %s WHERE digest = %s"
+        tx.execute_many(sql, [(job_id, digest) for digest, job_id in holders.items()])
+
+
+def being_merged(tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
+    """The ids of those whose value an open enqueue holds. The values of the others stay locked."""
+    if not (values := _values_of(candidates)):
+        return set()
+    locked = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
+    others = _holders(tx, set(values.values()) - locked.keys(), "")
+    return {job_id for job_id, digest in values.items() if others.get(digest) == job_id}
+
+
+def follow(tx: Vendor, changes: Sequence[Change]) -> None:
+    """Free the values of the jobs that wait no longer. An enqueue that has one locked gives it a new job anyway."""
+    jobs = [job for job, values, _ in changes if job.flow_json and values.get("state", job.state) not in WAITING]
+    if values := _values_of(jobs):
+        holders = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
+        if freed := [(digest,) for job_id, digest in values.items() if holders.get(digest) == job_id]:
+            tx.execute_many("DELETE FROM queueops_uniquevalue WHERE digest = %s", freed)
+
+
+def forget_all() -> None:
+    db.rows(UniqueValue).delete()
+
+
+def _values_of(jobs: Iterable[JobRow]) -> dict[int, str]:
+    """Of those that have never been claimed."""
+    return {job.id: digest for job in jobs if job.flow and not job.worker and (digest := job.flow.unique)}
+
+
+def _holders(tx: Vendor, digests: Collection[str], locking: str) -> dict[str, int]:
+    found = tx.fetch_each(f"{_HOLDER} {locking}", [(digest,) for digest in digests])
+    return {digest: rows[0][0] for digest, rows in zip(digests, found, strict=True) if rows and rows[0][0]}

@@ -1,0 +1,32 @@
+"""End waiting jobs that must not start. No attempt ends with them, so the rollups do not count them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from queueops.rules.causes import Signature
+from queueops.rules.states import Kind, Reason, State
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.store import causes, transitions
+from queueops.store.records import Change, JobRow, NewEvent
+from queueops.store.vendors.base import Vendor
+
+
+class Unstarted(NamedTuple):
+    job_id: int
+    task: str
+    queue: str
+    state: State
+    why: str
+
+
+def end(tx: Vendor, endings: Sequence[tuple[JobRow, State, str]], reason: Reason, actor: str) -> list[Unstarted]:
+    """Each is a locked job, the state in which it ends, and a sentence on why."""
+    signature = Signature(reason.value)
+    found = causes.remember(tx, [(job.task, signature) for job, state, _ in endings if state is State.DEAD])
+    changes = []
+    for job, state, why in endings:
+        note, cause = storable(why, NOTE_LIMIT), found[job.task, signature] if state is State.DEAD else None
+        values = {"state": state, "reason": reason, "changed_at": tx.now, "error": note, "cause": cause}
+        changes.append(Change(job, values, NewEvent(job.id, tx.now, Kind(state), state, reason, actor, note=note)))
+    transitions.apply(tx, changes)
+    return [Unstarted(job.id, job.task, job.queue, state, why) for job, state, why in endings]
