@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from django import forms
 from django.contrib import admin
-from django.db.models import F, Prefetch, Q, QuerySet
+from django.db.models import Case, F, Prefetch, Q, QuerySet, When
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
-from queueops.display import masking
+from queueops.display import flow, masking
 from queueops.models import Event, Job
+from queueops.queries.events import read as read_history
 from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason
 from queueops.store import db
@@ -35,7 +36,8 @@ class Columns:
 
     @admin.display(description="Note")
     def masked_note(self, event: Event) -> str:
-        return _masked(event, event.note, Mask.text)
+        merges = getattr(event, "merges", 0)  # on a job's page, where one event stands for a run of them
+        return ": ".join(filter(None, [flow.merged(merges) if merges else "", _masked(event, event.note, Mask.text)]))
 
     @admin.display(description="Step")
     def masked_step(self, event: Event) -> str:
@@ -60,8 +62,10 @@ def _of_job(job_id: int) -> QuerySet[Event]:
 class LatestEvents(InlineFormSet):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        latest = list(_of_job(self.instance.id).values_list("id", flat=True)[:INLINE])
-        self.queryset = self.instance.events.filter(id__in=latest)
+        history = read_history(self.instance.id, INLINE)
+        merges = Case(*(When(id=last, then=count) for last, count in history.merges.items()), default=0)
+        latest = [event.id for event in history.events[-INLINE:]]
+        self.queryset = self.instance.events.filter(id__in=latest).annotate(merges=merges)
 
 
 class EventInline(ReadOnly, Columns, Inline):

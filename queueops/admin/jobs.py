@@ -12,7 +12,7 @@ from django.utils.html import format_html
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
-from queueops.display import filters, masking, payloads
+from queueops.display import filters, flow, masking, payloads
 from queueops.display.words import counted
 from queueops.fields import from_micros
 from queueops.models import Job
@@ -57,8 +57,9 @@ class JobAdmin(PagedAdmin):
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
         (
             "Policy",
-            {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "masked_limit_key", "limit_size")},
+            {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit")},
         ),
+        ("Flow control", {"fields": ("line", "rate", "unique", "expires_at")}),
     )
     readonly_fields = (
         "attempt",
@@ -69,7 +70,10 @@ class JobAdmin(PagedAdmin):
         "last_error",
         "masked_meta",
         "masked_key",
-        "masked_limit_key",
+        "limit",
+        "line",
+        "rate",
+        "unique",
     )
 
     def find(self, asked: dict[str, Any]) -> Page:
@@ -136,9 +140,21 @@ class JobAdmin(PagedAdmin):
     def masked_key(self, job: Job) -> str | None:
         return job.key and masking.mask_of(job).text(job.key)
 
-    @admin.display(description="Limit key")
-    def masked_limit_key(self, job: Job) -> str | None:
-        return job.limit_key and masking.mask_of(job).text(job.limit_key)
+    def limit(self, job: Job) -> str:
+        return self._flow_fact(job, "Limit")
+
+    def line(self, job: Job) -> str:
+        return self._flow_fact(job, "Line")
+
+    def rate(self, job: Job) -> str:
+        return self._flow_fact(job, "Rate")
+
+    def unique(self, job: Job) -> str:
+        return self._flow_fact(job, "Unique")
+
+    def _flow_fact(self, job: Job, heading: str) -> str:
+        fact = flow.facts(job).get(heading)
+        return masking.mask_of(job).text(fact) if fact else self.get_empty_value_display()
 
     def arguments(self, job: Job) -> str:
         return preformatted(payloads.as_json(masking.mask_of(job)))

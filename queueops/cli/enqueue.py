@@ -15,13 +15,18 @@ from queueops.cli import payloads
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console
 from queueops.declare import Task
+from queueops.display.flow import merged_into
 from queueops.display.json_shapes import job_summary
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
+from queueops.models import Job
+from queueops.queries.events import has_merges
 from queueops.rules import callables
 from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
+from queueops.store import audit, db
 from queueops.store import enqueue as store
+from queueops.store.vendors.base import Vendor
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -87,8 +92,18 @@ def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
         hint = f"Put JSON in single quotes, as in '{payloads.EXAMPLE}'; a file goes after --file."
         raise InvalidJob(f"Cannot read the arguments: {error.problem}. {hint}") from error
     _check_call(task, tuple(kwargs))
-    job = store.enqueue(task.using(key=options.key).request((), kwargs), actor=options.actor, note=options.note)
-    console.result(job_summary(job), f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}.")
+    job, merged = _store(task.using(key=options.key).request((), kwargs), options.actor, options.note)
+    said = merged_into(job) if merged else f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}."
+    console.result(job_summary(job) | {"merged": merged}, said)
+
+
+@db.write
+def _store(tx: Vendor, request: Request, actor: str, note: str) -> tuple[Job, bool]:
+    """The job, and whether it was waiting already. Changing such a job's arguments goes on the record."""
+    job = store.enqueue(request, actor=actor, note=note)
+    if merged := request.key is None and has_merges(job.id):
+        audit.record(tx, actor, "enqueue", job.task, f"Merged into the waiting job. {note}".strip(), job.id)
+    return job, merged
 
 
 def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
@@ -120,7 +135,11 @@ def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
         console.warn("The input is empty. If it is an export, check that the export worked.")
     kept = " Where a key already had a job, that job was kept." if options.key else ""
     count = len(set(ids))
-    console.result({"count": count, "ids": ids}, f"Enqueued {counted(count, 'job')} of {task.name}.{kept}")
+    said = f"Enqueued {counted(count, 'job')} of {task.name}.{kept}"
+    if ids and task.options.get("unique"):
+        stored = f"Stored {counted(len(ids), 'enqueue')} of {task.name} in {counted(count, 'job')}."
+        said = f"{stored} Where a value already had a waiting job, the enqueue was merged into it."
+    console.result({"count": count, "ids": ids}, said)
 
 
 def _requests(task: Task[..., Any], stream: BinaryIO, options: Namespace) -> Iterator[Request]:

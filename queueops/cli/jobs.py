@@ -10,12 +10,12 @@ from django.db.models import QuerySet
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, table
-from queueops.display import history, json_shapes, words
+from queueops.display import flow, history, json_shapes, words
 from queueops.display.masking import detail, is_visible, mask_of, readable, result
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
-from queueops.queries import long_search, quarantine, why
+from queueops.queries import events, long_search, quarantine, why
 from queueops.queries.search import Search
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
@@ -90,13 +90,14 @@ def show(options: Namespace, console: Console) -> None:
     """Show one job: its payload, steps, timeline and error, and what you can do next.
 
     Secret fields are masked, as on the dashboard. --json prints everything as it is stored, logs included.
+    In both, a run of merged enqueues is shown as its last event, with their number.
     """
     job = db.rows(Job).filter(id=options.id).first()
     if job is None:
         raise CommandError(f"Job {options.id} does not exist; it may have been pruned.", returncode=Exit.NOT_FOUND)
-    events, steps = list(db.rows(Event).filter(job=job)), list(db.rows(Step).filter(job=job))
+    past, steps = events.read(job.id), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
-    data = json_shapes.job_in_full(job, events, steps, log)
+    data = json_shapes.job_in_full(job, past, steps, log)
     mask, snapshot = mask_of(job), Snapshot()
 
     def masked_table(rows: Iterable[Sequence[object]]) -> list[str]:
@@ -106,7 +107,9 @@ def show(options: Namespace, console: Console) -> None:
     sections = {
         f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask, snapshot)),
         "Steps": masked_table([step.name, _step(step, job, mask), step.started_at, step.worker] for step in steps),
-        "Timeline": masked_table([event.at, event.kind, event.actor, _said(event, mask)] for event in events),
+        "Timeline": masked_table(
+            [event.at, event.kind, event.actor, _said(event, past.merges.get(event.id), mask)] for event in past.events
+        ),
         "Error": mask.text(job.error).splitlines(),
         "What next": list(map(mask.text, _next(job, snapshot))),
     }
@@ -135,8 +138,9 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
         yield "Meta", readable(mask.meta)
     if job.state == State.SCHEDULED:
         yield "Due", job.run_after
-    if job.state == State.BLOCKED:
-        yield "Limit", f"{job.limit_size} at once, on {job.limit_key}"
+    yield from flow.facts(job).items()
+    if job.expires_at:
+        yield "Expiry", job.expires_at
     if job.state == State.RUNNING:
         yield "Worker", job.worker
         yield "Lease ends", job.lease_expires_at
@@ -152,10 +156,10 @@ def _step(step: Step, job: Job, mask: Mask) -> str:
     return f"returned {detail(step.result_json, mask)}" if step.result_json else "finished, result lost"
 
 
-def _said(event: Event, mask: Mask) -> str:
+def _said(event: Event, merges: int | None, mask: Mask) -> str:
     # Other details are tracebacks, of which the last is shown in full.
     said = detail(event.detail, mask)[:200] if event.kind in (Kind.LATE_OUTCOME, Kind.STEP_ANSWERED) else ""
-    return ": ".join(part for part in (event.step, event.note, said) if part)
+    return ": ".join(part for part in (merges and flow.merged(merges), event.step, event.note, said) if part)
 
 
 def _next(job: Job, snapshot: Snapshot) -> Iterator[str]:

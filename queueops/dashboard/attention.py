@@ -72,6 +72,10 @@ def _look(problem: kinds.Problem) -> Look:
             return Look("warn", "queues", "Leases")
         case kinds.QuarantinedJobs():
             return Look("warn", "quarantine", "Resolve")
+        case kinds.StalledLines(lines=lines):
+            return Look("bad", "held", "Job" if lines.count == 1 else "Held")
+        case kinds.DelayedLines(lines=lines):
+            return Look("scheduled", "held", "Job" if lines.count == 1 else "Held")
         case kinds.WrongAnswer():
             return Look("bad", "quarantine", "Job")
         case kinds.ExpiredLeases():

@@ -13,10 +13,12 @@ from queueops.dashboard.forms import JSONField, NoteForm, default_locale
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, url
 from queueops.declare import Task
+from queueops.display.flow import merged_into
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
 from queueops.models import Job
+from queueops.queries.events import has_merges
 from queueops.rules.callables import job_signature
 from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
@@ -79,8 +81,10 @@ def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
     warning = queue_name_warning(wanted.queue) or unknown_warning(wanted.queue)
 
     def act() -> Answer:
-        job, new = _enqueue_audited(wanted, actor(request), note)
+        job, new, merged = _enqueue_audited(wanted, actor(request), note)
         page = url(request, "job", job.id)
+        if merged:
+            return Answer(merged_into(job), "good", page)
         if not new:
             return Answer(f"Job {job.id} already has that key, so nothing was added.", "warn", page)
         return Answer(f"Enqueued job {job.id}. {warning}".strip(), "warn" if warning else "good", page)
@@ -89,13 +93,16 @@ def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
 
 
 @db.write
-def _enqueue_audited(tx: Vendor, request: Request, actor: str, note: str) -> tuple[Job, bool]:
-    """The job, and whether it is new: its key may have been taken already."""
+def _enqueue_audited(tx: Vendor, request: Request, actor: str, note: str) -> tuple[Job, bool, bool]:
+    """The job, whether it is new, and whether the enqueue was merged into it. If neither, its key was taken."""
     started = tx.now
     job = enqueue(request, actor=actor, note=note)
-    if new := to_micros(job.enqueued_at) >= started:
-        audit.record(tx, actor, "enqueue", job.task, note, job.id)
-    return job, new
+    merged = request.key is None and has_merges(job.id)
+    new = not merged and to_micros(job.enqueued_at) >= started
+    if new or merged:
+        said = f"Merged into the waiting job. {note}".strip() if merged else note
+        audit.record(tx, actor, "enqueue", job.task, said, job.id)
+    return job, new, merged
 
 
 def _signature(task: Task[..., Any]) -> inspect.Signature:

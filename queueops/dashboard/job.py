@@ -9,12 +9,12 @@ from queueops.dashboard import quarantine, timeline
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import history, masking, payloads
+from queueops.display import flow, history, masking, payloads
 from queueops.display.why import sentence
-from queueops.models import Event, Job, Step
-from queueops.queries import attempts, jobs, leases, why
+from queueops.models import Job, Step
+from queueops.queries import attempts, events, jobs, leases, why
 from queueops.rules.masks import Mask
-from queueops.rules.states import STOPPED, State
+from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.text import storable
 from queueops.store import db, late_outcomes, operate, step_answers
 
@@ -41,12 +41,10 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     except Refusal as refusal:
         options, problem = {"before": None, "whole": False}, refusal
 
-    latest = db.rows(Event).filter(job_id=job_id).order_by("-id")
-    events = list((latest.filter(id__lt=options["before"]) if options["before"] else latest)[: EVENTS + 1])
+    shown = events.read(job_id, EVENTS, options["before"])
     mask = masking.mask_of(job)
-    shown = events[:EVENTS][::-1]
     reasons = why.find(job, seen, snapshot)
-    numbering = reasons.numbering
+    numbering, head_id = reasons.numbering, reasons.in_line.head.job.id if reasons.in_line else None
     entries = timeline.entries(shown, numbering, mask)
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
     steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
@@ -61,20 +59,23 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "problem": problem,
         "job": job,
         "seen": seen,
-        "why": mask.text(sentence(reasons)),
+        "why": _around_link(mask.text(sentence(reasons)), head_id),
+        "head_id": head_id,
         "attempts_made": history.attempts_made(job, numbering.earlier),
         "key": mask.text(job.key or ""),
-        "limit_key": mask.text(job.limit_key or ""),
+        "flow": {heading: mask.text(fact) for heading, fact in flow.facts(job).items()},
         "progress": masking.progress(job, mask),
-        "error": mask.text(jobs.failure_note(job))[:500],
+        "error": "" if job.reason == Reason.EXPIRED else mask.text(jobs.failure_note(job))[:500],
         "lease": lease,
         "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
         "timeline": entries,
         "last_decision": timeline.last_decision(entries),
         "answered": [_correctable(step, mask) for step in answered],
-        "earlier": events[EVENTS - 1].id if len(events) > EVENTS else None,
+        "earlier": shown.earlier,
         "paged": options["before"],
-        "attempts": [timeline.attempt_card(attempt, numbering, mask) for attempt in attempts.among(job_id, shown)],
+        "attempts": [
+            timeline.attempt_card(attempt, numbering, mask) for attempt in attempts.among(job_id, shown.events)
+        ],
         "steps": [
             (step, mask.text(step.name), history.step_state(step, job), _step_result(step, mask)) for step in steps
         ],
@@ -85,6 +86,12 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         ],
     }
     return render(request, "job.html", context)
+
+
+def _around_link(said: str, head_id: int | None) -> tuple[str, str, str]:
+    """The sentence before, in and after the words that name the head of the job's line."""
+    name = f"job {head_id}"
+    return said.rpartition(name) if head_id and name in said else (said, "", "")
 
 
 def _correctable(step: Step, mask: Mask) -> dict[str, Any]:

@@ -33,6 +33,7 @@ def links(snapshot: Snapshot) -> list[list[Link]]:
             Link("overview", "Overview", "o"),
             Link("jobs", "Jobs", "j"),
             Link("leases", "Leases", "l", shown(by_state[State.RUNNING])),
+            Link("held", "Held", "h"),
         ],
         [
             Link("quarantine", "Quarantine", "q", shown(by_state[State.QUARANTINED]), "warn"),

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from queueops.display import failures, words
+from queueops.display import failures, flow, words
 from queueops.models import Event
 from queueops.queries.attempts import Attempt, Numbering
 from queueops.queries.clock import seconds_between
+from queueops.queries.events import History
 from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason
 
@@ -30,6 +31,7 @@ _STYLES: dict[str, Style] = {
     Kind.REQUEUED: Style("Requeued", "ready"),
     Kind.EXPEDITED: Style("Told to run now", "ready"),
     Kind.RESTORED: Style("Restored from a backup", "warn"),
+    Kind.MERGED: Style("Merged", "neutral"),
     Kind.CANCEL_REQUESTED: Style("Cancel requested", "cancelled"),
     Kind.LATE_OUTCOME: Style("Late outcome", "warn"),
     Kind.STEP_STARTED: Style("Step “{step}” started", "running"),
@@ -66,8 +68,8 @@ class AttemptCard:
     texts: dict[str, str]  # under their headings
 
 
-def entries(events: list[Event], numbering: Numbering, mask: Mask) -> list[Entry]:
-    found, started = [], set()
+def entries(history: History, numbering: Numbering, mask: Mask) -> list[Entry]:
+    events, found, started = history.events, [], set()
     for before, event in zip([None, *events], events, strict=False):
         style = _style(event)
         number = numbering.of(event)
@@ -75,8 +77,12 @@ def entries(events: list[Event], numbering: Numbering, mask: Mask) -> list[Entry
         if event.kind == Kind.CLAIMED:
             title += " again" * (number in started)  # after it was snoozed or given back, which uses no attempt
             started.add(number)
-        if event.token is None:
-            actor = f"by {event.actor}" if event.actor else ""
+        if merges := history.merges.get(event.id, 0):
+            title = flow.merged(merges)
+        if event.reason == Reason.EXPIRED:
+            actor = ""
+        elif event.token is None:
+            actor = f"{'the last ' * (merges > 1)}by {event.actor}" if event.actor else ""
         else:
             actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
         after = seconds_between(before.at, event.at) if before else None
@@ -87,6 +93,7 @@ def entries(events: list[Event], numbering: Numbering, mask: Mask) -> list[Entry
 def last_decision(found: list[Entry]) -> list[Entry]:
     """What a person last did to the job. One answer can make several events, all at one time."""
     decisions = [entry for entry in found if entry.event.token is None and entry.event.kind in _DECISIONS]
+    decisions = [entry for entry in decisions if entry.event.reason != Reason.EXPIRED]
     return [entry for entry in decisions if entry.event.at == decisions[-1].event.at]
 
 
@@ -107,4 +114,6 @@ def attempt_card(attempt: Attempt, numbering: Numbering, mask: Mask) -> AttemptC
 def _style(event: Event) -> Style:
     if event.reason == Reason.DISCARDED:
         return _DISCARDED
+    if event.reason == Reason.EXPIRED:
+        return Style("Expired", event.state)
     return _STYLES.get(event.kind, Style(event.kind, "neutral"))

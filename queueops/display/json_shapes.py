@@ -6,11 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from queueops.display.problems import describe
-from queueops.models import Acknowledgement, Event, Job, Step
+from queueops.models import Acknowledgement, Job, Step
 from queueops.queries.clock import seconds_between
+from queueops.queries.events import History
 from queueops.queries.problem_kinds import Problem
 from queueops.queries.status import QueueStatus
 from queueops.queries.workers import JudgedWorker
+from queueops.rules.flow import Flow
 
 SUMMARY = ("id", "task", "queue", "state", "reason", "attempts", "max_attempts", "key", "run_after", "changed_at")
 _DETAILS = ("priority", "enqueued_at", "worker", "lease_expires_at", "progress", "args", "kwargs", "result", "error")
@@ -22,10 +24,16 @@ def job_summary(job: Job) -> dict[str, Any]:
     return _fields(job, SUMMARY)
 
 
-def job_in_full(job: Job, events: Iterable[Event], steps: Iterable[Step], log: str) -> dict[str, Any]:
+def job_in_full(job: Job, history: History, steps: Iterable[Step], log: str) -> dict[str, Any]:
+    flow = job.flow or Flow()
     return _fields(job, SUMMARY + _DETAILS) | {
         "meta": job.meta,
-        "events": [_fields(event, _EVENT) for event in events],
+        "limit": job.limit and job.limit._asdict(),
+        "line": flow.line,
+        "rate": flow.rate and flow.rate._asdict(),
+        "unique": bool(flow.unique),
+        "expires_at": job.expires_at,
+        "events": [_fields(event, _EVENT) | {"count": history.merges.get(event.id, 1)} for event in history.events],
         "steps": [_fields(step, _STEP) | {"result": json.loads(step.result_json or "null")} for step in steps],
         "log": log,
     }

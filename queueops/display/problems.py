@@ -5,13 +5,14 @@ from datetime import datetime
 from typing import assert_never
 from urllib.parse import urlencode
 
-from queueops.display import failures, schedules, words, workers
+from queueops.display import failures, flow, masking, schedules, words, workers
 from queueops.models import Acknowledgement, Pause
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
 from queueops.queries.causes import CauseGroup
 from queueops.queries.clock import seconds_between
 from queueops.queries.failure_problems import RATE_PERIOD
+from queueops.queries.lines import Stalled
 from queueops.queries.workers import JudgedWorker, Status
 from queueops.rules.liveness import Verdict
 
@@ -21,7 +22,7 @@ class Description:
     title: str
     detail: str
     path: str  # below the dashboard's address; empty if no page has the fix
-    quote: str = ""  # An error's own words can hold a payload's data, so they never go into an alert.
+    quote: str = ""  # An error's words and a line's value can hold a payload's data, so no alert has them.
 
     @property
     def in_full(self) -> str:
@@ -38,6 +39,10 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             title = f"{words.counted(problem.count, 'job', problem.capped)} in quarantine"
             which = f"{'It' if problem.count == 1 else 'The latest'} is a job of {problem.latest_task}."
             return Description(title, f"{which} Nothing here runs again until a person has looked.", "quarantine/")
+        case kinds.StalledLines(lines=lines):
+            return _lines(lines, "stalled", f"is {lines.head.state}")
+        case kinds.DelayedLines(lines=lines):
+            return _lines(lines, "held up", f"is not due for {words.span(seconds_between(now, lines.head.run_after))}")
         case kinds.WrongAnswer(entry=entry):
             title = f"Job {entry.job_id} of {entry.target} went on after a wrong answer"
             return Description(title, f"{entry.note} Check the other system.", f"jobs/{entry.job_id}/")
@@ -92,6 +97,19 @@ def _waiting(queue: Activity) -> str:
         return f"Scheduled jobs have fallen due, the first of them {words.span(queue.oldest_wait or 0)} ago."
     oldest = "" if queue.oldest_wait is None else f", the oldest for {words.span(queue.oldest_wait)}"
     return f"{words.counted(queue.backlog, 'job', 'backlog' in queue.capped)} waiting{oldest}."
+
+
+def _lines(lines: Stalled, trouble: str, head_is: str) -> Description:
+    head, behind = lines.head, words.counted(lines.behind.number, "job", lines.behind.capped)
+    value = f"That is the line for “{masking.mask_of(head).cut(flow.line_value(head), 100)}”."
+    waiting = f"{behind} {'waits' if lines.behind.number == 1 else 'wait'}"
+    if lines.count == 1:
+        title = f"A line of {head.task} is {trouble}: job {head.id} {head_is}"
+        detail = f"{waiting} until it has completed or is cancelled."
+        detail += " There may be more such lines." * lines.capped
+        return Description(title, detail, f"jobs/{head.id}/", value)
+    detail = f"In the oldest, {waiting} behind job {head.id} of {head.task}, which {head_is}."
+    return Description(f"{words.counted(lines.count, 'line', lines.capped)} are {trouble}", detail, "held/", value)
 
 
 def _troubled(judged: JudgedWorker, now: datetime) -> Description:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from queueops.conf import config
-from queueops.display import words
+from queueops.display import flow, words
+from queueops.rules.flow import rate_of
 
 
 def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
@@ -28,10 +29,36 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
     if most := given.get("max_running"):
         scope = "for each value of max_running_by" if "max_running_by" in given else "across all workers"
         said["Limit"] = f"At most {words.counted(most, 'job')} at once, {scope}."
+    said |= _flow_control(given)
     if given.get("atomic"):
         said["Transaction"] = "Its database writes commit together with the job's completion."
     if given.get("isolate"):
         said["Isolation"] = "Each job has an executor to itself."
+    return said
+
+
+def _flow_control(given: Mapping[str, Any]) -> dict[str, str]:
+    said = {}
+    if rate := rate_of({"name": "", **given}):
+        scope = "for each value of rate_by" if "rate_by" in given else "across all workers"
+        shared = f" It shares that with every task whose rate_name is {rate.name}." if "rate_name" in given else ""
+        said["Rate"] = f"At most {flow.speed(rate)} may start, retries included, {scope}.{shared}"
+    if "ordered_by" in given:
+        said["Order"] = (
+            "Jobs with one value of ordered_by run one at a time, in the order of their enqueues. "
+            "One that is retrying, dead or quarantined holds up those behind it."
+        )
+    if given.get("unique"):
+        same = "value of unique_by" if "unique_by" in given else "arguments"
+        said["Unique"] = f"An enqueue is merged into a job with the same {same} that has not started yet."
+    if quiet := given.get("debounce"):
+        most = (
+            f", and at most {words.duration(given['debounce_max'])} after the first" if "debounce_max" in given else ""
+        )
+        said["Debounce"] = f"A job is due {words.duration(quiet)} after its latest enqueue{most}."
+    if expires := given.get("expires"):
+        when = f"{words.duration(expires)} after it fell due" if isinstance(expires, int | float) else f"at {expires}"
+        said["Expiry"] = f"A job that is still waiting {when} never starts."
     return said
 
 

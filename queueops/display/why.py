@@ -3,12 +3,25 @@
 from typing import assert_never
 
 from queueops.conf import config
-from queueops.display import history, words
+from queueops.display import flow, history, words
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry
 from queueops.queries.clock import seconds_between
-from queueops.queries.why import AtLimit, KeptFromSuspect, Obstacle, Paused, RunsAlone, Unserved, WaitingItsTurn, Why
+from queueops.queries.why import (
+    AtLimit,
+    AtRate,
+    FirstInLine,
+    InLine,
+    KeptFromSuspect,
+    KeysPending,
+    Obstacle,
+    Paused,
+    RunsAlone,
+    Unserved,
+    WaitingItsTurn,
+    Why,
+)
 from queueops.rules.isolation import Precaution
-from queueops.rules.states import Kind, Reason, State
+from queueops.rules.states import WAITING, Kind, Reason, State
 
 _ENDINGS: dict[str, str] = {
     Reason.ERROR: "raised an error",
@@ -19,7 +32,28 @@ _ENDINGS: dict[str, str] = {
 
 
 def sentence(why: Why) -> str:
-    return f"{why.contradiction} {_where(why)}".lstrip()
+    line = f"It is also {_uncapitalized(_in_line(why.stalled_line, why))}" if why.stalled_line else ""
+    return " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why)]))
+
+
+def _uncapitalized(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+def _in_line(place: InLine, why: Why) -> str:
+    position = f"At least {place.ahead:,} places back" if place.capped else flow.ordinal(place.ahead + 1)
+    behind = f"behind job {place.head.job.id}, {flow.head_is(place.head, why.now)}"
+    return f"{position} in line for {flow.line_value(why.job)}, {behind}."
+
+
+def _expiry(why: Why) -> str:
+    job = why.job
+    if job.state not in WAITING or not job.expires_at:
+        return ""
+    if (left := seconds_between(why.now, job.expires_at)) <= 0:
+        return f"It expired {words.relative(job.expires_at, why.now)}, and will not start."
+    wait = why.obstacle.turn.seconds if isinstance(why.obstacle, AtRate) else seconds_between(why.now, job.run_after)
+    return f"It expires {words.relative(job.expires_at, why.now)}{', which is before then' * (left < wait)}."
 
 
 def _where(why: Why) -> str:
@@ -28,7 +62,7 @@ def _where(why: Why) -> str:
         stalled = isinstance(why.obstacle, Paused | Unserved) and _stalled(why.obstacle, job.queue)
         return _scheduled(why) + (f" But for now {stalled}." if stalled else "")
     if why.obstacle:
-        return _waiting(why.obstacle, job.queue)
+        return _waiting(why.obstacle, why)
     if job.state == State.RUNNING:
         running_for = words.span(seconds_between(job.changed_at, why.now))
         doing = f"Attempt {_attempt(why)} has run for {running_for}"
@@ -42,6 +76,8 @@ def _attempt(why: Why, ahead: int = 0) -> str:
 
 def _ended(why: Why) -> str:
     job, ago = why.job, words.relative(why.job.changed_at, why.now)
+    if why.last_change and why.last_change.reason == Reason.EXPIRED:
+        return _expired(why, why.last_change.note)
     manual = why.last_change if why.last_change and why.last_change.token is None else None
     by = f" by {manual.actor}" if manual and manual.actor else ""
     note = f": {manual.note}" if manual and manual.note else "."
@@ -64,6 +100,10 @@ def _ended(why: Why) -> str:
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
+    if manual and job.reason == Reason.ERROR:  # No attempt and no person makes such an event, only flow control.
+        return (
+            f"Dead: its line or rate could not be worked out {ago}, so it was not started. Mend the task, then requeue."
+        )
     if _raised(why) == _path_of(ArgumentsDoNotFit):
         return "Dead: its arguments do not fit the typed task, so it was not called. Mend the task, then requeue."
     if _raised(why) == _path_of(GiveUp):
@@ -72,6 +112,14 @@ def _ended(why: Why) -> str:
     early = job.reason in (Reason.ERROR, Reason.TIMEOUT) and job.attempts < job.max_attempts
     because = ", which its task does not retry" * early
     return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. It is safe to requeue."
+
+
+def _expired(why: Why, note: str) -> str:
+    """The note says what the job was waiting for."""
+    ago = words.relative(why.job.changed_at, why.now)
+    if why.job.state == State.CANCELLED:
+        return f"Cancelled {ago}, and never started. {note}"
+    return f"Dead {ago}, after an earlier attempt. {note} A requeue runs it with no expiry."
 
 
 def _raised(why: Why) -> str | None:
@@ -94,15 +142,27 @@ def _scheduled(why: Why) -> str:
         return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."
     if why.last_change and why.last_change.kind == Kind.SNOOZED:
         return f"Snoozed by its handler; it runs again {due}."
+    if flow.is_debounced(job):
+        return f"Debounced: it runs {due}, unless another enqueue puts that off."
     return f"Scheduled to run {due}."
 
 
-def _waiting(obstacle: Obstacle, queue: str) -> str:
+def _waiting(obstacle: Obstacle, why: Why) -> str:
+    queue = why.job.queue
     match obstacle:
         case Paused() | Unserved():
             return f"Waiting: {_stalled(obstacle, queue)}."
         case AtLimit(key=key, size=size):
             return f"Held by the limit on {'this task' if key is None else key}: at most {size} may run at once."
+        case InLine():
+            return _in_line(obstacle, why)
+        case FirstInLine():
+            return f"First in line for {flow.line_value(why.job)}, and about to be let through."
+        case AtRate(rate=rate, turn=turn):
+            when = f"{'over' if turn.capped else 'about'} {words.span(max(turn.seconds, 1))}"
+            return f"Held by the rate {flow.rate_name(rate)}, {flow.speed(rate)}; starts in {when}."
+        case KeysPending():
+            return "Held until a worker has worked out its ordered_by or rate_by, which normally takes a second."
         case RunsAlone(why=because, none_can_start=True):
             return f"Waiting for an executor of its own, because {because}. No worker can start one: see Workers."
         case RunsAlone(why=because, one_at_a_time=one_at_a_time):

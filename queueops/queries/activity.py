@@ -8,7 +8,7 @@ from django.db.models import F, Min, Sum
 from django.db.models.functions import Coalesce
 
 from queueops.models import Rollup
-from queueops.queries import counts, rollups, waits
+from queueops.queries import counts, pace, rollups, waits
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import QueueTask
 from queueops.queries.rollups import Period
@@ -43,6 +43,9 @@ class Activity:
     wait_seconds: float = 0.0
     run_seconds: float = 0.0
     rate: float = 0  # jobs that left for good, per second, lately
+    # Jobs that a line or a rate holds go at their own task's pace, however fast the others go.
+    held_seconds: float = 0  # at that task's recent rate
+    least_seconds: float = 0  # that a declared rate needs for them
 
     def count(self, field: str, number: int, capped: bool) -> None:
         setattr(self, field, getattr(self, field) + number)
@@ -64,7 +67,9 @@ class Activity:
     @property
     def seconds_to_drain(self) -> float | None:
         """At the recent rate, if nothing more arrived. None if the backlog is not draining."""
-        return self.backlog / self.rate if self.rate and not self.stalled else None
+        if self.stalled or not (self.rate or self.least_seconds):
+            return None
+        return max(self.backlog / self.rate if self.rate else 0, self.held_seconds, self.least_seconds)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,8 @@ class Report:
                 setattr(total, field, getattr(total, field) + getattr(part, field))
             total.capped |= part.capped
             total.stalled |= part.stalled
+            total.held_seconds = max(total.held_seconds, part.held_seconds)
+            total.least_seconds = max(total.least_seconds, part.least_seconds)
             if part.oldest_wait is not None:
                 total.oldest_wait = max(total.oldest_wait or 0, part.oldest_wait)
         return dict(sorted(sums.items()))
@@ -100,7 +107,7 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         counted = counts.by_group([*BACKLOG, State.RUNNING], budget=counts.BUDGET, task=task)
         if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
             counted += counts.by_group([State.SCHEDULED], budget=counts.BUDGET)
-        overdue = waits.overdue(snapshot.now)
+        overdue, paces = waits.overdue(snapshot.now), pace.read(counted)
     for each in counted:
         field = "backlog" if each.group.state in BACKLOG else each.group.state.value
         found[each.group.names].count(field, each.count, each.capped)
@@ -127,4 +134,9 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
     moving = {queue for queue in moving if not snapshot.is_stalled(queue)}
     for names, part in found.items():
         part.stalled = bool(part.backlog) and names.queue not in moving
+    for names, held in paces.items():
+        part = found[names]
+        part.held_seconds, part.least_seconds = held.held / part.rate if part.rate else 0, held.least_seconds
+        # A slow rate is draining although no job has ended lately.
+        part.stalled = held.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)
     return Report({names: part for names, part in found.items() if task in ("", names.task)})

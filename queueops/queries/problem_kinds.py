@@ -8,6 +8,7 @@ from typing import ClassVar
 from queueops.models import Audit, Pause
 from queueops.queries.activity import Activity
 from queueops.queries.causes import CauseGroup
+from queueops.queries.lines import Stalled
 from queueops.queries.schedules import Trouble
 from queueops.queries.workers import JudgedWorker
 
@@ -54,6 +55,23 @@ class QuarantinedJobs(_Problem):
     count: int
     capped: bool
     latest_task: str
+
+
+@dataclass(frozen=True)
+class StalledLines(_Problem):
+    """Lines whose head is dead or quarantined, with jobs behind it. They are one problem, however many they are."""
+
+    kind = "stalled_lines"
+    lines: Stalled
+
+
+@dataclass(frozen=True)
+class DelayedLines(_Problem):
+    """Lines whose head is scheduled further ahead than ``MAX_WAIT``, with due jobs behind it."""
+
+    kind = "delayed_lines"
+    wavers = True
+    lines: Stalled
 
 
 @dataclass(frozen=True)
@@ -163,6 +181,8 @@ Problem = (
     UnservedQueue
     | LongWait
     | QuarantinedJobs
+    | StalledLines
+    | DelayedLines
     | WrongAnswer
     | ExpiredLeases
     | TroubledWorker

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from queueops.conf import config
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Acknowledgement, Alert, Rollup
-from queueops.queries import activity, counts, failure_problems, groups, leases, schedules, waits, workers
+from queueops.queries import activity, counts, failure_problems, groups, leases, lines, schedules, waits, workers
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
 from queueops.queries.problem_kinds import Problem
@@ -37,6 +37,7 @@ def find(
                 for each in snapshot.workers
                 if each.status is Status.LATE and not each.worker.start_error
             ),
+            *_delayed_lines(snapshot.now),
             *failure_problems.lesser(snapshot, deadly),
             *(kinds.PausedQueue(pause, subject=name, since=pause.at) for name, pause in snapshot.pauses.items()),
         ]
@@ -51,6 +52,7 @@ def urgent(
         [
             *_wrong_answers(snapshot.now),
             *_quarantine(),
+            *_stalled_lines(),
             *of_queues(snapshot, by_queue),
             *_of_workers(snapshot),
             *failure_problems.urgent(snapshot.now, every_cause),
@@ -135,6 +137,16 @@ def _quarantine() -> Iterator[Problem]:
     [(since, _)], [(latest, task)] = first, last
     if count:
         yield kinds.QuarantinedJobs(count, count >= CAP, task, since=from_micros(since), latest=from_micros(latest))
+
+
+def _stalled_lines() -> Iterator[Problem]:
+    if found := lines.stopped():
+        yield kinds.StalledLines(found, since=from_micros(found.since), latest=from_micros(found.latest))
+
+
+def _delayed_lines(now: datetime) -> Iterator[Problem]:
+    if (most := config().max_wait) and (found := lines.delayed(now, most)):
+        yield kinds.DelayedLines(found, since=from_micros(found.since))
 
 
 def _of_workers(snapshot: Snapshot) -> Iterator[Problem]:

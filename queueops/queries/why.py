@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.models import Event, Job, Pause, Worker
-from queueops.queries import attempts
+from queueops.queries import attempts, blocked, lines, rates
 from queueops.queries.clock import seconds_between
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.flow import KEYS_HOLD, LINE_HOLD, Rate
 from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
-from queueops.rules.states import WAITING, Kind, State
+from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.store import contradictions, db, declarations
 
 
@@ -26,6 +27,31 @@ class Unserved:
 class AtLimit:
     key: str | None  # the value of max_running_by, or None where the limit is on the whole task
     size: int
+
+
+@dataclass(frozen=True)
+class InLine:
+    """Another job is the head of its line."""
+
+    head: lines.Head
+    ahead: int
+    capped: bool
+
+
+@dataclass(frozen=True)
+class AtRate:
+    rate: Rate
+    turn: rates.Turn
+
+
+@dataclass(frozen=True)
+class KeysPending:
+    """A worker has yet to work out the value of its task's ordered_by or rate_by."""
+
+
+@dataclass(frozen=True)
+class FirstInLine:
+    """It has become the head of its line, and has yet to be let through."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +78,8 @@ class WaitingItsTurn:
     slots: int
 
 
-Obstacle = Paused | Unserved | AtLimit | RunsAlone | KeptFromSuspect | WaitingItsTurn
+Gate = AtLimit | InLine | FirstInLine | AtRate | KeysPending
+Obstacle = Paused | Unserved | Gate | RunsAlone | KeptFromSuspect | WaitingItsTurn
 
 
 @dataclass(frozen=True)
@@ -64,6 +91,11 @@ class Why:
     obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue
     numbering: attempts.Numbering
     contradiction: str  # of a person's answer, if it came too late to stop the job
+    stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
+
+    @property
+    def in_line(self) -> InLine | None:
+        return self.obstacle if isinstance(self.obstacle, InLine) else self.stalled_line
 
 
 def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
@@ -73,12 +105,33 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
         requests = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED)
         last_change = requests.values_list("id", flat=True).last() or last_change
     not_yet_due = job.state == State.SCHEDULED and seconds_between(snapshot.now, job.run_after) > 0
-    obstacle = None
+    obstacle = stalled_line = None
     if job.state in WAITING:
-        obstacle = _of_queue(job, snapshot) or (None if not_yet_due else _of_due_job(job, snapshot))
+        in_line = _in_line(job, snapshot)
+        obstacle = _of_queue(job, snapshot) or (None if not_yet_due else in_line or _of_due_job(job, snapshot))
+        if in_line and obstacle is not in_line and _outlasts(in_line.head, job, snapshot.now):
+            stalled_line = in_line
     event = db.rows(Event).filter(id=last_change).first()
     contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
-    return Why(job, snapshot.now, event, not_yet_due, obstacle, attempts.numbering(job.id), contradiction)
+    numbering = attempts.numbering(job.id)
+    return Why(job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line)
+
+
+def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:
+    if not (line := job.flow and job.flow.line):
+        return None
+    ids = lines.first_ids([line], lines.CAP).get(line, [])
+    ahead = ids.index(job.id) if job.id in ids else len(ids)
+    head = blocked.jobs(ids[:1]).get(ids[0]) if ahead else None
+    return InLine(lines.head_of(head, snapshot), ahead, ahead >= lines.CAP) if head else None
+
+
+def _outlasts(head: lines.Head, job: Job, now: datetime) -> bool:
+    """Whether the head will still be in the way when the job is due and its own queue runs."""
+    if head.job.state in STOPPED or (head.job.queue != job.queue and (head.paused or head.unserved)):
+        return True
+    is_later = min(seconds_between(moment, head.job.run_after) for moment in (now, job.run_after)) > 0
+    return head.job.state == State.SCHEDULED and is_later
 
 
 def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:
@@ -87,9 +140,21 @@ def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:
     return None if snapshot.serving(job.queue) else Unserved()
 
 
-def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
-    if job.state == State.BLOCKED and (limit := job.limit):
+def _of_blocked_job(job: Job, snapshot: Snapshot) -> Gate | None:
+    if job.limit_key == KEYS_HOLD:
+        return KeysPending()
+    if job.limit_key == LINE_HOLD:
+        return FirstInLine()
+    if job.flow and (rate := job.flow.rate) and job.limit_key == rate.hold:
+        return AtRate(rate, rates.turn_of(job, rate, snapshot))
+    if limit := job.limit:
         return AtLimit(None if limit.key == job.task else limit.key.removeprefix(f"{job.task}:"), limit.size)
+    return None
+
+
+def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
+    if job.state == State.BLOCKED and (gate := _of_blocked_job(job, snapshot)):
+        return gate
     serving = snapshot.serving(job.queue)
     if why := WHY_ALONE.get(job.precaution) or _isolated(job, serving):
         return RunsAlone(why, job.precaution == Precaution.WORKER_SUSPECT, all(each.start_error for each in serving))

@@ -14,6 +14,7 @@ from queueops.store import acknowledgements, alerts, db, restore
 from queueops.worker import alerting
 from tests.alerts.webhook import SECRET
 from tests.cli.command import cli
+from tests.dashboard.flowing import stalled
 from tests.dashboard.situations import ended, failed
 from tests.store.puppet import Puppet, ago, at_once, judging
 
@@ -59,6 +60,16 @@ def test_a_look_that_was_overtaken_changes_nothing(sqlite):
     before = Watch.objects.get().problems
     alerts.record_look(ago(15), {}, lambda news: [Message("stale", "")], config().alerts)
     assert (Watch.objects.get().problems, look()) == (before, ["1 job in quarantine"])
+
+
+def test_an_outage_that_stalls_many_lines_is_one_message_which_names_a_head_and_no_value(sqlite):
+    alerts.take_turn()
+    heads, _ = stalled(210)
+    assert look(0, 5, 30) == ["200+ lines are stalled, and 1 more"]  # The other is the cause of the deaths.
+    body = Alert.objects.get().body
+    assert f"1 job waits behind job {heads[0]} of hook, which is dead." in body
+    assert "https://shop.example/queue/held/" in body
+    assert "c0" not in body.partition("?group=")[0]
 
 
 def test_a_message_has_no_error_text_or_url_and_names_cannot_pose_as_markup(sqlite):

@@ -23,12 +23,18 @@ from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_
 
 PAGES = [
     "", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "task/", "schedules/", "audit/",
+    "held/",
 ]  # fmt: skip
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
 
 
 @queueops.task(on_crash="quarantine")
 def careful():
+    pass
+
+
+@queueops.task(ordered_by=lambda customer: customer, queue_name="lines", max_attempts=1)
+def in_order(customer):
     pass
 
 
@@ -129,6 +135,8 @@ def cancelled_inside(name):
 def busy_shop(word="plain"):
     """One of everything, with `word` wherever a job or an operator can put text."""
     job = {"task": f"t{word}", "kwargs": {word: word}, "queue": f"q{word}"}
+    *_, behind = (in_order.enqueue(word).id for _ in range(2))
+    Puppet("on-lines", queues=["lines"]).work("error")
     uncertain = lost_inside(word, verdict="unknown", key=word, **job)
     mark(uncertain, "finish", word, f'"{word[:8]}"')
     save_output(uncertain, word)
@@ -144,6 +152,6 @@ def busy_shop(word="plain"):
     Schedule.objects.update(next_at=ago(3600))
     queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
     schedules.pause(word, stored=True, actor=word, reason=word)
-    jobs = [*ids, running.job_id, *waiting]
+    jobs = [*ids, behind, running.job_id, *waiting]
     pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
     return SimpleNamespace(pages=pages, uncertain=ids[0], dead=ids[3], retrying=ids[4], worker=running.worker)

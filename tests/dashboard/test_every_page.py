@@ -40,6 +40,7 @@ def test_every_page_and_poll_works_and_job_text_stays_text(database, operator):
         ("jobs/", "No jobs yet"),
         ("jobs/?q=nothing", "Clear the filters"),
         ("leases/", "Nothing is running"),
+        ("held/", "Nothing is held back"),
         ("quarantine/", "Nothing is in quarantine"),
         ("dead/", "No dead letters"),
         ("retrying/", "Nothing is retrying"),

@@ -35,6 +35,12 @@ class Customers:
         shop.charge_card.enqueue(order_id=order_id, cents=random.randrange(900, 20_000), card_token=card_token)
         shop.send_receipt.using(key=f"receipt:{order_id}").enqueue(order_id=order_id, to=_address())
         shop.print_label.enqueue(order_id=order_id, printer="warehouse")
+        self.tell(random.choice(["acme", "globex", "hooli"]), order_id)
+        shop.rebuild_search_index.enqueue()
+
+    def tell(self, partner: str, order_id: int) -> None:
+        for event in ("placed", "paid", "shipped"):
+            shop.send_webhook.enqueue(partner=partner, event=event, order_id=order_id)
 
     def choose_reports(self) -> None:
         """Each branch of the shop has its own schedule."""
@@ -50,6 +56,7 @@ class Customers:
         shop.make_thumbnail.enqueue(image="teapot.jpg", megapixels=6)
         for code in ("WELCOME", "SUMMER", "SUMMER", "SPRING"):
             shop.apply_coupon.enqueue(order_id=next(self.orders), code=code)
+        self.tell("initech", next(self.orders))
         for _ in range(7):
             shop.print_label.enqueue(order_id=next(self.orders), printer="back-office")
 

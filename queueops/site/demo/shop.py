@@ -14,6 +14,7 @@ from queueops.site import environment
 logger = logging.getLogger("shop")
 
 COUPONS = {"WELCOME": 10, "SPRING": 15}
+WEBHOOK_ATTEMPTS = 3
 
 
 def first_time(what: str) -> bool:
@@ -96,6 +97,37 @@ def sync_stock(context: Context, sku: str) -> int:
 def reorder(context: Context, supplier: str, sku: str) -> str:
     context.sleep(6)
     return f"{sku} ordered from {supplier}"
+
+
+def post_to_partner(partner: str, event: str, order_id: int, key: str) -> int:
+    """The partners' flaky servers. One is down until somebody requeues; the others turn some first tries away."""
+    time.sleep(random.uniform(0.05, 0.2))
+    if partner == "initech" and event == "placed":
+        return 503 if any(first_time(f"webhook-{key}-{number}") for number in range(WEBHOOK_ATTEMPTS)) else 200
+    return 503 if event == "paid" and order_id % 3 == 0 and first_time(f"webhook-{key}") else 200
+
+
+@queueops.task(
+    name="shop.send_webhook",
+    queue_name="webhooks",
+    ordered_by=lambda partner, **_: partner,
+    rate="2/s",
+    rate_name="partners",
+    max_attempts=WEBHOOK_ATTEMPTS,
+    backoff_base=1,
+    takes_context=True,
+)
+def send_webhook(context: Context, partner: str, event: str, order_id: int) -> str:
+    """Each partner hears of its orders in order, however often a delivery fails."""
+    if (status := post_to_partner(partner, event, order_id, context.key)) != 200:
+        raise ConnectionError(f"The server of {partner} answered {status}")
+    return f"{partner} knows that order {order_id} was {event}"
+
+
+@queueops.task(name="shop.rebuild_search_index", queue_name="reports", debounce=10, debounce_max=45)
+def rebuild_search_index() -> str:
+    """Every order asks for this, and it runs once for many of them."""
+    return "rebuilt"
 
 
 @queueops.task(name="shop.sales_report", queue_name="reports", takes_context=True)

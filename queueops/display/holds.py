@@ -1,0 +1,50 @@
+"""A line, a rate or a limit that holds jobs back, as one row of a list."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from queueops.display import flow, masking
+from queueops.queries.holds import Hold
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.flow import KEYS_HOLD
+from queueops.rules.states import STOPPED
+
+
+@dataclass(frozen=True)
+class Row:
+    hold: Hold
+    kind: str
+    name: str
+    value: str  # masked
+    why: str
+    job_id: int  # the head of a line, or else the job that has been held for longest
+    stopped_as: str = ""  # the state of a head that needs a person
+
+
+def row(hold: Hold, snapshot: Snapshot) -> Row:
+    if hold.head:
+        return _of_line(hold, snapshot.now)
+    job = hold.oldest
+    mask, rate, limit = masking.mask_of(job), job.flow.rate if job.flow else None, job.limit
+    stalled = f" Queue {job.queue} is paused." if job.queue in snapshot.pauses else ""
+    if not stalled and not snapshot.serving(job.queue):
+        stalled = f" No live worker serves {job.queue}."
+    if rate and hold.key == rate.hold:
+        why = f"At most {flow.speed(rate)} may start.{stalled}"
+        return Row(hold, "rate", rate.name, mask.text(rate.value or ""), why, job.id)
+    if limit and hold.key == limit.key:
+        value = "" if limit.key == job.task else limit.key.removeprefix(f"{job.task}:")
+        return Row(hold, "limit", job.task, mask.text(value), f"At most {limit.size} may run at once.{stalled}", job.id)
+    if hold.key == KEYS_HOLD:
+        why = f"A worker has yet to work out their ordered_by or rate_by values.{stalled}"
+        return Row(hold, "pending", "Jobs whose line or rate is not known yet", "", why, job.id)
+    return Row(hold, "other", job.task, "", f"Held under {mask.text(hold.key)}.{stalled}", job.id)
+
+
+def _of_line(hold: Hold, now: datetime) -> Row:
+    assert hold.head
+    head = hold.head.job
+    # The two jobs may have come by the one value in different ways, and either may know it for a secret.
+    value = masking.mask_of(head).text(masking.mask_of(hold.oldest).text(flow.line_value(head)))
+    why = f"Behind job {head.id}, {flow.head_is(hold.head, now)}."
+    return Row(hold, "line", head.task, value, why, head.id, head.state if head.state in STOPPED else "")

@@ -1,0 +1,142 @@
+"""The lines of ``ordered_by``: who is at the head of each, and which heads keep their lines from moving."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from queueops.fields import SECOND, to_micros
+from queueops.models import Job
+from queueops.models.schedules import NEVER
+from queueops.queries import blocked
+from queueops.queries.counts import Size
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.states import STOPPED, WAITING, State
+from queueops.store import db
+
+CAP = 1_000  # jobs of one line that are counted
+MOST_STALLED = 200
+FRONT = 6  # so many jobs of a line are looked at to learn whether one is due
+_MOST_IDLE = 2_000  # places that one search for stalled heads looks at
+_IN_ORDER = "FROM queueops_place WHERE line = %s ORDER BY position, id"
+
+
+class Member(NamedTuple):
+    """A job near the front of a line. The times are microseconds."""
+
+    id: int
+    state: str
+    enqueued_at: int
+    changed_at: int
+    run_after: int
+
+
+@dataclass(frozen=True)
+class Head:
+    job: Job
+    paused: bool  # These two are about its queue, and only true while it waits.
+    unserved: bool
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """Lines whose heads are in the way of other jobs. ``head`` is that of the one which has been so for longest."""
+
+    count: int
+    capped: bool
+    head: Job
+    behind: Size
+    since: int  # microseconds
+    latest: int
+
+
+def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
+    """The jobs of each line that has any, from its head on."""
+    with db.read() as tx:
+        found = tx.fetch_each(f"SELECT position, id {_IN_ORDER} LIMIT {most:d}", [(name,) for name in names])
+    ids = ([job_id for _, job_id in sorted(rows)] for rows in found)
+    return {name: each for name, each in zip(names, ids, strict=True) if each}
+
+
+def fronts(names: Collection[str], most: int = FRONT) -> dict[str, list[Member]]:
+    with db.read() as tx:
+        if not (ids := first_ids(names, most)):
+            return {}
+        sql = f"SELECT {', '.join(Member._fields)} FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
+        rows = tx.fetch(sql, [tx.ids(job_id for each in ids.values() for job_id in each)])
+    members = {row[0]: Member(*row) for row in rows}
+    return {name: [members[job_id] for job_id in each] for name, each in ids.items() if members.keys() >= set(each)}
+
+
+def behind_heads(names: Collection[str]) -> dict[str, Size]:
+    with db.read() as tx:
+        sql = f"SELECT COUNT(*) FROM (SELECT 1 AS one {_IN_ORDER} LIMIT {CAP + 1}) capped"
+        found = tx.fetch_each(sql, [(name,) for name in names])
+    return {name: Size(max(size - 1, 0), size > CAP) for name, [(size,)] in zip(names, found, strict=True)}
+
+
+def head_of(job: Job, snapshot: Snapshot) -> Head:
+    waits = job.state in WAITING
+    return Head(job, waits and job.queue in snapshot.pauses, waits and not snapshot.serving(job.queue))
+
+
+def names(most: int) -> list[str]:
+    """The first lines by name, at one probe each however long they are."""
+    found: list[str] = []
+    sql = "SELECT line FROM queueops_place WHERE line > %s ORDER BY line LIMIT 1"
+    with db.read() as tx:
+        while len(found) < most and (rows := tx.fetch(sql, [found[-1] if found else ""])):
+            found.append(rows[0][0])
+    return found
+
+
+def stopped() -> Stalled | None:
+    """The lines whose head is dead or quarantined, and has a job behind it."""
+    candidates, capped = with_idle_job(NEVER, NEVER)
+    found = {
+        front[0].id: (name, max(front[0].changed_at, front[1].enqueued_at))
+        for name, front in fronts(candidates, 2).items()
+        if len(front) > 1 and front[0].state in STOPPED
+    }
+    return _summed_up(found, capped)
+
+
+def delayed(now: datetime, seconds: float) -> Stalled | None:
+    """The lines whose head is scheduled more than so far ahead, and has a due job behind it."""
+    horizon = to_micros(now) + round(seconds * SECOND)
+    candidates, capped = with_idle_job(min(horizon, NEVER) + 1, NEVER - 1)
+    found = {}
+    for name, (head, *rest) in fronts(candidates).items():
+        due = [each.changed_at for each in rest if each.state == State.BLOCKED]
+        if due and head.state == State.SCHEDULED and head.run_after > horizon:
+            found[head.id] = name, max(head.changed_at, min(due))
+    return _summed_up(found, capped)
+
+
+def with_idle_job(earliest: int, latest: int) -> tuple[list[str], bool]:
+    """Lines of several jobs, one of which is idle until such a time, and whether there may be more of them."""
+    idle = "SELECT id, line FROM queueops_place WHERE idle_until BETWEEN %s AND %s ORDER BY idle_until DESC"
+    other = "SELECT 1 FROM queueops_place other WHERE other.line = idle.line AND other.id <> idle.id LIMIT 1"
+    with db.read() as tx:
+        rows = tx.fetch(f"SELECT line, ({other}) FROM ({idle} LIMIT {_MOST_IDLE}) idle", [earliest, latest])
+        found = sorted({line for line, has_other in rows if has_other})
+        if len(rows) >= _MOST_IDLE:
+            # Idle jobs that are in nobody's way must not hide one that is, so look from the other side too.
+            waiting = _distinct(each.line for each in blocked.oldest() if each.line)
+            found = _distinct([*waiting[: MOST_STALLED // 2], *found, *waiting])
+    return found[:MOST_STALLED], len(rows) >= _MOST_IDLE or len(found) > MOST_STALLED
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _summed_up(found: dict[int, tuple[str, int]], capped: bool) -> Stalled | None:
+    """``found`` has, under each head's id, its line and since when that has been stalled."""
+    if not found:
+        return None
+    head_id = min(found, key=lambda job_id: (found[job_id][1], job_id))
+    if not (head := blocked.jobs([head_id]).get(head_id)):
+        return None
+    (name, since), latest = found[head_id], max(at for _, at in found.values())
+    return Stalled(len(found), capped, head, behind_heads([name])[name], since, latest)
