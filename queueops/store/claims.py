@@ -34,7 +34,7 @@ class Claimed:
     expired: list[Unstarted] = field(default_factory=list)
 
     def look_again(self, seconds: float) -> None:
-        self.due_in = seconds if self.due_in is None else min(seconds, self.due_in)
+        self.due_in = max(seconds if self.due_in is None else min(seconds, self.due_in), 0)
 
 
 def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str) -> Claimed:
@@ -43,7 +43,7 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
     if candidates := _candidates(tx, claimant, slots, last_queue, result):
         _start(tx, claimant, token, _fit_to_start(tx, claimant, candidates, result), result)
     if tx.recheck_at is not None:
-        result.look_again(max(tx.recheck_at - tx.now, 0) / SECOND)
+        result.look_again((tx.recheck_at - tx.now) / SECOND)
     return result
 
 

@@ -26,7 +26,9 @@ def end(tx: Vendor, endings: Sequence[tuple[JobRow, State, str]], reason: Reason
     changes = []
     for job, state, why in endings:
         note, cause = storable(why, NOTE_LIMIT), found[job.task, signature] if state is State.DEAD else None
-        values = {"state": state, "reason": reason, "changed_at": tx.now, "error": note, "cause": cause}
+        values = {"state": state, "reason": reason, "changed_at": tx.now, "cause": cause}
+        if state is State.DEAD:
+            values["error"] = note
         changes.append(Change(job, values, NewEvent(job.id, tx.now, Kind(state), state, reason, actor, note=note)))
     transitions.apply(tx, changes)
     return [Unstarted(job.id, job.task, job.queue, state, why) for job, state, why in endings]

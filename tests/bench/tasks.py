@@ -29,6 +29,16 @@ if TRIAL["contender"] == "queueops":
         noop(stamp)
         time.sleep(3000)
 
+    RATED = {size: queueops.task(name=f"rated {size}", rate=f"{size}/s")(lambda: None) for size in (10, 500)}
+
+    @queueops.task(rate="1/d", rate_by=lambda key: key)
+    def daily(key):
+        pass
+
+    @queueops.task(ordered_by=lambda line, stamp=0: line)
+    def ordered(line, stamp=0):
+        noop(stamp)
+
     @queueops.task
     def long(stamp):
         noop(stamp)

@@ -14,6 +14,8 @@ from tests.support.shop.models import Entry
 
 LEASE = 2
 LIMIT = 2
+RATE = 8
+SHARED_RATE = {"rate": f"{RATE}/s", "rate_name": "chaos", "backoff_base": 0.2}
 NEW = os.environ.get("RELEASE", "new") == "new"  # Which of two releases of these tasks this process has.
 
 
@@ -77,6 +79,23 @@ def limited(context, seconds):
                 fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do, if a neighbour has forked meanwhile.
             return context.attempt
     board.note("over the limit", time.time())
+    return context.attempt
+
+
+@queueops.task(takes_context=True, ordered_by=lambda line, seconds: line, max_running=LIMIT, **SHARED_RATE)
+def in_line(context, line, seconds):
+    begin(context, seconds)
+    board.note("lines", [line, context.job_id, time.time()])
+    if context.attempt == 1 and context.job_id % 3 == 0:
+        raise ConnectionError("try again")
+    context.sleep(seconds / 10)
+    return context.attempt
+
+
+@queueops.task(takes_context=True, unique_by=lambda page, edit: page, debounce=0.05, expires=3600, **SHARED_RATE)
+def edited(context, page, edit):
+    board.note("edits", [page, edit])
+    time.sleep(begin(context, 0.05))
     return context.attempt
 
 

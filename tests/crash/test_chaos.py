@@ -13,15 +13,18 @@ import pytest
 from django.db import OperationalError, connection
 
 import queueops
-from queueops.models import Audit, Event, Job, Step
+from queueops.models import Audit, Deadline, Event, Job, Place, Step, UniqueValue
 from tests.crash.chaos_tasks import (
     BAD_NEIGHBOURS,
     DOOMED,
     LEASE,
+    RATE,
     TASKS,
     added,
     atomic,
+    edited,
     flaky,
+    in_line,
     new_tick,
     tick,
     two_steps,
@@ -55,7 +58,8 @@ class Chaos:
         self.fleet = [self.start_worker(place) for place in range(size)]
         self.thaws = {}
         self.freezes = []  # From when, and until when, a frozen handler may have overlapped with its replacement.
-        self.enqueued = 0
+        self.enqueued = set()
+        self.edits = {}  # The last of each page.
         self.faults = [self.kill_worker, self.kill_runworker_alone, self.kill_executor, self.terminate, self.freeze]
         if database.name != "sqlite":
             self.faults += [self.drop_connections, self.crash_server]
@@ -71,7 +75,10 @@ class Chaos:
             plan += self.random.sample(self.faults, len(self.faults))
         for fault in plan[:faults]:
             self.enqueue(jobs // faults)
+            self.edit()
             fault(patiently(self.busy_worker))
+            for _ in range(3):
+                self.edit()
             patiently(lambda: self.backlog("ready") < SLOTS)
         for thaw in self.thaws.values():
             thaw.join()
@@ -85,11 +92,16 @@ class Chaos:
         return Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED).count()
 
     def enqueue(self, count):
-        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 2)]
+        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 10)]
+        batch += [in_line.prepare(self.random.randrange(3), self.random.uniform(0, 0.3)) for _ in range(8)]
         batch += [added.prepare(0.1), next(self.bad_neighbours).prepare()]
         self.random.shuffle(batch)
-        patiently(lambda: queueops.enqueue_many(batch))
-        self.enqueued += len(batch)
+        self.enqueued.update(patiently(lambda: queueops.enqueue_many(batch)))
+
+    def edit(self):
+        page = self.random.randrange(2)
+        self.edits[page] = self.edits.get(page, 0) + 1
+        self.enqueued.add(patiently(lambda: edited.enqueue(page, self.edits[page])).id)
 
     def busy_worker(self):
         """A worker that holds a job, or any awake one if there is no work left to hold."""
@@ -165,6 +177,27 @@ def answer_open_steps(board):
     return len(quarantined)
 
 
+def check_flow_control(chaos, board):
+    claims = Event.objects.filter(kind="claimed", job__task__in=[in_line.name, edited.name])
+    times = sorted(claims.values_list("at", flat=True))
+    spans = [(last - first).total_seconds() for first, last in zip(times, times[RATE:], strict=False)]
+    assert min(spans) >= 1, "a window exceeded its rate"
+
+    lines = {job.id: job.args[0] for job in Job.objects.filter(task=in_line.name)}
+    events = Event.objects.filter(job__task=in_line.name, kind__in=["claimed", "completed"])
+    by_events = [(lines[job_id], job_id) for job_id in events.values_list("job", flat=True)]
+    # A handler that was frozen before its first line can still write it after its successor has run.
+    by_ledger = [(line, job_id) for line, job_id, at in board.notes("lines") if not chaos.was_frozen(at)]
+    for seen in (by_events, by_ledger):
+        assert sorted(seen, key=lambda entry: entry[0]) == sorted(seen), "a line is out of order"
+
+    assert set(chaos.edits.items()) <= set(map(tuple, board.notes("edits"))), "the last edit of a page never ran"
+    for job in Job.objects.filter(task=edited.name):
+        kinds = list(job.events.values_list("kind", flat=True))
+        assert "merged" not in kinds[kinds.index("claimed") :], "an enqueue was merged into a job that had started"
+    assert not (Place.objects.exists() or UniqueValue.objects.exists() or Deadline.objects.exists())
+
+
 @pytest.mark.slow
 def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers, board, pytestconfig):
     jobs, faults, size = (10_000, 200, 3) if pytestconfig.option.long_chaos else (210, 7, 2)
@@ -181,8 +214,10 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     healthy = Job.objects.exclude(task__in=SCHEDULED).exclude(id__in=doomed)
     completed = list(healthy.filter(state="completed"))
     exhausted = healthy.filter(state="dead", attempts=10).count()
-    assert len(completed) + exhausted + doomed.filter(state="dead").count() == chaos.enqueued == jobs
-    blamed = Event.objects.filter(job__in=healthy.exclude(task=flaky.name), reason__in=["error", "timeout"])
+    assert len(completed) + exhausted + doomed.filter(state="dead").count() == len(chaos.enqueued) > jobs
+    blamed = Event.objects.filter(
+        job__in=healthy.exclude(task__in=[flaky.name, in_line.name]), reason__in=["error", "timeout"]
+    )
     blamed = blamed.exclude(job__task=atomic.name, exception__startswith="django.db.")  # Its own query met a fault.
     if database.name == "sqlite":
         # There its timeout is a third of the short lease, which any freeze or stall outlasts.
@@ -201,6 +236,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
 
     over = [at for at in board.notes("over the limit") if not chaos.was_frozen(at)]
     assert over == [], "a limit was exceeded outside a freeze"
+    check_flow_control(chaos, board)
     assert list(Audit.objects.filter(target=tick.name).values_list("action", flat=True)) == ["schedule_added"]
 
     events = Counter(Event.objects.values_list("kind", flat=True))

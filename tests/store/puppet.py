@@ -20,7 +20,7 @@ from tests.support.waiting import wait_until
 class Puppet:
     def __init__(self, name="ann", *, lease=300, **claimant):
         self.id = name
-        self.claimant = claims.Claimant(name, lease, declared=registry.find, **claimant)
+        self.claimant = claims.Claimant(name, lease, **{"declared": registry.find} | claimant)
         workers.register(Worker(id=name, host="elsewhere", pid=1, slots=8), lease)
 
     def cycle(self, slots=0, reports=(), **more):

@@ -13,6 +13,8 @@ from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import Vendor, columns_of
 
 _SWEEP_WINDOW = 200  # places that one round of the sweep reads
+_HELD = "held"
+_HEAD = "FROM queueops_place p WHERE line = %s ORDER BY position, id LIMIT 1"
 
 
 class Lines:
@@ -61,18 +63,17 @@ class Lines:
         join(tx, joined)
         tx.update(Place, {job_id: {"position": Place.STARTED} for job_id in started})
         tx.update(Place, idle)
-        rechecks.add_now(tx, self.name, doubtful)
-        return self._lock_heads(tx, set(left.values()))
+        # Only a blocked head is locked. This may be a caller's long transaction, and another head may be running.
+        held = {
+            head: line for line, (head, state) in _heads_with_state(tx, set(left.values())).items() if state == _HELD
+        }
+        locked = tx.lock_jobs(held, wait=False)
+        rechecks.add_now(tx, self.name, doubtful | {line for head, line in held.items() if head not in locked})
+        return list(filter(_is_held, locked.values()))
 
     def recheck(self, tx: Vendor, subjects: Collection[str], deployed: Deployed) -> list[JobRow]:
-        return self._lock_heads(tx, subjects)
-
-    def _lock_heads(self, tx: Vendor, lines: Collection[str]) -> list[JobRow]:
-        """Returns those that their line still holds.
-
-        The lock also proves that nobody is finishing one of the others. So whoever does will see the jobs behind it.
-        """
-        first = heads(tx, lines)
+        """It locks every head, to prove that nobody is finishing it. So whoever does will see the jobs behind it."""
+        first = heads(tx, subjects)
         locked = tx.lock_jobs(first.values(), wait=False)
         busy = tx.existing_jobs(set(first.values()) - locked.keys())
         # Somebody has deleted these jobs, or has finished them with a release that knows no lines.
@@ -80,7 +81,7 @@ class Lines:
         tx.delete(Place, gone)
         waits = dict.fromkeys(gone, 0) | dict.fromkeys(busy, rechecks.WHILE_LOCKED)
         rechecks.add(tx, self.name, {line: tx.now + waits[head] for line, head in first.items() if head in waits})
-        return [job for job in locked.values() if job.state == State.BLOCKED and job.limit_key == LINE_HOLD]
+        return list(filter(_is_held, locked.values()))
 
     def stranded(self, deployed: Deployed) -> Iterator[list[str]]:
         """Rechecks leave no line stranded, short of a change from outside. So a round looks at only a few."""
@@ -88,18 +89,26 @@ class Lines:
             sql = f"SELECT line FROM queueops_place WHERE line > %s ORDER BY line LIMIT {_SWEEP_WINDOW}"
             lines = [line for (line,) in tx.fetch(sql, [self._swept_to])]
             self._swept_to = lines[-1] if len(lines) == _SWEEP_WINDOW else ""
-            first = heads(tx, set(lines))
-            sql = f"SELECT id, state, limit_key FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
-            rows = tx.fetch(sql, [tx.ids(first.values())]) if first else ()
-        well = {i for i, state, key in rows if state not in FINISHED and (state, key) != (State.BLOCKED, LINE_HOLD)}
-        yield [line for line, head in first.items() if head not in well]
+            first = _heads_with_state(tx, set(lines))
+        yield [line for line, (_, state) in first.items() if state in (_HELD, None, *FINISHED)]
 
 
 def heads(tx: Vendor, lines: Collection[str]) -> dict[str, int]:
     """The id of the first job of each line that has any."""
-    sql = "SELECT id FROM queueops_place WHERE line = %s ORDER BY position, id LIMIT 1"
-    found = tx.fetch_each(sql, [(line,) for line in lines])
+    found = tx.fetch_each(f"SELECT id {_HEAD}", [(line,) for line in lines])
     return {line: rows[0][0] for line, rows in zip(lines, found, strict=True) if rows}
+
+
+def _heads_with_state(tx: Vendor, lines: Collection[str]) -> dict[str, tuple[int, str | None]]:
+    """The state is ``_HELD`` for a head that its line still holds, and None for one that does not exist."""
+    state = f"CASE WHEN state = 'blocked' AND limit_key = '{LINE_HOLD}' THEN '{_HELD}' ELSE state END"
+    sql = f"SELECT id, (SELECT {state} FROM {tx.jobs('')} WHERE j.id = p.id) {_HEAD}"
+    found = tx.fetch_each(sql, [(line,) for line in lines])
+    return {line: rows[0] for line, rows in zip(lines, found, strict=True) if rows}
+
+
+def _is_held(job: JobRow) -> bool:
+    return job.state == State.BLOCKED and job.limit_key == LINE_HOLD
 
 
 def join(tx: Vendor, jobs: Iterable[tuple[int, str, int | None]]) -> None:

@@ -107,7 +107,8 @@ class SQLite(Vendor):
             alike[row].append(row_id)
         assignments = ", ".join([f"{name} = %s" for name in values])
         guards = "".join([f"{name} IS %s AND " for name in guard])
-        sql = f"UPDATE {model._meta.db_table} NOT INDEXED SET {assignments} WHERE {guards}id {self.IN_IDS}"
+        table = f"{model._meta.db_table} {'NOT INDEXED' if guard else ''}"  # A guard's index could beat the ids.
+        sql = f"UPDATE {table} SET {assignments} WHERE {guards}id {self.IN_IDS}"
         return self.execute_many(sql, [(*row, self.ids(its_ids)) for row, its_ids in alike.items()])
 
     def add_events(self, events: Sequence[NewEvent]) -> None:

@@ -1,0 +1,67 @@
+from datetime import datetime
+
+import pytest
+from django.db import transaction
+
+import queueops
+from queueops.models import Job
+from tests.flow.tasks import by_customer, debounced, unique
+from tests.support.shop.tasks import echo
+
+
+async def asynchronous(customer):
+    return customer
+
+
+@queueops.task(rate="5/s", rate_name="agreed")
+def first_to_name_it():
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *[
+            ({"rate": bad}, 'as in "5/s"')
+            for bad in (5, "5", "0/s", "0.5/s", "-1/s", "5/week", "5/s\n2", "9" * 10 + "/s")
+        ],
+        ({"rate_by": by_customer}, "rate_by means nothing without rate"),
+        ({"rate_name": "x"}, "rate_name means nothing without rate"),
+        ({"rate": "1/s", "rate_name": ""}, "rate_name must be a non-empty string"),
+        ({"rate": "6/s", "rate_name": "agreed"}, "first_to_name_it has 5/s and bad has 6/s"),
+        ({"rate": "5/s", "rate_name": "agreed", "rate_by": by_customer}, "bad has 5/s with rate_by"),
+        ({"ordered_by": "customer"}, "ordered_by must be a plain function"),
+        ({"unique_by": asynchronous}, "unique_by must be a plain function"),
+        ({"unique": "yes"}, "unique must be True or False"),
+        ({"unique": False, "debounce": 5}, "cannot go with unique=False"),
+        ({"debounce": 0}, "debounce must be more than 0 seconds"),
+        ({"debounce_max": 5}, "debounce_max means nothing without debounce"),
+        ({"debounce": 5, "debounce_max": 4}, "debounce_max must be at least debounce"),
+        ({"expires": 0}, "expires, if not a datetime, must be more than 0 seconds"),
+        ({"expires": datetime(2030, 1, 1)}, "naive datetime"),
+        ({"on_failure": debounced}, "cannot be unique or debounced"),
+    ],
+)
+def test_a_bad_option_fails_at_declaration(options, message):
+    with pytest.raises(queueops.InvalidJob, match=message):
+        queueops.task(name="bad", **options)(lambda customer: None)
+
+
+def test_debounce_max_is_ten_times_debounce():
+    assert queueops.task(name="by default", debounce=5)(lambda: None).prepare().debounce == (5, 50)
+
+
+def test_a_unique_job_can_have_no_key_and_a_schedule_keeps_no_expiry(sqlite):
+    with pytest.raises(queueops.InvalidJob, match="can have no key"):
+        unique.using(key="k")
+    with pytest.raises(queueops.InvalidJob, match="Give expires to the task's declaration"):
+        queueops.schedule("often", echo.using(expires=5).prepare(), every=60)
+
+
+@pytest.mark.parametrize("option", ["rate_by", "ordered_by", "unique_by"])
+def test_a_function_that_raises_refuses_the_job_and_leaves_the_transaction_usable(sqlite, option):
+    task = queueops.task(name=f"raises in {option}", rate="1/s", **{option: lambda order: order["customer"]})(len)
+    with transaction.atomic():
+        with pytest.raises(queueops.InvalidJob, match=f"{option} of raises in {option} failed .*KeyError: 'customer'"):
+            task.enqueue({})
+        assert not Job.objects.exists()

@@ -1,0 +1,116 @@
+"""Jobs whose enqueuer had other options for their task, or none."""
+
+import threading
+
+import pytest
+
+import queueops
+from queueops import registry
+from queueops.declare import Task
+from queueops.models import Job
+from queueops.store import missing_keys, waiting
+from queueops.testing import run_jobs
+from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, ordered, pass_time, rated, rated_each
+from tests.store.puppet import Puppet
+from tests.support.board import board as shared
+from tests.support.jobs import fresh, reaches, where
+from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
+
+
+@queueops.task(ordered_by=lambda order: order.pop("customer") / order["api_key"], expires=HOUR)
+def fussy(order):
+    pass
+
+
+def hang(customer):
+    shared.note("hanging", customer)
+    threading.Event().wait()
+
+
+@queueops.task(ordered_by=hang)
+def hanging(customer):
+    pass
+
+
+def by_name(task):
+    """The task as a process sees it that does not have its code."""
+    return Task(None, {"name": task.name})
+
+
+def formerly(task, **options):
+    return Task(lambda *_: None, {"name": task.name, **options})
+
+
+def enqueue_unchecked(task, *calls):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "refuse_if_replaced", lambda task: None)
+        return queueops.enqueue_many(task.prepare(*call) for call in calls)
+
+
+def test_jobs_enqueued_by_name_join_their_line_in_order_and_no_claim_calls_the_function(database):
+    first = by_name(ordered).using(run_after=HOUR).enqueue("ann")
+    ids, worker = queueops.enqueue_many(map(by_name(ordered).prepare, ["ann", "bob", "ann"])), Puppet()
+    assert (claim_all(worker), Job.objects.exclude(flow_json=None).count()) == ([], 0)
+    list(missing_keys.work_out(registry.find))
+    assert ids_of(claim_all(worker)) == [ids[1]]
+    assert [job.id for job in run_jobs(scheduled=True)] == [first.id, ids[0], ids[2]]
+
+
+@pytest.mark.parametrize(("task", "started"), [(rated, 3), (rated_each, 2)], ids=["rate", "rate_by"])
+def test_jobs_enqueued_by_name_keep_to_the_rate(database, task, started):
+    queueops.enqueue_many(map(by_name(task).prepare, "aaabb"))
+    assert len(run_jobs()) == started
+    assert len(run_jobs(scheduled=True)) == 5 - started
+
+
+def test_a_function_that_fails_on_a_worker_makes_the_job_dead_and_says_why(database):
+    job = by_name(fussy).enqueue({"api_key": "hunter2hunter2"})
+    assert (run_jobs(), where(job), fresh(job).attempts) == ([], "dead error", 0)
+    assert fresh(job).error == f"ordered_by of {fussy.name} failed on these arguments: KeyError: 'customer'"
+    Job.objects.update(payload='[[{"customer":1,"api_key":1}],{}]')
+    queueops.requeue(job.id)
+    assert [each.state for each in run_jobs()] == ["completed"]
+
+
+def test_a_job_enqueued_by_name_gets_its_tasks_expiry(sqlite):
+    job = by_name(fussy).enqueue({"customer": 1, "api_key": 1})
+    pass_time(HOUR)
+    assert (run_jobs(), where(job)) == ([], "cancelled expired")
+
+
+def test_a_job_that_was_set_aside_goes_on_if_a_deploy_takes_the_function_away(sqlite):
+    job, worker = by_name(ordered).enqueue("ann"), Puppet()
+    claim_all(worker)
+    Job.objects.update(task=echo.name)
+    list(missing_keys.work_out(registry.find))
+    assert ids_of(claim_all(worker)) == [job.id]
+
+
+@pytest.mark.parametrize(
+    ("task", "before", "started"),
+    [
+        (rated, {"rate": "1/d"}, 3),
+        (rated, {"rate": "100/s"}, 3),
+        (rated, {"rate": "1/d", "rate_name": "old"}, 3),
+        (rated, {"rate": "1/d", "rate_by": by_customer}, 3),
+        (echo, {"rate": "1/d"}, 6),
+    ],
+    ids=["raised", "lowered", "renamed", "joined", "removed"],
+)
+def test_held_jobs_follow_the_deployed_rate(database, task, before, started):
+    old = formerly(task, **before)
+    enqueue_unchecked(old, *[["ann"]] * 6)
+    worker = Puppet(declared=lambda name: old)
+    used = len(claim_all(worker)) if before.keys() == {"rate"} and before["rate"] == "1/d" else 0
+    list(waiting.sweep(registry.find))
+    assert used + len(claim_all(Puppet("new"))) == started
+
+
+def test_a_function_that_hangs_stops_no_heartbeat_and_no_other_job(workers, board):
+    by_name(hanging).enqueue("ann")
+    worker = workers.start(LEASE=1, tasks=[__name__])
+    board.wait_for("hanging")
+    since = worker.registration().heartbeat_at
+    wait_until(lambda: (worker.registration().heartbeat_at - since).total_seconds() > 1.5)
+    reaches(echo.enqueue(), "completed")

@@ -1,0 +1,184 @@
+"""Random sequences under every gate at once, on the real store and on a model that shares no code.
+
+The model does not say in which order jobs start. It says which may, and that none which may is left waiting.
+"""
+
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+import queueops
+from queueops.models import Deadline, Job, Place, UniqueValue
+from queueops.store import expiry
+from tests.crash.history import check_every_history, coarse
+from tests.flow.tasks import claim_all, pass_time
+from tests.store.puppet import Puppet, recover
+from tests.support.databases import delete_all_rows
+
+pytestmark = pytest.mark.slow_on_servers
+
+TICK, WINDOW = 1500, 3  # seconds that pass at a time, and how many such ticks outlast an hour
+RATE, ATTEMPTS = 3, 2
+
+
+def first(a, b, number):
+    return a
+
+
+def second(a, b, number):
+    return b
+
+
+shared_rate = {"rate": f"{RATE}/h", "rate_name": "modelled"}
+OPTIONS = {
+    "ordered": {"ordered_by": first},
+    "rated": shared_rate,
+    "crossed": {"rate": f"{RATE}/h", "rate_by": first, "max_running": 1, "max_running_by": second},
+    "everything": {"ordered_by": first, "unique_by": second, "max_running": 1, **shared_rate},
+}
+TASKS = {
+    kind: queueops.task(name=f"model.{kind}", max_attempts=ATTEMPTS, **options)(lambda a, b, number: None)
+    for kind, options in OPTIONS.items()
+}
+values, picks = st.integers(0, 1), st.integers(0, 7)
+requests = st.tuples(st.sampled_from(list(TASKS)), values, values, st.sampled_from(["now", "now", "later", "expiring"]))
+
+
+@dataclass
+class Expected:
+    id: int
+    kind: str
+    args: list
+    due: int  # in ticks, like the next
+    expires: int | None
+    state: str = "waiting"
+    attempts: int = 0
+    started: bool = False
+
+    @property
+    def line(self):
+        return (self.kind, self.args[0]) if self.kind in ("ordered", "everything") else None
+
+    @property
+    def rate(self):
+        return {"ordered": None, "crossed": self.args[0] + 1}.get(self.kind, "shared")
+
+    @property
+    def limit(self):
+        return {"crossed": self.args[1] + 1, "everything": "all"}.get(self.kind)
+
+
+class Gates(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        delete_all_rows()
+        self.worker = Puppet()
+        self.jobs, self.claims, self.starts = {}, [], []
+        self.now = self.enqueues = 0
+
+    def having(self, *states):
+        return [job for job in self.jobs.values() if job.state in states]
+
+    def may_start(self, job):
+        in_line = [each for each in self.having("waiting", "running", "dead") if job.line and each.line == job.line]
+        head = min(in_line, key=lambda each: (not each.started, each.id), default=job)
+        used = sum(rate == job.rate and at > self.now - WINDOW for rate, at in self.starts if rate)
+        limited = any(job.limit and each.limit == job.limit for each in self.having("running"))
+        return job.state == "waiting" and job.due <= self.now and head is job and used < RATE and not limited
+
+    @initialize(batch=st.lists(requests, min_size=8, max_size=14))
+    def begin(self, batch):
+        self.enqueue(batch)
+
+    @rule(batch=st.lists(requests, min_size=1, max_size=4))
+    def enqueue(self, batch):
+        options = {"now": {}, "later": {"run_after": TICK / 2}, "expiring": {"expires": TICK / 2}}
+        calls = [(kind, [a, b, self.enqueues + n], when) for n, (kind, a, b, when) in enumerate(batch)]
+        self.enqueues += len(calls)
+        ids = queueops.enqueue_many(TASKS[kind].using(**options[when]).prepare(*args) for kind, args, when in calls)
+        before = {}
+        for job_id, (kind, args, when) in zip(ids, calls, strict=True):
+            waiting = [job for job in self.having("waiting") if kind == job.kind == "everything" and not job.started]
+            if holder := next((job for job in waiting if job.args[1] == args[1]), None):
+                assert job_id == holder.id
+                expires = before.setdefault(job_id, holder.expires)  # Only a batch's last merge counts.
+                holder.args = args
+                holder.expires = expires if when == "expiring" else None
+            else:
+                assert job_id not in self.jobs
+                expires = self.now + 1 if when == "expiring" else None
+                self.jobs[job_id] = Expected(job_id, kind, args, self.now + (when == "later"), expires)
+
+    @rule(slots=st.sampled_from([1, 10]))
+    def claim(self, slots):
+        for claim in claim_all(self.worker, slots):
+            job = self.jobs[claim.job_id]
+            assert self.may_start(job), job
+            job.state, job.started, job.attempts = "running", True, job.attempts + 1
+            self.starts.append((job.rate, self.now))
+            self.claims.append(claim)
+        assert [job for job in self.jobs.values() if self.may_start(job)] == []
+
+    @rule(pick=picks, ending=st.sampled_from(["returned", "returned", "error", "interrupted", "hopeless"]))
+    def settle(self, pick, ending):
+        if self.claims:
+            claim = self.claims.pop(pick % len(self.claims))
+            self.worker.settle(claim, ending)
+            self.end(self.jobs[claim.job_id], ending)
+        self.expire()
+        self.claim(10)
+
+    def end(self, job, ending):
+        retried = ending != "hopeless" and job.attempts < ATTEMPTS
+        job.state = "completed" if ending == "returned" else "waiting" if retried else "dead"
+        job.due = self.now + (ending == "error")
+
+    @rule()
+    def crash(self):
+        recover("dead")
+        for claim in self.claims:
+            self.end(self.jobs[claim.job_id], "crashed")
+        self.worker, self.claims = Puppet(), []
+        self.wait()  # A second crash in a row has a backoff.
+
+    @rule()
+    def wait(self):
+        pass_time(TICK)
+        self.now += 1
+        self.expire()
+
+    def expire(self):
+        list(expiry.expire_due())
+        for job in self.having("waiting"):
+            if job.expires and job.expires <= self.now:
+                job.state = "dead" if job.started else "cancelled"
+
+    @rule(pick=picks, requeue=st.booleans())
+    def operate(self, pick, requeue):
+        if jobs := self.having("dead") if requeue else self.having("waiting", "dead"):
+            job = jobs[pick % len(jobs)]
+            (queueops.requeue if requeue else queueops.cancel)(job.id)
+            job.state = "waiting" if requeue else "cancelled"
+            if requeue:
+                job.attempts, job.due, job.expires = 0, self.now, None
+
+    @invariant()
+    def rows_agree(self):
+        stored = {job.id: (coarse(job.state), job.attempts, job.args) for job in Job.objects.all()}
+        assert stored == {job.id: (job.state, job.attempts, job.args) for job in self.jobs.values()}
+
+    def teardown(self):
+        check_every_history()
+        unfinished, waiting = self.having("waiting", "running", "dead"), self.having("waiting")
+        assert set(Place.objects.values_list("id", flat=True)) == {job.id for job in unfinished if job.line}
+        assert set(Deadline.objects.values_list("id", flat=True)) == {job.id for job in waiting if job.expires}
+        holders = {job.id for job in waiting if job.kind == "everything" and not job.started}
+        assert set(UniqueValue.objects.values_list("job_id", flat=True)) == holders
+
+
+def test_the_gates_behave_as_a_simple_model_does(database, pytestconfig):
+    examples = 300 if pytestconfig.option.long_chaos else 8
+    run_state_machine_as_test(Gates, settings=settings(max_examples=examples, stateful_step_count=30))
