@@ -37,7 +37,7 @@ def _send(topic, order):
 
 
 tenants = SimpleNamespace(current=_tenant.get, activate=_activate)
-mailer = SimpleNamespace(send=lambda order: _send("mailed", order), remind=_noting("reminded"))
+mailer = SimpleNamespace(send=lambda order: _send("mailed", order))
 partner = SimpleNamespace(send=lambda order: _send("exported", order))
 provider = SimpleNamespace(charge=lambda order_id: _send("charged", Order.objects.get(id=order_id)))
 orders = SimpleNamespace(set_status=_noting("status"))

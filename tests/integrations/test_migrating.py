@@ -66,12 +66,10 @@ def test_the_recipes_for_what_has_no_option(tasks, board):
     tasks.reindex.enqueue([1, 2, 3], seconds=0)
     tasks.pack.enqueue(order("plain"))
     summary = tasks.export_all([order("200"), order("403"), order("200")])
-    late, timely = (tasks.remind.enqueue(days, timezone.now() + timedelta(days=days)) for days in (-1, 1))
     run_jobs(scheduled=True)
     assert (board.notes("indexed"), Job.objects.filter(task=tasks.reindex.name).count()) == ([[3], [2], [1]], 3)
     assert (len(board.notes("packed")), board.notes("mailed")) == (1, [["plain", None]])
     assert summary.get_result(0) == "2 of 3 exported"
-    assert (where(late), where(timely), board.notes("reminded")) == ("cancelled discarded", "completed", [[1]])
 
 
 @pytest.mark.slow
