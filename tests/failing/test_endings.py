@@ -96,7 +96,7 @@ def test_a_job_is_never_dead_without_its_hook(database, monkeypatch):
         raise DatabaseError("no room")
 
     with monkeypatch.context() as patch, pytest.raises(DatabaseError, match="no room"):
-        patch.setattr(failure_hooks, "insert_unkeyed", refuse)
+        patch.setattr(failure_hooks, "insert", refuse)
         worker.cycle(reports=[failure])
     assert where(job) == "running"
     for _ in range(2):  # as after a commit whose answer was lost
