@@ -158,7 +158,7 @@ class Task(Generic[P, R]):
             get("key"), get("run_after", 0), limit, self.backend,
             self.func is None and "max_attempts" not in self.options, self.func is not None,
             self._full_meta(own_errors), chosen=self._chosen,
-            flow=self.flow_keys.of(payload, self.arguments, limit), debounce=self.flow_keys.debounce,
+            flow=self._flow(payload, get("meta"), limit), debounce=self.flow_keys.debounce,
             expires=get("expires"),
         )  # fmt: skip
 
@@ -275,11 +275,15 @@ class Task(Generic[P, R]):
         return Limit(flow.fitted(key), size)
 
     def flow_of_stored(self, payload: str, meta: str | None) -> Flow:
-        """For a job that was enqueued without it. The error is masked, because it goes on the job."""
+        """For a job that was enqueued without it."""
+        return self._flow(payload, meta, self.limit_for(payload, strict=False)) or Flow()
+
+    def _flow(self, payload: str, meta: str | None, limit: Limit | None) -> Flow | None:
+        """The error is masked, because it is shown, logged or stored."""
         try:
-            return self.flow_keys.of(payload, self.arguments, self.limit_for(payload, strict=False)) or Flow()
+            return self.flow_keys.of(payload, self.arguments, limit)
         except InvalidJob as error:
-            raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from None
+            raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from error.__cause__
 
 
 def _checked_hook(hook: object) -> Task[..., Any]:

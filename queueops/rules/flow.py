@@ -38,7 +38,8 @@ class Rate(NamedTuple):
     @property
     def hold(self) -> str:
         """The key under which its starts are counted and its jobs are held."""
-        return fitted(f"{RATE_HOLD}{self.name}" if self.value is None else f"{RATE_HOLD}{self.name}:{self.value}")
+        name = RATE_HOLD + self.name.replace("\\", "\\\\").replace(":", "\\:")  # A colon begins the value.
+        return fitted(name if self.value is None else f"{name}:{self.value}")
 
 
 class Flow(NamedTuple):

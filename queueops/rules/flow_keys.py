@@ -1,6 +1,6 @@
 """From a task's options and a job's arguments to the job's line, rate and unique value."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from queueops.exceptions import InvalidJob
@@ -54,7 +54,16 @@ class FlowKeys:
     def _value(self, option: str, payload: str, arguments: Arguments) -> str:
         try:
             args, kwargs = arguments(payload)
-            return f"{self._options[option](*args, **kwargs)}"
+            return _as_text(self._options[option](*args, **kwargs))
         except Exception as error:
             said = f"{type(error).__name__}: {storable(message_of(error), 2000)}".removesuffix(": ")
             raise InvalidJob(f"{option} of {self._task} failed on these arguments: {said}") from error
+
+
+def _as_text(value: object) -> str:
+    """The same in every process."""
+    if isinstance(value, set | frozenset):
+        return str(sorted(map(repr, value)))
+    if isinstance(value, Iterator) or (text := f"{value}") == object.__repr__(value):
+        raise TypeError(f"it returned a {type(value).__name__}, which has no text to compare; return an id or a name")
+    return text

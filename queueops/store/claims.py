@@ -171,6 +171,8 @@ def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, res
         if not share:
             break
         jobs = tx.lock_ready(queue, share, only, params)
+        if not jobs:
+            unique_values.ask_for_front(tx, queue)
         result.more |= len(jobs) == share
         found += jobs
     return found

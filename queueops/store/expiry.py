@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from queueops.models import Deadline
-from queueops.rules.flow import LINE_HOLD, RATE_HOLD
+from queueops.rules.flow import LINE_HOLD, Flow
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db, queues, unstarted
 from queueops.store.records import JobRow
@@ -57,13 +57,21 @@ def expire_now(tx: Vendor, job_id: int) -> None:
 
 
 def _waiting_for(job: JobRow, paused: set[str], now: int) -> str:
+    expired_at = job.expires_at or now
     if job.queue in paused:
         return f"queue {job.queue} was paused"
-    if job.state == State.SCHEDULED and job.run_after > now:
-        return "it waited for its next attempt" if job.worker else "it was not yet due"
-    if job.state == State.BLOCKED and (hold := job.limit_key):
-        if hold == LINE_HOLD:
-            return "an earlier job held its line"
-        if job.limit_size or hold.startswith(RATE_HOLD):
-            return "max_running held it" if job.limit_size else "its rate held it"
-    return f"it waited for a worker in queue {job.queue}"
+    if job.state != State.BLOCKED and job.worker:
+        return "it waited for its next attempt"
+    if job.run_after >= expired_at:
+        return "it was not yet due"
+    line, rate, *_ = job.flow or Flow()
+    gates = {
+        "an earlier job held its line": line and LINE_HOLD,
+        "its rate held it": rate and rate.hold,
+        "max_running held it": job.limit and job.limit.key,
+    }
+    if job.state == State.BLOCKED:
+        holding = [words for words, hold in gates.items() if hold == job.limit_key]
+    else:  # A gate may have let it through after its time, before anybody noticed.
+        holding = [words for words, hold in gates.items() if hold and job.changed_at >= expired_at]
+    return " or ".join(holding) or f"it waited for a worker in queue {job.queue}"

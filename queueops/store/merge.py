@@ -8,7 +8,7 @@ from queueops.fields import SECOND
 from queueops.rules import flow
 from queueops.rules.requests import Request
 from queueops.rules.states import WAITING, Kind, State
-from queueops.store import expiry, gates, insert, transitions, unique_values
+from queueops.store import expiry, gates, insert, transitions, unique_values, waiting
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 
@@ -19,7 +19,7 @@ def insert_or_merge(
     """The id for each request. ``store`` makes new jobs, in the order of its requests."""
     digests = [request.flow and request.flow.unique for request in requests]
     holders = unique_values.lock(tx, {digest for digest in digests if digest})
-    jobs = tx.lock_jobs(holders.values(), wait=True)
+    jobs = tx.lock_jobs(set(holders.values()) - unique_values.asked_for(tx, holders.values()), wait=True)
     holders = {digest: i for digest, i in holders.items() if i in jobs and _takes_merges(jobs[i], tx.now)}
 
     new, later, taken = [], defaultdict(list), set(holders)
@@ -55,8 +55,9 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
         for job, requests in merged.items()
     ]
     transitions.apply(tx, changes)
-    # While this transaction is open, workers step over these jobs. They look again within a second in any case.
-    if any(change.after.run_after <= tx.now for change in changes):
+    # Workers step over a locked job, so under a stream of enqueues they would never promote it or let it through.
+    if due := [job for change in changes if (job := change.after).run_after <= tx.now]:
+        waiting.place(tx, [job for job in due if job.state != State.READY])
         tx.wake_workers()
 
 
@@ -68,7 +69,7 @@ def _merged_values(job: JobRow, request: Request, enqueued_at: int, now: int) ->
         due = max(due, min(now + quiet, enqueued_at + most))
     if due != job.run_after and due > now:
         values |= {"state": State.SCHEDULED, "run_after": due, "changed_at": now}
-    # The newer arguments may belong to another line, rate or limit. The gates see them when the job is promoted.
+    # The newer arguments may belong to another line, rate or limit. So the gates must see it afresh.
     if request.flow != job.flow:
         values |= {"state": State.SCHEDULED, "changed_at": now, "flow_json": flow.encode(request.flow)}
         values["limit_key"], values["limit_size"] = gates.key_columns(request)

@@ -19,37 +19,60 @@ from queueops.store.vendors.base import Vendor
 
 ACTOR = "flow control"
 _BATCH = 100
-_NOT_HELD = (State.READY, State.SCHEDULED)
+
+Call = Callable[[Declared, Candidate], Flow]
 
 
-def work_out(declared: Callable[[str], Declared | None], queues: Sequence[str] = ()) -> Iterator[list[Unstarted]]:
+def call_here(task: Declared, candidate: Candidate) -> Flow:
+    return task.flow_of_stored(candidate.payload, candidate.meta_json)
+
+
+def work_out(
+    declared: Callable[[str], Declared | None], queues: Sequence[str] = (), call: Call = call_here
+) -> Iterator[list[Unstarted]]:
     """Yields after each short step the jobs that it has made dead, because a function failed on them."""
     with db.read() as tx:
         if not tx.count("limited", "state = 'blocked' AND limit_key = %s", [KEYS_HOLD], 1):
             return
         aside = db.rows(Job).filter(state=State.BLOCKED, limit_key=KEYS_HOLD)
         aside = aside.filter(queue__in=queues) if queues else aside
-        found = list(aside.values_list("id", "queue", "task"))
-        ids = {job_id for job_id, _, _ in found}
+        after_deploy = set(aside.filter(known=True, hook_of=None).values_list("task", flat=True))
         # Their task's other jobs go along, in the order of their ids, so that none is overtaken in its line.
-        for queue, task in {(queue, task) for _, queue, task in found if declared(task)}:
-            others = db.rows(Job).filter(state__in=_NOT_HELD, queue=queue, task=task, flow_json=None)
-            ids.update(others.values_list("id", flat=True))
-        ids.update(aside.filter(id__lt=max(ids, default=0)).values_list("id", flat=True))  # set aside meanwhile
+        ids: set[int] = set()
+        for name in set(aside.values_list("task", flat=True)):
+            if task := declared(name):
+                ids.update(_lacking_keys(tx, name, task, name in after_deploy))
+        ids.update(aside.values_list("id", flat=True))  # last, since claims go on setting jobs aside
     in_order = sorted(ids)
-    for start in range(0, len(in_order), _BATCH):
+    while in_order:
         with db.read() as tx:
-            read = tx.candidates("", f"id {tx.IN_IDS}", [tx.ids(in_order[start : start + _BATCH])])
-        yield _store({each.job.id: (each.job.flow_json, _flow_of(each, declared(each.job.task))) for each in read})
+            read = tx.candidates("", f"id {tx.IN_IDS} ORDER BY id", [tx.ids(in_order[:_BATCH])])
+        del in_order[:_BATCH]
+        flows = {}
+        for each in read:
+            flows[each.job.id] = each.job.flow_json, _flow_of(each, declared(each.job.task), call)
+            if isinstance(flows[each.job.id][1], InvalidJob):  # It may have been slow, and the next may be too.
+                yield _store(flows)
+                flows = {}
+        yield _store(flows)
 
 
-def _flow_of(candidate: Candidate, task: Declared | None) -> Flow | InvalidJob:
+def _lacking_keys(tx: Vendor, name: str, task: Declared, after_deploy: bool) -> Iterator[int]:
+    """Only a deploy leaves held and running jobs without keys. Enqueues by name go on, and must not scan those."""
+    for state in (*WAITING, State.RUNNING) if after_deploy else (State.SCHEDULED, State.READY):
+        jobs = db.rows(Job).filter(state=state, queue__in=list(tx.distinct("census", state, "queue")), task=name)
+        for job_id, text in (jobs if after_deploy else jobs.filter(flow_json=None)).values_list("id", "flow_json"):
+            if task.flow_keys.are_missing_from(flow.decode(text) if text else None):
+                yield job_id
+
+
+def _flow_of(candidate: Candidate, task: Declared | None, call: Call) -> Flow | InvalidJob:
     """A job whose task has no such function, or is not known here, goes back to the claims as it is."""
     stored = candidate.job.flow or Flow()
     if not (task and task.flow_keys.are_missing_from(stored)):
         return stored
     try:
-        worked_out = task.flow_of_stored(candidate.payload, candidate.meta_json)
+        worked_out = call(task, candidate)
     except InvalidJob as error:
         return error
     return worked_out._replace(line=stored.line or worked_out.line, unique=stored.unique)
@@ -61,9 +84,12 @@ def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]
     changes, refused = [], []
     for job in tx.lock_jobs(flows, wait=True).values():
         was, found = flows[job.id]
-        if job.state not in WAITING or job.flow_json != was:
+        if job.state not in (*WAITING, State.RUNNING) or job.flow_json != was:
             continue
-        if isinstance(found, InvalidJob):
+        if job.state == State.RUNNING:  # It takes its place in its line, and goes on counting under its limit.
+            if isinstance(found, Flow):
+                changes.append(Change(job, {"flow_json": flow.encode(found._replace(limit=job.limit))}))
+        elif isinstance(found, InvalidJob):
             refused.append((job, State.DEAD, str(found)))
         elif (text := flow.encode(found)) != was or job.limit_key == KEYS_HOLD:
             key, size = gates.key_columns(job._replace(flow_json=text))

@@ -17,7 +17,7 @@ from queueops.models import Event, Job, Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
-from queueops.store import alerts, audit, bulk, db, ticks, transitions, unique_values
+from queueops.store import alerts, audit, bulk, db, ticks, transitions
 from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
@@ -114,7 +114,6 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
             transitions.apply(tx, changes)
             changed += len(changes)
     db.rows(Worker).delete()
-    unique_values.forget_all()
     ticks.resume_from_now()
     alerts.forget_all()
     audit.record(tx, actor, "restore", f"{changed} unfinished jobs quarantined", f"Restored from {backup}.")

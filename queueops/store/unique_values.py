@@ -2,18 +2,23 @@
 
 An enqueue locks the value's row until it commits, and a job's first claim must delete that row. So a job that was
 merged into cannot start before the merge has committed, and an enqueue never locks a job that is running.
+
+Enqueues that overlap hand that lock from one to the next, and a claim waits for no lock. So a claim that finds it held
+leaves word that it has come for the job, and the next enqueue makes a new one.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from queueops.models import UniqueValue
+from queueops.fields import SECOND
 from queueops.rules.states import WAITING
-from queueops.store import db
+from queueops.store.gates import rechecks
 from queueops.store.records import Change, JobRow
-from queueops.store.vendors.base import Vendor
+from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
 
 # One row at a time, by its key: a scan, which a small table invites on MySQL, would meet other people's locks.
 _HOLDER = "SELECT job_id FROM queueops_uniquevalue WHERE digest = %s"
+_WANTED, _WANTED_FOR = "wanted", 60 * SECOND  # The word is a recheck of no gate, which is deleted when it is due.
+_FRONT = 20  # ready jobs
 
 
 def lock(tx: Vendor, digests: Collection[str]) -> dict[str, int]:
@@ -37,6 +42,19 @@ def being_merged(tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
     return {job_id for job_id, digest in values.items() if others.get(digest) == job_id}
 
 
+def ask_for_front(tx: Vendor, queue: str) -> None:
+    """For a claim that could lock none of this queue's ready jobs."""
+    sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {CLAIM_ORDER}"
+    held = being_merged(tx, list(map(JobRow._make, tx.fetch(f"{sql} LIMIT {_FRONT}", [queue]))))
+    rechecks.add(tx, _WANTED, {f"job {job_id}": tx.now + _WANTED_FOR for job_id in held - asked_for(tx, held)})
+
+
+def asked_for(tx: Vendor, job_ids: Collection[int]) -> set[int]:
+    subjects = {f"job {job_id}": job_id for job_id in job_ids}
+    rows = tx.fetch_among("SELECT gate, subject FROM queueops_recheck WHERE subject = %s", subjects)
+    return {subjects[subject] for gate, subject in rows if gate == _WANTED}
+
+
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Free the values of the jobs that wait no longer. An enqueue that has one locked gives it a new job anyway."""
     jobs = [job for job, values, _ in changes if job.flow_json and values.get("state", job.state) not in WAITING]
@@ -44,10 +62,6 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
         holders = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
         if freed := [(digest,) for job_id, digest in values.items() if holders.get(digest) == job_id]:
             tx.execute_many("DELETE FROM queueops_uniquevalue WHERE digest = %s", freed)
-
-
-def forget_all() -> None:
-    db.rows(UniqueValue).delete()
 
 
 def _values_of(jobs: Iterable[JobRow]) -> dict[int, str]:

@@ -21,7 +21,7 @@ def promote_oldest(tx: Vendor) -> int:
         f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {BATCH} {tx.SKIP_LOCKED}",
         [tx.now],
     )
-    _promote(tx, list(map(JobRow._make, due)))
+    place(tx, list(map(JobRow._make, due)))
     return len(due)
 
 
@@ -72,13 +72,20 @@ def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
 @db.write
 def _promote_by_id(tx: Vendor, ids: list[int]) -> bool:
     jobs = tx.lock_jobs(ids, wait=False).values()
-    _promote(tx, [job for job in jobs if job.state == State.SCHEDULED and job.run_after <= tx.now])
+    place(tx, [job for job in jobs if job.state == State.SCHEDULED and job.run_after <= tx.now])
     return tx.woke_workers
 
 
-def _promote(tx: Vendor, jobs: Sequence[JobRow]) -> None:
-    holds = gates.holds_for(tx, jobs)
-    transitions.apply(tx, [Change(job, gates.waiting(tx, job, hold)) for job, hold in zip(jobs, holds, strict=True)])
+def place(tx: Vendor, jobs: Sequence[JobRow]) -> None:
+    """Make each of these due, locked jobs ready, or blocked at the gate that holds it."""
+    changes = []
+    for job, hold in zip(jobs, gates.holds_for(tx, jobs), strict=True):
+        if job.state != State.BLOCKED or hold != job.limit_key:
+            values = gates.waiting(tx, job, hold)
+            if job.expires_at and job.expires_at <= tx.now:  # A later time would say that a gate had held it.
+                values["changed_at"] = job.changed_at
+            changes.append(Change(job, values))
+    transitions.apply(tx, changes)
 
 
 def _recheck(tx: Vendor, gate: Gate, subjects: Collection[str], deployed: Deployed) -> bool:

@@ -10,7 +10,7 @@ from queueops.conf import config
 from queueops.store import expiry, missing_keys, prune, recovery, rollups, waiting
 from queueops.store.gates import rates
 from queueops.store.unstarted import Unstarted
-from queueops.worker import alerting, final_failures, operations
+from queueops.worker import alerting, final_failures, key_functions, operations
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
 from queueops.worker.schedules import Scheduler
@@ -23,7 +23,7 @@ def all_chores(worker_id: Callable[[], str], queues: Sequence[str] = ()) -> list
         Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
         Chore("sweep", lambda: waiting.sweep(registry.find), 1),
         Chore("expiry", lambda: _noting(expiry.expire_due()), 1),
-        Chore("keys", lambda: _noting(missing_keys.work_out(registry.find, queues)), 0.25 if with_keys else 10),
+        Chore("keys", lambda: _work_out_keys(queues), 0.25 if with_keys else 10),
         Chore("urgent", waiting.promote_urgent, 0.5),
         Chore("rollups", rollups.add_tallies, 1, while_stopping=True),
         Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
@@ -42,6 +42,10 @@ def recover(actor: str) -> Iterator[bool]:
         yield True
         if len(recovered) < recovery.BATCH:
             return
+
+
+def _work_out_keys(queues: Sequence[str]) -> Iterator[bool]:
+    return _noting(missing_keys.work_out(registry.find, queues, key_functions.call_with_time_limit))
 
 
 def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:

@@ -39,7 +39,7 @@ def debounced(customer, text=""):
 def pass_time(seconds):
     """Back-date everything that flow control reads."""
     times = {
-        Job: ["run_after", "enqueued_at", "expires_at"],
+        Job: ["run_after", "enqueued_at", "changed_at", "expires_at"],
         RateUse: ["at", "until"],
         Recheck: ["at"],
         Deadline: ["at"],

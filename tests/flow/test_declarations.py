@@ -5,6 +5,7 @@ from django.db import transaction
 
 import queueops
 from queueops.models import Job
+from queueops.rules.flow import Rate
 from tests.flow.tasks import by_customer, debounced, unique
 from tests.support.shop.tasks import echo
 
@@ -45,6 +46,23 @@ def first_to_name_it():
 def test_a_bad_option_fails_at_declaration(options, message):
     with pytest.raises(queueops.InvalidJob, match=message):
         queueops.task(name="bad", **options)(lambda customer: None)
+
+
+def test_a_value_must_have_a_text_that_is_the_same_everywhere_and_an_error_keeps_secrets():
+    def line_of(function, **kwargs):
+        return queueops.Task(dict, {"name": "t", "ordered_by": function}).prepare(**kwargs).flow.line
+
+    assert line_of(lambda: {8, 0}) == line_of(lambda: {0, 8})
+    for function in (object, lambda: (n for n in "ab")):
+        with pytest.raises(queueops.InvalidJob, match="has no text to compare"):
+            line_of(function)
+    with pytest.raises(queueops.InvalidJob, match="invalid literal") as raised:
+        line_of(lambda api_key: int(api_key), api_key="sk_live_abcdef")
+    assert "sk_live" not in str(raised.value)
+
+
+def test_a_rates_name_cannot_pass_for_anothers_name_and_value():
+    assert Rate("api", 1, 1, "eu").hold != Rate("api:eu", 1, 1).hold
 
 
 def test_debounce_max_is_ten_times_debounce():

@@ -15,7 +15,6 @@ from tests.store.puppet import Puppet
 from tests.support.board import board as shared
 from tests.support.jobs import fresh, reaches, where
 from tests.support.shop.tasks import echo
-from tests.support.waiting import wait_until
 
 
 @queueops.task(ordered_by=lambda order: order.pop("customer") / order["api_key"], expires=HOUR)
@@ -107,10 +106,34 @@ def test_held_jobs_follow_the_deployed_rate(database, task, before, started):
     assert used + len(claim_all(Puppet("new"))) == started
 
 
+@pytest.mark.parametrize("before", [{}, {"rate": "2/h"}, {"max_running": 2}], ids=str)
+def test_a_deploy_that_adds_ordered_by_puts_the_whole_backlog_in_order(database, before):
+    old = formerly(ordered, **before)
+    (running,) = enqueue_unchecked(old, ["ann"])
+    worker = Puppet(declared=lambda name: old)
+    claim = worker.claim_one()
+    variants = [old.using(run_after=HOUR), old.using(queue_name="other"), old, old, old.using(priority=5)]
+    ids = [job_id for variant in variants for job_id in enqueue_unchecked(variant, ["ann"])]
+    assert (run_jobs(scheduled=True), worker.settle(claim)) == ([], "completed")
+    assert [running, *(job.id for job in run_jobs(scheduled=True))] == [claim.job_id, *ids]
+
+
+def test_a_deploy_reaches_held_jobs_however_many_values_they_have(sqlite):
+    for task, before in ((rated_each, {}), (echo, {"rate_by": by_customer})):
+        old = formerly(task, rate="1/h", **before)
+        enqueue_unchecked(old, *[[n] for n in range(50)] * (2 if before else 1))
+        claim_all(Puppet(task.name, declared=lambda name, old=old: old), 100)
+        list(waiting.sweep(registry.find))
+        assert not Job.objects.filter(state="blocked").exists()
+        assert len(run_jobs()) == (50 if before else 49)
+
+
 def test_a_function_that_hangs_stops_no_heartbeat_and_no_other_job(workers, board):
-    by_name(hanging).enqueue("ann")
-    worker = workers.start(LEASE=1, tasks=[__name__])
+    job, other = by_name(hanging).enqueue("ann"), by_name(ordered).enqueue("ann")
+    worker = workers.start(LEASE=2, tasks=[__name__])
     board.wait_for("hanging")
-    since = worker.registration().heartbeat_at
-    wait_until(lambda: (worker.registration().heartbeat_at - since).total_seconds() > 1.5)
+    registered = worker.registration()
     reaches(echo.enqueue(), "completed")
+    assert "did not return within 3 s" in reaches(job, "dead").error
+    reaches(other, "completed")
+    assert worker.registration().id == registered.id and worker.registration().heartbeat_at > registered.expires_at

@@ -55,6 +55,17 @@ def test_a_job_expires_wherever_it_waits_and_says_why(database):
         assert (where(job), event.reason, event.note) == ("cancelled expired", "expired", f"It expired while {why}.")
 
 
+def test_a_job_that_is_let_through_too_late_still_names_its_gate_and_one_that_no_worker_promoted_does_not(database):
+    rated_each.enqueue("ann")
+    worker = Puppet()
+    worker.work()
+    held, delayed = (rated_each.using(run_after=n, expires=60).enqueue(name) for n, name in ((0, "ann"), (9, "bob")))
+    pass_time(HOUR)
+    assert claim_all(worker) == []
+    notes = [job.events.get(kind="cancelled").note.removeprefix("It expired while ") for job in (held, delayed)]
+    assert notes == ["its rate held it.", "it waited for a worker in queue default."]
+
+
 def test_a_delay_counts_from_falling_due(database):
     job = echo.using(run_after=HOUR, expires=timedelta(hours=1)).enqueue()
     assert job.expires_at == fresh(job).expires_at

@@ -119,7 +119,7 @@ def test_a_job_that_is_enqueued_while_the_head_is_finishing_needs_no_sweep(datab
 
 @on_servers
 def test_two_jobs_that_leave_at_once_do_not_strand_the_third(database):
-    head, second, third = (ordered.enqueue("ann") for _ in range(3))
+    head, second, third = (ordered.using(run_after=delay).enqueue("ann") for delay in (0, HOUR, 0))
     worker = Puppet()
     claim_all(Puppet("bob", queues=["none"]))
     with left_open(lambda: queueops.cancel(second.id)):

@@ -25,6 +25,11 @@ def publish(page, customer):
     pass
 
 
+@queueops.task(unique_by=by_customer, max_running=1)
+def one_at_a_time(customer):
+    pass
+
+
 @queueops.task(unique_by=by_customer, expires=2 * HOUR, debounce=HOUR)
 def fleeting(customer):
     pass
@@ -116,6 +121,23 @@ def test_an_open_enqueue_holds_up_neither_the_running_job_of_its_value_nor_other
         assert (worker.renew(claim), worker.settle(claim)) == (True, "completed")
         assert unique.enqueue("bob").id == unique.enqueue("bob").id == worker.claim_one().job_id
     assert worker.claim_ids() == [second.id]
+
+
+@on_servers
+@pytest.mark.parametrize("task", [unique, debounced, one_at_a_time], ids=["ready", "scheduled", "blocked"])
+def test_enqueues_that_never_let_go_of_a_value_do_not_keep_its_job_from_starting(database, task):
+    worker = Puppet()
+    one_at_a_time.enqueue("bob")
+    running = worker.claim_one()
+    job = task.enqueue("ann")
+    pass_time(3 * HOUR)
+    started = []
+    for turn in range(5):  # The worker only ever looks while one of them is open.
+        with left_open(lambda: task.enqueue("ann")) as latest:
+            if not turn:
+                worker.settle(running)
+            started += ids_of(claim_all(worker))
+    assert started[0] == job.id != latest.id
 
 
 def test_each_enqueue_moves_a_debounced_start_but_not_past_its_most(database):

@@ -20,7 +20,7 @@ from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import Vendor, columns_of
 
 _MOST_READY = 1000  # of one rate and queue, however large the rate: every enqueue counts them
-_SWEEP_KEYS = 20  # in one round of the sweep
+_SWEEP_KEYS = 20  # in one step of the sweep
 _PRUNE_BATCH = 500
 _KEEP_AFTER = 60 * SECOND  # a claim that has waited for a lock looks back from the time before it waited
 _QUEUED = (State.READY, State.BLOCKED)
@@ -109,13 +109,16 @@ class Rates:
         return [job for jobs in locked.values() for job in jobs]
 
     def stranded(self, deployed: Deployed) -> Iterator[list[str]]:
-        """Only a deploy that raises a rate leaves room that no recheck is set for. So a round looks at only a few."""
-        with db.read() as tx:
-            keys = tx.distinct("limited", State.BLOCKED, "limit_key", self._swept_to)
-            holds = list(islice(takewhile(lambda key: key.startswith(RATE_HOLD), keys), _SWEEP_KEYS))
-            self._swept_to = holds[-1] if len(holds) == _SWEEP_KEYS else RATE_HOLD
-            room, _ = _room_in_backlogs(tx, holds, deployed)
-        yield list({backlog.key for backlog in room})
+        """Only a deploy leaves room that no recheck is set for. So a round goes on only while it finds some."""
+        while True:
+            with db.read() as tx:
+                keys = tx.distinct("limited", State.BLOCKED, "limit_key", self._swept_to)
+                holds = list(islice(takewhile(lambda key: key.startswith(RATE_HOLD), keys), _SWEEP_KEYS))
+                self._swept_to = holds[-1] if len(holds) == _SWEEP_KEYS else RATE_HOLD
+                room, _ = _room_in_backlogs(tx, holds, deployed)
+            yield list({backlog.key for backlog in room})
+            if not room or self._swept_to == RATE_HOLD:
+                return
 
 
 def windows(tx: Vendor, rates: Iterable[Rate]) -> dict[str, Window]:
@@ -173,12 +176,13 @@ def _room_in_backlogs(
 
 
 def _deployed_rate(job: JobRow, deployed: Deployed) -> Rate | None:
-    """The job's rate with the numbers that a claim would give it. None if a deploy has taken it off that rate."""
+    """The job's rate with the numbers that a claim would give it. None if a claim would take it off that rate."""
     stored, task = _rate_of(job), deployed(job.task)
     if not (stored and task):
         return stored
     rate = task.flow_keys.rate
-    return rate._replace(value=stored.value) if rate and rate.name == stored.name else None
+    same = rate and rate.name == stored.name and not task.flow_keys.are_missing_from(job.flow)
+    return rate._replace(value=stored.value) if rate and same else None
 
 
 def _room(rate: Rate, window: Window) -> int:
