@@ -19,7 +19,7 @@ from prometheus_client.utils import floatToGoString
 from queueops.conf import config
 from queueops.display.permissions import has_permission
 from queueops.models import Rollup
-from queueops.queries import counts, leases, queues, rollups, waits
+from queueops.queries import counts, leases, lines, queues, rollups, waits
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import Status
 from queueops.rules import histograms
@@ -41,6 +41,7 @@ class Collector:
     def collect(self) -> Iterator[Metric]:
         snapshot = Snapshot()
         yield from _queues(snapshot)
+        yield _stalled_lines()
         yield from _workers(snapshot)
         rollups.catch_up(snapshot)
         yield from _attempts(rollups.all_time())
@@ -105,6 +106,11 @@ def _queues(snapshot: Snapshot) -> Iterator[Metric]:
         for queue in names:
             gauge.add_metric([queue], values.get(queue, 0))
         yield gauge
+
+
+def _stalled_lines() -> Metric:
+    text = f"Lines with jobs behind a dead or quarantined head. The count stops at {lines.MOST_STALLED}."
+    return GaugeMetricFamily("queueops_stalled_lines", text, found.count if (found := lines.stopped()) else 0)
 
 
 def _workers(snapshot: Snapshot) -> Iterator[Metric]:

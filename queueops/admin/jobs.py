@@ -13,10 +13,12 @@ from django.utils.html import format_html
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
 from queueops.display import filters, flow, masking, payloads
+from queueops.display.why import sentence
 from queueops.display.words import counted
 from queueops.fields import from_micros
 from queueops.models import Job
-from queueops.queries import queues
+from queueops.queries import queues, why
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason, State
 from queueops.rules.text import NOTE_LIMIT
 from queueops.store import db, operate
@@ -49,7 +51,7 @@ class JobAdmin(PagedAdmin):
     action_form = RequeueForm
     inlines = (EventInline,)
     fieldsets = (
-        (None, {"fields": ("task", "state", "reason", "attempt", "dashboard", "all_events")}),
+        (None, {"fields": ("task", "state", "reason", "why", "attempt", "dashboard", "all_events")}),
         (
             "Request",
             {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "run_after")},
@@ -62,6 +64,7 @@ class JobAdmin(PagedAdmin):
         ("Flow control", {"fields": ("line", "rate", "unique", "expires_at")}),
     )
     readonly_fields = (
+        "why",
         "attempt",
         "dashboard",
         "all_events",
@@ -123,6 +126,9 @@ class JobAdmin(PagedAdmin):
 
     def changed(self, job: Job) -> str:
         return clock(job.changed_at)
+
+    def why(self, job: Job) -> str:
+        return masking.mask_of(job).text(sentence(why.find(job, operate.last_change(job.id), Snapshot())))
 
     def attempt(self, job: Job) -> str:
         return f"{job.attempts} of {job.max_attempts}"

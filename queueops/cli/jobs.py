@@ -15,7 +15,7 @@ from queueops.display.masking import detail, is_visible, mask_of, readable, resu
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.models import Event, Job, Log, Step
-from queueops.queries import events, long_search, quarantine, why
+from queueops.queries import events, lines, long_search, quarantine, why
 from queueops.queries.search import Search
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
@@ -54,13 +54,13 @@ def jobs(options: Namespace, console: Console) -> None:
     else:
         found = list(narrowed(rows, options, "state", "reason", "task", "queue").order_by("-id")[: options.limit + 1])
     listed = found[: options.limit]
-    lines = table(
+    shown = table(
         [
             ["id", "task", "queue", "state", "attempts", "since"],
             *([j.id, j.task, j.queue, _state(j), f"{j.attempts}/{j.max_attempts}", j.changed_at] for j in listed),
         ]
     )
-    console.result([json_shapes.job_summary(job) for job in listed], *(lines if listed else ["No job matches."]))
+    console.result([json_shapes.job_summary(job) for job in listed], *(shown if listed else ["No job matches."]))
     if len(found) > len(listed):
         which = options.limit if options.search else f"the newest {options.limit}"
         console.warn(f"Only {which} are listed; raise --limit for more.")
@@ -89,7 +89,7 @@ def _matches(options: Namespace, console: Console) -> list[int]:
 def show(options: Namespace, console: Console) -> None:
     """Show one job: its payload, steps, timeline and error, and what you can do next.
 
-    Secret fields are masked, as on the dashboard. --json prints everything as it is stored, logs included.
+    Secret fields are masked, as on the dashboard. --json prints the payload as it is stored, and the logs.
     In both, a run of merged enqueues is shown as its last event, with their number.
     """
     job = db.rows(Job).filter(id=options.id).first()
@@ -167,6 +167,8 @@ def _next(job: Job, snapshot: Snapshot) -> Iterator[str]:
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     if job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"
+        if lines.behind(job):
+            yield f"Or skip it, so that its line goes on: queueops cancel {job.id}"
     if job.state != State.QUARANTINED:
         return
     evidence = quarantine.evidence(job, snapshot)

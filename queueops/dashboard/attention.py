@@ -76,6 +76,8 @@ def _look(problem: kinds.Problem) -> Look:
             return Look("bad", "held", "Job" if lines.count == 1 else "Held")
         case kinds.DelayedLines(lines=lines):
             return Look("scheduled", "held", "Job" if lines.count == 1 else "Held")
+        case kinds.ExpiredJobs():
+            return Look("warn", "leases", "Review")
         case kinds.WrongAnswer():
             return Look("bad", "quarantine", "Job")
         case kinds.ExpiredLeases():

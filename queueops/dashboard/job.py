@@ -10,9 +10,10 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import flow, history, masking, payloads
-from queueops.display.why import sentence
+from queueops.display.why import sentence, still_held
 from queueops.models import Job, Step
 from queueops.queries import attempts, events, jobs, leases, why
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.text import storable
@@ -61,6 +62,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "seen": seen,
         "why": _around_link(mask.text(sentence(reasons)), head_id),
         "head_id": head_id,
+        "frees_others": flow.frees_others(reasons.behind),
         "attempts_made": history.attempts_made(job, numbering.earlier),
         "key": mask.text(job.key or ""),
         "flow": {heading: mask.text(fact) for heading, fact in flow.facts(job).items()},
@@ -131,4 +133,5 @@ def cancel(request: HttpRequest, job_id: int) -> str:
 @action
 def run_now(request: HttpRequest, job_id: int) -> str:
     job = operate.run_now(job_id, **_signed(request))
-    return f"Job {job.id}, {job.task}, is due now."
+    held = still_held(why.find(job, operate.last_change(job.id), Snapshot()))
+    return f"Job {job.id}, {job.task}, is due now. {held}".rstrip()

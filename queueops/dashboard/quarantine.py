@@ -12,11 +12,11 @@ from queueops.dashboard import jobs
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import render
-from queueops.display import failures, masking, payloads
+from queueops.display import failures, flow, masking, payloads
 from queueops.display.quarantine import EXPLANATIONS, explain, former_owner, in_a_line, pending_cancel
 from queueops.exceptions import InvalidTransition, TransitionCode
 from queueops.models import Event, Job, context_key
-from queueops.queries import quarantine
+from queueops.queries import lines, quarantine
 from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
@@ -116,8 +116,9 @@ def case_of(job: Job, mask: Mask, seen: int, snapshot: Snapshot) -> Case:
 
 def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
     step = evidence.step
-    complete = Choice("complete", "Mark completed", "The whole job is done. Nothing runs again.")
-    discard = Choice("discard", "Discard", "The job is cancelled, and keeps its history. Nothing runs again.")
+    ended = f"Nothing runs again. {flow.frees_others(lines.behind(job))}".rstrip()
+    complete = Choice("complete", "Mark completed", f"The whole job is done. {ended}")
+    discard = Choice("discard", "Discard", f"The job is cancelled, and keeps its history. {ended}")
     if step and step.finished_at:
         return [Choice("happened", "Resume after the step", "With the result that you give."), complete, discard]
     if step and evidence.cancel:

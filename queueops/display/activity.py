@@ -9,5 +9,5 @@ def time_to_drain(activity: Activity) -> str:
         return ""
     if activity.seconds_to_drain is None:
         return "not draining"
-    is_least = "backlog" in activity.capped or activity.seconds_to_drain == activity.least_seconds
+    is_least = "backlog" in activity.capped or activity.may_be_longer
     return f"{'over' if is_least else 'about'} {words.span(max(activity.seconds_to_drain, 1))}"

@@ -1,31 +1,46 @@
-"""Lines, rates and limits in words. Their values come from a job's arguments, so the caller masks what it gets."""
+"""Lines, rates and limits in words. Their values come from a job's arguments: see ``flow_values``."""
 
 from datetime import datetime
 
 from queueops import registry
-from queueops.display import words
+from queueops.display import flow_values, words
 from queueops.models import Job
 from queueops.queries import tasks
 from queueops.queries.clock import seconds_between
+from queueops.queries.counts import Size
 from queueops.queries.lines import Head
 from queueops.rules.flow import Rate
-from queueops.rules.states import STOPPED, State
+from queueops.rules.states import STOPPED, WAITING, State
 
 _PERIODS = {1: "a second", 60: "a minute", 3600: "an hour", 86400: "a day"}
 _ORDINALS = ("First", "Second", "Third", "Fourth", "Fifth", "Sixth", "Seventh", "Eighth", "Ninth", "Tenth")
 
 
 def line_value(job: Job) -> str:
-    line = (job.flow and job.flow.line) or ""
-    return line and (line.removeprefix(f"{job.task}:") or '""')
+    return flow_values.short(flow_values.of_line(job) or "", job)
 
 
 def speed(rate: Rate) -> str:
     return f"{rate.size:,} {_PERIODS.get(rate.seconds) or f'in {words.span(rate.seconds)}'}"
 
 
-def rate_name(rate: Rate) -> str:
-    return rate.name if rate.value is None else f"{rate.name} for {rate.value}"
+def rate_name(rate: Rate, job: Job) -> str:
+    return rate.name if rate.value is None else f"{rate.name} for {flow_values.short(rate.value, job)}"
+
+
+def holds_others(job: Job, behind: Size | None) -> str:
+    if not behind:
+        return ""
+    waiting = f"{words.counted(behind.number, 'job', behind.capped)} {'waits' if behind.number == 1 else 'wait'}"
+    ended = "discarded" if job.state in STOPPED else "cancelled"
+    return f"{waiting} behind it in the line for {line_value(job)}, until it has completed or is {ended}."
+
+
+def frees_others(behind: Size | None) -> str:
+    """What follows from ending the head of a line."""
+    if not behind:
+        return ""
+    return f"Its line then goes on, with the {words.counted(behind.number, 'job', behind.capped)} behind it."
 
 
 def ordinal(number: int) -> str:
@@ -40,16 +55,22 @@ def merged(count: int) -> str:
 
 
 def merged_into(job: Job) -> str:
-    return f"Merged into job {job.id}, which was already waiting and now has these arguments. No job was added."
+    kept = (
+        "queue and priority, and is due when its debounce says" if debounce_max(job) else "queue, priority and due time"
+    )
+    return (
+        f"Merged into job {job.id}, which was already waiting and now has these arguments. "
+        f"It keeps its own {kept}. No job was added."
+    )
 
 
-def is_debounced(job: Job) -> bool:
-    """Its row does not say, so this goes by what its task declares."""
+def debounce_max(job: Job) -> float | None:
+    """In seconds, if the job is debounced. Its row does not say, so this goes by what its task declares."""
     if not (job.flow and job.flow.unique) or job.started_at or job.reason:
-        return False
+        return None
     here = registry.find_available(job.task)
     declared = tasks.declared(job.task, here.declared_options() if here else None)
-    return bool(declared and declared.options.get("debounce"))
+    return declared.options.get("debounce_max") if declared else None
 
 
 def head_is(head: Head, now: datetime) -> str:
@@ -72,12 +93,18 @@ def head_is(head: Head, now: datetime) -> str:
 
 def facts(job: Job) -> dict[str, str]:
     """Under their headings. Only those that the job has."""
-    flow, limit = job.flow, job.limit
-    rate = flow.rate if flow else None
-    said = {
-        "Limit": f"{limit.size} at once, on {limit.key}" if limit else "",
-        "Line": line_value(job),
-        "Rate": f"{speed(rate)}, on {rate_name(rate)}" if rate else "",
-        "Unique": "Enqueues of the same value are merged into it until it first starts" if flow and flow.unique else "",
-    }
-    return {heading: text for heading, text in said.items() if text}
+    said = {}
+    if limit := job.limit:
+        value = flow_values.of_limit(job)
+        key = limit.key if value is None else f"{job.task}:{flow_values.whole(value, job)}"
+        said["Limit"] = f"{limit.size} at once, on {key}"
+    if (line := flow_values.of_line(job)) is not None:
+        said["Line"] = flow_values.whole(line, job)
+    if job.flow and (rate := job.flow.rate):
+        split = "" if rate.value is None else f" for {flow_values.whole(rate.value, job)}"
+        said["Rate"] = f"{speed(rate)}, on {rate.name}{split}"
+    if job.flow and job.flow.unique:
+        said["Unique"] = "Later enqueues are no longer merged into it"
+        if job.state in WAITING and not job.worker:
+            said["Unique"] = "Enqueues of the same value are merged into it until it first starts"
+    return said

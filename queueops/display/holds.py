@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from queueops.display import flow, masking
+from queueops.display import flow, flow_values
+from queueops.models import Job
 from queueops.queries.holds import Hold
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import KEYS_HOLD
@@ -25,26 +26,31 @@ def row(hold: Hold, snapshot: Snapshot) -> Row:
     if hold.head:
         return _of_line(hold, snapshot.now)
     job = hold.oldest
-    mask, rate, limit = masking.mask_of(job), job.flow.rate if job.flow else None, job.limit
+    rate, limit = job.flow.rate if job.flow else None, job.limit
     stalled = f" Queue {job.queue} is paused." if job.queue in snapshot.pauses else ""
     if not stalled and not snapshot.serving(job.queue):
         stalled = f" No live worker serves {job.queue}."
     if rate and hold.key == rate.hold:
         why = f"At most {flow.speed(rate)} may start.{stalled}"
-        return Row(hold, "rate", rate.name, mask.text(rate.value or ""), why, job.id)
+        return Row(hold, "rate", rate.name, _value(rate.value, job), why, job.id)
     if limit and hold.key == limit.key:
-        value = "" if limit.key == job.task else limit.key.removeprefix(f"{job.task}:")
-        return Row(hold, "limit", job.task, mask.text(value), f"At most {limit.size} may run at once.{stalled}", job.id)
+        value = _value(flow_values.of_limit(job), job)
+        return Row(hold, "limit", job.task, value, f"At most {limit.size} may run at once.{stalled}", job.id)
     if hold.key == KEYS_HOLD:
         why = f"A worker has yet to work out their ordered_by or rate_by values.{stalled}"
         return Row(hold, "pending", "Jobs whose line or rate is not known yet", "", why, job.id)
-    return Row(hold, "other", job.task, "", f"Held under {mask.text(hold.key)}.{stalled}", job.id)
+    return Row(hold, "other", job.task, "", f"Held under {_value(hold.key, job)}.{stalled}", job.id)
+
+
+def _value(value: str | None, *jobs: Job) -> str:
+    return "" if value is None else flow_values.short(value, *jobs)
 
 
 def _of_line(hold: Hold, now: datetime) -> Row:
     assert hold.head
     head = hold.head.job
     # The two jobs may have come by the one value in different ways, and either may know it for a secret.
-    value = masking.mask_of(head).text(masking.mask_of(hold.oldest).text(flow.line_value(head)))
+    value = _value(flow_values.of_line(head), head, hold.oldest)
     why = f"Behind job {head.id}, {flow.head_is(hold.head, now)}."
+    why += " Requeue or cancel that job to let the line go on." * (head.state in STOPPED)
     return Row(hold, "line", head.task, value, why, head.id, head.state if head.state in STOPPED else "")

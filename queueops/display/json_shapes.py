@@ -1,10 +1,14 @@
-"""Jobs, queues and workers as JSON, unmasked. Programs read these, so a field is never renamed or removed."""
+"""Jobs, queues and workers as JSON. Programs read these, so a field is never renamed or removed.
+
+Only the values of lines, rates and limits are masked.
+"""
 
 import json
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from queueops.display import flow_values
 from queueops.display.problems import describe
 from queueops.models import Acknowledgement, Job, Step
 from queueops.queries.clock import seconds_between
@@ -26,17 +30,24 @@ def job_summary(job: Job) -> dict[str, Any]:
 
 def job_in_full(job: Job, history: History, steps: Iterable[Step], log: str) -> dict[str, Any]:
     flow = job.flow or Flow()
+    limit, rate = job.limit, flow.rate
+    if rate and rate.value is not None:
+        rate = rate._replace(value=flow_values.masked(rate.value, job))
     return _fields(job, SUMMARY + _DETAILS) | {
         "meta": job.meta,
-        "limit": job.limit and job.limit._asdict(),
-        "line": flow.line,
-        "rate": flow.rate and flow.rate._asdict(),
+        "limit": limit and limit._replace(key=_masked_key(limit.key, flow_values.of_limit(job), job))._asdict(),
+        "line": flow.line and _masked_key(flow.line, flow_values.of_line(job), job),
+        "rate": rate and rate._asdict(),
         "unique": bool(flow.unique),
         "expires_at": job.expires_at,
         "events": [_fields(event, _EVENT) | {"count": history.merges.get(event.id, 1)} for event in history.events],
         "steps": [_fields(step, _STEP) | {"result": json.loads(step.result_json or "null")} for step in steps],
         "log": log,
     }
+
+
+def _masked_key(key: str, value: str | None, job: Job) -> str:
+    return key if value is None or (shown := flow_values.masked(value, job)) == value else f"{job.task}:{shown}"
 
 
 def queue(status: QueueStatus) -> dict[str, Any]:

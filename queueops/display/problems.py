@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import assert_never
 from urllib.parse import urlencode
 
-from queueops.display import failures, flow, masking, schedules, words, workers
+from queueops.display import failures, flow, schedules, words, workers
 from queueops.models import Acknowledgement, Pause
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
@@ -40,9 +40,11 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             which = f"{'It' if problem.count == 1 else 'The latest'} is a job of {problem.latest_task}."
             return Description(title, f"{which} Nothing here runs again until a person has looked.", "quarantine/")
         case kinds.StalledLines(lines=lines):
-            return _lines(lines, "stalled", f"is {lines.head.state}")
+            return _stalled(lines)
         case kinds.DelayedLines(lines=lines):
             return _lines(lines, "held up", f"is not due for {words.span(seconds_between(now, lines.head.run_after))}")
+        case kinds.ExpiredJobs():
+            return _expired(problem)
         case kinds.WrongAnswer(entry=entry):
             title = f"Job {entry.job_id} of {entry.target} went on after a wrong answer"
             return Description(title, f"{entry.note} Check the other system.", f"jobs/{entry.job_id}/")
@@ -99,16 +101,33 @@ def _waiting(queue: Activity) -> str:
     return f"{words.counted(queue.backlog, 'job', 'backlog' in queue.capped)} waiting{oldest}."
 
 
-def _lines(lines: Stalled, trouble: str, head_is: str) -> Description:
+def _expired(problem: kinds.ExpiredJobs) -> Description:
+    first, *others = problem.tasks
+    tasks = f"{first} and {words.counted(len(others), 'other task')}" if others else first
+    return Description(
+        f"{words.counted(problem.count, 'job', problem.capped)} expired without starting",
+        f"In the last hour, of {tasks}. Such a job is cancelled, and its work is not done.",
+        "jobs/?state=cancelled&reason=expired&since=1h",
+    )
+
+
+def _stalled(lines: Stalled) -> Description:
+    # Where the count has stopped, a later one may not have been looked at.
+    latest, which = lines.latest_head, "The latest found" if lines.capped else "The latest"
+    more = f" {which} is behind job {latest.id} of {latest.task}, which is {latest.state}."
+    return _lines(lines, "stalled", f"is {lines.head.state}", f"{more} Requeue or cancel the head of each.")
+
+
+def _lines(lines: Stalled, trouble: str, head_is: str, if_several: str = "") -> Description:
     head, behind = lines.head, words.counted(lines.behind.number, "job", lines.behind.capped)
-    value = f"That is the line for “{masking.mask_of(head).cut(flow.line_value(head), 100)}”."
+    value = f"{'That' if lines.count == 1 else 'The oldest'} is the line for “{flow.line_value(head)}”."
     waiting = f"{behind} {'waits' if lines.behind.number == 1 else 'wait'}"
     if lines.count == 1:
         title = f"A line of {head.task} is {trouble}: job {head.id} {head_is}"
         detail = f"{waiting} until it has completed or is cancelled."
         detail += " There may be more such lines." * lines.capped
         return Description(title, detail, f"jobs/{head.id}/", value)
-    detail = f"In the oldest, {waiting} behind job {head.id} of {head.task}, which {head_is}."
+    detail = f"In the oldest, {waiting} behind job {head.id} of {head.task}, which {head_is}.{if_several}"
     return Description(f"{words.counted(lines.count, 'line', lines.capped)} are {trouble}", detail, "held/", value)
 
 

@@ -3,13 +3,14 @@
 from typing import assert_never
 
 from queueops.conf import config
-from queueops.display import flow, history, words
+from queueops.display import flow, flow_values, history, words
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import (
     AtLimit,
     AtRate,
     FirstInLine,
+    Gate,
     InLine,
     KeptFromSuspect,
     KeysPending,
@@ -33,7 +34,15 @@ _ENDINGS: dict[str, str] = {
 
 def sentence(why: Why) -> str:
     line = f"It is also {_uncapitalized(_in_line(why.stalled_line, why))}" if why.stalled_line else ""
-    return " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why)]))
+    others = flow.holds_others(why.job, why.behind)
+    return " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why), others]))
+
+
+def still_held(why: Why) -> str:
+    """What keeps a due job from starting, if that is more than its turn for a worker."""
+    if not isinstance(why.obstacle, Gate | Paused | Unserved):
+        return ""
+    return f"But it is still {_uncapitalized(_waiting(why.obstacle, why))}"
 
 
 def _uncapitalized(text: str) -> str:
@@ -50,10 +59,11 @@ def _expiry(why: Why) -> str:
     job = why.job
     if job.state not in WAITING or not job.expires_at:
         return ""
+    it = "This job" if why.in_line or isinstance(why.obstacle, KeptFromSuspect) else "It"  # Another was just named.
     if (left := seconds_between(why.now, job.expires_at)) <= 0:
-        return f"It expired {words.relative(job.expires_at, why.now)}, and will not start."
+        return f"{it} expired {words.relative(job.expires_at, why.now)}, and will not start."
     wait = why.obstacle.turn.seconds if isinstance(why.obstacle, AtRate) else seconds_between(why.now, job.run_after)
-    return f"It expires {words.relative(job.expires_at, why.now)}{', which is before then' * (left < wait)}."
+    return f"{it} expires {words.relative(job.expires_at, why.now)}{', which is before then' * (left < wait)}."
 
 
 def _where(why: Why) -> str:
@@ -142,7 +152,9 @@ def _scheduled(why: Why) -> str:
         return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."
     if why.last_change and why.last_change.kind == Kind.SNOOZED:
         return f"Snoozed by its handler; it runs again {due}."
-    if flow.is_debounced(job):
+    if most := flow.debounce_max(job):
+        if seconds_between(job.enqueued_at, job.run_after) >= most - 0.001:
+            return f"Debounced: it runs {due}. No enqueue can put that off, because of debounce_max."
         return f"Debounced: it runs {due}, unless another enqueue puts that off."
     return f"Scheduled to run {due}."
 
@@ -153,14 +165,17 @@ def _waiting(obstacle: Obstacle, why: Why) -> str:
         case Paused() | Unserved():
             return f"Waiting: {_stalled(obstacle, queue)}."
         case AtLimit(key=key, size=size):
-            return f"Held by the limit on {'this task' if key is None else key}: at most {size} may run at once."
+            on = "this task" if key == why.job.task else key
+            if (value := flow_values.of_limit(why.job)) is not None:
+                on = flow_values.short(value, why.job)
+            return f"Held by the limit on {on}: at most {size} may run at once."
         case InLine():
             return _in_line(obstacle, why)
         case FirstInLine():
             return f"First in line for {flow.line_value(why.job)}, and about to be let through."
         case AtRate(rate=rate, turn=turn):
             when = f"{'over' if turn.capped else 'about'} {words.span(max(turn.seconds, 1))}"
-            return f"Held by the rate {flow.rate_name(rate)}, {flow.speed(rate)}; starts in {when}."
+            return f"Held by the rate {flow.rate_name(rate, why.job)}, {flow.speed(rate)}; starts in {when}."
         case KeysPending():
             return "Held until a worker has worked out its ordered_by or rate_by, which normally takes a second."
         case RunsAlone(why=because, none_can_start=True):

@@ -45,7 +45,8 @@ class Activity:
     rate: float = 0  # jobs that left for good, per second, lately
     # Jobs that a line or a rate holds go at their own task's pace, however fast the others go.
     held_seconds: float = 0  # at that task's recent rate
-    least_seconds: float = 0  # that a declared rate needs for them
+    least_seconds: float = 0  # that a declared rate or a delayed head needs for them
+    may_be_longer: bool = False  # than those two say
 
     def count(self, field: str, number: int, capped: bool) -> None:
         setattr(self, field, getattr(self, field) + number)
@@ -93,6 +94,7 @@ class Report:
                 setattr(total, field, getattr(total, field) + getattr(part, field))
             total.capped |= part.capped
             total.stalled |= part.stalled
+            total.may_be_longer |= part.may_be_longer
             total.held_seconds = max(total.held_seconds, part.held_seconds)
             total.least_seconds = max(total.least_seconds, part.least_seconds)
             if part.oldest_wait is not None:
@@ -107,7 +109,7 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         counted = counts.by_group([*BACKLOG, State.RUNNING], budget=counts.BUDGET, task=task)
         if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
             counted += counts.by_group([State.SCHEDULED], budget=counts.BUDGET)
-        overdue, paces = waits.overdue(snapshot.now), pace.read(counted)
+        overdue, paces = waits.overdue(snapshot.now), pace.read(counted, snapshot.now)
     for each in counted:
         field = "backlog" if each.group.state in BACKLOG else each.group.state.value
         found[each.group.names].count(field, each.count, each.capped)
@@ -137,6 +139,7 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
     for names, held in paces.items():
         part = found[names]
         part.held_seconds, part.least_seconds = held.held / part.rate if part.rate else 0, held.least_seconds
+        part.may_be_longer = held.may_be_longer
         # A slow rate is draining although no job has ended lately.
         part.stalled = held.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)
     return Report({names: part for names, part in found.items() if task in ("", names.task)})

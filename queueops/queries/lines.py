@@ -29,6 +29,8 @@ class Member(NamedTuple):
     enqueued_at: int
     changed_at: int
     run_after: int
+    queue: str
+    task: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Stalled:
     behind: Size
     since: int  # microseconds
     latest: int
+    latest_head: Job
 
 
 def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
@@ -73,6 +76,14 @@ def behind_heads(names: Collection[str]) -> dict[str, Size]:
         sql = f"SELECT COUNT(*) FROM (SELECT 1 AS one {_IN_ORDER} LIMIT {CAP + 1}) capped"
         found = tx.fetch_each(sql, [(name,) for name in names])
     return {name: Size(max(size - 1, 0), size > CAP) for name, [(size,)] in zip(names, found, strict=True)}
+
+
+def behind(job: Job) -> Size | None:
+    """The jobs behind this one, if it is the head of a line and there are any."""
+    if not (line := job.flow and job.flow.line) or first_ids([line], 1).get(line) != [job.id]:
+        return None
+    size = behind_heads([line])[line]
+    return size if size.number else None
 
 
 def head_of(job: Job, snapshot: Snapshot) -> Head:
@@ -136,7 +147,9 @@ def _summed_up(found: dict[int, tuple[str, int]], capped: bool) -> Stalled | Non
     if not found:
         return None
     head_id = min(found, key=lambda job_id: (found[job_id][1], job_id))
-    if not (head := blocked.jobs([head_id]).get(head_id)):
+    latest_id = max(found, key=lambda job_id: (found[job_id][1], job_id))
+    heads = blocked.jobs({head_id, latest_id})
+    if not (head := heads.get(head_id)):
         return None
-    (name, since), latest = found[head_id], max(at for _, at in found.values())
-    return Stalled(len(found), capped, head, behind_heads([name])[name], since, latest)
+    (name, since), (_, latest) = found[head_id], found[latest_id]
+    return Stalled(len(found), capped, head, behind_heads([name])[name], since, latest, heads.get(latest_id, head))

@@ -1,42 +1,88 @@
-"""How flow control slows the draining of a task's backlog, judged by the job that it has held for longest."""
+"""How lines and rates slow the draining of a task's backlog, judged by the jobs that it has held for longest."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
 
-from queueops.queries import blocked, groups, lines
-from queueops.queries.blocked import Blocked
+from queueops.fields import SECOND, to_micros
+from queueops.models.schedules import NEVER
+from queueops.queries import groups, lines, rates
 from queueops.queries.counts import GroupCount
 from queueops.queries.groups import QueueTask
-from queueops.rules.flow import decode
+from queueops.rules.flow import Flow, Rate, decode
 from queueops.rules.states import STOPPED, State
 from queueops.store import db
 
-_CAP = 1_000  # jobs that are counted under one value of rate_by
+# The groups share these two.
+MOST_JOBS = 2_000
+MOST_RATES = 20  # Each value of rate_by counts as one.
 
 
-class Pace(NamedTuple):
+@dataclass
+class Pace:
     held: int  # blocked jobs
-    stuck: bool  # Some of them are behind a head that needs a person.
-    least_seconds: float  # that a rate takes to let them through
+    stuck: bool = False  # Some of them are behind a head that needs a person.
+    least_seconds: float = 0  # until the last of them can start
+    may_be_longer: bool = False  # Not all that holds them is reckoned with.
 
 
-def read(counted: Iterable[GroupCount]) -> dict[QueueTask, Pace]:
+def read(counted: Iterable[GroupCount], now: datetime) -> dict[QueueTask, Pace]:
     """For each group of blocked jobs that has a line or a rate."""
     sizes = {each.group.names: each.count for each in counted if each.group.state is State.BLOCKED}
     if not sizes:
         return {}
-    with db.read() as tx:
-        where = "state = 'blocked' AND queue = %s AND task = %s ORDER BY changed_at, id LIMIT 1"
-        found = tx.fetch_each(f"SELECT {blocked.COLUMNS} FROM {tx.jobs(groups.INDEX)} WHERE {where}", list(sizes))
-        oldest = {names: Blocked(*rows[0]) for names, rows in zip(sizes, found, strict=True) if rows}
-        fronts = lines.fronts({job.line for job in oldest.values() if job.line}, 1)
-        paces = {}
-        for names, job in oldest.items():
-            if not job.flow_json or not ((flow := decode(job.flow_json)).line or flow.rate):
-                continue
-            front, least = fronts.get(job.line or ""), 0
-            if rate := flow.rate:
-                sharing = sizes[names] if rate.value is None else blocked.sizes([rate.hold], _CAP)[rate.hold].number
-                least = max(sharing - 1, 0) // rate.size * rate.seconds
-            paces[names] = Pace(sizes[names], bool(front and front[0].state in STOPPED), least)
+    with db.read():
+        flowing = [names for names, flows in _oldest(list(sizes), 1).items() if any(f.line or f.rate for f in flows)]
+        if not flowing:
+            return {}
+        held = _oldest(flowing, max(MOST_JOBS // len(flowing), 1))
+        paces = {names: Pace(sizes[names]) for names in held}
+        _add_rates(paces, held, to_micros(now))
+        _add_lines(paces, held, to_micros(now))
     return paces
+
+
+def _oldest(wanted: list[QueueTask], most: int) -> dict[QueueTask, list[Flow]]:
+    with db.read() as tx:
+        where = f"state = 'blocked' AND queue = %s AND task = %s ORDER BY changed_at, id LIMIT {most:d}"
+        found = tx.fetch_each(f"SELECT flow_json FROM {tx.jobs(groups.INDEX)} WHERE {where}", wanted)
+    flows = ([decode(text) if text else Flow() for (text,) in rows] for rows in found)
+    return dict(zip(wanted, flows, strict=True))
+
+
+def _add_rates(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Flow]], now: int) -> None:
+    waiting: dict[QueueTask, Counter[Rate]] = {
+        names: Counter(flow.rate for flow in flows if flow.rate) for names, flows in held.items()
+    }
+    users = Counter(rate.hold for counts in waiting.values() for rate in counts)
+    for names, counts in waiting.items():
+        pace, unread = paces[names], max(paces[names].held - len(held[names]), 0)
+        longest = counts.most_common(max(MOST_RATES // len(waiting), 1))
+        for rate, count in longest:
+            is_for_all = rate.value is None and len(counts) == 1
+            ahead = count + unread * is_for_all - 1
+            pace.least_seconds = max(pace.least_seconds, rates.wait_behind(ahead, rate, now))
+            pace.may_be_longer |= users[rate.hold] > 1 or (unread > 0 and not is_for_all)
+        pace.may_be_longer |= len(longest) < len(counts)
+
+
+def _add_lines(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Flow]], now: int) -> None:
+    """It starts from the idle heads, since the jobs behind one need not be among those held for longest."""
+    in_line = {names: [flow.line for flow in flows if flow.line] for names, flows in held.items()}
+    if not any(in_line.values()):
+        return
+    idle, capped = lines.with_idle_job(now + 1, NEVER)
+    fronts = lines.fronts({*idle, *(each[0] for each in in_line.values() if each)})
+    behind = {(names, line) for names, each in in_line.items() for line in each if line in fronts}
+    for line, (_, *rest) in fronts.items():
+        behind |= {(QueueTask(job.queue, job.task), line) for job in rest if job.state == State.BLOCKED}
+    for names, line in behind:
+        if pace := paces.get(names):
+            head = fronts[line][0]
+            pace.stuck |= head.state in STOPPED
+            if head.state == State.SCHEDULED and head.run_after > now:
+                pace.least_seconds = max(pace.least_seconds, (head.run_after - now) / SECOND)
+                pace.may_be_longer = True
+    for names, each in in_line.items():
+        paces[names].may_be_longer |= capped and bool(each)

@@ -75,6 +75,17 @@ class DelayedLines(_Problem):
 
 
 @dataclass(frozen=True)
+class ExpiredJobs(_Problem):
+    """Jobs that have lately expired before their first start."""
+
+    kind = "expired_jobs"
+    wavers = True
+    count: int
+    capped: bool
+    tasks: list[str]  # The one with the most comes first.
+
+
+@dataclass(frozen=True)
 class WrongAnswer(_Problem):
     """A worker's late outcome has contradicted a person's answer, after the job had gone on."""
 
@@ -183,6 +194,7 @@ Problem = (
     | QuarantinedJobs
     | StalledLines
     | DelayedLines
+    | ExpiredJobs
     | WrongAnswer
     | ExpiredLeases
     | TroubledWorker

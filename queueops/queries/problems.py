@@ -6,7 +6,18 @@ from datetime import datetime, timedelta
 from queueops.conf import config
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Acknowledgement, Alert, Rollup
-from queueops.queries import activity, counts, failure_problems, groups, leases, lines, schedules, waits, workers
+from queueops.queries import (
+    activity,
+    counts,
+    expired,
+    failure_problems,
+    groups,
+    leases,
+    lines,
+    schedules,
+    waits,
+    workers,
+)
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.activity import Activity
 from queueops.queries.problem_kinds import Problem
@@ -38,6 +49,7 @@ def find(
                 if each.status is Status.LATE and not each.worker.start_error
             ),
             *_delayed_lines(snapshot.now),
+            *filter(None, [expired.in_last_hour(snapshot.now)]),
             *failure_problems.lesser(snapshot, deadly),
             *(kinds.PausedQueue(pause, subject=name, since=pause.at) for name, pause in snapshot.pauses.items()),
         ]

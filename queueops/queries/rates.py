@@ -26,11 +26,17 @@ def turn_of(job: Job, rate: Rate, snapshot: Snapshot) -> Turn:
         ahead = _ahead_of(tx, job, rate.hold, snapshot)
         let_through = "state = 'ready' AND limit_key = %s" + " AND queue <> %s" * len(snapshot.pauses)
         ahead += tx.count("limited", let_through, [rate.hold, *snapshot.pauses], CAP)
+        return Turn(wait_behind(ahead, rate, to_micros(snapshot.now)), ahead >= CAP)
+
+
+def wait_behind(ahead: int, rate: Rate, now: int) -> float:
+    """Seconds until the rate has room for a job that has so many others before it."""
+    with db.read() as tx:
         used = windows(tx, [rate])[rate.hold].used
         # Each window lets `size` jobs through, and each of those takes the place of one start in the window before.
         whole_windows, place = divmod(ahead, rate.size)
-        first = _until_gone(tx, rate, used - rate.size + place + 1, to_micros(snapshot.now))
-    return Turn(first + whole_windows * rate.seconds, ahead >= CAP)
+        first = _until_gone(tx, rate, used - rate.size + place + 1, now)
+    return first + whole_windows * rate.seconds
 
 
 def _ahead_of(tx: Vendor, job: Job, hold: str, snapshot: Snapshot) -> int:

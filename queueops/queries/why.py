@@ -6,6 +6,7 @@ from datetime import datetime
 from queueops.models import Event, Job, Pause, Worker
 from queueops.queries import attempts, blocked, lines, rates
 from queueops.queries.clock import seconds_between
+from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import KEYS_HOLD, LINE_HOLD, Rate
 from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
@@ -25,7 +26,7 @@ class Unserved:
 
 @dataclass(frozen=True)
 class AtLimit:
-    key: str | None  # the value of max_running_by, or None where the limit is on the whole task
+    key: str
     size: int
 
 
@@ -92,6 +93,7 @@ class Why:
     numbering: attempts.Numbering
     contradiction: str  # of a person's answer, if it came too late to stop the job
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
+    behind: Size | None  # the jobs that it holds, as the head of their line
 
     @property
     def in_line(self) -> InLine | None:
@@ -114,7 +116,9 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
     event = db.rows(Event).filter(id=last_change).first()
     contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
     numbering = attempts.numbering(job.id)
-    return Why(job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line)
+    return Why(
+        job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, lines.behind(job)
+    )
 
 
 def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:
@@ -148,7 +152,7 @@ def _of_blocked_job(job: Job, snapshot: Snapshot) -> Gate | None:
     if job.flow and (rate := job.flow.rate) and job.limit_key == rate.hold:
         return AtRate(rate, rates.turn_of(job, rate, snapshot))
     if limit := job.limit:
-        return AtLimit(None if limit.key == job.task else limit.key.removeprefix(f"{job.task}:"), limit.size)
+        return AtLimit(limit.key, limit.size)
     return None
 
 

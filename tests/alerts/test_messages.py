@@ -67,7 +67,7 @@ def test_an_outage_that_stalls_many_lines_is_one_message_which_names_a_head_and_
     heads, _ = stalled(210)
     assert look(0, 5, 30) == ["200+ lines are stalled, and 1 more"]  # The other is the cause of the deaths.
     body = Alert.objects.get().body
-    assert f"1 job waits behind job {heads[0]} of hook, which is dead." in body
+    assert f"1 job waits behind job {heads[0]} of flowing.hook, which is dead." in body
     assert "https://shop.example/queue/held/" in body
     assert "c0" not in body.partition("?group=")[0]
 

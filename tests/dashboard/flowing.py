@@ -8,28 +8,40 @@ from queueops.models import Job
 from tests.store.puppet import Puppet, report
 
 
-@queueops.task(name="hook", ordered_by=lambda customer, **_: customer, max_attempts=1)
+@queueops.task(name="flowing.hook", ordered_by=lambda customer, **_: customer, max_attempts=1)
 def hook(customer, **more):
     pass
 
 
-@queueops.task(name="pay", rate="2/h", rate_name="stripe")
+@queueops.task(name="flowing.pay", rate="2/h", rate_name="stripe")
 def pay():
     pass
 
 
-@queueops.task(name="call", rate="1/m", rate_by=lambda token: token, ordered_by=lambda token: token, max_running=3)
+@queueops.task(
+    name="flowing.call", rate="1/m", rate_by=lambda token: token, ordered_by=lambda token: token, max_running=3
+)
 def call(token):
     pass
 
 
-@queueops.task(name="render", max_running=1, max_running_by=lambda shop: shop)
+@queueops.task(name="flowing.render", max_running=1, max_running_by=lambda shop: shop)
 def render(shop):
     pass
 
 
-@queueops.task(name="reindex", debounce=600, unique_by=lambda shop, **_: shop, expires=3600)
+@queueops.task(name="flowing.reindex", debounce=600, unique_by=lambda shop, **_: shop, expires=3600)
 def reindex(shop, version=0):
+    pass
+
+
+@queueops.task(name="flowing.log_in", ordered_by=lambda password: password.lower(), max_attempts=1)
+def log_in(password):
+    pass
+
+
+@queueops.task(name="flowing.poll", rate="1/h", rate_by=lambda shop: shop)
+def poll(shop):
     pass
 
 

@@ -78,17 +78,21 @@ def test_lines_rates_and_limits_are_masked_wherever_they_are_shown(viewer, admin
     _, head, behind = (call.enqueue(token=secret) for _ in range(3))
     worker.work()
     worker.claim()
-    assert why(viewer, head).startswith("Held by the rate call for ••••••, 1 a minute; starts in about")
-    assert why(viewer, behind) == f"Second in line for ••••••, behind job {head.id}, which is held by the rate call."
+    assert why(viewer, head).startswith("Held by the rate flowing.call for ••••••, 1 a minute; starts in about")
+    held_head = f"job {head.id}, which is held by the rate flowing.call"
+    assert why(viewer, behind) == f"Second in line for ••••••, behind {held_head}."
     pages = [viewer.get(f"/queue/jobs/{head.id}/"), admin_client.get(f"/admin/queueops/job/{head.id}/change/")]
     for shown in (*map(text, pages), cli("show", head.id).out):
-        assert re.search(r"Limit:? +3 at once, on call.*Line:? +•+\s+Rate:? +1 a minute, on call for •", shown, re.S)
+        assert re.search(
+            r"Limit:? +3 at once, on flowing.call.*Line:? +•+\s+Rate:? +1 a minute, on flowing.call for •", shown, re.S
+        )
         assert secret not in shown
     held = text(viewer.get("/queue/held/"))
     assert held.count("call for ••••••") == 2
     assert secret not in held
     stored = cli("show", head.id, "--json").json
-    assert (stored["line"], stored["rate"]["size"], stored["limit"]["size"]) == (f"call:{secret}", 1, 3)
+    assert (stored["line"], stored["rate"]["size"], stored["limit"]["size"]) == ("flowing.call:••••••", 1, 3)
+    assert secret not in str([stored["rate"], stored["limit"]])
 
 
 def test_an_expired_job_says_what_it_was_waiting_for_and_blames_no_person(viewer):
@@ -111,7 +115,7 @@ def test_an_expired_job_says_what_it_was_waiting_for_and_blames_no_person(viewer
 
 
 def test_a_job_whose_line_is_not_known_says_so_and_why_it_could_not_be_worked_out(viewer):
-    job = Task(None, {"name": "hook"}).enqueue(misspelt=7)
+    job = Task(None, {"name": "flowing.hook"}).enqueue(misspelt=7)
     assert Puppet().claim() == []
     assert why(viewer, job).startswith("Held until a worker has worked out its ordered_by or rate_by")
     assert "Jobs whose line or rate is not known yet" in text(viewer.get("/queue/held/"))
@@ -142,17 +146,17 @@ def test_merged_enqueues_are_folded_into_runs(database, viewer, admin_client):
 
 
 def test_an_enqueue_that_was_merged_says_so_and_is_audited(operator):
-    first = cli("enqueue", "reindex", '{"shop": 1}', "--json").json
+    first = cli("enqueue", "flowing.reindex", '{"shop": 1}', "--json").json
     assert first["merged"] is False
     said = f"Merged into job {first['id']}, which was already waiting and now has these arguments."
-    assert said in cli("enqueue", "reindex", '{"shop": 1, "version": 1}').out
-    form = {"task": "reindex", "kwargs": '{"shop": 1, "version": 2}', "note": "again"}
+    assert said in cli("enqueue", "flowing.reindex", '{"shop": 1, "version": 1}').out
+    form = {"task": "flowing.reindex", "kwargs": '{"shop": 1, "version": 2}', "note": "again"}
     assert said in text(operator.post("/queue/enqueue/", form, follow=True))
     assert Job.objects.get().kwargs["version"] == 2
     notes = Audit.objects.filter(job_id=first["id"]).order_by("id").values_list("note", flat=True)
     assert list(notes) == ["Merged into the waiting job.", "Merged into the waiting job. again"]
-    from_file = cli("enqueue", "reindex", "--file", "-", stdin=b'{"shop": 1}\n{"shop": 2}\n{"shop": 2}\n')
-    assert "Stored 3 enqueues of reindex in 2 jobs." in from_file.out
+    from_file = cli("enqueue", "flowing.reindex", "--file", "-", stdin=b'{"shop": 1}\n{"shop": 2}\n{"shop": 2}\n')
+    assert "Stored 3 enqueues of flowing.reindex in 2 jobs." in from_file.out
 
 
 @pytest.mark.parametrize(
@@ -160,8 +164,11 @@ def test_an_enqueue_that_was_merged_says_so_and_is_audited(operator):
     [
         ("pay", "At most 2 an hour may start, retries included, across all workers. It shares that with every task"),
         ("call", "for each value of rate_by. Order Jobs with one value of ordered_by run one at a time"),
-        ("reindex", "due 10 min after its latest enqueue, and at most 1 h 40 min after the first. Expiry A job that"),
+        (
+            "reindex",
+            "due 10 min after its latest enqueue, and at most 1 h 40 min after the first. Expiry A job that",
+        ),
     ],
 )
 def test_a_tasks_page_gives_its_flow_control_in_words(viewer, task, says):
-    assert says in text(viewer.get("/queue/task/", {"name": task}))
+    assert says in text(viewer.get("/queue/task/", {"name": f"flowing.{task}"}))

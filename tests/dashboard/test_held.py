@@ -36,9 +36,10 @@ def test_each_line_rate_and_limit_is_listed_with_the_longest_wait_first(database
     head, paid, rendered = hold_one_of_each()
     page = viewer.get("/queue/held/")
     assert text(page).endswith(
-        f"hook for c0 Behind job {head}, which is dead. stalled line Behind it 3 jobs Longest wait 3 h "
+        f"flowing.hook for c0 Behind job {head}, which is dead. Requeue or cancel that job to let the line go on. "
+        "stalled line Behind it 3 jobs Longest wait 3 h "
         f"stripe At most 2 an hour may start. The first is job {paid}. rate Held 2 jobs Longest wait 2 h "
-        f"render for acme At most 1 may run at once. The first is job {rendered}. "
+        f"flowing.render for acme At most 1 may run at once. The first is job {rendered}. "
         "limit Held 1 job Longest wait 1 h"
     )
     assert f'href="/queue/jobs/{head}/"' in page.text
@@ -71,7 +72,7 @@ def test_a_stopped_head_is_a_problem_while_a_job_is_behind_it(viewer, ending, st
     assert "stalled_lines" not in kinds()
     hook.enqueue("c0")
     for shown in (text(viewer.get("/queue/")), cli("status").out):
-        assert f"A line of hook is stalled: job {head} is {state}" in shown
+        assert f"A line of flowing.hook is stalled: job {head} is {state}" in shown
         assert "1 job waits until it has completed or is cancelled. That is the line for “c0”." in shown
     queueops.cancel(head)
     assert "stalled_lines" not in kinds()
@@ -91,7 +92,7 @@ def test_a_head_that_is_due_far_ahead_is_named_but_calls_nobody(database, viewer
     hook.using(run_after=20).enqueue(8), hook.enqueue(8)
     assert kinds() == []
     hook.enqueue(7)
-    assert f"A line of hook is held up: job {head.id} is not due for 24 h" in text(viewer.get("/queue/"))
+    assert f"A line of flowing.hook is held up: job {head.id} is not due for 24 h" in text(viewer.get("/queue/"))
     assert problems.urgent(Snapshot()) == []
 
 
@@ -105,7 +106,7 @@ def test_waiting_for_a_rate_is_no_problem_and_takes_as_long_as_the_rate_says(vie
     assert Job.objects.filter(state="blocked").update(changed_at=ago(86400), run_after=ago(86400)) == 7
     assert kinds() == []
     cli("health")
-    assert "Backlog 7 Oldest wait \N{EN DASH} Time to drain over 3 h" in text(viewer.get("/queue/queues/"))
+    assert "Backlog 7 Oldest wait \N{EN DASH} Time to drain about 4 h" in text(viewer.get("/queue/queues/"))
 
 
 def test_jobs_behind_a_dead_head_are_not_draining_however_busy_their_queue_is(viewer):

@@ -1,0 +1,56 @@
+"""The value of a job's line, rate or limit, fit to be shown. A function has made it from the job's arguments."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from queueops.display.masking import mask_of
+from queueops.models import Job
+from queueops.rules.masks import MASKED, load
+
+_IN_A_SENTENCE = 40  # characters
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # Emoji and some scripts need these, and they move nothing.
+
+
+def of_line(job: Job) -> str | None:
+    line = job.flow and job.flow.line
+    return line.removeprefix(f"{job.task}:") if line else None
+
+
+def of_limit(job: Job) -> str | None:
+    """None where the limit is not split by a value."""
+    prefix = f"{job.task}:"
+    # A key that was too long has lost its middle, which may be a part of the task's name.
+    return job.limit.key.removeprefix(prefix) if job.limit and job.limit.key.startswith(prefix[:100]) else None
+
+
+def masked(value: str, *jobs: Job) -> str:
+    """The function may have changed a secret past recognition. So beside one, only a visible argument is shown."""
+    return value if all(_may_show(value, job) for job in jobs) else MASKED
+
+
+def whole(value: str, *jobs: Job) -> str:
+    """Masked, and with no character that could break a line or reverse the words after it."""
+    shown = masked(value, *jobs)
+    return "".join(each if each.isprintable() or each in _JOINERS else ascii(each)[1:-1] for each in shown) or '""'
+
+
+def short(value: str, *jobs: Job) -> str:
+    """Both ends are kept, since either may be what tells it from others."""
+    shown, half = whole(value, *jobs), _IN_A_SENTENCE // 2
+    return shown if len(shown) <= _IN_A_SENTENCE else f"{shown[:half]}…{shown[1 - half :]}"
+
+
+def _may_show(value: str, job: Job) -> bool:
+    mask = mask_of(job)
+    if (visible := mask.payload) is None:  # The row is damaged, so its secrets are not known.
+        return False
+    has_secret = visible != load(job.payload) or (job.meta_json and mask.meta != load(job.meta_json))
+    return not has_secret or value in _texts(visible)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    else:
+        yield str(value)
