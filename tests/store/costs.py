@@ -27,6 +27,10 @@ def work_done_by(action):
         read = "pg_stat_get_xact_tuples_returned(oid)"
         return db.vendor().fetch(f"SELECT SUM({read}) FROM pg_class WHERE relname LIKE 'queueops%%'")[0][0]
 
+    if connection.vendor == "postgresql":
+        # The index entries of rows that earlier tests deleted would be counted, if the action is first to meet them.
+        tables = [name for name in connection.introspection.table_names() if name.startswith("queueops")]
+        db.vendor().execute(f"VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) {', '.join(tables)}")
     with db.read(), transaction.atomic():
         before = counter()
         action()

@@ -85,7 +85,7 @@ def test_other_waiting_jobs_add_nothing_to_the_work_of_a_limited_one(database, b
     def cost():
         return work_done_by(lambda: [sync.enqueue("ann"), sync.enqueue("ann"), worker.work(), worker.work()])
 
-    cost()  # The first to pass clears away what earlier tests left in the indexes.
+    cost()  # The first to pass also makes the rows that later ones only lock.
     alone = cost()
     requests = {
         "ready with other keys": map(sync.prepare, range(2000)),
