@@ -7,7 +7,7 @@ from queueops.models import Job
 from queueops.queries.counts import Size
 from queueops.rules.flow import LINE_HOLD, decode
 from queueops.store import db
-from queueops.store.vendors.base import Vendor
+from queueops.store.gates.backlogs import under_key
 
 MOST_OLDEST = 2_000
 COLUMNS = "id, changed_at, limit_key, flow_json"
@@ -31,11 +31,6 @@ def oldest() -> list[Blocked]:
     with db.read() as tx:
         sql = f"SELECT {COLUMNS} FROM {tx.jobs('recent')} WHERE state = 'blocked' ORDER BY changed_at, id"
         return [Blocked(*row) for row in tx.fetch(f"{sql} LIMIT {MOST_OLDEST}")]
-
-
-def under_key(tx: Vendor) -> str:
-    """The part of a SELECT that finds the jobs held under the key which is its parameter."""
-    return f"FROM {tx.jobs('limited')} WHERE state = 'blocked' AND limit_key = %s"
 
 
 def sizes(keys: Collection[str], cap: int) -> dict[str, Size]:

@@ -16,6 +16,7 @@ from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import LINE_HOLD
 from queueops.rules.states import State
 from queueops.store import db
+from queueops.store.gates import backlogs
 
 _MOST_PROBED = 200  # keys, and as many lines
 CAP = lines.CAP
@@ -83,7 +84,7 @@ def _probe_keys(found: dict[_Name, _Oldest]) -> bool:
     with db.read() as tx:
         keys = list(islice(tx.distinct("limited", State.BLOCKED, "limit_key"), _MOST_PROBED))
         new = [(key,) for key in keys if key != LINE_HOLD and _Name(key) not in found]
-        sql = f"SELECT {blocked.COLUMNS} {blocked.under_key(tx)} {blocked.KEY_ORDER} LIMIT 1"
+        sql = f"SELECT {blocked.COLUMNS} {backlogs.under_key(tx)} {blocked.KEY_ORDER} LIMIT 1"
         _note(found, [Blocked(*row) for rows in tx.fetch_each(sql, new) for row in rows])
     return len(keys) < _MOST_PROBED
 

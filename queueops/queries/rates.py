@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from queueops.fields import SECOND, to_micros
 from queueops.models import Job
-from queueops.queries import blocked
 from queueops.queries.counts import CAP
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import Rate
 from queueops.store import db
+from queueops.store.gates import backlogs
 from queueops.store.gates.rates import windows
 from queueops.store.vendors.base import CLAIM_ORDER, Vendor
 
@@ -40,7 +40,7 @@ def wait_behind(ahead: int, rate: Rate, now: int) -> float:
 
 
 def _ahead_of(tx: Vendor, job: Job, hold: str, snapshot: Snapshot) -> int:
-    held, due = blocked.under_key(tx), to_micros(job.run_after)
+    held, due = backlogs.under_key(tx), to_micros(job.run_after)
     earlier = "priority > %s OR (priority = %s AND (run_after < %s OR (run_after = %s AND id < %s)))"
     ahead, queue = 0, ""
     for _ in range(_MOST_QUEUES):

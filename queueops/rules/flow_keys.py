@@ -41,8 +41,9 @@ class FlowKeys:
 
     def are_missing_from(self, stored: Flow | None) -> bool:
         """Whether a job lacks a value that only a ``_by`` function can give."""
-        line, rate, _, _ = stored or Flow()
-        return (self.ordered and not line) or (self.rate_is_split and (not rate or rate.value is None))
+        stored = stored or Flow()
+        has_rate_value = stored.rate is not None and stored.rate.value is not None
+        return (self.ordered and not stored.line) or (self.rate_is_split and not has_rate_value)
 
     def applied_to(self, stored: Flow | None, limit: Limit | None) -> Flow:
         """A stored job's flow under these options. It calls no function: the values stay as they were enqueued."""

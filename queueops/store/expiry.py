@@ -45,7 +45,8 @@ def expire_due() -> Iterator[list[Unstarted]]:
 def _expire_by_id(tx: Vendor, ids: list[int]) -> list[Unstarted]:
     jobs = tx.lock_jobs(ids, wait=False)
     # Somebody has deleted these jobs, or has changed them with a release that knows no expiry.
-    gone = set(ids) - tx.existing_jobs(ids)
+    unlocked = set(ids) - jobs.keys()
+    gone = unlocked - tx.existing_jobs(unlocked)
     tx.delete(Deadline, [*gone, *(job.id for job in jobs.values() if job.state not in WAITING or not job.expires_at)])
     return expire(tx, [job for job in jobs.values() if is_expired(job, tx.now)])
 
@@ -64,10 +65,10 @@ def _waiting_for(job: JobRow, paused: set[str], now: int) -> str:
         return "it waited for its next attempt"
     if job.run_after >= expired_at:
         return "it was not yet due"
-    line, rate, *_ = job.flow or Flow()
+    flow = job.flow or Flow()
     gates = {
-        "an earlier job held its line": line and LINE_HOLD,
-        "its rate held it": rate and rate.hold,
+        "an earlier job held its line": flow.line and LINE_HOLD,
+        "its rate held it": flow.rate and flow.rate.hold,
         "max_running held it": job.limit and job.limit.key,
     }
     if job.state == State.BLOCKED:

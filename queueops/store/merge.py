@@ -47,11 +47,12 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
     if not merged:
         return
     sql = f"SELECT id, enqueued_at FROM {tx.jobs('')} WHERE id {tx.IN_IDS} {tx.FOR_UPDATE}"
-    enqueued = dict(tx.fetch(sql, [tx.ids([job.id for job in merged])]))
+    debounced = [job.id for job, requests in merged.items() if requests[-1].debounce]
+    enqueued = dict(tx.fetch(sql, [tx.ids(debounced)])) if debounced else {}
     events = {job: NewEvent(job.id, tx.now, Kind.MERGED, actor=actor, note=note) for job in merged}
     tx.add_events([events[job] for job, requests in merged.items() for _ in requests[1:]])
     changes = [
-        Change(job, _merged_values(job, requests[-1], enqueued[job.id], tx.now), events[job])
+        Change(job, _merged_values(job, requests[-1], enqueued, tx.now), events[job])
         for job, requests in merged.items()
     ]
     transitions.apply(tx, changes)
@@ -61,12 +62,12 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
         tx.wake_workers()
 
 
-def _merged_values(job: JobRow, request: Request, enqueued_at: int, now: int) -> dict[str, Any]:
+def _merged_values(job: JobRow, request: Request, enqueued: Mapping[int, int], now: int) -> dict[str, Any]:
     values: dict[str, Any] = {"payload": request.payload, "meta_json": request.meta}
     due = job.run_after
     if request.debounce:
         quiet, most = (round(seconds * SECOND) for seconds in request.debounce)
-        due = max(due, min(now + quiet, enqueued_at + most))
+        due = max(due, min(now + quiet, enqueued[job.id] + most))
     if due != job.run_after and due > now:
         values |= {"state": State.SCHEDULED, "run_after": due, "changed_at": now}
     # The newer arguments may belong to another line, rate or limit. So the gates must see it afresh.

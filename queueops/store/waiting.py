@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from queueops.rules.states import State
-from queueops.store import db, gates, transitions
+from queueops.store import db, expiry, gates, transitions
 from queueops.store.gates import rechecks
 from queueops.store.gates.base import Deployed, Gate
 from queueops.store.records import Change, JobRow
@@ -82,7 +82,7 @@ def place(tx: Vendor, jobs: Sequence[JobRow]) -> None:
     for job, hold in zip(jobs, gates.holds_for(tx, jobs), strict=True):
         if job.state != State.BLOCKED or hold != job.limit_key:
             values = gates.waiting(tx, job, hold)
-            if job.expires_at and job.expires_at <= tx.now:  # A later time would say that a gate had held it.
+            if expiry.is_expired(job, tx.now):  # A later time would say that a gate had held it.
                 values["changed_at"] = job.changed_at
             changes.append(Change(job, values))
     transitions.apply(tx, changes)

@@ -92,7 +92,8 @@ def release(tx: Vendor, changes: Sequence[Change]) -> Iterator[list[Change]]:
     """The moves of the jobs for which these changes have made room. Apply each list before asking for the next."""
     if gated := [each for each in changes if each.job.limit_size or each.job.flow_json or "flow_json" in each.values]:
         for gate in GATES:
-            yield let_through(tx, gate, gate.release(tx, gated))
+            if released := gate.release(tx, gated):
+                yield let_through(tx, gate, released)
 
 
 def let_through(tx: Vendor, gate: Gate, jobs: Sequence[JobRow]) -> list[Change]:

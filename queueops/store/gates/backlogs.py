@@ -49,7 +49,7 @@ def of(tx: Vendor, keys: Iterable[str]) -> list[Backlog]:
     """Hop from queue to queue, for all keys at once. Most keys have jobs in one queue only, which takes one round."""
     backlogs, unfinished = [], [Backlog(key, "") for key in keys]
     while unfinished:
-        queues = f"SELECT queue {_blocked_of_key(tx)}"
+        queues = f"SELECT queue {under_key(tx)}"
         sql = f"SELECT ({queues} AND queue > %s ORDER BY queue LIMIT 1), ({queues} ORDER BY queue DESC LIMIT 1)"
         found = tx.fetch_each(sql, [(key, queue, key) for key, queue in unfinished])
         asked, unfinished = unfinished, []
@@ -73,12 +73,13 @@ def lock_first(tx: Vendor, counts: Mapping[Backlog, int]) -> dict[Backlog, list[
 
 
 def _read(tx: Vendor, counts: Mapping[Backlog, int], locking: str) -> dict[Backlog, list[JobRow]]:
-    sql = f"SELECT {JOB_COLUMNS} {_blocked_of_key(tx)} AND queue = %s {CLAIM_ORDER} LIMIT %s {locking}"
+    sql = f"SELECT {JOB_COLUMNS} {under_key(tx)} AND queue = %s {CLAIM_ORDER} LIMIT %s {locking}"
     found = tx.fetch_each(sql, [(*backlog, count) for backlog, count in counts.items()])
     return {backlog: list(map(JobRow._make, rows)) for backlog, rows in zip(counts, found, strict=True)}
 
 
-def _blocked_of_key(tx: Vendor) -> str:
+def under_key(tx: Vendor) -> str:
+    """The part of a SELECT that finds the jobs held under the key which is its parameter."""
     return f"FROM {tx.jobs('limited')} WHERE state = 'blocked' AND limit_key = %s"
 
 

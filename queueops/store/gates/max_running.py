@@ -108,7 +108,8 @@ def _next_backlogs(tx: Vendor, after: str) -> tuple[dict[Backlog, int], str | No
             sizes.setdefault(Backlog(key, queue), size)
         if len(window) < _SWEEP_WINDOW:
             break
-        after, cut_short[window[-1][0]] = window[-1][:2]
+        after, last_size, _ = window[-1]
+        cut_short[after] = last_size
         if after.startswith(RATE_HOLD):
             after = RATE_HOLDS_END
     for backlog in backlogs.of(tx, [key for key, size in cut_short.items() if size]):
