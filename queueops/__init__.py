@@ -12,11 +12,13 @@ from queueops.exceptions import (
     InvalidJob,
     InvalidTransition,
     JobFailed,
+    NotHappened,
     OwnerMayBeActive,
     PermanentError,
     Retry,
     Snooze,
     StepError,
+    Suspended,
     UncertainOutcome,
 )
 
@@ -29,14 +31,19 @@ __all__ = [
     "InvalidJob",
     "InvalidTransition",
     "JobFailed",
+    "NotHappened",
     "OwnerMayBeActive",
     "PermanentError",
     "Retry",
     "Snooze",
     "StepError",
+    "Suspended",
     "Task",
     "UncertainOutcome",
+    "abatch",
     "aenqueue",
+    "asend",
+    "batch",
     "cancel",
     "complete",
     "correct_step",
@@ -48,13 +55,17 @@ __all__ = [
     "resume",
     "run_now",
     "schedule",
+    "send",
     "task",
     "unschedule",
 ]
 
 if TYPE_CHECKING:
     from queueops.api import (
+        abatch,
         aenqueue,
+        asend,
+        batch,
         cancel,
         complete,
         correct_step,
@@ -66,6 +77,7 @@ if TYPE_CHECKING:
         resume,
         run_now,
         schedule,
+        send,
         unschedule,
     )
 else:

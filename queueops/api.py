@@ -9,17 +9,23 @@ from asgiref.sync import sync_to_async
 from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
-from queueops.models import Job
+from queueops.models import Batch, Job
 from queueops.recurring import schedule, unschedule
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
+from queueops.store import batches
 from queueops.store import enqueue as store
-from queueops.store.operate import cancel, complete, correct_step, requeue, run_now
+from queueops.store.batch_actions import cancel_job as cancel
+from queueops.store.operate import complete, correct_step, requeue, run_now
 from queueops.store.queues import pause, resume
+from queueops.store.sending import send
 
 __all__ = [
+    "abatch",
     "aenqueue",
+    "asend",
+    "batch",
     "cancel",
     "complete",
     "correct_step",
@@ -31,6 +37,7 @@ __all__ = [
     "resume",
     "run_now",
     "schedule",
+    "send",
     "unschedule",
 ]
 
@@ -79,6 +86,26 @@ def enqueue_many(
     ``on_stored`` is called with the size of each batch, for a progress bar.
     """
     return store.enqueue_many(_only_requests(requests), actor=actor, note=note, on_stored=on_stored)
+
+
+def batch(
+    requests: Iterable[Request],
+    name: str = "",
+    then: Request | None = None,
+    allow_failures: bool = False,
+    *,
+    actor: str = "",
+    note: str = "",
+) -> Batch:
+    """Store what ``task.prepare()`` made as one batch, all or nothing. It joins the caller's transaction.
+
+    ``then`` runs once every member has ended. If any did not complete, it is dead instead, unless ``allow_failures``.
+    """
+    name = "" if name in ("", None) else options.name("The batch's name", name, 255)
+    return batches.create(requests, name, then, bool(allow_failures), actor, note)
+
+
+abatch, asend = sync_to_async(batch), sync_to_async(send)
 
 
 def _only_requests(requests: Iterable[object]) -> Iterator[Request]:

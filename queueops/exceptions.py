@@ -45,7 +45,11 @@ class OwnerMayBeActive(InvalidTransition):
 
 
 class StepError(RuntimeError):
-    """``context.once`` was used where it could not keep its promise. The step did not start."""
+    """A step was used where it could not keep its promise. It did not start."""
+
+
+class NotHappened(Exception):
+    """Raise it in a step's ``check`` when the side effect is known not to have happened."""
 
 
 class PermanentError(Exception):
@@ -62,6 +66,10 @@ class GiveUp(Exception):
 
 class ArgumentsDoNotFit(GiveUp):
     """A job's stored arguments do not fit its typed task, so the handler was not called."""
+
+
+class LimitReached(StepError, GiveUp):
+    """A workflow has too many steps, or is nested too deeply. No retry can help."""
 
 
 class Discard(Exception):
@@ -99,6 +107,10 @@ class Snooze(Exception):
 
         self.seconds = duration("Snooze's delay", seconds)
         super().__init__(self.seconds)
+
+
+class Suspended(BaseException):
+    """The job waits, and its handler is left. Not an ``Exception``, so that ``except Exception`` lets it through."""
 
 
 class Aborted(BaseException):

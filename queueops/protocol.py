@@ -129,6 +129,8 @@ class MarkStep(NamedTuple):
     action: StepAction
     step: str
     text: str | None
+    kind: str | None
+    has_check: bool
 
 
 class Logged(NamedTuple):

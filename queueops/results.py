@@ -1,17 +1,19 @@
-"""Wait for a job's result: what ``Job.get_result`` and ``Job.aget_result`` do."""
+"""Read the results of jobs, and wait for one as ``Job.get_result`` does."""
 
 import asyncio
+import json
 import math
 import time
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.db.models import QuerySet
 from django.db.transaction import TransactionManagementError
 
 from queueops import registry
 from queueops.exceptions import InvalidJob, JobFailed
 from queueops.masking import mask_for
-from queueops.models import Job
+from queueops.models import Batch, Job, Member
 from queueops.queries import jobs
 from queueops.rules import options
 from queueops.rules.declarations import Duration
@@ -68,8 +70,34 @@ class _Wait:
 
 def _result(job: Job) -> Any:
     if job.state != State.COMPLETED:
-        reason = f" ({job.reason})" if job.reason else ""
-        said = mask_for(job.task, job.payload, job.meta_json).text(jobs.failure_note(job))
-        raise JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
-    task = registry.find_available(job.task)
-    return task.converter.load_result(job.result) if task and task.converter else job.result
+        raise failure_of(job)
+    return result_of(job)
+
+
+def result_of(job: Job) -> Any:
+    return _converted(job.task, job.result)
+
+
+def failure_of(job: Job) -> JobFailed:
+    if job.state not in (*STOPPED, State.CANCELLED):
+        return JobFailed(f"Job {job.id}, {job.task}, failed. It has been requeued since.", job)
+    reason = f" ({job.reason})" if job.reason else ""
+    said = mask_for(job.task, job.payload, job.meta_json).text(jobs.failure_note(job))
+    return JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
+
+
+def of_members(batch: Batch, left_out: QuerySet[Member] | None) -> list[Any]:
+    """Those that are ``left_out`` count as failed, whatever has become of them."""
+    rows = list(batch.jobs.values_list("id", "task", "result_json"))
+    if len(rows) < batch.total:
+        raise Job.DoesNotExist(f"The results of batch {batch.pk} are gone: some of its jobs have been pruned.")
+    failed = set() if left_out is None else set(left_out.values_list("id", flat=True))
+    return [
+        None if result is None or job_id in failed else _converted(task, json.loads(result))
+        for job_id, task, result in rows
+    ]
+
+
+def _converted(task_name: str, result: Any) -> Any:
+    task = registry.find_available(task_name)
+    return task.converter.load_result(result) if task and task.converter else result

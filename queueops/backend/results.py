@@ -26,6 +26,7 @@ _STAND_INS: dict[str, str] = {
     Reason.TIMEOUT: "builtins.TimeoutError",
     Reason.DISCARDED: "builtins.TimeoutError",
     Reason.EXPIRED: "builtins.TimeoutError",
+    Reason.BATCH_FAILED: "queueops.exceptions.JobFailed",
     Reason.UNKNOWN_TASK: "builtins.ImportError",
     Reason.PERMANENT: "queueops.exceptions.PermanentError",
     Reason.UNCERTAIN: "queueops.exceptions.UncertainOutcome",
@@ -41,7 +42,7 @@ def history(job: "Job") -> "list[Event]":
     from queueops.store import db
 
     telling = Q(kind=Kind.CLAIMED) | Q(state=State.CANCELLED) | ~Q(reason="")
-    events = list(db.rows(Event).filter(telling, job_id=job.id))
+    events = list(db.rows(Event).filter(telling, job_id=job.id).exclude(reason=Reason.SUSPENDED))
     given_back = {event.token for event in events if event.kind == Kind.GIVEN_BACK}
     return [event for event in events if event.token not in given_back]
 

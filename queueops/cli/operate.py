@@ -17,7 +17,7 @@ from queueops.display.words import counted
 from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
 from queueops.models import BulkStatus, Job
 from queueops.rules.states import Reason, State
-from queueops.store import bulk, db, operate, restore
+from queueops.store import batch_actions, bulk, db, operate, restore
 from queueops.store.operate import Action, BulkResult
 
 # The store's own advice is worded for Python callers.
@@ -124,7 +124,7 @@ def complete(options: Namespace, console: Console) -> None:
 
 def cancel(options: Namespace, console: Console) -> None:
     """Discard waiting, dead or quarantined jobs, or stop running ones."""
-    _act(Action.CANCEL, operate.cancel, options, console)
+    _act(Action.CANCEL, batch_actions.cancel_job, options, console)
 
 
 def run_now(options: Namespace, console: Console) -> None:

@@ -30,12 +30,12 @@ def prune(options: Namespace, console: Console) -> None:
         console.result({"matched": matched, "deleted": 0}, f"Would delete {counted(matched, 'job')} {which}.")
         return
     with console.bar("Pruning", matched) as bar:
-        # Bounded by the count, or it might never end on a busy queue.
-        while deleted < matched and (batch := store.prune(age)):
-            deleted += batch
-            bar.update(batch)
+        for more in store.prune(age):
+            deleted += more
+            bar.update(more)
             db.breathe()
-    store.prune_summaries()
+    for _ in store.prune_summaries():
+        db.breathe()
     if deleted:
         audit.record_now(options.actor, "prune", f"{counted(deleted, 'job')} {which}")
     console.result({"matched": matched, "deleted": deleted}, f"Deleted {counted(deleted, 'job')} {which}.")

@@ -14,13 +14,15 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
+from asgiref.sync import sync_to_async
 from django.db import Error, transaction
 
 from queueops import registry, signals
 from queueops.conf import config
 from queueops.context import Context
+from queueops.context.base import Suspension
 from queueops.declare import Task
-from queueops.exceptions import InvalidJob, Snooze, UncertainOutcome
+from queueops.exceptions import InvalidJob, Snooze, StepError, Suspended, UncertainOutcome
 from queueops.executor import around
 from queueops.registry import middleware
 from queueops.rules import errors, payloads
@@ -137,6 +139,8 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
             with begun.middleware if begun else around.enter(task, context):
                 context.check()
+                if context.claim.has_waited:  # The handler could not run that query on the event loop.
+                    await sync_to_async(getattr)(context, "batch")
                 value = begun.awaitable if begun else _call(task, context)
                 while inspect.isawaitable(value):
                     value = await value
@@ -215,7 +219,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
 
 
 def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
-    if context.step_error is not None or context.unstorable:
+    if context.step_error is not None or context.unstorable or context.suspension:
         return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
@@ -244,12 +248,28 @@ def _raised(context: Context, error: Any) -> Outcome:
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
         return context.abort_with._replace(error=traceback_of(error, context.mask))
+    if context.suspension:
+        return _suspended(context, context.suspension, error)
     if isinstance(error, _DidNoWork):
         return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
     ending = context.error_rules.ending(error, context.retried_by_steps)
-    return _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
+    failure = _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
+    step = next((step for step, raised in context.raised_by_waits.items() if errors.holds_this(error, raised)), None)
+    if step and ending in (Ending.ERROR, Ending.HOPELESS):  # A retry would be told the same.
+        return failure._replace(ending=Ending.HOPELESS, step=step)
+    return failure
+
+
+def _suspended(context: Context, suspension: Suspension, error: BaseException | None) -> Outcome:
+    if error is not None and errors.holds(error, (Suspended,)):
+        return Outcome(
+            Ending.SNOOZED, note=context.mask.text(f"It waits in step {suspension.step!r}."), step=suspension.step
+        )
+    caught = StepError(suspension.caught)
+    caught.__context__ = error
+    return _failure(Ending.HOPELESS, caught, context.mask)
 
 
 def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:

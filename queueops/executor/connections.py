@@ -113,6 +113,10 @@ def holds_the_queues_file() -> bool:
     return any(_in_transaction(each) and _file(each) == _file(connections[db.alias()]) for each in open_here)
 
 
+def any_in_transaction() -> bool:
+    return any(map(_in_transaction, connections.all(initialized_only=True)))
+
+
 def _in_transaction(connection: Any) -> bool:
     driver = connection.connection
     by_hand = driver is not None and (not connection.autocommit or getattr(driver, "in_transaction", False))

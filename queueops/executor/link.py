@@ -26,7 +26,9 @@ class WorkerLink:
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
         reply = self._awaiting_reply[number] = Future()
-        self._send(protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text))
+        self._send(
+            protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text, mark.kind, mark.has_check)
+        )
         return reply
 
     def replied(self, message: protocol.StepMarked) -> None:
@@ -54,6 +56,9 @@ class WorkerLink:
 
     def take_tracker_event(self, claim_id: ClaimId) -> str | None:
         return self._tracker_events.pop(claim_id, None)
+
+    def in_transaction(self) -> bool:
+        return connections.any_in_transaction()
 
     def obstacle_to_steps(self) -> str | None:
         if os.getpid() != self._pid:

@@ -2,6 +2,7 @@
 
 from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, Receipt
 from queueops.models.audit import Audit
+from queueops.models.batches import Batch, Member
 from queueops.models.flow import Deadline, Place, RateUse, Recheck, UniqueValue
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
@@ -15,6 +16,7 @@ __all__ = [
     "Acknowledgement",
     "Alert",
     "Audit",
+    "Batch",
     "BulkAction",
     "BulkBatch",
     "BulkStatus",
@@ -27,6 +29,7 @@ __all__ = [
     "Kind",
     "Lock",
     "Log",
+    "Member",
     "Pause",
     "Place",
     "RateUse",

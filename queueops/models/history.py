@@ -38,16 +38,21 @@ class Event(QueueModel):
 
 
 class Step(QueueModel):
-    """A side effect guarded by ``context.once``. It is open until it has finished."""
+    """A named call of a handler. Without a ``kind`` it is a side effect of ``context.once``, open until it finishes."""
 
     job = job_link("steps")
     name = NameField(max_length=100)
     token = models.BigIntegerField()
-    worker = NameField(max_length=100)
+    worker = NameField(max_length=100)  # Empty for a `then`, and for a sent value that no attempt has received yet.
     started_at = InstantField()
     finished_at = InstantField(null=True)
     result_json = models.TextField(null=True, help_text="NULL on a finished step: its result could not be stored.")
     owner_left = models.BooleanField(default=False, help_text="Its handler is known to have ended.")
+    has_check = models.BooleanField(null=True, help_text="While it is open, a later attempt can check it.")
+    kind = models.CharField(max_length=10, null=True, help_text="checkpoint, gather, run, receive, suspend or then.")
+    until = InstantField(null=True, help_text="When a receive times out, or a suspend ends.")
+    batch_id = models.BigIntegerField(null=True, help_text="The batch that it waits for.")
+    failure = models.CharField(max_length=10, null=True, help_text="raised or uncaught. NULL: the call returns.")
 
     class Meta:
         default_permissions = ()

@@ -38,6 +38,7 @@ class Job(QueueModel):
     enqueued_at = InstantField()
     meta_json = models.TextField(null=True, help_text="An object as ASCII JSON. NULL: it is empty.")
     hook_of = models.BigIntegerField(null=True, help_text="The id of the job whose on_failure this is.")
+    batch_id = models.BigIntegerField(null=True, help_text="The batch of which it is a member.")
 
     # The policy
     max_attempts = models.IntegerField()
@@ -63,6 +64,7 @@ class Job(QueueModel):
     crashes = models.IntegerField(db_default=0, help_text="In a row.")
     precaution = models.CharField(max_length=20, null=True, help_text="What an earlier attempt asks of the next.")
     cancel_requested = models.BooleanField(db_default=False)
+    awaits = NameField(max_length=100, null=True, help_text="The step in which it waits, or last did.")
 
     # The current or last attempt
     worker = NameField(max_length=100, db_default="")
@@ -148,6 +150,10 @@ class Job(QueueModel):
         if self.flow_json:
             return decode(self.flow_json).limit
         return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
+
+    @property
+    def suspended(self) -> bool:
+        return self.state == State.SCHEDULED and self.reason == Reason.SUSPENDED
 
     @property
     def finished_at(self) -> datetime | None:

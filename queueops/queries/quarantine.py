@@ -53,7 +53,7 @@ def step_in_question(job: Job, steps: Iterable[Step]) -> Step | None:
 def doubts(job_ids: list[int]) -> dict[int, Doubt]:
     """For a list of jobs: each one's first open step or, without one, the late outcome of its last attempt."""
     found = {job_id: Doubt(None, late.happened) for job_id, late in late_outcomes.of_last_attempts(job_ids).items()}
-    steps = list(db.rows(Step).filter(job_id__in=job_ids, finished_at=None).order_by("-id"))
+    steps = list(db.rows(Step).filter(job_id__in=job_ids, kind=None, finished_at=None).order_by("-id"))
     reports = late_outcomes.of_steps(steps)
     for step in steps:
         found[step.job_id] = Doubt(step.name, reports[step.id].happened if step.id in reports else None)
@@ -61,7 +61,7 @@ def doubts(job_ids: list[int]) -> dict[int, Doubt]:
 
 
 def evidence(job: Job, snapshot: Snapshot) -> Evidence:
-    unanswered = list(db.rows(Step).filter(job_id=job.id, result_json=None))
+    unanswered = list(db.rows(Step).filter(job_id=job.id, kind=None, result_json=None))
     step = step_in_question(job, unanswered)
     events = db.rows(Event).filter(job_id=job.id)
     # Only the last attempt's: a report from an earlier quarantine says nothing about this one.

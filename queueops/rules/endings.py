@@ -30,6 +30,7 @@ class Ending(StrEnum):
 
 CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, Ending.BYSTANDER)
 _NOT_ITS_DOING = (Ending.INTERRUPTED, Ending.BYSTANDER, Ending.UNSTARTED, Ending.UNKNOWN_TASK)
+_THEN_CHECKED = (*CUT_OFF, Ending.UNCERTAIN, Ending.ERROR, Ending.UNSTARTED, Ending.UNKNOWN_TASK)
 _REASONS = {Ending.HOPELESS: Reason.ERROR, Ending.BYSTANDER: Reason.INTERRUPTED, Ending.UNSTARTED: Reason.INTERRUPTED}
 
 
@@ -46,6 +47,7 @@ class Outcome(NamedTuple):
     grace: float = 0  # seconds for which a task that is unknown here may be waited for
     precaution: Precaution | None = None  # what this attempt has shown to be needed
     retry_after: float | None = None  # seconds, in place of the backoff
+    step: str | None = None  # the wait in which it suspends or, if it has failed, whose exception it did not catch
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())
@@ -70,6 +72,7 @@ class Facts(NamedTuple):
     step_open: bool = False
     precaution: str | None = None
     unknown_task_delay: float | None = None  # until the next try, while a deploy may yet bring the task
+    can_check: bool = False  # every open step has a check, which has not yet been in doubt
 
 
 class Decision(NamedTuple):
@@ -91,14 +94,19 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     def to(state: State, reason: Reason | None = None, delay: float = 0, *, give_back: bool = False) -> Decision:
         return Decision(state, reason, job.attempts - give_back, crashes, delay, precaution)
 
-    if job.step_open or ending == Ending.UNCERTAIN or (ending in CUT_OFF and job.policy.on_crash == "quarantine"):
+    if ending in CUT_OFF and job.policy.on_crash == "quarantine":
+        return to(State.QUARANTINED, Reason.UNCERTAIN)
+    if job.can_check and ending in _THEN_CHECKED and job.attempts < job.max_attempts and not job.cancel_requested:
+        # Never at once: what the step has asked for may still be on its way through the outside system.
+        return to(State.SCHEDULED, Reason.UNCERTAIN, backoff(job.attempts, job.policy, random.random()))
+    if job.step_open or ending == Ending.UNCERTAIN:
         return to(State.QUARANTINED, Reason.UNCERTAIN)
     if ending == Ending.BAD_RESULT:
         return to(State.QUARANTINED, Reason.BAD_RESULT)
     if job.cancel_requested or ending == Ending.CANCELLED:
         return to(State.CANCELLED)
     if ending == Ending.SNOOZED:
-        return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
+        return to(State.SCHEDULED, None if outcome.step is None else Reason.SUSPENDED, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:
         return to(State.QUARANTINED, Reason.PERMANENT)
     on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None

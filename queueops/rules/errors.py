@@ -70,6 +70,10 @@ def holds(error: BaseException, kind: type[Exception] | Kinds) -> bool:
     return any(isinstance(each, kind) for path in _paths(error) for each in path)
 
 
+def holds_this(error: BaseException, wanted: BaseException) -> bool:
+    return any(each is wanted for path in _paths(error) for each in path)
+
+
 def retry_delay(error: BaseException) -> float | None:
     """The longest delay that a ``Retry`` in it asks for."""
     asked = []

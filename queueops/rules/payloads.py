@@ -57,6 +57,12 @@ def encode_result(value: Any) -> str:
     return _within_limit("result", value)
 
 
+def encode_value(value: Any) -> str:
+    """What is sent to a job."""
+    _check("value", value, "value")
+    return _within_limit("value", value)
+
+
 def check_value(name: str, value: Any) -> None:
     """Refuse one value of a payload or a result, under its own name."""
     _check(name, value, f"value of {name}")

@@ -31,6 +31,8 @@ class Reason(StrEnum):
     RESTORED = auto()
     DISCARDED = auto()
     EXPIRED = auto()
+    SUSPENDED = auto()
+    BATCH_FAILED = auto()
 
 
 class Kind(StrEnum):
@@ -41,6 +43,7 @@ class Kind(StrEnum):
     COMPLETED = auto()
     FAILED = auto()  # and will be retried
     SNOOZED = auto()
+    SUSPENDED = auto()  # until the wait that the step names is over
     GIVEN_BACK = auto()  # the attempt ended through no fault of the job's, and does not count
     DEAD = auto()
     QUARANTINED = auto()
@@ -57,5 +60,10 @@ class Kind(StrEnum):
     STEP_FINISHED = auto()
     STEP_FAILED = auto()  # with an exception from retry_on: it did not happen
     STEP_ANSWERED = auto()  # an operator said whether it happened
+    STEP_CHECKED = auto()  # the detail is what its check found: happened, not_happened or unknown
+    CHECKPOINT = auto()
+    BATCH_STORED = auto()  # by a gather or a run; the detail is the batch's id
+    VALUE_SENT = auto()
+    WAIT_ENDED = auto()  # the detail is "failed" if the call raises
     HOOK_ENQUEUED = auto()  # its on_failure task; the detail is that job's id
     HOOK_OF = auto()  # it is the on_failure of another job; the detail is that job's id

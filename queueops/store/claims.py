@@ -7,8 +7,9 @@ from queueops.fields import SECOND
 from queueops.models import Event, context_key
 from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
 from queueops.rules.states import Kind, State
-from queueops.store import db, expiry, gates, transitions, unique_values, waiting
+from queueops.store import batch_ends, db, expiry, gates, members, transitions, unique_values, waiting
 from queueops.store.adoption import Declared, adopt
+from queueops.store.gates import rechecks
 from queueops.store.records import Candidate, Change, Claim, NewEvent, Survey
 from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
@@ -31,7 +32,7 @@ class Claimed:
     claims: list[Claim] = field(default_factory=list)
     more: bool = False  # another try would find work at once
     due_in: float | None = None  # seconds until the next scheduled job or recheck
-    expired: list[Unstarted] = field(default_factory=list)
+    unstarted: list[Unstarted] = field(default_factory=list)  # they have expired, or their batch has failed
 
     def look_again(self, seconds: float) -> None:
         self.due_in = max(seconds if self.due_in is None else min(seconds, self.due_in), 0)
@@ -54,8 +55,9 @@ def _fit_to_start(tx: Vendor, claimant: Claimant, candidates: list[Candidate], r
         result.more |= tx.woke_workers
     if not (unusual := [job for job, *_ in candidates if job.flow_json or job.expires_at or job.state != State.READY]):
         return candidates
-    result.expired = expiry.expire(tx, [job for job in unusual if expiry.is_expired(job, tx.now)])
-    gone = {job.id for job in unusual if job.state != State.READY} | {each.job_id for each in result.expired}
+    expired = expiry.expire(tx, [job for job in unusual if expiry.is_expired(job, tx.now)])
+    result.unstarted += expired
+    gone = {job.id for job in unusual if job.state != State.READY} | {each.job_id for each in expired}
     result.more |= bool(gone)
     if merging := unique_values.being_merged(tx, [job for job in unusual if job.id not in gone]):
         result.look_again(_LOCKED_JOB_DUE_IN)
@@ -154,6 +156,7 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         on_crash=job.on_crash,
         on_timeout=job.on_timeout,
         meta=candidate.meta_json,
+        has_waited=job.awaits is not None,
     )
 
 
@@ -185,7 +188,11 @@ def _after_what_is_due(tx: Vendor, claimant: Claimant, survey: Survey, result: C
     if promoting:
         result.more |= waiting.promote_oldest(tx) == waiting.BATCH
     if rechecking:
-        result.more |= waiting.recheck_due(tx, claimant.declared)
+        due, more = rechecks.take_due(tx)
+        result.more |= more
+        waiting.recheck(tx, due, claimant.declared)
+        if batches := due.get(members.RECHECK):
+            result.unstarted += batch_ends.look_at(tx, list(map(int, batches)))
     if promoting or rechecking:
         survey = tx.survey(claimant.worker)
     for at in (survey.next_due, survey.next_recheck):

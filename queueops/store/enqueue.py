@@ -1,9 +1,7 @@
 """Create jobs."""
 
 import hashlib
-import pickle
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -15,10 +13,8 @@ from queueops.rules import payloads
 from queueops.rules.requests import Request
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db, insert, merge
+from queueops.store.spool import Spool, spooled
 from queueops.store.vendors.base import Vendor
-
-_BATCH_JOBS = 2000
-_BATCH_BYTES = 2_000_000
 
 
 def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
@@ -32,25 +28,19 @@ def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
 def enqueue_many(
     requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
 ) -> list[int]:
-    """All or nothing. The requests are spooled first, so a slow or failing iterable never holds a transaction open."""
-    with tempfile.SpooledTemporaryFile(_BATCH_BYTES) as spool:
-        count = 0
-        for batch in _batches(requests):
-            pickle.dump([tuple(request) for request in batch], spool)
-            count += 1
+    """All or nothing."""
 
-        @db.write
-        def store(tx: Vendor) -> list[int]:
-            spool.seek(0)
-            ids: list[int] = []
-            for _ in range(count):
-                batch = list(map(Request._make, pickle.load(spool)))
-                ids += _insert(tx, batch, storable(actor, 255), storable(note, NOTE_LIMIT))
-                if on_stored:
-                    on_stored(len(batch))
-            return ids
+    @db.write
+    def store(tx: Vendor, spool: Spool) -> list[int]:
+        ids: list[int] = []
+        for chunk in spool:
+            ids += _insert(tx, chunk, storable(actor, 255), storable(note, NOTE_LIMIT))
+            if on_stored:
+                on_stored(len(chunk))
+        return ids
 
-        return store() if count else []
+    with spooled(requests) as spool:
+        return store(spool) if spool.count else []
 
 
 def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
@@ -73,18 +63,6 @@ def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
 
 _insert_one_atomically = db.write(insert_one)
 _UNSET: dict[str, Any] = {f.attname: f.db_default if f.has_db_default() else None for f in Job._meta.concrete_fields}
-
-
-def _batches(requests: Iterable[Request]) -> Iterator[list[Request]]:
-    batch, size = [], 0
-    for request in requests:
-        batch.append(request)
-        size += len(request.payload) + len(request.meta or "")
-        if len(batch) >= _BATCH_JOBS or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:

@@ -12,9 +12,9 @@ from queueops.store.records import JobTerms, NewJob
 from queueops.store.vendors.base import Vendor
 
 
-def insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+def insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str, batch_id: int | None = None) -> list[int]:
     """It looks at no key and no unique value."""
-    return insert_new(tx, requests, new_jobs(tx, requests), db.random_id(), actor, note) if requests else []
+    return insert_new(tx, requests, new_jobs(tx, requests, batch_id), db.random_id(), actor, note) if requests else []
 
 
 def insert_new(
@@ -31,7 +31,7 @@ def needs_side_tables(request: Request) -> bool:
     return request.flow is not None or request.expires is not None
 
 
-def new_jobs(tx: Vendor, requests: Sequence[Request]) -> list[NewJob]:
+def new_jobs(tx: Vendor, requests: Sequence[Request], batch_id: int | None = None) -> list[NewJob]:
     starts = [_start_of(tx, request) for request in requests]
     later = [delay > 0 if due is None else due > tx.now for due, delay in starts]
     holds = iter(gates.holds_for(tx, [request for request, waits in zip(requests, later, strict=True) if not waits]))
@@ -42,7 +42,7 @@ def new_jobs(tx: Vendor, requests: Sequence[Request]) -> list[NewJob]:
         expires_at = None
         if request.expires:  # Otherwise the clock need not be read.
             expires_at = expiry_of(request.expires, tx.now + delay if due is None else max(due, tx.now))
-        jobs.append(NewJob(request.payload, _terms(request, state, hold, expires_at), due, delay))
+        jobs.append(NewJob(request.payload, _terms(request, state, hold, expires_at, batch_id), due, delay))
     return jobs
 
 
@@ -60,12 +60,12 @@ def _start_of(tx: Vendor, request: Request) -> tuple[int | None, int]:
     return (None, quiet) if quiet and to_micros(when) < tx.now + quiet else (to_micros(when), 0)
 
 
-def _terms(request: Request, state: State, hold: str | None, expires_at: int | None) -> JobTerms:
+def _terms(request: Request, state: State, hold: str | None, expires_at: int | None, batch_id: int | None) -> JobTerms:
     policy = request.policy
     return JobTerms(
         request.task, request.queue, request.priority, request.key, request.backend,
         request.max_attempts, request.provisional, request.known,
         policy.on_crash, policy.backoff_base, policy.backoff_max, policy.timeout, policy.on_timeout, policy.on_failure,
         *gates.key_columns(request, hold), flow.encode(request.flow), expires_at,
-        request.meta, request.hook_of, state.value,
+        request.meta, request.hook_of, batch_id, state.value,
     )  # fmt: skip

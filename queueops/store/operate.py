@@ -14,10 +14,12 @@ from django.db import DatabaseError
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, to_micros
 from queueops.models import Event, Job, Step
+from queueops.models.schedules import NEVER
 from queueops.rules import payloads
-from queueops.rules.states import STOPPED, WAITING, Kind, State
+from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import audit, db, gates, late_outcomes, safeguards, step_answers, steps, transitions
+from queueops.rules.workflows import THEN
+from queueops.store import audit, db, gates, late_outcomes, safeguards, step_answers, step_rows, transitions, waits
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.safeguards import Confirmed
 from queueops.store.step_answers import Answer
@@ -149,12 +151,37 @@ def complete(
 @db.write
 def cancel(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
     """A running job is only asked to stop, and is still running when this returns."""
-    return _apply_to_one(tx, job_id, _Order(Action.CANCEL, actor, note), seen)
+    order = _Order(Action.CANCEL, actor, note)
+    job = _lock_for(tx, order, job_id, seen)
+    if not (job.state == State.RUNNING and job.cancel_requested):  # The first request to stop is the one on record.
+        _apply(tx, [job], order)
+    return db.rows(Job).get(id=job_id)
 
 
 @db.write
 def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
-    return _apply_to_one(tx, job_id, _Order(Action.RUN_NOW, actor, note), seen)
+    """For a suspended job, this ends a ``suspend`` or times out a ``receive``."""
+    order = _Order(Action.RUN_NOW, actor, note)
+    job = _lock_for(tx, order, job_id, seen)
+    for step in waits.awaited(tx, [job] * waits.is_suspended(job)):
+        if step.batch_id:
+            raise InvalidTransition(
+                f"Job {job.id} waits for batch {step.batch_id}, and cannot run before that has ended."
+            )
+    _apply(tx, [job], order)
+    return db.rows(Job).get(id=job_id)
+
+
+def apply_locked(tx: Vendor, jobs: Sequence[JobRow], action: Action, actor: str, note: str) -> None:
+    """For locked jobs that the caller has found to qualify, as part of something that is in the audit already."""
+    if jobs:
+        _apply(tx, jobs, _Order(action, actor, note, audited=False))
+
+
+def lock_one(tx: Vendor, job_id: int) -> JobRow:
+    if job := _lock(tx, [job_id]).get(int(job_id)):
+        return job
+    raise InvalidTransition(f"Job {job_id} does not exist.")
 
 
 def bulk(
@@ -206,12 +233,14 @@ def bulk(
 def _bulk_batch(tx: Vendor, order: _Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
     result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
     jobs = _lock(tx, ids).values()
-    with_open_step = {step.job_id for step in steps.read(tx, [job.id for job in jobs], only_open=True)}
+    with_open_step = {step.job_id for step in step_rows.left_open(tx, [job.id for job in jobs])}
     objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
     undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
     for job in jobs:
         if job.state not in LEGAL_FROM[order.action]:
             result.skipped[job.id] = f"is {job.state}"
+        elif waits.is_suspended(job):
+            result.skipped[job.id] = "is suspended: act on its page"
         elif job.id in with_open_step and order.action is Action.REQUEUE:
             result.skipped[job.id] = "has an open step: say on its page whether it happened"
         elif job.state == State.QUARANTINED and not quarantined:
@@ -239,22 +268,13 @@ def _would_postpone(tx: Vendor, job: JobRow, delay: float) -> bool:
     return delay > 0 and job.run_after <= tx.now + round(delay * SECOND)
 
 
-def _apply_to_one(tx: Vendor, job_id: int, order: _Order, seen: int | None) -> Job:
-    job = _lock_for(tx, order, job_id, seen)
-    if not (job.state == State.RUNNING and job.cancel_requested):  # The first request to stop is the one on record.
-        _apply(tx, [job], order)
-    return db.rows(Job).get(id=job_id)
-
-
 def _lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
     """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
     return tx.lock_jobs([job_id for job_id in map(int, ids) if 0 < job_id < 2**63], wait=True)
 
 
 def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRow:
-    job = _lock(tx, [job_id]).get(int(job_id))
-    if job is None:
-        raise InvalidTransition(f"Job {job_id} does not exist.")
+    job = lock_one(tx, job_id)
     if job.state not in (legal := LEGAL_FROM[order.action]):
         verb = order.action.replace("_", " ")
         rule = f"; {verb} needs a job that is {' or '.join(legal)}."
@@ -262,7 +282,7 @@ def _lock_for(tx: Vendor, order: _Order, job_id: int, seen: int | None) -> JobRo
         raise InvalidTransition(f"Job {job_id} is {job.state}{f'.{who}' if who else rule}")
     if seen is not None and seen != last_change(job_id):
         was_stopped = db.rows(Event).filter(id=seen, state__in=STOPPED).exists()
-        if was_stopped or job.state in STOPPED:
+        if was_stopped or job.state in STOPPED or (order.action is Action.RUN_NOW and waits.is_suspended(job)):
             problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
             raise InvalidTransition(problem + _who_acted(job_id, seen))
     if seen is not None and job.state == State.RUNNING and job.cancel_requested:
@@ -282,7 +302,9 @@ def _apply(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> None:
     """Change locked jobs that qualify, with their events and one line of audit."""
     actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
     changes = [
-        Change(job, values, NewEvent(job.id, tx.now, kind, values.get("state", ""), actor=actor, note=note))
+        Change(
+            job, values, NewEvent(job.id, tx.now, kind, values.get("state", ""), _why(kind, values), actor, note=note)
+        )
         for job, (kind, values) in zip(jobs, _decide(tx, jobs, order), strict=True)
     ]
     transitions.apply(tx, changes)
@@ -294,13 +316,20 @@ def _apply(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> None:
     tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
 
 
+def _why(kind: Kind, values: dict[str, Any]) -> str:
+    return str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
+
+
 def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kind, dict[str, Any]]]:
     """The kind of event and the new column values, for each job."""
     cleared = {"changed_at": tx.now, "reason": "", "cause": None}
     if order.action is Action.CANCEL:
         cancel = Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
         ask_to_stop = Kind.CANCEL_REQUESTED, {"cancel_requested": True}
-        return [ask_to_stop if job.state == State.RUNNING else cancel for job in jobs]
+        # As when it is cancelled inside a step: a person must say whether that happened.
+        hold = Kind.QUARANTINED, cleared | ask_to_stop[1] | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
+        in_doubt = step_rows.awaiting_check(tx, jobs)
+        return [ask_to_stop if job.state == State.RUNNING else hold if job.id in in_doubt else cancel for job in jobs]
     if order.action is Action.COMPLETE:
         completed = {**cleared, "state": State.COMPLETED, "error": ""}
         reports = late_outcomes.of_last_attempts([job.id for job in jobs])
@@ -308,14 +337,20 @@ def _decide(tx: Vendor, jobs: Sequence[JobRow], order: _Order) -> list[tuple[Kin
         return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
 
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
-    due = [job for job in jobs if delays[job.id] <= 0]
+    # A `then` job has no code that would wait again, so it goes straight back to its batch.
+    early = {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
+    due = [job for job in jobs if delays[job.id] <= 0 and job.id not in early]
     places = {job.id: gates.waiting(tx, job, hold) for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
     scheduled = {"state": State.SCHEDULED, "changed_at": tx.now}
-    waits = [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
+    moves = [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
     if order.action is Action.RUN_NOW:
-        earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, waits, strict=True))
-        return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in waits]
+        earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, moves, strict=True))
+        return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in moves]
     # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
     afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
     afresh["expires_at"] = None
-    return [(Kind.REQUEUED, afresh | values) for values in waits]
+    suspended = {"reason": Reason.SUSPENDED, "run_after": NEVER}
+    return [
+        (Kind.REQUEUED, afresh | values | (suspended if job.id in early else {}))
+        for job, values in zip(jobs, moves, strict=True)
+    ]

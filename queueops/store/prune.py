@@ -1,48 +1,80 @@
 """Delete old completed and cancelled jobs. Dead and quarantined ones are never pruned."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, F, Model, OuterRef, QuerySet
 
 from queueops.fields import SECOND, from_micros
-from queueops.models import Cause, Job, Rollup
+from queueops.models import Batch, Cause, Job, Member, Rollup
 from queueops.rules.states import FINISHED, State
 from queueops.store import db, rollups
 from queueops.store.vendors.base import Vendor
 
 BATCH = 500
 _FORGET_CAUSE_AFTER = 30 * 86400
+# A batch's members stay while it is open, and while the job that waits for it may read their results.
+_STILL_READ = (
+    "COALESCE((SELECT w.state NOT IN ('completed', 'cancelled') FROM queueops_job w WHERE w.id = b.waiter_id), FALSE)"
+)
+_WANTED = f"SELECT b.ended_at IS NULL OR {_STILL_READ} FROM queueops_batch b WHERE b.id = j.batch_id"
+_UNWANTED = f"(j.batch_id IS NULL OR NOT COALESCE(({_WANTED}), FALSE))"
 
 
 def count(older_than: float) -> int:
+    tx = db.vendor()
+    cutoff = tx.now - round(older_than * SECOND)
+    sql = f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{{}}' AND changed_at <= %s AND {_UNWANTED}"
+    return sum(tx.fetch(sql.format(state), [cutoff])[0][0] for state in FINISHED)
+
+
+def prune(older_than: float) -> Iterator[int]:
+    """Delete jobs with all that belongs to them. Yields after each short step how many it has deleted."""
     cutoff = db.vendor().now - round(older_than * SECOND)
-    return db.rows(Job).filter(state__in=FINISHED, changed_at__lte=cutoff).count()
+    for state in FINISHED:
+        since = 0  # The jobs before it that remain are still wanted, and there may be a million of them.
+        while found := _oldest(state, since, cutoff):
+            yield (deleted := _delete_jobs([job_id for job_id, _ in found]))
+            if len(found) < BATCH or not deleted:
+                break
+            since = found[-1][1]
+    while _delete_batches(cutoff):
+        yield 0
 
 
-def prune(older_than: float) -> int:
-    """Delete one batch of jobs with all that belongs to them. Call again while it returns ``BATCH``."""
+def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
     with db.read() as tx:
-        cutoff = tx.now - round(older_than * SECOND)
-        anything = any(_oldest(tx, state, cutoff, 1, "") for state in FINISHED)
-    return _prune(cutoff) if anything else 0
+        sql = (
+            f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
+            f"AND changed_at BETWEEN %s AND %s AND {_UNWANTED} ORDER BY changed_at LIMIT {BATCH}"
+        )
+        return tx.fetch(sql, [since, cutoff])
 
 
 @db.write
-def _prune(tx: Vendor, cutoff: int) -> int:
-    ids: list[int] = []
-    for state in FINISHED:
-        ids += _oldest(tx, state, cutoff, BATCH - len(ids), tx.SKIP_LOCKED)
+def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
+    jobs = tx.lock_jobs(wanted, wait=False)
     for table in ("event", "step", "log", "key"):
-        tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(ids)])
-    return tx.execute(f"DELETE FROM queueops_job WHERE id {tx.IN_IDS}", [tx.ids(ids)])
+        tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
+    tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
+    failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)
+    for batch_id, more in sorted(failed.items()):
+        db.rows(Batch).filter(id=batch_id).update(failed_and_pruned=F("failed_and_pruned") + more)
+    tx.delete(Job, jobs)
+    return len(jobs)
 
 
-def _oldest(tx: Vendor, state: State, cutoff: int, limit: int, locking: str) -> list[int]:
-    sql = (
-        f"SELECT id FROM {tx.jobs('recent')} WHERE state = '{state}' AND changed_at <= %s "
-        f"ORDER BY changed_at LIMIT %s {locking}"
-    )
-    return [job_id for (job_id,) in tx.fetch(sql, [cutoff, limit])]
+def _delete_batches(cutoff: int) -> bool:
+    """Some of those that have no member left. Returns whether there were any."""
+    with db.read() as tx:
+        sql = (
+            f"SELECT id FROM queueops_batch b WHERE ended_at <= %s AND NOT {_STILL_READ} "
+            "AND (SELECT 1 FROM queueops_member m WHERE m.batch_id = b.id LIMIT 1) IS NULL"
+        )
+        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {BATCH}", [cutoff])]
+    if ids:
+        _delete(Batch, ids)
+    return bool(ids)
 
 
 def prune_summaries() -> Iterator[None]:
@@ -54,7 +86,7 @@ def prune_summaries() -> Iterator[None]:
     for span, keep in rollups.KEEP.items():
         old = db.rows(Rollup).filter(span=span, start__lt=now - keep * SECOND)
         while ids := list(old.values_list("id", flat=True)[:BATCH]):
-            _delete_rollups(ids)
+            _delete(Rollup, ids)
             yield None
     totals, after = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id"), 0
     while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
@@ -66,8 +98,8 @@ def prune_summaries() -> Iterator[None]:
 
 
 @db.write
-def _delete_rollups(tx: Vendor, ids: list[int]) -> None:
-    tx.delete(Rollup, ids)
+def _delete(tx: Vendor, model: type[Model], ids: list[int]) -> None:
+    tx.delete(model, ids)
 
 
 def _out_of_use(ids: list[int]) -> QuerySet[Rollup]:

@@ -35,6 +35,7 @@ class JobTerms(NamedTuple):
     expires_at: int | None
     meta_json: str | None
     hook_of: int | None
+    batch_id: int | None
     state: str
 
 
@@ -77,6 +78,8 @@ class JobRow(NamedTuple):
     on_failure: str | None
     flow_json: str | None
     expires_at: int | None
+    batch_id: int | None
+    awaits: str | None
 
     @property
     def policy(self) -> Policy:
@@ -172,6 +175,7 @@ class Claim(NamedTuple):
     on_timeout: str | None = None
     meta: str | None = None  # JSON
     first: bool = True  # it has never been claimed; a snooze or a requeue makes `attempt` 1 again
+    has_waited: bool = False  # for a batch, a value or a time
 
     @property
     def id(self) -> ClaimId:
@@ -210,6 +214,17 @@ class StepAction(StrEnum):
     START = auto()
     FINISH = auto()  # it happened
     UNDO = auto()  # it did not happen
+    # What a check says of a step that an earlier attempt left open.
+    FOUND = auto()  # it happened
+    RESTART = auto()  # it did not happen, and is to start again
+    DOUBT = auto()
+    # For the calls other than `once`.
+    REACH = auto()
+    SAVE = auto()  # a checkpoint's result
+    RECALL = auto()  # It asks for all the steps that have finished, and names none.
+
+
+SIDE_EFFECT_ACTIONS = frozenset({StepAction.START, StepAction.RESTART, StepAction.FINISH, StepAction.UNDO})
 
 
 class Mark(NamedTuple):
@@ -218,12 +233,19 @@ class Mark(NamedTuple):
     claim: Claim
     action: StepAction
     step: str
-    text: str | None = None  # FINISH: the result as JSON, or None if it cannot be stored. UNDO: why
+    text: str | None = None  # a result as JSON (None if it cannot be stored), a reason, or when a wait ends
+    kind: str | None = None  # a StepKind; None for `once`
+    has_check: bool = False
 
 
 class Permit(StrEnum):
     OK = auto()
     DONE_BEFORE = auto()
+    FAILED_BEFORE = auto()
+    LEFT_OPEN = auto()  # by an earlier attempt
+    WAIT = auto()
+    OVER_LIMIT = auto()
+    REFUSED = auto()  # the result says why
     CANCELLED = auto()
     LOST = auto()
 
@@ -233,3 +255,4 @@ class StepReply(NamedTuple):
 
     permit: Permit
     result: str | None = None
+    recalled: "Mapping[tuple[str, str | None], StepReply] | None" = None  # by the step's name and kind

@@ -9,7 +9,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.isolation import Precaution
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, declarations, steps, transitions, workers
+from queueops.store import db, declarations, step_rows, transitions, workers
 from queueops.store.records import Change
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
@@ -56,7 +56,7 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
     """``owners`` has the worker that each job had when it was found abandoned."""
     jobs = tx.lock_jobs(owners, wait=False, most=BATCH)
     open_steps = defaultdict(list)
-    for step in steps.read(tx, jobs, only_open=True):
+    for step in step_rows.left_open(tx, jobs):
         open_steps[step.job_id].append(step)
     ended, left, unaccounted = [], [], []
     for job in jobs.values():
@@ -71,10 +71,10 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
         else:
             why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
         outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
-        ended.append(Ended(job, outcome, actor, [step.name for step in open_steps[job.id]]))
+        ended.append(Ended(job, outcome, actor, open_steps[job.id]))
         if finding.verdict is Verdict.DEAD:
-            left += open_steps[job.id]
-        elif job.on_crash == "quarantine" and not open_steps[job.id]:
+            left += [step for step in open_steps[job.id] if step.token == job.token]
+        elif job.on_crash == "quarantine" and not any(step.token == job.token for step in open_steps[job.id]):
             unaccounted.append(Change(job, {"owner_may_be_active": True}))
     transitions.apply(tx, unaccounted)
     tx.update(Step, {step.id: {"owner_left": True} for step in left})

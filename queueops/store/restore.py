@@ -13,7 +13,7 @@ from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count, Exists, OuterRef, QuerySet, Subquery
 
 from queueops.fields import from_micros, to_micros
-from queueops.models import Event, Job, Worker
+from queueops.models import Batch, Event, Job, Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
@@ -105,6 +105,7 @@ def _quarantine_unless_in_use(tx: Vendor, judge: Judge, actor: str) -> list[Quar
 @db.write
 def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
     bulk.abandon_all(actor, f"The database was restored from {backup}. The action may have gone further since.")
+    db.rows(Batch).exclude(action_after=None).update(action_after=None)  # likewise
     found, changed = unfinished(), 0
     for state in _ORDER:
         ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))

@@ -48,7 +48,7 @@ def check_answer(step: Step, name: str, report: Event | None, happened: bool, co
 
 def with_undone_step(job_ids: Collection[int]) -> set[int]:
     """Those with an open step that did not happen, their former workers say. To complete one would skip that work."""
-    steps = list(db.rows(Step).filter(job_id__in=job_ids, finished_at=None))
+    steps = list(db.rows(Step).filter(job_id__in=job_ids, finished_at=None, kind=None))
     return {report.job_id for report in late_outcomes.of_steps(steps).values() if report.happened is False}
 
 

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from queueops.fields import SECOND
 from queueops.models import Step, Tally
+from queueops.models.schedules import NEVER
 from queueops.rules.causes import Signature
 from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.store import causes, contradictions, late_outcomes, rollups, steps, transitions, unknown_tasks
+from queueops.rules.workflows import Failure
+from queueops.store import causes, contradictions, late_outcomes, rollups, step_rows, transitions, unknown_tasks
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
-from queueops.store.records import Change, Claim, ClaimId, JobRow, NewEvent, Report, Settled
+from queueops.store.records import Change, Claim, JobRow, NewEvent, Report, Settled
+from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
 
@@ -23,19 +26,20 @@ class Ended(NamedTuple):
     job: JobRow
     outcome: Outcome
     actor: str
-    open_steps: Sequence[str] = ()
+    open_steps: Sequence[StepRow] = ()
     waited: float | None = None  # seconds, like the next; recovery knows neither
     ran: float | None = None
 
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
     """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
-    open_steps = _leave_open_steps(tx, [report for report in reports if report.maybe_in_step])
+    # An attempt that is not the first may have inherited an open step, which it was to check.
+    open_steps = _open_steps(tx, [report for report in reports if report.maybe_in_step or report.claim.attempt > 1])
     in_time, late, ended = [], [], []
     for report in reports:
         if holds_lease(tx, locked, claim := report.claim):
             in_time.append(report)
-            job, left_open = locked[claim.job_id], open_steps.get(claim.id, ())
+            job, left_open = locked[claim.job_id], open_steps.get(claim.job_id, ())
             ended.append(Ended(job, report.outcome, claim.worker, left_open, claim.waited, report.seconds))
         else:
             late.append(report)
@@ -47,7 +51,8 @@ def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome, ran: float
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)
     if in_time := holds_lease(tx, locked, claim):
-        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, (), claim.waited, ran)])
+        inherited = step_rows.left_open(tx, [claim.job_id] * (claim.attempt > 1))
+        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
     return in_time
 
 
@@ -60,6 +65,7 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         facts = Facts(
             job.attempts, job.max_attempts, job.crashes, job.policy,
             job.cancel_requested, bool(attempt.open_steps), job.precaution, delays.get(job.id),
+            bool(attempt.open_steps) and _can_check(attempt),
         )  # fmt: skip
         decision = decide(attempt.outcome, facts)
         signature = _signature(attempt.outcome, decision.reason, decision.state) if decision.reason else None
@@ -71,14 +77,42 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         changes.append(_change(tx.now, job, _noting_steps(attempt), decision, attempt.actor, cause))
         if outcome := rollups.outcome_of(attempt.outcome.ending, decision.state):
             counted.append(rollups.Counted(job.queue, job.task, outcome, attempt.waited, attempt.ran))
+    if any(attempt.outcome.step for attempt in attempts):
+        changes = _with_waits(tx, changes, [attempt.outcome.step for attempt in attempts])
     if counted:
         tx.add_with_next(Tally, rollups.tally_of(tx.now, counted))
     transitions.apply(tx, changes)
     return [change.values["state"] for change in changes]
 
 
+def _can_check(attempt: Ended) -> bool:
+    """A doubt that the handler has raised outside its steps is one that no check answers."""
+    is_about_a_step = any(step.token == attempt.job.token for step in attempt.open_steps)
+    has_checks = all(step.has_check for step in attempt.open_steps)
+    return has_checks and (is_about_a_step or attempt.outcome.ending is not Ending.UNCERTAIN)
+
+
+def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | None]) -> list[Change]:
+    """Complete the changes whose outcomes name a wait: the job suspends in it, or is dead of its exception."""
+    steps = step_rows.named(tx, [(change.job.id, name) for change, name in zip(changes, names, strict=True) if name])
+    completed, uncaught = [], []
+    for (job, values, event), name in zip(changes, names, strict=True):
+        step = steps.get((job.id, name or ""))
+        if name and event and values["reason"] == Reason.SUSPENDED:
+            # Its value may have come since the handler asked.
+            until = tx.now if step is None or step.finished_at else max(step.until or NEVER, tx.now)
+            values = {**values, "run_after": until, "awaits": name, "expires_at": None, "error": ""}
+            event = event._replace(kind=Kind.SUSPENDED, step=name)
+        elif step and values["state"] is State.DEAD:
+            values = {**values, "awaits": name}
+            uncaught.append(step._replace(failure=Failure.UNCAUGHT.value))
+        completed.append(Change(job, values, event))
+    step_rows.update(tx, uncaught)
+    return completed
+
+
 def _noting_steps(attempt: Ended) -> Outcome:
-    outcome, names = attempt.outcome, attempt.open_steps
+    outcome, names = attempt.outcome, [step.name for step in attempt.open_steps]
     if not names:
         return outcome
     note = f"{'Steps' if len(names) > 1 else 'Step'} {', '.join(map(repr, names))} started and did not finish."
@@ -137,30 +171,27 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
 def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | None:
     if reason is Reason.INTERRUPTED and state not in STOPPED:
         return None  # an interruption by a deploy is no cause of failure
-    if reason is Reason.DISCARDED:
+    if reason in (Reason.DISCARDED, Reason.SUSPENDED):
         return None
     return outcome.signature or Signature(reason.value)
 
 
-def _leave_open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[ClaimId, list[str]]:
-    """The steps that these attempts left open. Nobody is inside them any more, unless the report says otherwise."""
-    names: defaultdict[ClaimId, list[str]] = defaultdict(list)
-    if reports:
-        ours = {report.claim.id: report for report in reports}
-        found = steps.read(tx, {report.claim.job_id for report in reports}, only_open=True)
-        left = [step for step in found if (step.job_id, step.token) in ours]
-        empty = [step for step in left if not ours[step.job_id, step.token].outlived]
-        tx.update(Step, {step.id: {"owner_left": True} for step in empty})
-        for step in left:
-            names[step.job_id, step.token].append(step.name)
-    return names
+def _open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[int, list[StepRow]]:
+    """By job. Nobody is inside those that these attempts left open any more, unless the report says otherwise."""
+    found = step_rows.left_open(tx, {report.claim.job_id for report in reports})
+    ended = {report.claim.id for report in reports if not report.outlived}
+    tx.update(Step, {step.id: {"owner_left": True} for step in found if (step.job_id, step.token) in ended})
+    by_job = defaultdict(list)
+    for step in found:
+        by_job[step.job_id].append(step)
+    return by_job
 
 
 def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report]) -> list[Settled]:
     """The outcome may be stored already: by a commit whose answer was lost, or by an atomic job's own."""
     sql = f"SELECT job_id, token, actor, state FROM queueops_event WHERE job_id {tx.IN_IDS} AND token {tx.IN_IDS}"
     rows = tx.fetch(
-        f"{sql} AND step = '' AND kind != '{Kind.CLAIMED}'",
+        f"{sql} AND (step = '' OR state != '') AND kind != '{Kind.CLAIMED}'",
         [tx.ids({report.claim.job_id for report in reports}), tx.ids({report.claim.token for report in reports})],
     )
     stored = {(job_id, token, actor): state for job_id, token, actor, state in rows}

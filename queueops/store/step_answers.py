@@ -36,7 +36,7 @@ class Answer:
 
 def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
     """The job is locked. Returns how many steps are left open, or None if the answer is about no step."""
-    steps = list(db.rows(Step).filter(job_id=job.id, result_json=None))  # open, or finished with its result lost
+    steps = list(db.rows(Step).filter(job_id=job.id, kind=None, result_json=None))  # open, or with its result lost
     still_open = [step for step in steps if not step.finished_at]
     if not still_open and not answer.happened:
         return None

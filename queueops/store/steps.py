@@ -1,59 +1,42 @@
-"""The marks of ``context.once``. Each may be written again after a commit whose answer was lost."""
+"""Store what attempts say about their steps. Each mark may be written again after a commit whose answer was lost."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
 
 from queueops.models import Event, Step
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import contradictions, db, late_outcomes
+from queueops.store import contradictions, db, late_outcomes, step_rows
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
-from queueops.store.records import JobRow, Mark, NewEvent, Permit, StepAction, StepReply
+from queueops.store.records import JobRow, Mark, Permit, StepAction, StepReply
+from queueops.store.step_play import Play, reply_of
+from queueops.store.step_rows import StepKey, StepRow
 from queueops.store.vendors.base import Vendor
-
-
-class StepRow(NamedTuple):
-    id: int  # 0 until it is stored
-    job_id: int
-    name: str
-    token: int
-    worker: str
-    started_at: int
-    finished_at: int | None = None
-    result_json: str | None = None
-    owner_left: bool = False
-
-
-_StepKey = tuple[int, str]  # a job's id and the step's name
-_COLUMNS = f"SELECT {', '.join(StepRow._fields)} FROM queueops_step"
-
-
-def read(tx: Vendor, job_ids: Collection[int], *, only_open: bool) -> list[StepRow]:
-    sql = f"{_COLUMNS} WHERE job_id {tx.IN_IDS} {'AND finished_at IS NULL' if only_open else ''}"
-    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)])))
 
 
 def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> list[StepReply]:
     """Play the marks through in order, in memory, and then store the difference that they made."""
     if not marks:
         return []
-    named = list({(mark.claim.job_id, mark.step) for mark in marks})
-    found = tx.fetch_each(f"{_COLUMNS} WHERE job_id = %s AND name = %s", named)
-    before = {key: StepRow._make(rows[0]) for key, rows in zip(named, found, strict=True) if rows}
-    steps, replies, late = dict(before), [], []
-    events: list[NewEvent] = []
+    before = step_rows.named(tx, {(mark.claim.job_id, mark.step) for mark in marks})
+    counts = step_rows.count_limited(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.REACH})
+    restarting = {(mark.claim.job_id, mark.step) for mark in marks if mark.action is StepAction.RESTART}
+    play = Play(tx.now, dict(before), counts, _reported_done(before[key] for key in restarting if key in before))
+    recalled = _recall(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.RECALL})
+    replies, late = [], []
     for mark in marks:
-        if holds_lease(tx, locked, mark.claim):
-            replies.append(_play(mark, locked[mark.claim.job_id], steps, events, tx.now))
-            continue
-        replies.append(StepReply(Permit.LOST))
-        if mark.action is not StepAction.START:
-            late.append(mark)
-            key = mark.claim.job_id, mark.step
-            if key in steps and steps[key].token == mark.claim.token:
-                steps[key] = steps[key]._replace(owner_left=True)
-    _store(tx, before, steps, events)
+        job_id = mark.claim.job_id
+        if not holds_lease(tx, locked, mark.claim):
+            replies.append(StepReply(Permit.LOST))
+            if mark.action in (StepAction.FINISH, StepAction.UNDO):
+                late.append(mark)
+                if (step := play.steps.get((job_id, mark.step))) and step.token == mark.claim.token:
+                    play.steps[job_id, mark.step] = step._replace(owner_left=True)
+        elif mark.action is StepAction.RECALL:
+            replies.append(StepReply(Permit.OK, recalled=recalled[job_id]))
+        else:
+            replies.append(play.reply_to(mark, locked[job_id].cancel_requested))
+    _store(tx, before, play)
     if late:
         evidence = _evidence(tx, late)
         late_outcomes.record(evidence)
@@ -61,43 +44,39 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     return replies
 
 
-def _play(mark: Mark, job: JobRow, steps: dict[_StepKey, StepRow], events: list[NewEvent], now: int) -> StepReply:
-    claim, key = mark.claim, (job.id, mark.step)
-    step = steps.get(key)
-    if mark.action is StepAction.START:
-        if step and step.finished_at:
-            return StepReply(Permit.DONE_BEFORE, step.result_json)
-        if step:
-            return StepReply(Permit.OK if step.token == claim.token else Permit.LOST)
-        if job.cancel_requested:
-            return StepReply(Permit.CANCELLED)
-        steps[key] = StepRow(0, job.id, mark.step, claim.token, claim.worker, now)
-        events.append(claim.event(now, Kind.STEP_STARTED, step=mark.step))
-    elif step and step.token == claim.token and not step.finished_at:
-        if mark.action is StepAction.FINISH:
-            steps[key] = step._replace(finished_at=now, result_json=mark.text)
-            events.append(claim.event(now, Kind.STEP_FINISHED, step=mark.step))
-        else:
-            del steps[key]
-            events.append(claim.event(now, Kind.STEP_FAILED, step=mark.step, note=storable(mark.text, NOTE_LIMIT)))
-    return StepReply(Permit.OK)
+def rehearsal(job_id: int) -> Play:
+    """For tests, which need the replies at once and store the marks only when the handler has ended."""
+    tx = db.vendor()
+    found = step_rows.of_jobs(tx, [job_id])
+    counts = {job_id: sum(step.kind is not None for step in found)}
+    still_open = [step for step in found if not step.finished_at]
+    return Play(tx.now, {(job_id, step.name): step for step in found}, counts, _reported_done(still_open))
 
 
-def _store(
-    tx: Vendor, before: Mapping[_StepKey, StepRow], after: Mapping[_StepKey, StepRow], events: list[NewEvent]
-) -> None:
-    kept = {step.id for step in after.values()}
+def _reported_done(steps: Iterable[StepRow]) -> set[int]:
+    """The ids of those that happened, by what their former owners reported after they had lost their leases."""
+    if not (ids := [step.id for step in steps]):
+        return set()
+    reports = late_outcomes.of_steps(list(db.rows(Step).filter(id__in=ids)))
+    return {step_id for step_id, report in reports.items() if report.happened}
+
+
+def _recall(tx: Vendor, job_ids: set[int]) -> dict[int, dict[tuple[str, str | None], StepReply]]:
+    """A resumed job passes all its finished steps again, and would otherwise need a transaction for each."""
+    found: dict[int, dict[tuple[str, str | None], StepReply]] = {job_id: {} for job_id in job_ids}
+    for step in step_rows.small_and_finished(tx, job_ids):
+        if not step.came_early:
+            found[step.job_id][step.name, step.kind] = reply_of(step)
+    return found
+
+
+def _store(tx: Vendor, before: Mapping[StepKey, StepRow], play: Play) -> None:
+    kept = {step.id for step in play.steps.values()}
     tx.delete(Step, [step.id for step in before.values() if step.id not in kept])
-    changed = {
-        step.id: {"finished_at": step.finished_at, "result_json": step.result_json, "owner_left": step.owner_left}
-        for key, step in after.items()
-        if step.id and step != before[key]
-    }
-    new = [step for step in after.values() if not step.id]
     with tx.together():
-        tx.update(Step, changed)
-        tx.add(Step, {name: [getattr(step, name) for step in new] for name in StepRow._fields if name != "id"})
-        tx.add_events(events)
+        step_rows.update(tx, [step for key, step in play.steps.items() if step.id and step != before[key]])
+        step_rows.add(tx, [step for step in play.steps.values() if not step.id])
+        tx.add_events(play.events)
 
 
 def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[LateOutcome]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from django.db import DatabaseError
 
 from queueops.rules.states import State
-from queueops.store import deadlines, failure_hooks, gates, unique_values
+from queueops.store import deadlines, failure_hooks, gates, members, unique_values, waits
 from queueops.store.records import Change
 from queueops.store.vendors.base import Vendor
 
@@ -40,3 +40,7 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     for moves in gates.release(tx, changes):
         apply(tx, moves)
     failure_hooks.enqueue_for(tx, changes)
+    if of_members := [change for change in changes if change.job.batch_id]:
+        members.follow(tx, of_members)
+    if of_waiters := [change for change in changes if change.job.awaits is not None or "awaits" in change.values]:
+        waits.follow(tx, of_waiters)

@@ -1,11 +1,10 @@
 """Moves between the waiting states: scheduled jobs fall due, and blocked ones are let through."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 from queueops.rules.states import State
 from queueops.store import db, expiry, gates, transitions
-from queueops.store.gates import rechecks
 from queueops.store.gates.base import Deployed, Gate
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
@@ -50,13 +49,11 @@ def promote_urgent() -> Iterator[bool]:
         yield False
 
 
-def recheck_due(tx: Vendor, deployed: Deployed) -> bool:
-    """Act on one batch of the rechecks that are due, and say whether there may be more."""
-    due, more = rechecks.take_due(tx)
+def recheck(tx: Vendor, due: Mapping[str, Collection[str]], deployed: Deployed) -> None:
+    """``due`` has the subjects to look at, by the name of their gate."""
     for gate in gates.GATES:
         if subjects := due.get(gate.name):
             _recheck(tx, gate, subjects, deployed)
-    return more
 
 
 def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
@@ -86,6 +83,12 @@ def place(tx: Vendor, jobs: Sequence[JobRow]) -> None:
                 values["changed_at"] = job.changed_at
             changes.append(Change(job, values))
     transitions.apply(tx, changes)
+
+
+def resume(tx: Vendor, jobs: Sequence[JobRow]) -> None:
+    """Make these suspended, locked jobs due now."""
+    holds = zip(jobs, gates.holds_for(tx, jobs), strict=True)
+    transitions.apply(tx, [Change(job, gates.waiting(tx, job, hold) | {"run_after": tx.now}) for job, hold in holds])
 
 
 def _recheck(tx: Vendor, gate: Gate, subjects: Collection[str], deployed: Deployed) -> bool:

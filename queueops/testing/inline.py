@@ -19,11 +19,10 @@ from queueops.declare import Task
 from queueops.exceptions import Aborted
 from queueops.executor import attempt
 from queueops.executor.logs import CaptureHandler
-from queueops.models import Step
 from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
-from queueops.store import db
+from queueops.store import db, steps
 from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
 
 logger = logging.getLogger("queueops.testing")
@@ -37,8 +36,7 @@ class InlineAttempt:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._context = Context(claim, self)
-        finished = db.rows(Step).filter(job_id=claim.job_id).exclude(finished_at=None)
-        self._done_before = dict(finished.values_list("name", "result_json"))
+        self._rehearsal = steps.rehearsal(claim.job_id)
         self.marks: list[Mark] = []
         self._lines: list[str] = []
         self._progress: dict[str, Any] | None = None
@@ -116,8 +114,8 @@ class InlineAttempt:
     def mark(self, mark: Mark) -> Future[StepReply]:
         self.marks.append(mark)
         reply: Future[StepReply] = Future()
-        done = mark.action is StepAction.START and mark.step in self._done_before
-        reply.set_result(StepReply(Permit.DONE_BEFORE, self._done_before[mark.step]) if done else StepReply(Permit.OK))
+        recalling = mark.action is StepAction.RECALL
+        reply.set_result(StepReply(Permit.OK, recalled={}) if recalling else self._rehearsal.reply_to(mark))
         return reply
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
@@ -126,8 +124,11 @@ class InlineAttempt:
     def log(self, claim: Claim, line: str) -> None:
         self._lines.append(line)
 
+    def in_transaction(self) -> bool:
+        return len(self._tx.connection.atomic_blocks) > self._depth
+
     def obstacle_to_steps(self) -> str | None:
-        if self._tx.ONE_WRITER and len(self._tx.connection.atomic_blocks) > self._depth:
+        if self._tx.ONE_WRITER and self.in_transaction():
             return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
         return None
 

@@ -8,9 +8,10 @@ from django.db.models import F, QuerySet
 
 from queueops import identity, registry
 from queueops.models import Job
+from queueops.models.schedules import NEVER
 from queueops.rules import options
 from queueops.rules.flow import RATE_HOLD
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.store import claims, db, expiry, missing_keys, operate, rollups, waiting, workers
 from queueops.store.cycle import cycle
 from queueops.store.gates import rates
@@ -27,9 +28,9 @@ def run_jobs(
 ) -> list[Job]:
     """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
 
-    ``scheduled`` also runs what is not due yet, retries included, earliest first, and what a rate holds. ``limit``
-    stops after that many attempts. A handler's exception is recorded on its job, as in a worker; ``raise_errors``
-    then raises it too.
+    ``scheduled`` also runs what is not due yet, earliest first, and what a rate holds: that includes retries, and a
+    workflow's sleeps and timeouts. ``limit`` stops after that many attempts. A handler's exception is recorded on its
+    job, as in a worker; ``raise_errors`` then raises it too.
     """
     names = [options.queue_name(name) for name in ([queues] if isinstance(queues, str) else queues)]
     most = RUNAWAY if limit is None else options.whole("limit", limit)
@@ -97,8 +98,9 @@ def _served(claimant: claims.Claimant) -> QuerySet[Job]:
 
 
 def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
-    """The earliest job in these states that this worker would take."""
-    return _served(claimant).filter(state__in=states).order_by("run_after", "id").values_list("id", flat=True).first()
+    """The earliest job in these states that this worker would take, given time."""
+    jobs = _served(claimant).filter(state__in=states).exclude(reason=Reason.SUSPENDED, run_after__gte=NEVER)
+    return jobs.order_by("run_after", "id").values_list("id", flat=True).first()
 
 
 def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
-from queueops.store.records import Claim, ClaimId, Mark, Output, Report
+from queueops.store.records import SIDE_EFFECT_ACTIONS, Claim, ClaimId, Mark, Output, Report
 
 NEVER = float("inf")
 
@@ -70,8 +70,9 @@ class News:
         """From a handler that is still running, in the process ``pid``."""
         match message:
             case protocol.MarkStep():
-                attempt.open_steps.add(message.step)
-                mark = Mark(attempt.claim, message.action, message.step, message.text)
+                if message.action in SIDE_EFFECT_ACTIONS:
+                    attempt.open_steps.add(message.step)
+                mark = Mark(attempt.claim, message.action, message.step, message.text, message.kind, message.has_check)
                 self.marks.append(WaitingMark(mark, pid, message.number))
             case protocol.Logged():
                 self.logged(attempt, message.line)

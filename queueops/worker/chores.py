@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from queueops import identity, registry
 from queueops.conf import config
-from queueops.store import expiry, missing_keys, prune, recovery, rollups, waiting
+from queueops.store import batch_ends, expiry, missing_keys, prune, recovery, rollups, waiting
 from queueops.store.gates import rates
 from queueops.store.unstarted import Unstarted
 from queueops.worker import alerting, final_failures, key_functions, operations
@@ -22,6 +22,7 @@ def all_chores(worker_id: Callable[[], str], queues: Sequence[str] = ()) -> list
         Chore("recovery", lambda: recover(worker_id()), 1),
         Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
         Chore("sweep", lambda: waiting.sweep(registry.find), 1),
+        Chore("batches", batch_ends.sweep, 1),
         Chore("expiry", lambda: _noting(expiry.expire_due()), 1),
         Chore("keys", lambda: _work_out_keys(queues), 0.25 if with_keys else 10),
         Chore("urgent", waiting.promote_urgent, 0.5),
@@ -55,6 +56,6 @@ def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:
 
 
 def _prune_jobs() -> Iterator[None]:
-    keep = config().keep_completed
-    while keep is not None and prune.prune(keep) == prune.BATCH:
-        yield None
+    if (keep := config().keep_completed) is not None:
+        for _ in prune.prune(keep):
+            yield None

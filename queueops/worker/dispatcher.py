@@ -189,7 +189,7 @@ class Dispatcher:
         if result.settled:
             log_endings(result.settled)
             final_failures.note_settled(result.settled)
-        final_failures.note_unstarted(result.expired)
+        final_failures.note_unstarted(result.unstarted)
         return result
 
     def _start(self, claimed: list[Claim], asked_at: float) -> None:

@@ -18,6 +18,7 @@ ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
 _INTERRUPT_AFTER = 3.0  # seconds of those, after which the abort is raised inside a handler on the main thread
 _START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 _QUIT_WITHIN = 2
+_STARTING = (StepAction.START, StepAction.RESTART)
 
 
 class Executor:
@@ -66,7 +67,8 @@ class Executor:
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
         for waiting, reply in replies:
             mark = waiting.mark
-            closed = reply.permit is (Permit.DONE_BEFORE if mark.action is StepAction.START else Permit.OK)
+            starts = mark.action in _STARTING
+            closed = reply.permit not in (Permit.OK, Permit.LOST) if starts else reply.permit is Permit.OK
             if closed and (attempt := self.attempts.get(mark.claim.id)):
                 attempt.open_steps.discard(mark.step)
         self.process.send(*(protocol.StepMarked(waiting.number, reply) for waiting, reply in replies))
@@ -106,7 +108,7 @@ class Executor:
     def _heard_late(self, message: protocol.MarkStep, news: News) -> None:
         """What has outlived its handler may start no step. How one ends that it was in is evidence."""
         attempt = self._outlived.get(message.claim_id)
-        if not attempt or message.action is StepAction.START:
+        if not attempt or message.action not in (StepAction.FINISH, StepAction.UNDO):
             self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
             return
         self._heard(attempt, message, news)
@@ -131,7 +133,7 @@ class Executor:
                 attempt.held_up = message.held_up > 0
             case protocol.Lingering():
                 attempt.outcome = message.outcome
-            case protocol.MarkStep(action=StepAction.START) if self._dead:
+            case protocol.MarkStep() if self._dead and message.action in _STARTING:
                 pass  # its handler never had the reply, so the step did not begin
             case protocol.MarkStep() | protocol.Logged() | protocol.Progressed():
                 news.heard(attempt, message, self.process.pid)

@@ -160,4 +160,4 @@ def _bare(report: Report) -> Report:
         return report
     ending = Ending.BAD_RESULT if outcome.ending is Ending.RETURNED else outcome.ending
     note = f"The database refused to store the details of this outcome ({outcome.ending})."
-    return report._replace(outcome=Outcome(ending, note=note, snooze=outcome.snooze))
+    return report._replace(outcome=Outcome(ending, note=note, snooze=outcome.snooze, step=outcome.step))

@@ -51,7 +51,7 @@ def test_a_scrape_reports_depth_age_outcomes_durations_and_workers(database, cli
 def test_counters_outlive_pruned_jobs(sqlite, client):
     echo.enqueue()
     run_jobs()
-    assert prune.prune(0) == 1
+    assert sum(prune.prune(0)) == 1
     assert scrape(client)["attempts_total", "completed", "default", "echo"] == 1
 
 

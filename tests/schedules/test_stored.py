@@ -233,7 +233,7 @@ def test_skip_drops_a_tick_while_the_last_job_is_unfinished_and_not_dead(databas
     queueops.cancel(claim.job_id)
     Job.objects.filter(id=tick("digest:7").id).update(state="dead", reason="error")
     assert tick("digest:7") and worker.work() == "completed"
-    assert tick("digest:7") and worker.work() and prune.prune(0) and tick("digest:7")
+    assert tick("digest:7") and worker.work() and sum(prune.prune(0)) and tick("digest:7")
 
 
 def test_a_resume_gives_no_tick_for_the_pause_and_a_deletion_ends_the_pause(database):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
@@ -57,10 +58,13 @@ def report(claim, ending="returned", result=None):
     return Report(claim, outcome, maybe_in_step=Job(id=claim.job_id).steps.exists())
 
 
-def mark(claim, action, step, text=None):
-    marks = [Mark(claim, StepAction(action), step, text)]
+Reply = namedtuple("Reply", "permit result")
+
+
+def mark(claim, action, step, text=None, **more):
+    marks = [Mark(claim, StepAction(action), step, text, **more)]
     (reply,) = wait_until(lambda: cycle(claims.Claimant(claim.worker, 0), 0, 0, marks=marks).replies)
-    return reply
+    return Reply(reply.permit, reply.result)
 
 
 def save_output(claim, log, progress=None):

@@ -85,7 +85,7 @@ def test_an_uncertain_job_stays_in_quarantine_until_someone_requeues_it_on_purpo
     job = echo.enqueue()
     Puppet().work("uncertain")
     recover("dead")
-    prune.prune(0)
+    sum(prune.prune(0))
     assert operate.bulk("requeue", [job.id], actor="ops").changed == []
     assert (Puppet("restarted").claim(), where(job)) == ([], "quarantined uncertain")
     assert queueops.requeue(job.id, actor="ops", note="checked").state == "ready"

@@ -15,7 +15,7 @@ def test_only_old_completed_and_cancelled_jobs_are_pruned(database):
     echo.enqueue()
     Job.objects.update(changed_at=ago(1000))
     recent = queueops.cancel(echo.enqueue().id)
-    assert (prune.count(500), prune.prune(500)) == (2, 2)
+    assert (prune.count(500), sum(prune.prune(500))) == (2, 2)
     assert sorted(Job.objects.exclude(id=recent.id).values_list("state", flat=True)) == ["dead", "quarantined", "ready"]
     assert (Job.objects.count(), Audit.objects.count()) == (4, 2)
 
@@ -28,7 +28,7 @@ def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
     worker.cycle(outputs=[Output(claim, "hello", None)])
     worker.settle(claim)
     assert all(model.objects.exists() for model in (Event, Key, Log, Step))
-    prune.prune(0)
+    assert sum(prune.prune(0)) == 1
     assert not any(model.objects.exists() for model in (Job, Event, Key, Log, Step))
     assert echo.using(key="once").enqueue(2).id > job.id
 
@@ -37,4 +37,4 @@ def test_pruning_goes_in_small_batches(database, monkeypatch):
     monkeypatch.setattr(prune, "BATCH", 4)
     queueops.enqueue_many([echo.prepare()] * 9)
     Job.objects.update(state="completed")
-    assert [prune.prune(0) for _ in range(4)] == [4, 4, 1, 0]
+    assert list(prune.prune(0)) == [4, 4, 1]

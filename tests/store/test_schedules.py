@@ -29,7 +29,7 @@ def test_after_downtime_the_missed_ticks_make_one_job_and_pruning_does_not_refir
     schedules.declare({"echo": YEARLY})  # As a worker does when it starts again.
     assert len(fire_what_is_due()) == 1
     Puppet().work()
-    assert (prune.prune(0), fire_what_is_due()) == (1, [])
+    assert (sum(prune.prune(0)), fire_what_is_due()) == (1, [])
     assert Schedule.objects.get().next_at > db.now()
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from queueops.rules.flow import KEYS_HOLD, LINE_HOLD
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.store.gates import backlogs, lines, rechecks
 from queueops.store.gates.base import DueJob, Gate
 from queueops.store.gates.lines import Lines
@@ -66,6 +66,8 @@ def waiting(tx: Vendor, job: JobRow, hold: str | None) -> dict[str, Any]:
     values: dict[str, Any] = {"state": State.BLOCKED if hold else State.READY, "changed_at": tx.now}
     if job.flow_json or KEYS_HOLD in (hold, job.limit_key):
         values["limit_key"], values["limit_size"] = key_columns(job, hold)
+    if job.reason == Reason.SUSPENDED:
+        values["reason"] = ""
     return values
 
 

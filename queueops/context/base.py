@@ -1,4 +1,4 @@
-"""What a handler gets with ``takes_context=True``."""
+"""What a context knows of its attempt, and how the attempt is stopped."""
 
 import asyncio
 import functools
@@ -8,24 +8,21 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from queueops.exceptions import Aborted, InvalidJob, StepError, UncertainOutcome
+from queueops.exceptions import Aborted, InvalidJob, StepError, Suspended, UncertainOutcome
 from queueops.masking import mask_for
 from queueops.rules import options, payloads
-from queueops.rules.declarations import ExceptionTypes
-from queueops.rules.endings import CANCELLED, LEASE_LOST, Decision, Ending, Facts, Outcome, decide
+from queueops.rules.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.errors import ErrorRules
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, State
-from queueops.rules.text import message_of
-from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
+from queueops.store.records import Claim, Mark, Permit, StepReply
 
-_STOPPED_BEFORE = "The handler was stopped just before the step."
 _SLOW_MARK = 0.25  # seconds
 _ANY_ERROR_RETRIES, _RETURNED = ErrorRules(), Outcome(Ending.RETURNED)
 
@@ -43,8 +40,23 @@ class Link(Protocol):
     def obstacle_to_steps(self) -> str | None:
         """Why a mark could not be committed from where the handler is now."""
 
+    def in_transaction(self) -> bool:
+        """Whether the handler has one open here, on any database."""
 
-class Context:
+
+class Suspension(NamedTuple):
+    step: str
+    raised_in: tuple[int, object]
+
+    @property
+    def caught(self) -> str:
+        return (
+            f"The handler went on after step {self.step!r} had suspended the job. That leaves the handler with an "
+            "exception, which a bare `except`, `except BaseException` or `finally` must let through, starting no step."
+        )
+
+
+class BaseContext:
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
         self.attempt = claim.attempt
@@ -66,13 +78,17 @@ class Context:
         self.step_names: set[str] = set()
         self.steps_under_way: set[str] = set()
         self.step_error: BaseException | None = None  # counts even if the handler catches it
+        self.can_check = False  # every step that such an error has left open has a check
+        self.suspension: Suspension | None = None  # counts even if the handler catches it
+        self.raised_by_waits: dict[str, Exception] = {}  # by step; every later attempt would get the same
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.unstorable: InvalidJob | None = None
         self.error_rules = _ANY_ERROR_RETRIES
-        self.outcome_of: Callable[[Context, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
+        self.outcome_of: Callable[[Any, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
         self.returned = _RETURNED  # a handler can return and still fail, as when it is too late
         self.logged = 0
         self._sleepers: list[threading.Event] = []
+        self._finished_steps: Mapping[tuple[str, str | None], StepReply] | None = {} if claim.first else None
 
     @classmethod
     def detached(cls) -> Self:
@@ -127,43 +143,6 @@ class Context:
         done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
         self.link.progress(self.claim, {"done": done, "total": total, "note": self.mask.cut(str(note), 200)})
 
-    def once(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
-        """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
-
-        If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
-        """
-        retry_on = self._before_step(name, fn, retry_on)
-        with self._under_way(name):
-            reply = self._entered(name, self._wait_for_mark(StepAction.START, name))
-            if reply.permit is Permit.DONE_BEFORE:
-                return json.loads(reply.result or "null")
-            with self._inside_step(name, retry_on):
-                value = fn()
-            if inspect.iscoroutine(value):
-                value.close()
-                self._mark(StepAction.UNDO, name, "It returned a coroutine, which never ran.")
-                raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
-            result = self._encode(name, value)
-            return self._left(self._wait_for_mark(StepAction.FINISH, name, result), result)
-
-    async def aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = ()) -> Any:
-        """``once`` for async handlers. What ``fn`` returns is awaited, if it can be."""
-        retry_on = self._before_step(name, fn, retry_on)
-        with self._under_way(name):
-            try:
-                reply = self._entered(name, await self._awaitable_mark(StepAction.START, name))
-            except asyncio.CancelledError:
-                self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
-                raise
-            if reply.permit is Permit.DONE_BEFORE:
-                return json.loads(reply.result or "null")
-            with self._inside_step(name, retry_on):
-                value = fn()
-                if inspect.isawaitable(value):
-                    value = await value
-            result = self._encode(name, value)
-            return self._left(await self._awaitable_mark(StepAction.FINISH, name, result), result)
-
     def abort(self, outcome: Outcome) -> None:
         """Ask the handler to stop. The first reason stands."""
         if not self.abort_with:
@@ -178,45 +157,18 @@ class Context:
         claim = self.claim
         policy = options.Policy(claim.on_crash, 0, 0, claim.timeout, claim.on_timeout)
         facts = Facts(claim.attempt, claim.max_attempts, claim.crashes, policy, step_open=self.step_error is not None)
-        return decide(outcome, facts)
+        return decide(outcome, facts._replace(can_check=self.can_check))
 
     def time_used(self) -> float:
         """The seconds that count against the timeout."""
         return 0 if self.began is None else time.monotonic() - self.began - self.held_up
 
-    def _mark(self, action: StepAction, name: str, text: str | None = None) -> Future[StepReply]:
-        return self.link.mark(Mark(self.claim, action, str.__str__(name), text))
+    # What all the named calls share
 
-    def _wait_for_mark(self, action: StepAction, name: str, text: str | None = None) -> StepReply:
-        """An abort ends a long wait, which would get the executor killed. The mark is stored all the same."""
-        reply = self._mark(action, name, text)
-        while True:
-            with suppress(TimeoutError):
-                return reply.result(_SLOW_MARK)
-            if self.aborted:
-                if action is StepAction.START:
-                    self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
-                self.check()
-
-    def _awaitable_mark(self, action: StepAction, name: str, text: str | None = None) -> Awaitable[StepReply]:
-        return asyncio.shield(asyncio.wrap_future(self._mark(action, name, text)))
-
-    @contextmanager
-    def _under_way(self, name: str) -> Iterator[None]:
-        self.steps_under_way.add(name)
-        try:
-            yield
-        finally:
-            self.steps_under_way.discard(name)
-
-    def _before_step(self, name: str, fn: object, retry_on: Any) -> ExceptionTypes:
+    def _new_step(self, name: str) -> str:
         self.check()
-        options.name("A step's name", name, 100)
-        kinds = tuple(retry_on) if isinstance(retry_on, tuple | list | set) else (retry_on,)
-        if not callable(fn):
-            raise StepError(f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result.")
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-            raise StepError(f"retry_on takes exception types, not {retry_on!r}.")
+        name = options.name("A step's name", name, 100)
+        self._refuse_if_suspended(name)
         if name in self.step_names:
             raise StepError(f"The step name {name!r} is used twice in one attempt; give each step its own name.")
         if self.step_error is not None or self.unstorable:
@@ -226,48 +178,46 @@ class Context:
         if obstacle := self.link.obstacle_to_steps():
             raise StepError(f"Step {name!r} cannot start: {obstacle}")
         self.step_names.add(name)
-        return kinds
+        return name
 
-    def _entered(self, name: str, reply: StepReply) -> StepReply:
-        if reply.permit in (Permit.LOST, Permit.CANCELLED):
-            self.abort(LEASE_LOST if reply.permit is Permit.LOST else CANCELLED)
-        if self.aborted and reply.permit is Permit.OK:
-            self._mark(StepAction.UNDO, name, _STOPPED_BEFORE)
-        if self.abort_seen:
+    def _refuse_if_suspended(self, name: str) -> None:
+        if suspension := self.suspension:
+            if suspension.raised_in == this_thread_and_task():
+                raise StepError(f"Step {name!r} cannot go on. {suspension.caught}")
+            raise Suspended(f"The job waits in step {suspension.step!r}.")  # in a task beside this one
+
+    def _recalled(self, mark: Mark) -> StepReply | None:
+        return self._finished_steps.get((mark.step, mark.kind)) if self._finished_steps else None
+
+    def _reply_to(self, mark: Mark) -> StepReply:
+        """An abort ends a long wait, which would get the executor killed. The mark is stored all the same."""
+        reply = self.link.mark(mark)
+        while True:
+            with suppress(TimeoutError):
+                return reply.result(_SLOW_MARK)
             self.check()
-        return reply
 
-    @contextmanager
-    def _inside_step(self, name: str, retry_on: ExceptionTypes) -> Iterator[None]:
-        try:
-            yield
-            if self.abort_seen:  # it may have given up halfway, so its return proves nothing
-                self.check()
-        except BaseException as error:
-            if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
-                self._mark(StepAction.UNDO, name, f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}")
-                self.retried_by_steps.append(error)
-            else:
-                self.step_error = error
-            raise
+    def _areply_to(self, mark: Mark) -> Awaitable[StepReply]:
+        return asyncio.shield(asyncio.wrap_future(self.link.mark(mark)))
 
-    def _encode(self, name: str, value: Any) -> str | None:
-        try:
-            return payloads.encode_result(value)
-        except InvalidJob as error:
-            self.unstorable = InvalidJob(f"Step {name!r} happened, but what it returned cannot be stored: {error}")
-            return None
-
-    def _left(self, reply: StepReply, result: str | None) -> Any:
+    def _stop_if_lost(self, reply: StepReply) -> None:
         if reply.permit is Permit.LOST:
             self.abort(LEASE_LOST)
             self.check()
-        if self.unstorable:
-            raise self.unstorable
-        return json.loads(result or "null")  # as a later attempt would get it
+
+    @staticmethod
+    async def _acall(fn: Callable[[], Any]) -> Any:
+        return await value if inspect.isawaitable(value := fn()) else value
 
 
-def _outside_a_job(context: Context, error: BaseException) -> Outcome:
+def this_thread_and_task() -> tuple[int, object]:
+    try:
+        return threading.get_ident(), asyncio.current_task()
+    except RuntimeError:  # no event loop runs here
+        return threading.get_ident(), None
+
+
+def _outside_a_job(context: BaseContext, error: BaseException) -> Outcome:
     return Outcome(context.error_rules.ending(error))
 
 
@@ -285,3 +235,6 @@ class _NoStore:
 
     def obstacle_to_steps(self) -> None:
         pass
+
+    def in_transaction(self) -> bool:
+        return False

@@ -1,0 +1,183 @@
+"""``context.once``: a side effect that is never repeated silently."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from queueops.context.base import BaseContext
+from queueops.exceptions import InvalidJob, NotHappened, StepError, UncertainOutcome
+from queueops.rules import payloads
+from queueops.rules.declarations import ExceptionTypes
+from queueops.rules.endings import CANCELLED, LEASE_LOST
+from queueops.rules.text import message_of
+from queueops.store.records import Mark, Permit, StepAction, StepReply
+
+Check = Callable[[], Any]
+
+_STOPPED_BEFORE = "The handler was stopped just before the step."
+
+
+class SideEffects(BaseContext):
+    def once(
+        self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = (), *, check: Check | None = None
+    ) -> Any:
+        """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
+
+        If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
+        With a ``check``, the next attempt asks that first: it returns the step's result, or raises ``NotHappened``.
+        """
+        start, retry_on = self._before_once(name, fn, retry_on, check)
+        with self._under_way(name):
+            reply = self._recalled(start) or self._enter(start)
+            if reply.permit is Permit.LEFT_OPEN:
+                try:
+                    found = check and check()
+                except Exception as error:
+                    found = error
+                finding = self._finding(start, found)
+                reply = self._after_check(finding, self._enter(finding))
+            if reply.permit is Permit.DONE_BEFORE:
+                return json.loads(reply.result or "null")
+            with self._inside_step(start, retry_on):
+                value = fn()
+            if inspect.iscoroutine(value):
+                value.close()
+                self._undo(start, "It returned a coroutine, which never ran.")
+                raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
+            finish = self._finish(start, value)
+            return self._left(finish, self._reply_to(finish))
+
+    async def aonce(
+        self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = (), *, check: Check | None = None
+    ) -> Any:
+        """``once`` for async handlers. What ``fn`` or ``check`` returns is awaited, if it can be."""
+        start, retry_on = self._before_once(name, fn, retry_on, check)
+        with self._under_way(name):
+            reply = self._recalled(start) or await self._aenter(start)
+            if reply.permit is Permit.LEFT_OPEN:
+                try:
+                    found = check and await self._acall(check)
+                except Exception as error:
+                    found = error
+                finding = self._finding(start, found)
+                reply = self._after_check(finding, await self._aenter(finding))
+            if reply.permit is Permit.DONE_BEFORE:
+                return json.loads(reply.result or "null")
+            with self._inside_step(start, retry_on):
+                value = await self._acall(fn)
+            finish = self._finish(start, value)
+            return self._left(finish, await self._areply_to(finish))
+
+    def _before_once(self, name: str, fn: object, retry_on: Any, check: object) -> tuple[Mark, ExceptionTypes]:
+        kinds = tuple(retry_on) if isinstance(retry_on, tuple | list | set) else (retry_on,)
+        if not callable(fn):
+            raise StepError(f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result.")
+        if not (check is None or callable(check)):
+            raise StepError(f"The check of step {name!r} must be a function, not its result.")
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise StepError(f"retry_on takes exception types, not {retry_on!r}.")
+        return Mark(self.claim, StepAction.START, self._new_step(name), has_check=check is not None), kinds
+
+    @contextmanager
+    def _under_way(self, name: str) -> Iterator[None]:
+        self.steps_under_way.add(name)
+        try:
+            yield
+        finally:
+            self.steps_under_way.discard(name)
+
+    def _enter(self, mark: Mark) -> StepReply:
+        try:
+            reply = self._reply_to(mark)
+        except BaseException:
+            self._undo(mark, _STOPPED_BEFORE)
+            raise
+        return self._entered(mark, reply)
+
+    async def _aenter(self, mark: Mark) -> StepReply:
+        try:
+            reply = await self._areply_to(mark)
+        except asyncio.CancelledError:
+            self._undo(mark, _STOPPED_BEFORE)
+            raise
+        return self._entered(mark, reply)
+
+    def _entered(self, mark: Mark, reply: StepReply) -> StepReply:
+        if reply.permit in (Permit.LOST, Permit.CANCELLED):
+            self.abort(LEASE_LOST if reply.permit is Permit.LOST else CANCELLED)
+        if self.aborted and reply.permit is Permit.OK:
+            self._undo(mark, _STOPPED_BEFORE)
+        if self.abort_seen:
+            self.check()
+        if reply.permit is Permit.REFUSED and mark.action is StepAction.START:
+            raise StepError(reply.result)
+        return reply
+
+    def _undo(self, mark: Mark, why: str) -> None:
+        if mark.action in (StepAction.START, StepAction.RESTART):
+            self.link.mark(mark._replace(action=StepAction.UNDO, text=why))
+
+    def _finding(self, start: Mark, found: Any) -> Mark:
+        """The mark for what a check has returned or raised."""
+        if self.abort_seen:  # it may have given up halfway
+            self.check()
+        if isinstance(found, NotHappened):
+            return start._replace(action=StepAction.RESTART, text=self.mask.cut(message_of(found), 500))
+        if not start.has_check:
+            doubt = "It has no check any more."
+        elif isinstance(found, Exception):
+            doubt = f"Its check raised {self._in_words(found)}"
+        elif found is None:
+            doubt = "Its check returned None, and so could not tell whether it had happened."
+        elif inspect.iscoroutine(found):
+            found.close()
+            doubt = "Its check returned a coroutine, which never ran; use `await context.aonce(...)`."
+        else:
+            try:
+                return start._replace(action=StepAction.FOUND, text=payloads.encode_result(found))
+            except InvalidJob as error:
+                doubt = f"What its check returned cannot be stored: {self.mask.cut(str(error), 500)}"
+        return start._replace(action=StepAction.DOUBT, text=doubt)
+
+    def _after_check(self, finding: Mark, reply: StepReply) -> StepReply:
+        if reply.permit is Permit.REFUSED:
+            self.step_error = UncertainOutcome(reply.result)
+            raise self.step_error
+        return StepReply(Permit.DONE_BEFORE, finding.text) if finding.action is StepAction.FOUND else reply
+
+    @contextmanager
+    def _inside_step(self, start: Mark, retry_on: ExceptionTypes) -> Iterator[None]:
+        try:
+            yield
+            if self.abort_seen:  # it may have given up halfway, so its return proves nothing
+                self.check()
+        except BaseException as error:
+            if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
+                self._undo(start, self._in_words(error))
+                self.retried_by_steps.append(error)
+            else:
+                self.can_check = start.has_check and (self.step_error is None or self.can_check)
+                self.step_error = error
+            raise
+
+    def _in_words(self, error: Exception) -> str:
+        return f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}"
+
+    def _finish(self, start: Mark, value: Any) -> Mark:
+        try:
+            result = payloads.encode_result(value)
+        except InvalidJob as error:
+            result = None
+            self.unstorable = InvalidJob(
+                f"Step {start.step!r} happened, but what it returned cannot be stored: {error}"
+            )
+        return start._replace(action=StepAction.FINISH, text=result)
+
+    def _left(self, finish: Mark, reply: StepReply) -> Any:
+        self._stop_if_lost(reply)
+        if self.unstorable:
+            raise self.unstorable
+        return json.loads(finish.text or "null")  # as a later attempt would get it

@@ -1,0 +1,70 @@
+"""The words and the limits of batches and workflows."""
+
+from enum import StrEnum, auto
+
+from queueops.exceptions import InvalidJob
+from queueops.rules.requests import Request
+from queueops.rules.states import State
+
+MAX_STEPS = 1000  # in one job, not counting those of `once`
+MAX_DEPTH = 20  # batches inside each other
+THEN = ""  # the name of the step in which a `then` job waits for its batch; no handler can choose it
+
+
+class StepKind(StrEnum):
+    """The call that made a step. One of ``context.once`` has no kind."""
+
+    CHECKPOINT = auto()
+    GATHER = auto()
+    RUN = auto()
+    RECEIVE = auto()
+    SUSPEND = auto()
+    THEN = auto()
+
+
+FOR_A_BATCH = (StepKind.GATHER, StepKind.RUN, StepKind.THEN)
+
+
+class Failure(StrEnum):
+    """Of a ``run`` whose job did not complete, or a ``receive`` that timed out."""
+
+    RAISED = auto()
+    UNCAUGHT = auto()  # and the job is dead of it, so that a requeue waits again
+
+
+class Standing(StrEnum):
+    """How a member counts in its batch."""
+
+    PENDING = auto()
+    COMPLETED = auto()
+    FAILED = auto()
+
+
+class BatchAction(StrEnum):
+    CANCEL = auto()
+    RETRY = auto()
+
+
+def too_many_steps(job_id: int, name: str) -> str:
+    return (
+        f"Step {name!r} is one too many: job {job_id} has {MAX_STEPS:,} checkpoints and waits, which is the limit. "
+        "Gather many jobs in one step, or let the job enqueue its successor and return. "
+        "A step's name must be the same in every attempt."
+    )
+
+
+def standing_of(state: str) -> Standing:
+    if state == State.COMPLETED:
+        return Standing.COMPLETED
+    return Standing.FAILED if state in (State.DEAD, State.CANCELLED) else Standing.PENDING
+
+
+def check_own_job(what: str, request: object) -> Request:
+    """A batch's jobs belong to it alone, so none may turn out to be a job that exists already."""
+    if not isinstance(request, Request):
+        raise InvalidJob(f"{what} is of type {type(request).__name__}; pass what task.prepare() returns.")
+    if request.key is not None:
+        raise InvalidJob(f"{what}, {request.task}, has a key. A batch makes jobs of its own, so they can have none.")
+    if request.flow and request.flow.unique:
+        raise InvalidJob(f"{what}, {request.task}, is unique or debounced. A batch's jobs cannot be merged.")
+    return request

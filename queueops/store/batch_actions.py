@@ -1,0 +1,122 @@
+"""Cancel or retry a batch as a whole.
+
+The action is stored on the batch and carried out a few members at a time, by whoever gets there first: the caller, or
+any worker. So a batch of a million takes no long transaction, and a crash halfway loses nothing.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+
+from queueops.exceptions import InvalidTransition
+from queueops.models import Batch, Job, Step
+from queueops.rules.states import FINISHED, Reason, State
+from queueops.rules.workflows import BatchAction, Failure, Standing
+from queueops.store import audit, db, members, operate, waits
+from queueops.store.gates import rechecks
+from queueops.store.records import JobRow
+from queueops.store.vendors.base import Vendor
+
+MEMBERS_AT_ONCE = 500
+_GIVE_WAY_AFTER = 20  # tries in a row that found a member locked; workers then do the rest
+
+
+@db.write
+def begin(tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", note: str = "") -> None:
+    """No member is changed yet."""
+    if not (batch := db.rows(Batch).filter(id=batch_id).first()):
+        raise InvalidTransition(f"Batch {batch_id} does not exist.")
+    retrying = action is BatchAction.RETRY and batch.waiter_id
+    waiters = list(tx.lock_jobs([batch.waiter_id or 0], wait=True).values()) if retrying else []
+    waits.start_action(tx, [batch_id], action, actor, note)
+    dead = [job for job, of in _dead_of_a_batch(waiters) if of == batch_id]
+    operate.apply_locked(tx, dead, operate.Action.REQUEUE, actor, note)
+    audit.record(tx, actor, f"{action}_batch", f"batch {batch_id} {batch.name}".strip(), note)
+
+
+def finish(batch_ids: Collection[int]) -> None:
+    """Carry out what was begun for these batches, and for those of their members."""
+    left, stalled = sorted(batch_ids), 0
+    while left and stalled < _GIVE_WAY_AFTER:
+        left, moved = _one_step(left)
+        stalled = 0 if moved else stalled + 1
+        if left:
+            db.breathe()
+            time.sleep(0.005 * stalled)
+
+
+def cancel_job(job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
+    """Cancel a job, and the jobs that it waits for. A running job is only asked to stop."""
+    job = operate.cancel(job_id, actor=actor, note=note, seen=seen)
+    if job.awaits is not None:
+        finish(_under_way_for([job.id]))
+    return job
+
+
+def _under_way_for(job_ids: Collection[int]) -> list[int]:
+    return list(db.rows(Batch).filter(waiter_id__in=job_ids, action_after__isnull=False).values_list("id", flat=True))
+
+
+@db.write
+def _one_step(tx: Vendor, batch_ids: list[int]) -> tuple[list[int], bool]:
+    """Returns the batches that are still to be done, and whether it got anywhere."""
+    first, rest = batch_ids[:MEMBERS_AT_ONCE], batch_ids[MEMBERS_AT_ONCE:]
+    batches = list(db.rows(Batch).select_for_update().filter(id__in=first).order_by("id"))
+    before = [batch.action_after for batch in batches]
+    reached = carry_on(tx, batches)
+    left = [*(batch.pk for batch in batches if batch.action_after is not None), *rest, *_under_way_for(reached)]
+    return left, before != [batch.action_after for batch in batches] or before.count(None) == len(before)
+
+
+def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
+    """Take the actions of these locked batches a step further. Returns the changed members that are workflows."""
+    room, reached = MEMBERS_AT_ONCE, []
+    for batch in batches:
+        if batch.action_after is None:
+            continue
+        held_up = False
+        if room > 0:
+            ids = _next_members(tx, batch)
+            jobs = tx.lock_jobs(ids, wait=False)
+            busy = tx.existing_jobs(set(ids) - jobs.keys())
+            done = [job_id for job_id in ids if not busy or job_id < min(busy)]
+            changed = _act_on(tx, batch, [jobs[job_id] for job_id in done if job_id in jobs])
+            reached += [job.id for job in changed if job.awaits is not None]
+            room, held_up = room - len(ids), bool(busy)
+            batch.action_after = max(done, default=batch.action_after) if busy or len(ids) == MEMBERS_AT_ONCE else None
+            tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
+        members.ask_for_look(tx, [batch.pk] * (batch.action_after is not None), rechecks.WHILE_LOCKED * held_up)
+    return reached
+
+
+def _next_members(tx: Vendor, batch: Batch) -> list[int]:
+    sql = "SELECT id FROM queueops_member WHERE batch_id = %s AND standing = %s AND id > %s ORDER BY id"
+    standings = [Standing.FAILED, *[Standing.PENDING] * (batch.action == BatchAction.CANCEL)]
+    each = [(batch.pk, standing.value, batch.action_after or 0) for standing in standings]
+    found = tx.fetch_each(f"{sql} LIMIT {MEMBERS_AT_ONCE}", each)
+    return sorted({job_id for rows in found for (job_id,) in rows})[:MEMBERS_AT_ONCE]
+
+
+def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
+    actor, note = batch.action_actor, batch.action_note
+    if batch.action == BatchAction.CANCEL:
+        spared = (*FINISHED, State.QUARANTINED)
+        jobs = [
+            job for job in jobs if job.state not in spared and not (job.state == State.RUNNING and job.cancel_requested)
+        ]
+        operate.apply_locked(tx, jobs, operate.Action.CANCEL, actor, f"With batch {batch.pk}. {note}".strip())
+    else:
+        jobs = [job for job in jobs if job.state == State.DEAD]
+        waits.start_action(tx, [of for _, of in _dead_of_a_batch(jobs)], BatchAction.RETRY, actor, note)
+        operate.apply_locked(tx, jobs, operate.Action.REQUEUE, actor, f"With batch {batch.pk}. {note}".strip())
+    return jobs
+
+
+def _dead_of_a_batch(jobs: Sequence[JobRow]) -> list[tuple[JobRow, int]]:
+    """Those that are dead because jobs which they waited for have failed, each with the batch of those."""
+    dead = {job.id: job for job in jobs if job.state == State.DEAD and job.awaits is not None}
+    return [
+        (job, step.batch_id)
+        for step in (db.rows(Step).filter(job_id__in=dead, batch_id__isnull=False) if dead else ())
+        if (job := dead[step.job_id]) and step.batch_id
+        if step.failure == Failure.UNCAUGHT or (job.reason == Reason.BATCH_FAILED and step.name == job.awaits)
+    ]

@@ -1,0 +1,79 @@
+"""Read and write the rows of steps, many at a time. Their jobs are locked."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from queueops.models import Step
+from queueops.rules.states import WAITING
+from queueops.rules.workflows import MAX_STEPS, StepKind
+from queueops.store.records import JobRow
+from queueops.store.vendors.base import Vendor
+
+
+class StepRow(NamedTuple):
+    id: int  # 0 until it is stored
+    job_id: int
+    name: str
+    token: int
+    worker: str
+    started_at: int
+    finished_at: int | None = None
+    result_json: str | None = None
+    owner_left: bool = False
+    has_check: bool | None = None
+    kind: str | None = None
+    until: int | None = None
+    batch_id: int | None = None
+    failure: str | None = None
+
+    @property
+    def came_early(self) -> bool:
+        """It is a sent value that no attempt has asked for."""
+        return self.kind == StepKind.RECEIVE and not self.worker
+
+
+StepKey = tuple[int, str]  # a job's id and the step's name
+_COLUMNS = f"SELECT {', '.join(f's.{name}' for name in StepRow._fields)} FROM queueops_step s"
+_SMALL = 1000  # characters
+_FIXED = ("id", "job_id", "name", "kind", "until", "batch_id")
+
+
+def of_jobs(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
+    return sorted(map(StepRow._make, tx.fetch(f"{_COLUMNS} WHERE job_id {tx.IN_IDS}", [tx.ids(job_ids)])))
+
+
+def small_and_finished(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
+    small = f"(result_json IS NULL OR LENGTH(result_json) <= {_SMALL})"
+    sql = f"{_COLUMNS} WHERE job_id = %s AND finished_at IS NOT NULL AND {small} LIMIT {2 * MAX_STEPS}"
+    return [StepRow._make(row) for rows in tx.fetch_each(sql, [(job_id,) for job_id in job_ids]) for row in rows]
+
+
+def left_open(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
+    """The side effects that have started and not finished."""
+    sql = f"{_COLUMNS} WHERE job_id {tx.IN_IDS} AND finished_at IS NULL AND kind IS NULL"
+    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)]))) if job_ids else []
+
+
+def awaiting_check(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
+    """The ids of the waiting jobs that have an open step. If no next attempt checks it, a person must."""
+    return {step.job_id for step in left_open(tx, [job.id for job in jobs if job.attempts and job.state in WAITING])}
+
+
+def named(tx: Vendor, keys: Collection[StepKey], locking: str = "") -> dict[StepKey, StepRow]:
+    found = tx.fetch_each(f"{_COLUMNS} WHERE job_id = %s AND name = %s {locking}", list(keys))
+    return {key: StepRow._make(rows[0]) for key, rows in zip(keys, found, strict=True) if rows}
+
+
+def count_limited(tx: Vendor, job_ids: Collection[int]) -> dict[int, int]:
+    """For each job, the steps that count against its limit."""
+    sql = f"SELECT job_id, COUNT(*) FROM queueops_step WHERE job_id {tx.IN_IDS} AND kind IS NOT NULL GROUP BY job_id"
+    return dict.fromkeys(job_ids, 0) | dict(tx.fetch(sql, [tx.ids(job_ids)]) if job_ids else ())
+
+
+def add(tx: Vendor, steps: Sequence[StepRow]) -> None:
+    tx.add(Step, {name: [getattr(step, name) for step in steps] for name in StepRow._fields if name != "id"})
+
+
+def update(tx: Vendor, steps: Sequence[StepRow]) -> None:
+    changing = [name for name in StepRow._fields if name not in _FIXED]
+    tx.update(Step, {step.id: {name: getattr(step, name) for name in changing} for step in steps})
