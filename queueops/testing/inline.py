@@ -16,7 +16,7 @@ from django.db import DatabaseError, connections
 
 from queueops.context import Context
 from queueops.declare import Task
-from queueops.exceptions import Aborted
+from queueops.exceptions import Aborted, Suspended
 from queueops.executor import attempt
 from queueops.executor.logs import CaptureHandler
 from queueops.rules.endings import Ending, Outcome, timed_out
@@ -27,7 +27,8 @@ from queueops.store.records import Claim, Mark, Output, Permit, Report, StepActi
 
 logger = logging.getLogger("queueops.testing")
 
-_FROM_HANDLERS = (Exception, SystemExit, Aborted, asyncio.CancelledError)  # Ctrl-C and pytest.fail() are for the test
+# Ctrl-C and pytest.fail() are for the test.
+_FROM_HANDLERS = (Exception, SystemExit, Aborted, Suspended, asyncio.CancelledError)
 
 
 class InlineAttempt:
