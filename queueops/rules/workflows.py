@@ -22,9 +22,6 @@ class StepKind(StrEnum):
     THEN = auto()
 
 
-FOR_A_BATCH = (StepKind.GATHER, StepKind.RUN, StepKind.THEN)
-
-
 class Failure(StrEnum):
     """Of a ``run`` whose job did not complete, or a ``receive`` that timed out."""
 

@@ -5,7 +5,7 @@ any worker. So a batch of a million takes no long transaction, and a crash halfw
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Job, Step
@@ -35,10 +35,17 @@ def begin(tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", no
 
 def finish(batch_ids: Collection[int]) -> None:
     """Carry out what was begun for these batches, and for those of their members."""
+    for _ in in_steps(batch_ids):
+        pass
+
+
+def in_steps(batch_ids: Collection[int]) -> Iterator[bool]:
+    """``finish``, which yields after each short transaction whether it got anywhere."""
     left, stalled = sorted(batch_ids), 0
     while left and stalled < _GIVE_WAY_AFTER:
         left, moved = _one_step(left)
         stalled = 0 if moved else stalled + 1
+        yield moved
         if left:
             db.breathe()
             time.sleep(0.005 * stalled)
@@ -86,6 +93,17 @@ def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
             tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
         members.ask_for_look(tx, [batch.pk] * (batch.action_after is not None), rechecks.WHILE_LOCKED * held_up)
     return reached
+
+
+def cancel_ahead(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
+    """Cancel those of these locked jobs that their batch's cancel has yet to reach, so that they do not start."""
+    batch_ids = {job.batch_id for job in jobs if job.batch_id}
+    cancelling = db.rows(Batch).filter(id__in=batch_ids, action=BatchAction.CANCEL, action_after__isnull=False)
+    cancelled = []
+    for batch in cancelling if batch_ids else ():
+        ahead = [job for job in jobs if job.batch_id == batch.pk and job.id > (batch.action_after or 0)]
+        cancelled += _act_on(tx, batch, ahead)
+    return {job.id for job in cancelled}
 
 
 def _next_members(tx: Vendor, batch: Batch) -> list[int]:

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from django.db.models import Count
 
-from queueops.models import Batch, Member
+from queueops.models import Batch, Job, Member
 from queueops.rules.states import Reason, State
-from queueops.rules.workflows import BatchAction, Standing, StepKind
+from queueops.rules.workflows import BatchAction, Standing, StepKind, standing_of
 from queueops.store import batch_actions, db, members, unstarted, waiting, waits
 from queueops.store.gates import rechecks
 from queueops.store.records import JobRow
@@ -71,14 +71,24 @@ def _in_words(batch: Batch, failed: int) -> str:
 
 
 def sweep() -> Iterator[bool]:
-    """Find a batch whose last members ended side by side, in a process that died before it could look again."""
+    """Find a batch whose last members ended side by side, in a process that died before it could look again.
+
+    It also carries on a cancel, because a worker whose slots are full of the members makes no claim.
+    """
     global _swept_to
     with db.read() as tx:
-        sql = "SELECT id FROM queueops_batch WHERE ended_at IS NULL AND id > %s ORDER BY ended_at, id LIMIT %s"
-        ids = [batch_id for (batch_id,) in tx.fetch(sql, [_swept_to, _SWEEP_WINDOW])]
-        _swept_to = ids[-1] if len(ids) == _SWEEP_WINDOW else 0
-        over = members.without_pending(tx, ids)
+        sql = "SELECT id, action_after FROM queueops_batch WHERE ended_at IS NULL AND id > %s ORDER BY ended_at, id"
+        found = dict(tx.fetch(f"{sql} LIMIT {_SWEEP_WINDOW}", [_swept_to]))
+        _swept_to = max(found) if len(found) == _SWEEP_WINDOW else 0
+        pending = members.last_pending(tx, found)
+        over = found.keys() - pending.keys()
         over -= members.with_look_asked_for(tx, over)
+        jobs = db.rows(Job).filter(id__in=pending.values()).values_list("batch_id", "state")
+        behind = [batch_id for batch_id, state in jobs if batch_id and standing_of(state) is not Standing.PENDING]
     if over:
         db.write(members.ask_for_look)(over)
     yield bool(over)
+    for batch_id in behind:
+        while members.catch_up(batch_id):
+            yield True
+    yield from batch_actions.in_steps([batch_id for batch_id, after in found.items() if after is not None])

@@ -45,9 +45,25 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
             transaction.on_commit(functools.partial(_look_again, others), tx.connection.alias, robust=True)
 
 
-def without_pending(tx: Vendor, batch_ids: Collection[int]) -> set[int]:
+def last_pending(tx: Vendor, batch_ids: Collection[int]) -> dict[int, int]:
+    """For each batch that has one, a pending member."""
     found = tx.fetch_each(f"{_PENDING} LIMIT 1", [(batch_id,) for batch_id in batch_ids])
-    return {batch_id for batch_id, rows in zip(batch_ids, found, strict=True) if not rows}
+    return {batch_id: rows[0][0] for batch_id, rows in zip(batch_ids, found, strict=True) if rows}
+
+
+def without_pending(tx: Vendor, batch_ids: Collection[int]) -> set[int]:
+    return set(batch_ids) - last_pending(tx, batch_ids).keys()
+
+
+@db.write
+def catch_up(tx: Vendor, batch_id: int) -> bool:
+    """Count some members that a worker of a version without batches has ended. Returns whether there were any."""
+    ids = [job_id for (job_id,) in tx.fetch(f"{_PENDING} LIMIT 500", [batch_id])]
+    standings = {job.id: standing_of(job.state) for job in tx.lock_jobs(ids, wait=False).values()}
+    ended = {job_id: {"standing": each.value} for job_id, each in standings.items() if each is not Standing.PENDING}
+    tx.update(Member, ended)
+    ask_for_look(tx, without_pending(tx, [batch_id]))
+    return bool(ended)
 
 
 def ask_for_look(tx: Vendor, batch_ids: Iterable[int], delay: int = 0) -> None:

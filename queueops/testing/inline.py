@@ -19,6 +19,7 @@ from queueops.declare import Task
 from queueops.exceptions import Aborted, Suspended
 from queueops.executor import attempt
 from queueops.executor.logs import CaptureHandler
+from queueops.rules import errors
 from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
@@ -58,7 +59,7 @@ class InlineAttempt:
 
     def finish(self, outcome: Outcome, raise_errors: bool) -> None:
         """What may raise comes after the outcome is stored, so that no job is left running."""
-        if self._error is not None and not isinstance(self._error, _FROM_HANDLERS):
+        if self._error is not None and not errors.holds(self._error, _FROM_HANDLERS):
             raise self._error
         for callback, robust in self._on_commit:
             with suppress(Exception) if robust else ExitStack():

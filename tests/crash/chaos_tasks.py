@@ -99,6 +99,38 @@ def edited(context, page, edit):
     return context.attempt
 
 
+@queueops.task(takes_context=True)
+def workflow(context, depth):
+    """Each depth adds a child workflow, and two jobs more. The innermost is sent a value by a child of its own."""
+
+    def ship():
+        board.note("steps", [context.job_id, "ship"])
+        time.sleep(0.05)
+        return True
+
+    def look_in_the_ledger():
+        if [context.job_id, "ship"] not in board.notes("steps"):
+            raise queueops.NotHappened
+        return True
+
+    begin(context, 0)
+    if depth:
+        context.gather("inner", [workflow.prepare(depth - 1), plain.prepare(0.1)], allow_failures=True)
+    else:
+        context.gather("parts", [flaky.prepare(0), approve.prepare(context.job_id)], allow_failures=True)
+        context.receive("approval")
+    context.suspend("nap", 0.1)
+    context.once("ship", ship, check=look_in_the_ledger)
+    return context.attempt
+
+
+@queueops.task(takes_context=True)
+def approve(context, job_id):
+    begin(context, 0)
+    queueops.send(job_id, "approval", True)
+    return context.attempt
+
+
 @queueops.task(cron="* * * * * *")
 def tick():
     pass

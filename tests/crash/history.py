@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 
-from queueops.models import Event, Job
+from queueops.models import Batch, Event, Job, Member, Step
+from queueops.rules.workflows import standing_of
 
-ENDS_AN_ATTEMPT = {"completed", "failed", "snoozed", "given_back", "dead", "quarantined", "cancelled", "recovered"}
+GIVES_IT_BACK = {"snoozed", "suspended", "given_back"}
+ENDS_AN_ATTEMPT = {"completed", "failed", "dead", "quarantined", "cancelled", "recovered", *GIVES_IT_BACK}
+BY_THE_OWNER = {"step_started", "step_checked", "checkpoint", "batch_stored"}
 
 
 def coarse(state):
@@ -26,10 +29,10 @@ def replay(events):
         elif event.kind == "requeued":
             assert state in ("dead", "quarantined"), f"requeued while {state}"
             attempts = 0
-        elif event.kind == "step_started" or (event.kind in ENDS_AN_ATTEMPT and event.token is not None):
+        elif event.kind in BY_THE_OWNER or (event.kind in ENDS_AN_ATTEMPT and event.token is not None):
             assert (state, event.token) == ("running", token), f"a stale '{event.kind}' was accepted"
             assert event.actor == owner or event.actor.startswith("recovery"), f"'{event.kind}' by a former owner"
-            attempts -= event.kind in ("snoozed", "given_back")
+            attempts -= event.kind in GIVES_IT_BACK
         elif event.state:
             assert state not in ("running", "completed", "cancelled"), f"{event.kind} without a token while {state}"
         state = coarse(event.state) or state
@@ -46,3 +49,16 @@ def check_every_history():
         except AssertionError as error:
             story = "".join(f"\n  {e.at} {e.kind} {e.state} {e.token} {e.actor} {e.note}" for e in histories[job.id])
             raise AssertionError(f"{job} is {job.state} after {job.attempts} attempts: {error}{story}") from None
+
+
+def check_every_wait():
+    """At rest: each member counts as its job stands, and each suspended job has something left to wait for."""
+    members = Job.objects.exclude(batch_id=None).values_list("id", "batch_id", "state")
+    expected = {(job_id, batch_id, standing_of(state)) for job_id, batch_id, state in members}
+    assert set(Member.objects.values_list("id", "batch_id", "standing")) == expected
+    for batch in Batch.objects.all():
+        assert batch.jobs.count() == batch.total
+        assert Step.objects.get(job=batch.waiter_id, name=batch.step).batch_id == batch.id, "a step made two batches"
+    for job in Job.objects.filter(reason="suspended"):
+        step = job.steps.get(name=job.awaits)
+        assert not step.finished_at and (not step.batch_id or Batch.objects.get(id=step.batch_id).pending), job

@@ -21,6 +21,7 @@ from tests.crash.chaos_tasks import (
     RATE,
     TASKS,
     added,
+    approve,
     atomic,
     edited,
     flaky,
@@ -28,8 +29,9 @@ from tests.crash.chaos_tasks import (
     new_tick,
     tick,
     two_steps,
+    workflow,
 )
-from tests.crash.history import check_every_history
+from tests.crash.history import check_every_history, check_every_wait
 from tests.support.shop.models import Entry
 from tests.support.waiting import wait_until
 
@@ -89,12 +91,13 @@ class Chaos:
 
     def backlog(self, *states):
         self.supervise()
-        return Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED).count()
+        jobs = Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED)
+        return jobs.exclude(reason="suspended", awaits="inner").count()  # It may wait for a quarantined child.
 
     def enqueue(self, count):
-        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 10)]
+        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 16)]
         batch += [in_line.prepare(self.random.randrange(3), self.random.uniform(0, 0.3)) for _ in range(8)]
-        batch += [added.prepare(0.1), next(self.bad_neighbours).prepare()]
+        batch += [added.prepare(0.1), workflow.prepare(2), next(self.bad_neighbours).prepare()]
         self.random.shuffle(batch)
         self.enqueued.update(patiently(lambda: queueops.enqueue_many(batch)))
 
@@ -170,7 +173,7 @@ def answer_open_steps(board):
     ledger = board.notes("steps")
     quarantined = list(Job.objects.filter(state="quarantined"))
     for job in quarantined:
-        assert (job.task, job.reason) == (two_steps.name, "uncertain")
+        assert job.task in (two_steps.name, workflow.name) and job.reason == "uncertain"
         step = Step.objects.filter(job=job, finished_at=None).first()
         answer = {"happened": [job.id, step.name] in ledger, "force": True} if step else {}
         queueops.requeue(job.id, actor="test", note="checked the ledger", **answer)
@@ -207,18 +210,27 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     workers.close()
     check_every_history()
     answered = answer_open_steps(board)
-    workers.burst("--concurrency", 50, **OPTIONS | {"LEASE": 30})
+    workers.start("--concurrency", 50, **OPTIONS | {"LEASE": 30})
+    wait_until(
+        lambda: not Job.objects.exclude(task__in=SCHEDULED).exclude(state__in=["completed", "dead"]), timeout=180
+    )
+    workers.started[-1].stop()
 
     check_every_history()
+    check_every_wait()
+    outermost = Job.objects.filter(task=workflow.name, batch_id=None).count()
+    children = Job.objects.exclude(batch_id=None).count()
+    assert children == 6 * outermost > 0, "a child was made twice, or not at all"
     doomed = Job.objects.filter(task__in=[task.name for task in DOOMED])
     healthy = Job.objects.exclude(task__in=SCHEDULED).exclude(id__in=doomed)
     completed = list(healthy.filter(state="completed"))
     exhausted = healthy.filter(state="dead", attempts=10).count()
-    assert len(completed) + exhausted + doomed.filter(state="dead").count() == len(chaos.enqueued) > jobs
+    assert len(completed) + exhausted + doomed.filter(state="dead").count() == len(chaos.enqueued) + children > jobs
     blamed = Event.objects.filter(
         job__in=healthy.exclude(task__in=[flaky.name, in_line.name]), reason__in=["error", "timeout"]
     )
-    blamed = blamed.exclude(job__task=atomic.name, exception__startswith="django.db.")  # Its own query met a fault.
+    own_queries = [atomic.name, workflow.name, approve.name]
+    blamed = blamed.exclude(job__task__in=own_queries, exception__startswith="django.db.")  # They met a fault.
     if database.name == "sqlite":
         # There its timeout is a third of the short lease, which any freeze or stall outlasts.
         blamed = blamed.exclude(job__task=atomic.name, reason="timeout")
@@ -231,6 +243,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     assert all(
         (job.id, name) in steps for job in completed if job.task == two_steps.name for name in ("charge", "mail")
     )
+    assert all((job.id, "ship") in steps for job in completed if job.task == workflow.name)
     written = sorted(map(int, Entry.objects.values_list("text", flat=True)))
     assert written == sorted(job.id for job in completed if job.task == atomic.name)
 

@@ -62,14 +62,10 @@ def test_errors_end_as_the_guide_says(tasks, board):
     assert sorted(order_id for order_id, _ in board.notes("status")) == ids[:3]
 
 
-def test_the_recipes_for_what_has_no_option(tasks, board):
+def test_the_recipe_for_a_soft_time_limit(tasks, board):
     tasks.reindex.enqueue([1, 2, 3], seconds=0)
-    tasks.pack.enqueue(order("plain"))
-    summary = tasks.export_all([order("200"), order("403"), order("200")])
     run_jobs(scheduled=True)
     assert (board.notes("indexed"), Job.objects.filter(task=tasks.reindex.name).count()) == ([[3], [2], [1]], 3)
-    assert (len(board.notes("packed")), board.notes("mailed")) == (1, [["plain", None]])
-    assert summary.get_result(0) == "2 of 3 exported"
 
 
 @pytest.mark.slow

@@ -86,8 +86,9 @@ def test_the_attempt_after_a_snooze_links_to_the_trace_too(sqlite, spans):
     )
 
 
-def test_a_snooze_and_a_discard_are_no_errors(sqlite, spans):
-    traced.expected.enqueue("snooze")
+@pytest.mark.parametrize("how", ["snooze", "suspend"])
+def test_a_snooze_a_suspension_and_a_discard_are_no_errors(sqlite, spans, how):
+    traced.expected.enqueue(how)
     traced.expected.enqueue("discard")
     run_jobs()
     endings = [(span.attributes["queueops.state"], span.status.is_unset, span.events) for span in spans()[2:]]

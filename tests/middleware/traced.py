@@ -34,8 +34,10 @@ def notify(context, password):
         raise ConnectionError(f"{password} was refused")
 
 
-@queueops.task
-def expected(how):
+@queueops.task(takes_context=True)
+def expected(context, how):
+    if how == "suspend":
+        context.suspend("nap", 600)
     raise queueops.Snooze(600) if how == "snooze" else queueops.Discard("sold out")
 
 
