@@ -8,9 +8,10 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -25,6 +26,8 @@ from queueops.store.records import Claim, Mark, Permit, StepReply
 
 _SLOW_MARK = 0.25  # seconds
 _ANY_ERROR_RETRIES, _RETURNED = ErrorRules(), Outcome(Ending.RETURNED)
+
+inside_step: ContextVar[str | None] = ContextVar("queueops_step", default=None)  # of `once`
 
 
 class Link(Protocol):
@@ -80,7 +83,9 @@ class BaseContext:
         self.step_error: BaseException | None = None  # counts even if the handler catches it
         self.can_check = False  # every step that such an error has left open has a check
         self.suspension: Suspension | None = None  # counts even if the handler catches it
-        self.raised_by_waits: dict[str, Exception] = {}  # by step; every later attempt would get the same
+        self.misuse: StepError | None = None  # likewise
+        # By step, with how many steps had been reached then. Every later attempt would get the same exception.
+        self.raised_by_waits: dict[str, tuple[Exception, int]] = {}
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.unstorable: InvalidJob | None = None
         self.error_rules = _ANY_ERROR_RETRIES
@@ -88,6 +93,8 @@ class BaseContext:
         self.returned = _RETURNED  # a handler can return and still fail, as when it is too late
         self.logged = 0
         self._sleepers: list[threading.Event] = []
+        self._to_be_checked: list[Mark] = []
+        self._awaited: dict[str, str | None] = {}  # the kinds of the waits that async code is in just now
         self._finished_steps: Mapping[tuple[str, str | None], StepReply] | None = {} if claim.first else None
 
     @classmethod
@@ -185,6 +192,16 @@ class BaseContext:
             if suspension.raised_in == this_thread_and_task():
                 raise StepError(f"Step {name!r} cannot go on. {suspension.caught}")
             raise Suspended(f"The job waits in step {suspension.step!r}.")  # in a task beside this one
+
+    @asynccontextmanager
+    async def _sparing_side_effects(self) -> AsyncIterator[None]:
+        """A suspension would have a TaskGroup cancel the tasks beside this one, so their steps get to finish first."""
+        try:
+            yield
+        except Suspended:
+            while self.steps_under_way and not inside_step.get():
+                await asyncio.sleep(0.01)
+            raise
 
     def _recalled(self, mark: Mark) -> StepReply | None:
         return self._finished_steps.get((mark.step, mark.kind)) if self._finished_steps else None

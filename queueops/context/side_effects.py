@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from queueops.context.base import BaseContext
-from queueops.exceptions import InvalidJob, NotHappened, StepError, UncertainOutcome
-from queueops.rules import payloads
+from queueops.context.base import BaseContext, inside_step
+from queueops.exceptions import Discard, GiveUp, InvalidJob, NotHappened, PermanentError, StepError, UncertainOutcome
+from queueops.rules import errors, payloads
 from queueops.rules.declarations import ExceptionTypes
 from queueops.rules.endings import CANCELLED, LEASE_LOST
 from queueops.rules.text import message_of
@@ -18,6 +18,7 @@ from queueops.store.records import Mark, Permit, StepAction, StepReply
 Check = Callable[[], Any]
 
 _STOPPED_BEFORE = "The handler was stopped just before the step."
+_WANT_NO_REPEAT = (UncertainOutcome, PermanentError, GiveUp, Discard)
 
 
 class SideEffects(BaseContext):
@@ -54,6 +55,16 @@ class SideEffects(BaseContext):
         self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = (), *, check: Check | None = None
     ) -> Any:
         """``once`` for async handlers. What ``fn`` or ``check`` returns is awaited, if it can be."""
+        async with self._sparing_side_effects():
+            return await self._aonce(name, fn, retry_on, check)
+
+    def ask_no_check(self, why: str) -> None:
+        """Leave the steps that are open to a person."""
+        self.can_check = False
+        while self._to_be_checked:
+            self.link.mark(self._to_be_checked.pop()._replace(action=StepAction.DOUBT, text=why))
+
+    async def _aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes, check: Check | None) -> Any:
         start, retry_on = self._before_once(name, fn, retry_on, check)
         with self._under_way(name):
             reply = self._recalled(start) or await self._aenter(start)
@@ -84,9 +95,12 @@ class SideEffects(BaseContext):
     @contextmanager
     def _under_way(self, name: str) -> Iterator[None]:
         self.steps_under_way.add(name)
+        outside = inside_step.get()
+        inside_step.set(name)
         try:
             yield
         finally:
+            inside_step.set(outside)
             self.steps_under_way.discard(name)
 
     def _enter(self, mark: Mark) -> StepReply:
@@ -161,6 +175,9 @@ class SideEffects(BaseContext):
             else:
                 self.can_check = start.has_check and (self.step_error is None or self.can_check)
                 self.step_error = error
+                self._to_be_checked += [start] * start.has_check
+                if errors.holds(error, _WANT_NO_REPEAT):
+                    self.ask_no_check(f"Its check is not asked, because the step raised {type(error).__name__}.")
             raise
 
     def _in_words(self, error: Exception) -> str:

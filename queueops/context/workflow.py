@@ -6,13 +6,14 @@ Each call then returns or raises what it did before. The store is imported where
 import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from asgiref.sync import sync_to_async
 
-from queueops.context.base import BaseContext, Suspension, this_thread_and_task
+from queueops.context.base import BaseContext, Suspension, inside_step, this_thread_and_task
 from queueops.exceptions import InvalidJob, LimitReached, StepError, Suspended
 from queueops.fields import SECOND, to_micros
 from queueops.rules import options, payloads, workflows
@@ -46,22 +47,26 @@ class Workflow(BaseContext):
         return json.loads(save.text or "null")
 
     async def acheckpoint(self, name: str, fn: Callable[[], Any]) -> Any:
-        mark = self._before_checkpoint(name, fn)
-        if (reply := await self._areach(mark)).permit is Permit.DONE_BEFORE:
-            return json.loads(reply.result or "null")
-        save = self._saving(mark, await self._acall(fn))
-        self._stop_if_lost(await self._areply_to(save))
-        return json.loads(save.text or "null")
+        async with self._sparing_side_effects():
+            mark = self._before_checkpoint(name, fn)
+            if (reply := await self._areach(mark)).permit is Permit.DONE_BEFORE:
+                return json.loads(reply.result or "null")
+            save = self._saving(mark, await self._acall(fn))
+            self._stop_if_lost(await self._areply_to(save))
+            return json.loads(save.text or "null")
 
     def gather(self, name: str, requests: Iterable[Request], allow_failures: bool = False) -> "Batch":
         """Store what ``task.prepare()`` made as a batch, and wait for it to end. ``requests`` is read only once."""
         mark = self._before_wait(name, StepKind.GATHER)
         return self._ended(mark, self._batch_of(mark, self._reach(mark), requests, allow_failures))
 
-    async def agather(self, name: str, requests: Iterable[Request], allow_failures: bool = False) -> "Batch":
-        mark = self._before_wait(name, StepKind.GATHER)
-        reply = await self._areach(mark)
-        return self._ended(mark, await sync_to_async(self._batch_of)(mark, reply, requests, allow_failures))
+    async def agather(
+        self, name: str, requests: Iterable[Request] | AsyncIterable[Request], allow_failures: bool = False
+    ) -> "Batch":
+        async with self._awaiting(name, StepKind.GATHER) as (mark, reply):
+            if isinstance(requests, AsyncIterable):
+                requests = [request async for request in requests] if reply.permit is Permit.OK else []
+            return self._ended(mark, await sync_to_async(self._batch_of)(mark, reply, requests, allow_failures))
 
     def run(self, name: str, request: Request) -> Any:
         """Enqueue one job and wait for it. Returns its result, or raises ``JobFailed``."""
@@ -69,9 +74,10 @@ class Workflow(BaseContext):
         return self._result_of(mark, self._ended(mark, self._batch_of(mark, self._reach(mark), requests, True)))
 
     async def arun(self, name: str, request: Request) -> Any:
-        requests, mark = [workflows.check_own_job("The request", request)], self._before_wait(name, StepKind.RUN)
-        batch = await sync_to_async(self._batch_of)(mark, await self._areach(mark), requests, True)
-        return await sync_to_async(self._result_of)(mark, self._ended(mark, batch))
+        requests = [workflows.check_own_job("The request", request)]
+        async with self._awaiting(name, StepKind.RUN) as (mark, reply):
+            batch = await sync_to_async(self._batch_of)(mark, reply, requests, True)
+            return await sync_to_async(self._result_of)(mark, self._ended(mark, batch))
 
     def receive(self, name: str, timeout: datetime | Duration | None = None) -> Any:
         """Wait for the value that ``queueops.send`` gives this job under that name, or raise ``TimeoutError``."""
@@ -79,31 +85,54 @@ class Workflow(BaseContext):
         return self._value_of(mark, self._reach(mark))
 
     async def areceive(self, name: str, timeout: datetime | Duration | None = None) -> Any:
-        mark = self._before_wait(name, StepKind.RECEIVE, None if timeout is None else _timing("timeout", timeout))
-        return self._value_of(mark, await self._areach(mark))
+        timing = None if timeout is None else _timing("timeout", timeout)
+        async with self._awaiting(name, StepKind.RECEIVE, timing) as (mark, reply):
+            return self._value_of(mark, reply)
 
     def suspend(self, name: str, until: datetime | Duration) -> None:
         """Sleep for a delay, or until a time, without holding a slot."""
         self._reach(self._before_wait(name, StepKind.SUSPEND, _timing("until", until)))
 
     async def asuspend(self, name: str, until: datetime | Duration) -> None:
-        await self._areach(self._before_wait(name, StepKind.SUSPEND, _timing("until", until)))
+        async with self._awaiting(name, StepKind.SUSPEND, _timing("until", until)):
+            pass
 
     def _before_checkpoint(self, name: str, fn: object) -> Mark:
         if not callable(fn):
             raise StepError(f"Step {name!r} needs a function, such as `lambda: item_ids(order)`, not its result.")
-        return Mark(self.claim, StepAction.REACH, self._new_step(name), kind=StepKind.CHECKPOINT.value)
+        name = self._new_step(name)
+        if self.link.in_transaction():
+            raise StepError(f"Checkpoint {name!r} would outlast a rollback of the transaction around it. Move it out.")
+        return Mark(self.claim, StepAction.REACH, name, kind=StepKind.CHECKPOINT.value)
 
-    def _before_wait(self, name: str, kind: StepKind, timing: str | None = None) -> Mark:
+    def _before_wait(self, name: str, kind: StepKind, timing: str | None = None, *, on_loop: bool = False) -> Mark:
         name = self._new_step(name)
         if not self.job_id:
             raise StepError(f"Step {name!r} has no job to suspend. Enqueue the task; in a test, then call run_jobs().")
-        if self.steps_under_way:
-            inside = min(self.steps_under_way)
+        if inside := inside_step.get() if on_loop else min(self.steps_under_way, default=None):
             raise StepError(f"Step {name!r} cannot wait while step {inside!r} of once() is under way. Move it out.")
         if self.link.in_transaction():
             raise StepError(f"Step {name!r} cannot wait inside a transaction, which that would roll back. Move it out.")
         return Mark(self.claim, StepAction.REACH, name, timing, kind.value)
+
+    @asynccontextmanager
+    async def _awaiting(
+        self, name: str, kind: StepKind, timing: str | None = None
+    ) -> AsyncIterator[tuple[Mark, StepReply]]:
+        """A job suspends in one wait at a time. Children run all the same, but a value or a time would be missed."""
+        async with self._sparing_side_effects():
+            if self._awaited and {kind, *self._awaited.values()} & {StepKind.RECEIVE, StepKind.SUSPEND}:
+                self.misuse = StepError(
+                    f"Steps {min(self._awaited)!r} and {name!r} cannot wait side by side. Await one after the other. "
+                    "To wait for either of two answers, receive one name and send the answer as its value."
+                )
+                raise self.misuse
+            mark = self._before_wait(name, kind, timing, on_loop=True)
+            self._awaited[mark.step] = kind
+            try:
+                yield mark, await self._areach(mark)
+            finally:
+                del self._awaited[mark.step]
 
     def _reach(self, mark: Mark) -> StepReply:
         if self._finished_steps is None:
@@ -146,7 +175,10 @@ class Workflow(BaseContext):
         from queueops.store import batches
 
         if reply.permit is not Permit.OK:
-            return Batch.objects.get(id=int(reply.result or 0))
+            batch = Batch.objects.get(id=int(reply.result or 0))
+            if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
+                batches.set_allow_failures(batch.pk, bool(allow_failures))
+            return batch
         try:
             return batches.create_for_step(mark, requests, bool(allow_failures))
         except batches.LeaseLost:
@@ -172,7 +204,7 @@ class Workflow(BaseContext):
         return json.loads(reply.result or "null")
 
     def _raise_from_wait(self, mark: Mark, error: Exception) -> NoReturn:
-        self.raised_by_waits[mark.step] = error
+        self.raised_by_waits[mark.step] = error, len(self.step_names)
         raise error
 
 

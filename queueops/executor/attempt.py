@@ -219,7 +219,8 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
 
 
 def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
-    if context.step_error is not None or context.unstorable or context.suspension:
+    if context.step_error is not None or context.unstorable or context.suspension or context.misuse:
+        context.ask_no_check("Its check is not asked, because the handler caught the step's error and went on.")
         return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
@@ -248,6 +249,8 @@ def _raised(context: Context, error: Any) -> Outcome:
     if context.abort_with:
         # The traceback shows where the handler was when it was stopped.
         return context.abort_with._replace(error=traceback_of(error, context.mask))
+    if context.misuse:
+        return _failure(Ending.HOPELESS, context.misuse, context.mask)
     if context.suspension:
         return _suspended(context, context.suspension, error)
     if isinstance(error, _DidNoWork):
@@ -256,9 +259,11 @@ def _raised(context: Context, error: Any) -> Outcome:
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
     ending = context.error_rules.ending(error, context.retried_by_steps)
     failure = _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
-    step = next((step for step, raised in context.raised_by_waits.items() if errors.holds_this(error, raised)), None)
-    if step and ending in (Ending.ERROR, Ending.HOPELESS):  # A retry would be told the same.
-        return failure._replace(ending=Ending.HOPELESS, step=step)
+    for step, (raised, steps_then) in context.raised_by_waits.items():
+        if ending in (Ending.ERROR, Ending.HOPELESS) and errors.holds_this(error, raised):  # A retry would be told so.
+            # After a step that made amends for it, the failure must stand: a requeue may not wait again.
+            acted_on = len(context.step_names) > steps_then
+            return failure._replace(ending=Ending.HOPELESS, step=None if acted_on else step)
     return failure
 
 

@@ -7,8 +7,10 @@ any worker. So a batch of a million takes no long transaction, and a crash halfw
 import time
 from collections.abc import Collection, Iterator, Sequence
 
+from django.db.models import Exists, OuterRef
+
 from queueops.exceptions import InvalidTransition
-from queueops.models import Batch, Job, Step
+from queueops.models import Batch, Job, Member, Step
 from queueops.rules.states import FINISHED, Reason, State
 from queueops.rules.workflows import BatchAction, Failure, Standing
 from queueops.store import audit, db, members, operate, waits
@@ -25,12 +27,22 @@ def begin(tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", no
     """No member is changed yet."""
     if not (batch := db.rows(Batch).filter(id=batch_id).first()):
         raise InvalidTransition(f"Batch {batch_id} does not exist.")
-    retrying = action is BatchAction.RETRY and batch.waiter_id
-    waiters = list(tx.lock_jobs([batch.waiter_id or 0], wait=True).values()) if retrying else []
+    if action is BatchAction.RETRY:
+        _requeue_waiters(tx, batch, actor, note)
     waits.start_action(tx, [batch_id], action, actor, note)
-    dead = [job for job, of in _dead_of_a_batch(waiters) if of == batch_id]
-    operate.apply_locked(tx, dead, operate.Action.REQUEUE, actor, note)
     audit.record(tx, actor, f"{action}_batch", f"batch {batch_id} {batch.name}".strip(), note)
+
+
+def _requeue_waiters(tx: Vendor, batch: Batch | None, actor: str, note: str) -> None:
+    """The job that is dead of this batch, and so on upwards, as long as each would not just die again."""
+    hopeless = db.rows(Job).filter(id=OuterRef("id"), state=State.CANCELLED)
+    others = db.rows(Member).filter(Exists(hopeless), standing=Standing.FAILED)
+    while batch and batch.waiter_id and not others.filter(batch_id=batch.pk).exists():
+        waiters = list(tx.lock_jobs([batch.waiter_id], wait=True).values())
+        dead = [job for job, of in _dead_of_a_batch(waiters) if of == batch.pk]
+        operate.apply_locked(tx, dead, operate.Action.REQUEUE, actor, note)
+        batch = db.rows(Batch).filter(id__in=[job.batch_id for job in dead if job.batch_id]).first()
+        others = db.rows(Member).filter(standing=Standing.FAILED)  # Up there, nothing else is being retried.
 
 
 def finish(batch_ids: Collection[int]) -> None:

@@ -6,7 +6,7 @@ suspending holds the second, so neither can be missed. Nothing here waits for a 
 
 from collections.abc import Collection, Iterator, Sequence
 
-from django.db.models import Count
+from django.db.models import Count, Min
 
 from queueops.models import Batch, Job, Member
 from queueops.rules.states import Reason, State
@@ -46,11 +46,12 @@ def look_at(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
 
 def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[Unstarted]:
     found = db.rows(Member).filter(batch_id__in=[batch.pk for batch, *_ in ended], standing=Standing.FAILED)
-    failed = dict(found.values_list("batch_id").annotate(Count("id")))
+    failed = {row[0]: row[1:] for row in found.values_list("batch_id").annotate(Count("id"), Min("id"))}
+    firsts = db.rows(Job).only("task", "state", "reason").in_bulk([first for _, first in failed.values()])
     dead, let_go, endings = [], {}, []
     for batch, job, step in ended:
-        count = failed.get(batch.pk, 0)
-        said = _in_words(batch, count)
+        count, first = failed.get(batch.pk, (0, 0))
+        said = _in_words(batch, count, firsts.get(first))
         if count and not batch.allow_failures:
             dead.append((job, State.DEAD, said))
         else:
@@ -62,12 +63,13 @@ def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[
     return unstarted.end(tx, dead, Reason.BATCH_FAILED, "batch")
 
 
-def _in_words(batch: Batch, failed: int) -> str:
-    if not failed:
+def _in_words(batch: Batch, failed: int, first: Job | None) -> str:
+    if not (failed and first):
         return f"Batch {batch.pk} has completed."
     how = "was cancelled" if batch.action == BatchAction.CANCEL else "has ended"
     which = "its job" if batch.total == 1 else f"{failed:,} of its {batch.total:,} jobs"
-    return f"Batch {batch.pk} {how}, and {which} did not complete."
+    member = f"Job {first.id}, {first.task}, is {first.state}{f' ({first.reason})' if first.reason else ''}."
+    return f"Batch {batch.pk} {how}, and {which} did not complete. {member}"
 
 
 def sweep() -> Iterator[bool]:

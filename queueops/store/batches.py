@@ -71,6 +71,11 @@ def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool
                 db.vendor().unlimit_idle_time()
 
 
+@db.write
+def set_allow_failures(tx: Vendor, batch_id: int, allowed: bool) -> None:
+    tx.update(Batch, {batch_id: {"allow_failures": allowed}})
+
+
 def _checked(requests: Iterable[object], lines_above: Collection[str] = ()) -> Iterator[Request]:
     if isinstance(requests, Request) or not isinstance(requests, Iterable):
         kind = "a single one" if isinstance(requests, Request) else f"a {type(requests).__name__}"

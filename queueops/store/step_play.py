@@ -66,6 +66,8 @@ class Play:
         elif mark.action is StepAction.UNDO:
             del self.steps[step.job_id, step.name]
             self._note(mark, Kind.STEP_FAILED, storable(mark.text, NOTE_LIMIT))
+        elif mark.action is StepAction.DOUBT:
+            return self._doubt(mark, step, mark.text or "")
         return _OK
 
     def _checked(self, mark: Mark, step: StepRow, cancel_requested: bool) -> StepReply:
@@ -109,7 +111,7 @@ class Play:
             ending = waits.time_is_up(step)
             step = self._keep(ending.finished(self.now))
             self.events.append(ending.event(self.now))
-        return reply_of(step) if step.finished_at else StepReply(Permit.WAIT)
+        return reply_of(step) if step.finished_at or step.batch_id else StepReply(Permit.WAIT)
 
     def _save(self, mark: Mark, step: StepRow | None) -> StepReply:
         if step is None:

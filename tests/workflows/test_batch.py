@@ -244,6 +244,14 @@ def test_retry_requeues_the_dead_all_the_way_down_and_the_jobs_that_waited(datab
     assert Job.objects.filter(task=halve.name).count() == 4
 
 
+def test_retrying_an_inner_batch_revives_the_jobs_above_that_have_no_other_failure(database):
+    batch = queueops.batch([nest.prepare(1, 3), halve.prepare(5)], then=summarise.prepare())
+    run_jobs()
+    mend(innermost := Job.objects.latest("id"))
+    Batch.objects.get(id=innermost.batch_id).retry(), run_jobs()
+    assert (batch.results(), kinds(batch.then).count("dead"), where(batch.then)) == ([4, None], 1, "dead batch_failed")
+
+
 def test_then_stands_behind_the_members_of_its_own_line(sqlite):
     batch = queueops.batch([ordered.prepare("ann", 1), ordered.prepare("ann", 2)], then=ordered.prepare("ann", 3))
     assert [job.result for job in run_jobs()] == [1, 2, 3]

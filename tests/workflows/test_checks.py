@@ -1,6 +1,7 @@
 """A step that was left open is checked before a person is asked."""
 
 import asyncio
+import contextlib
 from unittest import mock
 
 import pytest
@@ -77,6 +78,24 @@ def test_the_former_owners_word_outranks_not_happened(database):
     run_jobs(scheduled=True)
     assert (where(job), carrier.ship.call_count) == ("quarantined uncertain", 0)
     assert "has reported that it did" in job.events.get(kind="step_checked").note
+
+
+@queueops.task(takes_context=True)
+def ship_or_else(context):
+    with contextlib.suppress(TimeoutError):
+        return context.once("ship", carrier.ship, check=carrier.find)
+    return "by another carrier"
+
+
+@pytest.mark.parametrize(
+    ("task", "error"),
+    [(ship, queueops.UncertainOutcome), (ship, queueops.PermanentError), (ship_or_else, TimeoutError)],
+)
+def test_no_check_overrules_what_the_handler_has_decided(sqlite, task, error):
+    carrier.ship.side_effect = error
+    job = task.enqueue()
+    run_jobs(scheduled=True)
+    assert (where(job), carrier.ship.call_count, carrier.find.call_count) == ("quarantined uncertain", 1, 0)
 
 
 def test_with_no_attempt_left_a_person_is_asked(sqlite):

@@ -93,10 +93,31 @@ def test_a_caught_failure_is_raised_again_even_if_the_child_has_since_completed(
     assert (fresh(child).result, fresh(job).result) == (4, [[8], True])
 
 
-def test_a_gather_with_a_failure_is_dead_unless_it_allows_them(sqlite):
-    strict, lenient = halve_all.enqueue([2, 3]), halve_all.enqueue([2, 3], allow_failures=True)
-    run_jobs()
-    assert (where(strict), fresh(lenient).result) == ("dead batch_failed", [1, None])
+def test_a_failure_for_which_amends_were_made_stands_even_if_it_was_raised_again(sqlite, deploy):
+    def compensating(context):
+        try:
+            return context.run("book", halve.prepare(3))
+        except queueops.JobFailed:
+            context.once("refund", list)
+            raise
+
+    deploy(compensating)
+    job = outcome_of()
+    assert (job.state, job.attempts) == ("dead", 1)
+    mend(batch_of(job).jobs.get()), batch_of(job).retry(), run_jobs()
+    queueops.requeue(job.id), run_jobs()
+    assert where(job) == "dead error"
+
+
+def test_a_gather_with_a_cancelled_member_goes_on_only_once_it_allows_failures(database, deploy):
+    deploy(lambda context: context.gather("all", map(halve.prepare, [2, 4])))
+    job = suspended(scripted)
+    member = queueops.cancel(batch_of(job).jobs.last().id)
+    run_jobs(), batch_of(job).retry()
+    assert where(job) == "dead batch_failed" and f"Job {member.id}, {halve.name}, is cancelled" in fresh(job).error
+    deploy(lambda context: context.gather("all", [], allow_failures=True).results())
+    queueops.requeue(job.id), run_jobs()
+    assert fresh(job).result == [1, None]
 
 
 def test_a_job_wakes_if_its_batch_ended_while_it_was_suspending(database):
@@ -318,6 +339,7 @@ def in_a_transaction(context):
         (swallowing, "went on after step 'approval' had suspended"),
         (shipping_anyway, "Step 'ship' cannot go on"),
         (in_a_transaction, "transaction"),
+        (transaction.atomic(lambda context: context.checkpoint("row", list)), "transaction"),
         (lambda context: context.once("ship", lambda: context.receive("a")), r"while step 'ship' of once\(\)"),
         (lambda context: [context.suspend("nap", 0), context.suspend("nap", 0)], "used twice"),
         (lambda context: context.checkpoint("a", lambda: {1}), "What step 'a' returned cannot be stored"),
@@ -363,7 +385,12 @@ def test_too_many_steps_or_too_deep_is_dead_at_once_with_the_limit(database, dep
 def test_the_async_twins_do_the_same(sqlite, deploy):
     async def everything(context):
         numbers = await context.acheckpoint("numbers", lambda: asyncio.sleep(0, [4, 8]))
-        batch = await context.agather("all", map(halve.prepare, numbers))
+
+        async def requests():
+            for number in numbers:
+                yield halve.prepare(number)
+
+        batch = await context.agather("all", requests())
         await context.asuspend("nap", DAY)
         return [await batch.aresults(), await context.arun("one", halve.prepare(2)), await context.areceive("ok")]
 
@@ -389,6 +416,29 @@ async def with_a_task_group(context):
 def test_waits_side_by_side_all_end_and_each_child_is_made_once(sqlite, task):
     job = outcome_of(task, raise_errors=True)
     assert (job.result, Job.objects.count()) == ([1, 2], 3)
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_suspension_lets_a_side_effect_beside_it_finish(sqlite, deploy, order):
+    async def handler(context):
+        calls = [context.arun("a", halve.prepare(2)), context.aonce("mail", lambda: asyncio.sleep(0.1, "sent"))]
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(call) for call in order(calls)]
+        return sorted(str(task.result()) for task in tasks)
+
+    deploy(handler)
+    assert outcome_of(scripted_asynchronously).result == ["1", "sent"]
+
+
+def test_a_race_between_waits_is_refused_even_if_nobody_looks_at_the_loser(sqlite, deploy):
+    async def handler(context):
+        tasks = [asyncio.create_task(context.areceive(name)) for name in ("approved", "denied")]
+        await asyncio.wait(tasks)
+        return tasks[1].exception() and tasks[0].result()
+
+    deploy(handler)
+    job = outcome_of(scripted_asynchronously)
+    assert job.state == "dead" and "'approved' and 'denied' cannot wait side by side" in job.error
 
 
 @queueops.task(takes_context=True)
