@@ -97,8 +97,9 @@ def answering(request: HttpRequest, act: Callable[[], Answer], job_id: int | Non
         answer = act()
     except (Refusal, InvalidTransition, InvalidJob, IdempotencyConflict) as refusal:
         answer = Answer(str(refusal), "bad")
-        if FORM_ID in request.POST and request.POST.get("note") and not rendering.is_htmx(request):
-            return submissions.not_done(request, 409, answer.text)  # With no script, nothing else keeps the note.
+        has_typed = request.POST.get("note") or request.POST.get("value")
+        if FORM_ID in request.POST and has_typed and not rendering.is_htmx(request):
+            return submissions.not_done(request, 409, answer.text)  # With no script, nothing else keeps the text.
     return notices.redirect(request, answer, rendering.way_back(request, job_id))
 
 

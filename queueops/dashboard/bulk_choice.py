@@ -13,7 +13,7 @@ from django.http import HttpRequest
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import snapshot_of, url
 from queueops.display import rows
-from queueops.display.filters import Filter, search_of
+from queueops.display.filters import Filter, search_of, without_suspended
 from queueops.display.rows import Row
 from queueops.fields import from_micros, to_micros
 from queueops.models import BulkAction, BulkBatch, BulkStatus, Job
@@ -60,7 +60,7 @@ class Choice:
     def search(self) -> Search:
         legal = LEGAL_FROM[Action(self.action)]
         among = tuple(state for state in legal if (state is State.QUARANTINED) == self.quarantine)
-        return search_of(cleaned(Filter(self.filters)), among)
+        return without_suspended(search_of(cleaned(Filter(self.filters)), among))
 
     def ids(self) -> list[int]:
         if self.selected:

@@ -5,18 +5,20 @@ from typing import Any
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard import quarantine, timeline
+from queueops.dashboard import batches, quarantine, timeline, waterfall
 from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import flow, history, masking, payloads
 from queueops.display.why import sentence, still_held
 from queueops.models import Job, Step
-from queueops.queries import attempts, events, jobs, leases, why
+from queueops.queries import attempts, events, jobs, leases, why, workflows
+from queueops.queries.batches import Wait, wait_of
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.text import storable
+from queueops.rules.workflows import StepKind
 from queueops.store import db, late_outcomes, operate, step_answers
 
 EVENTS = 60
@@ -26,6 +28,7 @@ SHOWN = 20_000  # characters of a payload or result, unless the whole is asked f
 
 class Options(forms.Form):
     before = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
+    steps_before = forms.IntegerField(required=False, min_value=1, max_value=MAX_ID)
     whole = forms.BooleanField(required=False)
 
 
@@ -40,7 +43,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     try:
         options, problem = cleaned(Options(request.GET)), None
     except Refusal as refusal:
-        options, problem = {"before": None, "whole": False}, refusal
+        options, problem = {"before": None, "steps_before": None, "whole": False}, refusal
 
     shown = events.read(job_id, EVENTS, options["before"])
     mask = masking.mask_of(job)
@@ -48,7 +51,9 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     numbering, head_id = reasons.numbering, reasons.in_line.head.job.id if reasons.in_line else None
     entries = timeline.entries(shown, numbering, mask)
     lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
-    steps = list(db.rows(Step).filter(job_id=job_id).order_by("-id")[:STEPS])[::-1]
+    found = workflows.steps_of(job_id, snapshot.now, STEPS, options["steps_before"])
+    steps = found.steps
+    is_workflow = bool(steps) and (job.awaits is not None or any(step.kind for step in steps))
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
     texts = {
         "Payload": payloads.as_json(mask),
@@ -62,12 +67,15 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "seen": seen,
         "why": _around_link(mask.text(sentence(reasons)), head_id),
         "head_id": head_id,
+        **_relations(job, reasons.wait, mask),
+        "step_page": found,
+        "waterfall": waterfall.of(job, found, mask, snapshot.now) if is_workflow else None,
         "frees_others": flow.frees_others(reasons.behind),
         "attempts_made": history.attempts_made(job, numbering.earlier),
         "key": mask.text(job.key or ""),
         "flow": {heading: mask.text(fact) for heading, fact in flow.facts(job).items()},
         "progress": masking.progress(job, mask),
-        "error": "" if job.reason == Reason.EXPIRED else mask.text(jobs.failure_note(job))[:500],
+        "error": "" if job.reason in (Reason.EXPIRED, Reason.BATCH_FAILED) else mask.text(jobs.failure_note(job))[:500],
         "lease": lease,
         "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
         "timeline": entries,
@@ -88,6 +96,20 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         ],
     }
     return render(request, "job.html", context)
+
+
+def _relations(job: Job, wait: Wait | None, mask: Mask) -> dict[str, Any]:
+    """What it waits for, and what waits for it."""
+    batch, parent = workflows.parent_of(job)
+    return {
+        "wait": wait.step if wait else None,
+        "wait_name": mask.text(wait.step.name) if wait else "",
+        "awaited": batches.card_of(wait.batch) if wait and wait.batch else None,
+        "has_children": bool(workflows.cancelled_with(job)),
+        "member_of": batch,
+        "parent": parent,
+        "parent_step": masking.mask_of(parent).text(batch.step) if batch and parent else "",
+    }
 
 
 def _around_link(said: str, head_id: int | None) -> tuple[str, str, str]:
@@ -127,11 +149,23 @@ def cancel(request: HttpRequest, job_id: int) -> str:
     job = operate.cancel(job_id, **_signed(request))
     if job.state == State.RUNNING:
         return f"Asked job {job.id} to stop. It is cancelled once its handler has ended."
-    return f"{'Discarded' if had_stopped else 'Cancelled'} job {job.id}, {job.task}."
+    if job.state == State.QUARANTINED:
+        return (
+            f"Job {job.id} has a step that may have happened, so it is quarantined until you have said whether it did."
+        )
+    batches.carry_on(children := workflows.cancelled_with(job))
+    too = " The jobs that it waited for are cancelled with it, except quarantined ones." * bool(children)
+    return f"{'Discarded' if had_stopped else 'Cancelled'} job {job.id}, {job.task}.{too}"
 
 
 @action
 def run_now(request: HttpRequest, job_id: int) -> str:
+    before = db.rows(Job).filter(id=min(job_id, MAX_ID)).first()
+    wait = wait_of(before, db.now()) if before else None
     job = operate.run_now(job_id, **_signed(request))
     held = still_held(why.find(job, operate.last_change(job.id), Snapshot()))
-    return f"Job {job.id}, {job.task}, is due now. {held}".rstrip()
+    ended = ""
+    if wait:
+        what = "Timed out the wait for" if wait.step.kind == StepKind.RECEIVE else "Ended the sleep"
+        ended = f"{what} “{masking.mask_of(job).text(wait.step.name)}”."
+    return f"{ended} Job {job.id}, {job.task}, is due now. {held}".strip()

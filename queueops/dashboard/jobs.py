@@ -8,11 +8,11 @@ from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import rows
-from queueops.display.filters import Filter, Place, place_query, search_of
+from queueops.display.filters import STATES, Filter, Place, place_query, search_of, without_suspended
 from queueops.fields import from_micros
 from queueops.queries import causes, long_search, queues
 from queueops.queries.long_search import Progress
-from queueops.rules.states import WAITING, State
+from queueops.rules.states import FINISHED, WAITING, Reason, State
 from queueops.store.operate import LEGAL_FROM, Action
 
 PAGE = 50
@@ -25,14 +25,15 @@ def index(request: HttpRequest) -> HttpResponse:
     asked = request.GET.get
     in_use = queues.names_in_use()
     options = {
-        "state": list(State),
+        "state": list(STATES),
         "queue": _options(in_use.queues, asked("queue", "")),
         "task": _options(in_use.tasks, asked("task", "")),
         "worker": _options([each.worker.id for each in snapshot_of(request).workers], asked("worker", "")),
     }
-    states = context["search"].states if "search" in context else ()
+    # Bulk actions pass over suspended jobs.
+    states = context["search"].states if "search" in context and not context["search"].suspended else ()
     context |= {
-        "here": asked("state") if asked("state") in (*WAITING, State.COMPLETED, State.CANCELLED) else "jobs",
+        "here": asked("state") if asked("state") in (*WAITING, *FINISHED, Reason.SUSPENDED) else "jobs",
         "typed": {name: asked(name, "") for name in ("q", "since", "until")},
         "selects": [(name, values, asked(name, "")) for name, values in options.items()],
         "bulk_actions": {
@@ -54,7 +55,7 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
         search, before = search_of(cleaned(Filter(asked | fixed))), cleaned(Place(request.GET))["progress"]
     except Refusal as refusal:
         return {"problem": refusal}
-    size = size or PAGE
+    search, size = without_suspended(search), size or PAGE
     progress = long_search.advance(search, size, before)
     is_full = len(progress.ids) >= size
     searching = not (progress.finished or is_full)

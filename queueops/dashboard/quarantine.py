@@ -55,6 +55,7 @@ class Case:
     reported_result: str
     undone: bool  # some open step did not happen, its worker says
     cancel: str
+    check: str  # what the step's check said
     choices: list[Choice]
 
 
@@ -110,6 +111,7 @@ def case_of(job: Job, mask: Mask, seen: int, snapshot: Snapshot) -> Case:
         reported_result=storable(masking.detail(evidence.reported_result or "", mask), 200),
         undone=bool(safeguards.with_undone_step([job.id])),
         cancel=mask.text(pending_cancel(evidence)),
+        check=mask.text(evidence.check.note) if evidence.check else "",
         choices=_choices(job, evidence, step_name),
     )
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from queueops.display import words
-from queueops.queries import counts
+from queueops.queries import counts, suspended
+from queueops.queries.counts import Size
 from queueops.queries.snapshot import CAP, Snapshot
 from queueops.rules.states import State
 
@@ -23,15 +24,19 @@ class Link:
 
 
 def links(snapshot: Snapshot) -> list[list[Link]]:
-    def shown(count: int) -> str:
-        return words.compact(count) + "+" * (count >= CAP) if count else ""
+    def shown(count: int, capped: bool = False) -> str:
+        return words.compact(count) + "+" * (capped or count >= CAP) if count else ""
 
     by_state, retrying = snapshot.counts, counts.retrying(CAP)
-    quiet = (State.SCHEDULED, State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
+    quiet = (State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
+    states = {state.value: shown(by_state[state]) for state in quiet}
+    waiting, delayed = suspended.split(CAP) if by_state[State.SCHEDULED] else (Size(0, False), Size(0, False))
+    states = {"scheduled": shown(*delayed), "suspended": shown(*waiting)} | states
     return [
         [
             Link("overview", "Overview", "o"),
             Link("jobs", "Jobs", "j"),
+            Link("batches", "Batches", "b"),
             Link("leases", "Leases", "l", shown(by_state[State.RUNNING])),
             Link("held", "Held", "h"),
         ],
@@ -40,7 +45,7 @@ def links(snapshot: Snapshot) -> list[list[Link]]:
             Link("dead", "Dead letters", "d", shown(by_state[State.DEAD]), "bad"),
             Link("retrying", "Retrying", "r", shown(retrying)),
         ],
-        [Link(state, state.capitalize(), count=shown(by_state[state]), state=state) for state in quiet],
+        [Link(state, state.capitalize(), count=count, state=state) for state, count in states.items()],
         [
             Link("workers", "Workers", "w", str(len(snapshot.live_workers))),
             Link("queues", "Queues", "u"),

@@ -14,7 +14,7 @@ from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import masking, rows
 from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
-from queueops.queries import activity, causes, counts, queues, schedules, tasks
+from queueops.queries import activity, causes, counts, queues, schedules, suspended, tasks
 from queueops.queries.activity import Activity
 from queueops.queries.search import Search
 from queueops.rules.states import State
@@ -56,6 +56,9 @@ def show(request: HttpRequest) -> HttpResponse:
     for each in groups:
         numbers[each.group.state] += each.count
     capped = {each.group.state for each in groups if each.capped}
+    asleep = sum(suspended.among(groups).values())
+    states = [(state.value, numbers[state] - asleep * (state is State.SCHEDULED), state in capped) for state in State]
+    states.insert(1, ("suspended", asleep, State.SCHEDULED in capped))
     context |= {
         "here": "task",
         "name": name,
@@ -64,7 +67,7 @@ def show(request: HttpRequest) -> HttpResponse:
         "options": options_in_words(declared.options) if declared else {},
         "schedules": [schedule_line(status) for status in recurring],
         "more_schedules": more_schedules,
-        "states": [(state, numbers[state], state in capped) for state in State if numbers[state]],
+        "states": [each for each in states if each[1]],
         "has_cancelled": bool(numbers[State.CANCELLED]),
         **charts.of(report, period, snapshot.now, name),
         "failures": [

@@ -38,11 +38,29 @@ _STYLES: dict[str, Style] = {
     Kind.STEP_FINISHED: Style("Step “{step}” finished", "completed"),
     Kind.STEP_FAILED: Style("Step “{step}” did not happen", "scheduled"),
     Kind.STEP_ANSWERED: Style("Step “{step}”: {detail}", "ready"),
+    Kind.SUSPENDED: Style("Suspended in “{step}”", "suspended"),
+    Kind.CHECKPOINT: Style("Checkpoint “{step}” stored", "completed"),
+    Kind.BATCH_STORED: Style("Jobs enqueued for “{step}”", "neutral"),
+    Kind.VALUE_SENT: Style("Value sent for “{step}”", "ready"),
+    Kind.WAIT_ENDED: Style("The wait in “{step}” ended", "ready"),
     Kind.HOOK_ENQUEUED: Style("Its failure hook was enqueued", "neutral"),
     Kind.HOOK_OF: Style("It is a failure hook", "neutral"),
 }
+_BY_DETAIL: dict[tuple[str, str], Style] = {
+    (Kind.STEP_CHECKED, "happened"): Style("Step “{step}” checked: it had happened", "completed"),
+    (Kind.STEP_CHECKED, "not_happened"): Style("Step “{step}” checked: it had not happened", "scheduled"),
+    (Kind.STEP_CHECKED, "unknown"): Style("Step “{step}” checked: still in doubt", "warn"),
+    (Kind.WAIT_ENDED, "failed"): Style("The wait in “{step}” failed", "warn"),
+}
+# The step in which a `then` job waits has no name.
+_OF_THEN: dict[str, Style] = {
+    Kind.SUSPENDED: Style("Suspended until its batch ends", "suspended"),
+    Kind.WAIT_ENDED: Style("Its batch ended", "ready"),
+}
+_RESUMED = Style("Attempt {attempt} resumed", "running")
 _DISCARDED = Style("Discarded", "cancelled")
-_DECISIONS = (Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED, Kind.CANCELLED, Kind.CANCEL_REQUESTED)
+_BY_NOBODY = (Reason.EXPIRED, Reason.BATCH_FAILED)
+_DECISIONS = (Kind.VALUE_SENT, Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED, Kind.CANCELLED, Kind.CANCEL_REQUESTED)
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,10 @@ class Entry:
         """The id of the job that the event links this one to, if it does."""
         return self.event.detail if self.event.kind in (Kind.HOOK_ENQUEUED, Kind.HOOK_OF) else ""
 
+    @property
+    def batch(self) -> str:
+        return self.event.detail if self.event.kind == Kind.BATCH_STORED else ""
+
 
 @dataclass(frozen=True)
 class AttemptCard:
@@ -70,16 +92,20 @@ class AttemptCard:
 
 def entries(history: History, numbering: Numbering, mask: Mask) -> list[Entry]:
     events, found, started = history.events, [], set()
+    suspended = False
     for before, event in zip([None, *events], events, strict=False):
-        style = _style(event)
+        resumed = suspended and event.kind == Kind.CLAIMED
+        style = _RESUMED if resumed else _style(event)
+        if event.state and event.kind != Kind.EXPEDITED:
+            suspended = event.kind == Kind.SUSPENDED and bool(event.step)
         number = numbering.of(event)
         title = style.title.format(attempt=number, state=event.state, step=event.step, detail=event.detail)
         if event.kind == Kind.CLAIMED:
-            title += " again" * (number in started)  # after it was snoozed or given back, which uses no attempt
+            title += " again" * (number in started and not resumed)  # A snooze or a giving back uses no attempt.
             started.add(number)
         if merges := history.merges.get(event.id, 0):
             title = flow.merged(merges)
-        if event.reason == Reason.EXPIRED:
+        if event.reason in _BY_NOBODY:
             actor = ""
         elif event.token is None:
             actor = f"{'the last ' * (merges > 1)}by {event.actor}" if event.actor else ""
@@ -116,4 +142,6 @@ def _style(event: Event) -> Style:
         return _DISCARDED
     if event.reason == Reason.EXPIRED:
         return Style("Expired", event.state)
-    return _STYLES.get(event.kind, Style(event.kind, "neutral"))
+    if not event.step and event.kind in _OF_THEN:
+        return _OF_THEN[event.kind]
+    return _BY_DETAIL.get((event.kind, event.detail)) or _STYLES.get(event.kind, Style(event.kind, "neutral"))

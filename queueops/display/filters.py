@@ -1,6 +1,7 @@
 """A search as it is written in a URL, on the dashboard and in the admin alike."""
 
 import re
+from dataclasses import replace
 from datetime import datetime, time, timedelta
 from typing import Any
 
@@ -13,6 +14,8 @@ from queueops.queries.search import Cursor, Search
 from queueops.rules.states import Reason, State
 from queueops.store import db
 
+# A suspended job is stored as scheduled, but people look for it apart from the delayed and retrying ones.
+STATES = (State.SCHEDULED.value, Reason.SUSPENDED.value, *(state.value for state in State if state != State.SCHEDULED))
 _AGE = re.compile(r"\s*(\d{1,4}) ?([smhd])\s*")
 _DAMAGED = "This link is damaged; go back to the newest jobs."
 
@@ -55,7 +58,7 @@ def cursor_text(cursor: Cursor) -> str:
 
 class Filter(forms.Form):
     q = forms.CharField(label="Search", required=False, max_length=255)
-    state = forms.ChoiceField(required=False, choices=[(state, state) for state in State])
+    state = forms.ChoiceField(required=False, choices=[(state, state) for state in STATES])
     queue = forms.CharField(required=False, max_length=100, strip=False)
     task = forms.CharField(required=False, max_length=255, strip=False)
     worker = forms.CharField(required=False, max_length=100)
@@ -106,6 +109,15 @@ def place_query(progress: Progress) -> dict[str, str]:
 
 def search_of(values: dict[str, Any], among: tuple[State, ...] = tuple(State)) -> Search:
     """From the values of a ``Filter``."""
-    states = tuple(state for state in among if values["state"] in ("", state))
+    chosen = State.SCHEDULED if values["state"] == Reason.SUSPENDED else values["state"]
+    states = tuple(state for state in among if chosen in ("", state))
     filters = {name: values[name] for name in Filter.base_fields if name not in ("state", "after")}
-    return Search(states, masking.is_visible, **filters)
+    suspended = True if values["state"] == Reason.SUSPENDED else None
+    return Search(states, masking.is_visible, **filters, suspended=suspended)
+
+
+def without_suspended(search: Search) -> Search:
+    """For a search of the scheduled jobs alone, unless it asks for the suspended ones."""
+    if search.states != (State.SCHEDULED,) or search.suspended or search.reason or search.cause:
+        return search
+    return replace(search, suspended=False)

@@ -78,6 +78,8 @@ def head_is(head: Head, now: datetime) -> str:
     job = head.job
     if job.state in STOPPED or job.state == State.RUNNING:
         return f"which is {job.state}"
+    if job.suspended:
+        return "which is suspended"
     if head.paused:
         return f"whose queue {job.queue} is paused"
     if head.unserved:

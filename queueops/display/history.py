@@ -1,7 +1,8 @@
 """A job's attempts and steps in words that stay true after it has been requeued or resolved."""
 
 from queueops.models import Job, Step
-from queueops.rules.states import State
+from queueops.rules.states import FINISHED, WAITING, Reason, State
+from queueops.rules.workflows import StepKind
 
 _UNFINISHED_STEP: dict[str, str] = {
     State.RUNNING: "running",
@@ -22,7 +23,25 @@ def attempts_made(job: Job, earlier: int) -> str:
 
 
 def step_state(step: Step, job: Job) -> str:
-    """Only a step that still waits for an answer is open."""
+    """Only a step of ``once`` that still waits for an answer is open."""
+    if step.kind:
+        return _wait_state(step, job)
     if step.finished_at:
         return "finished"
+    if step.has_check and job.state in WAITING:
+        return "to be checked"
     return _UNFINISHED_STEP.get(job.state, "open")
+
+
+def _wait_state(step: Step, job: Job) -> str:
+    if step.failure:
+        return "timed out" if step.kind == StepKind.RECEIVE else "failed"
+    if step.finished_at and step.kind == StepKind.RECEIVE:
+        return "received" if step.worker else "sent early"
+    if step.finished_at:
+        return "finished"
+    if job.reason == Reason.BATCH_FAILED and job.awaits == step.name:
+        return "failed"
+    if job.state in FINISHED:
+        return "closed"
+    return "sleeping" if step.kind == StepKind.SUSPEND else "waiting"

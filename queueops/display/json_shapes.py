@@ -52,7 +52,12 @@ def _masked_key(key: str, value: str | None, job: Job) -> str:
 
 def queue(status: QueueStatus) -> dict[str, Any]:
     pause = _fields(status.pause, ("actor", "reason", "until")) if status.pause else None
-    return {"counts": status.counts, "oldest_ready_seconds": status.oldest_wait, "paused": pause}
+    return {
+        "counts": status.counts,
+        "oldest_ready_seconds": status.oldest_wait,
+        "paused": pause,
+        "suspended": status.suspended,
+    }
 
 
 def worker(judged: JudgedWorker, now: datetime) -> dict[str, Any]:

@@ -41,6 +41,8 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             return Description(title, f"{which} Nothing here runs again until a person has looked.", "quarantine/")
         case kinds.StalledLines(lines=lines):
             return _stalled(lines)
+        case kinds.DelayedLines(lines=lines) if lines.head.suspended:
+            return _lines(lines, "held up", "is suspended")
         case kinds.DelayedLines(lines=lines):
             return _lines(lines, "held up", f"is not due for {words.span(seconds_between(now, lines.head.run_after))}")
         case kinds.ExpiredJobs():

@@ -24,6 +24,10 @@ class Row:
     def progress(self) -> dict[str, Any] | None:
         return masking.progress(self.job, self.mask)
 
+    @property
+    def awaits(self) -> str:
+        return self.mask.text(self.job.awaits or "")
+
 
 def read(ids: list[int]) -> list[Row]:
     """In the order given."""
@@ -33,7 +37,7 @@ def read(ids: list[int]) -> list[Row]:
 def _row(listed: ListedJob) -> Row:
     job = listed.job
     # A large payload is read after all if the row shows text that may quote its secrets.
-    has_text = job.error or job.progress or job.state == State.QUARANTINED
+    has_text = job.error or job.progress or job.suspended or job.state == State.QUARANTINED
     mask = mask_for(job.task, listed.payload or (job.payload if has_text else ""), job.meta_json)
     arguments = "a large payload" if listed.payload is None else payloads.as_call(mask)
     return Row(job, arguments, mask.text(listed.failure_note)[: payloads.LINE], listed.last_change, mask)

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from queueops.conf import config
-from queueops.display import flow, flow_values, history, words
+from queueops.display import batches, flow, flow_values, history, words
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import (
@@ -68,7 +68,7 @@ def _expiry(why: Why) -> str:
 
 def _where(why: Why) -> str:
     job = why.job
-    if why.not_yet_due:
+    if why.not_yet_due or job.suspended:
         stalled = isinstance(why.obstacle, Paused | Unserved) and _stalled(why.obstacle, job.queue)
         return _scheduled(why) + (f" But for now {stalled}." if stalled else "")
     if why.obstacle:
@@ -95,6 +95,9 @@ def _ended(why: Why) -> str:
         case State.COMPLETED if manual:
             return f"Marked completed{by} {ago}{note}"
         case State.COMPLETED:
+            if job.awaits is not None:  # Its last start was only when it last resumed.
+                whole = words.duration(seconds_between(job.enqueued_at, job.changed_at))
+                return f"Completed {ago}, {whole} after it was enqueued, on attempt {_attempt(why)}."
             took = words.duration(seconds_between(job.started_at or job.changed_at, job.changed_at))
             blocked = " It has blocked the event loop: see its timeline." * (job.precaution == Precaution.BLOCKED_LOOP)
             return f"Completed {ago} in {took}, on attempt {_attempt(why)}.{blocked}"
@@ -107,6 +110,8 @@ def _ended(why: Why) -> str:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
             return f"Quarantined {ago}: it will not run again until a person has decided what happened."
+    if why.wait:
+        return batches.died_of(job, why.wait, why.now)
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
@@ -142,7 +147,12 @@ def _path_of(kind: type[Exception]) -> str:
 
 
 def _scheduled(why: Why) -> str:
+    if why.job.suspended:
+        return batches.waits_for(why.wait, why.now) if why.wait else "Suspended."
     job, due = why.job, words.relative(why.job.run_after, why.now)
+    if job.reason == Reason.UNCERTAIN:
+        left_open = "the last attempt left a step open, and this one first checks whether it happened"
+        return f"Retry {_attempt(why, ahead=1)} {due}: {left_open}."
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"Worker {words.worker_name(job.worker)} has no task of this name, as happens during a deploy."
         grace = f"{words.span(config().unknown_task_grace)} (UNKNOWN_TASK_GRACE)"

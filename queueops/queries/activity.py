@@ -8,7 +8,7 @@ from django.db.models import F, Min, Sum
 from django.db.models.functions import Coalesce
 
 from queueops.models import Rollup
-from queueops.queries import counts, pace, rollups, waits
+from queueops.queries import counts, pace, rollups, suspended, waits
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import QueueTask
 from queueops.queries.rollups import Period
@@ -33,8 +33,9 @@ class Activity:
     name: str = ""
     backlog: int = 0  # ready, blocked, or due and still scheduled
     running: int = 0
-    scheduled: int = 0
-    capped: frozenset[str] = frozenset()  # which of those three are "at least"
+    scheduled: int = 0  # delayed or retrying
+    suspended: int = 0
+    capped: frozenset[str] = frozenset()  # which of those four are "at least"
     oldest_wait: float | None = None  # see queries.waits
     stalled: bool = False  # some of the backlog is in a queue where no job can start, or none has ended lately
     completed: int = 0
@@ -90,7 +91,7 @@ class Report:
         sums: dict[str, Activity] = {}
         for names, part in self.parts.items():
             total = sums.setdefault(name_of(names), Activity(name_of(names)))
-            for field in ("backlog", "running", "scheduled", "rate", *_OVER_THE_PERIOD):
+            for field in ("backlog", "running", "scheduled", "suspended", "rate", *_OVER_THE_PERIOD):
                 setattr(total, field, getattr(total, field) + getattr(part, field))
             total.capped |= part.capped
             total.stalled |= part.stalled
@@ -110,9 +111,13 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
             counted += counts.by_group([State.SCHEDULED], budget=counts.BUDGET)
         overdue, paces = waits.overdue(snapshot.now), pace.read(counted, snapshot.now)
+        asleep = suspended.among(counted)
     for each in counted:
         field = "backlog" if each.group.state in BACKLOG else each.group.state.value
-        found[each.group.names].count(field, each.count, each.capped)
+        apart = asleep[each.group.names] if each.group.state is State.SCHEDULED else 0
+        found[each.group.names].count(field, each.count - apart, each.capped)
+        if apart:
+            found[each.group.names].count("suspended", apart, each.capped)
     for names, due in overdue.items():
         found[names].count("backlog", due.number, due.capped)
     for names, wait in waits.by_task((each.group for each in counted), overdue, snapshot.now).items():

@@ -5,8 +5,8 @@ group. So a link to one kind of message means the same jobs, however the message
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -121,6 +121,21 @@ def groups(state: State, most: int, among: Q | None = None, *, skip: int = 0, si
     shown = _largest_first([draft for draft in drafts if _latest(draft.struck).latest_at >= since])[skip : skip + most]
     stored = _stored([_names(draft.struck[0].cause) for draft in shown])
     return _with_samples(state, [draft._replace(stored=each) for draft, each in zip(shown, stored, strict=True)])
+
+
+def of_counted(state: State, sizes: Mapping[str, int], examples: Mapping[str, int], most: int) -> list[CauseGroup]:
+    """The largest groups of some jobs that the caller has counted by fingerprint, with the id of one job for each."""
+    struck = defaultdict(list)
+    for cause in db.rows(Cause).in_bulk(sizes).values():
+        size = counts.Size(sizes[cause.pk], capped=False)
+        struck[_group_key(*_names(cause))].append(Struck(cause, size, 0, examples[cause.pk]))
+    drafts = [_Draft(key, each, [one.cause for one in each], "") for key, each in sorted(struck.items())]
+    found = _with_samples(state, _largest_first(drafts)[:most])
+    kinds = (list(group.kinds) for group in found)
+    return [
+        replace(group, message=each[0] if len(each) == 1 else messages.BLANK)
+        for group, each in zip(found, kinds, strict=True)
+    ]
 
 
 def tasks_with_new_group(since: datetime) -> set[str]:

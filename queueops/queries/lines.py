@@ -11,7 +11,7 @@ from queueops.models.schedules import NEVER
 from queueops.queries import blocked
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.states import STOPPED, WAITING, State
+from queueops.rules.states import STOPPED, WAITING, Reason, State
 from queueops.store import db
 
 CAP = 1_000  # jobs of one line that are counted
@@ -31,6 +31,11 @@ class Member(NamedTuple):
     run_after: int
     queue: str
     task: str
+    reason: str
+
+    @property
+    def suspended(self) -> bool:
+        return self.state == State.SCHEDULED and self.reason == Reason.SUSPENDED
 
 
 @dataclass(frozen=True)
@@ -113,14 +118,22 @@ def stopped() -> Stalled | None:
 
 
 def delayed(now: datetime, seconds: float) -> Stalled | None:
-    """The lines whose head is scheduled more than so far ahead, and has a due job behind it."""
+    """The lines whose head is scheduled more than so far ahead, and has a due job behind it.
+
+    A suspended head may resume at any moment, so it counts only once it has held that job up for so long.
+    """
     horizon = to_micros(now) + round(seconds * SECOND)
     candidates, capped = with_idle_job(min(horizon, NEVER) + 1, NEVER - 1)
+    endless, may_be_more = with_idle_job(NEVER, NEVER)
     found = {}
-    for name, (head, *rest) in fronts(candidates).items():
+    for name, (head, *rest) in fronts({*candidates, *endless}).items():
         due = [each.changed_at for each in rest if each.state == State.BLOCKED]
-        if due and head.state == State.SCHEDULED and head.run_after > horizon:
-            found[head.id] = name, max(head.changed_at, min(due))
+        if not (due and head.state == State.SCHEDULED and head.run_after > horizon):
+            continue
+        since = max(head.changed_at, min(due))
+        if not head.suspended or to_micros(now) - since > seconds * SECOND:
+            found[head.id] = name, since
+            capped |= may_be_more and head.suspended
     return _summed_up(found, capped)
 
 

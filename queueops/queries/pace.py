@@ -80,8 +80,8 @@ def _add_lines(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
     for names, line in behind:
         if pace := paces.get(names):
             head = fronts[line][0]
-            pace.stuck |= head.state in STOPPED
-            if head.state == State.SCHEDULED and head.run_after > now:
+            pace.stuck |= head.state in STOPPED or head.suspended
+            if head.state == State.SCHEDULED and head.run_after > now and not head.suspended:
                 pace.least_seconds = max(pace.least_seconds, (head.run_after - now) / SECOND)
                 pace.may_be_longer = True
     for names, each in in_line.items():

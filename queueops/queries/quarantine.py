@@ -22,6 +22,7 @@ class Evidence:
     report: Event | None  # the late outcome about the step or, without one, about the whole attempt
     owner_may_be_active: bool
     cancel: Event | None  # asked for while the job ran
+    check: Event | None  # in which the step's check failed to settle it
 
     @property
     def handler_ended(self) -> bool:
@@ -45,7 +46,7 @@ class Doubt:
 
 def step_in_question(job: Job, steps: Iterable[Step]) -> Step | None:
     """The first open step or, failing that, the one whose lost result put the job in quarantine."""
-    unanswered = [step for step in steps if step.result_json is None]
+    unanswered = [step for step in steps if step.result_json is None and not step.kind]
     still_open = [step for step in unanswered if not step.finished_at]
     return next(iter(still_open or (unanswered if job.reason == Reason.BAD_RESULT else [])), None)
 
@@ -69,6 +70,7 @@ def evidence(job: Job, snapshot: Snapshot) -> Evidence:
     worker_id = step.worker if step else job.worker
     report = late_outcomes.of_step(step) if step else late_outcomes.of_last_attempts([job.id]).get(job.id)
     active = not (step.owner_left or step.finished_at) if step else bool(job.owner_may_be_active and not report)
+    doubted = events.filter(kind=Kind.STEP_CHECKED, detail="unknown")
     return Evidence(
         step=step,
         steps_open=sum(not each.finished_at for each in unanswered),
@@ -78,4 +80,5 @@ def evidence(job: Job, snapshot: Snapshot) -> Evidence:
         report=report,
         owner_may_be_active=active,
         cancel=events.filter(kind=Kind.CANCEL_REQUESTED).last() if job.cancel_requested else None,
+        check=doubted.filter(step=step.name, at__gte=step.started_at).last() if step else None,
     )

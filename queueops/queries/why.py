@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.models import Event, Job, Pause, Worker
-from queueops.queries import attempts, blocked, lines, rates
+from queueops.queries import attempts, batches, blocked, lines, rates
 from queueops.queries.clock import seconds_between
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
@@ -94,6 +94,7 @@ class Why:
     contradiction: str  # of a person's answer, if it came too late to stop the job
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
     behind: Size | None  # the jobs that it holds, as the head of their line
+    wait: batches.Wait | None  # in which it is suspended, or of which it is dead
 
     @property
     def in_line(self) -> InLine | None:
@@ -116,9 +117,8 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
     event = db.rows(Event).filter(id=last_change).first()
     contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
     numbering = attempts.numbering(job.id)
-    return Why(
-        job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, lines.behind(job)
-    )
+    behind, wait = lines.behind(job), batches.wait_of(job, snapshot.now)
+    return Why(job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, behind, wait)
 
 
 def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:
@@ -133,6 +133,8 @@ def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:
 def _outlasts(head: lines.Head, job: Job, now: datetime) -> bool:
     """Whether the head will still be in the way when the job is due and its own queue runs."""
     if head.job.state in STOPPED or (head.job.queue != job.queue and (head.paused or head.unserved)):
+        return True
+    if head.job.suspended:
         return True
     is_later = min(seconds_between(moment, head.job.run_after) for moment in (now, job.run_after)) > 0
     return head.job.state == State.SCHEDULED and is_later

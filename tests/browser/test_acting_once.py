@@ -14,8 +14,10 @@ from queueops.models import Audit, BulkAction, BulkStatus, Event, Job, Schedule
 from queueops.rules.cron import Cron
 from queueops.store import bulk, schedules
 from queueops.store.operate import Action
+from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import failed, lost_inside
 from tests.store.puppet import Puppet, ago
+from tests.workflows.tasks import approve, suspended
 
 
 @dataclass
@@ -115,7 +117,23 @@ def acknowledge():
     return Form("", {"note": "looking into it"})
 
 
+def retry_batch():
+    batch_with(dead=[KeyError("colour")])
+    return Form("batches/")
+
+
+def cancel_batch():
+    return Form(f"batches/{batch_with(waiting=2).id}/")
+
+
+def send():
+    return Form(f"jobs/{suspended(approve).id}/", {"value": "true"})
+
+
 FORMS = {
+    "retry-batch": retry_batch,
+    "cancel-batch": cancel_batch,
+    "send": send,
     "acknowledge": acknowledge,
     "requeue": requeue,
     "cancel": cancel,

@@ -23,7 +23,7 @@ from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_
 
 PAGES = [
     "", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "task/", "schedules/", "audit/",
-    "held/",
+    "held/", "batches/",
 ]  # fmt: skip
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
 
@@ -152,6 +152,11 @@ def busy_shop(word="plain"):
     Schedule.objects.update(next_at=ago(3600))
     queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
     schedules.pause(word, stored=True, actor=word, reason=word)
-    jobs = [*ids, behind, running.job_id, *waiting]
+    member = queueops.get_task("echo").using(queue_name="batched", max_attempts=1).prepare(word)
+    batch = queueops.batch([member], name=word)
+    worker = Puppet("on-batched", queues=["batched"])
+    settle(worker, [failure(worker.claim_one(), ValueError(word))])
+    jobs = [*ids, behind, running.job_id, *waiting, batch.jobs.get().id]
     pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
+    pages.append(f"batches/{batch.id}/")
     return SimpleNamespace(pages=pages, uncertain=ids[0], dead=ids[3], retrying=ids[4], worker=running.worker)

@@ -20,7 +20,8 @@ def routes(job_id):
 
 
 def actions(job_id):
-    return [route for route in routes(job_id) if route not in (*PAGES, f"jobs/{job_id}/", f"bulk/{job_id}/")]
+    pages = (*PAGES, f"jobs/{job_id}/", f"bulk/{job_id}/", f"batches/{job_id}/")
+    return [route for route in routes(job_id) if route not in pages]
 
 
 def written():

@@ -1,0 +1,145 @@
+"""How batches are doing, and the list of them. The cost depends neither on their size nor on their number."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from django.db.models import OuterRef, Q, Subquery
+
+from queueops.fields import SECOND, to_micros
+from queueops.models import Batch, Job, Member, Step
+from queueops.queries import causes, members
+from queueops.queries.causes import CauseGroup
+from queueops.queries.members import Part, Tally
+from queueops.rules.states import Reason, State
+from queueops.rules.workflows import THEN, Failure, Standing
+from queueops.store import db
+
+WINDOW = 10_000  # batches that one page looks at
+_PACE_FROM = 500  # the last members to complete
+_STILL_AFTER = 60  # seconds
+_OF_ONE_JOB = Q(total=1) & ~Q(step=THEN)  # as each context.run makes
+
+
+class Which(StrEnum):
+    ALL = auto()
+    OPEN = auto()
+    FAILED = auto()  # with a member that is dead or cancelled
+
+
+class Page(NamedTuple):
+    batches: list[Batch]  # the newest first
+    before: int | None  # what to ask for next, if there may be more
+
+
+@dataclass(frozen=True)
+class Summary:
+    batch: Batch
+    parts: Counter[Part]  # They add up to the batch's total.
+    estimated: bool  # It has too many pending or failed members to count them all.
+    seconds_left: float | None  # for the members that go on by themselves; None if they are not moving
+    causes: list[CauseGroup]  # of the dead members, the largest first
+    waiter: Job | None  # None also if it has been pruned
+
+    @property
+    def completed(self) -> int:
+        return self.parts[Part.COMPLETED]
+
+    @property
+    def dead(self) -> int:
+        return self.parts[Part.DEAD]
+
+    @property
+    def of_other_causes(self) -> int:
+        return max(self.dead - sum(group.count for group in self.causes), 0)
+
+    @property
+    def failed(self) -> int:
+        return self.dead + self.parts[Part.CANCELLED]
+
+    @property
+    def pending(self) -> int:
+        return self.batch.total - self.completed - self.failed
+
+    @property
+    def cancellable(self) -> int:
+        """The members that a cancel would change."""
+        return self.pending - self.parts[Part.QUARANTINED] + self.dead
+
+
+def page(size: int, before: int | None = None, which: Which = Which.ALL, *, singles: bool = False) -> Page:
+    """A workflow's batches of one job are left out, unless ``singles``."""
+    found = db.rows(Batch).order_by("-id")
+    found = found.filter(id__lt=before) if before else found
+    if which is Which.OPEN:
+        found = found.filter(ended_at=None).order_by("-ended_at", "-id")
+    with db.read():
+        edge = next(iter(found.values_list("id", flat=True)[WINDOW - 1 : WINDOW]), None)
+        found = found.filter(id__gte=edge or 0)
+        if which is Which.FAILED:
+            # Not EXISTS, which PostgreSQL may answer by reading every member once.
+            failed = db.rows(Member).filter(batch_id=OuterRef("id"), standing=Standing.FAILED).values("id")[:1]
+            found = found.alias(one=Subquery(failed)).filter(Q(one__isnull=False) | Q(failed_and_pruned__gt=0))
+        hits = list((found if singles else found.exclude(_OF_ONE_JOB))[: size + 1])
+    return Page(hits[:size], hits[size - 1].pk if len(hits) > size else edge)
+
+
+def summary(batch_id: int, now: datetime) -> Summary | None:
+    batch = db.rows(Batch).filter(id=batch_id).first()
+    return summaries([batch], now)[0] if batch else None
+
+
+def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) -> list[Summary]:
+    """In the order given."""
+    tallies = members.tallies(batches)
+    waiters = db.rows(Job).defer("result_json").in_bulk({batch.waiter_id for batch in batches} - {None})
+    left = _seconds_left(tallies, to_micros(now))
+    found = []
+    for batch in batches:
+        tally = tallies[batch.pk]
+        dead = causes.of_counted(State.DEAD, tally.causes, tally.examples, most_causes) if most_causes else []
+        waiter = waiters.get(batch.waiter_id)
+        found.append(Summary(batch, tally.parts, tally.estimated, left.get(batch.pk), dead, waiter))
+    return found
+
+
+def _seconds_left(tallies: dict[int, Tally], now: int) -> dict[int, float]:
+    """At the pace of the last members to complete, and no sooner than the last one is due."""
+    moving = (Part.RUNNING, Part.RETRYING, Part.WAITING)
+    to_do = {batch_id: n for batch_id, tally in tallies.items() if (n := sum(tally.parts[part] for part in moving))}
+    with db.read() as tx:
+        last = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.COMPLETED}'"
+        sql = (
+            "SELECT COUNT(*) AS size, MIN(j.started_at) AS began, MAX(j.changed_at) AS ended "
+            f"FROM ({last} ORDER BY id DESC LIMIT {_PACE_FROM}) m CROSS JOIN {tx.jobs('')} WHERE j.id = m.id"
+        )
+        paces = tx.fetch_each(sql, [(batch_id,) for batch_id in to_do])
+    found = {}
+    for batch_id, [(done, began, ended)] in zip(to_do, paces, strict=True):
+        tally = tallies[batch_id]
+        until_due = (tally.last_due - now) / SECOND
+        is_moving = began and (tally.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND)
+        if is_moving:
+            found[batch_id] = max(to_do[batch_id] * (now - began) / SECOND / done, until_due, 0)
+        elif began and until_due > 0:
+            found[batch_id] = until_due
+    return found
+
+
+class Wait(NamedTuple):
+    step: Step
+    batch: Summary | None  # if it is for one
+
+
+def wait_of(job: Job, now: datetime) -> Wait | None:
+    """What a suspended job waits for, or the batch whose failure a dead one has died of."""
+    if job.awaits is None or not (job.suspended or job.state == State.DEAD):
+        return None
+    step = db.rows(Step).filter(job_id=job.id, name=job.awaits).first()
+    if not step or not (job.suspended or job.reason == Reason.BATCH_FAILED or step.failure == Failure.UNCAUGHT):
+        return None
+    batches = list(db.rows(Batch).filter(id=step.batch_id)) if step.batch_id else []
+    return Wait(step, next(iter(summaries(batches, now, most_causes=0)), None))

@@ -1,0 +1,68 @@
+"""A workflow's steps with some of the jobs that they wait for, and the batch that a member belongs to."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import F
+
+from queueops.models import Batch, Job, Step
+from queueops.queries import batches
+from queueops.queries.batches import Summary
+from queueops.rules.workflows import Standing
+from queueops.store import db
+
+CHILDREN = 5  # of one step
+MOST_CHILDREN = 100  # of one page of steps
+
+
+@dataclass(frozen=True)
+class Steps:
+    steps: list[Step]  # the oldest first
+    earlier: int  # how many come before these
+    later: int
+    batches: dict[int, Summary]
+    children: dict[int, list[Job]]  # by batch
+
+
+def steps_of(job_id: int, now: datetime, most: int, before: int | None = None) -> Steps:
+    """The last ``most``, or those before the step with this id."""
+    # `+ 0` keeps a planner with poor statistics from walking the whole primary key instead of the job's steps.
+    own = db.rows(Step).filter(job_id=job_id).alias(number=F("id") + 0).order_by("-number")
+    wanted = own.filter(number__lt=before) if before else own
+    steps: list[Step] = list(wanted[:most])
+    steps.reverse()
+    earlier = wanted.count() - most if len(steps) == most else 0
+    later = own.filter(number__gte=before).count() if before else 0
+    if not (batch_ids := [step.batch_id for step in steps if step.batch_id]):
+        return Steps(steps, earlier, later, {}, {})
+    found = batches.summaries(list(db.rows(Batch).filter(id__in=batch_ids)), now, most_causes=0)
+    return Steps(steps, earlier, later, {each.batch.pk: each for each in found}, _children(batch_ids))
+
+
+def _children(batch_ids: list[int]) -> dict[int, list[Job]]:
+    """Those that have failed are chosen first, and then the unfinished."""
+    share = min(max(MOST_CHILDREN // len(batch_ids), 1), CHILDREN)
+    standings = (Standing.FAILED, Standing.PENDING, Standing.COMPLETED)
+    keys = [(batch_id, standing.value) for batch_id in batch_ids for standing in standings]
+    sql = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = %s ORDER BY id LIMIT {share:d}"
+    ids: dict[int, list[int]] = {batch_id: [] for batch_id in batch_ids}
+    with db.read() as tx:
+        for (batch_id, _), rows in zip(keys, tx.fetch_each(sql, keys), strict=True):
+            ids[batch_id] = [*ids[batch_id], *(job_id for (job_id,) in rows)][:share]
+    jobs = db.rows(Job).defer("payload", "result_json", "error").in_bulk([one for each in ids.values() for one in each])
+    return {batch_id: [jobs[one] for one in sorted(each) if one in jobs] for batch_id, each in ids.items()}
+
+
+def parent_of(job: Job) -> tuple[Batch | None, Job | None]:
+    """The batch of which the job is a member, and the job that waits for that."""
+    batch = db.rows(Batch).filter(id=job.batch_id).first() if job.batch_id else None
+    if not (batch and batch.waiter_id):
+        return batch, None
+    return batch, db.rows(Job).defer("result_json").filter(id=batch.waiter_id).first()
+
+
+def cancelled_with(job: Job) -> list[int]:
+    """The batches that a cancel of the job cancels too."""
+    if job.awaits is None:
+        return []
+    return list(db.rows(Batch).filter(waiter_id=job.id, failed_when_let_go=None).values_list("id", flat=True))

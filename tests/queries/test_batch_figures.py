@@ -1,0 +1,73 @@
+"""The figures of batches, on every database."""
+
+from datetime import timedelta
+
+import pytest
+
+import queueops
+from queueops.models import Job
+from queueops.queries import batches, counts, members, status, suspended, workflows
+from queueops.queries.batches import Which
+from queueops.queries.members import Part
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.states import State
+from queueops.store import db
+from tests.dashboard.batching import batch_with
+from tests.store.puppet import ago
+from tests.workflows.tasks import approve, batch_of, halve_one, nap
+from tests.workflows.tasks import suspended as suspend
+
+
+def test_a_summary_and_the_lists_agree_with_what_was_done(database, monkeypatch):
+    single = batch_of(suspend(halve_one, 2))
+    errors = [KeyError("a"), ValueError("row 1"), ValueError("row 2")]
+    mixed = batch_with(completed=4, dead=errors, retrying=2, quarantined=1, running=3, waiting=5)
+    ids = list(mixed.jobs.values_list("id", flat=True))
+    queueops.cancel(ids[-1])
+    empty = queueops.batch([])
+    found = batches.summary(mixed.id, db.now())
+    pending = {"retrying": 2, "quarantined": 1, "running": 3, "waiting": 4}
+    assert found.parts == {"completed": 4, "dead": 3, "cancelled": 1, **pending}
+    assert (found.completed, found.failed, found.pending) == (mixed.completed, mixed.failed, mixed.pending)
+    assert [(group.cause.exception, group.count) for group in found.causes] == [("ValueError", 2), ("KeyError", 1)]
+    assert not found.estimated
+
+    assert members.page(mixed.id, None, 3, after=ids[2]) == (ids[3:6], ids[5])
+    assert members.page(mixed.id, Part.RUNNING, 3) == (ids[10:13], None)
+    monkeypatch.setattr(members, "WINDOW", 2)
+    assert members.page(mixed.id, Part.QUARANTINED, 3) == ([], ids[8])
+    assert members.page(mixed.id, Part.QUARANTINED, 3, after=ids[8]).ids == [ids[9]]
+
+    assert batches.page(5) == ([empty, mixed], None)
+    assert batches.page(1) == ([empty], empty.id)
+    assert batches.page(5, which=Which.OPEN, singles=True) == ([mixed, single], None)
+    assert batches.page(5, which=Which.FAILED) == ([mixed], None)
+    monkeypatch.setattr(batches, "WINDOW", 1)
+    assert batches.page(5, which=Which.FAILED) == ([], empty.id)
+    assert batches.page(5, empty.id, Which.FAILED).batches == [mixed]
+
+
+def test_members_beyond_the_cap_are_estimated_and_the_time_left_follows_the_pace(database, monkeypatch):
+    monkeypatch.setattr(members, "CAP", 10)
+    monkeypatch.setattr(members, "PROBES", 20)
+    batch = batch_with(completed=20, dead=[KeyError("a")] * 2, waiting=100)
+    approve.enqueue()  # It is no member.
+    done = list(batch.jobs.filter(state="completed").values_list("id", flat=True))
+    Job.objects.filter(id__in=done).update(started_at=ago(40))
+    found = batches.summary(batch.id, db.now())
+    assert (found.estimated, +found.parts) == (True, {"completed": 20, "dead": 2, "waiting": 100})
+    assert found.seconds_left == pytest.approx(200, rel=0.2)
+    assert batches.summary(batch.id, db.now() + timedelta(minutes=5)).seconds_left is None
+
+
+def test_suspended_jobs_are_counted_apart_from_delayed_ones(database):
+    jobs = [suspend(approve), suspend(approve), suspend(nap, 3600), suspend(halve_one, 2)]
+    nap.using(run_after=timedelta(hours=2)).enqueue(1)
+    assert suspended.split(10) == ((4, False), (1, False))
+    assert suspended.split(3) == ((4, True), (1, False))
+    by_task = suspended.among(counts.by_group([State.SCHEDULED]))
+    assert {names.task: n for names, n in by_task.items()} == {approve.name: 2, nap.name: 1, halve_one.name: 1}
+    assert suspended.by_queue(["default", "idle"], 10) == {"default": 4, "idle": 0}
+    assert [(queue.counts["scheduled"], queue.suspended) for queue in status.read(Snapshot())] == [(5, 4)]
+    batch = batch_of(jobs[-1])
+    assert workflows.steps_of(jobs[-1].id, db.now(), 10).children == {batch.id: list(batch.jobs)}
