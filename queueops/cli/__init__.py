@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
-from queueops.cli import alerts, backups, enqueue, health, jobs, operate, prune, queues, serve, status
+from queueops.cli import alerts, backups, batches, enqueue, health, jobs, operate, prune, queues, send, serve, status
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -24,7 +24,7 @@ __all__ = ["DJANGO_OPTIONS", "build", "run", "version"]
 
 EXIT_CODES = """\
 exit codes:
-  0  done                 3  no such job
+  0  done                 3  no such job or batch
   1  failed or unhealthy  4  refused because of a job's state or key
   2  bad input            5  the database is unreachable or not migrated
 """
@@ -54,7 +54,7 @@ def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subc
     subcommands = Subcommands(parser)
     serve.add_to(subcommands)
     add_worker(subcommands)
-    for module in (enqueue, status, jobs, operate, queues, prune, health, alerts, backups):
+    for module in (enqueue, status, jobs, operate, send, batches, queues, prune, health, alerts, backups):
         module.add_to(subcommands)
 
 

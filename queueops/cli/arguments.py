@@ -1,6 +1,7 @@
 """What the subcommands' parsers have in common."""
 
 import argparse
+import codecs
 import getpass
 import inspect
 import os
@@ -106,3 +107,11 @@ def job_id(text: str) -> int:
 def name(text: str) -> str:
     """A name to filter by. Bytes that are not text would otherwise reach the database driver."""
     return storable(text, 1000)
+
+
+def encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an encoding such as cp1252 or shift_jis") from None
+    return codecs.lookup(text).name

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from enum import IntEnum
@@ -73,6 +74,13 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
         ).rstrip()
         for row in cells
     ]
+
+
+def in_sections(sections: Mapping[str, Sequence[str]]) -> str:
+    """Each title with its lines indented under it. One without lines is left out."""
+    return "\n\n".join(
+        f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
+    )
 
 
 def clock(moment: datetime) -> str:

@@ -1,6 +1,5 @@
 """enqueue: one job from the command line, or many from a file."""
 
-import codecs
 import difflib
 import functools
 import re
@@ -12,11 +11,11 @@ from typing import Any, BinaryIO
 
 from queueops import api, registry
 from queueops.cli import payloads
-from queueops.cli.arguments import Subcommands, when
+from queueops.cli.arguments import Subcommands, encoding, when
 from queueops.cli.console import Console
+from queueops.cli.waits import job_summary
 from queueops.declare import Task
 from queueops.display.flow import merged_into
-from queueops.display.json_shapes import job_summary
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
@@ -44,7 +43,7 @@ def add_to(subcommands: Subcommands) -> None:
     # With nargs="?", Python 3.11 would not find it after an option.
     parser.add_argument("kwargs", metavar="[JSON]", help="its keyword arguments, as a JSON object").required = False
     parser.add_argument("--file", help="JSON Lines or a JSON array, one object per job; - reads standard input")
-    parser.add_argument("--encoding", type=_encoding, help="the file's, if it is not UTF-8, UTF-16 or UTF-32")
+    parser.add_argument("--encoding", type=encoding, help="the file's, if it is not UTF-8, UTF-16 or UTF-32")
     parser.add_argument("--key", help="an idempotency key; with --file, a pattern in which {name} is that argument")
     parser.add_argument("--queue", help="in place of the task's queue")
     parser.add_argument("--priority", type=int, metavar="N", help="from -100 to 100; higher goes first")
@@ -181,11 +180,3 @@ def _meta(text: str) -> dict[str, Any]:
         return payloads.parse(text)
     except payloads.BadPayload as error:
         raise ArgumentTypeError(error.problem) from None
-
-
-def _encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except (LookupError, ValueError):
-        raise ArgumentTypeError(f"{name!r} is not an encoding such as cp1252 or shift_jis") from None
-    return codecs.lookup(name).name

@@ -1,25 +1,26 @@
 """jobs and show: find a job, and see why it is where it is."""
 
-import textwrap
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator, Sequence
 
 from django.core.management.base import CommandError
 from django.db.models import QuerySet
 
-from queueops.cli import arguments
+from queueops.cli import arguments, waits
 from queueops.cli.arguments import Subcommands
-from queueops.cli.console import Console, Exit, table
-from queueops.display import flow, history, json_shapes, words
+from queueops.cli.console import Console, Exit, in_sections, table
+from queueops.display import filters, flow, history, json_shapes, words
 from queueops.display.masking import detail, is_visible, mask_of, readable, result
 from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
-from queueops.models import Event, Job, Log, Step
-from queueops.queries import events, lines, long_search, quarantine, why
+from queueops.exceptions import InvalidJob
+from queueops.models import Event, Job, Log, Member, Step
+from queueops.queries import batches, events, lines, long_search, quarantine, why
 from queueops.queries.search import Search
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason, State
+from queueops.rules.workflows import StepKind
 from queueops.store import db, operate, step_answers
 
 
@@ -27,10 +28,11 @@ def add_to(subcommands: Subcommands) -> None:
     examples = "--state quarantined", "--state dead --task shop.tasks.charge --json", "--search order_id=48213"
     parser = subcommands.add("jobs", jobs, *examples)
     parser.add_argument("--search", type=_sought, metavar="TEXT", help="in tasks, keys, payloads, meta and errors")
-    parser.add_argument("--state", choices=[state.value for state in State])
+    parser.add_argument("--state", choices=filters.STATES, help="scheduled includes suspended")
     parser.add_argument("--reason", choices=[reason.value for reason in Reason])
     parser.add_argument("--task", type=arguments.name)
     parser.add_argument("--queue", type=arguments.name)
+    parser.add_argument("--batch", type=arguments.job_id, metavar="ID", help="only the members of this batch")
     parser.add_argument("--limit", type=arguments.whole(1, 10**9), default=30, metavar="N", help="(default: 30)")
 
     parser = subcommands.add("show", show, "42", "42 --json | jq .result")
@@ -47,7 +49,15 @@ def jobs(options: Namespace, console: Console) -> None:
     --search finds what the dashboard's search finds, the latest change first. It reads jobs until it has --limit
     matches or has looked at them all.
     """
-    rows = db.rows(Job).only(*json_shapes.SUMMARY)
+    if options.state == Reason.SUSPENDED:
+        if options.reason not in (None, Reason.SUSPENDED):
+            raise InvalidJob(f"--state suspended does not go with --reason {options.reason}.")
+        options.state, options.reason = State.SCHEDULED.value, Reason.SUSPENDED.value
+    rows = db.rows(Job).only(*waits.SUMMARY)
+    if options.batch is not None:
+        if options.search:
+            raise InvalidJob("--batch does not go with --search.")
+        rows = rows.filter(id__in=db.rows(Member).filter(batch_id=options.batch).values("id"))
     if options.search:
         matches = rows.in_bulk(_matches(options, console)).values()
         found = sorted(matches, key=lambda job: (job.changed_at, job.id), reverse=True)
@@ -60,7 +70,7 @@ def jobs(options: Namespace, console: Console) -> None:
             *([j.id, j.task, j.queue, _state(j), f"{j.attempts}/{j.max_attempts}", j.changed_at] for j in listed),
         ]
     )
-    console.result([json_shapes.job_summary(job) for job in listed], *(shown if listed else ["No job matches."]))
+    console.result([waits.job_summary(job) for job in listed], *(shown if listed else ["No job matches."]))
     if len(found) > len(listed):
         which = options.limit if options.search else f"the newest {options.limit}"
         console.warn(f"Only {which} are listed; raise --limit for more.")
@@ -97,7 +107,8 @@ def show(options: Namespace, console: Console) -> None:
         raise CommandError(f"Job {options.id} does not exist; it may have been pruned.", returncode=Exit.NOT_FOUND)
     past, steps = events.read(job.id), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
-    data = json_shapes.job_in_full(job, past, steps, log)
+    data = json_shapes.job_in_full(job, past, steps, log) | waits.job_summary(job)
+    data["steps"] = [shape | waits.step_fields(step) for shape, step in zip(data["steps"], steps, strict=True)]
     mask, snapshot = mask_of(job), Snapshot()
 
     def masked_table(rows: Iterable[Sequence[object]]) -> list[str]:
@@ -106,20 +117,21 @@ def show(options: Namespace, console: Console) -> None:
 
     sections = {
         f"Job {job.id}: {job.task} is {_state(job)}": masked_table(_facts(job, mask, snapshot)),
-        "Steps": masked_table([step.name, _step(step, job, mask), step.started_at, step.worker] for step in steps),
+        "Steps": masked_table(
+            [step.name, step.kind or "once", _step(step, job, mask), step.started_at, step.worker] for step in steps
+        ),
         "Timeline": masked_table(
             [event.at, event.kind, event.actor, _said(event, past.merges.get(event.id), mask)] for event in past.events
         ),
         "Error": mask.text(job.error).splitlines(),
         "What next": list(map(mask.text, _next(job, snapshot))),
     }
-    text = "\n\n".join(
-        f"{title}\n" + textwrap.indent("\n".join(body), "  ") for title, body in sections.items() if body
-    )
-    console.result(data, text)
+    console.result(data, in_sections(sections))
 
 
 def _state(job: Job) -> str:
+    if job.suspended:
+        return "suspended"
     return f"{job.state} ({job.reason})" if job.reason else job.state
 
 
@@ -128,6 +140,8 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
     yield "Why", sentence(reasons)
     yield "Queue", f"{job.queue}, priority {job.priority}"
     yield "Attempts", history.attempts_made(job, reasons.numbering.earlier)
+    if job.batch_id:
+        yield "Batch", waits.batch_of(job)
     if job.key:
         yield "Key", job.key
     args, kwargs = mask.payload
@@ -136,8 +150,8 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
     yield "Kwargs", readable(kwargs)
     if mask.meta:
         yield "Meta", readable(mask.meta)
-    if job.state == State.SCHEDULED:
-        yield "Due", job.run_after
+    if job.state == State.SCHEDULED and waits.has_deadline(job):
+        yield "Waits until" if job.suspended else "Due", job.run_after
     yield from flow.facts(job).items()
     if job.expires_at:
         yield "Expiry", job.expires_at
@@ -151,8 +165,13 @@ def _facts(job: Job, mask: Mask, snapshot: Snapshot) -> Iterator[tuple[str, obje
 
 
 def _step(step: Step, job: Job, mask: Mask) -> str:
-    if not step.finished_at:
-        return history.step_state(step, job).replace("open", "OPEN")
+    state = history.step_state(step, job).replace("open", "OPEN")
+    if step.batch_id:
+        return f"{state}, batch {step.batch_id}"
+    if not step.finished_at or step.failure or step.kind == StepKind.SUSPEND:
+        return state
+    if step.kind == StepKind.RECEIVE:
+        return f"{state}: {detail(step.result_json or 'null', mask)}"
     return f"returned {detail(step.result_json, mask)}" if step.result_json else "finished, result lost"
 
 
@@ -165,10 +184,12 @@ def _said(event: Event, merges: int | None, mask: Mask) -> str:
 def _next(job: Job, snapshot: Snapshot) -> Iterator[str]:
     for answered in step_answers.answered_by_hand(job.id) if job.state in operate.CORRECTABLE else ():
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
-    if job.state == State.DEAD:
+    if wait := batches.wait_of(job, snapshot.now):
+        yield from table((f"queueops {command}", meaning) for command, meaning in waits.next_commands(job, wait))
+    elif job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"
-        if lines.behind(job):
-            yield f"Or skip it, so that its line goes on: queueops cancel {job.id}"
+    if job.state == State.DEAD and lines.behind(job):
+        yield f"Or skip it, so that its line goes on: queueops cancel {job.id}"
     if job.state != State.QUARANTINED:
         return
     evidence = quarantine.evidence(job, snapshot)

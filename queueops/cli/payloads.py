@@ -4,7 +4,8 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any, BinaryIO
 
 CHUNK = 64 * 1024
@@ -30,6 +31,25 @@ def parse(text: str) -> dict[str, Any]:
         raise BadPayload(1, _problem(error)) from error
 
 
+def parse_value(text: str) -> Any:
+    """One JSON value of any type."""
+    try:
+        return DECODER.decode(text.lstrip("\ufeff").rstrip("\x1a"))
+    except (ValueError, RecursionError) as error:
+        raise BadPayload(getattr(error, "lineno", 1), _problem(error)) from error
+
+
+def read_value(stream: BinaryIO, encoding: str | None = None) -> Any:
+    """The one JSON value, of any type, that a file holds."""
+    with closing(_lines(stream, encoding)) as pieces:
+        text = _at_least(LONGEST, pieces)
+    if len(text) >= LONGEST:
+        raise BadPayload(1, "the value that starts here is far over the limit of 1 MiB")
+    if not text.strip():
+        raise BadPayload(1, "it is empty")
+    return parse_value(text)
+
+
 def read(stream: BinaryIO, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object with the line it starts on."""
     array_line, last_line, last = 0, 0, None
@@ -50,7 +70,7 @@ def read(stream: BinaryIO, encoding: str | None = None) -> Iterator[tuple[int, d
         raise BadPayload(array_line, "the array that starts here is never closed; is the file cut short?")
 
 
-def _lines(stream: Any, encoding: str | None) -> Iterator[str]:
+def _lines(stream: Any, encoding: str | None) -> Generator[str]:
     """The text by lines, and a long line in pieces."""
     data, line = io.BufferedReader(stream), 1
     text = io.TextIOWrapper(data, encoding or json.detect_encoding(data.peek()))

@@ -79,7 +79,7 @@ def test_show_gives_the_evidence_and_the_choices_for_an_open_step(database):
     mark(claim, "finish", "charge", '"ch_1"')
     text = cli("show", job.id).out
     assert "is quarantined (uncertain)" in text
-    assert re.search(r"charge +OPEN .* ann", text)
+    assert re.search(r"charge +once +OPEN .* ann", text)
     assert re.search(r'late_outcome .*it happened: "ch_1"', text)
     assert f"queueops requeue {job.id} --did-not-happen" in text
 
