@@ -2,11 +2,13 @@
 
 from django.contrib import admin
 
+from queueops.admin.batches import BatchAdmin
 from queueops.admin.events import EventAdmin
 from queueops.admin.jobs import JobAdmin
 from queueops.admin.workers import WorkerAdmin
-from queueops.models import Event, Job, Worker
+from queueops.models import Batch, Event, Job, Worker
 
 admin.site.register(Job, JobAdmin)
+admin.site.register(Batch, BatchAdmin)
 admin.site.register(Event, EventAdmin)
 admin.site.register(Worker, WorkerAdmin)

@@ -10,16 +10,18 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 
+from queueops.admin import steps
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
 from queueops.admin.events import EventInline
 from queueops.display import filters, flow, masking, payloads
 from queueops.display.why import sentence
 from queueops.display.words import counted
-from queueops.fields import from_micros
+from queueops.fields import from_micros, to_micros
 from queueops.models import Job
+from queueops.models.schedules import NEVER
 from queueops.queries import queues, why
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.states import Reason, State
+from queueops.rules.states import Reason
 from queueops.rules.text import NOTE_LIMIT
 from queueops.store import db, operate
 
@@ -51,10 +53,25 @@ class JobAdmin(PagedAdmin):
     action_form = RequeueForm
     inlines = (EventInline,)
     fieldsets = (
-        (None, {"fields": ("task", "state", "reason", "why", "attempt", "dashboard", "all_events")}),
+        (
+            None,
+            {
+                "fields": (
+                    "task",
+                    "state",
+                    "reason",
+                    "why",
+                    "attempt",
+                    "member_of",
+                    "its_steps",
+                    "dashboard",
+                    "all_events",
+                )
+            },
+        ),
         (
             "Request",
-            {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "run_after")},
+            {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "due")},
         ),
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
         (
@@ -66,6 +83,9 @@ class JobAdmin(PagedAdmin):
     readonly_fields = (
         "why",
         "attempt",
+        "member_of",
+        "its_steps",
+        "due",
         "dashboard",
         "all_events",
         "arguments",
@@ -92,7 +112,7 @@ class JobAdmin(PagedAdmin):
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
         in_use = queues.names_in_use()
-        return {"state": State, "reason": Reason, "queue": in_use.queues, "task": in_use.tasks}
+        return {"state": filters.STATES, "reason": Reason, "queue": in_use.queues, "task": in_use.tasks}
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
         return request.user.has_perm("queueops.operate_job")
@@ -132,6 +152,21 @@ class JobAdmin(PagedAdmin):
 
     def attempt(self, job: Job) -> str:
         return f"{job.attempts} of {job.max_attempts}"
+
+    @admin.display(description="Run after")
+    def due(self, job: Job) -> str:
+        return clock(job.run_after) if to_micros(job.run_after) < NEVER else "No deadline"
+
+    @admin.display(description="Batch")
+    def member_of(self, job: Job) -> str:
+        return self._batch(job.batch_id) if job.batch_id else self.get_empty_value_display()
+
+    @admin.display(description="Steps")
+    def its_steps(self, job: Job) -> str:
+        return steps.table(job, self._batch) or self.get_empty_value_display()
+
+    def _batch(self, batch_id: int) -> str:
+        return self.link(f"Batch {batch_id}", "batch_change", batch_id)
 
     def dashboard(self, job: Job) -> str:
         if url := dashboard_url("job", job.id):
