@@ -2,6 +2,6 @@
 
 # One payment kills its process. Payments have a worker with a single slot, so that no other job dies with it.
 WORKERS = [
-    ["--queues", "default,orders,mail,images,reports,suppliers,newsletter,webhooks"],
+    ["--queues", "default,orders,mail,images,reports,suppliers,newsletter,webhooks,imports"],
     ["--queues", "payments", "--concurrency", "1"],
 ]

@@ -5,7 +5,7 @@ import random
 from datetime import timedelta
 
 import queueops
-from queueops.site.demo import shop
+from queueops.site.demo import shop, workflows
 
 
 class Customers:
@@ -19,6 +19,7 @@ class Customers:
         if second == 0:
             self.have_a_bad_morning()
             self.choose_reports()
+            workflows.fulfil_order.enqueue(order_id=next(self.orders))  # This one waits for you to approve it.
         if random.random() < 0.4:
             self.place_order()
         if second % 30 == 0:
@@ -27,6 +28,11 @@ class Customers:
                 shop.reorder.enqueue(supplier="acme", sku=_sku())
         if second % 60 == 0:
             shop.sales_report.enqueue(days=75)
+        if second % 120 == 0:
+            order = workflows.fulfil_order.enqueue(order_id=next(self.orders))
+            queueops.send(order.id, "approval", {"by": "finance"}, actor="demo", note="A regular customer")
+        if second % 300 == 0:
+            workflows.import_catalogue(rows=300)
         if second % 180 == 179:
             shop.print_label.enqueue(order_id=next(self.orders), printer="back-office")
 

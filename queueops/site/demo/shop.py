@@ -9,23 +9,13 @@ import time
 
 import queueops
 from queueops import Context
-from queueops.site import environment
+from queueops.site.demo import workflows  # noqa: F401 - Workers find its tasks through this module.
+from queueops.site.demo.world import first_time
 
 logger = logging.getLogger("shop")
 
 COUPONS = {"WELCOME": 10, "SPRING": 15}
 WEBHOOK_ATTEMPTS = 3
-
-
-def first_time(what: str) -> bool:
-    """The memory of the outside world, which lets a fault clear up so that a requeue has something to show."""
-    world = environment.home() / "demo-world"
-    world.mkdir(parents=True, exist_ok=True)
-    try:
-        (world / what).touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
 
 
 @queueops.task(name="shop.charge_card", queue_name="payments", takes_context=True)
