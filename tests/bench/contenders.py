@@ -40,6 +40,17 @@ class Queueops(Contender):
 
         queueops.enqueue_many(tasks.job.prepare(stamp) for stamp in stamps)
 
+    def store_batch(self, stamps, then):
+        import queueops
+
+        self.batch = queueops.batch(map(tasks.job.prepare, stamps), then=tasks.job.prepare(then))
+
+    def then_completed(self):
+        return self.batch.then.state == "completed"
+
+    def completed_members(self):
+        return self.batch.jobs.filter(state="completed").count()
+
     def work(self):
         call_command("runworker", *settings.TRIAL.get("flags", []))
 
@@ -232,9 +243,47 @@ class Dbos(Contender):
             assert (found := cursor.fetchone()) == (2 * count,), found
 
 
+class Celery(Contender):
+    """A chord on Redis. Like us, it keeps a job until it has run, and stores each result."""
+
+    def __init__(self):
+        import celery
+
+        url = settings.TRIAL["redis"]
+        # Without its Django fixup, which would look after database connections around every task.
+        self.app = celery.Celery("bench", broker=url, backend=url, fixups=[])
+        self.app.conf.update(task_acks_late=True, worker_prefetch_multiplier=64)
+        self.job = self.app.task(name="job")(tasks.noop)
+
+    def install(self):
+        self.app.backend.client.flushall()
+
+    def enqueue(self, stamp=0):
+        self.job.delay(stamp)
+
+    def store_batch(self, stamps, then):
+        from celery import chord
+
+        self.result = chord([self.job.s(stamp) for stamp in stamps])(self.job.si(then))
+
+    def then_completed(self):
+        return self._succeeded(self.result.id)
+
+    def completed_members(self):
+        return sum(self._succeeded(member.id) for member in self.result.parent.results)
+
+    def _succeeded(self, task_id):
+        return self.app.backend.get_task_meta(task_id, cache=False)["status"] == "SUCCESS"
+
+    def work(self):
+        quiet = ["--loglevel=WARNING", "--without-gossip", "--without-mingle", "--without-heartbeat"]
+        self.app.worker_main(["worker", *quiet, *settings.TRIAL["flags"]])
+
+
 CONTENDERS = {
     "queueops": Queueops,
     "queueops-workload": QueueopsWorkload,
+    "celery": Celery,
     "dbos": Dbos,
     "django-tasks-db": TasksDb,
     "django-ox": Ox,

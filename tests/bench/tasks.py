@@ -44,6 +44,10 @@ if TRIAL["contender"] == "queueops":
         noop(stamp)
         time.sleep(3000)
 
+    @queueops.task(takes_context=True)
+    def receiver(context, timeout=None):
+        noop(context.receive("stamp", timeout=timeout))
+
 elif TRIAL["contender"] in ("django-tasks-db", "django-ox", "dj-queue"):
     from django.tasks import task
 
