@@ -30,6 +30,7 @@ class Config:
     unknown_task_grace: float = 600
     max_wait: float | None = 300
     keep_completed: float | None = 7 * 86400
+    keep_connections: float = 1
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
     alerts: tuple[channels.Channel, ...] = ()
@@ -90,6 +91,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "UNKNOWN_TASK_GRACE": options.duration,
     "MAX_WAIT": _positive,
     "KEEP_COMPLETED": options.duration,
+    "KEEP_CONNECTIONS": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,
     "ALERTS": channels.from_urls,

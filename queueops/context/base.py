@@ -25,7 +25,6 @@ from queueops.rules.states import STOPPED, State
 from queueops.store.records import Claim, Mark, Permit, StepReply
 
 _SLOW_MARK = 0.25  # seconds
-_ANY_ERROR_RETRIES, _RETURNED = ErrorRules(), Outcome(Ending.RETURNED)
 
 inside_step: ContextVar[str | None] = ContextVar("queueops_step", default=None)  # of `once`
 
@@ -60,38 +59,40 @@ class Suspension(NamedTuple):
 
 
 class BaseContext:
+    # These are for the code that runs the handler. Most attempts never change them.
+    atomic = False
+    abort_with: Outcome | None = None
+    abort_seen = False
+    abort_raised = False  # by force, wherever the handler was
+    began: float | None = None  # when the handler was called, on the monotonic clock
+    held_up = 0.0  # seconds for which other jobs have blocked its event loop
+    background: Any = None  # what it has started outside its own thread or task
+    lingered = False
+    on_abort: Callable[[], object] | None = None
+    step_error: BaseException | None = None  # counts even if the handler catches it
+    suspension: Suspension | None = None  # likewise
+    misuse: StepError | None = None  # likewise
+    unstorable: InvalidJob | None = None  # likewise
+    can_check = False  # every step that an error has left open has a check
+    error_rules = ErrorRules()
+    returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it is too late
+    logged = 0
+
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
         self.attempt = claim.attempt
         self.max_attempts = claim.max_attempts
         self.queue_name = claim.queue
         self.key = claim.key
-        # The rest is for the code that runs the handler.
+        # The rest is for the code that runs the handler, too.
         self.claim = claim
         self.link = link
-        self.atomic = False
-        self.abort_with: Outcome | None = None
-        self.abort_seen = False
-        self.abort_raised = False  # by force, wherever the handler was
-        self.began: float | None = None  # when the handler was called, on the monotonic clock
-        self.held_up = 0.0  # seconds for which other jobs have blocked its event loop
-        self.background: Any = None  # what it has started outside its own thread or task
-        self.lingered = False
-        self.on_abort: Callable[[], object] | None = None
+        self.outcome_of: Callable[[Any, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
         self.step_names: set[str] = set()
         self.steps_under_way: set[str] = set()
-        self.step_error: BaseException | None = None  # counts even if the handler catches it
-        self.can_check = False  # every step that such an error has left open has a check
-        self.suspension: Suspension | None = None  # counts even if the handler catches it
-        self.misuse: StepError | None = None  # likewise
         # By step, with how many steps had been reached then. Every later attempt would get the same exception.
         self.raised_by_waits: dict[str, tuple[Exception, int]] = {}
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
-        self.unstorable: InvalidJob | None = None
-        self.error_rules = _ANY_ERROR_RETRIES
-        self.outcome_of: Callable[[Any, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
-        self.returned = _RETURNED  # a handler can return and still fail, as when it is too late
-        self.logged = 0
         self._sleepers: list[threading.Event] = []
         self._to_be_checked: list[Mark] = []
         self._awaited: dict[str, str | None] = {}  # the kinds of the waits that async code is in just now
@@ -156,8 +157,8 @@ class BaseContext:
             self.abort_with = outcome
             for woken in list(self._sleepers):
                 woken.set()
-            if self.on_abort:
-                self.on_abort()
+            if on_abort := self.on_abort:
+                on_abort()
 
     def decide(self, outcome: Outcome) -> Decision:
         """What the worker will make of this outcome, unless it finds the job cancelled. It has no backoff."""

@@ -133,11 +133,12 @@ async def arun(task: Task[..., Any], context: Context) -> Outcome:
 
 async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | None) -> Outcome:
     ended: list[tuple[Outcome, BaseException | None]] = []
+    wrapped = middleware.installed().around
 
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
-            with begun.middleware if begun else around.enter(task, context):
+            with begun.middleware if begun else around.enter(task, context) if wrapped else nullcontext():
                 context.check()
                 if context.claim.has_waited:  # The handler could not run that query on the event loop.
                     await sync_to_async(getattr)(context, "batch")
@@ -154,7 +155,9 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
         handler.cancel()
 
     handler = asyncio.create_task(handle())  # apart, so that a late cancel cannot hit the lines below
-    await asyncio.wait([handler])
+    with suppress(asyncio.CancelledError):  # It has cancelled itself as it returned.
+        await handler
+    context.on_abort = None  # Through it the context refers to itself, which only the garbage collector could undo.
     outcome, error = ended[0]
     if signals.attempt_finished.receivers:
         await signals.attempt_finished.asend_robust(task, context=context, outcome=outcome, error=error)

@@ -38,6 +38,7 @@ class Background:
 
     def __init__(self) -> None:
         self.pool: ThreadPoolExecutor | None = None
+        self.has_called = False  # anything in a pool
         self._lock = threading.Lock()
         self._started: list[tuple[Work, Callable[[], bool]]] = []  # each with the test of whether it is done
         self._tidy_at = 64
@@ -46,6 +47,7 @@ class Background:
     def add(self, kind: Work, is_done: Callable[[], bool]) -> None:
         with self._lock:
             self._started.append((kind, is_done))
+            self.has_called |= kind is Work.CALL
         if len(self._started) > self._tidy_at:
             self.unfinished(())
 
@@ -87,7 +89,7 @@ def to_wait_for(context: Context, outcome: Outcome, *, is_async: bool) -> Work |
     if background is None:
         return None
     if outcome.ending is Ending.RETURNED:
-        return background.unfinished([Work.CALL]) if is_async else None
+        return background.unfinished([Work.CALL]) if is_async and background.has_called else None
     background.kill_orphans()  # or the next attempt would run beside the command that this one meant to stop
     if context.abort_with and outcome.ending is context.abort_with.ending:
         return background.unfinished()

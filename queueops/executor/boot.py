@@ -1,5 +1,6 @@
 """Start an executor as a copy of its worker's Django project."""
 
+import gc
 import importlib
 import os
 import signal
@@ -50,6 +51,7 @@ def become_executor(descriptor: int, workers_version: str) -> NoReturn:
         if workers_version != protocol.source_version():  # it was upgraded during those imports
             os._exit(protocol.OTHER_VERSION)
         runner = Runner(sock, boot.slots)
+        gc.freeze()  # The project stays loaded, so no collection need look through it again.
     except BaseException as error:
         with suppress(OSError):
             why = f"{type(error).__name__}: {storable(message_of(error), 500)}"

@@ -10,6 +10,7 @@ from typing import Any
 from django.db import connections
 from django.utils.functional import cached_property
 
+from queueops.executor import spares
 from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
@@ -19,7 +20,7 @@ _BOOKKEEPING = frozenset({
     "connection", "autocommit", "isolation_level", "close_at", "errors_occurred", "health_check_enabled",
     "health_check_done", "savepoint_state", "commit_on_exit", "needs_rollback", "rollback_exc", "closed_in_transaction",
     "run_commit_hooks_on_set_autocommit_on", "queries_log", "_named_cursor_idx", "transaction_mode", "init_commands",
-    "queueops_session",
+    "queueops_session", "queueops_spare",
 })  # fmt: skip
 _UNSET = object()
 
@@ -49,6 +50,7 @@ def install(slots: int) -> None:
         for orphan in [each for each, (_, thread) in _as_new.copy().items() if thread not in alive]:
             _as_new.pop(orphan, None)
         connection = create(alias)
+        spares.adopt(connection)
         attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}
         _as_new[connection] = attributes, threading.current_thread()
         _this_thread.has_connections = True
@@ -71,16 +73,24 @@ def clean_up(*, keep: bool = True) -> None:
         if left_open := _in_transaction(connection):
             logger.warning("The handler left a transaction open on %r. It was rolled back.", connection.alias)
         with suppress(Exception):  # a connection that cannot even be closed is dropped all the same
-            if keep and not left_open and _is_as_new(connection):
-                connection.queries_log.clear()
-                if connection.connection is not None:
-                    connection.connection.rollback()  # in case of a BEGIN behind Django's back
-                    connection.close_if_unusable_or_obsolete()
-                continue
+            if not left_open and _is_as_new(connection):
+                _end_request(connection)
+                if keep:
+                    continue
         with suppress(Exception):
             connection.close()
         del connections[connection.alias]
         _as_new.pop(connection, None)
+
+
+def _end_request(connection: Any) -> None:
+    connection.queries_log.clear()
+    if connection.connection is not None:
+        connection.connection.rollback()  # in case of a BEGIN behind Django's back
+        spares.put_by(connection)
+        if connection.connection is None:
+            connection.close()  # A backend of the project's may do more in it.
+        connection.close_if_unusable_or_obsolete()
 
 
 def _is_as_new(connection: Any) -> bool:
@@ -104,7 +114,7 @@ def disown() -> list[Any]:
         if pools := getattr(connection, "_connection_pools", None):  # Django keeps them on the class
             inherited += pools.values()
             pools.clear()
-    return inherited
+    return inherited + spares.disown()
 
 
 def holds_the_queues_file() -> bool:

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class Loop:
         self._jobs: dict[Context, _Job] = {}
         self._unstarted: dict[Context, bool] = {}  # whether each may be withdrawn; whoever pops one has it
         self._owners: WeakKeyDictionary[asyncio.Task[Any], Context] = WeakKeyDictionary()
+        self._beginnings: deque[Callable[[], None]] = deque()
+        self._called = False  # to take the beginnings
         self._has_jobs = threading.Event()
         self._is_blocked = False
         self._loop = asyncio.new_event_loop()
@@ -63,14 +66,23 @@ class Loop:
     def start(self, context: Context, run: Callable[[], Coroutine[Any, Any, None]], scope: contextvars.Context) -> None:
         job = self._jobs[context] = _Job(context)
         self._unstarted[context] = context.began is None
-        self._has_jobs.set()
+        if not self._has_jobs.is_set():
+            self._has_jobs.set()
 
         def begin() -> None:
             if self._unstarted.pop(context, None) is not None:
                 job.task = asyncio.Task(run(), loop=self._loop, context=scope)
                 self._owners[job.task] = context
 
-        self._loop.call_soon_threadsafe(begin)
+        self._beginnings.append(begin)
+        if not self._called:  # Waking the loop costs more than a quick handler does.
+            self._called = True
+            self._loop.call_soon_threadsafe(self._begin_all)
+
+    def _begin_all(self) -> None:
+        self._called = False
+        while self._beginnings:
+            self._beginnings.popleft()()
 
     def finish(self, context: Context, outcome: Outcome) -> Outcome:
         """The outcome, with what the job did to the loop or suffered from it."""

@@ -161,7 +161,8 @@ class Runner:
                 outcome = await rest()
                 while self._lingers(context, outcome, is_async=True):
                     await asyncio.sleep(_LOOK_EVERY)
-                await sync_to_async(connections.clean_up)(keep=False)
+                if context.background and context.background.has_called:  # Otherwise it has no thread.
+                    await sync_to_async(connections.clean_up)(keep=False)
                 attempt.current.set(None)  # what asgiref starts from here on is not the job's
             self._report(context, loop.finish(context, outcome))
         except BaseException:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from queueops.rules.states import State
 from queueops.store import claims, db, output, settle, steps
 from queueops.store.claims import Claimant, Claimed
 from queueops.store.records import Mark, Output, Report, Settled, StepReply
@@ -31,6 +32,8 @@ def cycle(
 
     It waits for no job's row. Writing the same again changes nothing and gives the same answers.
     """
+    committed = [Settled(report, State.COMPLETED) for report in reports if report.committed]
+    reports = [report for report in reports if not report.committed] if committed else reports
     ids = {said.claim.job_id for batch in (outputs, marks, reports) for said in batch}
     jobs = tx.lock_jobs(ids, wait=False)
     result = Cycle(postponed=tx.existing_jobs(ids - jobs.keys()))
@@ -38,7 +41,7 @@ def cycle(
     marks = [mark for mark in marks if mark.claim.job_id not in result.postponed]
     result.replies = steps.write(tx, jobs, marks)
     reports = [report for report in reports if report.claim.job_id not in result.postponed]
-    result.settled = settle.settle(tx, jobs, reports)
+    result.settled = committed + settle.settle(tx, jobs, reports)
     if slots:
         claimed = claims.claim(tx, claimant, token, slots, last_queue)
         vars(result).update(vars(claimed))

@@ -195,6 +195,7 @@ class Report(NamedTuple):
     maybe_in_step: bool = False  # if not, the database need not be asked
     outlived: bool = False  # by something that it started, which may still be doing the work of a step
     tracker_event: str | None = None  # JSON for an error tracker, which is never stored
+    committed: bool = False  # The job has completed itself, in its handler's transaction.
 
 
 class Settled(NamedTuple):

@@ -124,8 +124,11 @@ class Executor:
                 if outlived := isinstance(message, protocol.Ended) and message.outlived:
                     self._outlived[message.claim_id] = attempt
                 tracker_event = message.tracker_event if isinstance(message, protocol.Ended) else None
-                in_step = bool(attempt.open_steps)
-                news.reports.append(Report(claim, message.outcome, message.seconds, in_step, outlived, tracker_event))
+                in_step, outcome = bool(attempt.open_steps), message.outcome
+                committed = attempt.atomic and outcome.ending is Ending.RETURNED
+                news.reports.append(
+                    Report(claim, outcome, message.seconds, in_step, outlived, tracker_event, committed)
+                )
             case protocol.MoreTime():
                 attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False
                 attempt.times_out_at = time.monotonic() + message.seconds

@@ -8,6 +8,7 @@
 They share the ``Executors``, ``Leases``, ``Wakeups`` and ``Stop``, through methods that any thread may call.
 """
 
+import gc
 import os
 import threading
 import time
@@ -41,6 +42,7 @@ _SHUTDOWN = Outcome(Ending.INTERRUPTED, note="Stopped because its worker is shut
 
 
 def with_executors(options: WorkerOptions, stop: Stop) -> None:
+    gc.freeze()  # The project stays loaded, so no collection need look through it again.
     Worker(options, stop, Executors(options, stop)).run()
 
 

@@ -46,6 +46,7 @@ class Vendor(ABC):
     IN_IDS: ClassVar[str]  # follows a column; its one parameter comes from ids()
     FOR_UPDATE: ClassVar[str] = "FOR UPDATE"
     SKIP_LOCKED: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
+    REPLACING_LOG: ClassVar[str] = "ON CONFLICT (job_id, token) DO UPDATE SET text = excluded.text"
     POLL: ClassVar[float] = 0.05  # seconds between an idle worker's looks at version()
     ONE_WRITER: ClassVar[bool] = False
     SEEKS_IN_SUBQUERIES: ClassVar[bool] = True  # by the values of the query around them
@@ -259,10 +260,10 @@ class Vendor(ABC):
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
         """Update the rows that still have the values in ``guard``, NULL included. Returns how many did."""
 
-    def add(self, model: type[Model], columns: Columns) -> None:
+    def add(self, model: type[Model], columns: Columns, on_conflict: str = "") -> None:
         if rows := list(zip(*columns.values(), strict=True)):
             names, places = ", ".join(map(self.connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
-            self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
+            self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places}) {on_conflict}", rows)
 
     def add_with_next(self, model: type[Model], columns: Columns) -> None:
         """Like ``add``, but it may share the statement of the ``change_jobs`` that must follow."""

@@ -21,6 +21,7 @@ class MySQL(Vendor):
     # Not NOW(), which follows the connection's time zone.
     CLOCK = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
     IN_IDS = "IN %s"
+    REPLACING_LOG = "ON DUPLICATE KEY UPDATE text = VALUES(text)"
     SEEKS_IN_SUBQUERIES = False  # not by an inequality, and on MariaDB not at all from a derived table
     _idle_time_limited = False
 

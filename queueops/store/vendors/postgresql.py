@@ -276,9 +276,10 @@ class PostgreSQL(Vendor):
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
         return self._write(self._updating(model, ids, values, guard))
 
-    def add(self, model: type[Model], columns: Columns) -> None:
+    def add(self, model: type[Model], columns: Columns, on_conflict: str = "") -> None:
         if any(columns.values()):
-            self._write(self._adding(model, columns))
+            sql, params = self._adding(model, columns)
+            self._write(_Statement(f"{sql} {on_conflict}", params))
 
     def add_with_next(self, model: type[Model], columns: Columns) -> None:
         self._riders = (*self._riders, self._adding(model, columns))
