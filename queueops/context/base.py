@@ -35,6 +35,9 @@ class Link(Protocol):
     def mark(self, mark: Mark) -> Future[StepReply]:
         """Have the mark stored. Marks are applied in the order of these calls."""
 
+    def store_marks(self) -> None:
+        """Have the marks so far stored now, ahead of something that the handler writes itself."""
+
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None: ...
 
     def log(self, claim: Claim, line: str) -> None: ...
@@ -244,6 +247,9 @@ class _NoStore:
         reply: Future[StepReply] = Future()
         reply.set_result(StepReply(Permit.OK))
         return reply
+
+    def store_marks(self) -> None:
+        pass
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         pass

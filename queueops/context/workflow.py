@@ -179,6 +179,7 @@ class Workflow(BaseContext):
             if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
                 batches.set_allow_failures(batch.pk, bool(allow_failures))
             return batch
+        self.link.store_marks()
         try:
             return batches.create_for_step(mark, requests, bool(allow_failures))
         except batches.LeaseLost:

@@ -31,6 +31,9 @@ class WorkerLink:
         )
         return reply
 
+    def store_marks(self) -> None:
+        """Each was stored before its reply came."""
+
     def replied(self, message: protocol.StepMarked) -> None:
         self._awaiting_reply.pop(message.number).set_result(message.reply)
 

@@ -24,6 +24,8 @@ from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
 from queueops.store import db, steps
+from queueops.store.claims import Claimant
+from queueops.store.cycle import cycle
 from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
 
 logger = logging.getLogger("queueops.testing")
@@ -52,7 +54,7 @@ class InlineAttempt:
         task = attempt.resolve(self._claim)
         # No deploy is going to bring a task that the test lacks.
         outcome = task._replace(grace=0) if isinstance(task, Outcome) else self._call(task)
-        return Report(self._claim, outcome, time.monotonic() - started, bool(self.marks))
+        return Report(self._claim, outcome, time.monotonic() - started, maybe_in_step=True)
 
     def output(self) -> Output:
         return Output(self._claim, "".join(self._lines), self._progress)
@@ -119,6 +121,10 @@ class InlineAttempt:
         recalling = mark.action is StepAction.RECALL
         reply.set_result(StepReply(Permit.OK, recalled={}) if recalling else self._rehearsal.reply_to(mark))
         return reply
+
+    def store_marks(self) -> None:
+        marks, self.marks = self.marks, []
+        cycle(Claimant(self._claim.worker, 0), db.random_id(), 0, marks=marks)
 
     def progress(self, claim: Claim, progress: dict[str, Any]) -> None:
         self._progress = progress

@@ -33,3 +33,11 @@ def test_the_examples_do_what_the_page_says(sqlite, monkeypatch):
 
     exec(test, names)
     assert (carrier.ship.call_count, names["job"].events.filter(kind="claimed").count()) == (1, 5)
+    assert [step.name for step in names["job"].steps.all()] == [
+        "items",
+        "pick",
+        "label",
+        "approval",
+        "ship",
+        "cool-off",
+    ]
