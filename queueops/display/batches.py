@@ -101,7 +101,7 @@ def waiter_stands(summary: Summary) -> str:
     if not waiter:
         return ""
     if batch.failed_when_let_go is not None:
-        return "has been let go"
+        return "no longer waits for it"
     if waiter.finished_at:
         return f"is {waiter.state}"
     return "runs when it ends" if batch.step == THEN else "waits for it"

@@ -18,7 +18,8 @@ from queueops.rules.states import Reason, State
 from queueops.rules.workflows import THEN, Failure, Standing
 from queueops.store import db
 
-WINDOW = 10_000  # batches that one page looks at
+WINDOW = 200_000  # batches that one page looks at; a tenth as many if it must look at their members
+_FIRST_LOOK = 1_000
 _PACE_FROM = 500  # the last members to complete
 _STILL_AFTER = 60  # seconds
 _OF_ONE_JOB = Q(total=1) & ~Q(step=THEN)  # as each context.run makes
@@ -76,15 +77,21 @@ def page(size: int, before: int | None = None, which: Which = Which.ALL, *, sing
     found = found.filter(id__lt=before) if before else found
     if which is Which.OPEN:
         found = found.filter(ended_at=None).order_by("-ended_at", "-id")
+    matching, window = found if singles else found.exclude(_OF_ONE_JOB), WINDOW
+    if which is Which.FAILED:
+        # Not EXISTS, which PostgreSQL may answer by reading every member once.
+        failed = db.rows(Member).filter(batch_id=OuterRef("id"), standing=Standing.FAILED).values("id")[:1]
+        matching = matching.alias(one=Subquery(failed)).filter(Q(one__isnull=False) | Q(failed_and_pruned__gt=0))
+        window //= 10
     with db.read():
-        edge = next(iter(found.values_list("id", flat=True)[WINDOW - 1 : WINDOW]), None)
-        found = found.filter(id__gte=edge or 0)
-        if which is Which.FAILED:
-            # Not EXISTS, which PostgreSQL may answer by reading every member once.
-            failed = db.rows(Member).filter(batch_id=OuterRef("id"), standing=Standing.FAILED).values("id")[:1]
-            found = found.alias(one=Subquery(failed)).filter(Q(one__isnull=False) | Q(failed_and_pruned__gt=0))
-        hits = list((found if singles else found.exclude(_OF_ONE_JOB))[: size + 1])
-    return Page(hits[:size], hits[size - 1].pk if len(hits) > size else edge)
+        for reach in (min(_FIRST_LOOK, window), window):
+            edge = next(iter(found.values_list("id", flat=True)[reach - 1 : reach]), None)
+            hits = list(matching.filter(id__gte=edge or 0)[: size + 1])
+            if len(hits) > size:
+                return Page(hits[:size], hits[size - 1].pk)
+            if edge is None:
+                break
+    return Page(hits, edge)
 
 
 def summary(batch_id: int, now: datetime) -> Summary | None:
@@ -142,4 +149,4 @@ def wait_of(job: Job, now: datetime) -> Wait | None:
     if not step or not (job.suspended or job.reason == Reason.BATCH_FAILED or step.failure == Failure.UNCAUGHT):
         return None
     batches = list(db.rows(Batch).filter(id=step.batch_id)) if step.batch_id else []
-    return Wait(step, next(iter(summaries(batches, now, most_causes=0)), None))
+    return Wait(step, next(iter(summaries(batches, now, most_causes=3)), None))

@@ -135,6 +135,10 @@ def cancelled_inside(name):
 def busy_shop(word="plain"):
     """One of everything, with `word` wherever a job or an operator can put text."""
     job = {"task": f"t{word}", "kwargs": {word: word}, "queue": f"q{word}"}
+    member = queueops.get_task("echo").using(queue_name="batched", max_attempts=1).prepare(word)
+    batch = queueops.batch([member], name=word)
+    worker = Puppet("on-batched", queues=["batched"])
+    settle(worker, [failure(worker.claim_one(), ValueError(word))])
     *_, behind = (in_order.enqueue(word).id for _ in range(2))
     Puppet("on-lines", queues=["lines"]).work("error")
     uncertain = lost_inside(word, verdict="unknown", key=word, **job)
@@ -152,10 +156,6 @@ def busy_shop(word="plain"):
     Schedule.objects.update(next_at=ago(3600))
     queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
     schedules.pause(word, stored=True, actor=word, reason=word)
-    member = queueops.get_task("echo").using(queue_name="batched", max_attempts=1).prepare(word)
-    batch = queueops.batch([member], name=word)
-    worker = Puppet("on-batched", queues=["batched"])
-    settle(worker, [failure(worker.claim_one(), ValueError(word))])
     jobs = [*ids, behind, running.job_id, *waiting, batch.jobs.get().id]
     pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
     pages.append(f"batches/{batch.id}/")

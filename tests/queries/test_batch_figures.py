@@ -42,7 +42,7 @@ def test_a_summary_and_the_lists_agree_with_what_was_done(database, monkeypatch)
     assert batches.page(1) == ([empty], empty.id)
     assert batches.page(5, which=Which.OPEN, singles=True) == ([mixed, single], None)
     assert batches.page(5, which=Which.FAILED) == ([mixed], None)
-    monkeypatch.setattr(batches, "WINDOW", 1)
+    monkeypatch.setattr(batches, "WINDOW", 10)  # One batch, where it looks for failures.
     assert batches.page(5, which=Which.FAILED) == ([], empty.id)
     assert batches.page(5, empty.id, Which.FAILED).batches == [mixed]
 
