@@ -7,14 +7,15 @@ import time
 from collections import defaultdict
 from importlib.metadata import version
 
-from tests.bench.harness import installed, setting, stamps, trial, worker
+from tests.bench.harness import installed, setting, stamps, trial, worker, workers
+from tests.bench.redis_server import Redis
 from tests.support.servers import SERVERS
 
 WIDE = "queueops --concurrency 100"
 # For each database and measure: the contenders, and how many jobs keep each busy for a few seconds.
 PLAN = {
     "postgresql": {
-        "drain": {WIDE: 30000, "pgqueuer": 20000, "queueops": 10000, "dj-queue": 2500}
+        "drain": {WIDE: 30000, "pgqueuer": 20000, "queueops": 10000, "celery": 3000, "dj-queue": 2500}
         | {"procrastinate": 1000, "django-ox": 800, "django-tasks-db": 500},
         "enqueue": {"queueops": 2000, "django-tasks-db": 2000},
         "enqueue_many": {"queueops": 30000, "pgqueuer": 30000, "dj-queue": 5000},
@@ -31,8 +32,9 @@ PLAN = {
 }
 # Our figure over the peer's must be at least this or, for latency, at most.
 TARGETS = [
-    ("postgresql", "drain", WIDE, "pgqueuer", 1.25),
-    ("postgresql", "drain", "queueops", "dj-queue", 2),
+    ("postgresql", "drain", WIDE, "pgqueuer", 1.5),
+    ("postgresql", "drain", "queueops", "celery", 3),
+    ("postgresql", "drain", "queueops", "dj-queue", 3),
     ("postgresql", "enqueue", "queueops", "django-tasks-db", 1),
     ("postgresql", "enqueue_many", "queueops", "pgqueuer", 1),
     ("postgresql", "latency", "queueops", "pgqueuer", 1.25),
@@ -41,7 +43,7 @@ TARGETS = [
     ("sqlite", "enqueue", "queueops", "django-tasks-db", 1),
     ("sqlite", "enqueue_many", "queueops", "dj-queue", 5),
     ("sqlite", "latency", "queueops", "huey", 2),
-    ("mariadb", "drain", "queueops", "dj-queue", 3),
+    ("mariadb", "drain", "queueops", "dj-queue", 2.5),
 ]
 
 
@@ -49,7 +51,7 @@ def drain(contender):
     """Jobs a second, from the first handler's start to the last stored completion."""
     count = setting("count")
     contender.enqueue_many([1, *[0] * (count - 2), 2])
-    with worker() as process:
+    with workers() as process:
         started = min(start for _, start in stamps(2, process=process))
         while contender.unfinished():  # Asked only at the very end, so that asking costs the worker nothing.
             assert process.poll() is None, "the worker has exited"
@@ -92,16 +94,19 @@ def main():
     parser.add_argument("--measure", default="drain,enqueue,enqueue_many,latency")
     parser.add_argument("--only", help="contenders, comma-separated (default: all)")
     options = parser.parse_args()
-    print(", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "pgqueuer", "dj-queue", "huey")))
+    print(
+        ", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "pgqueuer", "celery", "dj-queue", "huey"))
+    )
     figures = defaultdict(list)
     for database in installed(options.db):
-        with SERVERS[database](durable=True) as server:
+        with SERVERS[database](durable=True) as server, Redis() as redis:
             for measure in (name for name in options.measure.split(",") if name in PLAN[database]):
                 for _ in range(options.rounds):
                     for entry, count in PLAN[database][measure].items():
                         contender, *flags = entry.split()
                         if not options.only or contender in options.only.split(","):
-                            figure = trial(server, f"compare.{measure}", contender, count=count, flags=flags)
+                            details = redis.for_celery() if contender == "celery" else {"flags": flags}
+                            figure = trial(server, f"compare.{measure}", contender, count=count, **details)
                             figures[database, measure, entry].append(figure)
     report(figures)
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+from collections import Counter
 
 from django.apps import apps
 from django.conf import settings
@@ -19,6 +20,17 @@ def any_row(sql):
     with connection.cursor() as cursor:
         cursor.execute(f"{sql} LIMIT 1")
         return bool(cursor.fetchone())
+
+
+def kind_of(number):
+    workload = settings.TRIAL.get("workload")
+    return tasks.kind_in_the_mix(number) if workload == "mixed" else workload
+
+
+def log_the_jobs_lines():
+    tasks.logger.addHandler(logging.StreamHandler())
+    tasks.logger.setLevel(logging.INFO)
+    tasks.logger.propagate = False
 
 
 class Contender:
@@ -69,7 +81,7 @@ class QueueopsWorkload(Queueops):
     def enqueue_many(self, stamps):
         import queueops
 
-        queueops.enqueue_many(self.workload.task.prepare(stamp, number) for number, stamp in enumerate(stamps))
+        queueops.enqueue_many(self.workload.prepare(stamp, number) for number, stamp in enumerate(stamps))
 
     def work(self):
         call_command("runworker", concurrency=settings.TRIAL["slots"])
@@ -156,12 +168,18 @@ class PgQueuer(Contender):
 
         @manager.entrypoint("job")
         async def handle(job):
-            await asyncio.to_thread(tasks.noop, float(job.payload))
+            if settings.TRIAL.get("workload") == "async":
+                tasks.noop(float(job.payload))
+            else:
+                await asyncio.to_thread(tasks.noop, float(job.payload))
 
         self.run(manager.run(batch_size=100))
 
     def unfinished(self):
         return any_row("SELECT 1 FROM pgqueuer")
+
+    def verify(self, count):
+        assert not any_row("SELECT 1 FROM pgqueuer_log WHERE status = 'exception'")
 
 
 class Procrastinate(Contender):
@@ -189,7 +207,7 @@ class Procrastinate(Contender):
 
 
 class Dbos(Contender):
-    """A workflow of two steps, on a queue with as many slots as ours has."""
+    """A workflow for each job, on a queue with as many slots as ours has. Its threads keep Django's connections."""
 
     def __init__(self):
         from dbos import DBOS
@@ -210,11 +228,12 @@ class Dbos(Contender):
             return 2
 
         @DBOS.workflow(name="steps")
-        def steps(stamp):
-            tasks.noop(stamp)
-            return charge() + mail()
+        def steps(stamp, number):
+            found = tasks.for_a_peer(stamp, number)
+            return charge() + mail() if kind_of(number) == "steps" else found
 
     def install(self):
+        super().install()
         self.dbos.launch()
         self.dbos.destroy()
 
@@ -224,10 +243,12 @@ class Dbos(Contender):
 
         client = DBOSClient(system_database_url=self.url)
         with create_engine(self.url.replace("postgresql", "postgresql+psycopg", 1)).begin() as together:
-            for stamp in stamps:
-                client.enqueue_in_transaction(together, {"queue_name": "bench", "workflow_name": "steps"}, stamp)
+            options = {"queue_name": "bench", "workflow_name": "steps"}
+            for number, stamp in enumerate(stamps):
+                client.enqueue_in_transaction(together, options, stamp, number)
 
     def work(self):
+        log_the_jobs_lines()
         self.dbos.launch()
         self.dbos.register_queue("bench", worker_concurrency=settings.TRIAL["slots"], polling_interval_sec=0.01)
         signal.pause()
@@ -238,25 +259,40 @@ class Dbos(Contender):
     def verify(self, count):
         with connection.cursor() as cursor:
             cursor.execute("SELECT status, COUNT(*) FROM dbos.workflow_status GROUP BY status")
-            assert (found := cursor.fetchall()) == [("SUCCESS", count)], found
+            kinds = Counter(map(kind_of, range(count)))
+            intended = Counter(SUCCESS=count - kinds["failing"], ERROR=kinds["failing"])
+            assert (found := Counter(dict(cursor.fetchall()))) == intended, found
             cursor.execute("SELECT COUNT(*) FROM dbos.operation_outputs WHERE error IS NULL")
-            assert (found := cursor.fetchone()) == (2 * count,), found
+            assert (found := cursor.fetchone()) == (2 * kinds["steps"],), found
 
 
 class Celery(Contender):
-    """A chord on Redis. Like us, it keeps a job until it has run, and stores each result."""
+    """On Redis. Like us, it keeps a job until it has run, and stores each result. It has no steps and no limits."""
 
     def __init__(self):
         import celery
 
         url = settings.TRIAL["redis"]
-        # Without its Django fixup, which would look after database connections around every task.
-        self.app = celery.Celery("bench", broker=url, backend=url, fixups=[])
+        # Its Django fixup looks after database connections around every task, so it is on only for jobs that query.
+        fixups = None if settings.TRIAL.get("workload") in ("query", "mixed") else []
+        self.app = celery.Celery("bench", broker=url, backend=url, fixups=fixups)
         self.app.conf.update(task_acks_late=True, worker_prefetch_multiplier=64)
-        self.job = self.app.task(name="job")(tasks.noop)
+        if settings.TRIAL.get("conn_max_age"):
+            self.app.conf.update(CELERY_DB_REUSE_MAX=10**9)
+        self.job = self.app.task(name="job")(tasks.for_a_peer)
 
     def install(self):
+        super().install()
         self.app.backend.client.flushall()
+
+    def enqueue_many(self, stamps):
+        self.sent = [self.job.delay(stamp, number).id for number, stamp in enumerate(stamps)]
+
+    def unfinished(self):
+        return self.app.backend.client.exists("celery", "unacked")
+
+    def verify(self, count):
+        assert list(map(self._succeeded, self.sent)) == [kind_of(number) != "failing" for number in range(count)]
 
     def enqueue(self, stamp=0):
         self.job.delay(stamp)
@@ -276,6 +312,7 @@ class Celery(Contender):
         return self.app.backend.get_task_meta(task_id, cache=False)["status"] == "SUCCESS"
 
     def work(self):
+        log_the_jobs_lines()
         quiet = ["--loglevel=WARNING", "--without-gossip", "--without-mingle", "--without-heartbeat"]
         self.app.worker_main(["worker", *quiet, *settings.TRIAL["flags"]])
 

@@ -77,6 +77,14 @@ def worker():
         process.wait()
 
 
+@contextlib.contextmanager
+def workers():
+    """As many as the trial asks for. It gives the first."""
+    with contextlib.ExitStack() as stack:
+        started = [stack.enter_context(worker()) for _ in range(setting("workers", 1))]
+        yield started[0]
+
+
 def stamps(count, timeout=300, process=None):
     """Wait until `count` stamped jobs have started. Returns each one's stamp and start."""
     file, deadline = Path(setting("stamps")), time.monotonic() + timeout

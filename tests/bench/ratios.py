@@ -1,7 +1,7 @@
 """Drain rates side by side, in interleaved rounds on durable databases, and the ratios of their medians.
 
-Jobs with two steps are set against DBOS, failing and limited jobs against no-op jobs, and no-op jobs against the last
-release.
+Each kind of job is set against a peer or against our no-op job, and that against the last release. The database has
+Django's CONN_MAX_AGE of 0.
 """
 
 import argparse
@@ -16,13 +16,16 @@ from pathlib import Path
 
 from tests.bench import compare
 from tests.bench.harness import installed, setting, trial
+from tests.bench.redis_server import Redis
 from tests.support.releases import RELEASES, ROOT, export
 from tests.support.servers import SERVERS
 
-OURS, RELEASE, DBOS = "this checkout", "last release", "DBOS"
+OURS, RELEASE = "this checkout", "last release"
+CELERY, TUNED_CELERY, DBOS, PGQUEUER = PEERS = "celery", "celery keeping connections", "dbos", "pgqueuer"
 DEFAULT_SLOTS, WIDE = 8, 100
 # The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
 FIRST_RUN = {"noop": 2000, "steps": 200, "failing": 500, "limited": 1000}
+FIRST_RUN |= {"query": 300, "atomic": 300, "log": 1000, "async": 2000, "mixed": 300}
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,10 @@ class Run:
 class Ratio:
     ours: Run
     other: Run
-    target: float
+    target: float | None
+
+
+REAL_WORK = [("query", 8, 0.4), ("atomic", 8, 0.2), ("log", 8, 0.7), ("async", WIDE, 0.9), ("mixed", 8, None)]
 
 
 def ratio(ours, target, **differences):
@@ -48,6 +54,15 @@ def ratio(ours, target, **differences):
 
 
 TARGETS = [
+    ratio(Run("postgresql", "query"), 6, who=CELERY),
+    *(ratio(Run("postgresql", "query"), None, who=who) for who in (TUNED_CELERY, DBOS)),
+    *(ratio(Run("postgresql", "mixed"), None, who=who) for who in (CELERY, TUNED_CELERY, DBOS)),
+    *(
+        ratio(Run(database, workload, slots), target if database == "postgresql" else None, workload="noop")
+        for database in SERVERS
+        for workload, slots, target in REAL_WORK
+    ),
+    ratio(Run("postgresql", "async", WIDE), None, who=PGQUEUER),
     ratio(Run("postgresql", "steps"), 2, who=DBOS),
     ratio(Run("postgresql", "steps", WIDE), 4, who=DBOS),
     ratio(Run("postgresql", "failing"), 0.4, workload="noop"),
@@ -65,13 +80,13 @@ def verified_drain(contender):
 def main():
     options = parse_options()
     ratios = chosen_ratios(options)
-    print(", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "dbos")), flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
+    print(", ".join(f"{name} {version(name)}" for name in ("django", "psycopg", "celery", "dbos")), flush=True)
+    with tempfile.TemporaryDirectory() as scratch, Redis() as redis:
         runs = list(dict.fromkeys(run for each in ratios for run in (each.ours, each.other)))
-        code = {who: copy_of(who, tempfile.mkdtemp(dir=scratch)) for who in {run.who for run in runs} - {DBOS}}
+        code = {who: copy_of(who, tempfile.mkdtemp(dir=scratch)) for who in {run.who for run in runs} - set(PEERS)}
         for database in dict.fromkeys(run.database for run in runs):
             with SERVERS[database](durable=True) as server:
-                rates = measure(server, [run for run in runs if run.database == database], code, options)
+                rates = measure(server, redis, [run for run in runs if run.database == database], code, options)
             report(rates, [each for each in ratios if each.ours.database == database])
 
 
@@ -109,12 +124,14 @@ def copy_of(who, directory):
     return directory
 
 
-def measure(server, runs, code, options):
+def measure(server, redis, runs, code, options):
     def drain(run, count):
-        if run.who == DBOS:
-            return trial(server, "ratios.verified_drain", "dbos", count=count, slots=run.slots)
-        details = {"count": count, "slots": run.slots, "workload": run.workload, "code": code[run.who]}
-        return trial(server, "ratios.verified_drain", "queueops-workload", **details)
+        details = {"count": count, "slots": run.slots, "workload": run.workload}
+        details["conn_max_age"] = 600 if run.who == TUNED_CELERY else 0
+        if run.who not in PEERS:
+            return trial(server, "ratios.verified_drain", "queueops-workload", code=code[run.who], **details)
+        details |= redis.for_celery() if run.who in (CELERY, TUNED_CELERY) else {}
+        return trial(server, "ratios.verified_drain", run.who.split()[0], **details)
 
     counts = {run: FIRST_RUN[run.workload] for run in runs}
     counts = {run: max(count, round(drain(run, count) * options.seconds)) for run, count in counts.items()}
@@ -128,13 +145,13 @@ def measure(server, runs, code, options):
 def report(rates, ratios):
     medians = {run: statistics.median(values) for run, values in rates.items()}
     for run, values in rates.items():
-        print(f"{run}{medians[run]:8,.0f} jobs/s  {run.who:15} ({', '.join(f'{value:.0f}' for value in values)})")
+        print(f"{run}{medians[run]:8,.0f} jobs/s  {run.who:27} ({', '.join(f'{value:.0f}' for value in values)})")
     for each in ratios:
         figure = medians[each.ours] / medians[each.other]
         by_round = [ours / other for ours, other in zip(rates[each.ours], rates[each.other], strict=True)]
         other = f"our {each.other.workload}" if each.other.who == OURS else each.other.who
-        verdict = f"  target {each.target}x  {'holds' if figure >= each.target else 'MISSED'}"
-        print(f"{each.ours}{figure:8.2f}x {other:21} (rounds: {min(by_round):.2f} to {max(by_round):.2f}){verdict}")
+        verdict = f"  target {each.target}x  {'holds' if figure >= each.target else 'MISSED'}" if each.target else ""
+        print(f"{each.ours}{figure:8.2f}x {other:27} (rounds: {min(by_round):.2f} to {max(by_round):.2f}){verdict}")
     print(flush=True)
 
 

@@ -3,6 +3,12 @@
 from tests.support.programs import require_program
 from tests.support.servers import HOST, Server
 
+# Two ways to give Celery two processes that run tasks. The first is the faster.
+CELERY_POOLS = {
+    "solo": {"workers": 2, "flags": ["--pool=solo"]},
+    "prefork": {"workers": 1, "flags": ["--pool=prefork", "--concurrency=2"]},
+}
+
 
 class Redis(Server):
     """It writes nothing to disk, which is its fastest setting."""
@@ -18,3 +24,7 @@ class Redis(Server):
 
     def url(self, name=0):
         return f"redis://{HOST}:{self.port}/{name}"
+
+    def for_celery(self, pool="solo"):
+        """The details of a trial."""
+        return {"redis": self.url(), **CELERY_POOLS[pool]}

@@ -18,7 +18,7 @@ _APP, _BACKEND, _OPTIONS = {
 
 SECRET_KEY = "bench"
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", "django_htmx", *filter(None, [_APP])]
-DATABASES = {"default": {**TRIAL["database"], "CONN_MAX_AGE": 600}}
+DATABASES = {"default": {**TRIAL["database"], "CONN_MAX_AGE": TRIAL.get("conn_max_age", 600)}}
 if "sqlite" in TRIAL["database"]["ENGINE"]:
     DATABASES["default"]["OPTIONS"] = {
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",

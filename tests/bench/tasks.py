@@ -1,10 +1,13 @@
-"""The one handler that every contender runs, and its declaration for those that find tasks by import."""
+"""The work that every contender does, and its declaration for those that find tasks by import."""
 
+import logging
 import time
 
 from django.conf import settings
+from django.contrib.auth.models import Permission
 
 TRIAL = settings.TRIAL
+logger = logging.getLogger("shop")
 
 
 def noop(stamp=0):
@@ -13,6 +16,32 @@ def noop(stamp=0):
         now = time.monotonic()
         with open(TRIAL["stamps"], "a") as stamps:
             stamps.write(f"{stamp} {now}\n")
+
+
+def query(stamp):
+    noop(stamp)
+    return Permission.objects.get(id=1).id
+
+
+def kind_in_the_mix(number):
+    """Of twenty jobs, one fails, two have two steps, and two are limited."""
+    return {0: "failing", 1: "steps", 11: "steps", 2: "limited", 12: "limited"}.get(number % 20, "plain")
+
+
+def mixed(stamp, number):
+    """What all the jobs of the mix do."""
+    found = query(stamp)
+    logger.info("Sent the receipt for order %s.", number)
+    if kind_in_the_mix(number) == "failing":
+        raise RuntimeError(f"order {number} is out of stock")
+    return found
+
+
+def for_a_peer(stamp=0, number=0):
+    """The trial's workload."""
+    if (workload := TRIAL.get("workload")) == "mixed":
+        return mixed(stamp, number)
+    return query(stamp) if workload == "query" else noop(stamp)
 
 
 def job(stamp=0):

@@ -23,7 +23,7 @@ from tests.support.servers import SERVERS
 TURN = 0.15  # seconds
 # For each workload, a backlog that lasts for some twenty turns at 100 slots.
 BACKLOGS = {"noop": 40000, "query": 8000, "log": 16000, "sleep": 24000, "cpu": 4000}
-BACKLOGS |= {"steps": 6000, "failing": 10000, "limited": 12000}
+BACKLOGS |= {"steps": 6000, "failing": 10000, "limited": 12000, "atomic": 4000, "async": 30000, "mixed": 6000}
 
 
 def take_turns(contender):
@@ -57,6 +57,7 @@ def measure(server, trees, workload, slots, turns):
                 "count": BACKLOGS[workload],
                 "slots": slots,
                 "workload": workload,
+                "conn_max_age": 0,
                 "code": copy_of(tree, scratch),
             }
             database = stack.enter_context(new_database(server))

@@ -1,21 +1,13 @@
 """The trials of `workflows`. Each runs in a process of its own."""
 
-import contextlib
 import random
 import resource
 import sys
 import time
 
-from tests.bench.harness import setting, stamps, worker
+from tests.bench.harness import setting, stamps, workers
 
 DAY = 86400
-
-
-@contextlib.contextmanager
-def workers():
-    with contextlib.ExitStack() as stack:
-        started = [stack.enter_context(worker()) for _ in range(setting("workers", 1))]
-        yield started[0]
 
 
 def wait_for(condition, process, interval=0.002, timeout=900):

@@ -9,15 +9,9 @@ from importlib.util import find_spec
 
 from tests.bench.flow import report
 from tests.bench.harness import installed, new_database, trial, trial_on
-from tests.bench.redis_server import Redis
+from tests.bench.redis_server import CELERY_POOLS, Redis
 from tests.support.programs import find_program
 from tests.support.servers import SERVERS
-
-# Two ways to give Celery two processes that run tasks.
-CELERY_POOLS = {
-    "solo": {"workers": 2, "flags": ["--pool=solo"]},
-    "prefork": {"workers": 1, "flags": ["--pool=prefork", "--concurrency=2"]},
-}
 
 
 def verdict(holds):
@@ -33,7 +27,7 @@ def batch(server, database, options):
     count, entries = options.jobs, {"queueops": slots(options.slots)}
     with contextlib.ExitStack() as stack:
         if find_spec("celery") and find_program("redis-server"):
-            entries["celery"] = {"redis": stack.enter_context(Redis()).url(), **CELERY_POOLS[options.celery_pool]}
+            entries["celery"] = stack.enter_context(Redis()).for_celery(options.celery_pool)
             print(f"{database:11}beside Celery {version('celery')}, {options.celery_pool} pool", flush=True)
         else:
             print("Celery or redis-server is not installed, so the chord is left out.")

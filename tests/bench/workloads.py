@@ -2,15 +2,16 @@
 
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from django.conf import settings
-from django.contrib.auth.models import Permission
 from django.db.models import Count
 
 import queueops
 from queueops.models import Job, Log, Step
+from tests.bench import tasks
 from tests.bench.tasks import noop as note_start
 
 assert Path(queueops.__file__).parents[1] == Path(settings.TRIAL["code"]), f"{queueops.__file__} is the wrong copy"
@@ -43,8 +44,17 @@ def limited(stamp, number):
 
 @queueops.task
 def query(stamp, number):
+    return tasks.query(stamp)
+
+
+@queueops.task(atomic=True)
+def atomic(stamp, number):
+    return tasks.query(stamp)
+
+
+@queueops.task
+async def asynchronous(stamp, number):
     note_start(stamp)
-    return Permission.objects.get(id=1).id
 
 
 @queueops.task
@@ -66,6 +76,34 @@ def cpu(stamp, number):
     return sum(n * n for n in range(20_000))
 
 
+@queueops.task(max_attempts=1)
+def mixed(stamp, number):
+    return tasks.mixed(stamp, number)
+
+
+@queueops.task(takes_context=True)
+def mixed_with_steps(context, stamp, number):
+    return tasks.mixed(stamp, number) + context.once("charge", lambda: 1) + context.once("mail", lambda: 2)
+
+
+@queueops.task(max_running=1, max_running_by=lambda stamp, number: number % LIMIT_KEYS)
+def mixed_and_limited(stamp, number):
+    return tasks.mixed(stamp, number)
+
+
+class Mix:
+    def prepare(self, stamp, number):
+        task = {"steps": mixed_with_steps, "limited": mixed_and_limited}.get(tasks.kind_in_the_mix(number), mixed)
+        return task.prepare(stamp, number)
+
+    def verify(self, count):
+        kinds = Counter(map(tasks.kind_in_the_mix, range(count)))
+        states = Counter(Job.objects.filter(attempts=1).values_list("state", flat=True))
+        assert states == {"dead": kinds["failing"], "completed": count - kinds["failing"]}, states
+        assert (Step.objects.exclude(finished_at=None).count(), Log.objects.count()) == (2 * kinds["steps"], count)
+        assert Job.objects.exclude(limit_key=None).count() == kinds["limited"]
+
+
 @dataclass(frozen=True)
 class Workload:
     task: queueops.Task
@@ -75,6 +113,9 @@ class Workload:
     steps: int = 0
     logs: int = 0
     limit_keys: int = 0
+
+    def prepare(self, stamp, number):
+        return self.task.prepare(stamp, number)
 
     def verify(self, count):
         found = {
@@ -98,7 +139,10 @@ WORKLOADS = {
     "failing": Workload(failing, state="dead", reason="error", result=None),
     "limited": Workload(limited, limit_keys=LIMIT_KEYS),
     "query": Workload(query, result="1"),
+    "atomic": Workload(atomic, result="1"),
+    "async": Workload(asynchronous),
     "log": Workload(log, logs=1),
+    "mixed": Mix(),
     "sleep": Workload(sleep),
     "cpu": Workload(cpu, result="2666466670000"),
 }
