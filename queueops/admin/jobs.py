@@ -23,7 +23,7 @@ from queueops.queries import queues, why
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason
 from queueops.rules.text import NOTE_LIMIT
-from queueops.store import db, operate
+from queueops.store import db, operate, operate_many, orders
 
 _SKIPS_SHOWN = 10
 _NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}
@@ -128,8 +128,8 @@ class JobAdmin(PagedAdmin):
         """Only the ticked rows: the list has no "select all", and ``queryset`` would then be the whole table."""
         ids = list(dict.fromkeys(map(int, request.POST.getlist(ACTION_CHECKBOX_NAME))))
         shown_at = RequeueForm.base_fields["shown_at"].clean(request.POST.get("shown_at"))
-        result = operate.bulk(
-            operate.Action.REQUEUE,
+        result = operate_many.bulk(
+            orders.Action.REQUEUE,
             ids,
             actor=request.user.get_username(),
             note=request.POST.get("note", "").strip() or "From the admin.",

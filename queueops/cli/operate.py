@@ -18,7 +18,8 @@ from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
 from queueops.models import BulkStatus, Job
 from queueops.rules.states import Reason, State
 from queueops.store import batch_actions, bulk, db, operate, restore
-from queueops.store.operate import Action, BulkResult
+from queueops.store.operate_many import BulkResult
+from queueops.store.orders import Action
 
 # The store's own advice is worded for Python callers.
 ADVICE = {

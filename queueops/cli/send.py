@@ -7,7 +7,6 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from queueops import api
 from queueops.cli import arguments, payloads
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
@@ -16,7 +15,7 @@ from queueops.display.masking import mask_of
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import Job, Step
 from queueops.rules.workflows import StepKind
-from queueops.store import db
+from queueops.store import db, sending
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -40,7 +39,7 @@ def send(options: Namespace, console: Console) -> None:
     value, name = _value(options), options.name
     step = db.rows(Step).filter(job_id=options.id, name=name).first()
     try:
-        job = api.send(options.id, name, value, actor=options.actor, note=options.note)
+        job = sending.send_by_hand(options.id, name, value, actor=options.actor, note=options.note)
     except InvalidTransition as error:
         if db.rows(Job).filter(id=options.id).exists():
             raise

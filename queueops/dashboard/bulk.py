@@ -15,7 +15,7 @@ from queueops.display import rows
 from queueops.fields import from_micros
 from queueops.models import BulkAction, BulkStatus
 from queueops.store import bulk, db
-from queueops.store.operate import Action
+from queueops.store.orders import Action
 
 TRIAL = 5
 

@@ -22,7 +22,7 @@ from queueops.queries.keyset import Position
 from queueops.queries.search import Cursor, Search
 from queueops.rules.states import STOPPED, State
 from queueops.store import db
-from queueops.store.operate import LEGAL_FROM, Action
+from queueops.store.orders import LEGAL_FROM, Action
 
 MOST_SELECTED = 200
 _SHOWN = 5

@@ -13,7 +13,7 @@ from queueops.fields import from_micros
 from queueops.queries import causes, long_search, queues
 from queueops.queries.long_search import Progress
 from queueops.rules.states import FINISHED, WAITING, Reason, State
-from queueops.store.operate import LEGAL_FROM, Action
+from queueops.store.orders import LEGAL_FROM, Action
 
 PAGE = 50
 _BULK = {Action.REQUEUE: "Requeue", Action.RUN_NOW: "Run now", Action.CANCEL: "Cancel"}

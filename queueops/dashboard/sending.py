@@ -36,7 +36,7 @@ def send(request: HttpRequest, job_id: int) -> str:
         by = f" by {sent.actor}" if sent and sent.actor else ""
         raise Refusal(f"A value for “{name}” has already been sent{by}, and stands.")
     try:
-        job = sending.send(job_id, step.name, values["value"], actor=actor(request), note=values["note"])
+        job = sending.send_by_hand(job_id, step.name, values["value"], actor=actor(request), note=values["note"])
     except (IdempotencyConflict, InvalidJob, InvalidTransition) as refusal:
         raise Refusal(mask.text(str(refusal))) from None
     resumes = " It resumes when a worker is free." * (step.job.suspended and not job.suspended)

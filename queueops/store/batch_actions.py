@@ -13,7 +13,7 @@ from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Job, Member, Step
 from queueops.rules.states import FINISHED, Reason, State
 from queueops.rules.workflows import BatchAction, Failure, Standing
-from queueops.store import audit, db, members, operate, waits
+from queueops.store import audit, db, members, operate, orders, waits
 from queueops.store.gates import rechecks
 from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
@@ -40,7 +40,7 @@ def _requeue_waiters(tx: Vendor, batch: Batch | None, actor: str, note: str) -> 
     while batch and batch.waiter_id and not others.filter(batch_id=batch.pk).exists():
         waiters = list(tx.lock_jobs([batch.waiter_id], wait=True).values())
         dead = [job for job, of in _dead_of_a_batch(waiters) if of == batch.pk]
-        operate.apply_locked(tx, dead, operate.Action.REQUEUE, actor, note)
+        orders.apply(tx, dead, orders.Order(orders.Action.REQUEUE, actor, note, audited=False))
         batch = db.rows(Batch).filter(id__in=[job.batch_id for job in dead if job.batch_id]).first()
         others = db.rows(Member).filter(standing=Standing.FAILED)  # Up there, nothing else is being retried.
 
@@ -133,11 +133,17 @@ def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
         jobs = [
             job for job in jobs if job.state not in spared and not (job.state == State.RUNNING and job.cancel_requested)
         ]
-        operate.apply_locked(tx, jobs, operate.Action.CANCEL, actor, f"With batch {batch.pk}. {note}".strip())
+        orders.apply(
+            tx, jobs, orders.Order(orders.Action.CANCEL, actor, f"With batch {batch.pk}. {note}".strip(), audited=False)
+        )
     else:
         jobs = [job for job in jobs if job.state == State.DEAD]
         waits.start_action(tx, [of for _, of in _dead_of_a_batch(jobs)], BatchAction.RETRY, actor, note)
-        operate.apply_locked(tx, jobs, operate.Action.REQUEUE, actor, f"With batch {batch.pk}. {note}".strip())
+        orders.apply(
+            tx,
+            jobs,
+            orders.Order(orders.Action.REQUEUE, actor, f"With batch {batch.pk}. {note}".strip(), audited=False),
+        )
     return jobs
 
 

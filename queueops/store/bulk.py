@@ -13,8 +13,9 @@ from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import BulkAction, BulkBatch, BulkStatus
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import audit, db, operate
-from queueops.store.operate import BULK_BATCH, Action, BulkResult
+from queueops.store import audit, db, operate_many
+from queueops.store.operate_many import BULK_BATCH, BulkResult
+from queueops.store.orders import Action
 from queueops.store.vendors.base import Vendor
 
 _EXAMPLES = 10
@@ -69,7 +70,7 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
         spread_over=len(ids),
         trial=plan.trial,
         status=status if ids else BulkStatus.FINISHED,
-        skipped={operate.CHANGED_SINCE: {"count": gone, "ids": []}} if gone else {},
+        skipped={operate_many.CHANGED_SINCE: {"count": gone, "ids": []}} if gone else {},
     )
     batches = [BulkBatch(bulk_id=bulk.pk, job_ids=ids[n : n + BULK_BATCH]) for n in range(0, len(ids), BULK_BATCH)]
     db.rows(BulkBatch).bulk_create(batches, batch_size=100)
@@ -91,7 +92,7 @@ def advance(
     ids = _take(bulk, BULK_BATCH if bulk.trial is None else bulk.trial - bulk.changed)
     gap = 0 if bulk.trial is not None else bulk.minutes * 60 / bulk.spread_over
     delays = {job_id: gap * place for place, job_id in enumerate(ids, bulk.spread_over - bulk.left)}
-    done = operate.bulk(
+    done = operate_many.bulk(
         Action(bulk.action),
         ids,
         actor=bulk.actor,

@@ -8,7 +8,7 @@ from queueops.rules import options, payloads, workflows
 from queueops.rules.states import FINISHED, Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import StepKind
-from queueops.store import db, operate, step_rows, waiting, waits
+from queueops.store import audit, db, orders, step_rows, waiting, waits
 from queueops.store.records import JobRow, NewEvent
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
@@ -24,8 +24,16 @@ def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: st
 
 
 @db.write
+def send_by_hand(tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str) -> Job:
+    """An operator's send is also in the audit. That is never pruned, so a program's is not."""
+    job = send(job_id, name, value, actor=actor, note=note)
+    audit.record(tx, actor, "send", f"{job.task}: {name}", note, job.id)
+    return job
+
+
+@db.write
 def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str) -> Job:
-    job = operate.lock_one(tx, job_id)
+    job = orders.lock_one(tx, job_id)
     # A locking read, because the caller's transaction may have a snapshot from before the job's lock.
     step = step_rows.named(tx, [(job.id, name)], tx.FOR_UPDATE).get((job.id, name))
     if step and step.kind == StepKind.RECEIVE and step.result_json is not None:

@@ -13,7 +13,7 @@ from queueops import urls
 from queueops.models import Audit, BulkAction, BulkStatus, Event, Job, Schedule
 from queueops.rules.cron import Cron
 from queueops.store import bulk, schedules
-from queueops.store.operate import Action
+from queueops.store.orders import Action
 from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import failed, lost_inside
 from tests.store.puppet import Puppet, ago

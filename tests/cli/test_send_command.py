@@ -1,5 +1,6 @@
 import pytest
 
+from queueops.models import Audit
 from queueops.testing import run_jobs
 from tests.cli.command import cli
 from tests.support.jobs import fresh
@@ -21,6 +22,7 @@ def test_a_sent_value_resumes_the_job_and_only_the_same_one_may_follow():
     said = cli("send", job.id, "approval", "--actor", "ann", '{"by": "finance"}', "--note", "by phone")
     assert "now ready" in said.out and not said.err
     assert job.events.filter(actor="ann", note="by phone", step="approval").count() == 1
+    assert list(Audit.objects.values_list("action", "actor")) == [("send", "ann")]
     assert cli("send", job.id, "approval", '{"by":"finance"}', "--json").json["repeated"]
     assert "another value" in cli("send", job.id, "approval", "false", code=4).err
     assert received(job) == {"by": "finance"}

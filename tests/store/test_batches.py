@@ -8,7 +8,7 @@ from django.db import DatabaseError, connections
 import queueops
 from queueops.models import Job
 from queueops.rules.states import State
-from queueops.store import db, operate, restore, settle, transitions
+from queueops.store import db, operate_many, restore, settle, transitions
 from queueops.store.records import Change, Mark, Output, StepAction
 from tests.store.costs import statements_of
 from tests.store.puppet import Puppet, ago, judging, left_open, make_due, mark, recover, report
@@ -55,10 +55,10 @@ def life_of(count):
     say("start")
     stage("recover", lambda: recover("dead"))
     ids = list(Job.objects.values_list("id", flat=True))
-    stage("requeue", lambda: operate.bulk("requeue", ids, actor="ops", quarantined=True, delay=lambda id: id))
-    stage("run now", lambda: operate.bulk("run_now", ids, actor="ops"))
+    stage("requeue", lambda: operate_many.bulk("requeue", ids, actor="ops", quarantined=True, delay=lambda id: id))
+    stage("run now", lambda: operate_many.bulk("run_now", ids, actor="ops"))
     stage("restore", lambda: restore.after_restore(judging("dead")))
-    stage("cancel", lambda: operate.bulk("cancel", ids, actor="ops", quarantined=True))
+    stage("cancel", lambda: operate_many.bulk("cancel", ids, actor="ops", quarantined=True))
     return costs
 
 

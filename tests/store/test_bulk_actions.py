@@ -10,7 +10,7 @@ from django.db import connections
 from queueops.exceptions import InvalidTransition
 from queueops.models import Audit, BulkAction, BulkBatch, Event, Job
 from queueops.store import bulk, db, restore
-from queueops.store.operate import Action
+from queueops.store.orders import Action
 from tests.dashboard.situations import failed
 from tests.store.puppet import ago
 

@@ -2,7 +2,7 @@ import pytest
 
 import queueops
 from queueops.models import Audit, Job
-from queueops.store import db, operate, prune
+from queueops.store import db, operate, operate_many, prune
 from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo, fail
@@ -86,7 +86,7 @@ def test_an_uncertain_job_stays_in_quarantine_until_someone_requeues_it_on_purpo
     Puppet().work("uncertain")
     recover("dead")
     sum(prune.prune(0))
-    assert operate.bulk("requeue", [job.id], actor="ops").changed == []
+    assert operate_many.bulk("requeue", [job.id], actor="ops").changed == []
     assert (Puppet("restarted").claim(), where(job)) == ([], "quarantined uncertain")
     assert queueops.requeue(job.id, actor="ops", note="checked").state == "ready"
 
@@ -106,7 +106,7 @@ def test_a_bulk_action_goes_on_past_the_jobs_it_must_skip_and_says_why(database)
     worker.work("error")
 
     ids = [0, *(job.id for job in (good, unreadable, changed, in_a_step, late))]
-    done = operate.bulk("requeue", ids, actor="ops", before=counted_at, quarantined=True)
+    done = operate_many.bulk("requeue", ids, actor="ops", before=counted_at, quarantined=True)
     assert done.changed == [good.id, unreadable.id]
     reasons = {0: "no longer", changed.id: "cancelled", in_a_step.id: "open step", late.id: "after it was counted"}
     assert done.skipped.keys() == reasons.keys()

@@ -4,7 +4,7 @@ import pytest
 
 import queueops
 from queueops.models import Event, Job, Step
-from queueops.store import operate
+from queueops.store import operate_many, orders
 from tests.dashboard.situations import cancelled_inside, careful, claimed, lost_inside
 from tests.store.puppet import Puppet, expire, mark, recover
 from tests.support.jobs import fresh, where
@@ -121,8 +121,8 @@ def test_a_bulk_requeue_skips_what_needs_a_confirmation():
     worker.settle(cancelled, "uncertain")
     assert refusal(queueops.requeue, cancelled.job_id) == "cancel_requested"
 
-    done = operate.bulk(
-        operate.Action.REQUEUE, list(Job.objects.values_list("id", flat=True)), actor="ana", quarantined=True
+    done = operate_many.bulk(
+        orders.Action.REQUEUE, list(Job.objects.values_list("id", flat=True)), actor="ana", quarantined=True
     )
     assert done.changed == [safe.job_id]
     assert [done.skipped[claim.job_id].partition(":")[0] for claim in (maybe_active, finished, cancelled)] == [
@@ -184,6 +184,6 @@ def test_a_job_whose_step_did_not_happen_is_completed_only_with_a_confirmation()
     claim, other = lost_inside("mail", "charge", verdict="unknown"), lost_inside("charge", verdict="unknown")
     mark(claim, "undo", "charge")
     assert refusal(queueops.complete, claim.job_id) == "reported_otherwise"
-    done = operate.bulk(operate.Action.COMPLETE, [claim.job_id, other.job_id], actor="ana", quarantined=True)
+    done = operate_many.bulk(orders.Action.COMPLETE, [claim.job_id, other.job_id], actor="ana", quarantined=True)
     assert (done.changed, list(done.skipped)) == ([other.job_id], [claim.job_id])
     assert queueops.complete(claim.job_id, despite_report=True).state == "completed"

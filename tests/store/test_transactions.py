@@ -6,7 +6,7 @@ from django.db import DatabaseError, IntegrityError, OperationalError, transacti
 
 import queueops
 from queueops.models import Event, Job, Key, Step
-from queueops.store import db, operate
+from queueops.store import db, operate_many
 from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.databases import refusing
 from tests.support.shop.models import Entry
@@ -47,7 +47,7 @@ def test_no_transition_happens_without_its_event(database):
             with pytest.raises(DatabaseError, match="refuse"):
                 transition()
             assert everything() == before
-        assert operate.bulk("cancel", [ready.id], actor="ops").changed == []
+        assert operate_many.bulk("cancel", [ready.id], actor="ops").changed == []
     assert everything() == before
 
 

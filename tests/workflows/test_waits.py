@@ -12,7 +12,7 @@ import queueops
 from queueops.models import Batch, Job
 from queueops.rules import workflows
 from queueops.rules.endings import Ending, Outcome
-from queueops.store import batches, db, operate
+from queueops.store import batches, db, operate_many
 from queueops.store.records import Mark, Report, StepAction
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_history
@@ -265,7 +265,7 @@ def test_run_now_ends_a_sleep_or_a_receive_and_bulk_actions_pass_them_over(datab
     sleeping, receiving, gathering = suspended(nap, 3600), suspended(approve), suspended(halve_all, [2])
     jobs = [sleeping, receiving, gathering]
     for action in ("run_now", "cancel"):
-        assert operate.bulk(action, [job.id for job in jobs], actor="ann").changed == []
+        assert operate_many.bulk(action, [job.id for job in jobs], actor="ann").changed == []
     with pytest.raises(queueops.InvalidTransition, match="waits for batch"):
         queueops.run_now(gathering.id)
     queueops.run_now(sleeping.id), queueops.run_now(receiving.id), run_jobs()

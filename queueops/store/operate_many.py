@@ -1,0 +1,114 @@
+"""One action of an operator on many jobs, which skips those that do not qualify and says why."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django.db import DatabaseError
+
+from queueops.fields import SECOND, to_micros
+from queueops.rules.states import State
+from queueops.store import (
+    db,
+    orders,
+    safeguards,
+    step_rows,
+    waits,
+)
+from queueops.store.orders import LEGAL_FROM, Action, Order
+from queueops.store.records import JobRow
+from queueops.store.safeguards import Confirmed
+from queueops.store.vendors.base import Vendor
+
+BULK_BATCH = 200
+CHANGED_SINCE = "changed after it was counted"
+
+
+@dataclass
+class BulkResult:
+    changed: list[int] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)  # why, in words that follow "job 7 ..."
+    asked_to_stop: int = 0  # how many of those changed were running
+
+
+def bulk(
+    action: Action,
+    ids: Sequence[int],
+    *,
+    actor: str,
+    note: str = "",
+    before: datetime | None = None,
+    quarantined: bool = False,
+    delay: Callable[[int], float] = lambda job_id: 0,
+    audited: bool = True,
+) -> BulkResult:
+    """Act on many jobs in short transactions, skipping each that does not qualify.
+
+    Jobs that changed at or after ``before`` are skipped, and so are quarantined ones unless ``quarantined`` is set.
+    ``delay`` gives a job's delay in seconds, from its id. Running a job now never makes it later than it was.
+    A caller that has put the whole action in the audit turns ``audited`` off.
+    """
+    order, total = Order(Action(action), actor, note, delay, audited=audited), BulkResult()
+    unique = list(dict.fromkeys(ids))
+    batches = [unique[start : start + BULK_BATCH] for start in range(0, len(unique), BULK_BATCH)]
+    while batches:
+        batch = batches.pop(0)
+        try:
+            done = _bulk_batch(order, batch, before, quarantined)
+        except DatabaseError as error:
+            tx = db.vendor()
+            if (
+                tx.is_busy(error)
+                or tx.is_deadlock(error)
+                or tx.connection.needs_rollback
+                or not tx.connection.is_usable()
+            ):
+                raise
+            if len(batch) > 1:
+                batches[:0] = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+                continue
+            done = BulkResult(skipped={batch[0]: f"was refused by the database ({error})"})
+        total.changed += done.changed
+        total.asked_to_stop += done.asked_to_stop
+        total.skipped |= done.skipped
+        if batches:
+            db.breathe()
+    return total
+
+
+@db.write
+def _bulk_batch(tx: Vendor, order: Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
+    result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
+    jobs = orders.lock(tx, ids).values()
+    with_open_step = {step.job_id for step in step_rows.left_open(tx, [job.id for job in jobs])}
+    objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
+    undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
+    for job in jobs:
+        if job.state not in LEGAL_FROM[order.action]:
+            result.skipped[job.id] = f"is {job.state}"
+        elif waits.is_suspended(job):
+            result.skipped[job.id] = "is suspended: act on its page"
+        elif job.id in with_open_step and order.action is Action.REQUEUE:
+            result.skipped[job.id] = "has an open step: say on its page whether it happened"
+        elif job.state == State.QUARANTINED and not quarantined:
+            result.skipped[job.id] = "is quarantined: resolve it on its page"
+        elif (objection := objections.get(job.id)) and objection.code:
+            result.skipped[job.id] = safeguards.SKIPPED[objection.code]
+        elif job.id in undone:
+            result.skipped[job.id] = safeguards.SKIPPED_AS_UNDONE
+        elif before and job.changed_at >= to_micros(before):
+            result.skipped[job.id] = CHANGED_SINCE
+        elif order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
+            result.skipped[job.id] = "was due before its turn in the spread, and keeps its time"
+        elif job.state == State.RUNNING and job.cancel_requested:
+            result.skipped[job.id] = "has been asked to stop already"
+        else:
+            del result.skipped[job.id]
+            result.changed.append(job.id)
+            result.asked_to_stop += job.state == State.RUNNING
+    orders.apply(tx, [job for job in jobs if job.id not in result.skipped], order)
+    return result
+
+
+def _would_postpone(tx: Vendor, job: JobRow, delay: float) -> bool:
+    return delay > 0 and job.run_after <= tx.now + round(delay * SECOND)

@@ -1,0 +1,112 @@
+"""What each action of an operator changes in a job, whether it is for one job, many, or a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Any
+
+from queueops.exceptions import InvalidTransition
+from queueops.fields import SECOND
+from queueops.models.schedules import NEVER
+from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
+from queueops.rules.text import NOTE_LIMIT, storable
+from queueops.rules.workflows import THEN
+from queueops.store import audit, gates, late_outcomes, step_rows, transitions, waits
+from queueops.store.records import Change, JobRow, NewEvent
+from queueops.store.vendors.base import Vendor
+
+
+class Action(StrEnum):
+    REQUEUE = auto()
+    CANCEL = auto()
+    COMPLETE = auto()
+    RUN_NOW = auto()
+
+
+LEGAL_FROM: dict[Action, tuple[State, ...]] = {
+    Action.REQUEUE: STOPPED,
+    Action.CANCEL: (*WAITING, State.RUNNING, *STOPPED),
+    Action.COMPLETE: (State.QUARANTINED,),
+    Action.RUN_NOW: (State.SCHEDULED,),
+}
+
+
+@dataclass(frozen=True)
+class Order:
+    action: Action
+    actor: str
+    note: str
+    delay: Callable[[int], float] = lambda job_id: 0
+    result_json: str | None = None
+    audited: bool = True
+
+
+def lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
+    """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
+    return tx.lock_jobs([job_id for job_id in map(int, ids) if 0 < job_id < 2**63], wait=True)
+
+
+def lock_one(tx: Vendor, job_id: int) -> JobRow:
+    if job := lock(tx, [job_id]).get(int(job_id)):
+        return job
+    raise InvalidTransition(f"Job {job_id} does not exist.")
+
+
+def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
+    """Change locked jobs that qualify, with their events and one line of audit."""
+    if not jobs:
+        return
+    actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
+    changes = [
+        Change(
+            job, values, NewEvent(job.id, tx.now, kind, values.get("state", ""), _why(kind, values), actor, note=note)
+        )
+        for job, (kind, values) in zip(jobs, _decide(tx, jobs, order), strict=True)
+    ]
+    transitions.apply(tx, changes)
+    if order.audited and len(jobs) == 1:
+        audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
+    elif order.audited:
+        target = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}"
+        audit.record(tx, order.actor, order.action, target, order.note)
+    tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
+
+
+def _why(kind: Kind, values: dict[str, Any]) -> str:
+    return str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
+
+
+def _decide(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[tuple[Kind, dict[str, Any]]]:
+    """The kind of event and the new column values, for each job."""
+    cleared = {"changed_at": tx.now, "reason": "", "cause": None}
+    if order.action is Action.CANCEL:
+        cancel = Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
+        ask_to_stop = Kind.CANCEL_REQUESTED, {"cancel_requested": True}
+        # As when it is cancelled inside a step: a person must say whether that happened.
+        hold = Kind.QUARANTINED, cleared | ask_to_stop[1] | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
+        in_doubt = step_rows.awaiting_check(tx, jobs)
+        return [ask_to_stop if job.state == State.RUNNING else hold if job.id in in_doubt else cancel for job in jobs]
+    if order.action is Action.COMPLETE:
+        completed = {**cleared, "state": State.COMPLETED, "error": ""}
+        reports = late_outcomes.of_last_attempts([job.id for job in jobs])
+        results = (order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null" for job in jobs)
+        return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
+
+    delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
+    # A `then` job has no code that would wait again, so it goes straight back to its batch.
+    early = {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
+    due = [job for job in jobs if delays[job.id] <= 0 and job.id not in early]
+    places = {job.id: gates.waiting(tx, job, hold) for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
+    scheduled = {"state": State.SCHEDULED, "changed_at": tx.now}
+    moves = [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
+    if order.action is Action.RUN_NOW:
+        earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, moves, strict=True))
+        return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in moves]
+    # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
+    afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
+    afresh["expires_at"] = None
+    suspended = {"reason": Reason.SUSPENDED, "run_after": NEVER}
+    return [
+        (Kind.REQUEUED, afresh | values | (suspended if job.id in early else {}))
+        for job, values in zip(jobs, moves, strict=True)
+    ]
