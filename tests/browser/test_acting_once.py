@@ -343,6 +343,7 @@ def test_a_note_outlasts_a_row_that_has_left_the_page(tab):
     expect(page.get_by_label("What you had written")).to_have_value("catching up")
 
 
+@pytest.mark.slow
 def test_back_and_the_button_again_enqueues_only_what_was_changed(tab):
     page = tab.open("enqueue/?task=echo")
     page.get_by_label("Arguments").fill('{"value": 1}')

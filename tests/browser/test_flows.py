@@ -45,6 +45,7 @@ def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reloa
     assert page.evaluate("window.sameDocument")
 
 
+@pytest.mark.slow
 def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(tab, monkeypatch):
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     monkeypatch.setattr(bulk, "BULK_BATCH", 2)
@@ -59,6 +60,7 @@ def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(
     assert Job.objects.filter(state="dead").count() == 1
 
 
+@pytest.mark.slow
 def test_a_refused_answer_keeps_what_was_typed_and_can_be_confirmed(tab):
     job = Job(id=lost_inside("charge", verdict="unknown").job_id)
     page = tab.open(f"jobs/{job.id}/")
@@ -86,6 +88,7 @@ def test_a_queue_is_paused_and_resumed(tab):
     assert not queues.paused()
 
 
+@pytest.mark.slow
 def test_the_keyboard_reaches_pages_rows_search_and_the_theme(tab):
     older, _ = failed(2)
     page = tab.open("audit/")

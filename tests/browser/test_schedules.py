@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 import queueops
@@ -8,6 +9,7 @@ from queueops.testing import tick
 from tests.support.shop.tasks import echo
 
 
+@pytest.mark.slow
 def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
     page = tab.open("schedules/")
     page.get_by_role("link", name="New schedule").click()

@@ -24,6 +24,7 @@ def test_a_job_that_always_kills_its_process_ends_dead_and_its_neighbour_complet
     assert worker.running
 
 
+@pytest.mark.slow
 def test_a_job_that_swallows_everything_is_stopped_from_outside_once_its_neighbour_is_done(sqlite, workers, board):
     stubborn, neighbour = handlers.swallow_everything.enqueue(), handlers.wait.enqueue()
     worker = workers.start(SHUTDOWN_GRACE=600)

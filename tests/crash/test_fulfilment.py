@@ -17,7 +17,7 @@ from tests.support.board import board as shared_board
 from tests.support.jobs import reaches
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.slow_on_servers
+pytestmark = pytest.mark.slow
 
 WAITS = ["pick", "label", "approval", "cool-off"]
 # Where a handler stops until the restart. At the other points, nothing of the workflow is running.

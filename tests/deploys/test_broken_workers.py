@@ -12,7 +12,7 @@ from tests.support.waiting import wait_until
 BROKEN = ["tests.crash.broken_import"]
 
 
-@pytest.mark.slow_on_servers
+@pytest.mark.slow
 def test_it_fails_its_probe_is_shown_as_broken_and_gives_way_to_a_standby(database, workers, board, admin_client):
     job = echo.enqueue()
     broken = workers.start("--exclusive=ledger", "--standby", tasks=BROKEN)

@@ -31,6 +31,7 @@ def ticks(task):
     return wait_until(Job.objects.filter(task=task.name, state="completed").exists)
 
 
+@pytest.mark.slow
 def test_a_schedule_ticks_while_any_live_worker_declares_it_and_each_change_is_on_record(database, start):
     new = start("new")
     wait_until(lambda: len(schedules()) == 2)

@@ -128,6 +128,7 @@ def test_a_deploy_reaches_held_jobs_however_many_values_they_have(sqlite):
         assert len(run_jobs()) == (50 if before else 49)
 
 
+@pytest.mark.slow
 def test_a_function_that_hangs_stops_no_heartbeat_and_no_other_job(workers, board):
     job, other = by_name(hanging).enqueue("ann"), by_name(ordered).enqueue("ann")
     worker = workers.start(LEASE=2, tasks=[__name__])

@@ -24,6 +24,7 @@ def site(site):
     return site
 
 
+@pytest.mark.slow
 def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
     server = site.serve()
     visitor = Visitor(server.url)
@@ -71,6 +72,7 @@ def test_the_worker_is_replaced_when_it_dies_and_ends_when_serve_is_killed(site)
     wait_until(lambda: not server.descendants())
 
 
+@pytest.mark.slow
 def test_serve_recovers_an_abandoned_job_with_no_worker_running(database, site):
     settings = database.settings
     if database.name == "sqlite":  # The test project's own file would be refused.

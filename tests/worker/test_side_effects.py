@@ -143,6 +143,7 @@ def test_an_atomic_jobs_writes_commit_with_its_completion_or_not_at_all(database
     assert [entry.text for entry in Entry.objects.all()] == ["attempt 2"] * 2
 
 
+@pytest.mark.slow
 def test_atomic_jobs_on_sqlite_do_not_starve_the_heartbeat(sqlite, workers, board, settings):
     settings.QUEUEOPS = {"LEASE": 4, "HEARTBEAT": 0.3}
     bystander = handlers.wait.enqueue()

@@ -74,6 +74,7 @@ def test_a_handler_that_waits_for_a_mark_on_a_locked_job_stops_without_a_kill(da
     assert board.notes("charges") == [jobs[1].id]
 
 
+@pytest.mark.slow
 def test_a_worker_whose_dispatcher_hangs_lets_its_leases_expire(sqlite, workers, board):
     job = handlers.wait.enqueue()
     worker = workers.python(
@@ -121,7 +122,7 @@ def test_a_chore_that_hangs_holds_up_no_job_no_other_chore_and_no_shutdown(sqlit
     assert (worker.stop(), Worker.objects.count()) == (0, 0)
 
 
-@pytest.mark.slow_on_servers
+@pytest.mark.slow
 def test_a_job_that_takes_step_after_step_keeps_its_lease(database, workers, board):
     jobs = [step_handlers.take_steps_until_told.enqueue() for _ in range(4)]
     workers.start(tasks=[step_handlers.__name__], LEASE=4, HEARTBEAT=1.5)

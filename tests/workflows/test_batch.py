@@ -15,6 +15,8 @@ from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
 from tests.workflows.tasks import approve, batch_of, counts, halve, halve_all, mend, nap, nest, summarise, suspended
 
+pytestmark = pytest.mark.slow_on_servers
+
 
 def halves(*numbers, **options):
     return queueops.batch(map(halve.prepare, numbers), **{"then": summarise.prepare()} | options)
@@ -154,7 +156,6 @@ def test_the_sweep_counts_members_that_an_older_version_has_ended(database):
     assert [job.result["counts"] for job in run_jobs()] == [[0, 3, 0]]
 
 
-@pytest.mark.slow_on_servers
 def test_workers_that_race_to_end_many_batches_let_each_then_go_once(database):
     batches = [halves(2, 4, 6) for _ in range(8)]
     crew = [Puppet(name) for name in "abc"]

@@ -12,6 +12,8 @@ from tests.flow.tasks import pass_time
 from tests.store.puppet import Puppet, expire, mark, recover
 from tests.support.jobs import fresh, where
 
+pytestmark = pytest.mark.slow_on_servers
+
 carrier = None
 
 

@@ -22,6 +22,8 @@ from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
 from tests.workflows.tasks import DAY, approve, batch_of, halve, halve_all, halve_one, mend, nap, nest, suspended
 
+pytestmark = pytest.mark.slow_on_servers
+
 script = None  # what `scripted` does, so that a test can deploy another version of it
 
 
@@ -218,7 +220,6 @@ def test_a_value_that_was_in_time_wins_though_it_commits_after_the_deadline(data
     assert [each.result for each in run_jobs()] == ["yes"]
 
 
-@pytest.mark.slow_on_servers
 def test_exactly_one_of_the_values_and_the_timeout_wins(database):
     for _ in range(5):
         job = suspended(approve, 3600)
@@ -446,7 +447,6 @@ async def count_asynchronously(context):
     return [context.batch.total, await context.batch.aresults()]
 
 
-@pytest.mark.slow_on_servers
 def test_a_real_worker_agrees(database, workers):
     jobs = [task.enqueue() for task in (with_gather, with_a_task_group) * 5]
     then = queueops.batch([halve.prepare(2)], then=count_asynchronously.prepare()).then
