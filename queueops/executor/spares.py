@@ -1,45 +1,74 @@
 """Spare PostgreSQL sessions, so that under ``CONN_MAX_AGE=0`` a busy executor need not connect for every job.
 
-Django closes and connects as it always does, with its time zone, role and ``connection_created``. Only the driver's
-connection underneath may be one that an earlier job has left, and that has been reset since.
+Django closes and connects as it always does, with its role and ``connection_created``, and psycopg's connection is a
+new object too. Only libpq's connection underneath may be one that an earlier job has left, and that has been reset.
 """
 
 import contextvars
+import functools
 import re
 import select
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from queueops.conf import config
 
 # This is DISCARD ALL, which could not share a round trip with the time zone that Django would set next.
 _RESET = (
-    b"CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD TEMP; "
-    b"DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()"
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
+    "SELECT pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
 )
 _MAX_AGE = 60  # seconds; so that a failover, or a change to the role, reaches a worker that is never idle
 _TIDY_EVERY = 0.25  # seconds
 _RESET_WITHIN = 1000  # milliseconds
-# What no reset hides: a custom setting reads '' afterwards, where a new session has none. The driver keeps the
-# notifications that it has heard. A library stays loaded, a seed goes on, and whoever noted the pid may yet cancel it.
-_LEAVES_TRACES = re.compile(
-    r"""set_config\s*\(\s*(?!'\w+')|set\s+(\w+\s+)?"?\w+"?\.|(^|;)\s*(listen|load)\s|setseed|pg_backend_pid|dblink"""
-)
-_SIGNS = ("set", "listen", "load", "pg_backend_pid", "dblink")  # which are far quicker to look for
+# What no reset hides. Each pattern begins with plain letters, which are quick to look for.
+_TRACES = [
+    re.compile(r"""set_config(?!\('\w+')"""),  # A custom setting then reads '', where a new session has none.
+    re.compile(r'set\s+(\w+\s+)?"?\w+"?\.'),  # So does this one.
+    re.compile(r"temp(orary)?\s+table"),  # It fixes temp_buffers.
+    re.compile(r"load\s+'"),
+    re.compile(r"setseed"),
+    re.compile(r"dblink"),
+    re.compile(r"pg_backend_pid"),  # Whoever has noted it may yet cancel that backend.
+]
 
 
-@dataclass
 class _Session:
-    driver: Any
-    params: dict[str, Any]
-    isolation_level: object
-    expires_at: float
-    spare_until: float = 0
+    """A connection of libpq's, and how Django had psycopg set up around it."""
+
+    def __init__(self, driver: Any, params: dict[str, Any], isolation_level: object) -> None:
+        self.server, self.params, self.isolation_level = driver.pgconn, params, isolation_level
+        self.expires_at, self.spare_until = time.monotonic() + _MAX_AGE, 0.0
+        self._kind, self._adapters = type(driver), type(driver.adapters)(driver.adapters)
+        names = ("row_factory", "prepare_threshold", "isolation_level")
+        self._options = {name: getattr(driver, name) for name in names}
+        self._options["cursor_factory"] = _watching(driver.cursor_factory)
+
+    def new_driver(self) -> Any:
+        driver = self._kind(self.server)
+        driver._adapters = type(self._adapters)(self._adapters)
+        for name, value in self._options.items():
+            setattr(driver, name, value)
+        return driver
+
+    def is_reset(self) -> bool:
+        with suppress(self._kind.Error):
+            server, news = self.server, select.poll()
+            news.register(server.socket, select.POLLIN)
+            while True:
+                while server.is_busy():  # or get_result would wait, and hold the GIL meanwhile
+                    if not news.poll(_RESET_WITHIN):
+                        return False
+                    server.consume_input()
+                if not (answer := server.get_result()):
+                    # A server that has ended the session since has said so, or hung up.
+                    return not (server.notifies() or news.poll(0))
+                if answer.error_message:
+                    return False
+        return False
 
 
 _spares: defaultdict[str, deque[_Session]] = defaultdict(deque)  # by alias; whoever pops one has it
@@ -49,82 +78,94 @@ _tidying = threading.Lock()  # held from the first spare on
 
 def adopt(connection: Any) -> None:
     """Have this new Django connection take a spare where it would connect, if that is safe for its kind."""
-    settings = connection.settings_dict
+    settings, connect, alias = connection.settings_dict, connection.get_new_connection, connection.alias
     if connection.vendor != "postgresql" or connection.Database.__name__ != "psycopg" or not config().keep_connections:
         return
-    if settings["CONN_MAX_AGE"] != 0 or settings["OPTIONS"].get("pool"):
+    if settings["CONN_MAX_AGE"] != 0 or settings["OPTIONS"].get("pool") or not connect.__module__.startswith("django."):
         return
-    connect = connection.get_new_connection
 
     def take_or_connect(params: dict[str, Any]) -> Any:
-        if session := _take(connection.alias, params):
-            connection.isolation_level = session.isolation_level
-        else:
-            session = _Session(connect(params), params, connection.isolation_level, time.monotonic() + _MAX_AGE)
-            if connection.alias not in _behind_a_pooler and _is_a_pooler(session.driver):
-                _behind_a_pooler.add(connection.alias)
-        connection.queueops_spare = session
-        return session.driver
+        if not (session := _take(alias, params)):
+            _make_room()
+            driver = connect(params)
+            if not _can_be_kept(connection, driver):
+                return driver
+            session = _Session(driver, params, connection.isolation_level)
+            _detach(driver)
+        connection.queueops_spare, connection.isolation_level = session, session.isolation_level
+        return session.new_driver()
 
     connection.get_new_connection = take_or_connect
-    connection.execute_wrappers.append(_watch)
-
-
-def _is_a_pooler(driver: Any) -> bool:
-    """It makes up the pid that it tells the client. There a reset would reach somebody else's session."""
-    return int(driver.pgconn.exec_(b"SELECT pg_backend_pid()").get_value(0, 0) or 0) != int(driver.info.backend_pid)
-
-
-def _watch(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
-    """Taking this off a connection is a change to it, and so the connection ends with its job."""
-    text = (sql if isinstance(sql, str) else repr(sql)).lower()
-    named_cursor = hasattr(context["cursor"].cursor, "name")  # which could be closed later, under another job
-    if named_cursor or (any(sign in text for sign in _SIGNS) and _LEAVES_TRACES.search(text)):
-        with suppress(ValueError):
-            context["connection"].execute_wrappers.remove(_watch)
-    return execute(sql, params, many, context)
 
 
 def put_by(connection: Any) -> None:
-    """Take the session from a connection that is about to be closed, if it can serve again. No job has changed it."""
+    """Take the session from a connection that is about to be closed, if it can serve again."""
     session: _Session | None = vars(connection).pop("queueops_spare", None)
-    if not session or session.driver is not connection.connection or connection.alias in _behind_a_pooler:
-        return
-    driver, now = session.driver, time.monotonic()
-    if now > session.expires_at or driver.closed or driver.prepare_threshold is not None or driver.read_only:
+    driver, now = connection.connection, time.monotonic()
+    if not session or session.server is not driver.pgconn or now > session.expires_at or hasattr(driver, "has_traces"):
         return
     zone = f"; SET TIME ZONE '{name}'" if (name := connection.timezone_name) else ""
-    driver.pgconn.send_query(_RESET + zone.encode())  # The server frees its locks now. The next job reads the answer.
-    connection.connection = connection.queueops_session = None
+    session.server.send_query(f"{_RESET}{zone}".encode())  # Its locks go now. The next job reads the answer.
+    _detach(driver)
+    connection.connection = None
     session.spare_until = min(now + config().keep_connections, session.expires_at)
     _spares[connection.alias].append(session)
     if _tidying.acquire(blocking=False):
         contextvars.Context().run(threading.Thread(target=_tidy, name="queueops-spares", daemon=True).start)
 
 
+def disown() -> list[object]:
+    """In a forked child: what it must neither use nor close."""
+    inherited: list[object] = list(_spares.values())
+    _spares.clear()
+    return inherited
+
+
+def _can_be_kept(connection: Any, driver: Any) -> bool:
+    """Not if a tracer has wrapped it, and not behind a pooler, where a reset would reach somebody else's session."""
+    is_plain = type(driver) is connection.Database.Connection and "_adapters" in vars(driver)
+    if not is_plain or connection.alias in _behind_a_pooler:
+        return False
+    # A pooler makes up the pid that it tells the client.
+    if driver.pgconn.exec_(b"SELECT pg_backend_pid()").get_value(0, 0) != b"%d" % driver.info.backend_pid:
+        _behind_a_pooler.add(connection.alias)
+    return connection.alias not in _behind_a_pooler
+
+
+def _detach(driver: Any) -> None:
+    """For whoever still has it, or one of its cursors, it is now closed."""
+    driver.pgconn = _no_server(driver.pgconn.__class__)
+
+
+@functools.cache
+def _no_server(kind: Any) -> Any:
+    return kind.connect_start(b"=")  # which is refused before anything is tried
+
+
+@functools.cache
+def _watching(cursor: Any) -> Any:
+    def execute(self: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
+        text = (query if isinstance(query, str) else repr(query)).lower()
+        if any(trace.search(text) for trace in _TRACES):
+            self.connection.has_traces = True
+        return cursor.execute(self, query, *args, **kwargs)
+
+    return type(cursor.__name__, (cursor,), {"execute": execute})
+
+
 def _take(alias: str, params: dict[str, Any]) -> _Session | None:
     with suppress(IndexError):
         while session := _spares[alias].pop():  # the latest, so that those which are not needed grow old
-            if session.params == params and time.monotonic() < session.spare_until and _is_reset(session.driver):
+            if session.params == params and time.monotonic() < session.spare_until and session.is_reset():
                 return session
-            session.driver.close()
+            session.server.finish()
     return None
 
 
-def _is_reset(driver: Any) -> bool:
-    with suppress(driver.Error):
-        server, news = driver.pgconn, select.poll()
-        news.register(server.socket, select.POLLIN)
-        while True:
-            while server.is_busy():  # or get_result would wait, and hold the GIL meanwhile
-                if not news.poll(_RESET_WITHIN):
-                    return False
-                server.consume_input()
-            if not (answer := server.get_result()):
-                return not news.poll(0)  # A server that has ended the session since has said so, or hung up.
-            if answer.error_message:
-                return False
-    return False
+def _make_room() -> None:
+    """Aliases may share a limit on connections, so a spare of another gives way to a new one."""
+    with suppress(IndexError, ValueError):
+        max(list(_spares.values()), key=len).popleft().server.finish()
 
 
 def _tidy() -> None:
@@ -133,11 +174,4 @@ def _tidy() -> None:
         for sessions in list(_spares.values()):
             with suppress(IndexError):
                 while sessions[0].spare_until < time.monotonic():
-                    sessions.popleft().driver.close()
-
-
-def disown() -> list[object]:
-    """In a forked child: what it must neither use nor close."""
-    inherited: list[object] = list(_spares.values())
-    _spares.clear()
-    return inherited
+                    sessions.popleft().server.finish()

@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+from datetime import UTC, datetime
+from decimal import Decimal
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.db import connection
+from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
+from psycopg.rows import dict_row
+from psycopg.types.string import TextLoader
 
 import queueops
 from tests.support.jobs import fresh, reaches
 from tests.support.proxy import PgBouncer
-from tests.support.shop.models import Entry
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.databases("postgresql")
@@ -24,13 +27,15 @@ WHAT_A_JOB_SEES = """
         (SELECT COUNT(*) FROM pg_prepared_statements), (SELECT COUNT(*) FROM pg_listening_channels())"""
 UNDONE_BY_A_RESET = [
     "SET work_mem = '77MB'; SET TIME ZONE 'Asia/Tokyo'; SET search_path = nowhere; SET application_name = 'other'",
-    "CREATE TEMPORARY TABLE scratch (id int); SELECT pg_advisory_lock(7)",
+    "CREATE TABLE pg_temp.scratch (id int); SELECT pg_advisory_lock(7); LISTEN news",
+    "driver",
     "PREPARE mine AS SELECT 1; DECLARE held CURSOR WITH HOLD FOR SELECT 1",
     "SET ROLE pg_monitor",
     "SET SESSION AUTHORIZATION pg_monitor",
     "BEGIN; SELECT pg_advisory_xact_lock(7); SELECT 1 / 0",
 ]
-NOT_UNDONE = ["SET shop.tenant = '7'", "SELECT set_config('shop.tenant', '7', true)", "LISTEN news", "iterator"]
+NOT_UNDONE = ["SET shop.tenant = '7'", "SELECT set_config('shop.tenant', '7', true)", "callproc"]
+hoarded = []
 
 if os.environ.get("NAME_EACH_CONNECTION"):
 
@@ -44,10 +49,13 @@ def session():
 
 
 @queueops.task
+@transaction.atomic
 def look():
     with connection.cursor() as cursor:
         cursor.execute(WHAT_A_JOB_SEES)
-        return [session(), cursor.fetchone()]
+        seen = [*cursor.fetchone(), all(driver.closed for driver in hoarded)]
+        cursor.execute("SELECT 1.5, '{}'::jsonb, 'epoch'::timestamptz, current_setting('transaction_isolation')")
+        return [session(), [*seen, repr(cursor.fetchone())]]
 
 
 @queueops.task
@@ -58,7 +66,15 @@ async def look_asynchronously():
 @queueops.task
 def meddle(sql):
     with contextlib.suppress(Exception):
-        list(Entry.objects.iterator()) if sql == "iterator" else connection.cursor().execute(sql)
+        cursor = connection.cursor()
+        if sql == "driver":
+            hoarded.append(driver := connection.connection)
+            driver.adapters.register_loader("numeric", TextLoader)
+            driver.row_factory, driver.isolation_level = dict_row, 4
+        elif sql == "callproc":
+            cursor.callproc("set_config", ["shop.tenant", "7", False])
+        else:
+            cursor.execute(sql)
     return session()
 
 
@@ -71,6 +87,7 @@ def test_the_next_job_sees_a_session_as_new_and_it_is_closed_once_work_stops(dat
     pairs = {sql: (meddle.enqueue(sql), look.enqueue()) for sql in UNDONE_BY_A_RESET + NOT_UNDONE}
     workers.start("--concurrency", 1, tasks=[__name__], env={"NAME_EACH_CONNECTION": "1"}, KEEP_CONNECTIONS=2)
     pid, as_new = reaches(first, "completed").result
+    assert as_new[-1] == repr((Decimal("1.5"), "{}", datetime.fromtimestamp(0, UTC), "read committed"))
     assert "shop" in as_new and reaches(asynchronous, "completed").result == [pid, as_new]
     for sql, (meddler, follower) in pairs.items():
         pid, seen = reaches(follower, "completed").result
