@@ -96,8 +96,12 @@ def retry_batch(options: Namespace, console: Console) -> None:
     """
     summary = _summary(options.id, db.now())
     # An estimate may have missed a few.
-    if not (summary.dead or summary.estimated or _waiter_died_of(summary)):
+    if not (summary.dead or summary.estimated or (_waiter_died_of(summary) and not summary.failed)):
         raise InvalidTransition(f"Batch {options.id} has no dead job to retry: {_jobs(summary)}.")
+    if summary.left_behind:
+        raise InvalidTransition(
+            f"{display.left_behind(summary.batch.waiter_id)} If you are sure, requeue the job itself."
+        )
     summary.batch.retry(actor=options.actor, note=options.note)
     _report("Retried", summary, console)
 
@@ -125,6 +129,8 @@ def _report(done: str, before: Summary, console: Console) -> None:
     lines = [f"{done} batch {after.batch.pk}.", *table([("Before", _jobs(before)), ("Now", _jobs(after))])]
     if after.batch.action_after is not None:
         lines.append("Some of its jobs were busy, so workers will do the rest.")
+    if done == "Cancelled" and after.pending:
+        lines.append("Running jobs have been asked to stop. One that returns first counts as completed.")
     console.result(_as_json(after) | {"counts_before": _counts(before)}, *lines)
 
 

@@ -15,7 +15,7 @@ from queueops.display.quarantine import explain, former_owner, pending_cancel
 from queueops.display.why import sentence
 from queueops.exceptions import InvalidJob
 from queueops.models import Event, Job, Log, Member, Step
-from queueops.queries import batches, events, lines, long_search, quarantine, why
+from queueops.queries import batches, events, lines, long_search, quarantine, why, workflows
 from queueops.queries.search import Search
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
@@ -186,6 +186,8 @@ def _next(job: Job, snapshot: Snapshot) -> Iterator[str]:
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     if wait := batches.wait_of(job, snapshot.now):
         yield from table((f"queueops {command}", meaning) for command, meaning in waits.next_commands(job, wait))
+    elif workflows.left_behind_by(job):
+        yield f"Its workflow has gone on without it. To discard it: queueops cancel {job.id}"
     elif job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"
     if job.state == State.DEAD and lines.behind(job):

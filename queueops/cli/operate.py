@@ -75,7 +75,7 @@ def _confirmations(parser: ArgumentParser, *flags: str) -> None:
     meaning = {
         "--force": "you have made sure that its former worker has stopped",
         "--despite-report": "its former worker has reported the opposite, and you know better",
-        "--despite-cancel": "it was cancelled while it ran, and is to go on all the same",
+        "--despite-cancel": "it was to be cancelled, and is to go on all the same",
     }
     group = parser.add_argument_group("confirmations, for when it is refused")
     for flag in flags:
@@ -169,12 +169,12 @@ def _corrected(job: Job) -> str:
 
 def _now(job: Job) -> str:
     if job.state == State.CANCELLED and job.cancel_requested:
-        return f"Job {job.id} is now cancelled, as was asked while it ran."
+        return f"Job {job.id} is now cancelled, as was asked earlier."
     if job.state == State.RUNNING:
         return f"Job {job.id} is running, and has been asked to stop."
     if job.state == State.QUARANTINED:
         return f"Job {job.id} is still quarantined: it has another open step to answer."
-    return f"Job {job.id} is now {job.state}."
+    return f"Job {job.id} is now {'suspended' if job.suspended else job.state}."
 
 
 def _on_group(action: Action, options: Namespace, console: Console) -> None:

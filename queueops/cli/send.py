@@ -24,7 +24,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("id", type=arguments.job_id, metavar="ID")
     parser.add_argument("name", type=arguments.name, metavar="NAME", help="the name that the job gives to receive()")
     # With nargs="?", Python 3.11 would not find it after an option.
-    parser.add_argument("value", metavar="[JSON]", help="any JSON value (default: null)").required = False
+    parser.add_argument("value", metavar="[JSON]", help="any JSON value").required = False
     parser.add_argument("--file", help="a file that holds the value; - reads standard input")
     parser.add_argument("--encoding", type=arguments.encoding, help="the file's, if it is not UTF-8, UTF-16 or UTF-32")
     parser.add_argument("--note", default="", help="why, for the job's timeline")
@@ -37,6 +37,8 @@ def send(options: Namespace, console: Console) -> None:
     refused, and so is one that comes after the timeout.
     """
     value, name = _value(options), options.name
+    if (waiting := db.rows(Job).filter(id=options.id).first()) and mask_of(waiting).text(waiting.awaits or "") == name:
+        name = waiting.awaits  # It was copied from where a secret in it is masked.
     step = db.rows(Step).filter(job_id=options.id, name=name).first()
     try:
         job = sending.send_by_hand(options.id, name, value, actor=options.actor, note=options.note)
@@ -46,9 +48,9 @@ def send(options: Namespace, console: Console) -> None:
         raise CommandError(str(error), returncode=Exit.NOT_FOUND) from error
     repeated = bool(step and step.result_json is not None)
     if repeated:
-        said = f"Job {job.id} already has this value for {name!r}; nothing was changed."
+        said = f"Job {job.id} already has this value for {options.name!r}; nothing was changed."
     elif step:
-        said = f"Sent {name!r} to job {job.id}, which is now {'suspended' if job.suspended else job.state}."
+        said = f"Sent {options.name!r} to job {job.id}, which is now {'suspended' if job.suspended else job.state}."
     else:
         said = f"Sent {name!r} to job {job.id}, which has not asked for it yet. It is kept until it does."
     console.result(job_summary(job) | {"repeated": repeated, "early": step is None}, said)
@@ -60,12 +62,14 @@ def send(options: Namespace, console: Console) -> None:
 def _value(options: Namespace) -> Any:
     if options.file is not None and options.value is not None:
         raise InvalidJob("Give the value either as JSON or with --file, not both.")
+    if options.file is None and options.value is None:  # What has been sent cannot be taken back.
+        raise InvalidJob("Give the value as JSON or with --file. If the job needs none, send null.")
     if options.file is None and options.encoding:
         raise InvalidJob("--encoding goes with --file.")
     if options.file is not None:
         return _from_file(options.file, options.encoding)
     try:
-        return None if options.value is None else payloads.parse_value(options.value)
+        return payloads.parse_value(options.value)
     except payloads.BadPayload as error:
         hint = """A string needs its own quotes, as in '"yes"'; a file goes after --file."""
         raise InvalidJob(f"Cannot read the value: {error.problem}. {hint}") from error

@@ -10,6 +10,7 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import flow, history, masking, payloads
+from queueops.display.batches import left_behind
 from queueops.display.why import sentence, still_held
 from queueops.models import Job, Step
 from queueops.queries import attempts, events, jobs, leases, why, workflows
@@ -67,6 +68,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "seen": seen,
         "why": _around_link(mask.text(sentence(reasons)), head_id),
         "head_id": head_id,
+        "left_behind": reasons.left_behind_by and left_behind(reasons.left_behind_by),
         **_relations(job, reasons.wait, mask),
         "step_page": found,
         "waterfall": waterfall.of(job, found, mask, snapshot.now) if is_workflow else None,

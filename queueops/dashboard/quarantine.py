@@ -156,7 +156,7 @@ def resolve(request: HttpRequest, job_id: int) -> str:
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
     if job.state == State.CANCELLED:
-        return f"Recorded. Job {job_id} is cancelled, as was asked while it ran."
+        return f"Recorded. Job {job_id} is cancelled, as was asked earlier."
     then = {True: " It resumes after the step.", False: " The step runs again.", None: ""}[happened]
     return f"Requeued job {job_id}.{then}"
 

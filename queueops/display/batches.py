@@ -23,7 +23,7 @@ def title(summary: Summary) -> str:
     """A workflow's batch has no name, and goes by its step."""
     batch, waiter = summary.batch, summary.waiter
     if batch.name or batch.step == THEN or not waiter:
-        return batch.name or "Batch"
+        return words.printable(batch.name) or "Batch"
     return f"{waiter.task}: {masking.mask_of(waiter).text(batch.step)}"
 
 
@@ -107,11 +107,20 @@ def waiter_stands(summary: Summary) -> str:
     return "runs when it ends" if batch.step == THEN else "waits for it"
 
 
+def left_behind(workflow_id: int | None) -> str:
+    return (
+        f"Its workflow, job {workflow_id}, has gone on without it and may have made amends, such as a refund. "
+        "Running it again would do its work all the same, so you probably want to discard it."
+    )
+
+
 def retry_would(summary: Summary) -> str:
     """Empty if it would do nothing."""
     if not summary.dead:
         return ""
     said = f"This requeues {jobs(summary, summary.dead, 'dead job')}, with all attempts anew."
+    if summary.left_behind:
+        return f"{said} {left_behind(summary.batch.waiter_id)}"
     if (waiter := summary.waiter) and summary.batch.failed_when_let_go is not None:
         said += f" Job {waiter.id} has been told that they failed, and runs again only if it died of that."
     elif waiter and waiter.reason == Reason.BATCH_FAILED:
@@ -127,9 +136,9 @@ def cancel_would(summary: Summary) -> str:
     which = " and ".join(jobs(summary, number, noun) for noun, number in numbers.items() if number)
     said = f"This cancels {which}, and any jobs that those wait for."
     said += " Running jobs are asked to stop." * bool(summary.parts[Part.RUNNING])
-    said += " Quarantined jobs are left, and keep the batch open." * bool(summary.parts[Part.QUARANTINED])
+    said += " Quarantined jobs keep the batch open until they are resolved." * bool(summary.parts[Part.QUARANTINED])
     if (waiter := summary.waiter) and waiter.suspended and summary.batch.failed_when_let_go is None:
-        fate = "goes on without them" if summary.batch.allow_failures else "becomes a dead letter"
+        fate = "is told that they failed" if summary.batch.allow_failures else "becomes a dead letter"
         said += f" Job {waiter.id}, which waits for the batch, then {fate}."
     return f"{said} This cannot be undone."
 

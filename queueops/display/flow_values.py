@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from queueops.display import words
 from queueops.display.masking import mask_of
 from queueops.models import Job
 from queueops.rules.masks import MASKED, load
 
 _IN_A_SENTENCE = 40  # characters
-_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # Emoji and some scripts need these, and they move nothing.
 
 
 def of_line(job: Job) -> str | None:
@@ -30,8 +30,7 @@ def masked(value: str, *jobs: Job) -> str:
 
 def whole(value: str, *jobs: Job) -> str:
     """Masked, and with no character that could break a line or reverse the words after it."""
-    shown = masked(value, *jobs)
-    return "".join(each if each.isprintable() or each in _JOINERS else ascii(each)[1:-1] for each in shown) or '""'
+    return words.printable(masked(value, *jobs)) or '""'
 
 
 def short(value: str, *jobs: Job) -> str:

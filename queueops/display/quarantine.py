@@ -70,7 +70,7 @@ def in_a_line(doubt: Doubt | None) -> str:
 def pending_cancel(evidence: Evidence) -> str:
     if not (cancel := evidence.cancel):
         return ""
-    asked = f"{cancel.actor or 'Someone'} cancelled this job while it ran" + (f" (“{cancel.note}”)" * bool(cancel.note))
+    asked = f"{cancel.actor or 'Someone'} cancelled this job earlier" + (f" (“{cancel.note}”)" * bool(cancel.note))
     return f"{asked}. That stands unless you override it."
 
 

@@ -110,12 +110,22 @@ def _ended(why: Why) -> str:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
             return f"Quarantined {ago}: it will not run again until a person has decided what happened."
+    return _dead(why, ago, by_flow_control=bool(manual))
+
+
+def _dead(why: Why, ago: str, *, by_flow_control: bool) -> str:
+    job = why.job
+    if why.left_behind_by:
+        return f"Dead {ago}. {batches.left_behind(why.left_behind_by)}"
+    if why.failure_stands:
+        stands = "A later step has started since, so that failure stands, and a requeue would end the same way."
+        return f"Dead {ago}, of the failure of “{why.failure_stands}”. {stands}"
     if why.wait:
         return batches.died_of(job, why.wait, why.now)
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
-    if manual and job.reason == Reason.ERROR:  # No attempt and no person makes such an event, only flow control.
+    if by_flow_control and job.reason == Reason.ERROR:  # No attempt and no person makes such an event.
         return (
             f"Dead: its line or rate could not be worked out {ago}, so it was not started. Mend the task, then requeue."
         )
@@ -147,6 +157,8 @@ def _path_of(kind: type[Exception]) -> str:
 
 
 def _scheduled(why: Why) -> str:
+    if other := why.deadlocked_with:
+        return f"Deadlocked: this job and job {other} each wait for a job in the other's line. Cancel one of the two."
     if why.job.suspended:
         return batches.waits_for(why.wait, why.now) if why.wait else "Suspended."
     job, due = why.job, words.relative(why.job.run_after, why.now)

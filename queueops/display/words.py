@@ -6,6 +6,8 @@ from django.utils import timezone
 
 from queueops.queries.clock import seconds_between
 
+_JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # Emoji and some scripts need these, and they move nothing.
+
 
 def duration(seconds: float) -> str:
     seconds = max(seconds, 0)
@@ -70,3 +72,8 @@ def share_done(done: float, total: float | None) -> str:
 def worker_name(actor: str) -> str:
     """A worker's id without its random part."""
     return actor.rpartition(":")[0] or actor
+
+
+def printable(text: str) -> str:
+    """With no character that could break a line or reverse the words after it."""
+    return "".join(each if each.isprintable() or each in _JOINERS else ascii(each)[1:-1] for each in text)

@@ -16,7 +16,7 @@ from queueops.queries.causes import CauseGroup
 from queueops.queries.members import Part, Tally
 from queueops.rules.states import Reason, State
 from queueops.rules.workflows import THEN, Failure, Standing
-from queueops.store import db
+from queueops.store import db, safeguards
 
 WINDOW = 200_000  # batches that one page looks at; a tenth as many if it must look at their members
 _FIRST_LOOK = 1_000
@@ -44,6 +44,7 @@ class Summary:
     seconds_left: float | None  # for the members that go on by themselves; None if they are not moving
     causes: list[CauseGroup]  # of the dead members, the largest first
     waiter: Job | None  # None also if it has been pruned
+    left_behind: bool  # Its one job has failed, and its workflow has gone on.
 
     @property
     def completed(self) -> int:
@@ -104,12 +105,15 @@ def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) ->
     tallies = members.tallies(batches)
     waiters = db.rows(Job).defer("result_json").in_bulk({batch.waiter_id for batch in batches} - {None})
     left = _seconds_left(tallies, to_micros(now))
+    gone_on = safeguards.left_behind([batch.pk for batch in batches if batch.failed_when_let_go])
     found = []
     for batch in batches:
         tally = tallies[batch.pk]
         dead = causes.of_counted(State.DEAD, tally.causes, tally.examples, most_causes) if most_causes else []
         waiter = waiters.get(batch.waiter_id)
-        found.append(Summary(batch, tally.parts, tally.estimated, left.get(batch.pk), dead, waiter))
+        found.append(
+            Summary(batch, tally.parts, tally.estimated, left.get(batch.pk), dead, waiter, batch.pk in gone_on)
+        )
     return found
 
 

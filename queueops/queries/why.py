@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.models import Event, Job, Pause, Worker
-from queueops.queries import attempts, batches, blocked, lines, rates
+from queueops.queries import attempts, batches, blocked, lines, rates, workflows
 from queueops.queries.clock import seconds_between
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
@@ -95,6 +95,9 @@ class Why:
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
     behind: Size | None  # the jobs that it holds, as the head of their line
     wait: batches.Wait | None  # in which it is suspended, or of which it is dead
+    left_behind_by: int | None  # the workflow that has gone on from this dead job's failure
+    failure_stands: str | None  # the wait whose failure this dead job gets in every attempt
+    deadlocked_with: int | None  # a job that it waits for in the end, and that waits for it
 
     @property
     def in_line(self) -> InLine | None:
@@ -118,7 +121,13 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
     contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
     numbering = attempts.numbering(job.id)
     behind, wait = lines.behind(job), batches.wait_of(job, snapshot.now)
-    return Why(job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, behind, wait)
+    is_dead = job.state == State.DEAD
+    return Why(
+        job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, behind, wait,
+        left_behind_by=workflows.left_behind_by(job),
+        failure_stands=workflows.failure_that_stands(job, event) if is_dead else None,
+        deadlocked_with=workflows.deadlocked_with(job) if job.suspended else None,
+    )  # fmt: skip
 
 
 def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:

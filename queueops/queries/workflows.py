@@ -5,14 +5,18 @@ from datetime import datetime
 
 from django.db.models import F
 
-from queueops.models import Batch, Job, Step
-from queueops.queries import batches
+from queueops.models import Batch, Event, Job, Step
+from queueops.queries import batches, lines
 from queueops.queries.batches import Summary
-from queueops.rules.workflows import Standing
-from queueops.store import db
+from queueops.rules.flow import LINE_HOLD
+from queueops.rules.states import State
+from queueops.rules.workflows import MAX_DEPTH, Failure, Standing
+from queueops.store import db, members, safeguards
 
 CHILDREN = 5  # of one step
 MOST_CHILDREN = 100  # of one page of steps
+
+_OF_WAITS = ("JobFailed: Job", "TimeoutError: No value was sent")
 
 
 @dataclass(frozen=True)
@@ -66,3 +70,34 @@ def cancelled_with(job: Job) -> list[int]:
     if job.awaits is None:
         return []
     return list(db.rows(Batch).filter(waiter_id=job.id, failed_when_let_go=None).values_list("id", flat=True))
+
+
+def left_behind_by(job: Job) -> int | None:
+    """The workflow that was told of this dead job's failure, and has gone on."""
+    return safeguards.left_behind([job.batch_id]).get(job.batch_id or 0) if job.state == State.DEAD else None
+
+
+def failure_that_stands(job: Job, death: Event | None) -> str | None:
+    """The wait whose exception the job has raised again after a later step, so that no requeue undoes it."""
+    if job.awaits is None or not death or not any(said in death.note for said in _OF_WAITS):
+        return None
+    return db.rows(Step).filter(job_id=job.id, failure=Failure.RAISED).values_list("name", flat=True).last()
+
+
+def deadlocked_with(job: Job) -> int | None:
+    """Follow one unfinished child after another, and the heads of their lines. That may lead back to the job."""
+    other, found = job, None
+    for _ in range(2 * MAX_DEPTH):
+        if other.suspended:
+            step = db.rows(Step).filter(job_id=other.id, name=other.awaits, batch_id__isnull=False).first()
+            ids = list(members.last_pending(db.vendor(), [step.batch_id or 0] if step else []).values())
+        elif other.limit_key == LINE_HOLD and (line := other.flow and other.flow.line):
+            ids = lines.first_ids([line], 1).get(line, [])
+            found = found or next(iter(ids), None)
+        else:
+            return None
+        if not (following := db.rows(Job).filter(id__in=ids).first()) or following.id == other.id:
+            return None
+        if (other := following).id == job.id:
+            return found
+    return None

@@ -11,11 +11,11 @@ from django.db.models import Exists, OuterRef
 
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Job, Member, Step
-from queueops.rules.states import FINISHED, Reason, State
+from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.workflows import BatchAction, Failure, Standing
-from queueops.store import audit, db, members, operate, orders, waits
+from queueops.store import audit, db, members, operate, orders, transitions, waits
 from queueops.store.gates import rechecks
-from queueops.store.records import JobRow
+from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 
 MEMBERS_AT_ONCE = 500
@@ -127,22 +127,24 @@ def _next_members(tx: Vendor, batch: Batch) -> list[int]:
 
 
 def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
-    actor, note = batch.action_actor, batch.action_note
+    actor, note = batch.action_actor, f"With batch {batch.pk}. {batch.action_note}".strip()
     if batch.action == BatchAction.CANCEL:
+        # A person must still say what a quarantined one has done, but it is not to go on after that.
+        in_doubt = [job for job in jobs if job.state == State.QUARANTINED and not job.cancel_requested]
+        asked = [NewEvent(job.id, tx.now, Kind.CANCEL_REQUESTED, actor=actor, note=note) for job in in_doubt]
+        transitions.apply(tx, [Change(job, {"cancel_requested": True}, asked[n]) for n, job in enumerate(in_doubt)])
         spared = (*FINISHED, State.QUARANTINED)
         jobs = [
             job for job in jobs if job.state not in spared and not (job.state == State.RUNNING and job.cancel_requested)
         ]
-        orders.apply(
-            tx, jobs, orders.Order(orders.Action.CANCEL, actor, f"With batch {batch.pk}. {note}".strip(), audited=False)
-        )
+        orders.apply(tx, jobs, orders.Order(orders.Action.CANCEL, actor, note, audited=False))
     else:
         jobs = [job for job in jobs if job.state == State.DEAD]
         waits.start_action(tx, [of for _, of in _dead_of_a_batch(jobs)], BatchAction.RETRY, actor, note)
         orders.apply(
             tx,
             jobs,
-            orders.Order(orders.Action.REQUEUE, actor, f"With batch {batch.pk}. {note}".strip(), audited=False),
+            orders.Order(orders.Action.REQUEUE, actor, note, audited=False),
         )
     return jobs
 

@@ -50,7 +50,7 @@ def requeue(
     if left_open is None and (objection := safeguards.objections([job], confirmed).get(job.id)):
         raise objection
     if job.cancel_requested and not despite_cancel:
-        order = Order(Action.CANCEL, actor, f"The cancel that was asked for while it ran stands. {note}".strip())
+        order = Order(Action.CANCEL, actor, f"The cancel that was asked for earlier stands. {note}".strip())
     if not left_open:
         orders.apply(tx, [job], order)
     return db.rows(Job).get(id=job_id)

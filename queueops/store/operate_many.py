@@ -54,7 +54,7 @@ def bulk(
     while batches:
         batch = batches.pop(0)
         try:
-            done = _bulk_batch(order, batch, before, quarantined)
+            done = _act_on_part(order, batch, before, quarantined)
         except DatabaseError as error:
             tx = db.vendor()
             if (
@@ -77,12 +77,13 @@ def bulk(
 
 
 @db.write
-def _bulk_batch(tx: Vendor, order: Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
+def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | None, quarantined: bool) -> BulkResult:
     result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
     jobs = orders.lock(tx, ids).values()
     with_open_step = {step.job_id for step in step_rows.left_open(tx, [job.id for job in jobs])}
     objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
     undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
+    left_behind = safeguards.left_behind({job.batch_id for job in jobs}) if order.action is Action.REQUEUE else {}
     for job in jobs:
         if job.state not in LEGAL_FROM[order.action]:
             result.skipped[job.id] = f"is {job.state}"
@@ -94,6 +95,8 @@ def _bulk_batch(tx: Vendor, order: Order, ids: list[int], before: datetime | Non
             result.skipped[job.id] = "is quarantined: resolve it on its page"
         elif (objection := objections.get(job.id)) and objection.code:
             result.skipped[job.id] = safeguards.SKIPPED[objection.code]
+        elif job.batch_id in left_behind:
+            result.skipped[job.id] = safeguards.SKIPPED_AS_LEFT_BEHIND
         elif job.id in undone:
             result.skipped[job.id] = safeguards.SKIPPED_AS_UNDONE
         elif before and job.changed_at >= to_micros(before):

@@ -8,8 +8,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from queueops.exceptions import InvalidTransition, OwnerMayBeActive, TransitionCode
-from queueops.models import Event, Job, Step
+from queueops.models import Batch, Event, Job, Step
 from queueops.rules.states import State
+from queueops.rules.workflows import THEN, Failure
 from queueops.store import db, late_outcomes
 from queueops.store.records import JobRow
 
@@ -18,10 +19,11 @@ _OVERRULE = "If you know better, confirm (despite_report=True)."
 
 # In words that follow "job 7 ...", for the account of a bulk action.
 SKIPPED = {
-    TransitionCode.CANCEL_REQUESTED: "was cancelled while it ran: resolve it on its page",
+    TransitionCode.CANCEL_REQUESTED: "was to be cancelled: resolve it on its page",
     TransitionCode.REPORTED_OTHERWISE: "was reported as finished by its worker: resolve it on its page",
     TransitionCode.OWNER_MAY_BE_ACTIVE: "may still be running on its former worker: resolve it on its page",
 }
+SKIPPED_AS_LEFT_BEHIND = "failed in a workflow that has gone on without it: act on its page"
 SKIPPED_AS_UNDONE = "has a step that its worker reported did not happen: resolve it on its page"
 
 
@@ -52,6 +54,17 @@ def with_undone_step(job_ids: Collection[int]) -> set[int]:
     return {report.job_id for report in late_outcomes.of_steps(steps).values() if report.happened is False}
 
 
+def left_behind(batch_ids: Collection[int | None]) -> dict[int, int]:
+    """Those of a ``run`` whose workflow has gone on from its failure, and may have made amends. Each has that job's id.
+
+    It still holds once the workflow has been pruned.
+    """
+    told = db.rows(Batch).filter(id__in=[each for each in batch_ids if each], total=1, failed_when_let_go=1)
+    waiters = {pk: waiter for pk, waiter in told.exclude(step=THEN).values_list("id", "waiter_id") if waiter}
+    uncaught = db.rows(Step).filter(job_id__in=waiters.values(), failure=Failure.UNCAUGHT)
+    return {pk: waiters[pk] for pk in waiters.keys() - set(uncaught.values_list("batch_id", flat=True))}
+
+
 def check_completion(job: JobRow, confirmed: Confirmed) -> None:
     if not confirmed.despite_report and with_undone_step([job.id]):
         problem = f"Worker {job.worker} has reported that a step of job {job.id} did not happen, so it is not done."
@@ -68,7 +81,7 @@ def objections(jobs: Sequence[JobRow], confirmed: Confirmed) -> dict[int, Invali
     for job in quarantined.values():
         report = reports.get(job.id)
         if job.cancel_requested and not confirmed.despite_cancel:
-            problem = f"Job {job.id} was cancelled while it ran."
+            problem = f"Job {job.id} was to be cancelled."
             advice = "Cancel it now or, to run it all the same, confirm (despite_cancel=True)."
             found[job.id] = InvalidTransition(problem, advice, code=TransitionCode.CANCEL_REQUESTED)
         elif report and report.happened and not confirmed.despite_report:

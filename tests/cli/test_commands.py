@@ -168,9 +168,9 @@ def test_completing_a_job_whose_step_did_not_happen_needs_the_flag_too():
 
 
 def test_a_cancel_stands_unless_a_flag_overrides_it():
-    assert "cancelled, as was asked while it ran" in cli("requeue", cancelled_inside("charge"), "--happened").out
+    assert "cancelled, as was asked earlier" in cli("requeue", cancelled_inside("charge"), "--happened").out
     job = Job(id=cancelled_inside("charge"))
-    assert "ana cancelled this job while it ran" in cli("show", job.id).out
+    assert "ana cancelled this job earlier" in cli("show", job.id).out
     cli("requeue", job.id, "--happened", "--despite-cancel")
     assert where(job) == "ready"
 

@@ -29,9 +29,9 @@ def test_a_sent_value_resumes_the_job_and_only_the_same_one_may_follow():
     assert 'approval  receive  received: {"by": "finance"}' in cli("show", job.id).out
 
 
-def test_a_value_may_come_early_and_is_null_if_none_is_given():
+def test_a_value_may_come_early_and_may_be_null():
     job = approve.enqueue()
-    assert cli("send", job.id, "approval", "--json").json["early"]
+    assert cli("send", job.id, "approval", "null", "--json").json["early"]
     assert received(job) is None
 
 
@@ -53,6 +53,7 @@ def test_bad_input_is_explained_and_sends_nothing(tmp_path):
     job = suspended(approve)
     for words, stdin, said in [
         (["yes"], b"", "A string needs its own quotes"),
+        ([], b"", "send null"),
         (["NaN"], b"", "JSON"),
         (['{"a": 1, "a": 2}'], b"", "appears twice"),
         (["1", "--file", "-"], b"1", "not both"),
@@ -67,12 +68,12 @@ def test_bad_input_is_explained_and_sends_nothing(tmp_path):
 
 
 def test_a_value_for_no_job_for_another_kind_of_step_or_after_the_timeout_is_refused():
-    assert "does not exist" in cli("send", 999_999, "approval", code=3).err
+    assert "does not exist" in cli("send", 999_999, "approval", "1", code=3).err
     sleeper = suspended(nap, 3600)
-    assert "not of receive()" in cli("send", sleeper.id, "nap", code=4).err
+    assert "not of receive()" in cli("send", sleeper.id, "nap", "1", code=4).err
     assert f"queueops run-now {sleeper.id}" in cli("show", sleeper.id).out
     late = suspended(approve, 60)
     assert "Waits until" in cli("show", late.id).out
     run_jobs(scheduled=True)
-    assert "too late" in cli("send", late.id, "approval", code=4).err
+    assert "too late" in cli("send", late.id, "approval", "1", code=4).err
     assert "approval  receive  timed out" in cli("show", late.id).out

@@ -149,7 +149,7 @@ def test_the_page_leads_with_a_late_outcome_and_offers_its_result(operator):
 @pytest.mark.parametrize(("more", "state"), [({}, "cancelled"), ({"despite_cancel": "on"}, "ready")])
 def test_a_cancel_is_shown_and_stands_unless_it_is_overridden(operator, more, state):
     job = Job(id=cancelled_inside("charge"))
-    assert "ana cancelled this job while it ran (“the customer rang”)" in text(operator.get(f"/queue/jobs/{job.id}/"))
+    assert "ana cancelled this job earlier (“the customer rang”)" in text(operator.get(f"/queue/jobs/{job.id}/"))
     resolve(operator, job.id, "happened", **more)
     assert where(job) == state
 

@@ -13,10 +13,11 @@ from queueops.fields import SECOND
 from queueops.models import Job, Step
 from queueops.queries import problems
 from queueops.queries.snapshot import Snapshot
+from queueops.store import operate_many, prune
 from queueops.testing import run_jobs
 from tests.dashboard.situations import PAGES, field, listed, text
 from tests.store.puppet import ago
-from tests.workflows.tasks import approve, batch_of, halve, halve_all, nap, suspended
+from tests.workflows.tasks import approve, batch_of, halve, halve_all, halve_one, nap, suspended
 
 
 @queueops.task(takes_context=True)
@@ -170,3 +171,40 @@ def test_the_axis_folds_a_long_sleep_and_keeps_the_rest_to_scale():
     even = Axis(range(0, 1001 * SECOND, SECOND))
     assert (even.folds, even.stretch(0, 500 * SECOND)) == ([], (0, 50))
     assert Axis([7]).stretch(7, 7) == (0, 0)
+
+
+@queueops.task(takes_context=True)
+def trip(context, raising=False):
+    try:
+        context.run("hotel", halve.prepare(3))
+    except queueops.JobFailed:
+        context.once("refund", list)
+        if raising:
+            raise
+
+
+def test_a_failure_for_which_amends_were_made_is_not_called_safe_to_requeue(sqlite, operator):
+    jobs = [trip.enqueue(), trip.enqueue(raising=True), halve_one.enqueue(3)]
+    run_jobs()
+    pruned, _, uncaught = children = [batch_of(job).jobs.get() for job in jobs]
+    assert sum(prune.prune(0)) == 1
+    for address in (f"/queue/jobs/{pruned.id}/", f"/queue/batches/{pruned.batch_id}/"):
+        said = text(operator.get(address))
+        assert f"Its workflow, job {jobs[0].id}, has gone on without it" in said and "safe to requeue" not in said
+    assert "of the failure of “hotel”. A later step has started" in text(operator.get(f"/queue/jobs/{jobs[1].id}/"))
+    assert operate_many.bulk("requeue", [job.id for job in children], actor="ann").changed == [uncaught.id]
+
+
+@queueops.task(takes_context=True, ordered_by=lambda account, other=None: account)
+def transfer(context, account, other=None):
+    return other and context.run("credit", transfer.prepare(other))
+
+
+def test_workflows_that_wait_in_each_others_line_are_called_deadlocked(sqlite, operator):
+    first, second = transfer.enqueue("ann", "bob"), transfer.enqueue("bob", "ann")
+    bystander = transfer.enqueue("cy", "ann")
+    run_jobs()
+    assert f"Deadlocked: this job and job {second.id} each" in text(operator.get(f"/queue/jobs/{first.id}/"))
+    assert "Deadlocked" not in text(operator.get(f"/queue/jobs/{bystander.id}/"))
+    queueops.cancel(first.id)
+    assert {second.id, bystander.id} <= {job.id for job in run_jobs() if job.state == "completed"}

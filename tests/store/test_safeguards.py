@@ -128,7 +128,7 @@ def test_a_bulk_requeue_skips_what_needs_a_confirmation():
     assert [done.skipped[claim.job_id].partition(":")[0] for claim in (maybe_active, finished, cancelled)] == [
         "may still be running on its former worker",
         "was reported as finished by its worker",
-        "was cancelled while it ran",
+        "was to be cancelled",
     ]
 
 

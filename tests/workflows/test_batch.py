@@ -198,6 +198,8 @@ def test_cancel_reaches_every_unfinished_member_but_the_quarantined(database, mo
 
     assert worker.settle(running, "error") == "cancelled"
     assert (claim_all(worker), where(batch.then)) == ([], "scheduled suspended")
+    with pytest.raises(queueops.InvalidTransition, match="was to be cancelled"):
+        queueops.requeue(batch.jobs[1].id)
     queueops.cancel(batch.jobs[1].id)
     assert (claim_all(worker), where(batch.then)) == ([], "dead batch_failed")
 
