@@ -122,7 +122,12 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         found[names].count("backlog", due.number, due.capped)
     for names, wait in waits.by_task((each.group for each in counted), overdue, snapshot.now).items():
         found[names].oldest_wait = wait
+    _add_outcomes(found, snapshot, period, task)
+    _add_paces(found, snapshot, paces)
+    return Report({names: part for names, part in found.items() if task in ("", names.task)})
 
+
+def _add_outcomes(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, period: Period, task: str) -> None:
     rollups.catch_up(snapshot)
     only = {"task": task} if task else {}
     outcomes = period.rollups(snapshot.now).filter(**only).values_list("queue", "task")
@@ -137,6 +142,10 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
     for *recent_names, count, first in recent.annotate(left=left, first=Min("start")):
         found[QueueTask(*recent_names)].rate = int(count) / max(seconds_between(first, snapshot.now), 1)
     found.pop(QueueTask("", ""), None)  # the rollup that sums up the others
+
+
+def _add_paces(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, paces: dict[QueueTask, pace.Pace]) -> None:
+    """Whether each backlog is moving, and how long flow control will hold it."""
     moving = {names.queue for names, part in found.items() if part.rate}
     moving = {queue for queue in moving if not snapshot.is_stalled(queue)}
     for names, part in found.items():
@@ -147,4 +156,3 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         part.may_be_longer = held.may_be_longer
         # A slow rate is draining although no job has ended lately.
         part.stalled = held.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)
-    return Report({names: part for names, part in found.items() if task in ("", names.task)})

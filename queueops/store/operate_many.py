@@ -84,27 +84,31 @@ def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | No
     objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
     undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
     left_behind = safeguards.left_behind({job.batch_id for job in jobs}) if order.action is Action.REQUEUE else {}
-    for job in jobs:
+
+    def why_skipped(job: JobRow) -> str | None:
         if job.state not in LEGAL_FROM[order.action]:
-            result.skipped[job.id] = f"is {job.state}"
-        elif waits.is_suspended(job):
-            result.skipped[job.id] = "is suspended: act on its page"
-        elif job.id in with_open_step and order.action is Action.REQUEUE:
-            result.skipped[job.id] = "has an open step: say on its page whether it happened"
-        elif job.state == State.QUARANTINED and not quarantined:
-            result.skipped[job.id] = "is quarantined: resolve it on its page"
-        elif (objection := objections.get(job.id)) and objection.code:
-            result.skipped[job.id] = safeguards.SKIPPED[objection.code]
-        elif job.batch_id in left_behind:
-            result.skipped[job.id] = safeguards.SKIPPED_AS_LEFT_BEHIND
-        elif job.id in undone:
-            result.skipped[job.id] = safeguards.SKIPPED_AS_UNDONE
-        elif before and job.changed_at >= to_micros(before):
-            result.skipped[job.id] = CHANGED_SINCE
-        elif order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
-            result.skipped[job.id] = "was due before its turn in the spread, and keeps its time"
-        elif job.state == State.RUNNING and job.cancel_requested:
-            result.skipped[job.id] = "has been asked to stop already"
+            return f"is {job.state}"
+        if waits.is_suspended(job):
+            return "is suspended: act on its page"
+        if job.id in with_open_step and order.action is Action.REQUEUE:
+            return "has an open step: say on its page whether it happened"
+        if job.state == State.QUARANTINED and not quarantined:
+            return "is quarantined: resolve it on its page"
+        if (objection := objections.get(job.id)) and objection.code:
+            return safeguards.SKIPPED[objection.code]
+        if job.batch_id in left_behind:
+            return safeguards.SKIPPED_AS_LEFT_BEHIND
+        if job.id in undone:
+            return safeguards.SKIPPED_AS_UNDONE
+        if before and job.changed_at >= to_micros(before):
+            return CHANGED_SINCE
+        if order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
+            return "was due before its turn in the spread, and keeps its time"
+        return "has been asked to stop already" if job.state == State.RUNNING and job.cancel_requested else None
+
+    for job in jobs:
+        if why := why_skipped(job):
+            result.skipped[job.id] = why
         else:
             del result.skipped[job.id]
             result.changed.append(job.id)

@@ -162,16 +162,20 @@ class Executor:
                 self._retire_for(attempt, news)
         if self._left_behind_by or any(now > attempt.aborted_at + 1 for attempt in aborted):
             self._call_the_roll(now)
-        overdue = any(now > attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
-        if overdue and any(attempt.is_worth_waiting_for for attempt in self.attempts.values()):
-            overdue = False
-        if overdue or now >= min(deadline, self._kill_at) or 0 < len(stuck) == len(self.attempts):
+        if now >= min(deadline, self._kill_at) or (stuck and not self._waits_for_neighbours(stuck, now)):
             claim = next((attempt.claim for attempt in stuck or aborted), None)
             self.kill(f"job {claim.job_id} ({claim.task}), which would not stop" if claim else "")
         elif self._left_behind_by and self.attempts and all(each.stands_still for each in self.attempts.values()):
             self.kill(f"a task that job {self._left_behind_by} had left behind, which blocked the event loop")
         elif (self.retired or self.solo) and not self.attempts:
             self.quit()
+
+    def _waits_for_neighbours(self, stuck: Sequence[Attempt], now: float) -> bool:
+        """They all get the shutdown grace, and one that could not start again gets as long as it takes."""
+        if len(stuck) == len(self.attempts):
+            return False
+        in_grace = all(now <= attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
+        return in_grace or any(attempt.is_worth_waiting_for for attempt in self.attempts.values())
 
     def _call_the_roll(self, now: float) -> None:
         if now >= self._last_roll_call + 1:

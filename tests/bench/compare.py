@@ -15,8 +15,8 @@ WIDE = "queueops --concurrency 100"
 # For each database and measure: the contenders, and how many jobs keep each busy for a few seconds.
 PLAN = {
     "postgresql": {
-        "drain": {WIDE: 30000, "pgqueuer": 20000, "queueops": 10000, "celery": 3000, "dj-queue": 2500}
-        | {"procrastinate": 1000, "django-ox": 800, "django-tasks-db": 500},
+        "drain": {WIDE: 30000, "pgqueuer": 20000, "queueops": 10000, "celery solo": 3000, "celery prefork": 2000}
+        | {"dj-queue": 2500, "procrastinate": 1000, "django-ox": 800, "django-tasks-db": 500},
         "enqueue": {"queueops": 2000, "django-tasks-db": 2000},
         "enqueue_many": {"queueops": 30000, "pgqueuer": 30000, "dj-queue": 5000},
         "latency": {"queueops": 100, "pgqueuer": 100},
@@ -33,7 +33,8 @@ PLAN = {
 # Our figure over the peer's must be at least this or, for latency, at most.
 TARGETS = [
     ("postgresql", "drain", WIDE, "pgqueuer", 1.5),
-    ("postgresql", "drain", "queueops", "celery", 3),
+    ("postgresql", "drain", "queueops", "celery solo", 3),
+    ("postgresql", "drain", "queueops", "celery prefork", 3),
     ("postgresql", "drain", "queueops", "dj-queue", 3),
     ("postgresql", "enqueue", "queueops", "django-tasks-db", 1),
     ("postgresql", "enqueue_many", "queueops", "pgqueuer", 1),
@@ -105,7 +106,7 @@ def main():
                     for entry, count in PLAN[database][measure].items():
                         contender, *flags = entry.split()
                         if not options.only or contender in options.only.split(","):
-                            details = redis.for_celery() if contender == "celery" else {"flags": flags}
+                            details = redis.for_celery(*flags) if contender == "celery" else {"flags": flags}
                             figure = trial(server, f"compare.{measure}", contender, count=count, **details)
                             figures[database, measure, entry].append(figure)
     report(figures)
