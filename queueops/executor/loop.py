@@ -134,16 +134,18 @@ class Loop:
 
     def _watch_until(self, answered: threading.Event) -> bool:
         """Returns whether the loop was slow to answer."""
-        looks, last_look, blocker = 0, time.monotonic(), None
+        looks, last_look, blocker, own = 0, time.monotonic(), None, None
         while not answered.wait(_TICK):
             now, task = time.monotonic(), asyncio.current_task(self._loop)
             owner = self._owners.get(task) if task else None
             looks = looks + 1 if owner is blocker else 1
+            if looks == 1:  # By the last charge, that job may have ended.
+                own = self._jobs.get(owner) if owner else None
             last_look, blocker, seconds = now, owner, now - last_look
-            self._charge(blocker, seconds)
+            self._charge(blocker, own, seconds)
             self._saw_blocking(blocker, looks)
         self._is_blocked = False
-        self._charge(blocker, time.monotonic() - last_look)
+        self._charge(blocker, own, time.monotonic() - last_look)
         return looks > 0
 
     def _saw_blocking(self, blocker: Context | None, looks: int) -> None:
@@ -158,12 +160,12 @@ class Loop:
             self._is_blocked = True
             self._withdraw_unstarted()
 
-    def _charge(self, blocker: Context | None, seconds: float) -> None:
+    def _charge(self, blocker: Context | None, own: _Job | None, seconds: float) -> None:
         """The time is the blocker's, and does not count against the timeouts of the others."""
         if not blocker:
             return
         name = f"job {blocker.claim.job_id} ({blocker.claim.task})"
-        if own := self._jobs.get(blocker):
+        if own:
             own.blocked_for += seconds
         for job in list(self._jobs.values()):
             if job is not own and job.context.began is not None:
