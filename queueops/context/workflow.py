@@ -132,7 +132,8 @@ class Workflow(BaseContext):
             try:
                 yield mark, await self._areach(mark)
             finally:
-                del self._awaited[mark.step]
+                if not self.suspension:  # Otherwise it still waits, however soon its task has ended.
+                    del self._awaited[mark.step]
 
     def _reach(self, mark: Mark) -> StepReply:
         if self._finished_steps is None:

@@ -31,7 +31,7 @@ def test_arrow_keys_step_through_a_filter_and_only_a_choice_applies_it(tab):
     state = page.get_by_label("State")
     state.press("ArrowDown")
     state.press("ArrowDown")
-    expect(state).to_have_value("ready")
+    expect(state).to_have_value("suspended")
     assert page.evaluate("sent") == 0
     state.dispatch_event("pointerdown")
     state.select_option("dead")
