@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from django.conf import settings
+from django.db import connection
 from django.db.models import Count
 
 import queueops
@@ -139,7 +140,7 @@ WORKLOADS = {
     "failing": Workload(failing, state="dead", reason="error", result=None),
     "limited": Workload(limited, limit_keys=LIMIT_KEYS),
     "query": Workload(query, result="1"),
-    "atomic": Workload(atomic, result="1"),
+    "atomic": Workload(atomic, result="1", limit_keys=int(connection.vendor == "sqlite")),  # There they take turns.
     "async": Workload(asynchronous),
     "log": Workload(log, logs=1),
     "mixed": Mix(),
