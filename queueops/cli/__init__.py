@@ -12,7 +12,21 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser, OutputWrapper
 from django.db import DatabaseError, InterfaceError, connections
 
-from queueops.cli import alerts, backups, batches, enqueue, health, jobs, operate, prune, queues, send, serve, status
+from queueops.cli import (
+    alerts,
+    backups,
+    batches,
+    enqueue,
+    health,
+    jobs,
+    operate,
+    prune,
+    queues,
+    send,
+    serve,
+    show,
+    status,
+)
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -54,7 +68,7 @@ def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subc
     subcommands = Subcommands(parser)
     serve.add_to(subcommands)
     add_worker(subcommands)
-    for module in (enqueue, status, jobs, operate, send, batches, queues, prune, health, alerts, backups):
+    for module in (enqueue, status, jobs, show, operate, send, batches, queues, prune, health, alerts, backups):
         module.add_to(subcommands)
 
 

@@ -9,7 +9,7 @@ from django.core.management.base import CommandError
 
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
-from queueops.cli.console import Console, Exit, in_sections, table
+from queueops.cli.console import Console, Exit, commands, in_sections, table
 from queueops.display import batches as display
 from queueops.display.failures import cause_message
 from queueops.exceptions import InvalidTransition
@@ -84,7 +84,7 @@ def batch(options: Namespace, console: Console) -> None:
             [display.amount(summary, group.count), group.sample.task, cause_message(group), f"job {group.sample.id}"]
             for group in summary.causes
         ),
-        "What next": table((f"queueops {command}", meaning) for command, meaning in _next(summary)),
+        "What next": commands(_next(summary)),
     }
     console.result(_as_json(summary) | {"causes": causes}, in_sections(sections))
 

@@ -76,6 +76,11 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     ]
 
 
+def commands(choices: Iterable[tuple[str, str]]) -> list[str]:
+    """A table of subcommands to type next, each with what it does."""
+    return table((f"queueops {command}", meaning) for command, meaning in choices)
+
+
 def in_sections(sections: Mapping[str, Sequence[str]]) -> str:
     """Each title with its lines indented under it. One without lines is left out."""
     return "\n\n".join(

@@ -13,7 +13,7 @@ from queueops import api, registry
 from queueops.cli import payloads
 from queueops.cli.arguments import Subcommands, encoding, when
 from queueops.cli.console import Console
-from queueops.cli.waits import job_summary
+from queueops.cli.job_json import job_summary
 from queueops.declare import Task
 from queueops.display.flow import merged_into
 from queueops.display.words import counted

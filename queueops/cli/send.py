@@ -10,7 +10,7 @@ from django.core.management.base import CommandError
 from queueops.cli import arguments, payloads
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
-from queueops.cli.waits import job_summary
+from queueops.cli.job_json import job_summary
 from queueops.display.masking import mask_of
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import Job, Step
