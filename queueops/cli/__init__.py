@@ -9,7 +9,7 @@ from importlib import metadata
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management.base import CommandError, CommandParser, OutputWrapper
+from django.core.management.base import CommandError, CommandParser, OutputWrapper, SystemCheckError
 from django.db import DatabaseError, InterfaceError, connections
 
 from queueops.cli import (
@@ -28,7 +28,7 @@ from queueops.cli import (
     status,
 )
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
-from queueops.cli.console import Console, Exit
+from queueops.cli.console import Console, Exit, printable
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
 from queueops.models import Job
 from queueops.store import db, schema
@@ -46,7 +46,7 @@ STANDALONE = """
 To look around, try `queueops serve --demo`. Django's own commands work too,
 such as migrate, createsuperuser and changepassword; `queueops help` lists them.
 """
-ERRORS = {
+ERRORS: dict[type[Exception], Exit] = {
     InvalidJob: Exit.BAD_INPUT,
     IdempotencyConflict: Exit.REFUSED,
     InvalidTransition: Exit.REFUSED,
@@ -76,17 +76,20 @@ def run(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper) -
     try:
         options["run"](argparse.Namespace(**options), Console(stdout, stderr, as_json=options.get("json", False)))
     except (DatabaseError, InterfaceError) as error:
-        raise CommandError(_explain(error), returncode=Exit.DATABASE) from error
+        raise CommandError(printable(_explain(error)), returncode=Exit.DATABASE) from error
     except BrokenPipeError:  # As in `queueops jobs | head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
         raise CommandError("Interrupted.", returncode=130) from None
-    except Exception as error:
-        for kind, code in ERRORS.items():
-            if isinstance(error, kind):
-                raise CommandError(str(error), returncode=code) from error
+    except SystemCheckError:  # Django has coloured it, with escape sequences of its own.
         raise
+    except CommandError as error:  # Django prints it, so it does not pass through the console.
+        error.args = (printable(str(error)),)
+        raise
+    except tuple(ERRORS) as error:
+        code = next(code for kind, code in ERRORS.items() if isinstance(error, kind))
+        raise CommandError(printable(str(error)), returncode=code) from error
 
 
 def _explain(error: Exception) -> str:

@@ -33,11 +33,11 @@ class Console:
         self.stdout, self.stderr, self.as_json = stdout, stderr, as_json
 
     def say(self, text: str) -> None:
-        self.stdout.write(_printable(text))
+        self.stdout.write(printable(text))
         self.stdout.flush()
 
     def warn(self, text: str) -> None:
-        self.stderr.write(_printable(text), style_func=str)
+        self.stderr.write(printable(text), style_func=str)
 
     def result(self, data: object, *lines: str) -> None:
         if self.as_json:
@@ -96,5 +96,5 @@ def _cell(value: object) -> str:
     return clock(value) if isinstance(value, datetime) else str(value).replace("\n", " ")
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -92,6 +92,16 @@ def test_show_masks_secrets_and_control_characters_but_its_json_is_exact():
     assert cli("show", job.id, "--json").json["kwargs"] == kwargs
 
 
+def test_control_characters_in_the_name_of_a_step_are_escaped_in_results_and_in_refusals():
+    job = queueops.enqueue("elsewhere", {"password": "correct horse"})
+    claim = Puppet().claim_one()
+    mark(claim, "start", "\x1b[2J\rlog in: correct horse")
+    expire(claim)
+    recover()
+    for said in (cli("show", job.id).out, cli("requeue", job.id, code=4).err):
+        assert r"\x1b[2J\rlog in" in said and not re.search("[\x1b\r]", said)
+
+
 @pytest.mark.parametrize("name", ["show", "requeue", "complete", "cancel", "run-now"])
 def test_a_missing_job_and_a_bad_id_have_their_own_exit_codes(name):
     assert "does not exist" in cli(name, 2**63 - 1, code=3).err
@@ -205,7 +215,7 @@ def test_pause_holds_a_queue_until_resume_and_warns_of_a_misspelt_name():
 
 
 def test_prune_deletes_old_finished_jobs_only(database, monkeypatch):
-    monkeypatch.setattr("queueops.store.prune.BATCH", 2)
+    monkeypatch.setattr("queueops.store.prune.AT_ONCE", 2)
     old, dead = [ended("returned") for _ in range(3)], ended("error")
     Job.objects.update(changed_at=ago(7200))
     recent = ended("returned")
