@@ -3,11 +3,12 @@
 import difflib
 import functools
 import re
-import sys
 from argparse import ArgumentTypeError, Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any, BinaryIO
+
+from tqdm import tqdm
 
 from queueops import api, registry
 from queueops.cli import payloads
@@ -108,28 +109,8 @@ def _store(tx: Vendor, request: Request, actor: str, note: str) -> tuple[Job, bo
 def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
     if options.key is not None and not PLACEHOLDER.search(options.key):
         raise InvalidJob("With --file, each job needs its own key: name an argument, as in --key 'order:{order_id}'.")
-    if options.file == "-" and sys.stdin is None:
-        raise InvalidJob("Cannot read standard input: it is closed.")
-    with ExitStack() as stack:
-        storing = stack.enter_context(console.bar("Storing"))
-
-        def requests() -> Iterator[Request]:
-            source = "standard input" if options.file == "-" else options.file
-            try:
-                stream = sys.stdin.buffer if options.file == "-" else stack.enter_context(open(options.file, "rb"))
-                with console.bar("Checking", position=0) as checking:
-                    for request in _requests(task, stream, options):
-                        checking.update()
-                        yield request
-                    storing.total = checking.n
-                    storing.unpause()
-            except OSError as error:
-                raise InvalidJob(f"Cannot read {source}: {error.strerror}.") from error
-            except payloads.BadPayload as error:
-                stop = "" if error.problem.endswith("?") else "."
-                raise InvalidJob(f"{source}, {str(error).rstrip('.')}{stop} No job was enqueued.") from error
-
-        ids = api.enqueue_many(requests(), actor=options.actor, note=options.note, on_stored=storing.update)
+    with console.bar("Storing") as storing, closing(_from_file(task, options, console, storing)) as requests:
+        ids = api.enqueue_many(requests, actor=options.actor, note=options.note, on_stored=storing.update)
     if not ids:
         console.warn("The input is empty. If it is an export, check that the export worked.")
     kept = " Where a key already had a job, that job was kept." if options.key else ""
@@ -139,6 +120,20 @@ def _many(task: Task[..., Any], options: Namespace, console: Console) -> None:
         stored = f"Stored {counted(len(ids), 'enqueue')} of {task.name} in {counted(count, 'job')}."
         said = f"{stored} Where a value already had a waiting job, the enqueue was merged into it."
     console.result({"count": count, "ids": ids}, said)
+
+
+def _from_file(task: Task[..., Any], options: Namespace, console: Console, storing: "tqdm[Any]") -> Generator[Request]:
+    """Once the whole file has been checked, the bar for ``storing`` is given its total."""
+    try:
+        with payloads.opened(options.file) as stream, console.bar("Checking", position=0) as checking:
+            for request in _requests(task, stream, options):
+                checking.update()
+                yield request
+            storing.total = checking.n
+            storing.unpause()
+    except payloads.BadPayload as error:
+        source, stop = payloads.source_name(options.file), "" if error.problem.endswith("?") else "."
+        raise InvalidJob(f"{source}, {str(error).rstrip('.')}{stop} No job was enqueued.") from error
 
 
 def _requests(task: Task[..., Any], stream: BinaryIO, options: Namespace) -> Iterator[Request]:

@@ -3,10 +3,13 @@
 import io
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, BinaryIO
+
+from queueops.exceptions import InvalidJob
 
 CHUNK = 64 * 1024
 LONGEST = 32 * 1024 * 1024  # characters in one object: far over a payload's limit, however it is indented
@@ -21,6 +24,22 @@ class BadPayload(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
         self.problem = problem
+
+
+def source_name(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    """The file that --file names. A failure to open or read it becomes ``InvalidJob``."""
+    if path == "-" and sys.stdin is None:
+        raise InvalidJob("Cannot read standard input: it is closed.")
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+            yield stream
+    except OSError as error:
+        raise InvalidJob(f"Cannot read {source_name(path)}: {error.strerror}.") from error
 
 
 def parse(text: str) -> dict[str, Any]:

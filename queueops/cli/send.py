@@ -1,8 +1,6 @@
 """send: give a job the value that its workflow waits for."""
 
-import sys
 from argparse import Namespace
-from contextlib import nullcontext
 from typing import Any
 
 from django.core.management.base import CommandError
@@ -76,13 +74,8 @@ def _value(options: Namespace) -> Any:
 
 
 def _from_file(path: str, encoding: str | None) -> Any:
-    source = "standard input" if path == "-" else path
-    if path == "-" and sys.stdin is None:
-        raise InvalidJob("Cannot read standard input: it is closed.")
     try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+        with payloads.opened(path) as stream:
             return payloads.read_value(stream, encoding)
-    except OSError as error:
-        raise InvalidJob(f"Cannot read {source}: {error.strerror}.") from error
     except payloads.BadPayload as error:
-        raise InvalidJob(f"{source}, {error}. Nothing was sent.") from error
+        raise InvalidJob(f"{payloads.source_name(path)}, {error}. Nothing was sent.") from error
