@@ -15,6 +15,7 @@ from django.core import checks
 from django.urls import get_resolver
 
 from queueops import conf, registry
+from queueops.checks.project import our_backends
 from queueops.checks.unimported import unimported_task_modules
 from queueops.registry import discovery
 from queueops.rules.cron_advice import advice_on
@@ -77,10 +78,8 @@ def _crons() -> Messages:
 
 def _queue_names() -> Messages:
     users = {task.queue_name: task.name for task in registry.available_tasks()}
-    backends = getattr(settings, "TASKS", None)
-    for alias, entry in backends.items() if isinstance(backends, dict) else ():
-        if entry.get("BACKEND") == "queueops.backend.Backend":
-            users |= dict.fromkeys(map(str, entry.get("QUEUES", ())), f"TASKS[{alias!r}]")
+    for alias, entry in our_backends().items():
+        users |= dict.fromkeys(map(str, entry.get("QUEUES", ())), f"TASKS[{alias!r}]")
     for queue, user in users.items():
         if warning := queue_name_warning(queue):
             hint = "Rename the queue, and keep such a worker until the jobs under the old name are done."

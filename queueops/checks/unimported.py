@@ -29,9 +29,8 @@ def _own_packages() -> Iterator[tuple[str, Path]]:
     project = (settings.SETTINGS_MODULE or "").partition(".settings")[0]
     packages += [(project, Path(path)) for path in getattr(sys.modules.get(project), "__path__", ())]
     for name, path in packages:
-        if name.partition(".")[0] not in ("django", "queueops") and not {"site-packages", "dist-packages"} & {
-            *path.parts
-        }:
+        is_library = "site-packages" in path.parts or "dist-packages" in path.parts
+        if not is_library and name.partition(".")[0] not in ("django", "queueops"):
             yield name, path
 
 
