@@ -13,7 +13,7 @@ from queueops.fields import SECOND, to_micros
 from queueops.models import Batch, Job, Member, Step
 from queueops.queries import causes, members
 from queueops.queries.causes import CauseGroup
-from queueops.queries.members import Part, Tally
+from queueops.queries.members import Breakdown, Part
 from queueops.rules.states import Reason, State
 from queueops.rules.workflows import THEN, Failure, Standing
 from queueops.store import db, safeguards
@@ -102,25 +102,25 @@ def summary(batch_id: int, now: datetime) -> Summary | None:
 
 def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) -> list[Summary]:
     """In the order given."""
-    tallies = members.tallies(batches)
+    breakdowns = members.breakdowns(batches)
     waiters = db.rows(Job).defer("result_json").in_bulk({batch.waiter_id for batch in batches} - {None})
-    left = _seconds_left(tallies, to_micros(now))
+    left = _seconds_left(breakdowns, to_micros(now))
     gone_on = safeguards.left_behind([batch.pk for batch in batches if batch.failed_when_let_go])
     found = []
     for batch in batches:
-        tally = tallies[batch.pk]
-        dead = causes.of_counted(State.DEAD, tally.causes, tally.examples, most_causes) if most_causes else []
+        breakdown = breakdowns[batch.pk]
+        dead = causes.of_counted(State.DEAD, breakdown.causes, breakdown.examples, most_causes) if most_causes else []
         waiter = waiters.get(batch.waiter_id)
         found.append(
-            Summary(batch, tally.parts, tally.estimated, left.get(batch.pk), dead, waiter, batch.pk in gone_on)
+            Summary(batch, breakdown.parts, breakdown.estimated, left.get(batch.pk), dead, waiter, batch.pk in gone_on)
         )
     return found
 
 
-def _seconds_left(tallies: dict[int, Tally], now: int) -> dict[int, float]:
+def _seconds_left(breakdowns: dict[int, Breakdown], now: int) -> dict[int, float]:
     """At the pace of the last members to complete, and no sooner than the last one is due."""
     moving = (Part.RUNNING, Part.RETRYING, Part.WAITING)
-    to_do = {batch_id: n for batch_id, tally in tallies.items() if (n := sum(tally.parts[part] for part in moving))}
+    to_do = {batch_id: n for batch_id, each in breakdowns.items() if (n := sum(each.parts[part] for part in moving))}
     with db.read() as tx:
         last = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.COMPLETED}'"
         sql = (
@@ -130,9 +130,9 @@ def _seconds_left(tallies: dict[int, Tally], now: int) -> dict[int, float]:
         paces = tx.fetch_each(sql, [(batch_id,) for batch_id in to_do])
     found = {}
     for batch_id, [(done, began, ended)] in zip(to_do, paces, strict=True):
-        tally = tallies[batch_id]
-        until_due = (tally.last_due - now) / SECOND
-        is_moving = began and (tally.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND)
+        breakdown = breakdowns[batch_id]
+        until_due = (breakdown.last_due - now) / SECOND
+        is_moving = began and (breakdown.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND)
         if is_moving:
             found[batch_id] = max(to_do[batch_id] * (now - began) / SECOND / done, until_due, 0)
         elif began and until_due > 0:

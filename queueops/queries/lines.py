@@ -21,7 +21,7 @@ _MOST_IDLE = 2_000  # places that one search for stalled heads looks at
 _IN_ORDER = "FROM queueops_place WHERE line = %s ORDER BY position, id"
 
 
-class Member(NamedTuple):
+class FrontJob(NamedTuple):
     """A job near the front of a line. The times are microseconds."""
 
     id: int
@@ -66,13 +66,13 @@ def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
     return {name: each for name, each in zip(names, ids, strict=True) if each}
 
 
-def fronts(names: Collection[str], most: int = FRONT) -> dict[str, list[Member]]:
+def fronts(names: Collection[str], most: int = FRONT) -> dict[str, list[FrontJob]]:
     with db.read() as tx:
         if not (ids := first_ids(names, most)):
             return {}
-        sql = f"SELECT {', '.join(Member._fields)} FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
+        sql = f"SELECT {', '.join(FrontJob._fields)} FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
         rows = tx.fetch(sql, [tx.ids(job_id for each in ids.values() for job_id in each)])
-    members = {row[0]: Member(*row) for row in rows}
+    members = {row[0]: FrontJob(*row) for row in rows}
     return {name: [members[job_id] for job_id in each] for name, each in ids.items() if members.keys() >= set(each)}
 
 
@@ -138,7 +138,11 @@ def delayed(now: datetime, seconds: float) -> Stalled | None:
 
 
 def with_idle_job(earliest: int, latest: int) -> tuple[list[str], bool]:
-    """Lines of several jobs, one of which is idle until such a time, and whether there may be more of them."""
+    """Lines of several jobs, one of which is idle until a time in this range, and whether there may be more of them.
+
+    A scheduled job is idle until it is due. One that is dead, quarantined or suspended without a deadline is idle
+    until ``NEVER``.
+    """
     idle = "SELECT id, line FROM queueops_place WHERE idle_until BETWEEN %s AND %s ORDER BY idle_until DESC"
     other = "SELECT 1 FROM queueops_place other WHERE other.line = idle.line AND other.id <> idle.id LIMIT 1"
     with db.read() as tx:

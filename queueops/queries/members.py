@@ -17,7 +17,7 @@ from queueops.store.vendors.base import Vendor
 
 CAP = 10_000  # pending members of one batch that are counted, and as many failed ones
 BUDGET = 30_000  # members that the batches of one list share
-LEAST = 500  # that each gets all the same
+LEAST = 500  # members that each batch gets, however many share the budget
 PROBES = 400
 WINDOW = 5_000  # members that one page looks at
 _OF = "FROM queueops_member WHERE batch_id = %s AND standing = %s"
@@ -37,7 +37,7 @@ class Part(StrEnum):
 
 
 @dataclass
-class Tally:
+class Breakdown:
     parts: Counter[Part] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)  # of the dead, by fingerprint
     examples: dict[str, int] = field(default_factory=dict)  # a dead member for each of those
@@ -67,9 +67,9 @@ def part_of(state: str, reason: str, cause: str | None) -> Part:
     return Part.WAITING if state in (State.SCHEDULED, State.READY, State.BLOCKED) else Part(state)
 
 
-def tallies(batches: Sequence[Batch]) -> dict[int, Tally]:
+def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
     """The parts of each add up to its total."""
-    found: dict[int, Tally] = defaultdict(Tally)
+    found: dict[int, Breakdown] = defaultdict(Breakdown)
     totals = {batch.pk: batch.total for batch in batches}
     keys = [(batch_id, standing.value) for batch_id in totals for standing in (Standing.PENDING, Standing.FAILED)]
     with db.read() as tx:
@@ -82,35 +82,41 @@ def tallies(batches: Sequence[Batch]) -> dict[int, Tally]:
             f"FROM (SELECT id {_OF} ORDER BY id LIMIT {cap:d}) m CROSS JOIN {tx.jobs('')} WHERE j.id = m.id "
             "GROUP BY j.state, j.reason, j.cause"
         )
-        for (key, last_id), rows in zip(last_ids.items(), tx.fetch_each(sql, list(last_ids)), strict=True):
-            for row in rows:
-                found[key[0]].add(*row)
-            if sum(row[5] for row in rows) >= cap and (reached := max(row[4] for row in rows)) < last_id:
-                _add_rest(tx, found[key[0]], *key, range(reached + 1, last_id + 1))
-    return {batch.pk: _made_whole(found[batch.pk], batch) for batch in batches}
+        for (batch_id, standing), rows in zip(last_ids, tx.fetch_each(sql, list(last_ids)), strict=True):
+            counted, reached = 0, 0
+            for state, reason, cause, due, latest, size in rows:
+                found[batch_id].add(state, reason, cause, due, latest, size)
+                counted, reached = counted + size, max(reached, latest)
+            if counted >= cap and (unread := range(reached + 1, last_ids[batch_id, standing] + 1)):
+                _estimate(tx, found[batch_id], batch_id, standing, unread)
+    return {batch.pk: _with_completed(found[batch.pk], batch) for batch in batches}
 
 
-def _add_rest(tx: Vendor, tally: Tally, batch_id: int, standing: str, ids: range) -> None:
-    """Each probe stands for a stretch of ids. Its place in that varies, lest it keep step with a pattern."""
+def _estimate(tx: Vendor, breakdown: Breakdown, batch_id: int, standing: str, ids: range) -> None:
+    """Read one job of each stretch of these ids, and count it for the whole stretch.
+
+    Its place in the stretch varies, by the golden ratio, so that a pattern such as "every tenth fails" is no bias.
+    """
     count = min(PROBES, len(ids))
     stretches = [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]
     weights = {each[int(n * 0.618034 % 1 * len(each))]: len(each) for n, each in enumerate(stretches)}
     sql = f"SELECT batch_id, state, reason, cause, run_after, id FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
     for its_batch, state, reason, cause, run_after, job_id in tx.fetch(sql, [tx.ids(weights)]):
         if its_batch == batch_id and standing_of(state) == standing:
-            tally.add(state, reason, cause, run_after, job_id, weights[job_id])
-    tally.estimated |= count < len(ids)
+            breakdown.add(state, reason, cause, run_after, job_id, weights[job_id])
+    breakdown.estimated |= count < len(ids)
 
 
-def _made_whole(tally: Tally, batch: Batch) -> Tally:
-    parts = tally.parts
+def _with_completed(breakdown: Breakdown, batch: Batch) -> Breakdown:
+    """Completed members are never read: they are what the others leave of the total."""
+    parts = breakdown.parts
     parts[Part.CANCELLED] += batch.failed_and_pruned
     parts[Part.COMPLETED] = 0
     if (left := batch.total - parts.total()) >= 0:
         parts[Part.COMPLETED] = left
     else:  # An estimate was too high, or a member that failed between two reads was counted in both.
         parts[parts.most_common(1)[0][0]] += left
-    return tally
+    return breakdown
 
 
 def page(batch_id: int, part: Part | None, size: int, after: int = 0) -> Page:
