@@ -11,18 +11,17 @@ from queueops.models import Rollup
 from queueops.queries import counts, pace, rollups, suspended, waits
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import QueueTask
-from queueops.queries.rollups import Period
+from queueops.queries.rollups import FAILED, Period
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import State
 from queueops.store import db
 
 BACKLOG = (State.READY, State.BLOCKED)
 _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)
-_FAILED = F("retried") + F("dead") + F("quarantined")
 _OVER_THE_PERIOD = {
     "completed": F("completed"),
-    "failed": _FAILED,
-    "timed": F("completed") + _FAILED + F("snoozed") + F("cancelled") - Coalesce("untimed", 0),
+    "failed": FAILED,
+    "timed": F("completed") + FAILED + F("snoozed") + F("cancelled") - Coalesce("untimed", 0),
     "wait_seconds": F("wait_seconds"),
     "run_seconds": F("run_seconds"),
 }
@@ -146,8 +145,8 @@ def _add_outcomes(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, p
 
 def _add_paces(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, paces: dict[QueueTask, pace.Pace]) -> None:
     """Whether each backlog is moving, and how long flow control will hold it."""
-    moving = {names.queue for names, part in found.items() if part.rate}
-    moving = {queue for queue in moving if not snapshot.is_stalled(queue)}
+    ending_jobs = {names.queue for names, part in found.items() if part.rate}
+    moving = {queue for queue in ending_jobs if not snapshot.is_stalled(queue)}
     for names, part in found.items():
         part.stalled = bool(part.backlog) and names.queue not in moving
     for names, held in paces.items():

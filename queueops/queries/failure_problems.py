@@ -11,7 +11,7 @@ from queueops.models import Acknowledgement, Rollup
 from queueops.queries import causes
 from queueops.queries import problem_kinds as kinds
 from queueops.queries.problem_kinds import Problem
-from queueops.queries.rollups import Period
+from queueops.queries.rollups import FAILED, Period
 from queueops.queries.snapshot import CAP, Snapshot
 from queueops.rules.states import State
 from queueops.store import db
@@ -55,9 +55,8 @@ def _deadly_causes(now: datetime, every: bool) -> Iterator[Problem]:
 
 
 def _high_rates(now: datetime) -> Iterator[Problem]:
-    failed = F("retried") + F("dead") + F("quarantined")
     rows = RATE_PERIOD.rollups(now).exclude(task="").values_list("task")
-    sums = rows.annotate(failed=Sum(failed), attempts=Sum(failed + F("completed")))
+    sums = rows.annotate(failed=Sum(FAILED), attempts=Sum(FAILED + F("completed")))
     for task, failures, attempts in sums.filter(failed__gte=LEAST_FAILED).order_by("-failed", "task"):
         if int(failures) >= HIGH_RATE * int(attempts):
             yield kinds.HighFailureRate(int(failures), int(attempts), subject=task)

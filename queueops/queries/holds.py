@@ -52,7 +52,7 @@ def read(snapshot: Snapshot, most: int) -> Holds:
     found: dict[_Name, _Oldest] = {}
     with db.read():
         oldest = blocked.oldest()
-        _note(found, oldest)
+        _add_holds_of(found, oldest)
         # A few holds may have all of the oldest jobs, so the others are then sought by name.
         complete = len(oldest) < blocked.MOST_OLDEST or all([_probe_keys(found), _probe_lines(found)])
         names = sorted(found, key=found.__getitem__)[:most]
@@ -66,15 +66,12 @@ def read(snapshot: Snapshot, most: int) -> Holds:
         job, head = jobs.get(found[name].job_id), jobs.get(heads.get(name.line, 0))
         size = line_sizes[name.line] if name.line else key_sizes[name.key]
         if job and size.number and (head or not name.line):  # Otherwise it has emptied this moment.
-            listed.append(
-                Hold(
-                    name.key, job, from_micros(found[name].since), size, lines.head_of(head, snapshot) if head else None
-                )
-            )
+            since = from_micros(found[name].since)
+            listed.append(Hold(name.key, job, since, size, lines.head_of(head, snapshot) if head else None))
     return Holds(listed, len(found) - len(names) + len(listed), complete)
 
 
-def _note(found: dict[_Name, _Oldest], jobs: list[Blocked]) -> None:
+def _add_holds_of(found: dict[_Name, _Oldest], jobs: list[Blocked]) -> None:
     for job in jobs:
         found.setdefault(_Name(job.key, job.line or ""), _Oldest(job.since, job.id))
 
@@ -85,7 +82,7 @@ def _probe_keys(found: dict[_Name, _Oldest]) -> bool:
         keys = list(islice(tx.distinct("limited", State.BLOCKED, "limit_key"), _MOST_PROBED))
         new = [(key,) for key in keys if key != LINE_HOLD and _Name(key) not in found]
         sql = f"SELECT {blocked.COLUMNS} {backlogs.under_key(tx)} {blocked.KEY_ORDER} LIMIT 1"
-        _note(found, [Blocked(*row) for rows in tx.fetch_each(sql, new) for row in rows])
+        _add_holds_of(found, [Blocked(*row) for rows in tx.fetch_each(sql, new) for row in rows])
     return len(keys) < _MOST_PROBED
 
 

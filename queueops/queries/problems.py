@@ -40,14 +40,10 @@ def find(
     """All the open problems. A caller that has read the queues' activity passes it, so that the numbers agree."""
     found = urgent(snapshot, by_queue, every_cause=every_cause)
     deadly = [problem for problem in found if isinstance(problem, kinds.DeadlyCause)]
-    return _failures_yielding(
+    return _most_failures_last(
         [
             *found,
-            *(
-                _troubled(each)
-                for each in snapshot.workers
-                if each.status is Status.LATE and not each.worker.start_error
-            ),
+            *_late_workers(snapshot),
             *_delayed_lines(snapshot.now),
             *filter(None, [expired.in_last_hour(snapshot.now)]),
             *failure_problems.lesser(snapshot, deadly),
@@ -60,7 +56,7 @@ def urgent(
     snapshot: Snapshot, by_queue: dict[str, Activity] | None = None, *, every_cause: bool = True
 ) -> list[Problem]:
     """Those that are worth an alert."""
-    return _failures_yielding(
+    return _most_failures_last(
         [
             *_wrong_answers(snapshot.now),
             *_quarantine(),
@@ -74,7 +70,7 @@ def urgent(
     )
 
 
-def _failures_yielding(found: list[Problem]) -> list[Problem]:
+def _most_failures_last(found: list[Problem]) -> list[Problem]:
     """One outage can make dozens of failures. All but the first few go last, so that they crowd out no other kind."""
     failures = (kinds.DeadlyCause, kinds.HighFailureRate, kinds.NewRetryCause)
     rest = set([problem.key for problem in found if isinstance(problem, failures)][_LEADING_FAILURES:])
@@ -171,6 +167,11 @@ def _of_workers(snapshot: Snapshot) -> Iterator[Problem]:
         yield kinds.LostWorkers(
             lost[0], len(lost), len(lost) >= workers.MOST_LOST, since=lost[-1].at, latest=lost[0].at
         )
+
+
+def _late_workers(snapshot: Snapshot) -> Iterator[Problem]:
+    """One that has a start error is urgent, and ``_of_workers`` has reported it."""
+    return (_troubled(each) for each in snapshot.workers if each.status is Status.LATE and not each.worker.start_error)
 
 
 def _troubled(judged: workers.JudgedWorker) -> Problem:

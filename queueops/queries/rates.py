@@ -42,13 +42,13 @@ def wait_behind(ahead: int, rate: Rate, now: int) -> float:
 def _ahead_of(tx: Vendor, job: Job, hold: str, snapshot: Snapshot) -> int:
     held, due = backlogs.under_key(tx), to_micros(job.run_after)
     earlier = "priority > %s OR (priority = %s AND (run_after < %s OR (run_after = %s AND id < %s)))"
+    next_queue = f"SELECT queue {held} AND queue > %s ORDER BY queue LIMIT 1"
     ahead, queue = 0, ""
     for _ in range(_MOST_QUEUES):
-        if ahead >= CAP or not (
-            rows := tx.fetch(f"SELECT queue {held} AND queue > %s ORDER BY queue LIMIT 1", [hold, queue])
-        ):
+        if ahead >= CAP or not (rows := tx.fetch(next_queue, [hold, queue])):
             break
-        if not snapshot.is_stalled(queue := rows[0][0]):
+        [(queue,)] = rows
+        if not snapshot.is_stalled(queue):
             front = f"SELECT priority, run_after, id {held} AND queue = %s {CLAIM_ORDER} LIMIT {CAP - ahead}"
             params = [hold, queue, job.priority, job.priority, due, due, job.id]
             ahead += tx.fetch(f"SELECT COUNT(*) FROM ({front}) front WHERE {earlier}", params)[0][0]

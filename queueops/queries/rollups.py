@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db import DatabaseError
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Rollup
@@ -15,6 +15,7 @@ from queueops.rules import histograms
 from queueops.store import db
 from queueops.store.rollups import OUTCOMES, add_tallies
 
+FAILED = F("retried") + F("dead") + F("quarantined")  # the attempts of a rollup that count as failures
 _ENOUGH_RUNS = 200
 _LEFT_AFTER = 5  # seconds; a worker adds them every second
 

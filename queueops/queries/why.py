@@ -118,16 +118,21 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
         if in_line and obstacle is not in_line and _outlasts(in_line.head, job, snapshot.now):
             stalled_line = in_line
     event = db.rows(Event).filter(id=last_change).first()
-    contradiction = next((entry.note for entry in contradictions.too_late(1, job.id)), "")
-    numbering = attempts.numbering(job.id)
-    behind, wait = lines.behind(job), batches.wait_of(job, snapshot.now)
-    is_dead = job.state == State.DEAD
     return Why(
-        job, snapshot.now, event, not_yet_due, obstacle, numbering, contradiction, stalled_line, behind, wait,
+        job=job,
+        now=snapshot.now,
+        last_change=event,
+        not_yet_due=not_yet_due,
+        obstacle=obstacle,
+        numbering=attempts.numbering(job.id),
+        contradiction=next((entry.note for entry in contradictions.too_late(1, job.id)), ""),
+        stalled_line=stalled_line,
+        behind=lines.behind(job),
+        wait=batches.wait_of(job, snapshot.now),
         left_behind_by=workflows.left_behind_by(job),
-        failure_stands=workflows.failure_that_stands(job, event) if is_dead else None,
-        deadlocked_with=workflows.deadlocked_with(job) if job.suspended else None,
-    )  # fmt: skip
+        failure_stands=workflows.failure_that_stands(job, event),
+        deadlocked_with=workflows.deadlocked_with(job),
+    )
 
 
 def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:

@@ -16,6 +16,7 @@ from queueops.store import db, members, safeguards
 CHILDREN = 5  # of one step
 MOST_CHILDREN = 100  # of one page of steps
 
+# How `run` and `receive` word their exceptions. Nothing else that is stored says that a job raised one again.
 _OF_WAITS = ("JobFailed: Job", "TimeoutError: No value was sent")
 
 
@@ -79,25 +80,37 @@ def left_behind_by(job: Job) -> int | None:
 
 def failure_that_stands(job: Job, death: Event | None) -> str | None:
     """The wait whose exception the job has raised again after a later step, so that no requeue undoes it."""
-    if job.awaits is None or not death or not any(said in death.note for said in _OF_WAITS):
+    if job.state != State.DEAD or job.awaits is None:
+        return None
+    if not death or not any(said in death.note for said in _OF_WAITS):
         return None
     return db.rows(Step).filter(job_id=job.id, failure=Failure.RAISED).values_list("name", flat=True).last()
 
 
 def deadlocked_with(job: Job) -> int | None:
-    """Follow one unfinished child after another, and the heads of their lines. That may lead back to the job."""
-    other, found = job, None
+    """If what this suspended job waits for leads back to itself: the first head of a line on that way."""
+    if not job.suspended:
+        return None
+    current, first_head = job, None
     for _ in range(2 * MAX_DEPTH):
-        if other.suspended:
-            step = db.rows(Step).filter(job_id=other.id, name=other.awaits, batch_id__isnull=False).first()
-            ids = list(members.last_pending(db.vendor(), [step.batch_id or 0] if step else []).values())
-        elif other.limit_key == LINE_HOLD and (line := other.flow and other.flow.line):
-            ids = lines.first_ids([line], 1).get(line, [])
-            found = found or next(iter(ids), None)
-        else:
+        following = _waited_for_by(current)
+        if following is None or following.id == current.id:
             return None
-        if not (following := db.rows(Job).filter(id__in=ids).first()) or following.id == other.id:
-            return None
-        if (other := following).id == job.id:
-            return found
+        if first_head is None and not current.suspended:
+            first_head = following.id
+        if following.id == job.id:
+            return first_head
+        current = following
     return None
+
+
+def _waited_for_by(job: Job) -> Job | None:
+    """An unfinished child of a suspended job, or the head of the line that holds a blocked one."""
+    if job.suspended:
+        step = db.rows(Step).filter(job_id=job.id, name=job.awaits, batch_id__isnull=False).first()
+        ids = list(members.last_pending(db.vendor(), [step.batch_id or 0] if step else []).values())
+    elif job.limit_key == LINE_HOLD and (line := job.flow and job.flow.line):
+        ids = lines.first_ids([line], 1).get(line, [])
+    else:
+        return None
+    return db.rows(Job).filter(id__in=ids).first()
