@@ -10,7 +10,7 @@ from queueops.rules.masks import Mask
 from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
-_OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("executor", "context.py", "rules", "backend"))
+_OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("executor", "context", "rules", "backend"))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from queueops import Context
 from queueops.rules.causes import signature_of
 from queueops.rules.masks import Mask
 from queueops.rules.messages import blanked
@@ -99,3 +100,10 @@ def test_an_exception_group_fails_as_the_first_error_inside_it():
         charge(KeyError("email"))
     group = ExceptionGroup("unhandled errors in a TaskGroup", [ExceptionGroup("inner", [inner.value])])
     assert signature_of(group, Mask()) == signature("email", KeyError)
+
+
+def test_the_place_of_an_error_that_the_context_raises_is_the_function_that_called_it():
+    def misuse(error):
+        Context.detached().progress(float("nan"), 1)
+
+    assert signature("", place=misuse).place == f"{__name__}.{misuse.__qualname__}"
