@@ -1,6 +1,6 @@
 """Keep the schedules that are declared on tasks in line with the code, and pause and resume any schedule."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from django.db import IntegrityError, transaction
@@ -15,6 +15,7 @@ from queueops.rules.cron import Cron
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.timing import Every, Timing
 from queueops.store import audit, db, declarations
+from queueops.store.declarations import Declaration
 from queueops.store.vendors.base import Vendor
 
 NOT_REFUSED = {"refused": None, "refused_at": None, "error": None}
@@ -29,38 +30,41 @@ def declare(timings: Mapping[str, Timing], without: Collection[str] = (), actor:
     Returns False if ``actor`` is a worker that the others cannot see, and whose changes they would undo.
     """
     # A task has two rows if a worker of an earlier release has added its cron, unaware of the interval.
-    stored: dict[str, list[Timing]] = {}
+    in_tables: dict[str, list[Timing]] = {}
     for table in DECLARED:
         for row in db.rows(table):
-            stored.setdefault(row.task, []).append(row.timing)
-    differing = [task for task in timings if stored.get(task) != [timings[task]]]
-    differing += [task for task in without if task in stored]
-    live = declarations.of_live_workers() if differing else []
-    if differing and actor and actor not in [each.worker.id for each in live]:
+            in_tables.setdefault(row.task, []).append(row.timing)
+    differing = [task for task in timings if in_tables.get(task) != [timings[task]]]
+    differing += [task for task in without if task in in_tables]
+    if not differing:
+        return True
+    live = declarations.of_live_workers()
+    if actor and actor not in [each.worker.id for each in live]:
         return False
     for task in sorted(differing):
-        old = stored.get(task, [])
-        wanted = [found for each in live if (found := timing.of((each.tasks or {}).get(task, {})))]
-        kept = [each for each in old if each in wanted]
-        if any(each.tasks is None for each in live) and not isinstance(timings.get(task), Cron):
-            kept = [each for each in old if isinstance(each, Cron)] or kept  # That worker may well declare it.
-        if kept:
-            new = kept[0]
-        elif task in timings:
-            # Workers that disagree must not undo each other, so all follow the latest to have started.
-            new = wanted[0] if wanted else timings[task]
-        elif wanted:
-            continue
-        else:
-            new = None
-        if old != [new]:
-            _change(task, old, new, actor)
+        old = in_tables.get(task, [])
+        if (new := _agreed(task, old, timings.get(task), live)) != old:
+            _change(task, old, new[0] if new else None, actor)
     return True
+
+
+def _agreed(task: str, old: list[Timing], own: Timing | None, live: Sequence[Declaration]) -> list[Timing]:
+    """The rows that a task should have, given those that it has and what this worker and the live ones declare."""
+    declared = [found for each in live if (found := timing.of((each.tasks or {}).get(task, {})))]
+    crons = [each for each in old if isinstance(each, Cron)]
+    if crons and not isinstance(own, Cron) and any(each.tasks is None for each in live):
+        return [crons[0]]  # A worker that does not record its tasks may well declare it.
+    if still_declared := [each for each in old if each in declared]:
+        return still_declared[:1]
+    if own is None:
+        return old if declared else []  # A worker that declares another timing will change it.
+    # Workers that disagree must not undo each other, so all follow the latest to have started.
+    return declared[:1] or [own]
 
 
 @db.write
 def _change(tx: Vendor, task: str, old: list[Timing], new: Timing | None, actor: str) -> None:
-    """Unless another worker has just done so."""
+    """Replace the ``old`` rows with one for ``new``, or with none, unless another worker has just changed them."""
     rows = _lock_all(tx, task, stored=False)
     if [row.timing for row in rows] != old:
         return
