@@ -15,6 +15,7 @@ from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.workflows import BatchAction, Failure, Standing
 from queueops.store import audit, db, members, operate, orders, transitions, waits
 from queueops.store.gates import rechecks
+from queueops.store.orders import Action, Order
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 
@@ -34,15 +35,16 @@ def begin(tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", no
 
 
 def _requeue_waiters(tx: Vendor, batch: Batch | None, actor: str, note: str) -> None:
-    """The job that is dead of this batch, and so on upwards, as long as each would not just die again."""
-    hopeless = db.rows(Job).filter(id=OuterRef("id"), state=State.CANCELLED)
-    others = db.rows(Member).filter(Exists(hopeless), standing=Standing.FAILED)
-    while batch and batch.waiter_id and not others.filter(batch_id=batch.pk).exists():
+    """Requeue the job that is dead because this batch failed, and so on upwards, unless it would just die again."""
+    failed = db.rows(Member).filter(standing=Standing.FAILED)
+    # The retry brings back this batch's dead members, but not its cancelled ones.
+    stay_failed = failed.filter(Exists(db.rows(Job).filter(id=OuterRef("id"), state=State.CANCELLED)))
+    while batch and batch.waiter_id and not stay_failed.filter(batch_id=batch.pk).exists():
         waiters = list(tx.lock_jobs([batch.waiter_id], wait=True).values())
-        dead = [job for job, of in _dead_of_a_batch(waiters) if of == batch.pk]
-        orders.apply(tx, dead, orders.Order(orders.Action.REQUEUE, actor, note, audited=False))
+        dead = [job for job, batch_id in _dead_of_a_batch(waiters) if batch_id == batch.pk]
+        orders.apply(tx, dead, Order(Action.REQUEUE, actor, note, audited=False))
         batch = db.rows(Batch).filter(id__in=[job.batch_id for job in dead if job.batch_id]).first()
-        others = db.rows(Member).filter(standing=Standing.FAILED)  # Up there, nothing else is being retried.
+        stay_failed = failed  # In the batches above, no other member is being retried.
 
 
 def finish(batch_ids: Collection[int]) -> None:
@@ -83,7 +85,8 @@ def _one_step(tx: Vendor, batch_ids: list[int]) -> tuple[list[int], bool]:
     before = [batch.action_after for batch in batches]
     reached = carry_on(tx, batches)
     left = [*(batch.pk for batch in batches if batch.action_after is not None), *rest, *_under_way_for(reached)]
-    return left, before != [batch.action_after for batch in batches] or before.count(None) == len(before)
+    were_done = all(cursor is None for cursor in before)
+    return left, were_done or before != [batch.action_after for batch in batches]
 
 
 def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
@@ -97,13 +100,15 @@ def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
             ids = _next_members(tx, batch)
             jobs = tx.lock_jobs(ids, wait=False)
             busy = tx.existing_jobs(set(ids) - jobs.keys())
+            # The cursor must not pass a member that somebody else has locked.
             done = [job_id for job_id in ids if not busy or job_id < min(busy)]
             changed = _act_on(tx, batch, [jobs[job_id] for job_id in done if job_id in jobs])
             reached += [job.id for job in changed if job.awaits is not None]
             room, held_up = room - len(ids), bool(busy)
             batch.action_after = max(done, default=batch.action_after) if busy or len(ids) == MEMBERS_AT_ONCE else None
             tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
-        members.ask_for_look(tx, [batch.pk] * (batch.action_after is not None), rechecks.WHILE_LOCKED * held_up)
+        if batch.action_after is not None:
+            members.ask_for_look(tx, [batch.pk], rechecks.WHILE_LOCKED if held_up else 0)
     return reached
 
 
@@ -120,41 +125,47 @@ def cancel_ahead(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
 
 def _next_members(tx: Vendor, batch: Batch) -> list[int]:
     sql = "SELECT id FROM queueops_member WHERE batch_id = %s AND standing = %s AND id > %s ORDER BY id"
-    standings = [Standing.FAILED, *[Standing.PENDING] * (batch.action == BatchAction.CANCEL)]
+    standings = [Standing.FAILED, Standing.PENDING] if batch.action == BatchAction.CANCEL else [Standing.FAILED]
     each = [(batch.pk, standing.value, batch.action_after or 0) for standing in standings]
     found = tx.fetch_each(f"{sql} LIMIT {MEMBERS_AT_ONCE}", each)
     return sorted({job_id for rows in found for (job_id,) in rows})[:MEMBERS_AT_ONCE]
 
 
 def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
-    actor, note = batch.action_actor, f"With batch {batch.pk}. {batch.action_note}".strip()
-    if batch.action == BatchAction.CANCEL:
-        # A person must still say what a quarantined one has done, but it is not to go on after that.
-        in_doubt = [job for job in jobs if job.state == State.QUARANTINED and not job.cancel_requested]
-        asked = [NewEvent(job.id, tx.now, Kind.CANCEL_REQUESTED, actor=actor, note=note) for job in in_doubt]
-        transitions.apply(tx, [Change(job, {"cancel_requested": True}, asked[n]) for n, job in enumerate(in_doubt)])
-        spared = (*FINISHED, State.QUARANTINED)
-        jobs = [
-            job for job in jobs if job.state not in spared and not (job.state == State.RUNNING and job.cancel_requested)
-        ]
-        orders.apply(tx, jobs, orders.Order(orders.Action.CANCEL, actor, note, audited=False))
-    else:
-        jobs = [job for job in jobs if job.state == State.DEAD]
-        waits.start_action(tx, [of for _, of in _dead_of_a_batch(jobs)], BatchAction.RETRY, actor, note)
-        orders.apply(
-            tx,
-            jobs,
-            orders.Order(orders.Action.REQUEUE, actor, note, audited=False),
-        )
-    return jobs
+    """Returns those of these locked members that it has cancelled, asked to stop or requeued."""
+    act = _cancel if batch.action == BatchAction.CANCEL else _retry
+    return act(tx, jobs, batch.action_actor, f"With batch {batch.pk}. {batch.action_note}".strip())
+
+
+def _cancel(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[JobRow]:
+    asked, to_cancel = [], []
+    for job in jobs:
+        if job.state in FINISHED or (job.cancel_requested and job.state in (State.RUNNING, State.QUARANTINED)):
+            continue
+        if job.state == State.QUARANTINED:  # A person must still say what it has done, but it is not to go on then.
+            event = NewEvent(job.id, tx.now, Kind.CANCEL_REQUESTED, actor=actor, note=note)
+            asked.append(Change(job, {"cancel_requested": True}, event))
+        else:
+            to_cancel.append(job)
+    transitions.apply(tx, asked)
+    orders.apply(tx, to_cancel, Order(Action.CANCEL, actor, note, audited=False))
+    return to_cancel
+
+
+def _retry(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[JobRow]:
+    dead = [job for job in jobs if job.state == State.DEAD]
+    waits.start_action(tx, [batch_id for _, batch_id in _dead_of_a_batch(dead)], BatchAction.RETRY, actor, note)
+    orders.apply(tx, dead, Order(Action.REQUEUE, actor, note, audited=False))
+    return dead
 
 
 def _dead_of_a_batch(jobs: Sequence[JobRow]) -> list[tuple[JobRow, int]]:
-    """Those that are dead because jobs which they waited for have failed, each with the batch of those."""
+    """Those that are dead because a batch which they waited for has failed, each with the id of that batch."""
     dead = {job.id: job for job in jobs if job.state == State.DEAD and job.awaits is not None}
-    return [
-        (job, step.batch_id)
-        for step in (db.rows(Step).filter(job_id__in=dead, batch_id__isnull=False) if dead else ())
-        if (job := dead[step.job_id]) and step.batch_id
-        if step.failure == Failure.UNCAUGHT or (job.reason == Reason.BATCH_FAILED and step.name == job.awaits)
-    ]
+    found = []
+    for step in db.rows(Step).filter(job_id__in=dead, batch_id__isnull=False) if dead else ():
+        job = dead[step.job_id]
+        died_waiting = job.reason == Reason.BATCH_FAILED and step.name == job.awaits
+        if step.batch_id and (died_waiting or step.failure == Failure.UNCAUGHT):
+            found.append((job, step.batch_id))
+    return found

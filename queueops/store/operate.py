@@ -121,7 +121,7 @@ def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: i
     """For a suspended job, this ends a ``suspend`` or times out a ``receive``."""
     order = Order(Action.RUN_NOW, actor, note)
     job = _lock_for(tx, order, job_id, seen)
-    for step in waits.awaited(tx, [job] * waits.is_suspended(job)):
+    for step in waits.awaited(tx, [job] if waits.is_suspended(job) else []):
         if step.batch_id:
             raise InvalidTransition(
                 f"Job {job.id} waits for batch {step.batch_id}, and cannot run before that has ended."

@@ -41,6 +41,9 @@ class Order:
     audited: bool = True
 
 
+Decided = list[tuple[Kind, dict[str, Any]]]  # for each job, the kind of its event and its new column values
+
+
 def lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
     """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
     return tx.lock_jobs([job_id for job_id in map(int, ids) if 0 < job_id < 2**63], wait=True)
@@ -57,12 +60,11 @@ def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
     if not jobs:
         return
     actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
-    changes = [
-        Change(
-            job, values, NewEvent(job.id, tx.now, kind, values.get("state", ""), _why(kind, values), actor, note=note)
-        )
-        for job, (kind, values) in zip(jobs, _decide(tx, jobs, order), strict=True)
-    ]
+    changes = []
+    for job, (kind, values) in zip(jobs, _DECIDE[order.action](tx, jobs, order), strict=True):
+        reason = str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
+        event = NewEvent(job.id, tx.now, kind, values.get("state", ""), reason, actor, note=note)
+        changes.append(Change(job, values, event))
     transitions.apply(tx, changes)
     if order.audited and len(jobs) == 1:
         audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
@@ -72,41 +74,59 @@ def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
     tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
 
 
-def _why(kind: Kind, values: dict[str, Any]) -> str:
-    return str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
+def _cancel(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+    cleared, asked = _cleared(tx), {"cancel_requested": True}
+    cancel = Kind.CANCELLED, cleared | {"state": State.CANCELLED}
+    ask_to_stop = Kind.CANCEL_REQUESTED, asked
+    # As when it is cancelled inside a step: a person must say whether that happened.
+    hold = Kind.QUARANTINED, cleared | asked | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
+    in_doubt = step_rows.awaiting_check(tx, jobs)
+    return [ask_to_stop if job.state == State.RUNNING else hold if job.id in in_doubt else cancel for job in jobs]
 
 
-def _decide(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[tuple[Kind, dict[str, Any]]]:
-    """The kind of event and the new column values, for each job."""
-    cleared = {"changed_at": tx.now, "reason": "", "cause": None}
-    if order.action is Action.CANCEL:
-        cancel = Kind.CANCELLED, {**cleared, "state": State.CANCELLED}
-        ask_to_stop = Kind.CANCEL_REQUESTED, {"cancel_requested": True}
-        # As when it is cancelled inside a step: a person must say whether that happened.
-        hold = Kind.QUARANTINED, cleared | ask_to_stop[1] | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
-        in_doubt = step_rows.awaiting_check(tx, jobs)
-        return [ask_to_stop if job.state == State.RUNNING else hold if job.id in in_doubt else cancel for job in jobs]
-    if order.action is Action.COMPLETE:
-        completed = {**cleared, "state": State.COMPLETED, "error": ""}
-        reports = late_outcomes.of_last_attempts([job.id for job in jobs])
-        results = (order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null" for job in jobs)
-        return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
+def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+    completed = _cleared(tx) | {"state": State.COMPLETED, "error": ""}
+    reports = late_outcomes.of_last_attempts([job.id for job in jobs])
+    results = (order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null" for job in jobs)
+    return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
 
+
+def _run_now(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+    moves = _to_waiting(tx, jobs, order, _before_their_batch(tx, jobs))
+    return [
+        (Kind.EXPEDITED, values | {"run_after": min(job.run_after, values["run_after"])})
+        for job, values in zip(jobs, moves, strict=True)
+    ]
+
+
+def _requeue(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+    # `crashes` stays: a job that kept killing its process is still a suspect, and must not take neighbours with it.
+    afresh = _cleared(tx) | {"attempts": 0, "cancel_requested": False, "owner_may_be_active": None}
+    afresh |= {"error": "", "expires_at": None}
+    suspended = {"reason": Reason.SUSPENDED, "run_after": NEVER}
+    early = _before_their_batch(tx, jobs)
+    return [
+        (Kind.REQUEUED, afresh | values | (suspended if job.id in early else {}))
+        for job, values in zip(jobs, _to_waiting(tx, jobs, order, early), strict=True)
+    ]
+
+
+_DECIDE = {Action.CANCEL: _cancel, Action.COMPLETE: _complete, Action.RUN_NOW: _run_now, Action.REQUEUE: _requeue}
+
+
+def _cleared(tx: Vendor) -> dict[str, Any]:
+    return {"changed_at": tx.now, "reason": "", "cause": None}
+
+
+def _before_their_batch(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
+    """The ids of the ``then`` jobs whose batch has not let them go. They have no code that would wait for it again."""
+    return {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
+
+
+def _to_waiting(tx: Vendor, jobs: Sequence[JobRow], order: Order, early: set[int]) -> list[dict[str, Any]]:
+    """The column values that make each job ready or blocked, or scheduled if it has a delay or is ``early``."""
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
-    # A `then` job has no code that would wait again, so it goes straight back to its batch.
-    early = {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
     due = [job for job in jobs if delays[job.id] <= 0 and job.id not in early]
     places = {job.id: gates.waiting(tx, job, hold) for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
     scheduled = {"state": State.SCHEDULED, "changed_at": tx.now}
-    moves = [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
-    if order.action is Action.RUN_NOW:
-        earliest = (min(job.run_after, values["run_after"]) for job, values in zip(jobs, moves, strict=True))
-        return [(Kind.EXPEDITED, values | {"run_after": next(earliest)}) for values in moves]
-    # A job that kept killing its process stays a suspect, so that a requeue does not take neighbours with it.
-    afresh = {**cleared, "attempts": 0, "cancel_requested": False, "owner_may_be_active": None, "error": ""}
-    afresh["expires_at"] = None
-    suspended = {"reason": Reason.SUSPENDED, "run_after": NEVER}
-    return [
-        (Kind.REQUEUED, afresh | values | (suspended if job.id in early else {}))
-        for job, values in zip(jobs, moves, strict=True)
-    ]
+    return [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
