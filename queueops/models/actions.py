@@ -32,7 +32,7 @@ class BulkStatus(StrEnum):
 
 
 class BulkAction(QueueModel):
-    """One action on many jobs. Its counts commit with each batch. Like its line of audit, it is never pruned."""
+    """One action on many jobs. Its counts commit with each part. Like its line of audit, it is never pruned."""
 
     key = NameField(max_length=64, unique=True, help_text="Of the confirmation, which begins one action at most.")
     audit_id = models.BigIntegerField(unique=True)
@@ -83,7 +83,7 @@ class BulkAction(QueueModel):
 
 
 class BulkBatch(QueueModel):
-    """Some of the jobs that a bulk action has yet to come to."""
+    """One part of a bulk action: some of the jobs that it has yet to come to. It is unrelated to ``Batch``."""
 
     bulk_id = models.BigIntegerField()
     job_ids = models.JSONField()

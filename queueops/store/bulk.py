@@ -1,7 +1,7 @@
 """Bulk actions as stored records.
 
-A batch changes its jobs and the record's counts in one transaction, under the record's lock. So any number of
-processes may carry an action on, and any of them may be killed.
+An action is done in parts. Each changes its jobs and the record's counts in one transaction, under the record's lock.
+So any number of processes may carry an action on, and any of them may be killed.
 """
 
 import secrets
@@ -14,7 +14,7 @@ from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import BulkAction, BulkBatch, BulkStatus
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db, operate_many
-from queueops.store.operate_many import BULK_BATCH, BulkResult
+from queueops.store.operate_many import PART_SIZE, BulkResult
 from queueops.store.orders import Action
 from queueops.store.vendors.base import Vendor
 
@@ -72,8 +72,8 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
         status=status if ids else BulkStatus.FINISHED,
         skipped={operate_many.CHANGED_SINCE: {"count": gone, "ids": []}} if gone else {},
     )
-    batches = [BulkBatch(bulk_id=bulk.pk, job_ids=ids[n : n + BULK_BATCH]) for n in range(0, len(ids), BULK_BATCH)]
-    db.rows(BulkBatch).bulk_create(batches, batch_size=100)
+    parts = [BulkBatch(bulk_id=bulk.pk, job_ids=ids[n : n + PART_SIZE]) for n in range(0, len(ids), PART_SIZE)]
+    db.rows(BulkBatch).bulk_create(parts, batch_size=100)
     return db.rows(BulkAction).get(pk=bulk.pk)
 
 
@@ -85,11 +85,11 @@ def running() -> list[int]:
 def advance(
     tx: Vendor, bulk_id: int, status: BulkStatus = BulkStatus.RUNNING, *, wait: bool = True
 ) -> BulkResult | None:
-    """Do the next batch. None if the action does not have this status or, unless told to ``wait``, is locked."""
+    """Do the next part. None if the action does not have this status or, unless told to ``wait``, is locked."""
     bulk = db.rows(BulkAction).select_for_update(skip_locked=not wait).filter(pk=bulk_id).first()
     if bulk is None or bulk.status != status:
         return None
-    ids = _take(bulk, BULK_BATCH if bulk.trial is None else bulk.trial - bulk.changed)
+    ids = _take(bulk, PART_SIZE if bulk.trial is None else bulk.trial - bulk.changed)
     gap = 0 if bulk.trial is not None else bulk.minutes * 60 / bulk.spread_over
     delays = {job_id: gap * place for place, job_id in enumerate(ids, bulk.spread_over - bulk.left)}
     done = operate_many.bulk(
@@ -110,18 +110,18 @@ def advance(
     if not bulk.left:
         bulk.status = BulkStatus.FINISHED
     elif bulk.changed == bulk.trial:
-        _turn(tx, bulk, BulkStatus.STOPPED, "Stopped", note="the trial is over.")
+        _set_status(tx, bulk, BulkStatus.STOPPED, "Stopped", note="the trial is over.")
     bulk.save(using=db.alias())
     return done
 
 
 @db.write
 def stop(tx: Vendor, bulk_id: int, *, actor: str, note: str = "") -> BulkAction:
-    """It waits for a batch that is being done, so the counts that it returns are final."""
+    """It waits for a part that is being done, so the counts that it returns are final."""
     bulk = _lock(bulk_id)
     if not bulk.under_way:
         raise InvalidTransition(f"This bulk action is already {bulk.status}.")
-    _turn(tx, bulk, BulkStatus.STOPPED, "Stopped", actor, note)
+    _set_status(tx, bulk, BulkStatus.STOPPED, "Stopped", actor, note)
     bulk.save(using=db.alias())
     return bulk
 
@@ -137,7 +137,7 @@ def resume(tx: Vendor, bulk_id: int, *, actor: str, note: str = "", seen: int | 
     if bulk.changed == bulk.trial:
         bulk.trial = None
     bulk.spread_over = bulk.left
-    _turn(tx, bulk, BulkStatus.RUNNING, "Resumed", actor, note)
+    _set_status(tx, bulk, BulkStatus.RUNNING, "Resumed", actor, note)
     bulk.save(using=db.alias())
     return bulk
 
@@ -145,7 +145,7 @@ def resume(tx: Vendor, bulk_id: int, *, actor: str, note: str = "", seen: int | 
 @db.write
 def abandon_all(tx: Vendor, actor: str, note: str) -> None:
     for bulk in db.rows(BulkAction).select_for_update().filter(status__in=[*_UNDER_WAY, BulkStatus.STOPPED]):
-        _turn(tx, bulk, BulkStatus.ABANDONED, "Abandoned", actor, note)
+        _set_status(tx, bulk, BulkStatus.ABANDONED, "Abandoned", actor, note)
         bulk.save(using=db.alias())
     db.rows(BulkBatch).delete()
 
@@ -157,9 +157,9 @@ def _lock(bulk_id: int) -> BulkAction:
 
 
 def _take(bulk: BulkAction, most: int) -> list[int]:
-    batch = db.rows(BulkBatch).filter(bulk_id=bulk.pk).earliest("id")
-    ids: list[int] = batch.job_ids
-    row = db.rows(BulkBatch).filter(pk=batch.pk)
+    part = db.rows(BulkBatch).filter(bulk_id=bulk.pk).earliest("id")
+    ids: list[int] = part.job_ids
+    row = db.rows(BulkBatch).filter(pk=part.pk)
     if ids[most:]:
         row.update(job_ids=ids[most:])
     else:
@@ -177,6 +177,6 @@ def _count(bulk: BulkAction, done: BulkResult) -> None:
         alike["ids"] = [*alike["ids"], job_id][:_EXAMPLES]
 
 
-def _turn(tx: Vendor, bulk: BulkAction, status: BulkStatus, what: str, actor: str = "", note: str = "") -> None:
+def _set_status(tx: Vendor, bulk: BulkAction, status: BulkStatus, what: str, actor: str = "", note: str = "") -> None:
     bulk.status = status
     bulk.history.append({"at": tx.now, "what": what, "actor": storable(actor, 255), "note": storable(note, NOTE_LIMIT)})

@@ -137,7 +137,7 @@ def _check_same(request: Request, wanted: Key, first: Key) -> None:
     if wanted.max_attempts != first.max_attempts:
         differences.append(f"the attempt limit differs (max_attempts {first.max_attempts}, not {wanted.max_attempts})")
     if differences:
-        owner = f"job {first.job_id}" if first.job_id else "an earlier request in this batch"
+        owner = f"job {first.job_id}" if first.job_id else "an earlier request in this call"
         raise IdempotencyConflict(
             f"The key {request.key!r} already belongs to {owner}, and {' and '.join(differences)}. "
             "Use another key for another request."

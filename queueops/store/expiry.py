@@ -10,7 +10,7 @@ from queueops.store.records import JobRow
 from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
-BATCH = 500
+_AT_ONCE = 500
 ACTOR = "expiry"
 
 
@@ -34,7 +34,7 @@ def expire_due() -> Iterator[list[Unstarted]]:
     """Yields after each short step the jobs that it has ended."""
     while True:
         with db.read() as tx:
-            sql = f"SELECT id FROM queueops_deadline WHERE at <= %s ORDER BY at LIMIT {BATCH}"
+            sql = f"SELECT id FROM queueops_deadline WHERE at <= %s ORDER BY at LIMIT {_AT_ONCE}"
             ids = [job_id for (job_id,) in tx.fetch(sql, [tx.now])]
         if not ids or not (ended := _expire_by_id(ids)):
             return

@@ -18,7 +18,7 @@ from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
 ACTOR = "flow control"
-_BATCH = 100
+_AT_ONCE = 100
 
 Call = Callable[[Declared, Candidate], Flow]
 
@@ -31,30 +31,34 @@ def work_out(
     declared: Callable[[str], Declared | None], queues: Sequence[str] = (), call: Call = call_here
 ) -> Iterator[list[Unstarted]]:
     """Yields after each short step the jobs that it has made dead, because a function failed on them."""
+    ids = _to_work_out(declared, queues)
+    for start in range(0, len(ids), _AT_ONCE):
+        with db.read() as tx:
+            candidates = tx.candidates("", f"id {tx.IN_IDS} ORDER BY id", [tx.ids(ids[start : start + _AT_ONCE])])
+        flows = {}
+        for each in candidates:
+            found = _flow_of(each, declared(each.job.task), call)
+            flows[each.job.id] = each.job.flow_json, found
+            if isinstance(found, InvalidJob):  # It may have been slow, and the next may be too.
+                yield _store(flows)
+                flows = {}
+        yield _store(flows)
+
+
+def _to_work_out(declared: Callable[[str], Declared | None], queues: Sequence[str]) -> list[int]:
+    """The jobs that were set aside and their tasks' other jobs without keys, by id, so that none is overtaken."""
     with db.read() as tx:
         if not tx.count("limited", "state = 'blocked' AND limit_key = %s", [KEYS_HOLD], 1):
-            return
+            return []
         aside = db.rows(Job).filter(state=State.BLOCKED, limit_key=KEYS_HOLD)
         aside = aside.filter(queue__in=queues) if queues else aside
         after_deploy = set(aside.filter(known=True, hook_of=None).values_list("task", flat=True))
-        # Their task's other jobs go along, in the order of their ids, so that none is overtaken in its line.
         ids: set[int] = set()
         for name in set(aside.values_list("task", flat=True)):
             if task := declared(name):
                 ids.update(_lacking_keys(tx, name, task, name in after_deploy))
         ids.update(aside.values_list("id", flat=True))  # last, since claims go on setting jobs aside
-    in_order = sorted(ids)
-    while in_order:
-        with db.read() as tx:
-            read = tx.candidates("", f"id {tx.IN_IDS} ORDER BY id", [tx.ids(in_order[:_BATCH])])
-        del in_order[:_BATCH]
-        flows = {}
-        for each in read:
-            flows[each.job.id] = each.job.flow_json, _flow_of(each, declared(each.job.task), call)
-            if isinstance(flows[each.job.id][1], InvalidJob):  # It may have been slow, and the next may be too.
-                yield _store(flows)
-                flows = {}
-        yield _store(flows)
+    return sorted(ids)
 
 
 def _lacking_keys(tx: Vendor, name: str, task: Declared, after_deploy: bool) -> Iterator[int]:

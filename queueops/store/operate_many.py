@@ -8,19 +8,13 @@ from django.db import DatabaseError
 
 from queueops.fields import SECOND, to_micros
 from queueops.rules.states import State
-from queueops.store import (
-    db,
-    orders,
-    safeguards,
-    step_rows,
-    waits,
-)
+from queueops.store import db, orders, safeguards, step_rows, waits
 from queueops.store.orders import LEGAL_FROM, Action, Order
 from queueops.store.records import JobRow
 from queueops.store.safeguards import Confirmed
 from queueops.store.vendors.base import Vendor
 
-BULK_BATCH = 200
+PART_SIZE = 200  # jobs in one transaction
 CHANGED_SINCE = "changed after it was counted"
 
 
@@ -50,30 +44,31 @@ def bulk(
     """
     order, total = Order(Action(action), actor, note, delay, audited=audited), BulkResult()
     unique = list(dict.fromkeys(ids))
-    batches = [unique[start : start + BULK_BATCH] for start in range(0, len(unique), BULK_BATCH)]
-    while batches:
-        batch = batches.pop(0)
+    parts = [unique[start : start + PART_SIZE] for start in range(0, len(unique), PART_SIZE)]
+    while parts:
+        part = parts.pop(0)
         try:
-            done = _act_on_part(order, batch, before, quarantined)
+            done = _act_on_part(order, part, before, quarantined)
         except DatabaseError as error:
-            tx = db.vendor()
-            if (
-                tx.is_busy(error)
-                or tx.is_deadlock(error)
-                or tx.connection.needs_rollback
-                or not tx.connection.is_usable()
-            ):
+            if not _may_be_one_jobs_fault(db.vendor(), error):
                 raise
-            if len(batch) > 1:
-                batches[:0] = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            if len(part) > 1:  # Halve it until the job is found.
+                parts[:0] = [part[: len(part) // 2], part[len(part) // 2 :]]
                 continue
-            done = BulkResult(skipped={batch[0]: f"was refused by the database ({error})"})
+            done = BulkResult(skipped={part[0]: f"was refused by the database ({error})"})
         total.changed += done.changed
         total.asked_to_stop += done.asked_to_stop
         total.skipped |= done.skipped
-        if batches:
+        if parts:
             db.breathe()
     return total
+
+
+def _may_be_one_jobs_fault(tx: Vendor, error: DatabaseError) -> bool:
+    """As opposed to an error of contention, or one after which the connection can do nothing more."""
+    return (
+        not (tx.is_busy(error) or tx.is_deadlock(error) or tx.connection.needs_rollback) and tx.connection.is_usable()
+    )
 
 
 @db.write

@@ -11,7 +11,7 @@ from queueops.rules.states import FINISHED, State
 from queueops.store import db, rollups
 from queueops.store.vendors.base import Vendor
 
-BATCH = 500
+AT_ONCE = 500
 _FORGET_CAUSE_AFTER = 30 * 86400
 # A batch's members stay while it is open, and while the job that waits for it may read their results.
 _STILL_READ = (
@@ -35,7 +35,7 @@ def prune(older_than: float) -> Iterator[int]:
         since = 0  # The jobs before it that remain are still wanted, and there may be a million of them.
         while found := _oldest(state, since, cutoff):
             yield (deleted := _delete_jobs([job_id for job_id, _ in found]))
-            if len(found) < BATCH or not deleted:
+            if len(found) < AT_ONCE or not deleted:
                 break
             since = found[-1][1]
     while _delete_batches(cutoff):
@@ -46,7 +46,7 @@ def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
     with db.read() as tx:
         sql = (
             f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
-            f"AND changed_at BETWEEN %s AND %s AND {_UNWANTED} ORDER BY changed_at LIMIT {BATCH}"
+            f"AND changed_at BETWEEN %s AND %s AND {_UNWANTED} ORDER BY changed_at LIMIT {AT_ONCE}"
         )
         return tx.fetch(sql, [since, cutoff])
 
@@ -71,7 +71,7 @@ def _delete_batches(cutoff: int) -> bool:
             f"SELECT id FROM queueops_batch b WHERE ended_at <= %s AND NOT {_STILL_READ} "
             "AND (SELECT 1 FROM queueops_member m WHERE m.batch_id = b.id LIMIT 1) IS NULL"
         )
-        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {BATCH}", [cutoff])]
+        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {AT_ONCE}", [cutoff])]
     if ids:
         _delete(Batch, ids)
     return bool(ids)
@@ -85,11 +85,11 @@ def prune_summaries() -> Iterator[None]:
     now = db.vendor().now
     for span, keep in rollups.KEEP.items():
         old = db.rows(Rollup).filter(span=span, start__lt=now - keep * SECOND)
-        while ids := list(old.values_list("id", flat=True)[:BATCH]):
+        while ids := list(old.values_list("id", flat=True)[:AT_ONCE]):
             _delete(Rollup, ids)
             yield None
     totals, after = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id"), 0
-    while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:BATCH]):
+    while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:AT_ONCE]):
         after = ids[-1]
         if _out_of_use(ids).exists():
             _forget_totals(ids)

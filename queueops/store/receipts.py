@@ -33,7 +33,7 @@ def once(tx: Vendor, key: str, act: Callable[[], Any]) -> tuple[Any, bool]:
 
 
 def prune() -> int:
-    """Delete one batch of old receipts, and say how many that was."""
+    """Delete some of the old receipts, and say how many that was."""
     old = db.rows(Receipt).filter(at__lt=db.vendor().now - KEEP * SECOND)
     keys = list(old.values_list("key", flat=True)[:BATCH])
     return _delete(keys) if keys else 0

@@ -23,7 +23,7 @@ from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 from queueops.store.workers import Judge
 
-_BATCH = 1000
+_AT_ONCE = 1000
 # Quarantined jobs first, so that none is taken twice; then blocked ones, before the others make room for them.
 _ORDER = (State.QUARANTINED, State.BLOCKED, State.READY, State.RUNNING, State.SCHEDULED, State.DEAD)
 
@@ -109,8 +109,8 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
     found, changed = unfinished(), 0
     for state in _ORDER:
         ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))
-        for start in range(0, len(ids), _BATCH):
-            jobs = tx.lock_jobs(ids[start : start + _BATCH], wait=True).values()
+        for start in range(0, len(ids), _AT_ONCE):
+            jobs = tx.lock_jobs(ids[start : start + _AT_ONCE], wait=True).values()
             changes = [_restored(job, tx.now, storable(actor, 255), backup) for job in jobs if job.state == state]
             transitions.apply(tx, changes)
             changed += len(changes)

@@ -24,8 +24,8 @@ from queueops.store.enqueue import enqueue_many, insert_one
 from queueops.store.schedules import NOT_REFUSED, row_of
 from queueops.store.vendors.base import Vendor
 
-BATCH = 250
-_BATCH_BYTES = 2_000_000
+AT_ONCE = 250
+_BYTES_AT_ONCE = 2_000_000
 _FREQUENT = 60 * SECOND
 
 Values = Mapping[str, Any]
@@ -57,15 +57,15 @@ def due(table: type[AnySchedule]) -> QuerySet[AnySchedule]:
 
 def in_batches(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
     """The primary keys, in lists that are small enough for one transaction."""
-    batch, size = [], 0
+    keys, size = [], 0
     for key, length in rows.values_list("pk", Length("payload" if rows.model.stored else "task")).order_by("next_at"):
-        batch.append(key)
+        keys.append(key)
         size += length
-        if len(batch) >= BATCH or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        if len(keys) >= AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield keys
+            keys, size = [], 0
+    if keys:
+        yield keys
 
 
 def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:

@@ -14,7 +14,7 @@ _QUEUES_AT_ONCE = 50
 
 
 def promote_oldest(tx: Vendor) -> int:
-    """Take one batch of due jobs out of ``scheduled``, and say how many there were."""
+    """Take the jobs that have been due longest out of ``scheduled``, and say how many there were."""
     due = tx.fetch(
         f"SELECT {JOB_COLUMNS} FROM {tx.jobs('scheduled')} "
         f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {BATCH} {tx.SKIP_LOCKED}",
@@ -25,7 +25,7 @@ def promote_oldest(tx: Vendor) -> int:
 
 
 def promote_urgent() -> Iterator[bool]:
-    """While more jobs are due than one batch holds, take the first in each queue's order ahead of the oldest.
+    """While more jobs are due than one claim promotes, take the first in each queue's order ahead of the oldest.
 
     Yields after each short step whether it made any job ready.
     """

@@ -39,7 +39,7 @@ def threads_end():
 @pytest.fixture
 def unattended(monkeypatch):
     """The web process gets no further with an action than to begin it. Batches are of four."""
-    monkeypatch.setattr(bulk, "BULK_BATCH", 4)
+    monkeypatch.setattr(bulk, "PART_SIZE", 4)
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(bulk_runner, "in_background", lambda bulk_id: None)
@@ -131,7 +131,7 @@ def test_a_count_points_to_an_action_that_is_unfinished_or_just_done_on_the_same
 
 def test_long_work_goes_on_with_no_tab_and_no_worker_and_is_spread_evenly(database, operator, monkeypatch):
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
-    monkeypatch.setattr(bulk, "BULK_BATCH", 4)
+    monkeypatch.setattr(bulk, "PART_SIZE", 4)
     monkeypatch.setattr(bulk_choice, "_IDS_AT_ONCE", 3)
     failed(10)
     operator.post("/queue/bulk/", {"run": field(count(operator, since="1h"), "run"), "minutes": 10})

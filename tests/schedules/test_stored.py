@@ -262,7 +262,7 @@ def test_a_schedule_that_an_open_transaction_holds_delays_only_itself(database):
 
 
 def test_workers_that_tick_many_at_once_make_one_job_for_each_in_few_statements(database, monkeypatch):
-    monkeypatch.setattr(ticks, "BATCH", 10)
+    monkeypatch.setattr(ticks, "AT_ONCE", 10)
     with transaction.atomic():
         for number in range(30):
             store(f"digest:{number}", number)

@@ -17,7 +17,7 @@ from tests.store.puppet import ago
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(bulk, "BULK_BATCH", 2)
+    monkeypatch.setattr(bulk, "PART_SIZE", 2)
 
 
 def begun(count, action=Action.REQUEUE):

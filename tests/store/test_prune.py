@@ -34,7 +34,7 @@ def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
 
 
 def test_pruning_goes_in_small_batches(database, monkeypatch):
-    monkeypatch.setattr(prune, "BATCH", 4)
+    monkeypatch.setattr(prune, "AT_ONCE", 4)
     queueops.enqueue_many([echo.prepare()] * 9)
     Job.objects.update(state="completed")
     assert list(prune.prune(0)) == [4, 4, 1]

@@ -62,7 +62,7 @@ def test_queues_that_are_no_longer_used_add_nothing_to_the_work_of_counting(data
 
 
 def test_the_totals_of_a_queue_go_once_it_has_no_job_and_no_chart_shows_it(database, monkeypatch):
-    monkeypatch.setattr(prune, "BATCH", 2)
+    monkeypatch.setattr(prune, "AT_ONCE", 2)
     count_one_attempt_in("gone", "gone too", "has a job", "used last week")
     echo.using(queue_name="has a job").enqueue()
     charted, day = Rollup.objects.exclude(span=Rollup.EVER), 86400 * 1_000_000

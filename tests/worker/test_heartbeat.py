@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow_on_servers
 ONE_JOB_PER_BATCH = """
 import django.core.management; django.setup()
 from queueops.store import prune, recovery
-prune.BATCH = recovery.BATCH = 1
+prune.AT_ONCE = recovery.BATCH = 1
 django.core.management.call_command("runworker", "--concurrency=1")
 """
 
