@@ -81,7 +81,7 @@ class UniqueValue(QueueModel):
 
 
 class Deadline(QueueModel):
-    """When a waiting or running job expires. An index on the jobs themselves would hold every job on MySQL."""
+    """When a waiting job expires. An index on the jobs themselves would hold every job on MySQL."""
 
     id = models.BigIntegerField(primary_key=True, help_text="The job's.")
     at = InstantField()

@@ -11,7 +11,8 @@ from queueops.models.base import QueueModel
 from queueops.rules.cron import Cron
 from queueops.rules.timing import Every, Timing
 
-# The next tick of a paused schedule. It keeps the row out of every worker's way, those of earlier releases included.
+# The next tick of a paused schedule, and when a job is due that waits without a deadline. It keeps the row out of every
+# worker's way, those of earlier releases included.
 NEVER = to_micros(datetime(9000, 1, 1, tzinfo=UTC))
 
 

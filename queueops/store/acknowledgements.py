@@ -31,7 +31,10 @@ def withdraw(tx: Vendor, key: str, target: str, *, actor: str) -> bool:
 
 @db.write
 def end_cleared(tx: Vendor, at: int, wavers: Mapping[str, bool]) -> None:
-    """``wavers`` has the key of every problem that was open ``at``, and says whether it can come and go by itself."""
+    """End the acknowledgements of problems that have been gone for a while.
+
+    ``wavers`` has the key of every problem that was open ``at``, and says whether it can come and go by itself.
+    """
     for key in db.rows(Acknowledgement).order_by("problem").values_list("problem", flat=True):
         row = db.rows(Acknowledgement).filter(problem=key)
         if key in wavers:

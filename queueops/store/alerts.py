@@ -64,7 +64,7 @@ def record_look(
 
 
 def claim(channel: Channel) -> Alert | None:
-    """The channel's next message, if it is due and nobody else is sending it. Only refused ones are passed."""
+    """The channel's next message, if it is due and nobody else is sending it. Only a refused one can be overtaken."""
     waiting = list(db.rows(Alert).filter(channel=channel.digest).defer("body").order_by("id"))
     now = db.vendor().now if waiting else 0
     for alert in waiting:

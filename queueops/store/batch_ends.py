@@ -19,14 +19,14 @@ from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
 _SWEEP_WINDOW = 1000  # open batches that one round reads
-_swept_to = 0
+_swept_to = 0  # the id after which the next round reads
 
 
 def look_at(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
     """Returns the jobs that are dead because their batch has failed."""
     batches = list(db.rows(Batch).select_for_update(skip_locked=True).filter(id__in=batch_ids).order_by("id"))
-    unlocked = set(batch_ids) - {batch.pk for batch in batches}
-    later = set(db.rows(Batch).filter(id__in=unlocked).values_list("id", flat=True)) if unlocked else set()
+    missed = set(batch_ids) - {batch.pk for batch in batches}  # locked by somebody else, or pruned
+    later = set(db.rows(Batch).filter(id__in=missed).values_list("id", flat=True)) if missed else set()
     batch_actions.carry_on(tx, batches)
     over = members.without_pending(tx, [batch.pk for batch in batches if batch.action_after is None])
     batches = [batch for batch in batches if batch.pk in over]
@@ -45,6 +45,7 @@ def look_at(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
 
 
 def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[Unstarted]:
+    """Let each job go on from the step in which it waits, or make it dead if its batch has failed."""
     found = db.rows(Member).filter(batch_id__in=[batch.pk for batch, *_ in ended], standing=Standing.FAILED)
     failed = {row[0]: row[1:] for row in found.values_list("batch_id").annotate(Count("id"), Min("id"))}
     firsts = db.rows(Job).only("task", "state", "reason").in_bulk([first for _, first in failed.values()])
@@ -86,6 +87,7 @@ def sweep() -> Iterator[bool]:
         over = found.keys() - pending.keys()
         over -= members.with_look_asked_for(tx, over)
         jobs = db.rows(Job).filter(id__in=pending.values()).values_list("batch_id", "state")
+        # These have a member that still counts as pending, although its job has ended.
         behind = [batch_id for batch_id, state in jobs if batch_id and standing_of(state) is not Standing.PENDING]
     if over:
         db.write(members.ask_for_look)(over)

@@ -43,13 +43,14 @@ def create(requests: Iterable[object], name: str, then: object, allow_failures: 
 def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool) -> Batch:
     """For a running job, which goes on to wait for it. The step commits with the members, so they are made once."""
     claim, step = mark.claim, mark.step
+    own_transaction = db.vendor().connection.get_autocommit()
 
     @db.write
     def store(tx: Vendor, spool: Spool) -> Batch:
         batch = Batch(name="", allow_failures=allow_failures, waiter_id=claim.job_id, step=step)
         _store(tx, batch, spool, claim.worker, f"By job {claim.job_id}, {claim.task}.")
-        # Only now, because the job's lease cannot be renewed while its row is locked.
-        if own:
+        # The job is locked only now, because its lease cannot be renewed while it is.
+        if own_transaction:
             tx.limit_idle_time()
         locked = tx.lock_jobs([claim.job_id], wait=True)
         if not holds_lease(tx, locked, claim):
@@ -62,7 +63,6 @@ def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool
         transitions.apply(tx, [Change(locked[claim.job_id], {"awaits": step}, event)])
         return batch
 
-    own = db.vendor().connection.get_autocommit()
     with spooled(_checked(requests, _lines_above(claim.job_id))) as spool:
         try:
             return store(spool)

@@ -13,7 +13,7 @@ from queueops.store.vendors.base import Vendor
 
 
 def insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str, batch_id: int | None = None) -> list[int]:
-    """It looks at no key and no unique value."""
+    """Each request becomes a new job: keys and unique values are left to ``enqueue``."""
     return insert_new(tx, requests, new_jobs(tx, requests, batch_id), db.random_id(), actor, note) if requests else []
 
 

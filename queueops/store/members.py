@@ -67,6 +67,7 @@ def catch_up(tx: Vendor, batch_id: int) -> bool:
 
 
 def ask_for_look(tx: Vendor, batch_ids: Iterable[int], delay: int = 0) -> None:
+    """Have a claim pass these batches to ``batch_ends.look_at``, in ``delay`` microseconds."""
     if times := {str(batch_id): tx.now + delay for batch_id in batch_ids}:
         rechecks.add(tx, RECHECK, times)
         if not delay:

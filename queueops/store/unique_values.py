@@ -17,8 +17,9 @@ from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
 
 # One row at a time, by its key: a scan, which a small table invites on MySQL, would meet other people's locks.
 _HOLDER = "SELECT job_id FROM queueops_uniquevalue WHERE digest = %s"
-_WANTED, _WANTED_FOR = "wanted", 60 * SECOND  # The word is a recheck of no gate, which is deleted when it is due.
-_FRONT = 20  # ready jobs
+# A claim leaves its word as a `Recheck` with this in place of a gate's name. When that is due, it is only deleted.
+_WANTED, _WANTED_FOR = "wanted", 60 * SECOND
+_FRONT = 20  # how many of a queue's ready jobs a claim looks at, to leave word
 
 
 def lock(tx: Vendor, digests: Collection[str]) -> dict[str, int]:

@@ -68,15 +68,15 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
         elif is_suspended(job) and values.get("state") in (State.READY, State.BLOCKED):
             due.append(job)
         elif values.get("state") == State.CANCELLED:
-            by_person = event and event.token is None
-            cancelled[(event.actor, event.note) if event and by_person else ("", "")].append(job.id)
+            # An event with a token is a worker's own, and names nobody who asked for the cancel.
+            cancelled[(event.actor, event.note) if event and event.token is None else ("", "")].append(job.id)
         if event and event.kind is Kind.REQUEUED:
             requeued.append(job.id)
     end(tx, [time_is_up(step) for step in awaited(tx, due) if not step.batch_id])
     if requeued:
         _wait_again(tx, requeued)
     if for_batches := [step.batch_id for step in awaited(tx, suspended) if step.batch_id]:
-        # One that is still open cannot end before this transaction does.
+        # A batch that is still open needs no look: it cannot end while this transaction has its waiter locked.
         members.ask_for_look(tx, members.without_pending(tx, for_batches))
     for (actor, note), job_ids in cancelled.items():
         unread = db.rows(Batch).filter(waiter_id__in=job_ids, failed_when_let_go=None)
