@@ -1,5 +1,6 @@
 """A workflow's steps with some of the jobs that they wait for, and the batch that a member belongs to."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -17,7 +18,7 @@ CHILDREN = 5  # of one step
 MOST_CHILDREN = 100  # of one page of steps
 
 # How `run` and `receive` word their exceptions. Nothing else that is stored says that a job raised one again.
-_OF_WAITS = ("JobFailed: Job", "TimeoutError: No value was sent")
+_OF_WAITS = re.compile(r"JobFailed: Job(?: (?P<child>[0-9]{1,18}))?|TimeoutError: No value was sent(?P<rest>.*)")
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,16 @@ def failure_that_stands(job: Job, death: Event | None) -> str | None:
     """The wait whose exception the job has raised again after a later step, so that no requeue undoes it."""
     if job.state != State.DEAD or job.awaits is None:
         return None
-    if not death or not any(said in death.note for said in _OF_WAITS):
+    if not (said := death and _OF_WAITS.search(death.note)):
         return None
-    return db.rows(Step).filter(job_id=job.id, failure=Failure.RAISED).values_list("name", flat=True).last()
+    # Its amends may have failed too, so the latest failure is taken only if the note names none.
+    failed = db.rows(Step).filter(job_id=job.id, failure=Failure.RAISED).order_by("-id")
+    if said["child"]:
+        named = failed.filter(batch_id__in=db.rows(Job).filter(id=said["child"]).values("batch_id")).first()
+    else:
+        named = next((step for step in failed if f" for {step.name!r} " in (said["rest"] or "")), None)
+    step = named or failed.first()
+    return step.name if step else None
 
 
 def deadlocked_with(job: Job) -> int | None:

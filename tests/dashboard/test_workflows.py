@@ -1,6 +1,7 @@
 """A workflow's page, and suspended jobs on every other page."""
 
 import re
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -193,6 +194,23 @@ def test_a_failure_for_which_amends_were_made_is_not_called_safe_to_requeue(sqli
         assert f"Its workflow, job {jobs[0].id}, has gone on without it" in said and "safe to requeue" not in said
     assert "of the failure of “hotel”. A later step has started" in text(operator.get(f"/queue/jobs/{jobs[1].id}/"))
     assert operate_many.bulk("requeue", [job.id for job in children], actor="ann").changed == [uncaught.id]
+
+
+@queueops.task(takes_context=True)
+def trip_with_failing_amends(context, first):
+    try:
+        context.run(first, halve.prepare(3)) if first == "hotel" else context.receive(first, timeout=0)
+    except (queueops.JobFailed, TimeoutError):
+        with suppress(queueops.JobFailed):
+            context.run("refund", halve.prepare(5))
+        raise
+
+
+@pytest.mark.parametrize("first", ["hotel", "approval"])
+def test_the_failure_that_stands_is_the_one_raised_again_and_not_the_latest(sqlite, operator, first):
+    job = trip_with_failing_amends.enqueue(first)
+    run_jobs()
+    assert f"of the failure of “{first}”." in text(operator.get(f"/queue/jobs/{job.id}/"))
 
 
 @queueops.task(takes_context=True, ordered_by=lambda account, other=None: account)
