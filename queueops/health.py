@@ -1,7 +1,7 @@
 """Whether the queue is doing its work, for probes. Every read here is capped, so it stays cheap."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from queueops.conf import config
@@ -38,7 +38,8 @@ def check(thresholds: Thresholds | None = None) -> list[Check]:
     """One result for each check that is on. A database error passes through."""
     thresholds = thresholds or Thresholds()
     snapshot = Snapshot()
-    checks = list(_check_workers(thresholds, snapshot))
+    queues = thresholds.queues or [""]  # With none named, a worker of any queue counts.
+    checks = [_check_workers(thresholds.min_workers, thresholds.host, queue, snapshot) for queue in queues]
     if thresholds.max_wait is not None:
         checks.append(_check_wait(thresholds.max_wait, thresholds.queues, snapshot))
     for state, most in (
@@ -48,31 +49,29 @@ def check(thresholds: Thresholds | None = None) -> list[Check]:
     ):
         if most is not None:
             checks.append(_check_count(state, most, thresholds.queues))
-    # Recovery takes an expired lease within seconds. One that stays means that no worker is recovering.
-    stuck = leases.expired_by_queue(snapshot.now, for_seconds=config().lease)
-    count = sum(stuck[queue] for queue in thresholds.queues or stuck)
-    return [*checks, Check("leases", not count, count, 0, f"expired leases that nobody has recovered: {count}")]
+    return [*checks, _check_leases(thresholds.queues, snapshot)]
 
 
-def _check_workers(thresholds: Thresholds, snapshot: Snapshot) -> Iterator[Check]:
-    least, host = thresholds.min_workers, thresholds.host
-    for queue in thresholds.queues or [""]:
-        found = Counter(
-            each.status
-            for each in snapshot.workers
-            if host in (None, each.worker.host) and (not queue or each.worker.serves(queue))
-        )
+def _check_workers(least: int, host: str | None, queue: str, snapshot: Snapshot) -> Check:
+    found = Counter(
+        each.status
+        for each in snapshot.workers
+        if host in (None, each.worker.host) and (not queue or each.worker.serves(queue))
+    )
+    count = found[Status.LIVE]
+    which = (f" on {host}" if host else "") + (f" that serve {queue}" if queue else "")
+    said = f"live workers{which}: {count}"
+    if host:
         # A host's own probe asks whether to restart its worker. That would go on for ever with a sound standby, and
         # would kill the jobs of a worker that is late but still has its leases.
-        standby = found[Status.STANDBY] if host else 0
-        count = found[Status.LIVE] + standby + (found[Status.LATE] if host else 0)
-        which = (f" on {host}" if host else "") + (f" that serve {queue}" if queue else "")
-        said = f"live workers{which}: {found[Status.LIVE]}" + (f", and {standby} on standby" if standby else "")
-        if late := found[Status.LATE]:
-            said += f", and {late} late"
-        if broken := found[Status.BROKEN]:
-            said += f", and {broken} whose executors cannot start"
-        yield Check("workers", count >= least, count, least, f"{said} (at least {least})")
+        count += found[Status.STANDBY] + found[Status.LATE]
+        if standby := found[Status.STANDBY]:
+            said += f", and {standby} on standby"
+    if late := found[Status.LATE]:
+        said += f", and {late} late"
+    if broken := found[Status.BROKEN]:
+        said += f", and {broken} whose executors cannot start"
+    return Check("workers", count >= least, count, least, f"{said} (at least {least})")
 
 
 def _check_wait(most: float, only: Collection[str], snapshot: Snapshot) -> Check:
@@ -83,7 +82,15 @@ def _check_wait(most: float, only: Collection[str], snapshot: Snapshot) -> Check
 
 
 def _check_count(state: State, most: int, only: Collection[str]) -> Check:
-    cap = min(max(most + 1, counts.CAP), 2**63 - 1)
+    cap = min(max(most + 1, counts.CAP), 2**63 - 1)  # enough to see that it is over, and no more than SQL can take
     sizes = [count for (_, queue), count in counts.by_queue([state], cap).items() if not only or queue in only]
-    said = f"{state} jobs: {sum(sizes):,}{'+' * (cap in sizes)} (at most {most:,})"
-    return Check(state.value, sum(sizes) <= most, sum(sizes), most, said)
+    total = sum(sizes)
+    said = f"{state} jobs: {total:,}{'+' if cap in sizes else ''} (at most {most:,})"
+    return Check(state.value, total <= most, total, most, said)
+
+
+def _check_leases(only: Collection[str], snapshot: Snapshot) -> Check:
+    """Recovery takes an expired lease within seconds. One that stays means that no worker is recovering."""
+    stuck = leases.expired_by_queue(snapshot.now, for_seconds=config().lease)
+    count = sum(stuck[queue] for queue in only or stuck)
+    return Check("leases", not count, count, 0, f"expired leases that nobody has recovered: {count}")

@@ -51,16 +51,9 @@ class Collector:
 @never_cache
 @require_safe
 def view(request: HttpRequest) -> HttpResponse:
-    """A scraper cannot log in, so a refusal is a status code and never a redirect."""
     try:
-        if not _has_token(request):
-            user = getattr(request, "user", None)
-            if not (user and user.is_authenticated):
-                refusal = _text("Send QUEUEOPS['METRICS_TOKEN'] as a bearer token, or log in.", 401)
-                refusal["WWW-Authenticate"] = 'Bearer realm="queueops"'
-                return refusal
-            if not has_permission(user, "queueops.view_job"):
-                return _text("This needs the permission queueops.view_job.", 403)
+        if refusal := _refusal(request):
+            return refusal
         return HttpResponse(generate_latest(Collector()), content_type="text/plain; version=0.0.4; charset=utf-8")
     except (DatabaseError, InterfaceError):
         logger.exception("The metrics could not be read from the database")
@@ -69,6 +62,20 @@ def view(request: HttpRequest) -> HttpResponse:
 
 for _alias in settings.DATABASES:  # under ATOMIC_REQUESTS a scrape could take SQLite's write lock
     view = transaction.non_atomic_requests(_alias)(view)
+
+
+def _refusal(request: HttpRequest) -> HttpResponse | None:
+    """A scraper cannot log in, so a refusal is a status code and never a redirect."""
+    if _has_token(request):
+        return None
+    user = getattr(request, "user", None)
+    if not (user and user.is_authenticated):
+        refusal = _text("Send QUEUEOPS['METRICS_TOKEN'] as a bearer token, or log in.", 401)
+        refusal["WWW-Authenticate"] = 'Bearer realm="queueops"'
+        return refusal
+    if not has_permission(user, "queueops.view_job"):
+        return _text("This needs the permission queueops.view_job.", 403)
+    return None
 
 
 def _has_token(request: HttpRequest) -> bool:
@@ -112,7 +119,8 @@ def _queues(snapshot: Snapshot) -> Iterator[Metric]:
 
 def _stalled_lines() -> Metric:
     text = f"Lines with jobs behind a dead or quarantined head. The count stops at {lines.MOST_STALLED}."
-    return GaugeMetricFamily("queueops_stalled_lines", text, found.count if (found := lines.stopped()) else 0)
+    stalled = lines.stopped()
+    return GaugeMetricFamily("queueops_stalled_lines", text, stalled.count if stalled else 0)
 
 
 def _workers(snapshot: Snapshot) -> Iterator[Metric]:
@@ -141,4 +149,5 @@ def _attempts(totals: Sequence[Rollup]) -> Iterator[Metric]:
 
 
 def _buckets(*bins: list[int]) -> list[tuple[str, float]]:
+    """These histograms added up. Prometheus wants each bucket to include those below it."""
     return list(zip(_BOUNDS, accumulate(histograms.merge(histograms.of([]), *bins)), strict=True))
