@@ -5,7 +5,7 @@ group. So a link to one kind of message means the same jobs, however the message
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -22,13 +22,29 @@ from queueops.store import db
 MOST_MESSAGES = 200  # of one group, on its own page
 
 
-class Struck(NamedTuple):
-    """A stored cause that has jobs in some state."""
+class CauseCount(NamedTuple):
+    """A stored cause, with the jobs that it has in some state."""
 
     cause: Cause
     jobs: counts.Size
     latest_at: int  # microseconds
     latest_id: int
+
+
+class _GroupName(NamedTuple):
+    """What the causes of one group have in common."""
+
+    task: str
+    exception: str
+    place: str
+
+    @classmethod
+    def of(cls, cause: Cause) -> "_GroupName":
+        return cls(cause.task, cause.exception, cause.place)
+
+    @property
+    def reference(self) -> str:
+        return f"g{Signature(self.exception, self.place).fingerprint(self.task)}"
 
 
 @dataclass(frozen=True)
@@ -37,7 +53,7 @@ class CauseGroup:
 
     key: str  # its reference
     state: State
-    struck: Sequence[Struck]
+    struck: Sequence[CauseCount]  # the causes that have jobs in this state
     stored: Sequence[Cause]  # all of the group, also those that have no job now
     message: str
     sample: Job  # the latest
@@ -56,13 +72,14 @@ class CauseGroup:
         return any(each.jobs.capped for each in self.struck)
 
     @property
-    def kinds(self) -> dict[str, list[Struck]]:
-        """Under each kind of message. Causes without a job still show what varies."""
+    def kinds(self) -> dict[str, list[CauseCount]]:
+        """Its causes, under each kind of message. Those without a job help to tell which words of a message vary."""
         sizes = {each.cause.message: each.jobs.number for each in self.struck}
-        kinds, alike = messages.blanked({cause.message: 0 for cause in self.stored} | sizes), defaultdict(list)
+        kinds = messages.blanked({cause.message: 0 for cause in self.stored} | sizes)
+        alike = defaultdict(list)
         for each in self.struck:
             alike[kinds[each.cause.message]].append(each)
-        found: dict[str, list[Struck]] = defaultdict(list)
+        found: dict[str, list[CauseCount]] = defaultdict(list)
         for struck in alike.values():
             found[messages.in_common(each.cause.message for each in struck)] += struck
         return dict(found)
@@ -81,14 +98,15 @@ class Named:
     message: str | None  # None: any
 
     def __str__(self) -> str:
-        said = {None: ", with any message", "": ""}.get(self.message, f": {self.message}")
-        return f"{self.causes[0]}{said}"
+        if self.message is None:
+            return f"{self.causes[0]}, with any message"
+        return f"{self.causes[0]}: {self.message}" if self.message else str(self.causes[0])
 
 
 def find(reference: str) -> Named | None:
     if reference.startswith("g"):
-        names = db.rows(Cause).values_list("task", "exception", "place").distinct()
-        wanted = next((each for each in names if _group_key(*each) == reference), None)
+        names = map(_GroupName._make, db.rows(Cause).values_list(*_GroupName._fields).distinct())
+        wanted = next((name for name in names if name.reference == reference), None)
         return Named(_stored([wanted])[0], None) if wanted else None
     found = list(db.rows(Cause).filter(pk__in=reference.split("-")).order_by("pk"))
     return Named(found, messages.in_common(cause.message for cause in found)) if found else None
@@ -105,31 +123,20 @@ def groups(state: State, most: int, among: Q | None = None, *, skip: int = 0, si
 
     ``since`` leaves out those whose latest job failed before that time, in microseconds.
     """
-    latest = db.rows(Job).filter(state=state, cause=OuterRef("pk")).order_by("-changed_at", "-id")
-    causes = db.rows(Cause).filter(among or Q())
-    with db.read() as tx:
-        found = causes.annotate(latest=Subquery(latest.values("id")[:1])).values_list("pk", "latest")
-        used = {fingerprint: job_id for fingerprint, job_id in found if job_id}
-        sizes = counts.by_cause(state, list(used))
-        sql = f"SELECT id, changed_at FROM queueops_job WHERE id {tx.IN_IDS}"
-        times = dict(tx.fetch(sql, [tx.ids(used.values())])) if used else {}
-    struck = defaultdict(list)
-    for cause in db.rows(Cause).in_bulk(used).values():
-        if (job_id := used[cause.pk]) in times and sizes[cause.pk].number:
-            struck[_group_key(*_names(cause))].append(Struck(cause, sizes[cause.pk], times[job_id], job_id))
-    drafts = [_Draft(key, each, (), _latest(each).cause.message) for key, each in sorted(struck.items())]
+    by_group = _by_group(_count(state, among or Q()))
+    drafts = [_Draft(key, each, (), _latest(each).cause.message) for key, each in by_group]
     shown = _largest_first([draft for draft in drafts if _latest(draft.struck).latest_at >= since])[skip : skip + most]
-    stored = _stored([_names(draft.struck[0].cause) for draft in shown])
+    stored = _stored([_GroupName.of(draft.struck[0].cause) for draft in shown])
     return _with_samples(state, [draft._replace(stored=each) for draft, each in zip(shown, stored, strict=True)])
 
 
 def of_counted(state: State, sizes: Mapping[str, int], examples: Mapping[str, int], most: int) -> list[CauseGroup]:
     """The largest groups of some jobs that the caller has counted by fingerprint, with the id of one job for each."""
-    struck = defaultdict(list)
-    for cause in db.rows(Cause).in_bulk(sizes).values():
-        size = counts.Size(sizes[cause.pk], capped=False)
-        struck[_group_key(*_names(cause))].append(Struck(cause, size, 0, examples[cause.pk]))
-    drafts = [_Draft(key, each, [one.cause for one in each], "") for key, each in sorted(struck.items())]
+    by_group = _by_group(
+        CauseCount(cause, counts.Size(sizes[cause.pk], capped=False), 0, examples[cause.pk])
+        for cause in db.rows(Cause).in_bulk(sizes).values()
+    )
+    drafts = [_Draft(key, each, [one.cause for one in each], "") for key, each in by_group]
     found = _with_samples(state, _largest_first(drafts)[:most])
     kinds = (list(group.kinds) for group in found)
     return [
@@ -141,7 +148,7 @@ def of_counted(state: State, sizes: Mapping[str, int], examples: Mapping[str, in
 def tasks_with_new_group(since: datetime) -> set[str]:
     """Those that have failed since then with an exception, or in a place, that they had not before."""
     tasks = db.rows(Cause).filter(first_seen__gte=since).values("task")
-    names = db.rows(Cause).filter(task__in=tasks).values_list("task", "exception", "place")
+    names = db.rows(Cause).filter(task__in=tasks).values_list(*_GroupName._fields)
     return {task for task, *_ in names.annotate(first=Min("first_seen")).filter(first__gte=since)}
 
 
@@ -162,10 +169,36 @@ def by_message(found: Sequence[CauseGroup], most: int) -> dict[str, tuple[list[C
 
 
 class _Draft(NamedTuple):
+    """A group without its sample, which is read only for the groups that will be shown."""
+
     key: str
-    struck: Sequence[Struck]
+    struck: Sequence[CauseCount]
     stored: Sequence[Cause]
     message: str
+
+
+def _count(state: State, among: Q) -> list[CauseCount]:
+    """Those of these causes that have jobs in this state."""
+    latest = db.rows(Job).filter(state=state, cause=OuterRef("pk")).order_by("-changed_at", "-id")
+    with db.read() as tx:
+        found = db.rows(Cause).filter(among).annotate(latest=Subquery(latest.values("id")[:1]))
+        latest_ids = {fingerprint: job_id for fingerprint, job_id in found.values_list("pk", "latest") if job_id}
+        sizes = counts.by_cause(state, list(latest_ids))
+        sql = f"SELECT id, changed_at FROM queueops_job WHERE id {tx.IN_IDS}"
+        times = dict(tx.fetch(sql, [tx.ids(latest_ids.values())])) if latest_ids else {}
+    return [
+        CauseCount(cause, sizes[cause.pk], times[job_id], job_id)
+        for cause in db.rows(Cause).in_bulk(latest_ids).values()
+        if (job_id := latest_ids[cause.pk]) in times and sizes[cause.pk].number
+    ]
+
+
+def _by_group(counted: Iterable[CauseCount]) -> list[tuple[str, list[CauseCount]]]:
+    """Each group's reference with its causes, in the order of the references."""
+    found = defaultdict(list)
+    for each in counted:
+        found[_GroupName.of(each.cause).reference].append(each)
+    return sorted(found.items())
 
 
 def _by_kind(group: CauseGroup) -> list[_Draft]:
@@ -192,22 +225,14 @@ def _with_samples(state: State, drafts: list[_Draft]) -> list[CauseGroup]:
     ]
 
 
-def _latest(struck: Sequence[Struck]) -> Struck:
+def _latest(struck: Sequence[CauseCount]) -> CauseCount:
     return max(struck, key=lambda each: (each.latest_at, each.latest_id))
 
 
-def _group_key(task: str, exception: str, place: str) -> str:
-    return f"g{Signature(exception, place).fingerprint(task)}"
-
-
-def _names(cause: Cause) -> tuple[str, str, str]:
-    return cause.task, cause.exception, cause.place
-
-
-def _stored(wanted: list[tuple[str, str, str]]) -> list[list[Cause]]:
-    """The causes of each of these tasks, exceptions and places."""
-    tasks, exceptions, places = ({names[n] for names in wanted} for n in range(3))
+def _stored(wanted: list[_GroupName]) -> list[list[Cause]]:
+    """All the causes of each of these groups."""
+    tasks, exceptions, places = ({name[n] for name in wanted} for n in range(3))
     found = defaultdict(list)
     for cause in db.rows(Cause).filter(task__in=tasks, exception__in=exceptions, place__in=places):
-        found[_names(cause)].append(cause)
-    return [found[names] for names in wanted]
+        found[_GroupName.of(cause)].append(cause)
+    return [found[name] for name in wanted]
