@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 
 from django.db.models import F, Min, Sum
 from django.db.models.functions import Coalesce
@@ -112,46 +113,49 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         overdue, paces = waits.overdue(snapshot.now), pace.read(counted, snapshot.now)
         asleep = suspended.among(counted)
     for each in counted:
-        field = "backlog" if each.group.state in BACKLOG else each.group.state.value
-        apart = asleep[each.group.names] if each.group.state is State.SCHEDULED else 0
-        found[each.group.names].count(field, each.count - apart, each.capped)
-        if apart:
-            found[each.group.names].count("suspended", apart, each.capped)
+        names, state = each.group.names, each.group.state
+        of_which_suspended = asleep[names] if state is State.SCHEDULED else 0
+        found[names].count("backlog" if state in BACKLOG else state.value, each.count - of_which_suspended, each.capped)
+        if of_which_suspended:
+            found[names].count("suspended", of_which_suspended, each.capped)
     for names, due in overdue.items():
         found[names].count("backlog", due.number, due.capped)
     for names, wait in waits.by_task((each.group for each in counted), overdue, snapshot.now).items():
         found[names].oldest_wait = wait
-    _add_outcomes(found, snapshot, period, task)
+    rollups.catch_up(snapshot)
+    _add_outcomes(found, snapshot.now, period, task)
+    _add_recent_rates(found, snapshot.now)
+    found.pop(QueueTask("", ""), None)  # the rollup that sums up the others
     _add_paces(found, snapshot, paces)
     return Report({names: part for names, part in found.items() if task in ("", names.task)})
 
 
-def _add_outcomes(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, period: Period, task: str) -> None:
-    rollups.catch_up(snapshot)
+def _add_outcomes(found: defaultdict[QueueTask, Activity], now: datetime, period: Period, task: str) -> None:
     only = {"task": task} if task else {}
-    outcomes = period.rollups(snapshot.now).filter(**only).values_list("queue", "task")
+    outcomes = period.rollups(now).filter(**only).values_list("queue", "task")
     summed = {f"all_{name}": Sum(column) for name, column in _OVER_THE_PERIOD.items()}
     for queue, of_task, *sums in outcomes.annotate(**summed):
         part = found[QueueTask(queue, of_task)]
         for name, value in zip(_OVER_THE_PERIOD, sums, strict=True):
             setattr(part, name, type(getattr(part, name))(value))  # A server sums integers as decimals.
 
-    recent = _RECENT.rollups(snapshot.now).values_list("queue", "task")
+
+def _add_recent_rates(found: defaultdict[QueueTask, Activity], now: datetime) -> None:
+    recent = _RECENT.rollups(now).values_list("queue", "task")
     left = Sum(F("completed") + F("dead") + F("quarantined") + F("cancelled"))
-    for *recent_names, count, first in recent.annotate(left=left, first=Min("start")):
-        found[QueueTask(*recent_names)].rate = int(count) / max(seconds_between(first, snapshot.now), 1)
-    found.pop(QueueTask("", ""), None)  # the rollup that sums up the others
+    for queue, task, count, first in recent.annotate(left=left, first=Min("start")):
+        found[QueueTask(queue, task)].rate = int(count) / max(seconds_between(first, now), 1)
 
 
 def _add_paces(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, paces: dict[QueueTask, pace.Pace]) -> None:
     """Whether each backlog is moving, and how long flow control will hold it."""
-    ending_jobs = {names.queue for names, part in found.items() if part.rate}
-    moving = {queue for queue in ending_jobs if not snapshot.is_stalled(queue)}
+    with_recent_ends = {names.queue for names, part in found.items() if part.rate}
+    moving = {queue for queue in with_recent_ends if not snapshot.is_stalled(queue)}
     for names, part in found.items():
         part.stalled = bool(part.backlog) and names.queue not in moving
-    for names, held in paces.items():
+    for names, slowed in paces.items():
         part = found[names]
-        part.held_seconds, part.least_seconds = held.held / part.rate if part.rate else 0, held.least_seconds
-        part.may_be_longer = held.may_be_longer
+        part.held_seconds = slowed.held / part.rate if part.rate else 0
+        part.least_seconds, part.may_be_longer = slowed.least_seconds, slowed.may_be_longer
         # A slow rate is draining although no job has ended lately.
-        part.stalled = held.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)
+        part.stalled = slowed.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)

@@ -19,7 +19,7 @@ CAP = 10_000
 BUDGET = 40_000  # index entries that the groups of one listing share
 _AT_ONCE = 200  # counts in one statement
 
-Key = tuple[str, ...]
+Key = tuple[str, ...]  # values of the columns with which an index begins
 
 
 class Size(NamedTuple):
@@ -85,6 +85,7 @@ def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None,
 
 
 def _within(budget: int, keys: list[Key], count: Callable[[list[Key], int], dict[Key, Size]]) -> dict[Key, Size]:
+    """Count each key up to an equal share of the budget."""
     if not keys:
         return {}
     share = _round(budget // len(keys))
@@ -92,7 +93,9 @@ def _within(budget: int, keys: list[Key], count: Callable[[list[Key], int], dict
     # What the small ones left of their shares goes to the large ones.
     large = [key for key, size in sizes.items() if size.capped]
     left = budget - sum(size.number for size in sizes.values() if not size.capped)
-    return sizes | count(large, more) if large and (more := _round(left // len(large))) >= 2 * share else sizes
+    if large and (larger_share := _round(left // len(large))) >= 2 * share:
+        sizes |= count(large, larger_share)
+    return sizes
 
 
 def _round(cap: int) -> int:

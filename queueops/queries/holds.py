@@ -53,8 +53,10 @@ def read(snapshot: Snapshot, most: int) -> Holds:
     with db.read():
         oldest = blocked.oldest()
         _add_holds_of(found, oldest)
-        # A few holds may have all of the oldest jobs, so the others are then sought by name.
-        complete = len(oldest) < blocked.MOST_OLDEST or all([_probe_keys(found), _probe_lines(found)])
+        complete = len(oldest) < blocked.MOST_OLDEST
+        if not complete:  # A few holds may have all of the oldest jobs, so the others are sought by name.
+            has_all_keys, has_all_lines = _probe_keys(found), _probe_lines(found)
+            complete = has_all_keys and has_all_lines
         names = sorted(found, key=found.__getitem__)[:most]
         in_line = [name.line for name in names if name.line]
         heads = {line: ids[0] for line, ids in lines.first_ids(in_line, 1).items()}
@@ -91,7 +93,8 @@ def _probe_lines(found: dict[_Name, _Oldest]) -> bool:
     if not blocked.sizes([LINE_HOLD], 1)[LINE_HOLD].number:
         return True
     names = lines.names(_MOST_PROBED)
-    if not (complete := len(names) < _MOST_PROBED):
+    complete = len(names) < _MOST_PROBED
+    if not complete:
         names += lines.with_idle_job(NEVER, NEVER)[0]
     for name, front in lines.fronts({name for name in names if _Name(LINE_HOLD, name) not in found}).items():
         if held := [_Oldest(each.changed_at, each.id) for each in front[1:] if each.state == State.BLOCKED]:

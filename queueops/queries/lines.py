@@ -16,8 +16,8 @@ from queueops.store import db
 
 CAP = 1_000  # jobs of one line that are counted
 MOST_STALLED = 200
-FRONT = 6  # so many jobs of a line are looked at to learn whether one is due
-_MOST_IDLE = 2_000  # places that one search for stalled heads looks at
+FRONT = 6  # jobs of a line that are looked at to learn whether one is due
+_MOST_IDLE = 2_000  # idle jobs that one search for stalled heads looks at
 _IN_ORDER = "FROM queueops_place WHERE line = %s ORDER BY position, id"
 
 
@@ -47,15 +47,21 @@ class Head:
 
 @dataclass(frozen=True)
 class Stalled:
-    """Lines whose heads are in the way of other jobs. ``head`` is that of the one which has been so for longest."""
+    """Lines whose heads are in the way of other jobs. The times are microseconds."""
 
     count: int
     capped: bool
-    head: Job
-    behind: Size
-    since: int  # microseconds
-    latest: int
+    head: Job  # of the line that has been stalled for longest
+    behind: Size  # that head
+    since: int
+    latest: int  # when a line last became stalled
     latest_head: Job
+
+
+class _StalledLine(NamedTuple):
+    since: int  # microseconds
+    head_id: int
+    name: str
 
 
 def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
@@ -67,6 +73,7 @@ def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
 
 
 def fronts(names: Collection[str], most: int = FRONT) -> dict[str, list[FrontJob]]:
+    """The first jobs of each line. A line is left out if one of them has been deleted between the two reads."""
     with db.read() as tx:
         if not (ids := first_ids(names, most)):
             return {}
@@ -109,30 +116,30 @@ def names(most: int) -> list[str]:
 def stopped() -> Stalled | None:
     """The lines whose head is dead or quarantined, and has a job behind it."""
     candidates, capped = with_idle_job(NEVER, NEVER)
-    found = {
-        front[0].id: (name, max(front[0].changed_at, front[1].enqueued_at))
+    found = [
+        _StalledLine(max(front[0].changed_at, front[1].enqueued_at), front[0].id, name)
         for name, front in fronts(candidates, 2).items()
         if len(front) > 1 and front[0].state in STOPPED
-    }
+    ]
     return _summed_up(found, capped)
 
 
 def delayed(now: datetime, seconds: float) -> Stalled | None:
-    """The lines whose head is scheduled more than so far ahead, and has a due job behind it.
+    """The lines whose head is scheduled more than ``seconds`` ahead, and has a due job behind it.
 
-    A suspended head may resume at any moment, so it counts only once it has held that job up for so long.
+    A suspended head may resume at any moment, so it counts only once it has held that job up for as long.
     """
     horizon = to_micros(now) + round(seconds * SECOND)
     candidates, capped = with_idle_job(min(horizon, NEVER) + 1, NEVER - 1)
     endless, may_be_more = with_idle_job(NEVER, NEVER)
-    found = {}
+    found = []
     for name, (head, *rest) in fronts({*candidates, *endless}).items():
         due = [each.changed_at for each in rest if each.state == State.BLOCKED]
         if not (due and head.state == State.SCHEDULED and head.run_after > horizon):
             continue
         since = max(head.changed_at, min(due))
         if not head.suspended or to_micros(now) - since > seconds * SECOND:
-            found[head.id] = name, since
+            found.append(_StalledLine(since, head.id, name))
             capped |= may_be_more and head.suspended
     return _summed_up(found, capped)
 
@@ -159,14 +166,12 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _summed_up(found: dict[int, tuple[str, int]], capped: bool) -> Stalled | None:
-    """``found`` has, under each head's id, its line and since when that has been stalled."""
+def _summed_up(found: list[_StalledLine], capped: bool) -> Stalled | None:
     if not found:
         return None
-    head_id = min(found, key=lambda job_id: (found[job_id][1], job_id))
-    latest_id = max(found, key=lambda job_id: (found[job_id][1], job_id))
-    heads = blocked.jobs({head_id, latest_id})
-    if not (head := heads.get(head_id)):
+    oldest, latest = min(found), max(found)
+    heads = blocked.jobs({oldest.head_id, latest.head_id})
+    if not (head := heads.get(oldest.head_id)):
         return None
-    (name, since), (_, latest) = found[head_id], found[latest_id]
-    return Stalled(len(found), capped, head, behind_heads([name])[name], since, latest, heads.get(latest_id, head))
+    size = behind_heads([oldest.name])[oldest.name]
+    return Stalled(len(found), capped, head, size, oldest.since, latest.since, heads.get(latest.head_id, head))

@@ -14,7 +14,7 @@ from queueops.rules.flow import Flow, Rate, decode
 from queueops.rules.states import STOPPED, State
 from queueops.store import db
 
-# The groups share these two.
+# One read looks at no more than these, which all the queues and tasks share.
 MOST_JOBS = 2_000
 MOST_RATES = 20  # Each value of rate_by counts as one.
 
@@ -24,7 +24,7 @@ class Pace:
     held: int  # blocked jobs
     stuck: bool = False  # Some of them are behind a head that needs a person.
     least_seconds: float = 0  # until the last of them can start
-    may_be_longer: bool = False  # Not all that holds them is reckoned with.
+    may_be_longer: bool = False  # Something that holds them has been left out of `least_seconds`.
 
 
 def read(counted: Iterable[GroupCount], now: datetime) -> dict[QueueTask, Pace]:
@@ -55,15 +55,15 @@ def _add_rates(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
     waiting: dict[QueueTask, Counter[Rate]] = {
         names: Counter(flow.rate for flow in flows if flow.rate) for names, flows in held.items()
     }
-    users = Counter(rate.hold for counts in waiting.values() for rate in counts)
+    sharers = Counter(rate.hold for counts in waiting.values() for rate in counts)
     for names, counts in waiting.items():
         pace, unread = paces[names], max(paces[names].held - len(held[names]), 0)
         longest = counts.most_common(max(MOST_RATES // len(waiting), 1))
         for rate, count in longest:
-            is_for_all = rate.value is None and len(counts) == 1
-            ahead = count + unread * is_for_all - 1
+            holds_unread = rate.value is None and len(counts) == 1  # With one rate and no rate_by, all jobs have it.
+            ahead = count - 1 + (unread if holds_unread else 0)
             pace.least_seconds = max(pace.least_seconds, rates.wait_behind(ahead, rate, now))
-            pace.may_be_longer |= users[rate.hold] > 1 or (unread > 0 and not is_for_all)
+            pace.may_be_longer |= sharers[rate.hold] > 1 or (unread > 0 and not holds_unread)
         pace.may_be_longer |= len(longest) < len(counts)
 
 

@@ -15,6 +15,7 @@ from queueops.rules.timing import MISSED_AFTER
 from queueops.store import db, declarations
 
 CAP = 1000
+_IS_REFUSED = Q(refused_at__gt=0)  # as a range, which every database reads from the index
 
 
 class Show(StrEnum):
@@ -65,7 +66,8 @@ def page(
 ) -> Page:
     """By name. ``text`` is looked for in names and tasks, and never in arguments, which may hold secrets."""
     found: list[AnySchedule] = []
-    for table in DECLARED if show is Show.DECLARED else (StoredSchedule,) if show is Show.STORED else TABLES:
+    of_one_kind = DECLARED if show is Show.DECLARED else (StoredSchedule,)
+    for table in of_one_kind if show in (Show.DECLARED, Show.STORED) else TABLES:
         name = "name" if table.stored else "task"
         rows = db.rows(table).filter(**{f"{name}__gt": after}, **({"task": task} if task else {}))
         if show is Show.PAUSED:
@@ -106,9 +108,6 @@ def statuses(rows: Sequence[AnySchedule], now: datetime) -> list[ScheduleStatus]
         last_job, lacks_task = last_jobs.get(row.last_job_id), bool(live) and not has_worker
         found.append(ScheduleStatus(row, last_job, late, pause, overlap == "skip", has_worker, lacks_task))
     return found
-
-
-_IS_REFUSED = Q(refused_at__gt=0)  # as a range, which every database reads from the index
 
 
 def _missed_before(now: datetime) -> int:
