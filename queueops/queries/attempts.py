@@ -25,7 +25,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Numbering:
-    """A requeue sets a job's count of attempts back to nought. Its history numbers them on."""
+    """A requeue sets a job's count of attempts back to zero, but its history goes on counting."""
 
     requeues: dict[int, int]  # by the id of each requeue's event, how many attempts came before it in all
 

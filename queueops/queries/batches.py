@@ -19,9 +19,9 @@ from queueops.rules.workflows import THEN, Failure, Standing
 from queueops.store import db, safeguards
 
 WINDOW = 200_000  # batches that one page looks at; a tenth as many if it must look at their members
-_FIRST_LOOK = 1_000
-_PACE_FROM = 500  # the last members to complete
-_STILL_AFTER = 60  # seconds
+_FIRST_LOOK = 1_000  # batches that are tried first, since they usually fill the page
+_PACE_FROM = 500  # completed members, the last of a batch, that give its pace
+_STILL_AFTER = 60  # seconds without a completion, after which a batch with nothing running is not moving
 _OF_ONE_JOB = Q(total=1) & ~Q(step=THEN)  # as each context.run makes
 
 

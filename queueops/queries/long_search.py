@@ -10,8 +10,11 @@ from queueops.store import db
 
 @dataclass(frozen=True)
 class Progress:
-    """A job that changes moves to the front, which the search has left behind. So a long search ends with a second
-    pass, over the jobs that have changed since it began."""
+    """How far a search has come.
+
+    A job that changes moves to the front, which the search has left behind. So a long search ends with a second pass,
+    over the jobs that have changed since it began.
+    """
 
     rest: Cursor | None = None  # None at the start of a pass, and empty after the last
     ids: list[int] = field(default_factory=list)  # the matches so far, the latest change first
@@ -51,5 +54,6 @@ def advance(search: Search, size: int, progress: Progress | None = None, *, rech
         return replace(progress, rest=found.rest, ids=ids)
     progress = replace(progress, rest=found.rest, ids=ids, looked=progress.looked + found.looked)
     if progress.finished and progress.began and not is_first and len(ids) < size:
-        return replace(progress, rest=None, second_pass=progress.began - SECOND)  # A change commits after its time.
+        # A second early, since a change that is dated before the search began may have committed after it.
+        return replace(progress, rest=None, second_pass=progress.began - SECOND)
     return progress

@@ -18,7 +18,8 @@ from queueops.store.vendors.base import Vendor
 CAP = 10_000  # pending members of one batch that are counted, and as many failed ones
 BUDGET = 30_000  # members that the batches of one list share
 LEAST = 500  # members that each batch gets, however many share the budget
-PROBES = 400
+PROBES = 400  # jobs that are read for one estimate
+_AT_ONCE = 500  # jobs that a page reads in one statement
 WINDOW = 5_000  # members that one page looks at
 _OF = "FROM queueops_member WHERE batch_id = %s AND standing = %s"
 
@@ -127,8 +128,10 @@ def page(batch_id: int, part: Part | None, size: int, after: int = 0) -> Page:
     with db.read():
         ids = sorted({job_id for each in standings for job_id in members.filter(standing=each)[:reach]})[:reach]
         hits: list[int] = []
-        for start in range(0, len(ids), LEAST):
-            jobs = db.rows(Job).filter(id__in=ids[start : start + LEAST]).values_list("id", "state", "reason", "cause")
+        for start in range(0, len(ids), _AT_ONCE):
+            jobs = (
+                db.rows(Job).filter(id__in=ids[start : start + _AT_ONCE]).values_list("id", "state", "reason", "cause")
+            )
             hits += sorted(job[0] for job in jobs if part in (None, part_of(*job[1:])))
             if len(hits) > size:
                 return Page(hits[:size], hits[size - 1])

@@ -16,8 +16,8 @@ from queueops.queries.workers import JudgedWorker
 @dataclass(frozen=True, kw_only=True)
 class _Problem:
     kind: ClassVar[str]  # Programs read it, so it never changes.
-    wavers: ClassVar[bool] = False  # It is a level, and can come and go by itself.
-    clears: ClassVar[bool] = True  # Not so for something that has happened, and merely grows old.
+    wavers: ClassVar[bool] = False  # It is a measure over a threshold, and can come and go by itself.
+    clears: ClassVar[bool] = True  # It can be mended, unlike something that has happened and merely grows old.
 
     subject: str = ""  # tells it from others of its kind
     since: datetime | None = None

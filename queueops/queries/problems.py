@@ -78,7 +78,7 @@ def _most_failures_last(found: list[Problem]) -> list[Problem]:
 
 
 def superseded(snapshot: Snapshot, found: Iterable[Problem]) -> set[str]:
-    """The keys of problems that would be off the list without having been mended."""
+    """The keys of problems that a pause or another problem hides, and that must not be taken for mended."""
     unserved = [problem.subject for problem in found if isinstance(problem, kinds.UnservedQueue)]
     return {
         *map(kinds.LongWait.key_of, [*unserved, *snapshot.pauses]),
@@ -88,7 +88,7 @@ def superseded(snapshot: Snapshot, found: Iterable[Problem]) -> set[str]:
 
 
 def acknowledgements(problems: Iterable[Problem], now: datetime) -> dict[str, Acknowledgement]:
-    """Those in force, under their problem's key. None covers what has begun or been added since it was given."""
+    """Those in force, under their problem's key. One lapses if its problem has begun or grown since it was given."""
     stored = {row.problem: row for row in db.rows(Acknowledgement).filter(until__gt=now)}
     found = ((problem, stored[problem.key]) for problem in problems if problem.key in stored)
     return {problem.key: row for problem, row in found if last_grew(problem) <= to_micros(row.at)}
@@ -100,7 +100,8 @@ def any_acknowledged() -> bool:
 
 def last_grew(problem: Problem) -> int:
     """When it began or was last added to, in microseconds. 0 if that cannot be said."""
-    # A level's beginning moves on while it lasts, but an unserved queue's oldest job stays until the queue is served.
+    # The `since` of a problem that wavers moves on although nothing new has happened. An unserved queue's does not,
+    # because its oldest job stays until the queue is served.
     drifts = problem.wavers and not isinstance(problem, kinds.UnservedQueue)
     moment = problem.latest or problem.since
     return 0 if drifts or moment is None else to_micros(moment)

@@ -16,8 +16,8 @@ from queueops.store import db
 from queueops.store.rollups import OUTCOMES, add_tallies
 
 FAILED = F("retried") + F("dead") + F("quarantined")  # the attempts of a rollup that count as failures
-_ENOUGH_RUNS = 200
-_LEFT_AFTER = 5  # seconds; a worker adds them every second
+_FEWEST_RUNS, _ENOUGH_RUNS = 10, 200  # of a task, to tell its usual run time
+_LEFT_AFTER = 5  # seconds after which a tally has been left behind, since a worker adds them every second
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def all_time() -> list[Rollup]:
 
 def usual_run_times(tasks: set[str], now: datetime) -> dict[str, float | None]:
     """The p95 of each task that has run often enough in the last day to speak of "usual", from its latest hours."""
-    rows, ids, seen = PERIODS["24h"].rollups(now).filter(task__in=tasks), [], Counter[str]()
+    rows = PERIODS["24h"].rollups(now).filter(task__in=tasks)
+    ids, seen = [], Counter[str]()
     for row_id, task, completed in rows.order_by("-start").values_list("id", "task", "completed"):
         if seen[task] < _ENOUGH_RUNS:
             ids.append(row_id)
@@ -113,4 +114,4 @@ def usual_run_times(tasks: set[str], now: datetime) -> dict[str, float | None]:
     for task, coarse, fine in db.rows(Rollup).filter(id__in=ids).values_list("task", "runs", "fine_runs"):
         hours[task].append(histograms.finest(coarse, fine))
     merged = {task: histograms.merge_fine(*runs) for task, runs in hours.items()}
-    return {task: Percentiles.of(runs).p95 for task, runs in merged.items() if sum(runs.values()) >= 10}
+    return {task: Percentiles.of(runs).p95 for task, runs in merged.items() if sum(runs.values()) >= _FEWEST_RUNS}

@@ -29,7 +29,7 @@ _FEW_CAUSES = 40
 # search from reaching the few dead ones.
 Cursor = dict[State, Position | None]
 
-# Whether a reader is shown what a pattern matches, or it is masked: from a job's task, payload, meta and other texts.
+# Given a pattern and a job's task, payload, meta and other texts: whether it matches anything that is not masked.
 IsVisible = Callable[[re.Pattern[str], str, str, str | None, Iterable[str]], bool]
 
 
@@ -37,22 +37,22 @@ IsVisible = Callable[[re.Pattern[str], str, str, str | None, Iterable[str]], boo
 class Found:
     ids: list[int]  # the latest change first
     rest: Cursor  # empty when there is nothing more
-    stopped_early: int  # after how many jobs of a state, if the others were not looked at and may match; else 0
-    looked: int  # at how many jobs, on the way to ``rest``
+    stopped_early: int  # If a state has more jobs than were looked at, which may match: how many were. Otherwise 0.
+    looked: int  # how many jobs were looked at on the way to ``rest``
 
 
 @dataclass(frozen=True)
 class Search:
     states: tuple[State, ...]
     is_visible: IsVisible
-    q: str = ""
+    q: str = ""  # the text to look for
     queue: str = ""
     task: str = ""
     worker: str = ""
     since: datetime | None = None
     until: datetime | None = None
     reason: str = ""
-    cause: str = ""
+    cause: str = ""  # a reference, as ``causes`` describes it, or "any"
     suspended: bool | None = None  # None: whether they are or not
 
     def page(self, size: int, cursor: Cursor | None = None) -> Found:
@@ -63,6 +63,7 @@ class Search:
         return replace(found, ids=([] if cursor else named) + [job_id for job_id in found.ids if job_id not in named])
 
     def find(self, size: int, cursor: Cursor | None = None) -> Found:
+        """Up to ``size`` matches. There may be fewer although more jobs match, since only so many are looked at."""
         test = self._test()
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
         states = [state for state in self.states if state in cursor]
@@ -156,7 +157,7 @@ class Search:
         return [{"state": state.value, "cause": each} for each in stored] if is_few else []
 
     def _test(self) -> Q:
-        """What the ranges leave to be checked row by row, but for the text."""
+        """The filters that no index range covers, and that are checked row by row. The text is checked apart."""
         equal = {"reason": self.reason} | ({"queue": self.queue, "task": self.task} if self._one_cause else {})
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":
@@ -180,14 +181,14 @@ class Search:
         return Q(payload__regex=stored) | Q(meta_json__isnull=False, meta_json__regex=stored) | own | failed
 
     def _hits(self, entries: Iterable[Entry], wanted: int) -> Iterator[Position]:
-        """Sifted before they are paged, or the links between pages would tell what the rows do not."""
+        """Masked matches are dropped before paging, or a link to a next page would give away that there are some."""
         passing, batch = (entry for entry in entries if entry.passes), 4 * wanted
         while positions := {entry.id: entry.position for entry in islice(passing, batch)}:
             yield from (positions[job_id] for job_id in self._with_text(list(positions), wanted))
             batch *= 16
 
     def _with_text(self, ids: list[int], batch: int) -> Iterator[int]:
-        """The database rules out nearly all, and the few that are left are read."""
+        """Those that hold the text. The database rules out nearly all, and the few that are left are read."""
         if not (self.q and ids):
             yield from ids
             return

@@ -91,7 +91,7 @@ class Why:
     not_yet_due: bool
     obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue
     numbering: attempts.Numbering
-    contradiction: str  # of a person's answer, if it came too late to stop the job
+    contradiction: str  # a worker's report against a person's answer, if it came too late to stop the job
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
     behind: Size | None  # the jobs that it holds, as the head of their line
     wait: batches.Wait | None  # in which it is suspended, or of which it is dead
