@@ -123,6 +123,13 @@ def dashboard_url(route: str, *args: Any) -> str:
         return ""
 
 
+def dashboard_link(route: str, pk: int) -> str:
+    """To the page of one job or batch."""
+    if url := dashboard_url(route, pk):
+        return format_html('<a href="{}">Open this {} in the dashboard</a>', url, route)
+    return "Include queueops.urls in your URLconf to get the dashboard."
+
+
 def clock(moment: datetime) -> str:
     """Django's own format stops at minutes, which is too coarse for a job's life."""
     return f"{local(moment):%Y-%m-%d %H:%M:%S}"

@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.utils.html import format_html, format_html_join
 
-from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url
+from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link
 from queueops.display import batches as display
 from queueops.display.failures import cause_message
 from queueops.models import Batch, Job
@@ -95,9 +95,10 @@ class BatchAdmin(PagedAdmin):
     def _part(self, summary: Summary, part: Part) -> tuple[str, str]:
         ids, more = members.page(summary.batch.pk, part, LINKED)
         links = [self.link(f"#{job_id}", "job_change", job_id) for job_id in ids]
-        rest = ["more in the dashboard"] if more else [] if ids else ["none is stored now"]
+        if more:
+            links.append("more in the dashboard")
         amount = f"{display.amount(summary, summary.parts[part])} {part}"
-        return amount, format_html_join(", ", "{}", ([each] for each in links + rest))
+        return amount, format_html_join(", ", "{}", ([each] for each in links or ["none is stored now"]))
 
     @admin.display(description="Dead jobs by cause")
     def causes(self, batch: Batch) -> str:
@@ -106,9 +107,7 @@ class BatchAdmin(PagedAdmin):
         return format_html_join("", "<p>{}: {} (such as {})</p>", rows) or self.get_empty_value_display()
 
     def dashboard(self, batch: Batch) -> str:
-        if url := dashboard_url("batch", batch.pk):
-            return format_html('<a href="{}">Open this batch in the dashboard</a>', url)
-        return "Include queueops.urls in your URLconf to get the dashboard."
+        return dashboard_link("batch", batch.pk)
 
     def _job(self, job: Job) -> str:
         return self.link(str(job), "job_change", job.id)

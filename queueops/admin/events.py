@@ -113,7 +113,7 @@ class EventAdmin(Columns, PagedAdmin):
             test &= Q(actor__icontains=text) | Q(note__icontains=text)
         floor = _floor(events) if test else None
         # A match inside a masked secret would let a search spell the secret out, if only by the link to another page.
-        candidates = _in_batches(events.filter(test, id__gte=floor or 0))
+        candidates = _in_chunks(events.filter(test, id__gte=floor or 0))
         visible = (row for row in candidates if text.casefold() in f"{row.actor}\n{self.masked_note(row)}".casefold())
         rows = list(islice(visible, PAGE + 1))
         if len(rows) > PAGE:
@@ -128,16 +128,16 @@ class EventAdmin(Columns, PagedAdmin):
         return self.link(str(getattr(event, "job", event.job_id)), "job_change", event.job_id)
 
 
-def _in_batches(events: QuerySet[Event]) -> Iterator[Event]:
+def _in_chunks(events: QuerySet[Event]) -> Iterator[Event]:
     """The latest first, each with its job."""
     rest = events = events.defer("detail").prefetch_related(
         Prefetch("job", db.rows(Job).only("task", "payload", "meta_json"))
     )
-    while batch := list(rest[: PAGE + 1]):
-        yield from batch
-        if len(batch) <= PAGE:
+    while chunk := list(rest[: PAGE + 1]):
+        yield from chunk
+        if len(chunk) <= PAGE:
             return
-        rest = events.filter(id__lt=batch[-1].id)
+        rest = events.filter(id__lt=chunk[-1].id)
 
 
 def _floor(events: QuerySet[Event]) -> int | None:

@@ -6,14 +6,14 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, ActionForm
+from django.contrib.admin.utils import flatten_fieldsets
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils.html import format_html
 
 from queueops.admin import steps
-from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_url, preformatted
+from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link, preformatted
 from queueops.admin.events import EventInline
-from queueops.display import filters, flow, masking, payloads
+from queueops.display import filters, flow, history, masking, payloads
 from queueops.display.why import sentence
 from queueops.display.words import counted
 from queueops.fields import from_micros, to_micros
@@ -26,6 +26,7 @@ from queueops.rules.text import NOTE_LIMIT
 from queueops.store import db, operate, operate_many, orders
 
 _SKIPS_SHOWN = 10
+_SUMMARY = ("task", "shown_state", "reason", "why", "attempt", "member_of", "its_steps", "dashboard", "all_events")
 _NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}
 
 
@@ -45,7 +46,7 @@ class RequeueForm(ActionForm):
 class JobAdmin(PagedAdmin):
     query_form = filters.Filter
     dashboard_page = "jobs"
-    list_display = ("id", "task", "state", "reason", "queue", "attempt", "masked_key", "changed")
+    list_display = ("id", "task", "shown_state", "reason", "queue", "attempt", "masked_key", "changed")
     list_display_links = ("task",)
     search_fields = ("task",)
     search_help_text = "An id or a whole key finds any job. Text is sought in tasks, keys, payloads, meta and errors."
@@ -53,51 +54,13 @@ class JobAdmin(PagedAdmin):
     action_form = RequeueForm
     inlines = (EventInline,)
     fieldsets = (
-        (
-            None,
-            {
-                "fields": (
-                    "task",
-                    "state",
-                    "reason",
-                    "why",
-                    "attempt",
-                    "member_of",
-                    "its_steps",
-                    "dashboard",
-                    "all_events",
-                )
-            },
-        ),
-        (
-            "Request",
-            {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "due")},
-        ),
+        (None, {"fields": _SUMMARY}),
+        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "due")}),
         ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
-        (
-            "Policy",
-            {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit")},
-        ),
+        ("Policy", {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit")}),
         ("Flow control", {"fields": ("line", "rate", "unique", "expires_at")}),
     )
-    readonly_fields = (
-        "why",
-        "attempt",
-        "member_of",
-        "its_steps",
-        "due",
-        "dashboard",
-        "all_events",
-        "arguments",
-        "returned",
-        "last_error",
-        "masked_meta",
-        "masked_key",
-        "limit",
-        "line",
-        "rate",
-        "unique",
-    )
+    readonly_fields = flatten_fieldsets(fieldsets)
 
     def find(self, asked: dict[str, Any]) -> Page:
         found = filters.search_of(asked).page(PAGE, asked["after"])
@@ -134,7 +97,7 @@ class JobAdmin(PagedAdmin):
             actor=request.user.get_username(),
             note=request.POST.get("note", "").strip() or "From the admin.",
             before=from_micros(shown_at) if shown_at else None,
-            quarantined=len(ids) == 1,  # each of those needs a look of its own
+            quarantined=len(ids) == 1,  # Each quarantined job needs a look of its own.
         )
         if result.changed:
             self.message_user(request, f"Requeued {counted(len(result.changed), 'job')}.", messages.SUCCESS)
@@ -143,6 +106,10 @@ class JobAdmin(PagedAdmin):
             more = f"; and {len(reasons) - _SKIPS_SHOWN:,} more" if len(reasons) > _SKIPS_SHOWN else ""
             said = f"Skipped {counted(len(reasons), 'job')}: {'; '.join(reasons[:_SKIPS_SHOWN])}{more}."
             self.message_user(request, said, messages.WARNING)
+
+    @admin.display(description="State")
+    def shown_state(self, job: Job) -> str:
+        return history.shown_state(job)
 
     def changed(self, job: Job) -> str:
         return clock(job.changed_at)
@@ -169,9 +136,7 @@ class JobAdmin(PagedAdmin):
         return self.link(f"Batch {batch_id}", "batch_change", batch_id)
 
     def dashboard(self, job: Job) -> str:
-        if url := dashboard_url("job", job.id):
-            return format_html('<a href="{}">Open this job in the dashboard</a>', url)
-        return "Include queueops.urls in your URLconf to get the dashboard."
+        return dashboard_link("job", job.id)
 
     @admin.display(description="Events")
     def all_events(self, job: Job) -> str:

@@ -13,7 +13,7 @@ from django.http import HttpRequest
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import snapshot_of, url
 from queueops.display import rows
-from queueops.display.filters import Filter, search_of, without_suspended
+from queueops.display.filters import Filter, filters_in, search_of
 from queueops.display.rows import Row
 from queueops.fields import from_micros, to_micros
 from queueops.models import BulkAction, BulkBatch, BulkStatus, Job
@@ -60,7 +60,7 @@ class Choice:
     def search(self) -> Search:
         legal = LEGAL_FROM[Action(self.action)]
         among = tuple(state for state in legal if (state is State.QUARANTINED) == self.quarantine)
-        return without_suspended(search_of(cleaned(Filter(self.filters)), among))
+        return search_of(cleaned(Filter(self.filters)), among)
 
     def ids(self) -> list[int]:
         if self.selected:
@@ -86,7 +86,7 @@ class Count:
 
 def count(request: HttpRequest) -> Count:
     asked, now = cleaned(ChoiceForm(request.GET)), snapshot_of(request).now
-    filters = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name) and name != "after"}
+    filters = filters_in(request.GET)
     came_from = _came_from(request, filters, asked["quarantine"])
     choice = Choice(asked["action"], asked["quarantine"], to_micros(now), came_from)
     cancels = choice.action == Action.CANCEL
@@ -112,23 +112,24 @@ def count(request: HttpRequest) -> Count:
 
 
 def earlier_action(choice: Choice) -> BulkAction | None:
-    """One on some of the same jobs that is unfinished, or has just done the same. Back shows a fresh count of those.
+    """An action on some of the same jobs that is unfinished, or has lately done the same to them.
 
-    Only the first jobs of each are compared, so that this is cheap however many there are.
+    The browser's Back button leads to a fresh count, which could be confirmed by mistake for the earlier one.
+    Only the first jobs of each action are compared, so that this is cheap however many there are.
     """
     lately = from_micros(choice.counted_at) - _LATELY
-    suspects = [
+    candidates = [
         record
         for record in db.rows(BulkAction).exclude(status=BulkStatus.ABANDONED).order_by("-id")[:_LATEST_ACTIONS]
         if record.left or (record.action == choice.action and record.advanced_at > lately)
     ]
-    if not suspects or not choice.total:
+    if not candidates or not choice.total:
         return None
     search = choice.search()
     ids = set(choice.selected or search.find(_IDS_AT_ONCE, choice.start(search)).ids)
-    for record in suspects:
-        batch = db.rows(BulkBatch).filter(bulk_id=record.pk).order_by("id").first()
-        if ids.intersection(record.examples + (batch.job_ids if batch else [])):
+    for record in candidates:
+        part = db.rows(BulkBatch).filter(bulk_id=record.pk).order_by("id").first()
+        if ids.intersection(record.examples + (part.job_ids if part else [])):
             return record
     return None
 

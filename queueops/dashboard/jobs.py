@@ -8,7 +8,7 @@ from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import rows
-from queueops.display.filters import STATES, Filter, Place, place_query, search_of, without_suspended
+from queueops.display.filters import STATES, Filter, Place, filters_in, place_query, search_of
 from queueops.fields import from_micros
 from queueops.queries import causes, long_search, queues
 from queueops.queries.long_search import Progress
@@ -50,12 +50,12 @@ def index(request: HttpRequest) -> HttpResponse:
 
 def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]:
     """What parts/rows.html and parts/pager.html need to show the jobs that match the URL and ``fixed``."""
-    asked = {name: request.GET[name] for name in Filter.base_fields if request.GET.get(name) and name != "after"}
+    asked = filters_in(request.GET)
     try:
         search, before = search_of(cleaned(Filter(asked | fixed))), cleaned(Place(request.GET))["progress"]
     except Refusal as refusal:
         return {"problem": refusal}
-    search, size = without_suspended(search), size or PAGE
+    size = size or PAGE
     progress = long_search.advance(search, size, before)
     is_full = len(progress.ids) >= size
     searching = not (progress.finished or is_full)

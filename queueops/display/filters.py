@@ -1,11 +1,11 @@
 """A search as it is written in a URL, on the dashboard and in the admin alike."""
 
 import re
-from dataclasses import replace
 from datetime import datetime, time, timedelta
 from typing import Any
 
 from django import forms
+from django.http import QueryDict
 
 from queueops.display import masking
 from queueops.queries.keyset import Position
@@ -107,17 +107,16 @@ def place_query(progress: Progress) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value}
 
 
+def filters_in(query: QueryDict) -> dict[str, str]:
+    """The filters that a URL sets, without its place in the list."""
+    return {name: text for name in Filter.base_fields if name != "after" and (text := query.get(name))}
+
+
 def search_of(values: dict[str, Any], among: tuple[State, ...] = tuple(State)) -> Search:
-    """From the values of a ``Filter``."""
-    chosen = State.SCHEDULED if values["state"] == Reason.SUSPENDED else values["state"]
+    """From the values of a ``Filter``. A search of the scheduled jobs alone leaves the suspended ones out."""
+    wants_suspended = values["state"] == Reason.SUSPENDED
+    chosen = State.SCHEDULED if wants_suspended else values["state"]
     states = tuple(state for state in among if chosen in ("", state))
     filters = {name: values[name] for name in Filter.base_fields if name not in ("state", "after")}
-    suspended = True if values["state"] == Reason.SUSPENDED else None
-    return Search(states, masking.is_visible, **filters, suspended=suspended)
-
-
-def without_suspended(search: Search) -> Search:
-    """For a search of the scheduled jobs alone, unless it asks for the suspended ones."""
-    if search.states != (State.SCHEDULED,) or search.suspended or search.reason or search.cause:
-        return search
-    return replace(search, suspended=False)
+    sets_apart = wants_suspended or (states == (State.SCHEDULED,) and not values["reason"] and not values["cause"])
+    return Search(states, masking.is_visible, **filters, suspended=wants_suspended if sets_apart else None)

@@ -1,4 +1,4 @@
-"""A job's attempts and steps in words that stay true after it has been requeued or resolved."""
+"""A job's state, attempts and steps in words that stay true after it has been requeued or resolved."""
 
 from queueops.models import Job, Step
 from queueops.rules.states import FINISHED, WAITING, Reason, State
@@ -9,6 +9,11 @@ _UNFINISHED_STEP: dict[str, str] = {
     State.COMPLETED: "closed: job marked completed",
     State.CANCELLED: "closed: job cancelled",
 }
+
+
+def shown_state(job: Job) -> str:
+    """A suspended job is stored as scheduled."""
+    return "suspended" if job.suspended else job.state
 
 
 def attempt_of(attempt: int, job: Job, earlier: int) -> str:

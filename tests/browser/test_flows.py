@@ -46,7 +46,7 @@ def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reloa
 
 
 @pytest.mark.slow
-def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_batches(tab, monkeypatch):
+def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_parts(tab, monkeypatch):
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     monkeypatch.setattr(bulk, "PART_SIZE", 2)
     failed(7, ConnectionError("down"))

@@ -41,6 +41,13 @@ def test_a_workflows_page_shows_its_steps_and_no_date_for_a_wait_without_one(adm
     assert "No deadline" in page and not re.search(r"\b(9000|8999)\b", page)
 
 
+def test_a_suspended_job_is_called_so_and_listed_apart_from_the_scheduled_ones(admin_client):
+    job, delayed = suspended(halve_all, [2, 4]), halve.using(run_after=3600).enqueue(2)
+    assert listed(admin_client, JOBS, state="scheduled") == [delayed]
+    assert 'state">suspended</td>' in admin_client.get(JOBS, {"state": "suspended"}).text
+    assert "scheduled" not in page_of(admin_client, JOBS, job).partition("Events (at most")[0]
+
+
 def test_batches_are_filtered_and_paged(admin_client):
     failed = queueops.batch([halve.prepare(1)])
     run_jobs()
