@@ -4,6 +4,11 @@ from queueops.display import words
 from queueops.queries.activity import Activity
 
 
+def count_of(activity: Activity, field: str) -> str:
+    """Such as "2,000+", where the count stopped at its cap."""
+    return f"{getattr(activity, field):,}{'+' if field in activity.capped else ''}"
+
+
 def time_to_drain(activity: Activity) -> str:
     if not activity.backlog:
         return ""

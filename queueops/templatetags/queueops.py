@@ -9,18 +9,19 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from queueops.dashboard import rendering, tones
-from queueops.display import activity, bulk, failures, words, workers
+from queueops.display import activity, bulk, failures, history, words, workers
 from queueops.fields import to_micros
 
 register = template.Library()
 register.filter("bulk_outcome", bulk.outcome)
 register.filter("micros", to_micros)
-register.filter(words.compact)
 register.filter(words.counted)
 register.filter(words.worker_name)
+register.filter(activity.count_of)
 register.filter(activity.time_to_drain)
 register.filter(failures.cause_message)
 register.filter(failures.sample_traceback)
+register.filter(history.shown_state)
 register.filter(workers.consequence)
 register.filter(workers.lease_trouble)
 register.filter(workers.slowness)
