@@ -1,5 +1,6 @@
 """One job: why it is where it is, all that happened to it, and what can be done about it."""
 
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -36,7 +37,7 @@ class Options(forms.Form):
 @page
 def show(request: HttpRequest, job_id: int) -> HttpResponse:
     snapshot = snapshot_of(request)
-    # Read before the job: if it changes in between, the forms are refused rather than aimed at what was not shown.
+    # This is read first, so that if the job changes in between, its forms are refused as stale.
     seen = operate.last_change(min(job_id, MAX_ID))
     job = db.rows(Job).filter(id=job_id).first()
     if job is None:
@@ -44,60 +45,88 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
     try:
         options, problem = cleaned(Options(request.GET)), None
     except Refusal as refusal:
-        options, problem = {"before": None, "steps_before": None, "whole": False}, refusal
-
-    shown = events.read(job_id, EVENTS, options["before"])
-    mask = masking.mask_of(job)
-    reasons = why.find(job, seen, snapshot)
-    numbering, head_id = reasons.numbering, reasons.in_line.head.job.id if reasons.in_line else None
-    entries = timeline.entries(shown, numbering, mask)
-    lease = leases.of([job], snapshot)[0] if job.state == State.RUNNING else None
-    found = workflows.steps_of(job_id, snapshot.now, STEPS, options["steps_before"])
-    steps = found.steps
-    is_workflow = bool(steps) and (job.awaits is not None or any(step.kind for step in steps))
-    answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
-    texts = {
-        "Payload": payloads.as_json(mask),
-        "Meta": payloads.meta_as_json(mask),
-        "Result": masking.result(job, mask, indent=2),
-    }
+        options, problem = dict.fromkeys(Options.base_fields), refusal
+    mask, reasons = masking.mask_of(job), why.find(job, seen, snapshot)
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
         "job": job,
         "seen": seen,
+        "lease": leases.of([job], snapshot)[0] if job.state == State.RUNNING else None,
+        "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
+        "texts": _texts(job, mask, whole=options["whole"]),
+        **_explanation(reasons, mask),
+        **_facts(job, reasons.numbering, mask),
+        **_relations(job, reasons.wait, mask),
+        **_events(job, reasons.numbering, mask, options["before"]),
+        **_steps(job, mask, snapshot.now, options["steps_before"]),
+    }
+    return render(request, "job.html", context)
+
+
+def _texts(job: Job, mask: Mask, *, whole: bool) -> list[tuple[str, str, bool]]:
+    """Each with its title, and whether it was cut short."""
+    texts = {
+        "Payload": payloads.as_json(mask),
+        "Meta": payloads.meta_as_json(mask),
+        "Result": masking.result(job, mask, indent=2),
+    }
+    return [
+        (title, text, False) if whole else (title, text[:SHOWN], len(text) > SHOWN)
+        for title, text in texts.items()
+        if text
+    ]
+
+
+def _explanation(reasons: why.Why, mask: Mask) -> dict[str, Any]:
+    """Why the job is where it is, and what acting on it would mean for other jobs."""
+    job, head_id = reasons.job, reasons.in_line.head.job.id if reasons.in_line else None
+    return {
         "why": _around_link(mask.text(sentence(reasons)), head_id),
         "head_id": head_id,
+        "error": "" if job.reason in (Reason.EXPIRED, Reason.BATCH_FAILED) else mask.text(jobs.failure_note(job))[:500],
         "left_behind": reasons.left_behind_by and left_behind(reasons.left_behind_by),
-        **_relations(job, reasons.wait, mask),
-        "step_page": found,
-        "waterfall": waterfall.of(job, found, mask, snapshot.now) if is_workflow else None,
         "frees_others": flow.frees_others(reasons.behind),
+    }
+
+
+def _facts(job: Job, numbering: attempts.Numbering, mask: Mask) -> dict[str, Any]:
+    return {
         "attempts_made": history.attempts_made(job, numbering.earlier),
         "key": mask.text(job.key or ""),
         "flow": {heading: mask.text(fact) for heading, fact in flow.facts(job).items()},
         "progress": masking.progress(job, mask),
-        "error": "" if job.reason in (Reason.EXPIRED, Reason.BATCH_FAILED) else mask.text(jobs.failure_note(job))[:500],
-        "lease": lease,
-        "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
+    }
+
+
+def _events(job: Job, numbering: attempts.Numbering, mask: Mask, before: int | None) -> dict[str, Any]:
+    """One page of the timeline, and the attempts on it."""
+    shown = events.read(job.id, EVENTS, before)
+    entries = timeline.entries(shown, numbering, mask)
+    return {
         "timeline": entries,
         "last_decision": timeline.last_decision(entries),
-        "answered": [_correctable(step, mask) for step in answered],
         "earlier": shown.earlier,
-        "paged": options["before"],
-        "attempts": [
-            timeline.attempt_card(attempt, numbering, mask) for attempt in attempts.among(job_id, shown.events)
-        ],
-        "steps": [
-            (step, mask.text(step.name), history.step_state(step, job), _step_result(step, mask)) for step in steps
-        ],
-        "texts": [
-            (title, text, False) if options["whole"] else (title, text[:SHOWN], len(text) > SHOWN)
-            for title, text in texts.items()
-            if text
-        ],
+        "paged": before,
+        "attempts": [timeline.attempt_card(each, numbering, mask) for each in attempts.among(job.id, shown.events)],
     }
-    return render(request, "job.html", context)
+
+
+def _steps(job: Job, mask: Mask, now: datetime, before: int | None) -> dict[str, Any]:
+    """One page of the steps: a waterfall for a workflow, and a table for any other job."""
+    found = workflows.steps_of(job.id, now, STEPS, before)
+    steps = found.steps
+    is_workflow = bool(steps) and (job.awaits is not None or any(step.kind for step in steps))
+    answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
+    return {
+        "step_page": found,
+        "waterfall": waterfall.of(job, found, mask, now) if is_workflow else None,
+        "steps": [
+            (step, mask.text(step.name), history.step_state(step, job), masking.step_result(step, mask))
+            for step in steps
+        ],
+        "answered": [_correctable(step, mask) for step in answered],
+    }
 
 
 def _relations(job: Job, wait: Wait | None, mask: Mask) -> dict[str, Any]:
@@ -131,24 +160,21 @@ def _correctable(step: Step, mask: Mask) -> dict[str, Any]:
     }
 
 
-def _step_result(step: Step, mask: Mask) -> str:
-    return storable(masking.detail(step.result_json or "", mask), 300)
-
-
-def _signed(request: HttpRequest) -> dict[str, Any]:
+def _form_values(request: HttpRequest) -> dict[str, Any]:
+    """The ``actor``, ``note`` and ``seen`` that the store's actions take."""
     return {"actor": actor(request), **cleaned(SeenForm(request.POST))}
 
 
 @action
 def requeue(request: HttpRequest, job_id: int) -> str:
-    job = operate.requeue(job_id, **_signed(request))
+    job = operate.requeue(job_id, **_form_values(request))
     return f"Requeued job {job.id}, {job.task}."
 
 
 @action
 def cancel(request: HttpRequest, job_id: int) -> str:
     had_stopped = db.rows(Job).filter(id=min(job_id, MAX_ID), state__in=STOPPED).exists()
-    job = operate.cancel(job_id, **_signed(request))
+    job = operate.cancel(job_id, **_form_values(request))
     if job.state == State.RUNNING:
         return f"Asked job {job.id} to stop. It is cancelled once its handler has ended."
     if job.state == State.QUARANTINED:
@@ -164,7 +190,7 @@ def cancel(request: HttpRequest, job_id: int) -> str:
 def run_now(request: HttpRequest, job_id: int) -> str:
     before = db.rows(Job).filter(id=min(job_id, MAX_ID)).first()
     wait = wait_of(before, db.now()) if before else None
-    job = operate.run_now(job_id, **_signed(request))
+    job = operate.run_now(job_id, **_form_values(request))
     held = still_held(why.find(job, operate.last_change(job.id), Snapshot()))
     ended = ""
     if wait:

@@ -12,6 +12,7 @@ from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import masking, rows
+from queueops.display.filters import STATES
 from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
 from queueops.queries import activity, causes, counts, queues, schedules, suspended, tasks
@@ -44,37 +45,44 @@ def show(request: HttpRequest) -> HttpResponse:
         name = cleaned(Which(request.GET))["name"]
     except Refusal as refusal:
         raise Http404(str(refusal)) from None
-    snapshot, here = snapshot_of(request), registry.find_available(name)
-    declared = tasks.declared(name, here.declared_options() if here else None)
+    snapshot, registered = snapshot_of(request), registry.find_available(name)
+    declared = tasks.declared(name, registered.declared_options() if registered else None)
     recurring, more_schedules = schedules.of_task(name, snapshot.now, SCHEDULES)
     period, context = charts.chosen_period(request)
     report = activity.read(snapshot, period, task=name)
     groups = counts.by_group(State, budget=counts.BUDGET // 2, task=name)
     if not (declared or recurring or groups or report.parts):
         raise Http404(f"No task named {name} is declared, and none has a job.")
-    numbers: Counter[State] = Counter()
-    for each in groups:
-        numbers[each.group.state] += each.count
-    capped = {each.group.state for each in groups if each.capped}
-    asleep = sum(suspended.among(groups).values())
-    states = [(state.value, numbers[state] - asleep * (state is State.SCHEDULED), state in capped) for state in State]
-    states.insert(1, ("suspended", asleep, State.SCHEDULED in capped))
+    present = tuple(dict.fromkeys(each.group.state for each in groups))
     context |= {
         "here": "task",
         "name": name,
-        "can_enqueue_this": bool(here),
+        "can_enqueue_this": bool(registered),
         "declared": declared,
         "options": options_in_words(declared.options) if declared else {},
         "schedules": [schedule_line(status) for status in recurring],
         "more_schedules": more_schedules,
-        "states": [each for each in states if each[1]],
-        "has_cancelled": bool(numbers[State.CANCELLED]),
+        "states": _by_state(groups),
+        "has_cancelled": State.CANCELLED in present,
         **charts.of(report, period, snapshot.now, name),
         "failures": [
             failures.section(state, causes.groups(state, CAUSES + 1, Q(task=name)), CAUSES)
             for state in (State.DEAD, State.SCHEDULED)
-            if numbers[state]
+            if state in present
         ],
-        "rows": rows.read(Search(tuple(numbers), masking.is_visible, task=name).find(LATEST).ids),
+        "rows": rows.read(Search(present, masking.is_visible, task=name).find(LATEST).ids),
     }
     return render(request, "task.html", context)
+
+
+def _by_state(groups: list[counts.GroupCount]) -> list[tuple[str, int, bool]]:
+    """Each state that has jobs, their number, and whether there are more than were counted."""
+    numbers: Counter[str] = Counter()
+    for each in groups:
+        numbers[each.group.state] += each.count
+    numbers["suspended"] = sum(suspended.among(groups).values())
+    numbers[State.SCHEDULED] -= numbers["suspended"]
+    capped = {each.group.state.value for each in groups if each.capped}
+    if State.SCHEDULED in capped:
+        capped.add("suspended")
+    return [(state, numbers[state], state in capped) for state in STATES if numbers[state]]

@@ -105,15 +105,17 @@ def entries(history: History, numbering: Numbering, mask: Mask) -> list[Entry]:
             started.add(number)
         if merges := history.merges.get(event.id, 0):
             title = flow.merged(merges)
-        if event.reason in _BY_NOBODY:
-            actor = ""
-        elif event.token is None:
-            actor = f"{'the last ' * (merges > 1)}by {event.actor}" if event.actor else ""
-        else:
-            actor = f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
         after = seconds_between(before.at, event.at) if before else None
-        found.append(Entry(event, mask.text(title), style.tone, actor, mask.text(event.note), after))
+        found.append(Entry(event, mask.text(title), style.tone, _actor(event, merges), mask.text(event.note), after))
     return found
+
+
+def _actor(event: Event, merges: int) -> str:
+    if event.reason in _BY_NOBODY:
+        return ""
+    if event.token is None:  # Only the events of an attempt have a token.
+        return f"{'the last ' * (merges > 1)}by {event.actor}" if event.actor else ""
+    return f"on {words.worker_name(event.actor)}" if event.kind in (Kind.CLAIMED, Kind.LATE_OUTCOME) else ""
 
 
 def last_decision(found: list[Entry]) -> list[Entry]:

@@ -12,7 +12,6 @@ from queueops.queries.members import part_of
 from queueops.queries.workflows import Steps
 from queueops.rules.masks import Mask
 from queueops.rules.states import State
-from queueops.rules.text import storable
 from queueops.rules.workflows import StepKind
 
 _STEP_TONES = {
@@ -95,7 +94,7 @@ def _of_step(job: Job, step: Step, mask: Mask, now: datetime) -> Row:
         start=to_micros(step.started_at),
         end=to_micros(end),
         note=note,
-        result=storable(masking.detail(step.result_json or "", mask), 300),
+        result=masking.step_result(step, mask),
     )
 
 

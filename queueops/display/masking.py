@@ -9,9 +9,10 @@ from queueops import registry
 from queueops.conf import config
 from queueops.display import words
 from queueops.masking import mask_for
-from queueops.models import Job
+from queueops.models import Job, Step
 from queueops.rules.masks import MASKED, Mask, load
 from queueops.rules.patterns import is_in_json
+from queueops.rules.text import storable
 
 
 def mask_of(job: Job) -> Mask:
@@ -35,6 +36,10 @@ def result(job: Job, mask: Mask, indent: int | None = None) -> str:
     if job.result_json and task and task.converter and task.converter.returns_secret():
         return MASKED
     return detail(job.result_json or "", mask, indent)
+
+
+def step_result(step: Step, mask: Mask) -> str:
+    return storable(detail(step.result_json or "", mask), 300)
 
 
 def progress(job: Job, mask: Mask) -> dict[str, Any] | None:
