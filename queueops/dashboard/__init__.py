@@ -1,1 +1,1 @@
-"""The operations dashboard: one module per page, with its read queries and actions beside it."""
+"""The operations dashboard: one module per page, with the actions of its forms beside it."""

@@ -68,7 +68,10 @@ def _csrf_checked(view: View) -> View:
 
 
 def _with_csrf_token(view: View) -> View:
-    """Only around ``_csrf_checked``. The project's middleware would refuse first, with a page that loses the input."""
+    """Exempts a view from the project's CSRF middleware, whose page of refusal would lose what was typed.
+
+    The view must therefore go through ``_csrf_checked``.
+    """
     return csrf_exempt(requires_csrf_token(view))
 
 

@@ -61,7 +61,7 @@ class Card:
     segments: list[Segment]
     retries: str  # what each action would do; empty if there is nothing for it to do
     cancels: str
-    seen: int
+    seen: int  # when it was last retried or cancelled, by which a stale form is known
 
 
 def card_of(summary: Summary) -> Card:
@@ -163,11 +163,12 @@ def _act(request: HttpRequest, batch_id: int, what: BatchAction) -> tuple[Summar
     if not (before := batches.summary(batch_id, db.now())):
         raise Refusal(f"Batch {batch_id} does not exist.")
     batch, card = before.batch, card_of(before)
-    stale = values["seen"] not in (None, card.seen)
-    if stale or (batch.action_after is not None and not (what is BatchAction.CANCEL and card.cancels)):
+    has_work = card.cancels if what is BatchAction.CANCEL else card.retries
+    under_way = batch.action_after is not None
+    if values["seen"] not in (None, card.seen) or (under_way and not has_work):
         done = "cancelled" if batch.action == BatchAction.CANCEL else "retried"
         raise Refusal(f"Meanwhile batch {batch_id} was {done} by {batch.action_actor or 'someone'}. Look at it again.")
-    if not (card.cancels if what is BatchAction.CANCEL else card.retries):
+    if not has_work:
         raise Refusal(f"Batch {batch_id} has no job to {what}.")
     batch_actions.begin(batch_id, what, actor=actor(request), note=values["note"])
     carry_on([batch_id])

@@ -13,7 +13,7 @@ _WAITS_AFTER_ERRORS = (1, 5, 15)  # seconds
 
 logger = logging.getLogger("queueops.dashboard")
 _lock = threading.Lock()
-_in_hand: set[int] = set()
+_with_thread: set[int] = set()  # the ids of the actions that a thread of this process is doing
 
 
 def carry_on(bulk_id: int) -> None:
@@ -23,11 +23,11 @@ def carry_on(bulk_id: int) -> None:
 
 
 def in_background(bulk_id: int) -> None:
-    """The thread ends with its process. A worker then goes on, or the next look at the action or the audit."""
+    """The thread ends with its process. A worker then takes over, as does a visit to the action or the audit."""
     with _lock:
-        if bulk_id not in _in_hand:
+        if bulk_id not in _with_thread:
             threading.Thread(target=_finish, args=[bulk_id], name=f"queueops-bulk-{bulk_id}", daemon=True).start()
-            _in_hand.add(bulk_id)
+            _with_thread.add(bulk_id)
 
 
 def _finish(bulk_id: int) -> None:
@@ -43,7 +43,7 @@ def _finish(bulk_id: int) -> None:
     finally:
         connections.close_all()
         with _lock:
-            _in_hand.discard(bulk_id)
+            _with_thread.discard(bulk_id)
 
 
 def _work(bulk_id: int, deadline: float) -> bool:

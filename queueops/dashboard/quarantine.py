@@ -13,7 +13,7 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
 from queueops.dashboard.rendering import render
 from queueops.display import failures, flow, masking, payloads
-from queueops.display.quarantine import EXPLANATIONS, explain, former_owner, in_a_line, pending_cancel
+from queueops.display.quarantine import EXPLANATIONS, doubt_in_brief, explain, former_owner, pending_cancel
 from queueops.exceptions import InvalidTransition, TransitionCode
 from queueops.models import Event, Job, context_key
 from queueops.queries import lines, quarantine
@@ -21,7 +21,7 @@ from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import Reason, State
-from queueops.rules.text import storable
+from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import operate, safeguards, step_answers
 
 # The store's own advice is worded for Python callers.
@@ -61,7 +61,9 @@ class Case:
 
 class Correction(forms.Form):
     answer = forms.ChoiceField(choices=[(name, name) for name in ("happened", "not_happened")])
-    note = forms.CharField(max_length=2000, error_messages={"required": "Say what you found out, for the record."})
+    note = forms.CharField(
+        max_length=NOTE_LIMIT, error_messages={"required": "Say what you found out, for the record."}
+    )
     result = JSONField()
     step = forms.CharField(required=False, max_length=100, strip=False)
     force = forms.BooleanField(required=False)
@@ -88,7 +90,8 @@ def index(request: HttpRequest) -> HttpResponse:
         "explanations": EXPLANATIONS,
         "explanation": EXPLANATIONS.get(request.GET.get("reason", "")),
         "cases": [
-            (row, EXPLANATIONS.get(row.job.reason), row.mask.text(in_a_line(doubts.get(row.job.id)))) for row in rows
+            (row, EXPLANATIONS.get(row.job.reason), row.mask.text(doubt_in_brief(doubts.get(row.job.id))))
+            for row in rows
         ],
         "bulk_actions": {"requeue": "Requeue", "complete": "Mark completed", "cancel": "Discard"},
     }
@@ -144,14 +147,14 @@ def resolve(request: HttpRequest, job_id: int) -> str:
     answer, signed = values.pop("answer"), {"actor": actor(request), "note": values["note"], "seen": values["seen"]}
     despite_undone = values.pop("despite_undone")
     if answer == "complete":
-        with _advising():
+        with _with_dashboard_advice():
             operate.complete(job_id, despite_report=despite_undone, **signed)
         return f"Marked job {job_id} completed."
     if answer == "discard":
         operate.cancel(job_id, **signed)
         return f"Discarded job {job_id}."
     happened = {"happened": True, "not_happened": False}.get(answer)
-    with _advising():
+    with _with_dashboard_advice():
         job = operate.requeue(job_id, happened=happened, **values | signed)
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
@@ -165,7 +168,7 @@ def resolve(request: HttpRequest, job_id: int) -> str:
 def correct(request: HttpRequest, job_id: int) -> str:
     values = _read(Correction, request)
     happened, answered_at = values.pop("answer") == "happened", values.pop("seen")
-    with _advising():
+    with _with_dashboard_advice():
         job = operate.correct_step(job_id, actor=actor(request), happened=happened, answered_at=answered_at, **values)
     then = "gets the new result" if happened else "runs the step again"
     return f"Corrected. Job {job_id} is still {job.state}; its next attempt {then}."
@@ -180,7 +183,7 @@ def _read(form: type[Correction], request: HttpRequest) -> dict[str, Any]:
 
 
 @contextmanager
-def _advising() -> Iterator[None]:
+def _with_dashboard_advice() -> Iterator[None]:
     try:
         yield
     except InvalidTransition as refusal:

@@ -16,7 +16,7 @@ from queueops.declare import Task
 from queueops.display.schedules import line
 from queueops.models import Job
 from queueops.models.schedules import AnySchedule
-from queueops.queries import schedules as found
+from queueops.queries import schedules as queries
 from queueops.queries import tasks
 from queueops.queries.schedules import Show
 from queueops.recurring.definitions import tick_of
@@ -39,7 +39,7 @@ class Filters(forms.Form):
     after = forms.CharField(required=False, max_length=255, strip=False)
 
 
-class ScheduleForm(SeenForm):
+class ActionForm(SeenForm):
     """A stored schedule goes by its ``name``, and a declared one by its ``task``."""
 
     name = forms.CharField(required=False, max_length=255, strip=False)
@@ -56,7 +56,7 @@ def index(request: HttpRequest) -> HttpResponse:
         context |= {"problem": refusal, "given": dict.fromkeys(Filters.base_fields, "")}
         return render(request, "schedules.html", context)
     now, show = snapshot_of(request).now, Show(given["show"]) if given["show"] else None
-    listed = found.page(now, PAGE, after=given["after"], text=given["q"], task=given["task"], show=show)
+    listed = queries.page(now, PAGE, after=given["after"], text=given["q"], task=given["task"], show=show)
     filters = {name: value for name, value in given.items() if value and name != "after"}
     partial = bool(filters or given["after"] or listed.more_after)
     context |= {
@@ -65,14 +65,14 @@ def index(request: HttpRequest) -> HttpResponse:
         "lines": [line(status) for status in listed.statuses],
         "first": given["after"] and url(request, "schedules", **filters),
         "next": listed.more_after and f"?{urlencode(filters | {'after': listed.more_after})}",
-        "trouble": partial and show is not Show.TROUBLED and (found.missed(now) or found.refused()),
+        "trouble": partial and show is not Show.TROUBLED and (queries.missed(now) or queries.refused()),
     }
     return render(request, "schedules.html", context)
 
 
 @guarded(OPERATE, "POST")
 def run(request: HttpRequest) -> HttpResponse:
-    """Not an ``@action``, because the request is made before the transaction begins: that runs the project's code."""
+    """Not an ``@action``, because making the job's request runs the project's code, outside any transaction."""
 
     def act() -> Answer:
         name, stored, values = _which(request)
@@ -127,7 +127,7 @@ def forget(request: HttpRequest) -> str:
 
 def _which(request: HttpRequest) -> tuple[str, bool, dict[str, Any]]:
     """The schedule's name, whether it is a stored one, and the form's values."""
-    values = cleaned(ScheduleForm(request.POST))
+    values = cleaned(ActionForm(request.POST))
     if not (name := values["name"] or values["task"]):
         raise Refusal("The form names no schedule.")
     return name, bool(values["name"]), values

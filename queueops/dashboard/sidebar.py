@@ -30,8 +30,8 @@ def links(snapshot: Snapshot) -> list[list[Link]]:
     by_state, retrying = snapshot.counts, counts.retrying(CAP)
     quiet = (State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
     states = {state.value: shown(by_state[state]) for state in quiet}
-    waiting, delayed = suspended.split(CAP) if by_state[State.SCHEDULED] else (Size(0, False), Size(0, False))
-    states = {"scheduled": shown(*delayed), "suspended": shown(*waiting)} | states
+    asleep, delayed = suspended.split(CAP) if by_state[State.SCHEDULED] else (Size(0, False), Size(0, False))
+    states = {"scheduled": shown(*delayed), "suspended": shown(*asleep)} | states
     return [
         [
             Link("overview", "Overview", "o"),

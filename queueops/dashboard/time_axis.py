@@ -70,6 +70,7 @@ class Axis:
 
 
 def _least_folded(gaps: list[int]) -> float:
+    """The length from which a gap is folded. Infinite if none is."""
     ordered = sorted(gaps)
     for n in range(max(len(ordered) - _MOST_FOLDS, 1), len(ordered)):
         if ordered[n] > max(_FOLD_FROM * sum(ordered[:n]), _NEVER_FOLDED):

@@ -1,4 +1,4 @@
-"""News of the problems, as messages. They leave the building, so they hold names and numbers, and nothing else."""
+"""News of the problems, as messages. They go to outside services, so they hold only names and numbers."""
 
 import re
 from collections.abc import Mapping, Sequence

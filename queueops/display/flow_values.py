@@ -24,7 +24,7 @@ def of_limit(job: Job) -> str | None:
 
 
 def masked(value: str, *jobs: Job) -> str:
-    """The function may have changed a secret past recognition. So beside one, only a visible argument is shown."""
+    """The function may have disguised a secret. So if a job has one, the value shows only if an argument does."""
     return value if all(_may_show(value, job) for job in jobs) else MASKED
 
 

@@ -37,7 +37,7 @@ EXPLANATIONS: dict[str, Explanation] = {
 
 def explain(job: Job, evidence: Evidence) -> str:
     said = _about_the_work(job, evidence)
-    if evidence.step and job.on_crash == "quarantine":  # which says that the rest of its code is not safe to repeat
+    if evidence.step and job.on_crash == "quarantine":  # Its code outside the steps is not safe to repeat either.
         said += " Either answer starts the handler again, so whatever it does outside its steps is done twice."
     return said
 
@@ -60,7 +60,7 @@ def _about_the_work(job: Job, evidence: Evidence) -> str:
     return EXPLANATIONS[job.reason].text
 
 
-def in_a_line(doubt: Doubt | None) -> str:
+def doubt_in_brief(doubt: Doubt | None) -> str:
     if doubt and doubt.happened is not None:
         subject = "Its work" if doubt.step is None else f"Step “{doubt.step}”"
         return f"{subject} {'happened' if doubt.happened else 'did not happen'}, its worker reported too late"

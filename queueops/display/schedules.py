@@ -32,6 +32,7 @@ class Line:
 def line(status: ScheduleStatus) -> Line:
     row, when = status.schedule, status.schedule.timing
     arguments = payloads.as_call(mask_of(row)) if isinstance(row, StoredSchedule) else ""
+    # A search cannot match a secret, so it is for the arguments before the first one.
     whole = arguments.partition(MASKED)[0].rpartition(", ")[0] if MASKED in arguments else arguments
     return Line(
         status,

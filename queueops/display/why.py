@@ -110,10 +110,10 @@ def _ended(why: Why) -> str:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
             return f"Quarantined {ago}: it will not run again until a person has decided what happened."
-    return _dead(why, ago, by_flow_control=bool(manual))
+    return _dead(why, ago, outside_attempt=bool(manual))
 
 
-def _dead(why: Why, ago: str, *, by_flow_control: bool) -> str:
+def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
     job = why.job
     if why.left_behind_by:
         return f"Dead {ago}. {batches.left_behind(why.left_behind_by)}"
@@ -125,7 +125,7 @@ def _dead(why: Why, ago: str, *, by_flow_control: bool) -> str:
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
-    if by_flow_control and job.reason == Reason.ERROR:  # No attempt and no person makes such an event.
+    if outside_attempt and job.reason == Reason.ERROR:  # Only a failed ordered_by or rate_by gives this.
         return (
             f"Dead: its line or rate could not be worked out {ago}, so it was not started. Mend the task, then requeue."
         )

@@ -55,7 +55,7 @@ def lease_trouble(lease: Lease) -> str:
         return f"The lease expired {words.span(-lease.seconds_left)} ago; any running worker will take the job back."
     if lease.owner is None:
         return "Its worker's registration is gone; any running worker will take the job back."
-    if lease.owner.in_trouble and lease.owner.status is not Status.BROKEN:  # which still keeps its leases
+    if lease.owner.in_trouble and lease.owner.status is not Status.BROKEN:  # A broken one keeps its leases.
         return f"Its worker is {lease.owner.status}. {consequence(lease.owner)}"
     return ""
 
