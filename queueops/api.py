@@ -10,36 +10,22 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
-from queueops.recurring import schedule, unschedule
+from queueops.recurring import schedule as schedule
+from queueops.recurring import unschedule as unschedule
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
-from queueops.store import batches
+from queueops.store import batch_actions, batches
 from queueops.store import enqueue as store
-from queueops.store.batch_actions import cancel_job as cancel
-from queueops.store.operate import complete, correct_step, requeue, run_now
-from queueops.store.queues import pause, resume
-from queueops.store.sending import send
+from queueops.store.operate import complete as complete
+from queueops.store.operate import correct_step as correct_step
+from queueops.store.operate import requeue as requeue
+from queueops.store.operate import run_now as run_now
+from queueops.store.queues import pause as pause
+from queueops.store.queues import resume as resume
+from queueops.store.sending import send as send
 
-__all__ = [
-    "abatch",
-    "aenqueue",
-    "asend",
-    "batch",
-    "cancel",
-    "complete",
-    "correct_step",
-    "enqueue",
-    "enqueue_many",
-    "get_task",
-    "pause",
-    "requeue",
-    "resume",
-    "run_now",
-    "schedule",
-    "send",
-    "unschedule",
-]
+cancel = batch_actions.cancel_job
 
 
 def get_task(name: str) -> Task[..., Any]:
@@ -75,9 +61,6 @@ def enqueue(
     return store.enqueue(found.request(args, kwargs or {}, own_errors=True), actor=actor, note=note)
 
 
-aenqueue = sync_to_async(enqueue)
-
-
 def enqueue_many(
     requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
 ) -> list[int]:
@@ -105,7 +88,9 @@ def batch(
     return batches.create(requests, name, then, bool(allow_failures), actor, note)
 
 
-abatch, asend = sync_to_async(batch), sync_to_async(send)
+aenqueue = sync_to_async(enqueue)
+abatch = sync_to_async(batch)
+asend = sync_to_async(send)
 
 
 def _only_requests(requests: Iterable[object]) -> Iterator[Request]:

@@ -79,16 +79,17 @@ def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
 
 
 def _error_of(framework: Framework, event: "Event") -> TaskError:
-    raised = _raised_before_it_was_recorded(event) if event.exception is None else event.exception
-    path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
     if event.state == State.CANCELLED and not event.reason:
-        said = f"Cancelled{f' by {event.actor}' if event.actor and not event.token else ''}. {event.note}"
+        by = f" by {event.actor}" if event.actor and not event.token else ""
+        said = f"Cancelled{by}. {event.note}"
         return framework.error(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
+    raised = _raised_according_to_text(event) if event.exception is None else event.exception
+    path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
     # A traceback is stored without the newline that ends it in Python, and so in the framework's other backends.
     return framework.error(exception_class_path=path, traceback=f"{event.detail}\n" if event.detail else event.note)
 
 
-def _raised_before_it_was_recorded(event: "Event") -> str | None:
+def _raised_according_to_text(event: "Event") -> str | None:
     """Only for the events of queueops 0.1, which stored the exception's class in no column of its own.
 
     The note starts with the exception's name, and the traceback's last line of that name adds its module.
@@ -98,4 +99,6 @@ def _raised_before_it_was_recorded(event: "Event") -> str | None:
         return None
     paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", event.detail, re.MULTILINE)
     path = paths[-1] if paths else name
-    return f"builtins.{path}" if hasattr(builtins, path) else path if "." in path else None
+    if hasattr(builtins, path):
+        return f"builtins.{path}"
+    return path if "." in path else None

@@ -53,7 +53,9 @@ class Delivery:
         if code in (None, -signal.SIGALRM):
             return f"no answer within {SEND_WITHIN:g} s"
         said = self._process.communicate()[0].decode(errors="replace").rpartition("\n")[2]
-        return "" if code == 0 else said if code == sender.FAILED else f"the sending process ended with code {code}"
+        if code == sender.FAILED:
+            return said
+        return f"the sending process ended with code {code}" if code else ""
 
     def close(self) -> None:
         if self._process:

@@ -40,13 +40,19 @@ class Reloader:
             if changed and code == RESTART and signal.SIGTERM not in self._signals:
                 self._signals.clear()  # If there was a Ctrl-C, it went to a debugger.
             elif self._signals or (not changed and (code == 0 or self._burst)):
-                return 0 if code == RESTART or -code in self._signals else code if code >= 0 else 128 - code
+                return self._exit_code(code)
             elif not changed:
                 how = f"exit code {code}" if code > 0 else f"signal {-code}"
                 logger.warning("The worker has stopped with an error (%s). It starts again when a file is saved.", how)
                 while not (self._signals or self._has_changed()):
                     time.sleep(_TICK)
         return 0
+
+    def _exit_code(self, workers_code: int) -> int:
+        """A negative code is the signal that killed the worker. One that was passed on from here is no failure."""
+        if workers_code == RESTART or -workers_code in self._signals:
+            return 0
+        return workers_code if workers_code >= 0 else 128 - workers_code
 
     def _run_worker(self) -> tuple[int, bool]:
         """Its exit code, and whether a file has changed since it started."""

@@ -13,8 +13,9 @@ from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from queueops.conf import config
-from queueops.rules import callables
-from queueops.rules.text import message_of
+from queueops.exceptions import InvalidJob
+from queueops.rules import callables, payloads
+from queueops.rules.text import message_of, storable
 
 if TYPE_CHECKING:
     from queueops.context import Context
@@ -40,6 +41,25 @@ def installed() -> Installed:
         if around := _method(path, instance, "around", "task, context"):
             found.around.append((path, around))
     return found
+
+
+def meta_after_on_enqueue(task: "Task[..., Any]", given: str | None, *, own_errors: bool) -> str | None:
+    """What ``on_enqueue`` raises becomes an ``InvalidJob``, unless ``own_errors``."""
+    if not (methods := installed().on_enqueue):
+        return given
+    meta = payloads.decode_meta(given)
+    for path, on_enqueue in methods:
+        try:
+            on_enqueue(task, meta)
+        except Exception as error:
+            if own_errors:
+                raise
+            said = f"{type(error).__name__}: {storable(message_of(error), 500)}".removesuffix(": ")
+            raise InvalidJob(f"The middleware {path} refused the job: {said}") from error
+    try:
+        return payloads.encode_meta(meta)
+    except InvalidJob as error:
+        raise InvalidJob(f"After the middleware's on_enqueue, {error}") from None
 
 
 @receiver(setting_changed)

@@ -124,8 +124,13 @@ def public_url() -> SplitResult | None:
         url, host, port = urlsplit(""), "", None
     if url.scheme not in PORTS or not host or url.path.strip("/"):
         raise ImproperlyConfigured(f"QUEUEOPS_URL must look like https://jobs.example.com, not {value!r}.")
-    host = f"[{host}]" if ":" in host else host
+    host = bracketed(host)
     return SplitResult(url.scheme, host if port in (None, PORTS[url.scheme]) else f"{host}:{port}", url.path, "", "")
+
+
+def bracketed(host: str) -> str:
+    """A host as it stands in a URL, where an IPv6 address needs brackets."""
+    return f"[{host}]" if ":" in host else host
 
 
 def time_zone() -> str:

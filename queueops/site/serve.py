@@ -18,18 +18,15 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
-from django.db import close_old_connections, connection, connections
+from django.db import connection
 from waitress.server import create_server
 
 from queueops import registry
 from queueops.checks.database import wal_reset_warning
 from queueops.conf import config
-from queueops.site import environment
+from queueops.site import chores, environment
 from queueops.site.supervisor import SupervisedWorker
-from queueops.store import backup, db
-from queueops.worker import alerting
-from queueops.worker.chores import recover
-from queueops.worker.maintenance import Chore, Rest
+from queueops.store import backup
 
 logger = logging.getLogger("queueops.serve")
 
@@ -49,6 +46,21 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
     config()
     registry.discover()
     environment.secret_key()
+    _migrate()
+    server = _web_server(listener)
+    threading.Thread(target=server.run, daemon=True).start()
+    say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
+
+    stopped = threading.Event()
+    threads = chores.start(stopped)
+    _supervise([SupervisedWorker(arguments) for arguments in workers], signals)
+    stopped.set()
+    server.task_dispatcher.shutdown(cancel_pending=False)
+    for thread in threads:
+        thread.join(5)
+
+
+def _migrate() -> None:
     if backup.is_backup():
         raise ImproperlyConfigured(
             f"{_database()} is a backup, and its jobs may have run since it was taken. "
@@ -57,25 +69,6 @@ def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
     if connection.vendor == "sqlite" and not environment.is_demo() and (warning := wal_reset_warning()):
         logger.warning("%s %s", warning.msg, warning.hint)
-    server = _web_server(listener)
-    threading.Thread(target=server.run, daemon=True).start()
-    say(f"Dashboard: {_address(host, listener)}\nDatabase:  {_database()}\n{_login()}\nPress Ctrl-C to stop.")
-
-    stopped = threading.Event()
-    chores: list[Callable[[], None]] = [_recover, *(_round_of(chore, stopped) for chore in alerting.chores())]
-    if environment.is_demo():
-        from queueops.site.demo.customers import Customers
-
-        chores.append(Customers().visit)
-    threads = [threading.Thread(target=_every_second, args=[chore, stopped], daemon=True) for chore in chores]
-    for thread in threads:
-        thread.start()
-
-    _supervise([SupervisedWorker(arguments) for arguments in workers], signals)
-    stopped.set()
-    server.task_dispatcher.shutdown(cancel_pending=False)
-    for thread in threads:
-        thread.join(5)
 
 
 def _web_server(listener: socket.socket) -> Any:
@@ -111,38 +104,6 @@ def _supervise(workers: list[SupervisedWorker], signals: list[int]) -> None:
         time.sleep(0.1)
 
 
-def _recover() -> None:
-    for _ in recover("serve"):
-        db.breathe()
-
-
-def _round_of(chore: Chore, stopped: threading.Event) -> Callable[[], None]:
-    """A worker that cannot start calls nobody, so this process takes turns at the alerts too."""
-
-    def alert() -> None:
-        for step in chore.steps():
-            if stopped.wait(step.seconds if isinstance(step, Rest) else 0):
-                return
-
-    return alert
-
-
-def _every_second(chore: Callable[[], None], stopped: threading.Event) -> None:
-    failing = False
-    while not stopped.is_set():
-        try:
-            chore()
-            failing = False
-        except Exception as error:
-            # The database may be away for a while: say so once, and keep trying.
-            if not failing:
-                logger.warning("%s failed, and is retried every second: %r", chore.__qualname__, error)
-            failing = True
-            close_old_connections()
-        stopped.wait(1)
-    connections.close_all()
-
-
 def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -156,16 +117,12 @@ def _listen(host: str, port: int) -> socket.socket:
     if listener.getsockname()[0] in {"0.0.0.0", "::"}:
         addresses = [address for interface in psutil.net_if_addrs().values() for address in interface]
         names += [socket.gethostname(), *(each.address for each in addresses if each.family == listener.family)]
-    settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, *map(_bracketed, names)]
+    settings.ALLOWED_HOSTS = [*settings.ALLOWED_HOSTS, *map(environment.bracketed, names)]
     return listener
 
 
-def _bracketed(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
-
-
 def _address(host: str, listener: socket.socket) -> str:
-    local = f"http://{_bracketed(host)}:{listener.getsockname()[1]}/"
+    local = f"http://{environment.bracketed(host)}:{listener.getsockname()[1]}/"
     public = environment.public_url()
     return f"{public.geturl()} (listening on {local})" if public else local
 

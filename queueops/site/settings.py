@@ -69,7 +69,7 @@ SESSION_COOKIE_NAME = "queueops_demo_session" if environment.is_demo() else "que
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 if _url := environment.public_url():
-    ALLOWED_HOSTS.append(f"[{_url.hostname}]" if ":" in str(_url.hostname) else str(_url.hostname))
+    ALLOWED_HOSTS.append(environment.bracketed(str(_url.hostname)))
     CSRF_TRUSTED_ORIGINS = [f"{_url.scheme}://{_url.netloc}"]
     CSRF_COOKIE_SECURE = SESSION_COOKIE_SECURE = _url.scheme == "https"
 

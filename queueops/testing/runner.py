@@ -46,8 +46,9 @@ def run_jobs(
                 _work(claimant, claim, raise_errors)
     finally:
         workers.deregister(worker.id)
-    list(rollups.add_tallies())
-    if limit is None and len(ran) == RUNAWAY and _waiting(claimant, [State.READY, *[State.SCHEDULED] * scheduled]):
+    list(rollups.add_tallies())  # A generator, which works only as it is read.
+    would_run = [State.READY, State.SCHEDULED] if scheduled else [State.READY]
+    if limit is None and len(ran) == RUNAWAY and _next_job_id(claimant, would_run):
         raise AssertionError(
             f"There is still work after {RUNAWAY:,} attempts, the last at {ran[-1].task}. "
             "Does a job enqueue itself or snooze for ever? Pass limit= to say when to stop."
@@ -83,7 +84,7 @@ def _skip_ahead(claimant: claims.Claimant) -> bool:
     held = _served(claimant).filter(state=State.BLOCKED, limit_key__startswith=RATE_HOLD)
     if rates.skip_waits({str(hold) for hold in held.values_list("limit_key", flat=True).distinct()}):
         return True
-    if not (job_id := _waiting(claimant, [State.SCHEDULED])):
+    if not (job_id := _next_job_id(claimant, [State.SCHEDULED])):
         return False
     if db.rows(Job).filter(id=job_id, expires_at__lte=F("run_after")).exists():
         expiry.expire_now(job_id)
@@ -97,7 +98,7 @@ def _served(claimant: claims.Claimant) -> QuerySet[Job]:
     return jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
 
 
-def _waiting(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
+def _next_job_id(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
     """The earliest job in these states that this worker would take, given time."""
     jobs = _served(claimant).filter(state__in=states).exclude(reason=Reason.SUSPENDED, run_after__gte=NEVER)
     return jobs.order_by("run_after", "id").values_list("id", flat=True).first()

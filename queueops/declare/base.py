@@ -1,0 +1,175 @@
+"""What a task's options come to, with the settings applied: its jobs' queue, policy, limit, flow and failure hook."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
+
+from queueops.conf import config
+from queueops.exceptions import InvalidJob
+from queueops.masking import mask_for
+from queueops.rules import callables, flow, hooks, routes
+from queueops.rules.declarations import Options, checked
+from queueops.rules.errors import ErrorRules
+from queueops.rules.flow import Flow
+from queueops.rules.flow_keys import FlowKeys
+from queueops.rules.options import Limit, Policy
+from queueops.rules.origins import Origin
+from queueops.rules.typed import Converter
+
+_SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
+_shared_policy = functools.lru_cache(Policy)  # one object for all the requests of a batch, which is spooled once
+
+
+class BaseTask:
+    """The part of a ``Task`` that workers, the store and pages read."""
+
+    def __init__(
+        self, func: Callable[..., Any] | None, given: Options, takes_context: bool = False, backend: str | None = None
+    ) -> None:
+        if func:
+            self.__doc__, self.__module__ = func.__doc__, func.__module__
+        self.func = func
+        self.origin: Origin | None = None  # set by @task
+        self.generation = object()  # shared by the declarations of a name that stand for one function
+        self.is_async = iscoroutinefunction(func)
+        self.takes_context = takes_context
+        self.backend = backend
+        self.options = checked(given, func)
+        self.name: str = self.options["name"]
+        self._chosen_queue: str | None = None  # by using()
+        self._chosen: frozenset[str] = frozenset()  # the options, among those that a schedule keeps, given to using()
+        self.priority: int = self.options.get("priority", 0)
+        self.atomic: bool = self.options.get("atomic", False)
+        self.isolate: bool = self.options.get("isolate", False)
+        self.converter = Converter(self.name, func, takes_context) if func and self.options.get("typed") else None
+        self.error_rules = ErrorRules(
+            **{name: self.options[name] for name in ErrorRules._fields if name in self.options}
+        )
+        self.flow_keys = FlowKeys(self.options)
+        self._on_timeout = self.error_rules.on_timeout
+        self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
+
+    def arguments(self, payload: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """A stored payload, as the function takes it."""
+        args, kwargs = json.loads(payload)
+        return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
+
+    def declared_options(self) -> dict[str, Any]:
+        """The options as JSON, for workers to record and pages to show. The queue is the one after ``ROUTES``."""
+        plain = str | int | float | None
+        found: dict[str, Any] = {
+            name: value if isinstance(value, plain) else "a function" for name, value in self.options.items()
+        }
+        del found["name"]
+        for name in found.keys() & set(ErrorRules._fields):
+            found[name] = sorted(kind.__qualname__ for kind in self.options[name])
+        if isinstance(self.expires, datetime):
+            found["expires"] = self.expires.isoformat()
+        if self.on_failure:
+            found["on_failure"] = self.on_failure.name
+        if self._routed_queue:
+            found |= {"queue_name": self._routed_queue, "routed": True}
+        return found
+
+    @property
+    def queue_name(self) -> str:
+        return self._chosen_queue or self._routed_queue or self.options.get("queue_name") or "default"
+
+    @property
+    def _routed_queue(self) -> str | None:
+        return routes.queue_for(self.name, table) if (table := config().routes) else None
+
+    @property
+    def max_attempts(self) -> int:
+        return int(self.options.get("max_attempts") or config().max_attempts)
+
+    @property
+    def expires(self) -> datetime | float | None:
+        return self.options.get("expires")
+
+    @property
+    def policy(self) -> Policy:
+        get, defaults = self.options.get, config()
+        timeout = get("timeout", defaults.timeout)
+        if self.blocks_writers:
+            timeout = min(timeout or defaults.lease, defaults.lease / 3)
+        backoff = get("backoff_base", defaults.backoff_base), get("backoff_max", defaults.backoff_max)
+        hook = self.on_failure and hooks.encode(self.on_failure._as_hook())
+        return _shared_policy(get("on_crash", "retry"), *backoff, timeout, self._on_timeout, hook)
+
+    def _as_hook(self) -> hooks.Hook:
+        # A limit that depends on the arguments is worked out when a worker claims the job.
+        limit = None if "max_running_by" in self.options else self.limit_for("", strict=False)
+        return hooks.Hook(
+            task=self.name,
+            queue=self.queue_name,
+            priority=self.priority,
+            max_attempts=self.max_attempts,
+            policy=self.policy._replace(on_failure=None),
+            delay=self.options.get("run_after", 0),
+            limit=limit,
+            backend=self.backend,
+            known=bool(self.func),
+            expires=self.options.get("expires"),
+        )
+
+    @property
+    def blocks_writers(self) -> bool:
+        """On SQLite an atomic job keeps every heartbeat waiting, so such jobs run briefly and one at a time."""
+        if not self.atomic:
+            return False
+        from queueops.store import db
+
+        return db.vendor().ONE_WRITER
+
+    @property
+    def limit_size(self) -> int | None:
+        return _SQLITE_ATOMIC.size if self.blocks_writers else self.options.get("max_running")
+
+    def limit_for(self, payload: str, *, strict: bool) -> Limit | None:
+        """If ``max_running_by`` raises, ``strict`` refuses the job; otherwise all such jobs share one limit."""
+        if self.blocks_writers:
+            return _SQLITE_ATOMIC
+        if not (size := self.options.get("max_running")):
+            return None
+        key = self.name
+        if by := self.options.get("max_running_by"):
+            try:
+                args, kwargs = self.arguments(payload)
+                key = f"{self.name}:{by(*args, **kwargs)}"
+            except Exception as error:
+                if strict:
+                    raise InvalidJob(f"max_running_by of {self.name} failed on these arguments: {error!r}") from error
+        return Limit(flow.fitted(key), size)
+
+    def flow_of_stored(self, payload: str, meta: str | None) -> Flow:
+        """For a job that was enqueued without it."""
+        return self._flow(payload, meta, self.limit_for(payload, strict=False)) or Flow()
+
+    def _flow(self, payload: str, meta: str | None, limit: Limit | None) -> Flow | None:
+        """The error is masked, because it is shown, logged or stored."""
+        try:
+            return self.flow_keys.of(payload, self.arguments, limit)
+        except InvalidJob as error:
+            raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from error.__cause__
+
+
+def _checked_hook(hook: object) -> BaseTask:
+    if not isinstance(hook, BaseTask):
+        raise InvalidJob(f"on_failure takes a task, declared with @queueops.task, not {hook!r}.")
+    if hook.flow_keys.unique:
+        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it cannot be unique or debounced.")
+    times = hook.options.get("run_after"), hook.expires
+    if hook.options.keys() & {"key", "meta"} or any(isinstance(time, datetime) for time in times):
+        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it can have no key, meta or fixed time.")
+    if hook.func:
+        # A decorator may supply some of the arguments of the function that it wraps.
+        try:
+            callables.signature(hook.func, follow_wrapped=False).bind(*[None] * hook.takes_context, job_id=0)
+        except TypeError as error:
+            raise InvalidJob(f"on_failure is called as {hook.name}(job_id=...), which does not fit: {error}.") from None
+    return hook
