@@ -90,7 +90,7 @@ def of_task(task: str, now: datetime, most: int) -> tuple[list[ScheduleStatus], 
 def statuses(rows: Sequence[AnySchedule], now: datetime) -> list[ScheduleStatus]:
     if not rows:
         return []
-    last_jobs = db.rows(Job).only("state").in_bulk([row.last_job_id for row in rows if row.last_job_id])
+    last_jobs = db.rows(Job).only("state", "reason").in_bulk([row.last_job_id for row in rows if row.last_job_id])
     named = db.rows(SchedulePause).filter(name__in=[row.name for row in rows])
     pauses = {(pause.stored, pause.name): pause for pause in named}
     live = [each.tasks for each in declarations.of_live_workers()]

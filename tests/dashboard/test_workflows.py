@@ -14,7 +14,8 @@ from queueops.fields import SECOND
 from queueops.models import Job, Step
 from queueops.queries import problems
 from queueops.queries.snapshot import Snapshot
-from queueops.store import operate_many, prune
+from queueops.rules.cron import Cron
+from queueops.store import operate_many, prune, schedules
 from queueops.testing import run_jobs
 from tests.dashboard.situations import PAGES, field, listed, text
 from tests.store.puppet import ago
@@ -123,6 +124,14 @@ def test_a_suspended_job_is_taken_for_neither_delayed_nor_retrying(operator):
     for path in (*PAGES, f"jobs/{waiting.id}/"):
         assert not re.search(r'datetime="[89]\d{3}-|\d,\d{3} days', operator.get(f"/queue/{path}").text), path
     assert problems.find(Snapshot()) == []
+
+
+def test_a_schedule_whose_last_job_waits_shows_it_as_suspended(operator):
+    schedules.declare({approve.name: Cron("0 3 * * *", "UTC")})
+    operator.post("/queue/schedules/run/", {"task": approve.name, "seen": 0})
+    run_jobs()
+    link = f'href="/queue/jobs/{Job.objects.get().id}/">suspended</a>'
+    assert link in operator.get("/queue/schedules/").text
 
 
 def test_a_line_behind_a_suspended_job_says_so_and_is_a_problem_only_after_a_while(viewer):
