@@ -92,5 +92,5 @@ def _check_count(state: State, most: int, only: Collection[str]) -> Check:
 def _check_leases(only: Collection[str], snapshot: Snapshot) -> Check:
     """Recovery takes an expired lease within seconds. One that stays means that no worker is recovering."""
     stuck = leases.expired_by_queue(snapshot.now, for_seconds=config().lease)
-    count = sum(stuck[queue] for queue in only or stuck)
+    count = sum(stuck[queue] for queue in set(only or stuck))
     return Check("leases", not count, count, 0, f"expired leases that nobody has recovered: {count}")

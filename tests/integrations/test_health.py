@@ -85,3 +85,4 @@ def test_an_expired_lease_is_unhealthy_once_recovery_has_had_its_chance(database
     assert problems() == {}
     Job.objects.update(lease_expires_at=ago(60))
     assert list(problems()) == ["leases"]
+    assert health.check(Thresholds(queues=["default", "default"]))[-1].value == 1
