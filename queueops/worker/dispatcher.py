@@ -20,7 +20,7 @@ from queueops.worker.leases import Leases
 from queueops.worker.log import log_endings
 from queueops.worker.maintenance import Maintenance
 from queueops.worker.options import WorkerOptions
-from queueops.worker.outbox import Batch, Outbox
+from queueops.worker.outbox import Bundle, Outbox
 from queueops.worker.second_connection import SecondConnection
 from queueops.worker.slots import Slots
 from queueops.worker.stop import Stop
@@ -28,9 +28,11 @@ from queueops.worker.wakeups import Wakeups
 
 _MOST_CLAIMS = 1000  # in one cycle
 _SPLIT_FROM = 32  # outcomes
-_LINGER = 0.001  # seconds that a batch gets to answer
+_LINGER = 0.001  # seconds that a bundle gets to answer
 _LINGER_AFTER_ANSWER = 0.0004  # and for as long as answers keep coming this fast
-_SMALL_BATCH = 24
+# Both are this many times longer for jobs with steps. They need many cycles each, so sharing one is worth more.
+_PATIENCE_WITH_STEPS = 3
+_SMALL_BUNDLE = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
 
@@ -66,8 +68,10 @@ class Dispatcher:
         self._second_connection = SecondConnection()
         self._doubts: dict[int, _Doubt] = {}  # by token
         self._doubts_due = 0.0
-        self._expected: set[ClaimId] = set()  # attempts that have just been started, or replied to
-        self._answers_are_quick = False  # the last batch needed less than the linger
+        # The attempts that the last cycle has given something to do, and whose answers may be about to come.
+        self._started: list[ClaimId] = []
+        self._replied_to: list[ClaimId] = []
+        self._answers_are_quick = False  # the last bundle needed less than the linger
         self._last_queue = ""
         self._room = Room()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
@@ -91,13 +95,13 @@ class Dispatcher:
     def _turn(self, connection: Connection) -> None:
         self._resolve_doubts()
         self._gather_news()
-        batch = self._outbox.next_batch()
-        slots = 0 if batch.alone else self._slots_to_fill()
-        if batch.entries or (slots and self._wakeups.work_expected()):
+        bundle = self._outbox.next_bundle()
+        slots = 0 if bundle.alone else self._slots_to_fill()
+        if bundle.entries or (slots and self._wakeups.work_expected()):
             chores_done_up_to = self._maintenance.done_up_to
-            more = self._write_and_claim(batch, slots)
+            more = self._write_and_claim(bundle, slots)
             if self._options.burst and slots:
-                self._end_burst_if_idle(more or bool(batch.entries) or not self._room.executors, chores_done_up_to)
+                self._end_burst_if_idle(more or bool(bundle.entries) or not self._room.executors, chores_done_up_to)
         else:
             self._wakeups.wait(connection.vendor, self._executors.sockets(), self._outbox.due_at(), slots > 0)
 
@@ -113,21 +117,23 @@ class Dispatcher:
         return min(slots, _MOST_CLAIMS)
 
     def _gather_news(self) -> None:
-        """Give a small batch a moment to answer, so that one commit serves it. A large one overlaps with the next."""
-        expected, self._expected = self._expected, set()
+        """Give a small bundle a moment to answer, so that one commit serves it. A large one overlaps with the next."""
+        expected = {*self._started, *self._replied_to}
+        patience = _PATIENCE_WITH_STEPS if len(self._replied_to) > len(self._started) else 1
+        self._started, self._replied_to = [], []
         size, began = len(expected), time.monotonic()
-        deadline = began + _LINGER
+        deadline = began + _LINGER * patience
         while True:
             awaited = len(expected)
             if news := self._executors.collect():
                 self._outbox.add(news)
                 expected -= {report.claim.id for report in news.reports}
                 expected -= {waiting.mark.claim.id for waiting in news.marks}
-            if size < 2 or (size > _SMALL_BATCH and self._outbox):
+            if size < 2 or (size > _SMALL_BUNDLE and self._outbox):
                 return
             now = time.monotonic()
             if len(expected) < awaited:
-                deadline = max(deadline, now + _LINGER_AFTER_ANSWER)
+                deadline = max(deadline, now + _LINGER_AFTER_ANSWER * patience)
             if not expected or now >= deadline:
                 self._answers_are_quick = now < began + _LINGER
                 return
@@ -137,33 +143,33 @@ class Dispatcher:
             else:
                 time.sleep(0.0001)
 
-    def _write_and_claim(self, batch: Batch, slots: int) -> bool:
-        """One transaction, or for a large batch two side by side: a server works on each with one core only.
+    def _write_and_claim(self, bundle: Bundle, slots: int) -> bool:
+        """One transaction, or for a large bundle two side by side: a server works on each with one core only.
 
         Returns whether there may be more to claim at once.
         """
-        split = slots and len(batch.reports) >= _SPLIT_FROM and not db.vendor().ONE_WRITER
-        writing = self._second_connection.offer(lambda: self._cycle(batch, db.random_id(), 0)) if split else None
+        split = slots and len(bundle.reports) >= _SPLIT_FROM and not db.vendor().ONE_WRITER
+        writing = self._second_connection.offer(lambda: self._cycle(bundle, db.random_id(), 0)) if split else None
         if not writing:
-            return self._claim(batch, slots)
+            return self._claim(bundle, slots)
         try:
-            self._claim(Batch(), slots)
+            self._claim(Bundle(), slots)
         finally:
-            self._store(batch, writing.result)
+            self._store(bundle, writing.result)
         self._wakeups.expect_work()  # the claim has not seen the retries and free places that the other half made
         return True
 
-    def _claim(self, batch: Batch, slots: int) -> bool:
+    def _claim(self, bundle: Bundle, slots: int) -> bool:
         token, worker, asked_at = db.random_id(), self._heartbeat.worker_id, time.monotonic()
 
         def run() -> Cycle:
-            result = self._cycle(batch, token, slots, worker)
+            result = self._cycle(bundle, token, slots, worker)
             self._start(result.claims, asked_at)  # first, so that the executors work while the rest is done
             return result
 
         self._wakeups.looking()
         try:
-            result = self._store(batch, run)
+            result = self._store(bundle, run)
         except Error as error:
             if slots and not db.vendor().is_busy(error):
                 self._doubts[token], self._doubts_due = _Doubt(worker, asked_at, time.monotonic()), 0
@@ -171,21 +177,21 @@ class Dispatcher:
         self._wakeups.expect_work(0 if result.more or not slots else result.due_in)
         return result.more
 
-    def _cycle(self, batch: Batch, token: int, slots: int, worker: str = "") -> Cycle:
+    def _cycle(self, bundle: Bundle, token: int, slots: int, worker: str = "") -> Cycle:
         options = self._options
         claimant = claims.Claimant(worker, self._lease, options.queues, options.exclusive, registry.find, self._room)
-        marks = [waiting.mark for waiting in batch.marks]
-        return cycle(claimant, token, slots, batch.reports, batch.outputs, marks, self._last_queue)
+        marks = [waiting.mark for waiting in bundle.marks]
+        return cycle(claimant, token, slots, bundle.reports, bundle.outputs, marks, self._last_queue)
 
-    def _store(self, batch: Batch, run: Callable[[], Cycle]) -> Cycle:
+    def _store(self, bundle: Bundle, run: Callable[[], Cycle]) -> Cycle:
         try:
             result = run()
         except Error as error:
-            self._executors.reply(self._outbox.failed(batch, error, db.vendor()))
+            self._executors.reply(self._outbox.failed(bundle, error, db.vendor()))
             raise
-        if replies := self._outbox.stored(batch, result):
+        if replies := self._outbox.stored(bundle, result):
             self._executors.reply(replies)
-            self._expected.update(waiting.mark.claim.id for waiting, _ in replies)
+            self._replied_to += [waiting.mark.claim.id for waiting, _ in replies]
         if result.settled:
             log_endings(result.settled)
             final_failures.note_settled(result.settled)
@@ -197,7 +203,7 @@ class Dispatcher:
             ids = [claim.id for claim in claimed]
             self._leases.add(ids, asked_at + self._lease)
             self._executors.start(claimed)
-            self._expected.update(ids)
+            self._started += ids
             self._last_queue = claimed[-1].queue
 
     def _resolve_doubts(self) -> None:

@@ -16,7 +16,7 @@ from queueops.worker.leases import Leases
 from queueops.worker.log import logger
 
 _OUTPUT_EVERY = 0.5  # seconds, while an attempt runs
-_MOST_ATTEMPTS, _MOST_CHARACTERS = 1000, 2_000_000  # in one batch, which must fit a server's largest packet
+_MOST_ATTEMPTS, _MOST_CHARACTERS = 1000, 2_000_000  # in one bundle, which must fit a server's largest packet
 _LARGE = 250_000  # characters; a server may answer so large a statement by hanging up
 
 # Each time that the database refuses what one attempt has to say, less of it is offered.
@@ -32,7 +32,7 @@ class _Unsaved:
     output: Output | None = None
     marks: tuple[WaitingMark, ...] = ()
     report: Report | None = None
-    alone: bool = False  # it was in a batch that failed, and may have been the cause
+    alone: bool = False  # it was in a bundle that failed, and may have been the cause
     refusals: int = 0
     tries: int = 0
     retry_at: float = 0
@@ -44,7 +44,7 @@ class _Unsaved:
 
 
 @dataclass
-class Batch:
+class Bundle:
     """What one transaction is to write."""
 
     entries: list[_Unsaved] = field(default_factory=list)
@@ -91,22 +91,22 @@ class Outbox:
     def due_at(self) -> float:
         return min((moment for _, moment in self._timetable()), default=NEVER)
 
-    def next_batch(self) -> Batch:
-        now, batch = time.monotonic(), Batch()
+    def next_bundle(self) -> Bundle:
+        now, bundle = time.monotonic(), Bundle()
         due = [entry for entry, moment in self._timetable() if moment <= now]
         if suspect := next((entry for entry in due if entry.alone), None):
-            due, batch.alone = [suspect], True
+            due, bundle.alone = [suspect], True
         for entry in due:
-            if len(batch.entries) >= _MOST_ATTEMPTS or batch.characters >= _MOST_CHARACTERS:
-                return batch
-            batch.add(entry)
-        if now >= self._output_due and not batch.alone:
+            if len(bundle.entries) >= _MOST_ATTEMPTS or bundle.characters >= _MOST_CHARACTERS:
+                return bundle
+            bundle.add(entry)
+        if now >= self._output_due and not bundle.alone:
             self._output_due = now + _OUTPUT_EVERY
-        return batch
+        return bundle
 
-    def stored(self, batch: Batch, cycle: Cycle) -> list[tuple[WaitingMark, StepReply]]:
+    def stored(self, bundle: Bundle, cycle: Cycle) -> list[tuple[WaitingMark, StepReply]]:
         """Take out what the cycle has written. Returns the replies that handlers wait for."""
-        for entry in batch.entries:
+        for entry in bundle.entries:
             if entry.claim.job_id in cycle.postponed:
                 entry.try_later(0.002, 1)
                 continue
@@ -114,24 +114,24 @@ class Outbox:
             if entry.report and entry.alone and entry.marks:
                 self._entry(entry.claim).report = entry.report
         self._leases.drop([settled.report.claim.id for settled in cycle.settled])
-        written = [waiting for waiting in batch.marks if waiting.mark.claim.job_id not in cycle.postponed]
+        written = [waiting for waiting in bundle.marks if waiting.mark.claim.job_id not in cycle.postponed]
         return list(zip(written, cycle.replies, strict=True))
 
-    def failed(self, batch: Batch, error: Error, vendor: Vendor) -> list[tuple[WaitingMark, StepReply]]:
+    def failed(self, bundle: Bundle, error: Error, vendor: Vendor) -> list[tuple[WaitingMark, StepReply]]:
         """Find the attempt that is to blame, if any is, by trying each alone. Returns the replies to marks given up."""
         if vendor.is_busy(error) and vendor.ONE_WRITER:
             return []
-        if not batch.alone:
-            for entry in batch.entries:
+        if not bundle.alone:
+            for entry in bundle.entries:
                 entry.alone = True
             return []
-        (entry,) = batch.entries
+        (entry,) = bundle.entries
         entry.failing_since = min(entry.failing_since, now := time.monotonic())
         if (entry.marks or entry.report) and now - entry.failing_since > config().lease:
             # Heartbeats can get through when this does not, and must not keep the job running for ever.
             self._leases.let_run_out(entry.claim.id)
         entry.try_later(0.1, 2 if entry.refusals else 1)
-        entry.refusals += vendor.is_refusal(error) or (batch.characters > _LARGE and vendor.is_hang_up(error))
+        entry.refusals += vendor.is_refusal(error) or (bundle.characters > _LARGE and vendor.is_hang_up(error))
         if entry.refusals >= _GIVE_UP_AFTER and entry.marks:
             logger.error("A step of job %s could not be marked: %s", entry.claim.job_id, error)
             given_up, entry.marks, entry.refusals, entry.tries = entry.marks, (), 0, 0
