@@ -189,7 +189,7 @@ class Runner:
             if context.claim.alone and not context.lingered and (work := context.background.unfinished()):
                 outcome = outcome.noting(f"Its handler left {work} running, which ends with its executor.")
             context.background.close()
-        # At once, not in a batch: the next handler may take the whole process down.
+        # At once, not with others: the next handler may take the whole process down.
         seconds = context.time_used() + context.held_up
         if outcome.ending is Ending.RETURNED and not (outlived or outcome.note):
             self._send(protocol.Returned(claim_id, outcome.result, seconds))

@@ -190,7 +190,7 @@ def _after_what_is_due(tx: Vendor, claimant: Claimant, survey: Survey, result: C
     done_up_to, tx.recheck_at = tx.now, None
     promoting, rechecking = (at is not None and at <= done_up_to for at in (survey.next_due, survey.next_recheck))
     if promoting:
-        result.more |= waiting.promote_oldest(tx) == waiting.BATCH
+        result.more |= waiting.promote_oldest(tx) == waiting.AT_ONCE
     if rechecking:
         due, more = rechecks.take_due(tx)
         result.more |= more

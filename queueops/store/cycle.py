@@ -34,7 +34,7 @@ def cycle(
     """
     committed = [Settled(report, State.COMPLETED) for report in reports if report.committed]
     reports = [report for report in reports if not report.committed] if committed else reports
-    ids = {said.claim.job_id for batch in (outputs, marks, reports) for said in batch}
+    ids = {said.claim.job_id for kind in (outputs, marks, reports) for said in kind}
     jobs = tx.lock_jobs(ids, wait=False)
     result = Cycle(postponed=tx.existing_jobs(ids - jobs.keys()))
     output.save(tx, jobs, outputs)

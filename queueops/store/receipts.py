@@ -11,7 +11,7 @@ from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
 KEEP = 7 * 86400  # seconds
-BATCH = 500
+AT_ONCE = 500
 
 
 @db.write
@@ -35,7 +35,7 @@ def once(tx: Vendor, key: str, act: Callable[[], Any]) -> tuple[Any, bool]:
 def prune() -> int:
     """Delete some of the old receipts, and say how many that was."""
     old = db.rows(Receipt).filter(at__lt=db.vendor().now - KEEP * SECOND)
-    keys = list(old.values_list("key", flat=True)[:BATCH])
+    keys = list(old.values_list("key", flat=True)[:AT_ONCE])
     return _delete(keys) if keys else 0
 
 

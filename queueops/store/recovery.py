@@ -14,7 +14,7 @@ from queueops.store.records import Change
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
 
-BATCH = 100
+AT_ONCE = 100
 FORGET_SILENT_AFTER = 15 * 60  # seconds after its heartbeat went stale; if it wakes later, it registers afresh
 
 
@@ -27,7 +27,7 @@ class Recovered:
 
 
 def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
-    """Recover at most ``BATCH`` jobs, which keeps the transaction short. Call again while it returns that many."""
+    """Recover at most ``AT_ONCE`` jobs, which keeps the transaction short. Call again while it returns that many."""
     with db.read() as tx:
         # Jobs first: a registration is older than its claims, so one that is missing afterwards has really gone.
         sql = f"SELECT id, worker, lease_expires_at FROM {tx.jobs('recent')} WHERE state = 'running'"
@@ -54,7 +54,7 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
 @db.write
 def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], actor: str) -> list[Recovered]:
     """``owners`` has the worker that each job had when it was found abandoned."""
-    jobs = tx.lock_jobs(owners, wait=False, most=BATCH)
+    jobs = tx.lock_jobs(owners, wait=False, most=AT_ONCE)
     open_steps = defaultdict(list)
     for step in step_rows.left_open(tx, jobs):
         open_steps[step.job_id].append(step)

@@ -23,7 +23,7 @@ from queueops.store.vendors.base import Columns, Vendor
 OUTCOMES = ("completed", "retried", "snoozed", "dead", "quarantined", "cancelled")
 KEEP = {Rollup.MINUTE: 3 * 3600, Rollup.HOUR: 8 * 86400}  # seconds
 LOCK = 1_000_000  # above the locks of limits, and always taken after them
-BATCH = 1_000
+AT_ONCE = 1_000
 _GIVEN_BACK = (Ending.UNSTARTED, Ending.BYSTANDER, Ending.UNKNOWN_TASK)  # These are no attempts, and no failures.
 _SUMMED = [*OUTCOMES, "untimed", "wait_seconds", "run_seconds", "waits", "runs", "fine_waits", "fine_runs"]
 
@@ -68,7 +68,7 @@ def add_tallies(older_than: float = 0) -> Iterator[None]:
     while _has_waited(older_than):
         added = _add_some()
         yield None
-        if added < BATCH:
+        if added < AT_ONCE:
             return
 
 
@@ -81,7 +81,7 @@ def _has_waited(seconds: float) -> bool:
 @db.write
 def _add_some(tx: Vendor) -> int:
     tx.lock([LOCK])
-    tallies = tx.fetch("SELECT id, at, attempts FROM queueops_tally ORDER BY id LIMIT %s", [BATCH])
+    tallies = tx.fetch("SELECT id, at, attempts FROM queueops_tally ORDER BY id LIMIT %s", [AT_ONCE])
     if not tallies:
         return 0
     if tx.execute(f"DELETE FROM queueops_tally WHERE id {tx.IN_IDS}", [tx.ids(n for n, *_ in tallies)]) != len(tallies):

@@ -55,7 +55,7 @@ def due(table: type[AnySchedule]) -> QuerySet[AnySchedule]:
     return db.rows(table).filter(next_at__lte=db.vendor().now)
 
 
-def in_batches(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
+def in_parts(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
     """The primary keys, in lists that are small enough for one transaction."""
     keys, size = [], 0
     for key, length in rows.values_list("pk", Length("payload" if rows.model.stored else "task")).order_by("next_at"):
@@ -133,7 +133,7 @@ def make_due(tx: Vendor, schedule: AnySchedule) -> None:
 def resume_from_now(tx: Vendor) -> None:
     """Skip every tick that has been missed. What is paused stays so."""
     for table in TABLES:
-        for keys in list(in_batches(db.rows(table).exclude(next_at=NEVER))):
+        for keys in list(in_parts(db.rows(table).exclude(next_at=NEVER))):
             rows = [row for row in db.rows(table).filter(pk__in=keys) if timing.is_readable(row.timing)]
             _update(tx, [(row, {"next_at": to_micros(row.timing.next_after(utc(tx.now)))}) for row in rows])
 

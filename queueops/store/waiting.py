@@ -9,7 +9,7 @@ from queueops.store.gates.base import Deployed, Gate
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
 
-BATCH = 500
+AT_ONCE = 500
 _QUEUES_AT_ONCE = 50
 
 
@@ -17,7 +17,7 @@ def promote_oldest(tx: Vendor) -> int:
     """Take the jobs that have been due longest out of ``scheduled``, and say how many there were."""
     due = tx.fetch(
         f"SELECT {JOB_COLUMNS} FROM {tx.jobs('scheduled')} "
-        f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {BATCH} {tx.SKIP_LOCKED}",
+        f"WHERE state = 'scheduled' AND run_after <= %s ORDER BY run_after LIMIT {AT_ONCE} {tx.SKIP_LOCKED}",
         [tx.now],
     )
     place(tx, list(map(JobRow._make, due)))
@@ -30,7 +30,10 @@ def promote_urgent() -> Iterator[bool]:
     Yields after each short step whether it made any job ready.
     """
     with db.read() as tx:
-        if tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], BATCH) < BATCH:
+        if (
+            tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], AT_ONCE)
+            < AT_ONCE
+        ):
             return
     after = ""
     while True:
@@ -38,7 +41,7 @@ def promote_urgent() -> Iterator[bool]:
             queues = list(islice(tx.distinct("due", State.SCHEDULED, "queue", after), _QUEUES_AT_ONCE))
             sql = (
                 f"SELECT id FROM {tx.jobs('due')} WHERE state = 'scheduled' AND queue = %s AND run_after <= %s "
-                f"{CLAIM_ORDER} LIMIT {BATCH}"
+                f"{CLAIM_ORDER} LIMIT {AT_ONCE}"
             )
             found = tx.fetch_each(sql, [(queue, tx.now) for queue in queues])
         for rows in filter(None, found):

@@ -41,7 +41,7 @@ def recover(actor: str) -> Iterator[bool]:
             logger.warning("Job %s %s was recovered and is now %s. %s", job.job_id, job.task, job.state, job.why)
             final_failures.note_recovered(job)
         yield True
-        if len(recovered) < recovery.BATCH:
+        if len(recovered) < recovery.AT_ONCE:
             return
 
 

@@ -11,7 +11,7 @@ def chores() -> list[Chore]:
 
 
 def _advance_bulk_actions() -> Iterator[bool]:
-    """A batch of each in turn, so that a large action does not keep a small one waiting."""
+    """A part of each in turn, so that a large action does not keep a small one waiting."""
     advanced = True
     while advanced:
         advanced = False
@@ -23,5 +23,5 @@ def _advance_bulk_actions() -> Iterator[bool]:
 
 def _tidy() -> Iterator[None]:
     queues.record_ended_pauses()
-    while receipts.prune() == receipts.BATCH:
+    while receipts.prune() == receipts.AT_ONCE:
         yield None

@@ -45,9 +45,9 @@ class Scheduler:
                 yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
 
     def _fire(self, rows: QuerySet[AnySchedule], prepare: Callable[[AnySchedule], Tick]) -> Iterator[bool]:
-        batches = list(ticks.in_batches(rows))
-        random.shuffle(batches)  # so that workers share the work rather than each prepare the same requests
-        for keys in batches:
+        parts = list(ticks.in_parts(rows))
+        random.shuffle(parts)  # so that workers share the work rather than each prepare the same requests
+        for keys in parts:
             # A worker that lacks a schedule's time zone leaves it to the others.
             found = [row for row in rows.filter(pk__in=keys) if timing.is_readable(row.timing)]
             prepared = [prepare(row) for row in found]

@@ -95,7 +95,7 @@ def test_recovery_leaves_a_job_that_the_same_worker_has_claimed_again_since_it_l
 
 
 def test_several_rescuers_recover_each_job_once_and_in_batches(database, monkeypatch):
-    monkeypatch.setattr(recovery, "BATCH", 4)
+    monkeypatch.setattr(recovery, "AT_ONCE", 4)
     queueops.enqueue_many([echo.prepare()] * 10)
     Puppet().claim()
     Job.objects.update(lease_expires_at=ago(1))

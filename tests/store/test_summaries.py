@@ -13,7 +13,7 @@ def add_tallies():
 
 
 def test_each_attempt_is_counted_once_however_many_workers_add_the_tallies(database, monkeypatch):
-    monkeypatch.setattr(rollups, "BATCH", 2)
+    monkeypatch.setattr(rollups, "AT_ONCE", 2)
     queueops.enqueue_many([echo.prepare()] * 3 + [fail.prepare()])
     worker = Puppet()
     for each in map(report, worker.claim(), ["returned", "error", "snoozed", "error"]):

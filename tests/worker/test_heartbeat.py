@@ -13,10 +13,10 @@ from tests.worker import handlers, step_handlers
 
 pytestmark = pytest.mark.slow_on_servers
 
-ONE_JOB_PER_BATCH = """
+ONE_JOB_AT_ONCE = """
 import django.core.management; django.setup()
 from queueops.store import prune, recovery
-prune.AT_ONCE = recovery.BATCH = 1
+prune.AT_ONCE = recovery.AT_ONCE = 1
 django.core.management.call_command("runworker", "--concurrency=1")
 """
 
@@ -42,7 +42,7 @@ def test_heartbeats_go_on_inside_a_long_drain_recovery_and_pruning(database, wor
     queueops.enqueue_many(request for name in loops for request in [echo.using(queue_name=name).prepare()] * size)
     Job.objects.filter(queue="recovery").update(state="running", worker="gone", token=1, lease_expires_at=0)
     Job.objects.filter(queue="pruning").update(state="cancelled", changed_at=ago(30 * 86400))
-    worker = workers.python("-c", ONE_JOB_PER_BATCH, HEARTBEAT=0.02)
+    worker = workers.python("-c", ONE_JOB_AT_ONCE, HEARTBEAT=0.02)
 
     def left():
         return [Job.objects.filter(queue=queue, state=state).count() for queue, state in loops.items()]

@@ -11,7 +11,7 @@ from queueops.fields import SECOND
 from queueops.models import Recheck
 from queueops.store.vendors.base import Vendor
 
-BATCH = 200
+AT_ONCE = 200
 WHILE_LOCKED = SECOND // 10  # how long to leave a job that another transaction holds
 
 
@@ -32,11 +32,11 @@ def take_due(tx: Vendor) -> tuple[dict[str, set[str]], bool]:
     Returns the subjects of each gate, and whether the batch was full.
     """
     sql = f"SELECT id, gate, subject FROM queueops_recheck WHERE {{}} {tx.SKIP_LOCKED}"
-    due = tx.fetch(sql.format(f"at <= %s ORDER BY at LIMIT {BATCH}"), [tx.now])
+    due = tx.fetch(sql.format(f"at <= %s ORDER BY at LIMIT {AT_ONCE}"), [tx.now])
     found = defaultdict(set)
     ids = set()
     for row_id, gate, subject in (*due, *tx.fetch_among(sql.format("subject = %s"), {row[2] for row in due})):
         found[gate].add(subject)
         ids.add(row_id)
     tx.delete(Recheck, ids)
-    return found, len(due) == BATCH
+    return found, len(due) == AT_ONCE
