@@ -9,13 +9,14 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
 from asgiref.sync import sync_to_async
-from django.db import Error, transaction
+from django.db import Error, ProgrammingError, transaction
+from django.db.transaction import TransactionManagementError
 
 from queueops import registry, signals
 from queueops.conf import config
@@ -33,6 +34,7 @@ from queueops.rules.text import storable
 from queueops.rules.tracebacks import headline_of, traceback_of
 from queueops.store import db, settle
 from queueops.store.records import Claim
+from queueops.store.vendors.base import Vendor
 
 logger = logging.getLogger("queueops.executor")
 current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
@@ -200,11 +202,13 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
             tx.begin(own=False)
             context.began = began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
-            outcome = _returned(task, context, _call(task, context))
+            with _no_block_left_open(tx.connection):
+                value = _call(task, context)
+            outcome = _returned(task, context, value)
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
-                if settle.complete_with_handler(tx, context.claim, outcome, time.monotonic() - began):
+                if _complete(tx, context.claim, outcome, time.monotonic() - began):
                     return outcome
                 outcome = LEASE_LOST
             transaction.set_rollback(True, tx.connection.alias)
@@ -219,6 +223,32 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
         if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
             time.sleep(min(context.time_used() / 5, 0.15))
     return outcome.noting("Its database writes were rolled back.")
+
+
+@contextmanager
+def _no_block_left_open(connection: Any) -> Iterator[None]:
+    """Our commit would end the handler's block instead, and the job would seem completed with nothing committed."""
+    depth = len(connection.atomic_blocks)
+    error = TransactionManagementError("The handler entered transaction.atomic() and never left it.")
+    try:
+        yield
+    finally:
+        left_open = connection.atomic_blocks[depth:]
+        for block in reversed(left_open):
+            block.__exit__(type(error), error, None)
+    if left_open:
+        raise error
+
+
+def _complete(tx: Vendor, claim: Claim, outcome: Outcome, ran: float) -> bool:
+    try:
+        return settle.complete_with_handler(tx, claim, outcome, ran)
+    except ProgrammingError as error:
+        error.add_note(
+            "The handler returned, but its transaction could not complete the job. "
+            "An atomic=True handler that changes the role or the search path must set it back before it returns."
+        )
+        raise
 
 
 def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:

@@ -10,7 +10,7 @@ from typing import Any
 from django.db import connections
 from django.utils.functional import cached_property
 
-from queueops.executor import spares
+from queueops.executor import spares, statements
 from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
@@ -50,6 +50,7 @@ def install(slots: int) -> None:
         for orphan in [each for each, (_, thread) in _as_new.copy().items() if thread not in alive]:
             _as_new.pop(orphan, None)
         connection = create(alias)
+        statements.adopt(connection)
         spares.adopt(connection)
         attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}
         _as_new[connection] = attributes, threading.current_thread()
@@ -65,15 +66,20 @@ def _fitted(pool: dict[str, Any], slots: int) -> dict[str, Any]:
     return pool | {"min_size": min(least, slots), "max_size": max(pool.get("max_size") or least, slots)}
 
 
-def clean_up(*, keep: bool = True) -> None:
-    """Leave the thread as the end of a request would, with no transaction open and nothing that a job has set."""
+def clean_up(*, keep: bool = True) -> str:
+    """Leave the thread as the end of a request would, with no transaction open and nothing that a job has set.
+
+    Returns a note for the job's timeline, if that has undone any of its work.
+    """
+    note = ""
     if not _this_thread.has_connections:  # asking Django would cost more than a quick handler does
-        return
+        return note
     for connection in connections.all(initialized_only=True):
         if left_open := _in_transaction(connection):
-            logger.warning("The handler left a transaction open on %r. It was rolled back.", connection.alias)
+            note = f"The handler left a transaction open on {connection.alias!r}. It was rolled back."
+            logger.warning(note)
         with suppress(Exception):  # a connection that cannot even be closed is dropped all the same
-            if not left_open and _is_as_new(connection):
+            if not left_open and _is_as_new(connection) and not statements.is_under_way(connection):
                 _end_request(connection)
                 if keep:
                     continue
@@ -81,6 +87,7 @@ def clean_up(*, keep: bool = True) -> None:
             connection.close()
         del connections[connection.alias]
         _as_new.pop(connection, None)
+    return note
 
 
 def _end_request(connection: Any) -> None:

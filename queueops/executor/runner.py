@@ -124,10 +124,12 @@ class Runner:
             if self._script_name:
                 set_script_prefix(self._script_name)
             outcome = self._call(task, context)
-            connections.clean_up()
+            undone = connections.clean_up()
             if not isinstance(outcome, Outcome):
                 self._start_async(context, outcome, contextvars.copy_context())
                 return
+            if undone:
+                outcome = outcome.noting(undone)
             if self._interrupted:
                 # It was stopped at any point whatever, so nothing more is run here. The kill ends the attempt.
                 self._send(protocol.Lingering(context.claim.id, outcome))
@@ -161,8 +163,9 @@ class Runner:
                 outcome = await rest()
                 while self._lingers(context, outcome, is_async=True):
                     await asyncio.sleep(_LOOK_EVERY)
-                if context.background and context.background.has_called:  # Otherwise it has no thread.
-                    await sync_to_async(connections.clean_up)(keep=False)
+                has_thread = context.background and context.background.has_called
+                if has_thread and (undone := await sync_to_async(connections.clean_up)(keep=False)):
+                    outcome = outcome.noting(undone)
                 attempt.current.set(None)  # what asgiref starts from here on is not the job's
             self._report(context, loop.finish(context, outcome))
         except BaseException:

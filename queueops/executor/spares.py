@@ -15,11 +15,13 @@ from contextlib import suppress
 from typing import Any
 
 from queueops.conf import config
+from queueops.executor.statements import WATCH_CLIENT
 
 # This is DISCARD ALL, which could not share a round trip with the time zone that Django would set next.
 _RESET = (
     "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
-    "SELECT pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
+    "SELECT pg_my_temp_schema() AS temp_schema, pg_advisory_unlock_all(); "
+    f"DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES; {WATCH_CLIENT}"
 )
 _MAX_AGE = 60  # seconds; so that a failover, or a change to the role, reaches a worker that is never idle
 _TIDY_EVERY = 0.25  # seconds
@@ -27,8 +29,7 @@ _RESET_WITHIN = 1000  # milliseconds
 # What no reset hides. Each pattern begins with plain letters, which are quick to look for.
 _TRACES = [
     re.compile(r"""set_config(?!\('\w+')"""),  # A custom setting then reads '', where a new session has none.
-    re.compile(r'set\s+(\w+\s+)?"?\w+"?\.'),  # So does this one.
-    re.compile(r"temp(orary)?\s+table"),  # It fixes temp_buffers.
+    re.compile(r'set\s+(\w+\s+)?("?\w+"?\s*\.|/\*|--|seed\b)'),  # So does this one. A comment could hide it.
     re.compile(r"load\s+'"),
     re.compile(r"setseed"),
     re.compile(r"dblink"),
@@ -68,6 +69,8 @@ class _Session:
                     return not (server.notifies() or news.poll(0))
                 if answer.error_message:
                     return False
+                if answer.nfields and answer.fname(0) == b"temp_schema" and answer.get_value(0, 0) != b"0":
+                    return False  # It stays on the search path when empty, and temp_buffers can no longer be set.
         return False
 
 
@@ -144,13 +147,17 @@ def _no_server(kind: Any) -> Any:
 
 @functools.cache
 def _watching(cursor: Any) -> Any:
-    def execute(self: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
-        text = (query if isinstance(query, str) else repr(query)).lower()
-        if any(trace.search(text) for trace in _TRACES):
-            self.connection.has_traces = True
-        return cursor.execute(self, query, *args, **kwargs)
+    def watched(method: Any) -> Any:
+        def run(self: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
+            text = (query.as_string(self) if hasattr(query, "as_string") else str(query)).lower()
+            if any(trace.search(text) for trace in _TRACES):
+                self.connection.has_traces = True
+            return method(self, query, *args, **kwargs)
 
-    return type(cursor.__name__, (cursor,), {"execute": execute})
+        return run
+
+    methods = {name: watched(getattr(cursor, name)) for name in ("execute", "executemany", "stream")}
+    return type(cursor.__name__, (cursor,), methods)
 
 
 def _take(alias: str, params: dict[str, Any]) -> _Session | None:

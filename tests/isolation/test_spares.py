@@ -11,6 +11,7 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 from psycopg.rows import dict_row
+from psycopg.sql import SQL, Identifier
 from psycopg.types.string import TextLoader
 
 import queueops
@@ -23,18 +24,27 @@ pytestmark = pytest.mark.databases("postgresql")
 WHAT_A_JOB_SEES = """
     SELECT current_user::text, current_setting('work_mem'), current_setting('TimeZone'), current_setting('search_path'),
         current_setting('shop.tenant', true), current_setting('application_name'), to_regclass('scratch')::text,
+        current_schemas(true)::text, current_setting('client_connection_check_interval'),
         (SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND objid = 7), (SELECT COUNT(*) FROM pg_cursors),
         (SELECT COUNT(*) FROM pg_prepared_statements), (SELECT COUNT(*) FROM pg_listening_channels())"""
 UNDONE_BY_A_RESET = [
     "SET work_mem = '77MB'; SET TIME ZONE 'Asia/Tokyo'; SET search_path = nowhere; SET application_name = 'other'",
-    "CREATE TABLE pg_temp.scratch (id int); SELECT pg_advisory_lock(7); LISTEN news",
+    "SELECT pg_advisory_lock(7); LISTEN news",
     "driver",
     "PREPARE mine AS SELECT 1; DECLARE held CURSOR WITH HOLD FOR SELECT 1",
     "SET ROLE pg_monitor",
     "SET SESSION AUTHORIZATION pg_monitor",
     "BEGIN; SELECT pg_advisory_xact_lock(7); SELECT 1 / 0",
 ]
-NOT_UNDONE = ["SET shop.tenant = '7'", "SELECT set_config('shop.tenant', '7', true)", "callproc"]
+NOT_UNDONE = [
+    "SET shop.tenant = '7'",
+    "SET /* for the policy */ shop . tenant = '7'",
+    "SELECT set_config('shop.tenant', '7', true)",
+    "SELECT 1 AS id INTO TEMP scratch",
+    "callproc",
+    "composed",
+    "executemany",
+]
 hoarded = []
 
 if os.environ.get("NAME_EACH_CONNECTION"):
@@ -73,6 +83,10 @@ def meddle(sql):
             driver.row_factory, driver.isolation_level = dict_row, 4
         elif sql == "callproc":
             cursor.callproc("set_config", ["shop.tenant", "7", False])
+        elif sql == "composed":
+            cursor.execute(SQL("SET {} = '7'").format(Identifier("shop", "tenant")))
+        elif sql == "executemany":
+            cursor.executemany("SELECT set_config('shop.tenant', %s, false)", [["7"]])
         else:
             cursor.execute(sql)
     return session()

@@ -1,0 +1,39 @@
+"""Have PostgreSQL end a handler's statement when its executor is killed.
+
+Left to itself, the server notices only when it has the answer. By then the statement has run beside the job's next
+attempt, and has committed.
+"""
+
+import functools
+from typing import Any
+
+# A value that the project has chosen stays. Servers on other systems may refuse the setting.
+WATCH_CLIENT = (
+    "SELECT set_config('client_connection_check_interval', '100ms', false) "
+    "WHERE current_setting('client_connection_check_interval', true) = '0' AND strpos(version(), 'linux') > 0"
+)
+_ACTIVE = 1  # libpq's status of a connection with a statement under way
+
+
+def adopt(connection: Any) -> None:
+    """Have this new Django connection ask for that whenever it connects."""
+    connect = connection.get_new_connection
+    if connection.vendor != "postgresql" or not connect.__module__.startswith("django."):
+        return  # A backend that connects in a way of its own may return anything.
+
+    @functools.wraps(connect)
+    def connect_and_watch(params: dict[str, Any]) -> Any:
+        driver = connect(params)
+        driver.autocommit = True  # Django sets its own choice next.
+        with driver.cursor() as cursor:
+            # A pooler makes up the pid that it tells the client. Behind one, the session is somebody else's too.
+            cursor.execute(f"{WATCH_CLIENT} AND pg_backend_pid() = {driver.info.backend_pid}")
+        return driver
+
+    connection.get_new_connection = connect_and_watch
+
+
+def is_under_way(connection: Any) -> bool:
+    """Whether a handler has left a ``stream()`` or a ``copy()`` half read. Any further use would wait for ever."""
+    driver = connection.connection
+    return connection.vendor == "postgresql" and driver is not None and driver.info.transaction_status == _ACTIVE
