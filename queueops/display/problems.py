@@ -74,7 +74,7 @@ def describe(problem: kinds.Problem, now: datetime) -> Description:
             return Description(title, f"The oldest, a job of {problem.oldest_task}, first failed {began}.", "retrying/")
         case kinds.DeadLetters():
             title = words.counted(problem.count, "dead letter", problem.capped)
-            detail = "They will not be retried. Once the cause is mended they are safe to requeue."
+            detail = "They will not be retried. Mend the cause, then requeue them."
             return Description(title + " in all" * problem.includes_recent_causes, detail, "dead/")
         case kinds.MissedSchedules(schedules=missed):
             detail = f"It was due {words.relative(missed.since, now)}, and {schedules.why_missed(missed.oldest)}."

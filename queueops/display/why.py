@@ -24,6 +24,7 @@ from queueops.queries.why import (
 from queueops.rules.isolation import Precaution
 from queueops.rules.states import WAITING, Kind, Reason, State
 
+_REQUEUE = "A requeue runs it again from the start, except for any step that has finished."
 _ENDINGS: dict[str, str] = {
     Reason.ERROR: "raised an error",
     Reason.TIMEOUT: "ran past its timeout",
@@ -132,11 +133,11 @@ def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
     if _raised(why) == _path_of(ArgumentsDoNotFit):
         return "Dead: its arguments do not fit the typed task, so it was not called. Mend the task, then requeue."
     if _raised(why) == _path_of(GiveUp):
-        return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. It is safe to requeue."
+        return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. {_REQUEUE}"
     ending = _ENDINGS.get(job.reason, "failed")
     early = job.reason in (Reason.ERROR, Reason.TIMEOUT) and job.attempts < job.max_attempts
     because = ", which its task does not retry" * early
-    return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. It is safe to requeue."
+    return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. {_REQUEUE}"
 
 
 def _expired(why: Why, note: str) -> str:

@@ -200,7 +200,7 @@ def test_a_failure_for_which_amends_were_made_is_not_called_safe_to_requeue(sqli
     assert sum(prune.prune(0)) == 1
     for address in (f"/queue/jobs/{pruned.id}/", f"/queue/batches/{pruned.batch_id}/"):
         said = text(operator.get(address))
-        assert f"Its workflow, job {jobs[0].id}, has gone on without it" in said and "safe to requeue" not in said
+        assert f"Its workflow, job {jobs[0].id}, has gone on without it" in said and "again from the start" not in said
     assert "of the failure of “hotel”. A later step has started" in text(operator.get(f"/queue/jobs/{jobs[1].id}/"))
     assert operate_many.bulk("requeue", [job.id for job in children], actor="ann").changed == [uncaught.id]
 

@@ -39,7 +39,7 @@ def test_a_group_is_headed_by_its_first_error_in_its_row_and_on_its_page(sqlite,
     job = raises_several.enqueue(more)
     run_jobs()
     assert headline(job.id) == said
-    assert f"It is safe to requeue. {said} Facts" in text(client_with("view_job").get(f"/queue/jobs/{job.id}/"))
+    assert f"any step that has finished. {said} Facts" in text(client_with("view_job").get(f"/queue/jobs/{job.id}/"))
 
 
 def test_it_is_the_last_failure_for_as_long_as_the_job_carries_its_error(database):
