@@ -93,7 +93,7 @@ def when(text: str) -> datetime | float:
 def whole(least: int, most: int = 2**63 - 1) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,19}", text) or not least <= int(text) <= most:
-            upper = f" to {most}" if most < 2**63 - 1 else " up"
+            upper = f" to {most}" if most < 2**63 - 1 or len(text) >= 19 else " up"
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least}{upper}")
         return int(text)
 

@@ -58,6 +58,7 @@ def show(options: Namespace, console: Console) -> None:
             [event.at, event.kind, event.actor, _said(event, past.merges.get(event.id), mask)] for event in past.events
         ),
         "Error": mask.text(job.error).splitlines(),
+        "Log": [f"{words.counted(len(log.splitlines()), 'line')}, which --json prints."] if log else [],
         "What next": list(map(mask.text, _next(job, reasons, snapshot))),
     }
     console.result(job_in_full(job, past, steps, log), in_sections(sections))

@@ -10,7 +10,7 @@ import queueops
 from queueops.cli.operate import ADVICE
 from queueops.exceptions import TransitionCode
 from queueops.management.commands.queueops import Command
-from queueops.models import Audit, Job, Step
+from queueops.models import Audit, Job, Log, Step
 from tests.cli.command import cli
 from tests.dashboard.situations import cancelled_inside
 from tests.store.puppet import Puppet, ago, expire, mark, recover
@@ -105,7 +105,14 @@ def test_control_characters_in_the_name_of_a_step_are_escaped_in_results_and_in_
 @pytest.mark.parametrize("name", ["show", "requeue", "complete", "cancel", "run-now"])
 def test_a_missing_job_and_a_bad_id_have_their_own_exit_codes(name):
     assert "does not exist" in cli(name, 2**63 - 1, code=3).err
-    assert "not a whole number" in cli(name, 2**63, code=2).err
+    assert f"not a whole number from 0 to {2**63 - 1}" in cli(name, 2**63, code=2).err
+
+
+def test_show_says_where_the_log_is_if_there_is_one():
+    job = ended("returned")
+    assert "--json prints" not in cli("show", job.id).out
+    Log.objects.create(job_id=job.id, token=1, text="one\ntwo\n")
+    assert "2 lines, which --json prints." in cli("show", job.id).out
 
 
 def test_requeue_does_what_it_can_and_reports_the_rest():
