@@ -143,8 +143,8 @@ class JobAdmin(PagedAdmin):
         return self.link("All events of this job", "event_changelist", query=f"?job={job.id}")
 
     @admin.display(description="Key")
-    def masked_key(self, job: Job) -> str | None:
-        return job.key and masking.mask_of(job).text(job.key)
+    def masked_key(self, job: Job) -> str:
+        return masking.mask_of(job).text(job.key) if job.key else self.get_empty_value_display()
 
     def limit(self, job: Job) -> str:
         return self._flow_fact(job, "Limit")

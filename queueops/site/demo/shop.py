@@ -21,13 +21,13 @@ WEBHOOK_ATTEMPTS = 3
 @queueops.task(name="shop.charge_card", queue_name="payments", takes_context=True)
 def charge_card(context: Context, order_id: int, cents: int, card_token: str) -> str:
     def charge() -> str:
+        logger.info("Charging %.2f EUR for order %d", cents / 100, order_id)
         time.sleep(random.uniform(0.1, 0.4))
         if card_token == "tok_power_cut" and first_time(f"charge-{context.key}"):
             os.kill(os.getpid(), signal.SIGKILL)
         return f"ch_{order_id}"
 
     context.once("reserve stock", lambda: f"reservation-{order_id}")
-    logger.info("Charging %.2f EUR for order %d", cents / 100, order_id)
     return str(context.once("charge", charge))
 
 
