@@ -22,16 +22,21 @@ class Ending(StrEnum):
     UNKNOWN_TASK = auto()
     TIMEOUT = auto()
     CRASHED = auto()
-    INTERRUPTED = auto()
+    INTERRUPTED = auto()  # stopped because its lease is lost, or about to be
+    SHUTDOWN = auto()  # stopped because its worker was told to stop
     BYSTANDER = auto()  # killed along with a job that would not stop
     UNSTARTED = auto()  # its handler is known never to have been called
+    NO_CONNECTION = auto()  # queueops itself could not reach the database, at a point from which the job can restart
     CANCELLED = auto()
 
 
-CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, Ending.BYSTANDER)
-_NOT_ITS_DOING = (Ending.INTERRUPTED, Ending.BYSTANDER, Ending.UNSTARTED, Ending.UNKNOWN_TASK)
-_THEN_CHECKED = (*CUT_OFF, Ending.UNCERTAIN, Ending.ERROR, Ending.UNSTARTED, Ending.UNKNOWN_TASK)
-_REASONS = {Ending.HOPELESS: Reason.ERROR, Ending.BYSTANDER: Reason.INTERRUPTED, Ending.UNSTARTED: Reason.INTERRUPTED}
+CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, Ending.SHUTDOWN, Ending.BYSTANDER)
+_STOPPED_BY_US = (Ending.SHUTDOWN, Ending.BYSTANDER)
+_HELD_UP_BY_US = (Ending.UNSTARTED, Ending.NO_CONNECTION)
+NO_FAILURE = (*_STOPPED_BY_US, *_HELD_UP_BY_US, Ending.UNKNOWN_TASK)  # if the job then waits for another attempt
+_NOT_ITS_DOING = (*NO_FAILURE, Ending.INTERRUPTED)
+_THEN_CHECKED = (*CUT_OFF, *NO_FAILURE, Ending.UNCERTAIN, Ending.ERROR)
+_REASONS = {Ending.HOPELESS: Reason.ERROR, **dict.fromkeys((*_STOPPED_BY_US, *_HELD_UP_BY_US), Reason.INTERRUPTED)}
 
 
 class Outcome(NamedTuple):
@@ -54,6 +59,7 @@ class Outcome(NamedTuple):
 
 
 LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
+SHUTDOWN = Outcome(Ending.SHUTDOWN, note="Stopped because its worker is shutting down.")
 CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
 
 
@@ -90,15 +96,18 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return Decision(State.COMPLETED, None, job.attempts, 0, 0, outcome.precaution or job.precaution)
     crashes = job.crashes + 1 if ending == Ending.CRASHED else job.crashes if ending in _NOT_ITS_DOING else 0
     precaution = _precaution(outcome, job, crashes)
+    is_free = _uses_no_attempt(ending, job)
+    can_start_again = is_free or job.attempts < job.max_attempts
 
     def to(state: State, reason: Reason | None = None, delay: float = 0, *, give_back: bool = False) -> Decision:
         return Decision(state, reason, job.attempts - give_back, crashes, delay, precaution)
 
     if ending in CUT_OFF and job.policy.on_crash == "quarantine":
         return to(State.QUARANTINED, Reason.UNCERTAIN)
-    if job.can_check and ending in _THEN_CHECKED and job.attempts < job.max_attempts and not job.cancel_requested:
+    if job.can_check and ending in _THEN_CHECKED and can_start_again and not job.cancel_requested:
         # Never at once: what the step has asked for may still be on its way through the outside system.
-        return to(State.SCHEDULED, Reason.UNCERTAIN, backoff(job.attempts, job.policy, random.random()))
+        delay = backoff(job.attempts, job.policy, random.random())
+        return to(State.SCHEDULED, Reason.UNCERTAIN, delay, give_back=is_free)
     if job.step_open or ending == Ending.UNCERTAIN:
         return to(State.QUARANTINED, Reason.UNCERTAIN)
     if ending == Ending.BAD_RESULT:
@@ -113,10 +122,13 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     if ending == Ending.DISCARDED or on_timeout == "discard":
         return to(State.CANCELLED, Reason.DISCARDED)
     reason = _REASONS.get(ending) or Reason(ending)
-    if ending == Ending.UNSTARTED or (ending == Ending.BYSTANDER and job.max_attempts > 1):
-        return to(State.READY, reason, give_back=True)
+    if ending == Ending.NO_CONNECTION:
+        # The delay lets the jobs behind it pass, which may need no connection.
+        return to(State.SCHEDULED, reason, random.uniform(0.5, 1), give_back=True)
     if ending == Ending.UNKNOWN_TASK and job.unknown_task_delay is not None:
         return to(State.SCHEDULED, reason, job.unknown_task_delay, give_back=True)
+    if is_free:
+        return to(State.READY, reason, give_back=True)
     if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or on_timeout == "dead" or job.attempts >= job.max_attempts:
         return to(State.DEAD, reason)
     if ending == Ending.INTERRUPTED or (ending == Ending.CRASHED and crashes < SUSPECT_AFTER):
@@ -124,6 +136,14 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     if outcome.retry_after is not None:
         return to(State.SCHEDULED, reason, outcome.retry_after)
     return to(State.SCHEDULED, reason, backoff(job.attempts, job.policy, random.random()))
+
+
+def _uses_no_attempt(ending: Ending, job: Facts) -> bool:
+    if ending in _STOPPED_BY_US:
+        return job.max_attempts > 1  # Its handler may have done some of its work, and may start only once.
+    if ending == Ending.UNKNOWN_TASK:
+        return job.unknown_task_delay is not None
+    return ending in _HELD_UP_BY_US
 
 
 def _precaution(outcome: Outcome, job: Facts, crashes: int) -> str | None:

@@ -15,7 +15,7 @@ from django.db import DatabaseError
 from queueops.fields import SECOND
 from queueops.models import Rollup
 from queueops.rules import histograms
-from queueops.rules.endings import Ending
+from queueops.rules.endings import NO_FAILURE, Ending
 from queueops.rules.states import WAITING, State
 from queueops.store import db
 from queueops.store.vendors.base import Columns, Vendor
@@ -24,7 +24,6 @@ OUTCOMES = ("completed", "retried", "snoozed", "dead", "quarantined", "cancelled
 KEEP = {Rollup.MINUTE: 3 * 3600, Rollup.HOUR: 8 * 86400}  # seconds
 LOCK = 1_000_000  # above the locks of limits, and always taken after them
 AT_ONCE = 1_000
-_GIVEN_BACK = (Ending.UNSTARTED, Ending.BYSTANDER, Ending.UNKNOWN_TASK)  # These are no attempts, and no failures.
 _SUMMED = [*OUTCOMES, "untimed", "wait_seconds", "run_seconds", "waits", "runs", "fine_waits", "fine_runs"]
 
 
@@ -56,7 +55,7 @@ def outcome_of(ending: Ending, state: State) -> str | None:
     """Under which of the ``OUTCOMES`` an attempt counts, if it does."""
     if state not in WAITING:
         return state
-    return None if ending in _GIVEN_BACK else "snoozed" if ending is Ending.SNOOZED else "retried"
+    return None if ending in NO_FAILURE else "snoozed" if ending is Ending.SNOOZED else "retried"
 
 
 def tally_of(now: int, attempts: Sequence[Counted]) -> Columns:

@@ -33,8 +33,7 @@ class Ended(NamedTuple):
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
     """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
-    # An attempt that is not the first may have inherited an open step, which it was to check.
-    open_steps = _open_steps(tx, [report for report in reports if report.maybe_in_step or report.claim.attempt > 1])
+    open_steps = _open_steps(tx, [each for each in reports if each.maybe_in_step or _may_inherit_a_step(each.claim)])
     in_time, late, ended = [], [], []
     for report in reports:
         if holds_lease(tx, locked, claim := report.claim):
@@ -51,7 +50,7 @@ def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome, ran: float
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)
     if in_time := holds_lease(tx, locked, claim):
-        inherited = step_rows.left_open(tx, [claim.job_id] * (claim.attempt > 1))
+        inherited = step_rows.left_open(tx, [claim.job_id]) if _may_inherit_a_step(claim) else []
         end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
     return in_time
 
@@ -83,6 +82,11 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         tx.add_with_next(Tally, rollups.tally_of(tx.now, counted))
     transitions.apply(tx, changes)
     return [change.values["state"] for change in changes]
+
+
+def _may_inherit_a_step(claim: Claim) -> bool:
+    """An earlier attempt may have left a step open for this one to check, even an attempt that was given back."""
+    return claim.attempt > 1 or not claim.first
 
 
 def _can_check(attempt: Ended) -> bool:

@@ -56,7 +56,8 @@ def left_open(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
 
 def awaiting_check(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
     """The ids of the waiting jobs that have an open step. If no next attempt checks it, a person must."""
-    return {step.job_id for step in left_open(tx, [job.id for job in jobs if job.attempts and job.state in WAITING])}
+    have_run = [job.id for job in jobs if job.state in WAITING and (job.attempts or job.worker)]
+    return {step.job_id for step in left_open(tx, have_run)}
 
 
 def named(tx: Vendor, keys: Collection[StepKey], locking: str = "") -> dict[StepKey, StepRow]:

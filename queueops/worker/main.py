@@ -18,7 +18,7 @@ from contextlib import closing, suppress
 from django.db import Error
 
 from queueops.conf import config
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.endings import SHUTDOWN
 from queueops.store import rollups, workers
 from queueops.worker import chores, final_failures, project
 from queueops.worker.attempts import NEVER
@@ -38,7 +38,6 @@ from queueops.worker.wakeups import Wakeups
 
 _TICK, _IDLE_TICK = 0.05, 0.15
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
-_SHUTDOWN = Outcome(Ending.INTERRUPTED, note="Stopped because its worker is shutting down.")
 
 
 def with_executors(options: WorkerOptions, stop: Stop) -> None:
@@ -98,7 +97,7 @@ class Worker:
             if stop.signals > 1:
                 abort_at = min(abort_at, now)
             if now >= abort_at:
-                executors.abort_all(_SHUTDOWN)
+                executors.abort_all(SHUTDOWN)
             if stop.signals > 2 or now > abort_at + ABORT_GRACE:
                 executors.kill_all()
             if executors.supervise(self._leases.ends()):

@@ -28,6 +28,8 @@ def where(ending, job):
         ("timeout", "scheduled timeout", "dead timeout", "quarantined uncertain", "cancelled"),
         ("crashed", "ready crashed", "dead crashed", "quarantined uncertain", "cancelled"),
         ("interrupted", "ready interrupted", "dead interrupted", "quarantined uncertain", "cancelled"),
+        ("shutdown", "ready interrupted", "ready interrupted", "quarantined uncertain", "cancelled"),
+        ("no_connection", *["scheduled interrupted"] * 3, "cancelled"),
         ("snoozed", "scheduled", "scheduled", "scheduled", "cancelled"),
         ("unknown_task", *["dead unknown_task"] * 3, "cancelled"),
         ("permanent", *["quarantined permanent"] * 3, "cancelled"),
@@ -57,7 +59,7 @@ def test_only_a_snooze_or_an_ending_that_is_not_the_jobs_doing_gives_the_attempt
     given_back = [ending for ending in Ending if decide(Outcome(ending), facts(attempts=2)).attempts != 2]
     snoozed = decide(Outcome(Ending.SNOOZED, snooze=90), facts(attempts=2))
     assert (given_back, snoozed.attempts, snoozed.delay) == (
-        [Ending.SNOOZED, Ending.BYSTANDER, Ending.UNSTARTED],
+        [Ending.SNOOZED, Ending.SHUTDOWN, Ending.BYSTANDER, Ending.UNSTARTED, Ending.NO_CONNECTION],
         1,
         90,
     )
