@@ -131,8 +131,8 @@ def test_a_reloaded_module_takes_its_names_again_and_old_references_still_enqueu
     assert not caplog.records
 
 
-def test_the_refusal_names_both_functions_and_the_missing_wraps(load):
-    with pytest.raises(InvalidJob, match=r"around declaring\.one .*around declaring\.two .*functools\.wraps"):
+def test_the_refusal_names_both_places_and_the_missing_wraps(load):
+    with pytest.raises(InvalidJob, match=r"declaring\.py:\d+.*declaring\.py:\d+.*functools\.wraps"):
         load("task(careless(one))\ntask(careless(two))")
 
 
@@ -142,19 +142,35 @@ def test_a_lone_task_under_a_careless_decorator_keeps_its_name_and_knows_its_mod
     assert (task.name, task.origin.module) == ("declaring.wrapper", "second")
 
 
-@pytest.mark.parametrize("func", ["one", "make(1)", "careless(one)", "Giver.kind"])
-def test_one_function_may_be_declared_twice_with_other_options(load, func, caplog):
-    module = load(f"a = task(queue_name='a')({func})\nb = task(queue_name='b')({func})")
-    assert (module.a.prepare().queue, module.b.prepare().queue) == ("a", "b")
-    assert not caplog.records
+TWICE = "a = task(on_crash='quarantine')(one)", "b = task(queue_name='other')(one)"
 
 
-def test_options_that_a_second_declaration_overrides_are_named_but_not_on_a_reload(load, caplog):
+@pytest.mark.parametrize(
+    "source", ["{}\n{}", "def ready():\n    {}\n    {}", "{}\ndef ready():\n    {}"], ids=["import", "later", "both"]
+)
+def test_a_second_declaration_of_a_function_is_refused_and_the_first_keeps_its_options(load, source):
+    with pytest.raises(InvalidJob, match=r"is taken by .*another name=.*using\("):
+        load(source.format(*TWICE)).ready()
+    assert registry.find("declaring.one").policy.on_crash == "quarantine"
+
+
+def test_a_function_keeps_the_options_of_each_name_that_it_is_declared_under(load):
+    load("a = task(on_crash='quarantine')(one)\nb = task(name='again', queue_name='other')(one)")
+    assert [registry.find(name).policy.on_crash for name in ("declaring.one", "again")] == ["quarantine", "retry"]
+
+
+def test_a_task_that_a_loop_has_declared_again_with_other_options_no_longer_enqueues(load):
+    module = load("def ready(): return [task(on_crash=each)(one) for each in ('quarantine', 'retry')]")
+    careful, careless = module.ready()
+    assert careless.prepare().policy.on_crash == "retry"
+    with pytest.raises(InvalidJob, match="is taken by"):
+        careful.using(priority=1).prepare()
+
+
+def test_a_reload_may_change_a_tasks_options(load):
     load("a = task(timeout=9)(one)")
-    load("a = task(timeout=500, on_crash='quarantine', isolate=True)(one)")
-    assert not caplog.records
-    load("b = task(timeout=1, priority=3)(one)", "second", prelude="from declaring import *\n")
-    assert "declared twice with different options (isolate, on_crash, timeout)" in caplog.text
+    load("a = task(timeout=500)(one)")
+    assert registry.find("declaring.one").policy.timeout == 500
 
 
 def test_a_task_whose_function_can_be_pickled_can_be_too(load):
@@ -167,12 +183,9 @@ def test_a_module_that_failed_half_way_can_be_imported_again(load):
     assert load("a = declare(2)").a.call() == 2
 
 
-def test_a_second_def_replaces_the_first_and_says_so(load, caplog):
-    module = load("@task\ndef job(): return 1\nhidden = job\n@task\ndef job(): return 2")
-    assert registry.find(module.job.prepare().task).call() == 2
-    assert "declaring.job" in caplog.text and "replaces" in caplog.text
+def test_a_second_def_of_one_name_is_refused(load):
     with pytest.raises(InvalidJob, match="is taken by"):
-        module.hidden.using(priority=1).prepare()
+        load("@task(every=60)\ndef job(): return 1\n@task\ndef job(): return 2")
 
 
 def test_a_test_may_declare_its_task_each_time_that_it_runs(load):

@@ -6,7 +6,6 @@ from types import ModuleType
 from typing import Any
 
 from queueops.backend.framework import Task, in_use
-from queueops.rules.callables import definitions, same_function
 
 
 def find(path: str) -> "Task[..., Any] | None":
@@ -16,11 +15,17 @@ def find(path: str) -> "Task[..., Any] | None":
 
 def is_another(task: "Task[..., Any]", found: "Task[..., Any]") -> bool:
     """Whether ``found`` only shares the task's name, as two lambdas do, or two wrappings of one function."""
-    if same_function(task.func, found.func):
+    if task.func == found.func:
         return False
-    # A task that its module no longer holds, made of functions of the same names, is from before a reload.
+    # A task that its module no longer holds, and whose code has the same name, is from before a reload.
     held = any(each.func is task.func for each in _tasks_called(task.module_path))
-    return held or definitions(task.func) != definitions(found.func)
+    return held or _name_of_code(task) != _name_of_code(found)
+
+
+def _name_of_code(task: "Task[..., Any]") -> str | None:
+    """``functools.wraps`` changes a function's names, but not that of its code."""
+    code = getattr(task.func, "__code__", None)
+    return code.co_qualname if code else None
 
 
 def _tasks_called(path: str) -> "Iterator[Task[..., Any]]":

@@ -13,40 +13,35 @@ from django.dispatch import receiver
 
 from queueops.exceptions import InvalidJob
 from queueops.registry import discovery, middleware
-from queueops.rules.callables import same_function
-from queueops.rules.origins import Origin, Repeat, is_reload, repeat
+from queueops.rules.origins import Origin, is_declared_afresh, is_imported_again
 
 if TYPE_CHECKING:
     from queueops.declare import Task
 
 logger = logging.getLogger("queueops")
 
-_STORED_WITH_THE_JOB = {"name", "queue_name", "priority", "max_attempts"}
-_DECLARED_TWICE = (
-    "The task %s is declared twice with different options (%s). Those at %s apply to all its jobs, and not those at "
-    "%s. Give each declaration its own name=."
-)
-
 _tasks: "dict[str, Task[..., Any]]" = {}
 _failures: list[discovery.Failure] | None = None  # None until the task modules have been imported
 
 
 def register(task: "Task[..., Any]") -> None:
-    other = _tasks.get(task.name)
-    if other and other.origin and task.origin:
-        match repeat(other.origin, task.origin):
-            case Repeat.CLASH:
-                raise InvalidJob(_taken(task.name, other.origin, task.origin))
-            case Repeat.REPLACES:
-                logger.warning(
-                    "The task %s at %s replaces the one at %s.", task.name, task.origin.place, other.origin.place
-                )
-            case Repeat.SAME:
-                task.generation = other.generation
-                if not is_reload(other.origin, task.origin) and (names := _overridden(other, task)):
-                    logger.warning(_DECLARED_TWICE, task.name, names, task.origin.place, other.origin.place)
+    """A job carries only its task's name, so a name stands for one function with one set of options."""
     _check_shared_rate(task)
+    if holder := _tasks.get(task.name):
+        _take_name(holder, task)
     _tasks[task.name] = task
+
+
+def _take_name(holder: "Task[..., Any]", task: "Task[..., Any]") -> None:
+    earlier, later = holder.origin, task.origin
+    if not (earlier and later) or is_imported_again(earlier, later):
+        return
+    if not is_declared_afresh(earlier, later):
+        raise InvalidJob(_taken(task.name, earlier, later))
+    if holder.func == task.func and holder.options == task.options:
+        task.origin = earlier  # Both mean the same, so a third declaration outdates both.
+    else:
+        earlier.is_outdated = True
 
 
 def _check_shared_rate(task: "Task[..., Any]") -> None:
@@ -63,23 +58,18 @@ def _check_shared_rate(task: "Task[..., Any]") -> None:
             raise InvalidJob(f"Tasks that share the rate {rate.name!r} must agree on it, but {first} and {second}.")
 
 
-def _overridden(earlier: "Task[..., Any]", later: "Task[..., Any]") -> str:
-    """The options that differ, among those that a worker takes from its own declaration and not from the job."""
-    names = (earlier.options.keys() | later.options.keys()) - _STORED_WITH_THE_JOB
-    return ", ".join(sorted(name for name in names if earlier.options.get(name) != later.options.get(name)))
-
-
 def refuse_if_replaced(task: "Task[..., Any]") -> None:
-    """A job carries only a name, so it would run the function that has that name now."""
-    holder = _tasks.get(task.name)
-    if holder is None or holder.generation is task.generation or not (holder.origin and task.origin):
-        return
-    if not same_function(holder.func, task.func):
-        raise InvalidJob(_taken(task.name, holder.origin, task.origin))
+    """Its job would run with the function and the options that have its name now."""
+    if task.origin and task.origin.is_outdated:
+        holder = _tasks.get(task.name)
+        if holder and holder.origin and holder.origin is not task.origin:
+            raise InvalidJob(_taken(task.name, holder.origin, task.origin))
 
 
 def _taken(name: str, holder: Origin, other: Origin) -> str:
-    advice = f"The task name {name!r} is taken by {holder}; give {other} another name=."
+    advice = f"The task name {name!r} is taken by the task at {holder.place}; give that at {other.place} another name=."
+    if holder.func == other.func:
+        return f"{advice} For another queue, priority or max_attempts, write task.using(...) instead."
     if "<locals>" in getattr(other.func, "__qualname__", "") and name.endswith(f".{other.func.__name__}"):
         return f"{advice} If a decorator has hidden the function's own name, add functools.wraps to that decorator."
     return advice
