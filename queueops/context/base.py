@@ -78,7 +78,7 @@ class BaseContext:
     unstorable: InvalidJob | None = None  # likewise
     can_check = False  # every step that an error has left open has a check
     error_rules = ErrorRules()
-    returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it is too late
+    returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it has seen its abort
     logged = 0
 
     def __init__(self, claim: Claim, link: Link) -> None:
@@ -188,6 +188,11 @@ class BaseContext:
             raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
         if obstacle := self.link.obstacle_to_steps():
             raise StepError(f"Step {name!r} cannot start: {obstacle}")
+        if self.link.in_transaction():
+            raise StepError(
+                f"Step {name!r} cannot start inside a transaction: a rollback would undo its writes, and leave it on "
+                "record as done. Call it outside of atomic(), or put atomic() inside its function."
+            )
         self.step_names.add(name)
         return name
 

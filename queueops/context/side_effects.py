@@ -144,16 +144,22 @@ class SideEffects(BaseContext):
             doubt = "It has no check any more."
         elif isinstance(found, Exception):
             doubt = f"Its check raised {self._in_words(found)}"
-        elif found is None:
-            doubt = "Its check returned None, and so could not tell whether it had happened."
         elif inspect.iscoroutine(found):
             found.close()
             doubt = "Its check returned a coroutine, which never ran; use `await context.aonce(...)`."
         else:
             try:
-                return start._replace(action=StepAction.FOUND, text=payloads.encode_result(found))
+                result = payloads.encode_result(found)
             except InvalidJob as error:
                 doubt = f"What its check returned cannot be stored: {self.mask.cut(str(error), 500)}"
+            else:
+                if json.loads(result):
+                    return start._replace(action=StepAction.FOUND, text=result)
+                # An empty answer is what `.exists()` and a search give when they have found nothing.
+                doubt = (
+                    f"Its check returned {json.loads(result)!r}, which does not tell whether it had happened. "
+                    "A check must return the step's result, or raise NotHappened."
+                )
         return start._replace(action=StepAction.DOUBT, text=doubt)
 
     def _after_check(self, finding: Mark, reply: StepReply) -> StepReply:

@@ -28,7 +28,7 @@ from queueops.executor import around
 from queueops.registry import middleware
 from queueops.rules import errors, payloads
 from queueops.rules.causes import signature_of
-from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
+from queueops.rules.endings import LEASE_LOST, Ending, Outcome
 from queueops.rules.masks import Mask
 from queueops.rules.text import storable
 from queueops.rules.tracebacks import headline_of, traceback_of
@@ -257,12 +257,8 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
         return _raised(context, context.step_error)
     if context.abort_seen and context.abort_with:
         return context.abort_with
-    if context.claim.timeout and context.time_used() > context.claim.timeout:
-        return timed_out(context.claim.timeout).noting("The handler did return, too late.")
     try:
-        return Outcome(
-            Ending.RETURNED, payloads.encode_result(task.converter.dump_result(value) if task.converter else value)
-        )
+        result = payloads.encode_result(task.converter.dump_result(value) if task.converter else value)
     except InvalidJob as error:
         if isinstance(value, Generator | AsyncGenerator):
             raise _DidNoWork("The handler returned a generator, whose code never ran; use no `yield`.") from None
@@ -270,6 +266,13 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
             value.close()
             raise _DidNoWork("atomic=True needs a plain def, but the handler returned a coroutine.") from None
         return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
+    outcome = Outcome(Ending.RETURNED, result)
+    timeout = context.claim.timeout
+    if timeout and context.time_used() > timeout:
+        # The handler never saw an abort, so its work is whole, and another attempt would repeat it.
+        late = context.time_used() - timeout
+        return outcome.noting(f"The handler returned late, {late:.2f} s after its timeout of {timeout:g} s.")
+    return outcome
 
 
 def _raised(context: Context, error: Any) -> Outcome:

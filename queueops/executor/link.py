@@ -66,6 +66,4 @@ class WorkerLink:
     def obstacle_to_steps(self) -> str | None:
         if os.getpid() != self._pid:
             return "this is a forked process. Put the step around the work that starts it."
-        if connections.holds_the_queues_file():
-            return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
         return None

@@ -46,8 +46,7 @@ class InlineAttempt:
         self._progress: dict[str, Any] | None = None
         self._error: BaseException | None = None
         self._on_commit: list[tuple[Callable[[], object], bool]] = []
-        self._tx = db.vendor()
-        self._depth = len(self._tx.connection.atomic_blocks)
+        self._blocks_of_the_test = {each: len(each.atomic_blocks) for each in connections.all(initialized_only=True)}
 
     def run(self) -> Report:
         started = time.monotonic()
@@ -133,12 +132,11 @@ class InlineAttempt:
         self._lines.append(line)
 
     def in_transaction(self) -> bool:
-        return len(self._tx.connection.atomic_blocks) > self._depth
+        open_here = connections.all(initialized_only=True)
+        return any(len(each.atomic_blocks) > self._blocks_of_the_test.get(each, 0) for each in open_here)
 
-    def obstacle_to_steps(self) -> str | None:
-        if self._tx.ONE_WRITER and self.in_transaction():
-            return "a transaction is open on the queue's SQLite file, which has one writer. Call it outside of that."
-        return None
+    def obstacle_to_steps(self) -> None:
+        pass
 
 
 def _is_broken(connection: Any) -> bool:

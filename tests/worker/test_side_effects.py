@@ -18,7 +18,6 @@ STEPS = [step_handlers.__name__]
 
 
 def test_a_step_runs_at_most_once_however_its_handler_behaves(database, workers, board):
-    on_sqlite = database.name == "sqlite"
     expected = {  # Where the job ends, how often it charged, and what its error says.
         "fail_after_a_step": ("completed", 1, ""),
         "fail_harmlessly_inside_a_step": ("completed", 1, ""),
@@ -29,7 +28,7 @@ def test_a_step_runs_at_most_once_however_its_handler_behaves(database, workers,
         "return_a_set_from_a_step": ("quarantined bad_result", 1, "happened"),
         "use_a_name_twice": ("dead error", 1, "used twice"),
         "step_in_an_atomic_task": ("dead error", 0, "atomic=True"),
-        "roll_back_around_a_step": ("dead error", 0, "one writer") if on_sqlite else ("completed", 1, ""),
+        "roll_back_around_a_step": ("dead error", 0, "inside a transaction"),
     }
     jobs = {name: getattr(step_handlers, name).enqueue() for name in expected}
     workers.start("--concurrency", len(jobs), tasks=STEPS)
