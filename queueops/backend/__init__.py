@@ -101,7 +101,7 @@ class Backend(BaseTaskBackend):
                 f"{self._where} has the unknown key {unknown[0]!r}; the keys are {', '.join(options.NAMES)}."
             )
         with self._blaming_the_setting():
-            given = options.with_exceptions(self.options)
+            given = options.with_retry_rule(options.with_exceptions(self.options))
             given.pop("on_failure", None)
             declare.Task(None, cast(Options, {**given, "name": "any task"}))
         return given

@@ -27,6 +27,14 @@ NAMES = (
     "rate_name",
     "expires",
 )
+_ABOUT_RETRIES = ("max_attempts", "backoff_base", "backoff_max", "retry_on")
+
+
+def with_retry_rule(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The framework has no retries, so a task's author expects none. Any option about them asks for them."""
+    if any(given.get(option) is not None for option in _ABOUT_RETRIES):
+        return dict(given)
+    return {**given, "retry_on": ()}
 
 
 def with_exceptions(given: Mapping[str, Any]) -> dict[str, Any]:

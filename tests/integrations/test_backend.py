@@ -63,14 +63,15 @@ def test_a_real_worker_runs_a_third_partys_tasks_and_survives_their_crash(databa
     configure(backoff_base=0)
     results = [library.add.enqueue(1, b=2), library.later.enqueue("async"), library.flaky.enqueue(1)]
     crashing = library.die_once.using(priority=-1).enqueue()
-    workers.burst("--concurrency", 1, settings={"TASKS": {"default": OURS}})
+    workers.burst("--concurrency", 1, settings={"TASKS": {"default": {**OURS, "OPTIONS": {"backoff_base": 0}}}})
     assert [refreshed(result).return_value for result in results] == [3, ["async", 1], [results[2].id, "RUNNING", 1]]
     assert (refreshed(crashing).return_value, crashing.attempts) == ("survived", 2)
     assert [error.exception_class for error in crashing.errors] == [queueops.Aborted]
     assert results[0].worker_ids == [Job.objects.get(id=results[0].id).worker]
 
 
-def test_a_result_follows_its_job_through_a_retry(sqlite):
+def test_a_result_follows_its_job_through_a_retry(sqlite, configure):
+    configure(max_attempts=2)
     result = library.flaky.enqueue(1)
     assert (result.status, result.attempts, result.started_at, result.args) == ("READY", 0, None, [1])
     run_jobs()
