@@ -153,9 +153,9 @@ def test_a_worker_refuses_a_broken_module_and_runs_everything_once_it_is_exclude
     assert [where(job) for job in jobs] == ["completed", "completed"]
 
 
-def test_a_misleading_cron_is_a_warning_that_names_its_task(project):
+def test_a_misleading_cron_is_found_by_check_with_its_place_and_what_to_write(project):
     project({"store/tasks.py": TASK.replace("task\n", "task(cron='0 9 1-7 * 1')\n")})
-    assert "store.tasks.job: (queueops.W104)" in said() and "'0 9 * * 1#1'" in said()
+    assert "store/tasks.py:" in said() and "'0 9 * * 1#1'" in said()
 
 
 @pytest.mark.parametrize("queue", ["a,b", " x", "x\t"])

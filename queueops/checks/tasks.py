@@ -18,7 +18,6 @@ from queueops import conf, registry
 from queueops.checks.project import our_backends
 from queueops.checks.unimported import unimported_task_modules
 from queueops.registry import discovery
-from queueops.rules.cron_advice import advice_on
 from queueops.rules.options import queue_name_warning
 
 Messages = Iterator[checks.CheckMessage]
@@ -31,7 +30,7 @@ def check_tasks(**kwargs: Any) -> list[checks.CheckMessage]:
     if getattr(settings, "ROOT_URLCONF", None):
         # Django's own checks import the URLs, before or after this one, so a worker knows what the views import.
         get_resolver().urlconf_module  # noqa: B018
-    return [*_modules(), *_exclusions(), *_crons(), *_queue_names()]
+    return [*_modules(), *_exclusions(), *_queue_names()]
 
 
 def _modules() -> Messages:
@@ -67,13 +66,6 @@ def _exists(module: str) -> bool:
     spec = find_spec(top)
     paths = [Path(place, *inner) for place in (spec and spec.submodule_search_locations) or ()]
     return any(path.is_dir() or any(path.parent.glob(f"{path.name}.*")) for path in paths)
-
-
-def _crons() -> Messages:
-    for task in registry.available_tasks():
-        expression = task.options.get("cron", "")
-        for advice in advice_on(expression):
-            yield checks.Warning(f"cron={expression!r}: {advice.problem}", advice.remedy, task.name, "queueops.W104")
 
 
 def _queue_names() -> Messages:

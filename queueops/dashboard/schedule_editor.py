@@ -24,7 +24,6 @@ from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
 from queueops.recurring.definitions import checked_name, mask_of
 from queueops.rules.cron import Cron
-from queueops.rules.cron_advice import advice_on
 from queueops.rules.options import queue_name_warning
 from queueops.store import db, stored_schedules
 
@@ -102,7 +101,6 @@ def _preview(typed: Mapping[str, Any], old: StoredSchedule | None, now: datetime
     return {
         "said": schedules.in_words(when) + (f", in {when.timezone}" if isinstance(when, Cron) else ""),
         "runs": [(schedules.in_own_zone(run, when), run) for run in schedules.next_runs(when, now, RUNS, due)],
-        "advice": advice_on(when.expression) if isinstance(when, Cron) else [],
         "paused": paused,
     }
 

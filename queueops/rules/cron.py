@@ -1,7 +1,7 @@
 """When a recurring job is next due."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -17,6 +17,8 @@ _ALIASES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_MINUTE = timedelta(minutes=1)
+_SECOND = timedelta(seconds=1)
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,20 @@ class Cron:
             raise InvalidJob(f"cron {self.expression!r} is not valid: {problem}. An example: '0 3 * * *'.") from None
 
     def next_after(self, moment: datetime) -> datetime:
-        ticks = (tick.astimezone(UTC) for tick in self._ticks(moment))
-        # Started inside the hour that the end of summer time repeats, cronsim can give a tick that has passed.
-        return next(tick for tick in ticks if tick.timestamp() > moment.timestamp())
+        moment = moment.astimezone(UTC)
+        fields = self.expression.split()
+        if len(fields) != 6:
+            # Started inside the hour that the end of summer time repeats, cronsim can give a tick that has passed.
+            ticks = (tick.astimezone(UTC) for tick in self._ticks(moment))
+            return next(tick for tick in ticks if tick > moment)
+        # cronsim allows for a change of the clocks only with five fields. So those choose the minutes.
+        seconds, minutes = fields[0], Cron(" ".join(fields[1:]), self.timezone)
+        minute = minutes.next_after(moment - _MINUTE)
+        while True:
+            tick = next(CronSim(f"{seconds} * * * * *", max(moment, minute - _SECOND)))
+            if tick < minute + _MINUTE:
+                return tick
+            minute = minutes.next_after(minute)
 
     def in_words(self) -> str:
         return self._ticks(datetime(2000, 1, 1, tzinfo=UTC)).explain()

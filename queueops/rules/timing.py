@@ -11,6 +11,7 @@ from django.conf import settings
 from queueops.exceptions import InvalidJob
 from queueops.rules import options
 from queueops.rules.cron import Cron
+from queueops.rules.cron_advice import refuse_if_misleading
 
 SHORTEST = 1  # seconds between two ticks
 MISSED_AFTER = timedelta(minutes=1)
@@ -49,6 +50,7 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         raise InvalidJob("timezone says how to read cron, but there is no cron.")
     if "cron" in found:
         Cron(found["cron"], found.get("timezone", "UTC")).check()
+        refuse_if_misleading(found["cron"])
     if "overlap" in given:
         if given["overlap"] not in ("allow", "skip"):
             raise InvalidJob(f"overlap must be 'allow' or 'skip', not {given['overlap']!r}.")
@@ -88,3 +90,19 @@ def following(timing: Timing, due: datetime, now: datetime) -> datetime:
         return timing.next_after(now)
     step = timedelta(seconds=timing.seconds)
     return due + ((now - due) // step + 1) * step
+
+
+def last_tick(timing: Timing, due: datetime, now: datetime) -> datetime:
+    """Of the ticks from ``due`` until ``now``, the last. It is the one that a late job stands for."""
+    if isinstance(timing, Every):
+        return following(timing, due, now) - timedelta(seconds=timing.seconds)
+    # By halving, because millions of ticks may have been missed. None lies between `bound` and `now`.
+    tick, bound = due, now
+    while timing.next_after(tick) <= now:
+        middle = tick + (bound - tick) / 2
+        later = timing.next_after(middle)
+        if later <= now:
+            tick = later
+        else:
+            bound = middle
+    return tick

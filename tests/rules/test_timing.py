@@ -6,7 +6,6 @@ import queueops
 from queueops.display.schedules import in_own_zone, in_words, next_runs
 from queueops.rules import timing
 from queueops.rules.cron import Cron
-from queueops.rules.cron_advice import advice_on
 from queueops.rules.timing import Every
 
 NOON = datetime(2030, 3, 30, 12, tzinfo=UTC)
@@ -56,8 +55,3 @@ def test_the_next_runs_of_an_interval_that_is_kept_begin_with_its_next_tick():
 )
 def test_an_interval_is_told_exactly(seconds, said):
     assert in_words(Every(seconds)) == f"Every {said}"
-
-
-def test_a_cron_with_uneven_gaps_is_told_of_every():
-    assert "every=2700" in advice_on("*/45 * * * *")[0].remedy
-    assert "every=" not in advice_on("*/45 9 * * *")[0].remedy
