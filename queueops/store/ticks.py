@@ -6,6 +6,7 @@ The requests are made beforehand, because that runs a project's code. A schedule
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import QuerySet
@@ -95,7 +96,9 @@ def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], act
         elif tick.skip_overlap and busy.intersection(row.job_ids):
             skipped.append((row, moved | NOT_REFUSED | {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}))
         else:
-            firing.append((row, tick.request, moved | NOT_REFUSED | {"last_at": tx.now}))
+            firing.append(
+                (row, _counted_from_tick(tick.request, row, tx.now), moved | NOT_REFUSED | {"last_at": tx.now})
+            )
     ids = _enqueue(tx, [(request, _note(row)) for row, request, _ in firing], actor)
     fired = [(row, values | {"last_job_id": job_id}) for (row, _, values), job_id in zip(firing, ids, strict=True)]
     for changes in (fired, skipped, refused):
@@ -163,6 +166,19 @@ def _unpaused(ticks: list[Tick]) -> list[Tick]:
 def _unfinished(job_ids: Collection[int]) -> set[int]:
     states = db.rows(Job).filter(id__in=job_ids).values_list("id", "state")
     return {job_id for job_id, state in states if state not in (*FINISHED, State.DEAD)}
+
+
+def _counted_from_tick(request: Request, row: AnySchedule, now: int) -> Request:
+    """An enqueue would count a delay and an expiry from now, however late the tick is."""
+    delay, expires = request.run_after, request.expires
+    if isinstance(delay, datetime) or not (delay or expires):
+        return request
+    tick = timing.last_tick(row.timing, utc(to_micros(row.next_at)), utc(now))
+    quiet = request.debounce.quiet if request.debounce else 0
+    due = tick + timedelta(seconds=max(delay or 0, quiet))
+    if isinstance(expires, float):
+        expires = due + timedelta(seconds=expires)
+    return request._replace(run_after=due if delay and to_micros(due) > now else 0, expires=expires)
 
 
 def _note(row: AnySchedule) -> str:
