@@ -26,6 +26,8 @@ class TransitionCode(StrEnum):
     OWNER_MAY_BE_ACTIVE = auto()
     REPORTED_OTHERWISE = auto()
     CANCEL_REQUESTED = auto()
+    BEING_CANCELLED = auto()
+    LEFT_BEHIND = auto()
 
 
 class InvalidTransition(Exception):

@@ -100,7 +100,8 @@ class JobAdmin(PagedAdmin):
             quarantined=len(ids) == 1,  # Each quarantined job needs a look of its own.
         )
         if result.changed:
-            self.message_user(request, f"Requeued {counted(len(result.changed), 'job')}.", messages.SUCCESS)
+            others = orders.and_others(orders.Action.REQUEUE, result.others)
+            self.message_user(request, f"Requeued {counted(len(result.changed), 'job')}{others}.", messages.SUCCESS)
         if result.skipped:
             reasons = [f"job {job_id} {why}" for job_id, why in result.skipped.items()]
             more = f"; and {len(reasons) - _SKIPS_SHOWN:,} more" if len(reasons) > _SKIPS_SHOWN else ""

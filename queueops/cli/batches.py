@@ -9,6 +9,7 @@ from django.core.management.base import CommandError
 
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
+from queueops.cli.confirmations import add_confirmations, with_advice
 from queueops.cli.console import Console, Exit, commands, in_sections, table
 from queueops.display import batches as display
 from queueops.display.failures import cause_message
@@ -37,12 +38,12 @@ def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("batch", batch, "7", "7 --json | jq .pending")
     parser.add_argument("id", type=arguments.job_id, metavar="ID")
 
-    for parser in (
-        subcommands.add("retry-batch", retry_batch, "7 --note 'the supplier is back'", actor=True),
-        subcommands.add("cancel-batch", cancel_batch, "7 --note 'the wrong file'", actor=True),
-    ):
+    retry = subcommands.add("retry-batch", retry_batch, "7 --note 'the supplier is back'", actor=True)
+    add_confirmations(retry, "--despite-amends")
+    for parser in (retry, subcommands.add("cancel-batch", cancel_batch, "7 --note 'the wrong file'", actor=True)):
         parser.add_argument("id", type=arguments.job_id, metavar="ID")
         parser.add_argument("--note", default="", help="why, for the timelines and the audit log")
+        parser.add_argument("--dry-run", action="store_true", help="say what it would change, and change nothing")
 
 
 def batches(options: Namespace, console: Console) -> None:
@@ -98,11 +99,13 @@ def retry_batch(options: Namespace, console: Console) -> None:
     # An estimate may have missed a few.
     if not (summary.dead or summary.estimated or (_waiter_died_of(summary) and not summary.failed)):
         raise InvalidTransition(f"Batch {options.id} has no dead job to retry: {_jobs(summary)}.")
-    if summary.left_behind:
-        raise InvalidTransition(
-            f"{display.left_behind(summary.batch.waiter_id)} If you are sure, requeue the job itself."
-        )
-    summary.batch.retry(actor=options.actor, note=options.note)
+    if options.dry_run:
+        _dry_run(summary, display.retry_would(summary), console)
+        return
+    try:
+        summary.batch.retry(actor=options.actor, note=options.note, despite_amends=options.despite_amends)
+    except InvalidTransition as refusal:
+        raise InvalidTransition(with_advice(refusal)) from None
     _report("Retried", summary, console)
 
 
@@ -114,6 +117,9 @@ def cancel_batch(options: Namespace, console: Console) -> None:
     summary = _summary(options.id, db.now())
     if not (summary.cancellable or summary.estimated):
         raise InvalidTransition(f"Batch {options.id} has no job that can be cancelled with it: {_jobs(summary)}.")
+    if options.dry_run:
+        _dry_run(summary, display.cancel_would(summary), console)
+        return
     summary.batch.cancel(actor=options.actor, note=options.note)
     _report("Cancelled", summary, console)
 
@@ -122,6 +128,10 @@ def _summary(batch_id: int, now: datetime) -> Summary:
     if summary := queries.summary(batch_id, now):
         return summary
     raise CommandError(f"Batch {batch_id} does not exist; it may have been pruned.", returncode=Exit.NOT_FOUND)
+
+
+def _dry_run(summary: Summary, would: str, console: Console) -> None:
+    console.result(_as_json(summary) | {"would": would}, f"{would} Nothing was changed.".strip())
 
 
 def _report(done: str, before: Summary, console: Console) -> None:
@@ -164,7 +174,7 @@ def _next(summary: Summary) -> Iterator[tuple[str, str]]:
     for part in (Part.QUARANTINED, Part.DEAD):
         if summary.parts[part]:
             yield f"jobs --batch {batch_id} --state {part}", f"list its {part} jobs"
-    if summary.dead:
+    if summary.dead and not summary.left_behind_by:
         yield f"retry-batch {batch_id}", "requeue its dead jobs"
     if summary.cancellable:
         yield f"cancel-batch {batch_id}", "discard its unfinished and dead jobs"

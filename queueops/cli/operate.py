@@ -11,26 +11,20 @@ from django.db.models import QuerySet
 
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
+from queueops.cli.confirmations import add_confirmations, with_advice
 from queueops.cli.console import Console, Exit
 from queueops.cli.jobs import narrowed
+from queueops.display.batches import also_changes
 from queueops.display.words import counted
-from queueops.exceptions import InvalidJob, InvalidTransition, TransitionCode
+from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import BulkStatus, Job
+from queueops.queries import workflows
 from queueops.rules.states import Reason, State
 from queueops.store import batch_actions, bulk, db, operate, restore
+from queueops.store.families import Count
 from queueops.store.operate_many import BulkResult
-from queueops.store.orders import Action
+from queueops.store.orders import LEGAL_FROM, Action, and_others
 
-# The store's own advice is worded for Python callers.
-ADVICE = {
-    TransitionCode.STEP_UNANSWERED: "Find out, then requeue with --happened or --did-not-happen.",
-    TransitionCode.SEVERAL_OPEN_STEPS: "Answer each, naming it with --step.",
-    TransitionCode.NO_OPEN_STEP: "If its work is done, complete it; to run it again, requeue it without --happened.",
-    TransitionCode.RESULT_WITHOUT_HAPPENED: "Pass --happened with it.",
-    TransitionCode.OWNER_MAY_BE_ACTIVE: "Stop it, check the outside system again, then confirm (--force).",
-    TransitionCode.REPORTED_OTHERWISE: "If you know better, confirm (--despite-report).",
-    TransitionCode.CANCEL_REQUESTED: "Cancel it now or, to run it all the same, confirm (--despite-cancel).",
-}
 DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
 
 
@@ -51,7 +45,7 @@ def add_to(subcommands: Subcommands) -> None:
     answer.add_argument("--did-not-happen", action="store_const", const=False, dest="happened", help="run it again")
     step.add_argument("--result", type=_json, metavar="JSON", help="with --happened: what the step would have returned")
     step.add_argument("--step", metavar="NAME", help="which one, if several are open")
-    _confirmations(parser, "--force", "--despite-report", "--despite-cancel")
+    add_confirmations(parser, "--force", "--despite-report", "--despite-cancel", "--despite-amends")
 
     parser = subcommands.add("correct", correct, """42 --result '"ch_1"' --note 'from the ledger'""", actor=True)
     parser.add_argument("ids", type=arguments.job_id, nargs=1, metavar="ID")
@@ -60,26 +54,15 @@ def add_to(subcommands: Subcommands) -> None:
     answer.add_argument("--result", type=_json, metavar="JSON", help="what the step would have returned")
     answer.add_argument("--did-not-happen", action="store_false", dest="happened", help="run the step again")
     parser.add_argument("--step", metavar="NAME", help="which one, if several were answered")
-    _confirmations(parser, "--force", "--despite-report")
+    add_confirmations(parser, "--force", "--despite-report")
 
     parser = subcommands.add("complete", complete, "42 --note 'refunded by hand'", actor=True)
     _selection(parser, "--restored")
     parser.add_argument("--result", type=_json, metavar="JSON", help="the result to store for one job")
-    _confirmations(parser, "--despite-report")
+    add_confirmations(parser, "--despite-report")
 
     _selection(subcommands.add("cancel", cancel, "42 --note 'duplicate order'", actor=True), "--dead", "--restored")
     _selection(subcommands.add("run-now", run_now, "42", actor=True))
-
-
-def _confirmations(parser: ArgumentParser, *flags: str) -> None:
-    meaning = {
-        "--force": "you have made sure that its former worker has stopped",
-        "--despite-report": "its former worker has reported the opposite, and you know better",
-        "--despite-cancel": "it was to be cancelled, and is to go on all the same",
-    }
-    group = parser.add_argument_group("confirmations, for when it is refused")
-    for flag in flags:
-        group.add_argument(flag, action="store_true", help=meaning[flag])
 
 
 def _selection(parser: ArgumentParser, *groups: str) -> None:
@@ -95,7 +78,7 @@ def _selection(parser: ArgumentParser, *groups: str) -> None:
         many.add_argument("--task", type=arguments.name, help="only those of this task")
         many.add_argument("--queue", type=arguments.name, help="only those in this queue")
         many.add_argument("--reason", choices=[reason.value for reason in Reason], help="only those that stopped so")
-        many.add_argument("--dry-run", action="store_true", help="count them, and change nothing")
+        parser.add_argument("--dry-run", action="store_true", help="say what it would change, and change nothing")
 
 
 def requeue(options: Namespace, console: Console) -> None:
@@ -104,13 +87,14 @@ def requeue(options: Namespace, console: Console) -> None:
     History is kept, and steps that finished are not repeated. If a step is open, find out whether it happened and
     say so. `show ID` has the evidence.
     """
-    _act(Action.REQUEUE, operate.requeue, options, console, **_answer(options), despite_cancel=options.despite_cancel)
+    confirmed = {"despite_cancel": options.despite_cancel, "despite_amends": options.despite_amends}
+    _act(Action.REQUEUE, operate.requeue, options, console, **_answer(options), **confirmed)
 
 
 def correct(options: Namespace, console: Console) -> None:
     """Change an earlier answer that a step happened, for the job's next attempt."""
     signed = {"actor": options.actor, "note": options.note}
-    _on_each(lambda job_id: operate.correct_step(job_id, **signed, **_answer(options)), options, console, _corrected)
+    _on_each(lambda job_id: _corrected(operate.correct_step(job_id, **signed, **_answer(options))), options, console)
 
 
 def _answer(options: Namespace) -> dict[str, Any]:
@@ -136,28 +120,48 @@ def run_now(options: Namespace, console: Console) -> None:
 def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
     if bool(options.ids) == bool(options.group):
         raise InvalidJob("Name the jobs either by id or with an option such as --dead or --restored; see --help.")
-    if options.ids and (options.task is not None or options.queue is not None or options.reason or options.dry_run):
-        raise InvalidJob("--task, --queue, --reason and --dry-run do not go with ids.")
+    if options.ids and (options.task is not None or options.queue is not None or options.reason):
+        raise InvalidJob("--task, --queue and --reason do not go with ids.")
     if len(options.ids) != 1 and (options.happened is not None or options.result is not None):
         raise InvalidJob("--happened, --did-not-happen and --result are about one job: give exactly one id.")
     if options.group:
         _on_group(action, options, console)
+    elif options.dry_run:
+        fit = db.rows(Job).filter(id__in=options.ids, state__in=LEGAL_FROM[action])
+        _dry_run(action, list(fit.order_by("id").values_list("id", flat=True)), console)
     else:
-        _on_each(lambda job_id: act(job_id, actor=options.actor, note=options.note, **more), options, console, _now)
+
+        def act_on(job_id: int) -> str:
+            others = workflows.relatives(action, [job_id]).changed
+            job = act(job_id, actor=options.actor, note=options.note, **more)
+            return f"{_now(job)}{and_others(action, others)}."
+
+        _on_each(act_on, options, console)
 
 
-def _on_each(act: Callable[[int], Job], options: Namespace, console: Console, said: Callable[[Job], str]) -> None:
-    changed, skipped = [], {}
+def _dry_run(action: Action, ids: list[int], console: Console) -> None:
+    relatives = workflows.relatives(action, ids)
+    said = f"Found {counted(len(ids), 'job')}; nothing was changed. {also_changes(action, relatives)}".rstrip()
+    console.result({"matched": ids} | _others_as_json(relatives.changed), said)
+
+
+def _others_as_json(others: Count) -> dict[str, int]:
+    return {"others": others.jobs} if others else {}
+
+
+def _on_each(act: Callable[[int], str], options: Namespace, console: Console) -> None:
+    """``act`` returns what to say about the job."""
+    changed, skipped = {}, {}
     with console.bar("Working", len(options.ids)) as bar:
         for job_id in dict.fromkeys(options.ids):
             try:
-                changed.append(act(job_id))
+                changed[job_id] = act(job_id)
             except InvalidTransition as error:
-                skipped[job_id] = f"{error.problem} {ADVICE[error.code]}" if error.code in ADVICE else str(error)
+                skipped[job_id] = with_advice(error)
             bar.update()
             if (len(changed) + len(skipped)) % 50 == 0:
                 db.breathe()
-    console.result({"changed": [job.id for job in changed], "skipped": skipped}, *map(said, changed))
+    console.result({"changed": list(changed), "skipped": skipped}, *changed.values())
     if skipped:
         exists = any(db.rows(Job).filter(id=job_id).exists() for job_id in skipped)
         raise CommandError("\n".join(skipped.values()), returncode=Exit.REFUSED if exists else Exit.NOT_FOUND)
@@ -169,12 +173,12 @@ def _corrected(job: Job) -> str:
 
 def _now(job: Job) -> str:
     if job.state == State.CANCELLED and job.cancel_requested:
-        return f"Job {job.id} is now cancelled, as was asked earlier."
+        return f"Job {job.id} is now cancelled, as was asked earlier"
     if job.state == State.RUNNING:
-        return f"Job {job.id} is running, and has been asked to stop."
+        return f"Job {job.id} is running, and has been asked to stop"
     if job.state == State.QUARANTINED:
-        return f"Job {job.id} is still quarantined: it has another open step to answer."
-    return f"Job {job.id} is now {'suspended' if job.suspended else job.state}."
+        return f"Job {job.id} is still quarantined: it has another open step to answer"
+    return f"Job {job.id} is now {'suspended' if job.suspended else job.state}"
 
 
 def _on_group(action: Action, options: Namespace, console: Console) -> None:
@@ -183,7 +187,7 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     counted_at = db.now()
     ids = list(narrowed(rows, options, "task", "queue", "reason").order_by("id").values_list("id", flat=True))
     if options.dry_run:
-        console.result({"matched": ids}, f"Found {counted(len(ids), 'job')}; nothing was changed.")
+        _dry_run(action, ids, console)
         return
     described = [(name, value) for name in ("task", "queue", "reason") if (value := getattr(options, name))]
     plan = bulk.Plan(
@@ -198,9 +202,8 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     )
     done = _carry_out(plan, ids, console) if ids else BulkResult()
     skipped = {job_id: f"Job {job_id} {why}." for job_id, why in done.skipped.items()}
-    console.result(
-        {"changed": done.changed, "skipped": skipped}, f"{DONE[action]} {counted(len(done.changed), 'job')}."
-    )
+    said = f"{DONE[action]} {counted(len(done.changed), 'job')}{and_others(action, done.others)}."
+    console.result({"changed": done.changed, "skipped": skipped} | _others_as_json(done.others), said)
     problems = [f"Skipped {len(skipped):,}:", *skipped.values()] if skipped else []
     if left := len(ids) - len(done.changed) - len(skipped):
         problems.append(f"It was stopped with {left:,} to go. Resume it from the dashboard's Audit page.")
@@ -215,6 +218,7 @@ def _carry_out(plan: bulk.Plan, ids: list[int], console: Console) -> BulkResult:
             while done := bulk.advance(record.pk, BulkStatus.IN_COMMAND):
                 total.changed += done.changed
                 total.skipped |= done.skipped
+                total.others = total.others.plus(done.others)
                 bar.update(len(done.changed) + len(done.skipped))
                 db.breathe()
     except KeyboardInterrupt:

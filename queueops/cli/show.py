@@ -115,7 +115,7 @@ def _next(job: Job, reasons: Why, snapshot: Snapshot) -> Iterator[str]:
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     if reasons.wait:
         yield from commands(_commands_for_wait(job, reasons.wait))
-    elif reasons.left_behind_by:
+    elif reasons.left_behind_by and job.state == State.DEAD:
         yield f"Its workflow has gone on without it. To discard it: queueops cancel {job.id}"
     elif job.state == State.DEAD:
         yield f"Trying again is safe: queueops requeue {job.id}"

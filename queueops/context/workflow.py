@@ -18,6 +18,7 @@ from queueops.exceptions import InvalidJob, LimitReached, StepError, Suspended
 from queueops.fields import SECOND, to_micros
 from queueops.rules import options, payloads, workflows
 from queueops.rules.declarations import Duration
+from queueops.rules.endings import CANCELLED
 from queueops.rules.requests import Request
 from queueops.rules.workflows import THEN, StepKind
 from queueops.store.records import Mark, Permit, StepAction, StepReply
@@ -147,6 +148,8 @@ class Workflow(BaseContext):
 
     def _reached(self, mark: Mark, reply: StepReply) -> StepReply:
         self._stop_if_lost(reply)
+        if reply.permit is Permit.CANCELLED:
+            self._stop_as_cancelled()
         if reply.permit is Permit.REFUSED:
             raise StepError(reply.result)
         if reply.permit is Permit.OVER_LIMIT:
@@ -154,6 +157,10 @@ class Workflow(BaseContext):
         if reply.permit is Permit.WAIT:
             self._suspend_in(mark)
         return reply
+
+    def _stop_as_cancelled(self) -> None:
+        self.abort(CANCELLED)
+        self.check()
 
     def _suspend_in(self, mark: Mark) -> NoReturn:
         self.suspension = self.suspension or Suspension(mark.step, this_thread_and_task())
@@ -185,6 +192,9 @@ class Workflow(BaseContext):
             return batches.create_for_step(mark, requests, bool(allow_failures))
         except batches.LeaseLost:
             self._stop_if_lost(StepReply(Permit.LOST))
+            raise
+        except batches.Cancelled:
+            self._stop_as_cancelled()
             raise
 
     def _ended(self, mark: Mark, batch: "Batch") -> "Batch":

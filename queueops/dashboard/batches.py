@@ -9,17 +9,20 @@ from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard.access import action, actor, page
+from queueops.dashboard.advice import with_dashboard_advice
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.dashboard.time_axis import Stretch
 from queueops.display import batches as wording
 from queueops.display import rows, words
 from queueops.fields import to_micros
+from queueops.models import Job
 from queueops.queries import batches, members
 from queueops.queries.batches import Summary, Which
 from queueops.queries.members import Part
 from queueops.rules.workflows import BatchAction
-from queueops.store import batch_actions, db
+from queueops.store import batch_actions, db, families, operate
+from queueops.store.orders import Action, and_others
 
 PAGE = 20
 MEMBERS = 50
@@ -140,7 +143,8 @@ def retry(request: HttpRequest, batch_id: int) -> str:
         return f"Retrying batch {batch_id}. Workers requeue the rest of its dead jobs."
     revived = before.waiter and after.waiter and before.waiter.finished_at and not after.waiter.finished_at
     waiter = f" Job {after.batch.waiter_id} waits for it again." * bool(revived)
-    return f"Requeued {wording.jobs(before, before.dead)} of batch {batch_id}.{waiter}"
+    below = wording.children(before, BatchAction.RETRY)
+    return f"Requeued {wording.jobs(before, before.dead)} of batch {batch_id}{below}.{waiter}"
 
 
 @action
@@ -149,7 +153,9 @@ def cancel(request: HttpRequest, batch_id: int) -> str:
     if after.batch.action_after is not None:
         return f"Cancelling batch {batch_id}. Workers cancel the rest of its jobs, and start none of them."
     cancelled = after.parts[Part.CANCELLED] - before.parts[Part.CANCELLED]
-    said = f"Cancelled {wording.jobs(after, cancelled)} of batch {batch_id}."
+    said = (
+        f"Cancelled {wording.jobs(after, cancelled)} of batch {batch_id}{wording.children(before, BatchAction.CANCEL)}."
+    )
     if running := after.parts[Part.RUNNING]:
         said += f" Asked {words.counted(running, 'running job')} to stop."
     if held := after.parts[Part.QUARANTINED]:
@@ -170,9 +176,19 @@ def _act(request: HttpRequest, batch_id: int, what: BatchAction) -> tuple[Summar
         raise Refusal(f"Meanwhile batch {batch_id} was {done} by {batch.action_actor or 'someone'}. Look at it again.")
     if not has_work:
         raise Refusal(f"Batch {batch_id} has no job to {what}.")
-    batch_actions.begin(batch_id, what, actor=actor(request), note=values["note"])
+    confirmed = "despite_amends" in request.POST
+    with with_dashboard_advice():
+        batch_actions.begin(batch_id, what, actor=actor(request), note=values["note"], despite_amends=confirmed)
     carry_on([batch_id])
     return before, batches.summary(batch_id, db.now()) or before
+
+
+def cancel_with_children(job_id: int, **signed: Any) -> tuple[Job, str]:
+    """Cancel one job. Returns it with the words for the children that go with it."""
+    children = families.cancelled_with([min(job_id, MAX_ID)])
+    job = operate.cancel(job_id, **signed)
+    carry_on(families.batches_cancelled_with([job.id]))
+    return job, and_others(Action.CANCEL, children)
 
 
 def carry_on(batch_ids: Collection[int]) -> None:

@@ -12,6 +12,7 @@ from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, snapshot_of, url
 from queueops.display import bulk as bulk_words
 from queueops.display import rows
+from queueops.display.batches import also_changes
 from queueops.fields import from_micros
 from queueops.models import BulkAction, BulkStatus
 from queueops.store import bulk, db
@@ -39,6 +40,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "choice": count.choice,
         "rows": count.rows,
         "unfit": count.unfit,
+        "also": also_changes(count.choice.action, bulk_choice.relatives(count.choice)),
         "earlier": bulk_choice.earlier_action(count.choice),
         "token": bulk_choice.sign(request, count.choice),
         "verb": bulk_words.verb(count.choice.action, count.choice.discards),

@@ -16,8 +16,8 @@ from queueops.display import rows
 from queueops.display.filters import Filter, filters_in, search_of
 from queueops.display.rows import Row
 from queueops.fields import from_micros, to_micros
-from queueops.models import BulkAction, BulkBatch, BulkStatus, Job
-from queueops.queries import causes
+from queueops.models import Batch, BulkAction, BulkBatch, BulkStatus, Job
+from queueops.queries import causes, workflows
 from queueops.queries.keyset import Position
 from queueops.queries.search import Cursor, Search
 from queueops.rules.states import STOPPED, State
@@ -109,6 +109,14 @@ def count(request: HttpRequest) -> Count:
     if first and (cause := causes.find(search.cause)):
         choice.described["cause"] = _cause_in_words(cause, first[0])
     return Count(choice, first)
+
+
+def relatives(choice: Choice) -> workflows.Relatives:
+    """Where there is no batch, the jobs have no relatives and need not be listed."""
+    if not db.rows(Batch).exists():
+        return workflows.relatives(choice.action, [])
+    ids = choice.search().among(choice.selected) if choice.selected else choice.ids()
+    return workflows.relatives(choice.action, ids)
 
 
 def earlier_action(choice: Choice) -> BulkAction | None:

@@ -8,10 +8,11 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import batches, quarantine, timeline, waterfall
 from queueops.dashboard.access import action, actor, page
+from queueops.dashboard.advice import with_dashboard_advice
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import flow, history, masking, payloads
-from queueops.display.batches import left_behind
+from queueops.display.batches import also_changes, left_behind
 from queueops.display.why import sentence, still_held
 from queueops.models import Job, Step
 from queueops.queries import attempts, events, jobs, leases, why, workflows
@@ -22,6 +23,7 @@ from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.text import storable
 from queueops.rules.workflows import StepKind
 from queueops.store import db, late_outcomes, operate, step_answers
+from queueops.store.orders import LEGAL_FROM, Action, and_others
 
 EVENTS = 60
 STEPS = 100
@@ -38,7 +40,7 @@ class Options(forms.Form):
 def show(request: HttpRequest, job_id: int) -> HttpResponse:
     snapshot = snapshot_of(request)
     # This is read first, so that if the job changes in between, its forms are refused as stale.
-    seen = operate.last_change(min(job_id, MAX_ID))
+    seen = operate.version(min(job_id, MAX_ID))
     job = db.rows(Job).filter(id=job_id).first()
     if job is None:
         raise Http404(f"There is no job {job_id}. Completed and cancelled jobs are pruned after a while.")
@@ -46,7 +48,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         options, problem = cleaned(Options(request.GET)), None
     except Refusal as refusal:
         options, problem = dict.fromkeys(Options.base_fields), refusal
-    mask, reasons = masking.mask_of(job), why.find(job, seen, snapshot)
+    mask, reasons = masking.mask_of(job), why.find(job, operate.last_change(job.id), snapshot)
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
@@ -136,11 +138,18 @@ def _relations(job: Job, wait: Wait | None, mask: Mask) -> dict[str, Any]:
         "wait": wait.step if wait else None,
         "wait_name": mask.text(wait.step.name) if wait else "",
         "awaited": batches.card_of(wait.batch) if wait and wait.batch else None,
-        "has_children": bool(workflows.cancelled_with(job)),
+        "cancel_also": _also_changes(Action.CANCEL, job),
+        "requeue_also": _also_changes(Action.REQUEUE, job),
         "member_of": batch,
         "parent": parent,
         "parent_step": masking.mask_of(parent).text(batch.step) if batch and parent else "",
     }
+
+
+def _also_changes(action: Action, job: Job) -> str:
+    if job.state not in LEGAL_FROM[action] or (job.batch_id is None and job.awaits is None):
+        return ""
+    return also_changes(action, workflows.relatives(action, [job.id]))
 
 
 def _around_link(said: str, head_id: int | None) -> tuple[str, str, str]:
@@ -167,23 +176,23 @@ def _form_values(request: HttpRequest) -> dict[str, Any]:
 
 @action
 def requeue(request: HttpRequest, job_id: int) -> str:
-    job = operate.requeue(job_id, **_form_values(request))
-    return f"Requeued job {job.id}, {job.task}."
+    others = workflows.relatives(Action.REQUEUE, [min(job_id, MAX_ID)]).changed
+    with with_dashboard_advice():
+        job = operate.requeue(job_id, despite_amends="despite_amends" in request.POST, **_form_values(request))
+    return f"Requeued job {job.id}, {job.task}{and_others(Action.REQUEUE, others)}."
 
 
 @action
 def cancel(request: HttpRequest, job_id: int) -> str:
     had_stopped = db.rows(Job).filter(id=min(job_id, MAX_ID), state__in=STOPPED).exists()
-    job = operate.cancel(job_id, **_form_values(request))
+    job, children = batches.cancel_with_children(job_id, **_form_values(request))
     if job.state == State.RUNNING:
-        return f"Asked job {job.id} to stop. It is cancelled once its handler has ended."
+        return f"Asked job {job.id} to stop{children}. It is cancelled once its handler has ended."
     if job.state == State.QUARANTINED:
         return (
             f"Job {job.id} has a step that may have happened, so it is quarantined until you have said whether it did."
         )
-    batches.carry_on(children := workflows.cancelled_with(job))
-    too = " The jobs that it waited for are cancelled with it, except quarantined ones." * bool(children)
-    return f"{'Discarded' if had_stopped else 'Cancelled'} job {job.id}, {job.task}.{too}"
+    return f"{'Discarded' if had_stopped else 'Cancelled'} job {job.id}, {job.task}{children}."
 
 
 @action

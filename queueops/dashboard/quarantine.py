@@ -1,35 +1,28 @@
 """Jobs that wait for a person: what may have happened, the evidence, and the operator's answer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import jobs
+from queueops.dashboard import batches, jobs
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import MAX_ID, JSONField, Refusal, cleaned
+from queueops.dashboard.advice import with_dashboard_advice
+from queueops.dashboard.forms import MAX_ID, JSONField, cleaned
 from queueops.dashboard.rendering import render
 from queueops.display import failures, flow, masking, payloads
+from queueops.display.batches import also_changes
 from queueops.display.quarantine import EXPLANATIONS, doubt_in_brief, explain, former_owner, pending_cancel
-from queueops.exceptions import InvalidTransition, TransitionCode
 from queueops.models import Event, Job, context_key
-from queueops.queries import lines, quarantine
+from queueops.queries import lines, quarantine, workflows
 from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import Mask
 from queueops.rules.states import Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import operate, safeguards, step_answers
-
-# The store's own advice is worded for Python callers.
-_ADVICE = {
-    TransitionCode.OWNER_MAY_BE_ACTIVE: "Stop it, check the outside system again, then tick the box.",
-    TransitionCode.REPORTED_OTHERWISE: "If you know better, tick the box that says so.",
-    TransitionCode.CANCEL_REQUESTED: "Discard it, or tick the box that overrides the cancel.",
-}
+from queueops.store.orders import Action
 
 
 @dataclass(frozen=True)
@@ -77,6 +70,7 @@ class Resolution(Correction):
     )
     despite_undone = forms.BooleanField(required=False)
     despite_cancel = forms.BooleanField(required=False)
+    despite_amends = forms.BooleanField(required=False)
     seen = forms.IntegerField(min_value=0, max_value=MAX_ID)
 
 
@@ -123,7 +117,8 @@ def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
     step = evidence.step
     ended = f"Nothing runs again. {flow.frees_others(lines.behind(job))}".rstrip()
     complete = Choice("complete", "Mark completed", f"The whole job is done. {ended}")
-    discard = Choice("discard", "Discard", f"The job is cancelled, and keeps its history. {ended}")
+    also = also_changes(Action.CANCEL, workflows.relatives(Action.CANCEL, [job.id]))
+    discard = Choice("discard", "Discard", f"The job is cancelled, and keeps its history. {ended} {also}".rstrip())
     if step and step.finished_at:
         return [Choice("happened", "Resume after the step", "With the result that you give."), complete, discard]
     if step and evidence.cancel:
@@ -147,14 +142,14 @@ def resolve(request: HttpRequest, job_id: int) -> str:
     answer, signed = values.pop("answer"), {"actor": actor(request), "note": values["note"], "seen": values["seen"]}
     despite_undone = values.pop("despite_undone")
     if answer == "complete":
-        with _with_dashboard_advice():
+        with with_dashboard_advice():
             operate.complete(job_id, despite_report=despite_undone, **signed)
         return f"Marked job {job_id} completed."
     if answer == "discard":
-        operate.cancel(job_id, **signed)
-        return f"Discarded job {job_id}."
+        _, children = batches.cancel_with_children(job_id, **signed)
+        return f"Discarded job {job_id}{children}."
     happened = {"happened": True, "not_happened": False}.get(answer)
-    with _with_dashboard_advice():
+    with with_dashboard_advice():
         job = operate.requeue(job_id, happened=happened, **values | signed)
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
@@ -168,7 +163,7 @@ def resolve(request: HttpRequest, job_id: int) -> str:
 def correct(request: HttpRequest, job_id: int) -> str:
     values = _read(Correction, request)
     happened, answered_at = values.pop("answer") == "happened", values.pop("seen")
-    with _with_dashboard_advice():
+    with with_dashboard_advice():
         job = operate.correct_step(job_id, actor=actor(request), happened=happened, answered_at=answered_at, **values)
     then = "gets the new result" if happened else "runs the step again"
     return f"Corrected. Job {job_id} is still {job.state}; its next attempt {then}."
@@ -180,13 +175,3 @@ def _read(form: type[Correction], request: HttpRequest) -> dict[str, Any]:
         data.pop("result", None)  # The field is hidden by now, so whatever was left in it is not meant.
     values = cleaned(form(data))
     return values | {"step": values["step"] or None}
-
-
-@contextmanager
-def _with_dashboard_advice() -> Iterator[None]:
-    try:
-        yield
-    except InvalidTransition as refusal:
-        if refusal.code not in _ADVICE:
-            raise
-        raise Refusal(f"{refusal.problem} {_ADVICE[refusal.code]}") from None

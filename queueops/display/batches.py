@@ -7,8 +7,10 @@ from queueops.models import Job
 from queueops.queries.batches import Summary, Wait
 from queueops.queries.clock import seconds_between
 from queueops.queries.members import Part
+from queueops.queries.workflows import Relatives
 from queueops.rules.states import Reason
 from queueops.rules.workflows import THEN, BatchAction, StepKind
+from queueops.store.orders import Action
 
 _KEPT_OPEN_BY = {
     Part.QUARANTINED: "in quarantine, until a person has decided",
@@ -114,16 +116,31 @@ def left_behind(workflow_id: int | None) -> str:
     )
 
 
+def also_changes(action: str, relatives: Relatives) -> str:
+    """What an action on some jobs does to other jobs. Empty if nothing."""
+    said = []
+    if relatives.changed and action == Action.CANCEL:
+        said.append(f"This also cancels {relatives.changed.in_words('child job')}, but none that is quarantined.")
+    elif relatives.changed:
+        said.append(f"This also requeues {relatives.changed.in_words('job')} that had died waiting.")
+    if len(relatives.waiting) == 1:
+        said.append(f"Job {relatives.waiting[0]} is waiting, and will take this as a failure.")
+    elif relatives.waiting:
+        said.append(f"{len(relatives.waiting):,} other jobs are waiting, and will take this as a failure.")
+    return " ".join(said)
+
+
 def retry_would(summary: Summary) -> str:
     """Empty if it would do nothing."""
     if not summary.dead:
         return ""
-    said = f"This requeues {jobs(summary, summary.dead, 'dead job')}, with all attempts anew."
-    if summary.left_behind:
-        return f"{said} {left_behind(summary.batch.waiter_id)}"
+    below = children(summary, BatchAction.RETRY)
+    said = f"This requeues {jobs(summary, summary.dead, 'dead job')}{below}, with all attempts anew."
+    if summary.left_behind_by:
+        return f"{said} {left_behind(summary.left_behind_by)}"
     if (waiter := summary.waiter) and summary.batch.failed_when_let_go is not None:
         said += f" Job {waiter.id} has been told that they failed, and runs again only if it died of that."
-    elif waiter and waiter.reason == Reason.BATCH_FAILED:
+    elif waiter and waiter.reason == Reason.BATCH_FAILED and not summary.parts[Part.CANCELLED]:
         said += f" Job {waiter.id} then waits for the batch again."
     return said + " Cancelled jobs stay cancelled." * bool(summary.parts[Part.CANCELLED])
 
@@ -134,13 +151,23 @@ def cancel_would(summary: Summary) -> str:
         return ""
     numbers = {"unfinished job": summary.cancellable - summary.dead, "dead job": summary.dead}
     which = " and ".join(jobs(summary, number, noun) for noun, number in numbers.items() if number)
-    said = f"This cancels {which}, and any jobs that those wait for."
+    said = f"This cancels {which}{children(summary, BatchAction.CANCEL)}."
     said += " Running jobs are asked to stop." * bool(summary.parts[Part.RUNNING])
     said += " Quarantined jobs keep the batch open until they are resolved." * bool(summary.parts[Part.QUARANTINED])
     if (waiter := summary.waiter) and waiter.suspended and summary.batch.failed_when_let_go is None:
         fate = "is told that they failed" if summary.batch.allow_failures else "becomes a dead letter"
         said += f" Job {waiter.id}, which waits for the batch, then {fate}."
     return f"{said} This cannot be undone."
+
+
+def children(summary: Summary, action: BatchAction) -> str:
+    """The words for the jobs that an action changes along with the members, to follow those for the members."""
+    cancels = action is BatchAction.CANCEL
+    reach = summary.reach.get(action)
+    if reach is None or not reach.exact:
+        return ", and any jobs that those wait for" if cancels else ", and any dead jobs that those waited for"
+    below = reach.jobs - (summary.cancellable if cancels else summary.dead)
+    return f", and {words.counted(below, 'child job')} of theirs" if below > 0 else ""
 
 
 def waits_for(wait: Wait, now: datetime) -> str:
@@ -181,4 +208,6 @@ def died_of(job: Job, wait: Wait, now: datetime) -> str:
         return f"{said}: {progress(summary)}. Retrying the batch requeues its dead jobs, and this one with them."
     if summary.failed:
         return f"{said}: {progress(summary)}. Cancelled jobs cannot be retried, so a requeue would fail again."
+    if summary.batch.action == BatchAction.CANCEL:
+        return f"Dead {ago}: batch {step.batch_id} was cancelled, although all its jobs completed. A requeue goes on."
     return f"{said}. Its jobs have been requeued since, so requeue this one too."

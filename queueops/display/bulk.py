@@ -6,6 +6,8 @@ from queueops.display.words import counted
 from queueops.models import BulkAction, BulkStatus, Event
 from queueops.rules.states import Kind
 from queueops.store import db
+from queueops.store.families import Count
+from queueops.store.orders import and_others
 
 _VERBS = {"requeue": "Requeue", "cancel": "Cancel", "complete": "Complete", "run_now": "Run"}
 _DONE = {"requeue": "requeued", "cancel": "cancelled", "complete": "marked completed", "run_now": "made due now"}
@@ -27,7 +29,9 @@ def outcome(bulk: BulkAction) -> str:
     if bulk.action == "run_now" and bulk.minutes and bulk.trial is None:
         done = "brought forward"
     said = f"{counted(bulk.changed - bulk.asked_to_stop, 'job')} {done}"
-    return f"{said}, {bulk.asked_to_stop:,} asked to stop" if bulk.asked_to_stop else said
+    if bulk.asked_to_stop:
+        said += f", {bulk.asked_to_stop:,} asked to stop"
+    return said + and_others(bulk.action, Count(*bulk.others or ()))
 
 
 def trial(bulk: BulkAction) -> Verdict | None:

@@ -40,4 +40,4 @@ def _row(listed: ListedJob) -> Row:
     has_text = job.error or job.progress or job.suspended or job.state == State.QUARANTINED
     mask = mask_for(job.task, listed.payload or (job.payload if has_text else ""), job.meta_json)
     arguments = "a large payload" if listed.payload is None else payloads.as_call(mask)
-    return Row(job, arguments, mask.text(listed.failure_note)[: payloads.LINE], listed.last_change, mask)
+    return Row(job, arguments, mask.text(listed.failure_note)[: payloads.LINE], listed.version, mask)

@@ -53,6 +53,7 @@ class BulkAction(QueueModel):
     status = models.CharField(max_length=16)
     changed = models.IntegerField(default=0)
     asked_to_stop = models.IntegerField(default=0, help_text="Of those changed, the ones that were running.")
+    others = models.JSONField(null=True, help_text="[count, whether that is all] of the jobs that changed with them.")
     advanced_at = InstantField(help_text="Of its latest batch.")
     examples = models.JSONField(default=list, help_text="The ids of the first jobs that it changed.")
     skipped = models.JSONField(default=dict, help_text="For each reason, the count and the first ids.")

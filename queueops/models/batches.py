@@ -87,14 +87,17 @@ class Batch(QueueModel):
         """Cancel the unfinished members, and theirs, except quarantined ones. A running one is asked to stop."""
         self._act(BatchAction.CANCEL, actor, note)
 
-    def retry(self, *, actor: str = "", note: str = "") -> None:
-        """Requeue the dead members, and theirs, and the job that waits if it is dead because of them."""
-        self._act(BatchAction.RETRY, actor, note)
+    def retry(self, *, actor: str = "", note: str = "", despite_amends: bool = False) -> None:
+        """Requeue the dead members, and theirs, and the job that waits if it is dead because of them.
 
-    def _act(self, action: BatchAction, actor: str, note: str) -> None:
+        If a workflow has gone on from their failure, that needs ``despite_amends``.
+        """
+        self._act(BatchAction.RETRY, actor, note, despite_amends)
+
+    def _act(self, action: BatchAction, actor: str, note: str, despite_amends: bool = False) -> None:
         from queueops.store import batch_actions
 
-        batch_actions.begin(self.pk, action, actor=actor, note=note)
+        batch_actions.begin(self.pk, action, actor=actor, note=note, despite_amends=despite_amends)
         batch_actions.finish([self.pk])
         self.refresh_from_db()
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -15,8 +15,9 @@ from queueops.queries import causes, members
 from queueops.queries.causes import CauseGroup
 from queueops.queries.members import Breakdown, Part
 from queueops.rules.states import Reason, State
-from queueops.rules.workflows import THEN, Failure, Standing
-from queueops.store import db, safeguards
+from queueops.rules.workflows import THEN, BatchAction, Failure, Standing
+from queueops.store import db, families
+from queueops.store.families import Count
 
 WINDOW = 200_000  # batches that one page looks at; a tenth as many if it must look at their members
 _FIRST_LOOK = 1_000  # batches that are tried first, since they usually fill the page
@@ -44,7 +45,8 @@ class Summary:
     seconds_left: float | None  # for the members that go on by themselves; None if they are not moving
     causes: list[CauseGroup]  # of the dead members, the largest first
     waiter: Job | None  # None also if it has been pruned
-    left_behind: bool  # Its one job has failed, and its workflow has gone on.
+    left_behind_by: int | None  # the workflow that has gone on from the failure of its members
+    reach: dict[BatchAction, Count] = field(default_factory=dict)  # of each action; only for a batch on its own page
 
     @property
     def completed(self) -> int:
@@ -97,7 +99,13 @@ def page(size: int, before: int | None = None, which: Which = Which.ALL, *, sing
 
 def summary(batch_id: int, now: datetime) -> Summary | None:
     batch = db.rows(Batch).filter(id=batch_id).first()
-    return summaries([batch], now)[0] if batch else None
+    if batch is None:
+        return None
+    (found,) = summaries([batch], now)
+    if found.estimated:
+        return found
+    with db.read():
+        return replace(found, reach={action: families.reached_by(action, [batch_id]) for action in BatchAction})
 
 
 def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) -> list[Summary]:
@@ -105,15 +113,14 @@ def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) ->
     breakdowns = members.breakdowns(batches)
     waiters = db.rows(Job).defer("result_json").in_bulk({batch.waiter_id for batch in batches} - {None})
     left = _seconds_left(breakdowns, to_micros(now))
-    gone_on = safeguards.left_behind([batch.pk for batch in batches if batch.failed_when_let_go])
+    gone_on = families.left_behind([batch.pk for batch in batches if breakdowns[batch.pk].parts[Part.DEAD]])
     found = []
     for batch in batches:
         breakdown = breakdowns[batch.pk]
         dead = causes.of_counted(State.DEAD, breakdown.causes, breakdown.examples, most_causes) if most_causes else []
         waiter = waiters.get(batch.waiter_id)
-        found.append(
-            Summary(batch, breakdown.parts, breakdown.estimated, left.get(batch.pk), dead, waiter, batch.pk in gone_on)
-        )
+        seconds_left, gone_on_in = left.get(batch.pk), gone_on.get(batch.pk)
+        found.append(Summary(batch, breakdown.parts, breakdown.estimated, seconds_left, dead, waiter, gone_on_in))
     return found
 
 

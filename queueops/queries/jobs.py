@@ -7,7 +7,7 @@ from django.db.models import Max
 from django.db.models.functions import Substr
 
 from queueops.models import Event, Job
-from queueops.store import db
+from queueops.store import db, operate
 
 PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
 
@@ -16,15 +16,15 @@ PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
 class ListedJob:
     job: Job  # its payload and result are deferred
     payload: str | None  # None if it is too large for a list
-    last_change: int  # see store.operate
+    version: int  # see store.operate
     failure_note: str
 
 
 def listed(ids: list[int]) -> list[ListedJob]:
     """In the order given."""
     # The events are read first: if a job changes in between, its button is refused rather than aimed at the change.
-    changes = db.rows(Event).filter(job_id__in=ids).exclude(state="").order_by().values("job_id")
-    last_changes = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
+    changes = db.rows(Event).filter(operate.STALES_FORMS, job_id__in=ids).order_by().values("job_id")
+    versions = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
     jobs = db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, PAYLOAD_LIMIT))
     found = {job.id: job for job in jobs.filter(id__in=ids)}
     notes = failure_notes(found.values())
@@ -32,7 +32,7 @@ def listed(ids: list[int]) -> list[ListedJob]:
         ListedJob(
             job=job,
             payload=job.head if len(job.head) < PAYLOAD_LIMIT else None,
-            last_change=last_changes.get(job.id, 0),
+            version=versions.get(job.id, 0),
             failure_note=notes.get(job.id, ""),
         )
         for job in (found[job_id] for job_id in ids if job_id in found)

@@ -95,7 +95,7 @@ class Why:
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
     behind: Size | None  # the jobs that it holds, as the head of their line
     wait: batches.Wait | None  # in which it is suspended, or of which it is dead
-    left_behind_by: int | None  # the workflow that has gone on from this dead job's failure
+    left_behind_by: int | None  # the workflow that has gone on from this job's failure
     failure_stands: str | None  # the wait whose failure this dead job gets in every attempt
     deadlocked_with: int | None  # a job that it waits for in the end, and that waits for it
 

@@ -1,8 +1,10 @@
 """A workflow's steps with some of the jobs that they wait for, and the batch that a member belongs to."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from django.db.models import F
 
@@ -10,9 +12,11 @@ from queueops.models import Batch, Event, Job, Step
 from queueops.queries import batches, lines
 from queueops.queries.batches import Summary
 from queueops.rules.flow import LINE_HOLD
-from queueops.rules.states import State
+from queueops.rules.states import STOPPED, State
 from queueops.rules.workflows import MAX_DEPTH, Failure, Standing
-from queueops.store import db, members, safeguards
+from queueops.store import db, families, members
+from queueops.store.families import Count
+from queueops.store.orders import Action
 
 CHILDREN = 5  # of one step
 MOST_CHILDREN = 100  # of one page of steps
@@ -67,16 +71,24 @@ def parent_of(job: Job) -> tuple[Batch | None, Job | None]:
     return batch, db.rows(Job).defer("result_json").filter(id=batch.waiter_id).first()
 
 
-def cancelled_with(job: Job) -> list[int]:
-    """The batches that a cancel of the job cancels too."""
-    if job.awaits is None:
-        return []
-    return list(db.rows(Batch).filter(waiter_id=job.id, failed_when_let_go=None).values_list("id", flat=True))
+class Relatives(NamedTuple):
+    """The other jobs that an action on some jobs would change."""
+
+    changed: Count  # cancelled or requeued with them
+    waiting: list[int]  # suspended until they end, and so let down by a cancel
+
+
+def relatives(action: str, job_ids: Collection[int]) -> Relatives:
+    if action == Action.CANCEL:
+        return Relatives(families.cancelled_with(job_ids), families.waiting_for(job_ids))
+    if action == Action.REQUEUE:
+        return Relatives(Count(len(families.requeued_with(job_ids))), [])
+    return Relatives(Count(), [])
 
 
 def left_behind_by(job: Job) -> int | None:
-    """The workflow that was told of this dead job's failure, and has gone on."""
-    return safeguards.left_behind([job.batch_id]).get(job.batch_id or 0) if job.state == State.DEAD else None
+    """The workflow that was told of this stopped job's failure, and has gone on."""
+    return families.left_behind([job.batch_id]).get(job.batch_id or 0) if job.state in STOPPED else None
 
 
 def failure_that_stands(job: Job, death: Event | None) -> str | None:

@@ -5,18 +5,18 @@ any worker. So a batch of a million takes no long transaction, and a crash halfw
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from django.db.models import Exists, OuterRef
-
 from queueops.exceptions import InvalidTransition
-from queueops.models import Batch, Job, Member, Step
-from queueops.rules.states import FINISHED, Kind, Reason, State
-from queueops.rules.workflows import BatchAction, Failure, Standing
-from queueops.store import audit, db, members, operate, orders, transitions, waits
+from queueops.models import Batch, Job
+from queueops.rules.states import FINISHED, Kind, State
+from queueops.rules.workflows import BatchAction, Standing
+from queueops.store import audit, db, families, members, operate, orders, safeguards, transitions, waits
 from queueops.store.gates import rechecks
 from queueops.store.orders import Action, Order
 from queueops.store.records import Change, JobRow, NewEvent
+from queueops.store.safeguards import Confirmed
 from queueops.store.vendors.base import Vendor
 
 MEMBERS_AT_ONCE = 500
@@ -24,27 +24,23 @@ _GIVE_WAY_AFTER = 20  # tries in a row that found a member locked; workers then 
 
 
 @db.write
-def begin(tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", note: str = "") -> None:
+def begin(
+    tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", note: str = "", despite_amends: bool = False
+) -> None:
     """No member is changed yet."""
-    if not (batch := db.rows(Batch).filter(id=batch_id).first()):
+    batch = db.rows(Batch).select_for_update().filter(id=batch_id).first()
+    if batch is None:
         raise InvalidTransition(f"Batch {batch_id} does not exist.")
+    changed = families.reached_by(action, [batch_id])
+
     if action is BatchAction.RETRY:
-        _requeue_waiters(tx, batch, actor, note)
+        safeguards.check_retry(tx, batch_id, Confirmed(despite_amends=despite_amends))
+        waiters = orders.requeue_waiters(tx, families.waiter_to_retry(batch_id), actor, _with_batch(batch_id, note))
+        changed = changed.plus(families.Count(waiters))
     waits.start_action(tx, [batch_id], action, actor, note)
-    audit.record(tx, actor, f"{action}_batch", f"batch {batch_id} {batch.name}".strip(), note)
 
-
-def _requeue_waiters(tx: Vendor, batch: Batch | None, actor: str, note: str) -> None:
-    """Requeue the job that is dead because this batch failed, and so on upwards, unless it would just die again."""
-    failed = db.rows(Member).filter(standing=Standing.FAILED)
-    # The retry brings back this batch's dead members, but not its cancelled ones.
-    stay_failed = failed.filter(Exists(db.rows(Job).filter(id=OuterRef("id"), state=State.CANCELLED)))
-    while batch and batch.waiter_id and not stay_failed.filter(batch_id=batch.pk).exists():
-        waiters = list(tx.lock_jobs([batch.waiter_id], wait=True).values())
-        dead = [job for job, batch_id in _dead_of_a_batch(waiters) if batch_id == batch.pk]
-        orders.apply(tx, dead, Order(Action.REQUEUE, actor, note, audited=False))
-        batch = db.rows(Batch).filter(id__in=[job.batch_id for job in dead if job.batch_id]).first()
-        stay_failed = failed  # In the batches above, no other member is being retried.
+    target = f"batch {batch_id} {batch.name}".strip()
+    audit.record(tx, actor, f"{action}_batch", f"{target}: {changed.in_words('job')}", note)
 
 
 def finish(batch_ids: Collection[int]) -> None:
@@ -112,15 +108,19 @@ def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
     return reached
 
 
-def cancel_ahead(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
-    """Cancel those of these locked jobs that their batch's cancel has yet to reach, so that they do not start."""
-    batch_ids = {job.batch_id for job in jobs if job.batch_id}
-    cancelling = db.rows(Batch).filter(id__in=batch_ids, action=BatchAction.CANCEL, action_after__isnull=False)
-    cancelled = []
-    for batch in cancelling if batch_ids else ():
-        ahead = [job for job in jobs if job.batch_id == batch.pk and job.id > (batch.action_after or 0)]
-        cancelled += _act_on(tx, batch, ahead)
-    return {job.id for job in cancelled}
+def cancel_ahead(tx: Vendor, jobs: Collection[JobRow]) -> set[int]:
+    """Cancel those of these locked jobs that a cancel from above has yet to reach, and return their ids."""
+    cancels = families.cancels_above(tx, {job.batch_id for job in jobs if job.batch_id})
+    if not cancels:
+        return set()
+    ahead = defaultdict(list)
+    for job in jobs:
+        if job.batch_id in cancels:
+            ahead[cancels[job.batch_id]].append(job)
+    reached = []
+    for cancel, its_jobs in ahead.items():
+        reached += _cancel(tx, its_jobs, cancel.actor, _with_batch(cancel.batch_id, cancel.note))
+    return {job.id for job in reached}
 
 
 def _next_members(tx: Vendor, batch: Batch) -> list[int]:
@@ -132,9 +132,13 @@ def _next_members(tx: Vendor, batch: Batch) -> list[int]:
 
 
 def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
-    """Returns those of these locked members that it has cancelled, asked to stop or requeued."""
+    """Returns those of these locked members that it has changed."""
     act = _cancel if batch.action == BatchAction.CANCEL else _retry
-    return act(tx, jobs, batch.action_actor, f"With batch {batch.pk}. {batch.action_note}".strip())
+    return act(tx, jobs, batch.action_actor, _with_batch(batch.pk, batch.action_note))
+
+
+def _with_batch(batch_id: int, note: str) -> str:
+    return f"With batch {batch_id}. {note}".strip()
 
 
 def _cancel(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[JobRow]:
@@ -148,24 +152,13 @@ def _cancel(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[J
         else:
             to_cancel.append(job)
     transitions.apply(tx, asked)
-    orders.apply(tx, to_cancel, Order(Action.CANCEL, actor, note, audited=False))
-    return to_cancel
+    orders.apply(tx, to_cancel, Order(Action.CANCEL, actor, note))
+    return to_cancel + [change.job for change in asked]
 
 
 def _retry(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[JobRow]:
     dead = [job for job in jobs if job.state == State.DEAD]
-    waits.start_action(tx, [batch_id for _, batch_id in _dead_of_a_batch(dead)], BatchAction.RETRY, actor, note)
-    orders.apply(tx, dead, Order(Action.REQUEUE, actor, note, audited=False))
+    failed_below = families.batches_died_of([job.id for job in dead if job.awaits is not None])
+    waits.start_action(tx, list(failed_below.values()), BatchAction.RETRY, actor, note)
+    orders.apply(tx, dead, Order(Action.REQUEUE, actor, note))
     return dead
-
-
-def _dead_of_a_batch(jobs: Sequence[JobRow]) -> list[tuple[JobRow, int]]:
-    """Those that are dead because a batch which they waited for has failed, each with the id of that batch."""
-    dead = {job.id: job for job in jobs if job.state == State.DEAD and job.awaits is not None}
-    found = []
-    for step in db.rows(Step).filter(job_id__in=dead, batch_id__isnull=False) if dead else ():
-        job = dead[step.job_id]
-        died_waiting = job.reason == Reason.BATCH_FAILED and step.name == job.awaits
-        if step.batch_id and (died_waiting or step.failure == Failure.UNCAUGHT):
-            found.append((job, step.batch_id))
-    return found

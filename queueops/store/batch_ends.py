@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from django.db.models import Count, Min
 
+from queueops.fields import to_micros
 from queueops.models import Batch, Job, Member
 from queueops.rules.states import Reason, State
 from queueops.rules.workflows import BatchAction, Standing, StepKind, standing_of
@@ -55,6 +56,8 @@ def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[
         said = _in_words(batch, count, firsts.get(first))
         if count and not batch.allow_failures:
             dead.append((job, State.DEAD, said))
+        elif _cancelled_under(job, batch) and not batch.allow_failures:
+            dead.append((job, State.DEAD, f"Batch {batch.pk} was cancelled, although all its jobs completed."))
         else:
             let_go[batch.pk] = {"failed_when_let_go": count}
             endings.append((job, waits.WaitEnd(step, said, raises=bool(count) and step.kind == StepKind.RUN)))
@@ -62,6 +65,13 @@ def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[
     waits.end(tx, [ending for _, ending in endings])
     waiting.resume(tx, [job for job, _ in endings])
     return unstarted.end(tx, dead, Reason.BATCH_FAILED, "batch")
+
+
+def _cancelled_under(waiter: JobRow, batch: Batch) -> bool:
+    """Whether the batch was cancelled during this wait. Whoever has requeued the job since wants it to go on."""
+    if batch.action != BatchAction.CANCEL or batch.action_at is None:
+        return False
+    return to_micros(batch.action_at) >= waiter.changed_at
 
 
 def _in_words(batch: Batch, failed: int, first: Job | None) -> str:

@@ -25,6 +25,10 @@ class LeaseLost(Exception):
     """The attempt that asked for the batch no longer has its job, so nothing was stored."""
 
 
+class Cancelled(Exception):
+    """The job that asked for the batch has been cancelled, so nothing was stored."""
+
+
 def create(requests: Iterable[object], name: str, then: object, allow_failures: bool, actor: str, note: str) -> Batch:
     actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
     waiter = None if then is None else _checked_then(then)
@@ -55,6 +59,8 @@ def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool
         locked = tx.lock_jobs([claim.job_id], wait=True)
         if not holds_lease(tx, locked, claim):
             raise LeaseLost
+        if locked[claim.job_id].cancel_requested:
+            raise Cancelled
         # A value may have been sent under this name, which turns out to be no `receive`.
         db.rows(Step).filter(job_id=claim.job_id, name=step, worker="").delete()
         _add_step(tx, batch, StepKind(mark.kind or ""), claim.token, claim.worker)

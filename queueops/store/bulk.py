@@ -14,6 +14,7 @@ from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import BulkAction, BulkBatch, BulkStatus
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db, operate_many
+from queueops.store.families import Count
 from queueops.store.operate_many import PART_SIZE, BulkResult
 from queueops.store.orders import Action
 from queueops.store.vendors.base import Vendor
@@ -170,6 +171,8 @@ def _take(bulk: BulkAction, most: int) -> list[int]:
 def _count(bulk: BulkAction, done: BulkResult) -> None:
     bulk.changed += len(done.changed)
     bulk.asked_to_stop += done.asked_to_stop
+    if done.others:
+        bulk.others = Count(*bulk.others or ()).plus(done.others)
     bulk.examples = (bulk.examples + done.changed)[:_EXAMPLES]
     for job_id, reason in done.skipped.items():
         alike = bulk.skipped.setdefault(storable(reason, 120), {"count": 0, "ids": []})

@@ -50,10 +50,10 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: st
 
 def _fit_to_start(tx: Vendor, claimant: Claimant, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
     """The candidates under the deployed options, less those that lack a key, have expired or are being merged into."""
-    if result.due_in is not None and result.due_in <= _LOCKED_JOB_DUE_IN:  # as while a batch is being cancelled
-        cancelled = batch_actions.cancel_ahead(tx, [candidate.job for candidate in candidates])
+    cancelled = batch_actions.cancel_ahead(tx, [candidate.job for candidate in candidates])
+    if cancelled:
         candidates = [candidate for candidate in candidates if candidate.job.id not in cancelled]
-        result.more |= bool(cancelled)
+        result.more = True
     if adopted := adopt(tx, candidates, claimant.declared):
         candidates = [adopted.get(candidate.job.id, candidate) for candidate in candidates]
         result.more |= tx.woke_workers

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from queueops.rules.states import State
-from queueops.store import claims, db, output, settle, steps
+from queueops.store import batch_actions, claims, db, output, settle, steps
 from queueops.store.claims import Claimant, Claimed
-from queueops.store.records import Mark, Output, Report, Settled, StepReply
+from queueops.store.records import JobRow, Mark, Output, Report, Settled, StepReply
 from queueops.store.vendors.base import Vendor
 
 
@@ -39,6 +39,7 @@ def cycle(
     result = Cycle(postponed=tx.existing_jobs(ids - jobs.keys()))
     output.save(tx, jobs, outputs)
     marks = [mark for mark in marks if mark.claim.job_id not in result.postponed]
+    jobs |= _with_cancels_from_above(tx, [jobs[mark.claim.job_id] for mark in marks if mark.claim.job_id in jobs])
     result.replies = steps.write(tx, jobs, marks)
     reports = [report for report in reports if report.claim.job_id not in result.postponed]
     result.settled = committed + settle.settle(tx, jobs, reports)
@@ -46,3 +47,8 @@ def cycle(
         claimed = claims.claim(tx, claimant, token, slots, last_queue)
         vars(result).update(vars(claimed))
     return result
+
+
+def _with_cancels_from_above(tx: Vendor, at_a_step: Sequence[JobRow]) -> dict[int, JobRow]:
+    """Pass on a batch's cancel that has yet to reach these jobs, or their steps would start. Returns the new rows."""
+    return tx.lock_jobs(batch_actions.cancel_ahead(tx, set(at_a_step)), wait=False)

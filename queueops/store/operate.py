@@ -1,9 +1,11 @@
 """What an operator can do to one job. The dashboard, the admin, the CLI and the Python API all come through here.
 
-``seen`` is ``last_change(job)`` as a form showed it. With it, an answer to one quarantine cannot land on a later one.
+``seen`` is ``version(job)`` as a form showed it. With it, a decision cannot land on facts that its maker never saw.
 """
 
 from typing import Any
+
+from django.db.models import Q
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import to_micros
@@ -18,11 +20,17 @@ from queueops.store.step_answers import Answer
 from queueops.store.vendors.base import Vendor
 
 CORRECTABLE = (*WAITING, *STOPPED)
+STALES_FORMS = ~Q(state="") | Q(kind__in=[Kind.STEP_ANSWERED, Kind.CANCEL_REQUESTED])  # of events
 
 
 def last_change(job_id: int) -> int:
     """The id of the event that put the job in its present state."""
     return db.rows(Event).filter(job_id=job_id).exclude(state="").values_list("id", flat=True).last() or 0
+
+
+def version(job_id: int) -> int:
+    """The id of the last event that makes older forms stale."""
+    return db.rows(Event).filter(STALES_FORMS, job_id=job_id).values_list("id", flat=True).last() or 0
 
 
 @db.write
@@ -38,21 +46,25 @@ def requeue(
     force: bool = False,
     despite_report: bool = False,
     despite_cancel: bool = False,
+    despite_amends: bool = False,
     seen: int | None = None,
 ) -> Job:
     """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
 
     If the job was cancelled inside the step, that last answer cancels it instead. See ``safeguards`` for the rest.
     """
-    order, confirmed = Order(Action.REQUEUE, actor, note), Confirmed(force, despite_report, despite_cancel)
+    order = Order(Action.REQUEUE, actor, note)
+    confirmed = Confirmed(force, despite_report, despite_cancel, despite_amends)
     job = _lock_for(tx, order, job_id, seen)
     left_open = step_answers.answer_step(tx, job, Answer(actor, note, happened, result, step, confirmed))
     if left_open is None and (objection := safeguards.objections([job], confirmed).get(job.id)):
         raise objection
     if job.cancel_requested and not despite_cancel:
         order = Order(Action.CANCEL, actor, f"The cancel that was asked for earlier stands. {note}".strip())
+    elif not left_open and (objection := safeguards.objections_from_above(tx, [job], confirmed).get(job.id)):
+        raise objection
     if not left_open:
-        orders.apply(tx, [job], order)
+        orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
@@ -102,7 +114,7 @@ def complete(
     order = Order(Action.COMPLETE, actor, note, result_json=None if result is None else payloads.encode_result(result))
     job = _lock_for(tx, order, job_id, seen)
     safeguards.check_completion(job, Confirmed(despite_report=despite_report))
-    orders.apply(tx, [job], order)
+    orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
@@ -112,7 +124,7 @@ def cancel(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: in
     order = Order(Action.CANCEL, actor, note)
     job = _lock_for(tx, order, job_id, seen)
     if not (job.state == State.RUNNING and job.cancel_requested):  # The first request to stop is the one on record.
-        orders.apply(tx, [job], order)
+        orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
@@ -126,7 +138,7 @@ def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: i
             raise InvalidTransition(
                 f"Job {job.id} waits for batch {step.batch_id}, and cannot run before that has ended."
             )
-    orders.apply(tx, [job], order)
+    orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
@@ -137,19 +149,38 @@ def _lock_for(tx: Vendor, order: Order, job_id: int, seen: int | None) -> JobRow
         rule = f"; {verb} needs a job that is {' or '.join(legal)}."
         who = _who_acted(job_id, seen)
         raise InvalidTransition(f"Job {job_id} is {job.state}{f'.{who}' if who else rule}")
-    if seen is not None and seen != last_change(job_id):
-        was_stopped = db.rows(Event).filter(id=seen, state__in=STOPPED).exists()
-        if was_stopped or job.state in STOPPED or (order.action is Action.RUN_NOW and waits.is_suspended(job)):
-            problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
-            raise InvalidTransition(problem + _who_acted(job_id, seen))
-    if seen is not None and job.state == State.RUNNING and job.cancel_requested:
+    if seen is None:
+        return job
+    if job.state == State.RUNNING and job.cancel_requested:
         asker = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED).values_list("actor", flat=True).last()
         raise InvalidTransition(f"Job {job_id} has already been asked to stop{f' by {asker}' if asker else ''}.")
+    if _is_stale(job, order, seen):
+        problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
+        raise InvalidTransition(problem + _who_acted(job_id, seen))
     return job
+
+
+def _is_stale(job: JobRow, order: Order, seen: int) -> bool:
+    """A job that only goes on with its attempts changes all the time, and can still be cancelled or run now."""
+    if seen == version(job.id):
+        return False
+    if job.state in STOPPED or (order.action is Action.RUN_NOW and waits.is_suspended(job)):
+        return True
+    events = db.rows(Event).filter(job_id=job.id)
+    state_shown = events.filter(id__lte=seen).exclude(state="").values_list("state", flat=True).last()
+    return state_shown in STOPPED or events.filter(id__gt=seen, kind=Kind.STEP_ANSWERED).exists()
 
 
 def _who_acted(job_id: int, seen: int | None) -> str:
     """A sentence on the person who got there before a stale form, if there was one."""
-    by_people = db.rows(Event).filter(job_id=job_id, token=None).exclude(state="").exclude(actor="")
-    first = None if seen is None else by_people.filter(id__gt=seen).first()
-    return f" Meanwhile it was {first.kind} by {first.actor}." if first else ""
+    if seen is None:
+        return ""
+    by_people = db.rows(Event).filter(STALES_FORMS, job_id=job_id, id__gt=seen, token=None).exclude(actor="")
+    first = by_people.exclude(state="").first() or by_people.first()
+    if first is None:
+        return ""
+    if first.kind == Kind.STEP_ANSWERED:
+        return f" Meanwhile {first.actor} answered about one of its steps."
+    if first.kind == Kind.CANCEL_REQUESTED:
+        return f" Meanwhile {first.actor} asked for it to be cancelled."
+    return f" Meanwhile it was {first.kind} by {first.actor}."

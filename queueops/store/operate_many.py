@@ -6,9 +6,12 @@ from datetime import datetime
 
 from django.db import DatabaseError
 
+from queueops.exceptions import TransitionCode
 from queueops.fields import SECOND, to_micros
-from queueops.rules.states import State
-from queueops.store import db, orders, safeguards, step_rows, waits
+from queueops.models import Event
+from queueops.rules.states import Kind, State
+from queueops.store import db, families, orders, safeguards, step_rows, waits
+from queueops.store.families import Count
 from queueops.store.orders import LEGAL_FROM, Action, Order
 from queueops.store.records import JobRow
 from queueops.store.safeguards import Confirmed
@@ -23,6 +26,7 @@ class BulkResult:
     changed: list[int] = field(default_factory=list)
     skipped: dict[int, str] = field(default_factory=dict)  # why, in words that follow "job 7 ..."
     asked_to_stop: int = 0  # how many of those changed were running
+    others: Count = field(default_factory=Count)  # how many more jobs changed with them; see ``orders.carry_out``
 
 
 def bulk(
@@ -58,6 +62,7 @@ def bulk(
             done = BulkResult(skipped={part[0]: f"was refused by the database ({error})"})
         total.changed += done.changed
         total.asked_to_stop += done.asked_to_stop
+        total.others = total.others.plus(done.others)
         total.skipped |= done.skipped
         if parts:
             db.breathe()
@@ -76,9 +81,15 @@ def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | No
     result = BulkResult(skipped=dict.fromkeys(ids, "no longer exists"))
     jobs = orders.lock(tx, ids).values()
     with_open_step = {step.job_id for step in step_rows.left_open(tx, [job.id for job in jobs])}
-    objections = safeguards.objections(list(jobs), Confirmed()) if order.action is Action.REQUEUE else {}
+    objections = {}
+    if order.action is Action.REQUEUE:
+        objections = safeguards.objections_from_above(tx, list(jobs), Confirmed())
+        objections |= safeguards.objections(list(jobs), Confirmed())
     undone = safeguards.with_undone_step(with_open_step) if order.action is Action.COMPLETE else ()
-    left_behind = safeguards.left_behind({job.batch_id for job in jobs}) if order.action is Action.REQUEUE else {}
+    answered = _answered_since(ids, before) if before else set()
+    being_cancelled = {}
+    if order.action is Action.CANCEL:  # An earlier part has counted them, with their workflow.
+        being_cancelled = families.cancels_above(tx, {job.batch_id for job in jobs if job.batch_id})
 
     def why_skipped(job: JobRow) -> str | None:
         if job.state not in LEGAL_FROM[order.action]:
@@ -91,11 +102,11 @@ def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | No
             return "is quarantined: resolve it on its page"
         if (objection := objections.get(job.id)) and objection.code:
             return safeguards.SKIPPED[objection.code]
-        if job.batch_id in left_behind:
-            return safeguards.SKIPPED_AS_LEFT_BEHIND
+        if job.batch_id in being_cancelled and job.state != State.QUARANTINED:
+            return safeguards.SKIPPED[TransitionCode.BEING_CANCELLED]
         if job.id in undone:
             return safeguards.SKIPPED_AS_UNDONE
-        if before and job.changed_at >= to_micros(before):
+        if job.id in answered or (before and job.changed_at >= to_micros(before)):
             return CHANGED_SINCE
         if order.action is Action.RUN_NOW and _would_postpone(tx, job, order.delay(job.id)):
             return "was due before its turn in the spread, and keeps its time"
@@ -108,8 +119,14 @@ def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | No
             del result.skipped[job.id]
             result.changed.append(job.id)
             result.asked_to_stop += job.state == State.RUNNING
-    orders.apply(tx, [job for job in jobs if job.id not in result.skipped], order)
+    result.others = orders.carry_out(tx, [job for job in jobs if job.id not in result.skipped], order)
     return result
+
+
+def _answered_since(job_ids: Sequence[int], moment: datetime) -> set[int]:
+    """An answer about a step can leave its job in the same state, but changes what a decision about it means."""
+    answers = db.rows(Event).filter(job_id__in=job_ids, kind=Kind.STEP_ANSWERED, at__gte=moment)
+    return set(answers.values_list("job_id", flat=True))
 
 
 def _would_postpone(tx: Vendor, job: JobRow, delay: float) -> bool:

@@ -11,7 +11,8 @@ from queueops.models.schedules import NEVER
 from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import THEN
-from queueops.store import audit, gates, late_outcomes, step_rows, transitions, waits
+from queueops.store import audit, families, gates, late_outcomes, step_rows, transitions, waits
+from queueops.store.families import Count
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 
@@ -56,7 +57,7 @@ def lock_one(tx: Vendor, job_id: int) -> JobRow:
 
 
 def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
-    """Change locked jobs that qualify, with their events and one line of audit."""
+    """Change locked jobs that qualify, with their events."""
     if not jobs:
         return
     actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
@@ -66,12 +67,53 @@ def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
         event = NewEvent(job.id, tx.now, kind, values.get("state", ""), reason, actor, note=note)
         changes.append(Change(job, values, event))
     transitions.apply(tx, changes)
-    if order.audited and len(jobs) == 1:
-        audit.record(tx, order.actor, order.action, jobs[0].task, order.note, jobs[0].id)
-    elif order.audited:
-        target = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}"
-        audit.record(tx, order.actor, order.action, target, order.note)
     tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
+
+
+def carry_out(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Count:
+    """``apply`` for jobs that an operator has chosen, with a line of audit. Returns how many others change with them.
+
+    A cancel reaches the children of workflows. A requeue brings back the jobs that are dead only of these.
+    """
+    others = Count()
+    if order.action is Action.CANCEL and any(job.awaits is not None for job in jobs):
+        others = families.cancelled_with([job.id for job in jobs])
+    apply(tx, jobs, order)
+    if order.action is Action.REQUEUE:
+        note = f"The job whose failure it had died of was requeued. {order.note}".strip()
+        others = Count(requeue_waiters(tx, families.no_longer_failed_by(jobs), order.actor, note))
+    if jobs and order.audited:
+        _audit(tx, jobs, order, others)
+    return others
+
+
+def requeue_waiters(tx: Vendor, job_ids: Sequence[int], actor: str, note: str) -> int:
+    """Requeue these jobs, which are dead of a batch, and those that are dead only of them. Returns how many."""
+    requeued = 0
+    while job_ids:
+        dead = [job for job in lock(tx, job_ids).values() if job.state == State.DEAD]
+        apply(tx, dead, Order(Action.REQUEUE, actor, note))
+        requeued += len(dead)
+        # The requeue has locked their batches, so of two operators who each requeue a member, one sees both.
+        job_ids = families.no_longer_failed_by(dead)
+    return requeued
+
+
+def _audit(tx: Vendor, jobs: Sequence[JobRow], order: Order, others: Count) -> None:
+    if len(jobs) == 1:
+        target, job_id = jobs[0].task, jobs[0].id
+    else:
+        target, job_id = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}", None
+    audit.record(tx, order.actor, order.action, target + and_others(order.action, others), order.note, job_id)
+
+
+def and_others(action: str, others: Count) -> str:
+    """The words for what ``carry_out`` returns, to follow those for the chosen jobs."""
+    if not others:
+        return ""
+    if action == Action.CANCEL:
+        return f", with {others.in_words('child job')}"
+    return f", with {others.in_words('job')} that had died waiting"
 
 
 def _cancel(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:

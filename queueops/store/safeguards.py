@@ -1,4 +1,4 @@
-"""What must be confirmed before a quarantined job runs again or is marked completed, from any interface.
+"""What must be confirmed before a stopped job runs again or is marked completed, from any interface.
 
 Each danger has a confirmation of its own. An operator who stops a frozen worker and comes back with ``force`` may have
 made it report that the charge went through, and ``force`` must not override that as well.
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from queueops.exceptions import InvalidTransition, OwnerMayBeActive, TransitionCode
 from queueops.models import Batch, Event, Job, Step
 from queueops.rules.states import State
-from queueops.rules.workflows import THEN, Failure
-from queueops.store import db, late_outcomes
+from queueops.store import db, families, late_outcomes
 from queueops.store.records import JobRow
+from queueops.store.vendors.base import Vendor
 
 _STOP_IT = "Make sure that it has stopped, check the outside system again, then confirm (force=True)."
 _OVERRULE = "If you know better, confirm (despite_report=True)."
@@ -22,8 +22,9 @@ SKIPPED = {
     TransitionCode.CANCEL_REQUESTED: "was to be cancelled: resolve it on its page",
     TransitionCode.REPORTED_OTHERWISE: "was reported as finished by its worker: resolve it on its page",
     TransitionCode.OWNER_MAY_BE_ACTIVE: "may still be running on its former worker: resolve it on its page",
+    TransitionCode.LEFT_BEHIND: "failed in a workflow that has gone on without it: act on its page",
+    TransitionCode.BEING_CANCELLED: "is being cancelled with its batch or workflow",
 }
-SKIPPED_AS_LEFT_BEHIND = "failed in a workflow that has gone on without it: act on its page"
 SKIPPED_AS_UNDONE = "has a step that its worker reported did not happen: resolve it on its page"
 
 
@@ -32,6 +33,7 @@ class Confirmed:
     force: bool = False  # the former owner has stopped
     despite_report: bool = False
     despite_cancel: bool = False
+    despite_amends: bool = False  # that a workflow may have made for the job's failure
 
 
 def check_answer(step: Step, name: str, report: Event | None, happened: bool, confirmed: Confirmed) -> None:
@@ -54,15 +56,37 @@ def with_undone_step(job_ids: Collection[int]) -> set[int]:
     return {report.job_id for report in late_outcomes.of_steps(steps).values() if report.happened is False}
 
 
-def left_behind(batch_ids: Collection[int | None]) -> dict[int, int]:
-    """Those of a ``run`` whose workflow has gone on from its failure, and may have made amends. Each has that job's id.
+def check_retry(tx: Vendor, batch_id: int, confirmed: Confirmed) -> None:
+    """The batch is locked."""
+    if objection := _about_batches(tx, [batch_id], confirmed).get(batch_id):
+        raise objection
 
-    It still holds once the workflow has been pruned.
-    """
-    told = db.rows(Batch).filter(id__in=[each for each in batch_ids if each], total=1, failed_when_let_go=1)
-    waiters = {pk: waiter for pk, waiter in told.exclude(step=THEN).values_list("id", "waiter_id") if waiter}
-    uncaught = db.rows(Step).filter(job_id__in=waiters.values(), failure=Failure.UNCAUGHT)
-    return {pk: waiters[pk] for pk in waiters.keys() - set(uncaught.values_list("batch_id", flat=True))}
+
+def objections_from_above(tx: Vendor, jobs: Sequence[JobRow], confirmed: Confirmed) -> dict[int, InvalidTransition]:
+    """Why these locked members should not start again, for those whose batch or workflow stands against it."""
+    batch_ids = {job.batch_id for job in jobs if job.batch_id}
+    if not batch_ids:
+        return {}
+    # Under its lock, a batch cannot report its failure between this check and the requeue.
+    list(db.rows(Batch).select_for_update().filter(id__in=batch_ids).order_by("id").values_list("id"))
+    found = _about_batches(tx, batch_ids, confirmed)
+    return {job.id: found[job.batch_id] for job in jobs if job.batch_id in found}
+
+
+def _about_batches(tx: Vendor, batch_ids: Collection[int], confirmed: Confirmed) -> dict[int, InvalidTransition]:
+    found = {}
+    if not confirmed.despite_amends:
+        for batch_id, workflow_id in families.left_behind(batch_ids).items():
+            problem = (
+                f"Job {workflow_id} has gone on from the failure in batch {batch_id}, and may have made amends, "
+                "such as a refund."
+            )
+            advice = "Cancel what failed or, to do its work all the same, confirm (despite_amends=True)."
+            found[batch_id] = InvalidTransition(problem, advice, code=TransitionCode.LEFT_BEHIND)
+    for batch_id, cancel in families.cancels_above(tx, batch_ids).items():
+        problem = f"Batch {cancel.batch_id} is being cancelled by {cancel.actor or 'someone'}, with all that is in it."
+        found[batch_id] = InvalidTransition(problem, code=TransitionCode.BEING_CANCELLED)
+    return found
 
 
 def check_completion(job: JobRow, confirmed: Confirmed) -> None:

@@ -36,7 +36,7 @@ class Play:
         if mark.action is StepAction.START:
             return self._start(mark, step, cancel_requested)
         if mark.action is StepAction.REACH:
-            return self._reach(mark, step)
+            return self._reach(mark, step, cancel_requested)
         if mark.action is StepAction.SAVE:
             return self._save(mark, step)
         if step is None or step.finished_at:
@@ -96,9 +96,11 @@ class Play:
 
     # The other calls
 
-    def _reach(self, mark: Mark, step: StepRow | None) -> StepReply:
+    def _reach(self, mark: Mark, step: StepRow | None, cancel_requested: bool) -> StepReply:
         claim = mark.claim
         if step is None:
+            if cancel_requested:
+                return StepReply(Permit.CANCELLED)
             if self.counts[claim.job_id] >= workflows.MAX_STEPS:
                 return StepReply(Permit.OVER_LIMIT)
             if mark.kind not in (StepKind.RECEIVE, StepKind.SUSPEND):

@@ -12,7 +12,7 @@ from queueops.models import Batch, Member, Step
 from queueops.rules.states import Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import BatchAction, Failure, StepKind
-from queueops.store import db, members, step_rows
+from queueops.store import db, families, members, step_rows
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
@@ -67,9 +67,8 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
             suspended.append(change.after)
         elif is_suspended(job) and values.get("state") in (State.READY, State.BLOCKED):
             due.append(job)
-        elif values.get("state") == State.CANCELLED:
-            # An event with a token is a worker's own, and names nobody who asked for the cancel.
-            cancelled[(event.actor, event.note) if event and event.token is None else ("", "")].append(job.id)
+        elif event and (values.get("cancel_requested") or values.get("state") == State.CANCELLED):
+            cancelled[event.actor, event.note].append(job)
         if event and event.kind is Kind.REQUEUED:
             requeued.append(job.id)
     end(tx, [time_is_up(step) for step in awaited(tx, due) if not step.batch_id])
@@ -78,13 +77,23 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     if for_batches := [step.batch_id for step in awaited(tx, suspended) if step.batch_id]:
         # A batch that is still open needs no look: it cannot end while this transaction has its waiter locked.
         members.ask_for_look(tx, members.without_pending(tx, for_batches))
-    for (actor, note), job_ids in cancelled.items():
-        unread = db.rows(Batch).filter(waiter_id__in=job_ids, failed_when_let_go=None)
-        start_action(tx, list(unread.values_list("id", flat=True)), BatchAction.CANCEL, actor, note)
+    for (actor, note), workflows in cancelled.items():
+        _cancel_children(tx, workflows, actor, note)
+
+
+def _cancel_children(tx: Vendor, workflows: Sequence[JobRow], actor: str, note: str) -> None:
+    """A request to stop reaches the children at once, since the workflow itself may take long to end."""
+    batches = db.rows(Batch).filter(id__in=families.batches_cancelled_with([job.id for job in workflows]))
+    asked_earlier = [job.id for job in workflows if job.cancel_requested]
+    batches = batches.exclude(waiter_id__in=asked_earlier, action=BatchAction.CANCEL)  # They keep who asked then.
+    start_action(tx, list(batches.values_list("id", flat=True)), BatchAction.CANCEL, actor, note)
 
 
 def start_action(tx: Vendor, batch_ids: Collection[int], action: BatchAction, actor: str, note: str) -> None:
-    """``batch_actions`` carries it out."""
+    """``batch_actions`` carries it out. A retry never takes the place of a cancel that is under way."""
+    if batch_ids and action is BatchAction.RETRY:
+        locked = db.rows(Batch).select_for_update().filter(id__in=batch_ids).order_by("id")
+        batch_ids = [batch.pk for batch in locked if batch.action != BatchAction.CANCEL or batch.action_after is None]
     if batch_ids:
         values = {"action": action.value, "action_at": tx.now, "action_after": 0}
         values |= {"action_actor": storable(actor, 255), "action_note": storable(note, NOTE_LIMIT)}

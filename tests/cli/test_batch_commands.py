@@ -2,7 +2,7 @@ import pytest
 
 import queueops
 from queueops.cli import batches
-from queueops.models import Audit
+from queueops.models import Audit, Job
 from queueops.testing import run_jobs
 from tests.cli.command import cli
 from tests.integrations.tasks import sign_up
@@ -67,11 +67,12 @@ def test_retrying_a_batch_requeues_its_dead_and_the_job_that_died_of_them():
     assert "no dead job to retry: 2 completed" in cli("retry-batch", batch.id, code=4).err
 
 
-def test_retrying_a_batch_whose_members_were_requeued_one_by_one_revives_the_job_that_waits():
+def test_retrying_a_batch_that_has_completed_since_revives_the_job_that_is_still_dead_of_it():
     batch = halving(1, then=summarise.prepare())
     run_jobs()
     mend(batch.jobs[0])
     cli("requeue", batch.jobs[0].id)
+    Job.objects.filter(id=batch.then.id).update(state="dead", reason="batch_failed")  # as version 0.2.0 left it
     run_jobs()
     cli("retry-batch", batch.id)
     run_jobs()

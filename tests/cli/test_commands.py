@@ -7,7 +7,7 @@ import pytest
 from django.core.management import call_command
 
 import queueops
-from queueops.cli.operate import ADVICE
+from queueops.cli.confirmations import ADVICE
 from queueops.exceptions import TransitionCode
 from queueops.management.commands.queueops import Command
 from queueops.models import Audit, Job, Log, Step
@@ -131,7 +131,9 @@ def test_requeue_of_all_dead_letters_leaves_quarantine_and_other_tasks_alone(dat
     assert [where(job) for job in (dead, other, quarantined)] == ["ready", "dead unknown_task", "quarantined permanent"]
 
 
-@pytest.mark.parametrize("words", [[], [1, "--dead"], [1, "--dry-run"], [1, 2, "--happened"], [1, "--result", "ch_1"]])
+@pytest.mark.parametrize(
+    "words", [[], [1, "--dead"], [1, "--task", "a"], [1, 2, "--happened"], [1, "--result", "ch_1"]]
+)
 def test_an_unclear_requeue_is_refused(words):
     assert cli("requeue", *words, code=2).err
 

@@ -97,7 +97,7 @@ def test_the_buttons_of_a_suspended_job_say_what_they_do(operator):
     asleep, asking, gathering = suspended(nap, 3600), suspended(approve), suspended(halve_all, [2, 4])
     for job, offered in [(asleep, ["Wake now"]), (asking, ["Time out now"]), (gathering, [])]:
         assert re.findall("Wake now|Time out now|Run now", text(page_of(operator, job))) == offered
-    assert "The jobs that it waits for are cancelled with it" in text(page_of(operator, gathering))
+    assert "This also cancels 2 child jobs" in text(page_of(operator, gathering))
     operator.post(f"/queue/jobs/{gathering.id}/cancel/")
     assert [child.state for child in batch_of(gathering).jobs] == ["cancelled"] * 2
     assert "Timed out the wait for “approval”" in text(operator.post(f"/queue/jobs/{asking.id}/run-now/", follow=True))

@@ -100,7 +100,7 @@ def test_a_failed_member_makes_then_dead_and_a_requeue_waits_for_requeued_member
     run_jobs()
     assert where(then) == "dead batch_failed"
 
-    mend(failed), queueops.requeue(failed.id), queueops.requeue(then.id)
+    mend(failed), queueops.requeue(failed.id)
     assert (where(then), counts(batch)) == ("scheduled suspended", (1, 0, 1))
     assert [(job.id, job.state) for job in run_jobs()] == [(failed.id, "completed"), (then.id, "completed")]
 

@@ -90,7 +90,7 @@ def test_a_caught_failure_is_raised_again_even_if_the_child_has_since_completed(
 
     deploy(compensating)
     job = outcome_of()
-    mend(child := batch_of(job).jobs.get()), queueops.requeue(child.id), run_jobs()
+    mend(child := batch_of(job).jobs.get()), queueops.requeue(child.id, despite_amends=True), run_jobs()
     queueops.send(job.id, "refunded", True), run_jobs()
     assert (fresh(child).result, fresh(job).result) == (4, [[8], True])
 
@@ -106,7 +106,7 @@ def test_a_failure_for_which_amends_were_made_stands_even_if_it_was_raised_again
     deploy(compensating)
     job = outcome_of()
     assert (job.state, job.attempts) == ("dead", 1)
-    mend(batch_of(job).jobs.get()), batch_of(job).retry(), run_jobs()
+    mend(batch_of(job).jobs.get()), batch_of(job).retry(despite_amends=True), run_jobs()
     queueops.requeue(job.id), run_jobs()
     assert where(job) == "dead error"
 
