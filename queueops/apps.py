@@ -1,4 +1,7 @@
 from django.apps import AppConfig
+from django.db import connections
+
+from queueops.rules.sqlite_options import with_safe_defaults
 
 
 class QueueopsConfig(AppConfig):
@@ -6,4 +9,18 @@ class QueueopsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        # These import the models, which cannot be done while apps are loading.
         from queueops import checks  # noqa: F401
+        from queueops.store import db
+
+        _give_sqlite_safe_options(db.alias())
+
+
+def _give_sqlite_safe_options(alias: str) -> None:
+    if alias not in connections or connections[alias].vendor != "sqlite":
+        return
+    connection = connections[alias]
+    # Every thread's connection shares this dict.
+    connection.settings_dict["OPTIONS"] = with_safe_defaults(connection.settings_dict["OPTIONS"])
+    if not connection.in_atomic_block:
+        connection.close()  # Another app may have connected already, with the old options.

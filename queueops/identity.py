@@ -3,9 +3,11 @@
 import functools
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -34,9 +36,21 @@ def here() -> Place:
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         namespace = os.readlink("/proc/self/ns/pid")
     except OSError:
-        # Without namespaces the boot time tells boots apart. With them, and no way to read ours, trust nothing.
-        boot_id, namespace = f"{psutil.boot_time():.0f}", secrets.token_hex(8) if psutil.LINUX else ""
+        boot_id = _boot_id_without_proc()
+        # On a system with namespaces, and no way to read ours, trust nothing.
+        namespace = secrets.token_hex(8) if psutil.LINUX else ""
     return Place(storable(socket.gethostname(), 255), boot_id, namespace)
+
+
+def _boot_id_without_proc() -> str:
+    """macOS names each boot. The boot time is a last resort, because it moves when the clock is set."""
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])  # A service's PATH may lack it.
+    if sysctl := shutil.which("sysctl", path=path):
+        with suppress(OSError, subprocess.SubprocessError):
+            answer = subprocess.run([sysctl, "-n", "kern.bootsessionuuid"], capture_output=True, text=True, timeout=5)
+            if answer.returncode == 0 and answer.stdout.strip():
+                return answer.stdout.strip()
+    return f"{psutil.boot_time():.0f}"
 
 
 def registration() -> Worker:

@@ -1,7 +1,5 @@
 """Checks of the queue's database."""
 
-import platform
-import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +8,7 @@ from django.apps import apps
 from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 
+from queueops.rules.sqlite_options import wal_is_safe
 from queueops.store import db, flaws
 from queueops.store.vendors import VENDORS
 
@@ -71,39 +70,24 @@ def check_sqlite(**kwargs: Any) -> Messages:
 def _sqlite_advice(alias: str, options: dict[str, Any]) -> Iterator[checks.CheckMessage]:
     where = f"DATABASES[{alias!r}]['OPTIONS']"
     pragmas = "".join(options.get("init_command", "").lower().split())
-    if warning := wal_reset_warning():
-        yield warning
-    if "journal_mode=wal" not in pragmas:
+    uses_wal = "journal_mode=wal" in pragmas
+    if uses_wal and not wal_is_safe():
+        yield checks.Warning(
+            f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug: in WAL mode, two connections that write and "
+            "checkpoint at the same instant can, very rarely, corrupt the file.",
+            "Use a Python linked against SQLite 3.51.3 or later (or 3.50.7, or 3.44.6), or set journal_mode=DELETE.",
+            id="queueops.W002",
+        )
+    if not uses_wal and wal_is_safe():
         yield checks.Warning(
             "SQLite is not set to WAL mode, so workers and web requests wait for each other even to read.",
-            f"Set {where}['init_command'] to 'PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL'.",
+            f"Set {where}['init_command'] to 'PRAGMA journal_mode=WAL'.",
             id="queueops.W003",
         )
-    if str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+    if str(options.get("transaction_mode", "IMMEDIATE")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
         yield checks.Warning(
             "A transaction of yours that reads and then writes fails at once with 'database is locked' if a worker "
             "writes in between.",
-            f"Set {where}['transaction_mode'] to 'IMMEDIATE', and ['timeout'] to 20 or so.",
+            f"Remove {where}['transaction_mode'], or set it to 'IMMEDIATE'.",
             id="queueops.W004",
         )
-    if platform.system() == "Darwin" and not re.search("pragmafullfsync=(1|on|true|yes)", pragmas):
-        yield checks.Warning(
-            "On macOS, SQLite leaves commits in the disk's cache, so a power cut can lose jobs or repeat them.",
-            f"Add 'PRAGMA fullfsync=ON' to {where}['init_command'].",
-            id="queueops.W010",
-        )
-
-
-def wal_reset_warning() -> checks.Warning | None:
-    if fixes_wal_reset(sqlite3.sqlite_version_info):
-        return None
-    return checks.Warning(
-        f"SQLite {sqlite3.sqlite_version} has the WAL-reset bug: in WAL mode, two connections that write and "
-        "checkpoint at the same instant can, very rarely, corrupt the file.",
-        "Use a Python linked against SQLite 3.51.3 or later (or 3.50.7, or 3.44.6), or move to PostgreSQL.",
-        id="queueops.W002",
-    )
-
-
-def fixes_wal_reset(version: tuple[int, int, int]) -> bool:
-    return version >= (3, 51, 3) or (3, 50, 7) <= version < (3, 51) or (3, 44, 6) <= version < (3, 45)

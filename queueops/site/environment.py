@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
+from queueops.rules.sqlite_options import wal_is_safe
 from queueops.site import mysql_options
 
 SQLITE = "queueops.site.sqlite"
@@ -57,9 +58,10 @@ def database() -> dict[str, Any]:
 
 
 def _sqlite(path: Path) -> dict[str, Any]:
-    # Without fullfsync, macOS leaves a commit in the disk's cache. Other systems ignore it.
-    pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
-    options = {"init_command": pragmas, "transaction_mode": "IMMEDIATE", "timeout": 30}
+    # The app adds its safe options, as it does in any project.
+    options: dict[str, Any] = {"timeout": 30}
+    if wal_is_safe():
+        options["init_command"] = "PRAGMA journal_mode = WAL"
     return {"ENGINE": SQLITE, "NAME": str(path), "OPTIONS": options, "CONN_MAX_AGE": 600}
 
 

@@ -1,13 +1,14 @@
 """The standalone site migrates its SQLite file unasked, so it must never open anybody else's."""
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from django.core.exceptions import ImproperlyConfigured
+
+from queueops.rules.sqlite_options import wal_is_safe
 
 APPLICATION_ID = b"QOPS"
 MAGIC = b"SQLite format 3\0"
@@ -57,19 +58,38 @@ def own(name: str) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _one_at_a_time(path.parent):
-            if name not in _owned and check(name):
-                path.touch(mode=0o600)
-                with closing(sqlite3.connect(path)) as database:
-                    # In this order, so that the mark is in the file itself and not in its WAL.
-                    database.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
-                    database.execute("PRAGMA journal_mode = WAL")
+            if name not in _owned:
+                if check(name):
+                    _create(path)
+                elif not wal_is_safe():
+                    _leave_wal_mode(path)
             _owned.add(name)
     except (OSError, sqlite3.Error) as error:
         raise ImproperlyConfigured(f"Cannot create the database file {path}: {error}.") from error
 
 
+def _create(path: Path) -> None:
+    path.touch(mode=0o600)
+    with closing(sqlite3.connect(path)) as database:
+        # In this order, so that the mark is in the file itself and not in its WAL.
+        database.execute(f"PRAGMA application_id = {int.from_bytes(APPLICATION_ID)}")
+        if wal_is_safe():
+            database.execute("PRAGMA journal_mode = WAL")
+
+
+def _leave_wal_mode(path: Path) -> None:
+    """SQLite refuses while another process has the file open. The first command to find it alone then does it."""
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(path, timeout=0)) as database:
+        database.execute("PRAGMA journal_mode = DELETE")
+
+
 @contextmanager
 def _one_at_a_time(directory: Path) -> Iterator[None]:
+    try:
+        import fcntl
+    except ImportError:  # Windows, where closing a plain file drops none of SQLite's locks
+        yield
+        return
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)

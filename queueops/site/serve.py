@@ -22,7 +22,6 @@ from django.db import connection
 from waitress.server import create_server
 
 from queueops import registry
-from queueops.checks.database import wal_reset_warning
 from queueops.conf import config
 from queueops.site import chores, environment
 from queueops.site.supervisor import SupervisedWorker
@@ -67,8 +66,6 @@ def _migrate() -> None:
             "Build a database from it with `queueops restore SOURCE DEST`."
         )
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
-    if connection.vendor == "sqlite" and not environment.is_demo() and (warning := wal_reset_warning()):
-        logger.warning("%s %s", warning.msg, warning.hint)
 
 
 def _web_server(listener: socket.socket) -> Any:

@@ -3,10 +3,11 @@
 import errno
 import hashlib
 import os
+import platform
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from django.db import connections
@@ -129,8 +130,21 @@ def _publish(draft: Path, destination: Path) -> None:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    if path.is_dir() and not hasattr(os, "O_DIRECTORY"):
+        return  # Windows cannot open a directory.
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
+        _empty_the_disks_cache(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _empty_the_disks_cache(descriptor: int) -> None:
+    """On macOS, fsync stops at the disk's cache."""
+    if platform.system() != "Darwin":
+        return
+    import fcntl  # Windows has none.
+
+    with suppress(OSError):  # Some file systems, such as network shares, cannot.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # type: ignore[attr-defined, unused-ignore]

@@ -1,10 +1,12 @@
 """Refuse to start on a database that a worker cannot run on."""
 
 import os
+import sqlite3
 from typing import Any
 
 from django.db import Error, connections
 
+from queueops.rules.sqlite_options import wal_is_safe
 from queueops.store import db, flaws, schema
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError
@@ -28,14 +30,25 @@ def check_database() -> None:
             logger.warning("%s %s", flaw.problem, flaw.remedy)
         if advice := schema.unapplied():
             raise WorkerError(advice)
-        if connection.vendor == "sqlite" and db.vendor().fetch("PRAGMA journal_mode")[0][0] != "wal":
-            logger.warning(
-                "This SQLite file is not in WAL mode, so a read that lasts longer than LEASE stops heartbeats and "
-                "aborts running jobs. `PRAGMA journal_mode=WAL` cures that, and is faster."
-            )
+        if connection.vendor == "sqlite":
+            _advise_on_the_journal()
     except Error as error:
         raise WorkerError(f"The database cannot be reached: {error}") from error
     finally:
         for opened in connections.all(initialized_only=True):
             if not opened.in_atomic_block:
                 opened.close()
+
+
+def _advise_on_the_journal() -> None:
+    uses_wal = db.vendor().fetch("PRAGMA journal_mode")[0][0] == "wal"
+    if uses_wal and not wal_is_safe():
+        logger.warning(
+            "This SQLite file is in WAL mode, in which SQLite %s has a rare race that can corrupt it. "
+            "Use SQLite 3.51.3 or later, or `PRAGMA journal_mode=DELETE`.",
+            sqlite3.sqlite_version,
+        )
+    if not uses_wal and wal_is_safe():
+        logger.info(
+            "This SQLite file would be faster in WAL mode, where readers and writers never wait for each other."
+        )

@@ -1,11 +1,9 @@
-import platform
 import sqlite3
 
 import pytest
 from django.core import checks
-from django.db import connections
 
-from queueops.checks.database import fixes_wal_reset
+from queueops.rules.sqlite_options import fixes_wal_reset
 from tests.support.databases import connected_to
 
 SQLITE = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
@@ -67,19 +65,20 @@ def test_a_project_without_a_database_can_still_run_commands():
         assert found(include_deployment_checks=True) == {}
 
 
-def test_deployment_checks_advise_on_sqlite_until_the_advice_is_taken(monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 40, 1))
-    monkeypatch.setattr(platform, "system", lambda: "Linux")
-    with connected_to(SQLITE):
-        assert sorted(found(include_deployment_checks=True)) == ["queueops.W002", "queueops.W003", "queueops.W004"]
-        monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 3))
-        advised = {"init_command": "pragma journal_mode = wal;", "transaction_mode": "IMMEDIATE"}
-        connections["default"].settings_dict["OPTIONS"] = advised
-        assert found(include_deployment_checks=True) == {}
-        monkeypatch.setattr(platform, "system", lambda: "Darwin")
-        assert list(found(include_deployment_checks=True)) == ["queueops.W010"]
-        advised["init_command"] += "PRAGMA fullfsync = ON"
-        assert found(include_deployment_checks=True) == {}
+@pytest.mark.parametrize(
+    ("version", "options", "expected"),
+    [
+        ((3, 40, 1), {}, []),
+        ((3, 40, 1), {"init_command": "pragma journal_mode = wal;"}, ["queueops.W002"]),
+        ((3, 51, 3), {}, ["queueops.W003"]),
+        ((3, 51, 3), {"init_command": "pragma journal_mode = wal;"}, []),
+        ((3, 40, 1), {"transaction_mode": "DEFERRED"}, ["queueops.W004"]),
+    ],
+)
+def test_deployment_checks_advise_wal_mode_only_where_it_is_safe(monkeypatch, version, options, expected):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
+    with connected_to(SQLITE | {"OPTIONS": options}):
+        assert list(found(include_deployment_checks=True)) == expected
 
 
 def test_the_wal_reset_fix_is_known_in_its_backports_too():

@@ -63,14 +63,33 @@ def test_going_through_django_admin_does_not_get_around_the_check(site):
 
 
 @pytest.mark.parametrize("exists_empty", [False, True])
-def test_a_new_or_empty_file_becomes_ours(tmp_path, exists_empty):
+@pytest.mark.parametrize(("version", "journal"), [((3, 40, 1), "delete"), ((3, 51, 3), "wal")])
+def test_a_new_or_empty_file_becomes_ours_in_wal_mode_only_if_that_is_safe(
+    tmp_path, monkeypatch, exists_empty, version, journal
+):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
     path = tmp_path / "queue.db"
     if exists_empty:
         path.touch()
     ownership.own(str(path))
     assert ownership.check(str(path)) is False
     with closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        assert database.execute("PRAGMA journal_mode").fetchone() == (journal,)
+
+
+def test_an_sqlite_that_can_corrupt_a_wal_file_takes_ours_out_of_that_mode_with_its_last_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 3))
+    ownership.own(str(tmp_path / "running.db"))
+    with closing(sqlite3.connect(tmp_path / "running.db")) as database:
+        database.execute("CREATE TABLE latest AS SELECT 42")
+        for suffix in ("", "-wal"):  # as a crash leaves them
+            shutil.copy(tmp_path / f"running.db{suffix}", tmp_path / f"queue.db{suffix}")
+
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 40, 1))
+    ownership.own(str(tmp_path / "queue.db"))
+    with closing(sqlite3.connect(tmp_path / "queue.db")) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+        assert database.execute("SELECT * FROM latest").fetchall() == [(42,)]
 
 
 def test_no_database_is_created_beside_an_orphaned_wal(tmp_path):

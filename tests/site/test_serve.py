@@ -1,13 +1,12 @@
 import os
 import signal
 import socket
-import sqlite3
 from contextlib import closing
 
 import pytest
 
 import queueops
-from queueops.checks.database import fixes_wal_reset
+from queueops.rules.sqlite_options import wal_is_safe
 from tests.alerts.webhook import Webhook
 from tests.site.standalone import GREETING_TASKS, Visitor
 from tests.store.puppet import Puppet, expire
@@ -34,8 +33,7 @@ def test_a_first_run_serves_the_users_task_and_ctrl_c_lets_it_finish(site):
     assert "unsafe" not in visitor.headers["Content-Security-Policy"]
     for name in ("secret_key", "queue.sqlite3"):
         assert (site.home / name).stat().st_mode & 0o777 == 0o600
-    assert site.query("PRAGMA journal_mode") == [("wal",)]
-    assert ("WAL-reset bug" in server.output) != fixes_wal_reset(sqlite3.sqlite_version_info)
+    assert site.query("PRAGMA journal_mode") == [("wal" if wal_is_safe() else "delete",)]
 
     site.run("enqueue", "mine.wait_for_file", '{"name": "go"}', check=True)
     wait_until(lambda: site.query("SELECT state FROM queueops_job") == [("running",)])
@@ -141,7 +139,7 @@ def test_the_command_reaches_djangos_own_commands_and_its_help_creates_nothing(s
     assert not site.home.exists()
     pragmas = "[c.cursor().execute(f'PRAGMA {name}').fetchone() for name in ('synchronous', 'fullfsync')]"
     code = f"from django.db import connection as c; print((lambda c: {pragmas})(c))"
-    assert "[(2,), (1,)]" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"
+    assert "[(3,), (1,)]" in site.run("shell", "-c", code, check=True).stdout, "every commit is synced in full"
 
 
 @pytest.mark.slow
