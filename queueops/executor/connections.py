@@ -10,7 +10,7 @@ from typing import Any
 from django.db import connections
 from django.utils.functional import cached_property
 
-from queueops.executor import spares, statements
+from queueops.executor import spares, sqlite_sharing, statements
 from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
@@ -39,10 +39,10 @@ def install(slots: int) -> None:
         connection.close()
         del connections[connection.alias]
     for alias, settings in connections.settings.items():
-        if pool := settings["OPTIONS"].get("pool"):
+        if settings["OPTIONS"].get("pool"):
             connections[alias].close_pool()  # type: ignore[attr-defined]
             del connections[alias]
-            settings["OPTIONS"]["pool"] = _fitted({} if pool is True else pool, slots)
+            _stop_pooling(settings["OPTIONS"], slots)
     create = connections.create_connection
 
     def create_and_remember(alias: str) -> Any:
@@ -50,6 +50,9 @@ def install(slots: int) -> None:
         for orphan in [each for each, (_, thread) in _as_new.copy().items() if thread not in alive]:
             _as_new.pop(orphan, None)
         connection = create(alias)
+        # A session that stayed open would carry what one job has set into the next. Only `spares` keeps any.
+        connection.settings_dict["CONN_MAX_AGE"] = 0
+        sqlite_sharing.adopt(connection)
         statements.adopt(connection)
         spares.adopt(connection)
         attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}
@@ -60,10 +63,15 @@ def install(slots: int) -> None:
     connections.create_connection = create_and_remember  # type: ignore[method-assign]
 
 
-def _fitted(pool: dict[str, Any], slots: int) -> dict[str, Any]:
-    """A pool is sized for a web process. Here every slot may hold a connection for as long as its job runs."""
+def _stop_pooling(options: dict[str, Any], slots: int) -> None:
+    """Django's pool hands a session on as it finds it, so jobs do without."""
+    pool = options.pop("pool")
+    if pool is True or "connection_class" not in pool:
+        return
+    # That class may be the only way to log in. So this pool stays, with room for every slot, and reuses nothing.
     least = pool.get("min_size", 4)  # psycopg's default
-    return pool | {"min_size": min(least, slots), "max_size": max(pool.get("max_size") or least, slots)}
+    most = pool.get("max_size") or least
+    options["pool"] = pool | {"min_size": min(least, slots), "max_size": max(most, slots), "max_lifetime": 0}
 
 
 def clean_up(*, keep: bool = True) -> str:

@@ -1,4 +1,4 @@
-"""Spare PostgreSQL sessions, so that under ``CONN_MAX_AGE=0`` a busy executor need not connect for every job.
+"""Spare PostgreSQL sessions, so that a busy executor need not connect for every job.
 
 Django closes and connects as it always does, with its role and ``connection_created``, and psycopg's connection is a
 new object too. Only libpq's connection underneath may be one that an earlier job has left, and that has been reset.
@@ -15,13 +15,13 @@ from contextlib import suppress
 from typing import Any
 
 from queueops.conf import config
-from queueops.executor.statements import WATCH_CLIENT
+from queueops.executor import statements
 
 # This is DISCARD ALL, which could not share a round trip with the time zone that Django would set next.
 _RESET = (
     "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
     "SELECT pg_my_temp_schema() AS temp_schema, pg_advisory_unlock_all(); "
-    f"DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES; {WATCH_CLIENT}"
+    "DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
 )
 _MAX_AGE = 60  # seconds; so that a failover, or a change to the role, reaches a worker that is never idle
 _TIDY_EVERY = 0.25  # seconds
@@ -84,7 +84,7 @@ def adopt(connection: Any) -> None:
     settings, connect, alias = connection.settings_dict, connection.get_new_connection, connection.alias
     if connection.vendor != "postgresql" or connection.Database.__name__ != "psycopg" or not config().keep_connections:
         return
-    if settings["CONN_MAX_AGE"] != 0 or settings["OPTIONS"].get("pool") or not connect.__module__.startswith("django."):
+    if settings["OPTIONS"].get("pool") or not connect.__module__.startswith("django."):
         return
 
     def take_or_connect(params: dict[str, Any]) -> Any:
@@ -107,8 +107,12 @@ def put_by(connection: Any) -> None:
     driver, now = connection.connection, time.monotonic()
     if not session or session.server is not driver.pgconn or now > session.expires_at or hasattr(driver, "has_traces"):
         return
-    zone = f"; SET TIME ZONE '{name}'" if (name := connection.timezone_name) else ""
-    session.server.send_query(f"{_RESET}{zone}".encode())  # Its locks go now. The next job reads the answer.
+    reset = [_RESET]
+    if statements.can_watch_client(connection.alias):
+        reset.append(statements.WATCH_CLIENT)
+    if connection.timezone_name:
+        reset.append(f"SET TIME ZONE '{connection.timezone_name}'")
+    session.server.send_query("; ".join(reset).encode())  # Its locks go now. The next job reads the answer.
     _detach(driver)
     connection.connection = None
     session.spare_until = min(now + config().keep_connections, session.expires_at)

@@ -7,12 +7,19 @@ attempt, and has committed.
 import functools
 from typing import Any
 
-# A value that the project has chosen stays. Servers on other systems may refuse the setting.
+# A value that the project has chosen stays.
 WATCH_CLIENT = (
     "SELECT set_config('client_connection_check_interval', '100ms', false) "
-    "WHERE current_setting('client_connection_check_interval', true) = '0' AND strpos(version(), 'linux') > 0"
+    "WHERE current_setting('client_connection_check_interval', true) = '0'"
 )
 _ACTIVE = 1  # libpq's status of a connection with a statement under way
+_INVALID_PARAMETER_VALUE = "22023"
+
+_refused_by: set[str] = set()  # the aliases whose server cannot watch a client, as on Windows
+
+
+def can_watch_client(alias: str) -> bool:
+    return alias not in _refused_by
 
 
 def adopt(connection: Any) -> None:
@@ -24,13 +31,23 @@ def adopt(connection: Any) -> None:
     @functools.wraps(connect)
     def connect_and_watch(params: dict[str, Any]) -> Any:
         driver = connect(params)
-        driver.autocommit = True  # Django sets its own choice next.
-        with driver.cursor() as cursor:
-            # A pooler makes up the pid that it tells the client. Behind one, the session is somebody else's too.
-            cursor.execute(f"{WATCH_CLIENT} AND pg_backend_pid() = {driver.info.backend_pid}")
+        if can_watch_client(connection.alias):
+            _watch_client(connection, driver)
         return driver
 
     connection.get_new_connection = connect_and_watch
+
+
+def _watch_client(connection: Any, driver: Any) -> None:
+    driver.autocommit = True  # Django sets its own choice next.
+    try:
+        with driver.cursor() as cursor:
+            # A pooler makes up the pid that it tells the client. Behind one, the session is somebody else's too.
+            cursor.execute(f"{WATCH_CLIENT} AND pg_backend_pid() = {driver.info.backend_pid}")
+    except connection.Database.Error as error:
+        if error.diag.sqlstate != _INVALID_PARAMETER_VALUE:
+            raise
+        _refused_by.add(connection.alias)
 
 
 def is_under_way(connection: Any) -> bool:

@@ -122,3 +122,32 @@ def test_the_check_is_set_only_where_the_session_is_ours_and_the_project_has_non
         settings = pooler.settings if where_to == "a pooler" else direct
         workers.burst("--concurrency", 1, tasks=[__name__], settings=settings)
     assert [fresh(job).result for job in jobs] == [interval] * 2
+
+
+@queueops.task
+def read_the_session_and_its_check_interval():
+    return [connection.cursor().connection.info.backend_pid, read_the_check_interval.func()]
+
+
+ON_MACOS = "CREATE FUNCTION other.version() RETURNS text LANGUAGE sql AS $$SELECT 'PostgreSQL 17 on apple-darwin'$$"
+ON_WINDOWS = """
+    CREATE FUNCTION other.set_config(text, text, boolean) RETURNS text LANGUAGE plpgsql AS $$BEGIN
+        IF $1 = 'client_connection_check_interval' THEN RAISE invalid_parameter_value; END IF;
+        RETURN pg_catalog.set_config($1, $2, $3);
+    END$$"""
+
+
+@pytest.mark.slow
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize(("imitation", "interval"), [(ON_MACOS, "100ms"), (ON_WINDOWS, "0")], ids=["macos", "windows"])
+def test_the_check_is_tried_on_every_system_and_a_refusal_does_no_harm(database, workers, imitation, interval):
+    jobs = [read_the_session_and_its_check_interval.enqueue() for _ in range(2)]
+    shadowed = database.settings | {"OPTIONS": {"options": "-c search_path=public,other,pg_catalog"}}
+    connection.cursor().execute(f"CREATE SCHEMA other; {imitation}")
+    try:
+        settings = {"DATABASES": {"default": shadowed}}
+        workers.burst("--concurrency", 1, tasks=[__name__], settings=settings, KEEP_CONNECTIONS=30)
+    finally:
+        connection.cursor().execute("DROP SCHEMA other CASCADE")
+    session = fresh(jobs[0]).result[0]
+    assert [fresh(job).result for job in jobs] == [[session, interval]] * 2

@@ -1,0 +1,20 @@
+"""A project whose pool makes its connections with a class of its own, as one that fetches passwords does."""
+
+import sys
+
+import psycopg
+
+from tests.support import settings
+from tests.support.board import board
+from tests.support.settings import *  # noqa: F403
+
+
+class NotingConnection(psycopg.Connection):
+    @classmethod
+    def connect(cls, *args, **kwargs):
+        if "runworker" not in sys.argv:
+            board.note("connected in an executor")
+        return super().connect(*args, **kwargs)
+
+
+settings.DATABASES["default"]["OPTIONS"] = {"pool": {"min_size": 1, "connection_class": NotingConnection}}
