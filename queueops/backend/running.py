@@ -45,15 +45,16 @@ def as_json(value: Any) -> Any:
 
 
 def _handler(task: "Task[..., Any]") -> Callable[..., Any]:
-    def context_for(claim: Claim) -> "TaskContext[..., Any]":
-        return framework_of(task).context(task_result=_stored_result(task, claim))
+    def context_for(context: Context) -> "TaskContext[..., Any]":
+        with context.own_queries():
+            return framework_of(task).context(task_result=_stored_result(task, context.claim))
 
     def handle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-        first = [context_for(context.claim)] if task.takes_context else []
+        first = [context_for(context)] if task.takes_context else []
         return _returned(task.func(*first, *args, **kwargs))
 
     async def ahandle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-        first = [await sync_to_async(context_for)(context.claim)] if task.takes_context else []
+        first = [await sync_to_async(context_for)(context)] if task.takes_context else []
         return _returned(await task.func(*first, *args, **kwargs))
 
     return ahandle if iscoroutinefunction(task.func) else handle

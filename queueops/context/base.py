@@ -8,9 +8,9 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, Self
@@ -22,6 +22,7 @@ from queueops.rules.endings import LEASE_LOST, Decision, Ending, Facts, Outcome,
 from queueops.rules.errors import ErrorRules
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, State
+from queueops.rules.tracebacks import headline_of
 from queueops.store.records import Claim, Mark, Permit, StepReply
 
 _SLOW_MARK = 0.25  # seconds
@@ -163,6 +164,26 @@ class BaseContext:
             if on_abort := self.on_abort:
                 on_abort()
 
+    @contextmanager
+    def own_queries(self, *, may_be_large: bool = False) -> Iterator[None]:
+        """Around what queueops asks of the database for a handler, at a point from which the job can start again.
+
+        If the database is unavailable, the attempt is aborted and given back. The handler must not take that for an
+        error of its own, and make amends for it.
+        """
+        from queueops.store import db
+
+        try:
+            with db.available(may_be_large=may_be_large):
+                yield
+        except db.Unavailable as trouble:
+            said = headline_of(trouble.__cause__ or trouble, self.mask)
+            note = f"queueops could not use the database, so its worker claims fewer jobs for now. {said}"
+            # Not abort(), which would cancel an async handler's other steps halfway.
+            self.abort_with = self.abort_with or Outcome(Ending.NO_CONNECTION, note=note)
+            self.abort_seen = True
+            raise Aborted(note) from trouble.__cause__
+
     def decide(self, outcome: Outcome) -> Decision:
         """What the worker will make of this outcome, unless it finds the job cancelled. It has no backoff."""
         claim = self.claim
@@ -204,13 +225,18 @@ class BaseContext:
 
     @asynccontextmanager
     async def _sparing_side_effects(self) -> AsyncIterator[None]:
-        """A suspension would have a TaskGroup cancel the tasks beside this one, so their steps get to finish first."""
+        """Leaving would have a TaskGroup cancel the tasks beside this one, so their steps get to finish first."""
         try:
             yield
-        except Suspended:
-            while self.steps_under_way and not inside_step.get():
+        except (Suspended, Aborted) as leaving:
+            is_in_haste = isinstance(leaving, Aborted) and not self._lacks_a_connection
+            while self.steps_under_way and not (inside_step.get() or is_in_haste):
                 await asyncio.sleep(0.01)
             raise
+
+    @property
+    def _lacks_a_connection(self) -> bool:
+        return self.abort_with is not None and self.abort_with.ending is Ending.NO_CONNECTION
 
     def _recalled(self, mark: Mark) -> StepReply | None:
         return self._finished_steps.get((mark.step, mark.kind)) if self._finished_steps else None

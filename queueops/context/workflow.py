@@ -35,7 +35,8 @@ class Workflow(BaseContext):
             return None
         from queueops.models import Batch
 
-        batch = Batch.objects.filter(waiter_id=self.job_id, step=THEN).first()
+        with self.own_queries():
+            batch = Batch.objects.filter(waiter_id=self.job_id, step=THEN).first()
         return batch and batch.as_let_go()
 
     def checkpoint(self, name: str, fn: Callable[[], Any]) -> Any:
@@ -183,13 +184,15 @@ class Workflow(BaseContext):
         from queueops.store import batches
 
         if reply.permit is not Permit.OK:
-            batch = Batch.objects.get(id=int(reply.result or 0))
-            if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
-                batches.set_allow_failures(batch.pk, bool(allow_failures))
+            with self.own_queries():
+                batch = Batch.objects.get(id=int(reply.result or 0))
+                if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
+                    batches.set_allow_failures(batch.pk, bool(allow_failures))
             return batch
         self.link.store_marks()
         try:
-            return batches.create_for_step(mark, requests, bool(allow_failures))
+            with self.own_queries(may_be_large=True):
+                return batches.create_for_step(mark, requests, bool(allow_failures))
         except batches.LeaseLost:
             self._stop_if_lost(StepReply(Permit.LOST))
             raise
@@ -205,9 +208,11 @@ class Workflow(BaseContext):
     def _result_of(self, mark: Mark, batch: "Batch") -> Any:
         from queueops import results
 
-        job = batch.jobs.get()
-        if batch.failed:
-            self._raise_from_wait(mark, results.failure_of(job))
+        with self.own_queries():
+            job = batch.jobs.get()
+            failure = results.failure_of(job) if batch.failed else None
+        if failure is not None:
+            self._raise_from_wait(mark, failure)
         return results.result_of(job)
 
     def _value_of(self, mark: Mark, reply: StepReply) -> Any:

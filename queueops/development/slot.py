@@ -82,7 +82,7 @@ class InlineSlot:
     # For the dispatcher
 
     def vacancy(self) -> tuple[int, Room]:
-        return int(not self._attempts), Room()
+        return int(not self._attempts), Room(is_inline=True)
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:

@@ -75,6 +75,8 @@ def _where(why: Why) -> str:
     if why.obstacle:
         return _waiting(why.obstacle, why)
     if job.state == State.RUNNING:
+        if job.started_at is None:
+            return f"Attempt {_attempt(why)} waits for its executor to start on {words.worker_name(job.worker)}."
         running_for = words.span(seconds_between(job.changed_at, why.now))
         doing = f"Attempt {_attempt(why)} has run for {running_for}"
         return f"{doing} on {words.worker_name(job.worker)}." + " It has been asked to stop." * job.cancel_requested
@@ -170,6 +172,8 @@ def _scheduled(why: Why) -> str:
         lacking = f"Worker {words.worker_name(job.worker)} has no task of this name, as happens during a deploy."
         grace = f"{words.span(config().unknown_task_grace)} (UNKNOWN_TASK_GRACE)"
         return f"{lacking} It is offered again {due}, using no attempt, and waits for {grace} in all."
+    if why.last_change and why.last_change.kind == Kind.GIVEN_BACK:
+        return f"It is offered again {due}, using no attempt. {why.last_change.note}"
     if job.reason:
         ending = "asked for it" if _raised(why) == _path_of(Retry) else _ENDINGS.get(job.reason, "failed")
         return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
@@ -91,6 +91,8 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
 def _run(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
     if task.atomic:
         return _run_atomically(task, context)
+    if context.claim.has_waited and not context.claim.repeatable:
+        _ = context.batch  # Read it now: for want of a connection later, the handler could not simply start again.
     if (value := _call(task, context)) is not None and inspect.isawaitable(value):
         return _Unfinished(value, nullcontext())
     return _returned(task, context, value)
@@ -189,7 +191,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
     """Commit the handler's writes with the job's completion. The worker then finds the job settled."""
     context.atomic = True
     tx = db.vendor()
-    own, committed = tx.connection.get_autocommit(), False
+    own = committed = False
 
     def after_commit() -> None:
         nonlocal committed
@@ -198,8 +200,11 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
 
     try:
         context.began = None  # On SQLite it now waits for other writers, which is not its own time.
-        with transaction.atomic(tx.connection.alias):
-            tx.begin(own=False)
+        with ExitStack() as in_transaction:
+            with context.own_queries():
+                own = tx.connection.get_autocommit()
+                in_transaction.enter_context(transaction.atomic(tx.connection.alias))
+                tx.begin(own=False)
             context.began = began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
             with _no_block_left_open(tx.connection):

@@ -52,8 +52,11 @@ class Room(NamedTuple):
     present: frozenset[str] = frozenset()  # those of IN_A_WORKERS_DEATH that its running jobs have
     tasks_alone: Mapping[str, str] = {}  # by name: why their jobs run alone
     backends_alone: frozenset[str] = frozenset()  # the django.tasks backends with isolate=True
+    is_inline: bool = False  # it runs every job in its own process
 
     def why_alone(self, task: str, backend: str | None, precaution: str | None, crashes: int) -> str | None:
+        if self.is_inline:
+            return None
         if backend in self.backends_alone:
             return ISOLATED
         # An older worker counts crashes, and records no precaution.

@@ -7,7 +7,18 @@ from queueops.fields import SECOND
 from queueops.models import Event, context_key
 from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
 from queueops.rules.states import Kind, State
-from queueops.store import batch_actions, batch_ends, db, expiry, gates, members, transitions, unique_values, waiting
+from queueops.store import (
+    batch_actions,
+    batch_ends,
+    db,
+    expiry,
+    gates,
+    members,
+    starts,
+    transitions,
+    unique_values,
+    waiting,
+)
 from queueops.store.adoption import Declared, adopt
 from queueops.store.gates import rechecks
 from queueops.store.records import Candidate, Change, Claim, NewEvent, Survey
@@ -86,16 +97,19 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
             attempt = job.attempts + 1
             note = f"It runs alone, because {alone[job.id]}." if job.id in alone else ""
             event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt, "", note)
-            changes.append(Change(job, {**running, "attempts": attempt}, event))
+            values = {**running, "attempts": attempt}
+            if job.id in alone:
+                values["started_at"] = None  # until its executor is ready; see starts.py
+            changes.append(Change(job, values, event))
             result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
     transitions.apply(tx, changes)
 
 
-def claimed_with(worker: str, token: int, room: Room | None = None) -> list[Claim]:
+def claimed_with(worker: str, token: int) -> list[Claim]:
     """The live claims of a cycle whose commit may or may not have gone through."""
     with db.read() as tx:
         live = tx.candidates("recent", f"state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}", [token])
-        alone, _ = _fit(live, room)
+        alone = starts.unconfirmed(tx, [each.job.id for each in live])
         claimed = db.rows(Event).filter(job_id__in=[each.job.id for each in live], kind=Kind.CLAIMED)
         before = set(claimed.exclude(token=token).values_list("job_id", flat=True))  # The rows no longer say.
         found = [_claim(each, worker, token, each.job.attempts, tx.now, each.job.id in alone) for each in live]

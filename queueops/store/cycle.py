@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from queueops.rules.states import State
-from queueops.store import batch_actions, claims, db, output, settle, steps
+from queueops.store import batch_actions, claims, db, output, settle, starts, steps
 from queueops.store.claims import Claimant, Claimed
-from queueops.store.records import JobRow, Mark, Output, Report, Settled, StepReply
+from queueops.store.records import JobRow, Mark, Output, Report, Settled, StepAction, StepReply
 from queueops.store.vendors.base import Vendor
 
 
@@ -40,13 +40,25 @@ def cycle(
     output.save(tx, jobs, outputs)
     marks = [mark for mark in marks if mark.claim.job_id not in result.postponed]
     jobs |= _with_cancels_from_above(tx, [jobs[mark.claim.job_id] for mark in marks if mark.claim.job_id in jobs])
-    result.replies = steps.write(tx, jobs, marks)
+    result.replies = _replies(tx, jobs, marks)
     reports = [report for report in reports if report.claim.job_id not in result.postponed]
     result.settled = committed + settle.settle(tx, jobs, reports)
     if slots:
         claimed = claims.claim(tx, claimant, token, slots, last_queue)
         vars(result).update(vars(claimed))
     return result
+
+
+def _replies(tx: Vendor, jobs: dict[int, JobRow], marks: Sequence[Mark]) -> list[StepReply]:
+    """In the order of the marks."""
+    about_steps = iter(steps.write(tx, jobs, [mark for mark in marks if mark.action is not StepAction.BEGIN]))
+    replies = []
+    for mark in marks:
+        if mark.action is StepAction.BEGIN:
+            replies.append(starts.confirm(tx, jobs, mark.claim))
+        else:
+            replies.append(next(about_steps))
+    return replies
 
 
 def _with_cancels_from_above(tx: Vendor, at_a_step: Sequence[JobRow]) -> dict[int, JobRow]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from django.db import DatabaseError, connections, models, transaction
+from django.db import DatabaseError, InterfaceError, OperationalError, connections, models, transaction
 
 from queueops.fields import from_micros
 from queueops.models.base import queue_alias
@@ -90,6 +90,31 @@ def _began_as_deadlock(tx: Vendor, error: BaseException | None, earlier: BaseExc
             return True
         error = error.__context__
     return False
+
+
+class Unavailable(Exception):
+    """The database has no connection to give, has hung up, or is locked. Its cause is the database's error."""
+
+
+@contextmanager
+def available(*, may_be_large: bool = False) -> Iterator[None]:
+    """Connect, and raise ``Unavailable`` for an error that says nothing about the statements in the block.
+
+    With ``may_be_large`` a lost connection is not among those: a server may hang up on a large statement every time.
+    """
+    connection = connections[alias()]
+    try:
+        connection.ensure_connection()
+    except (OperationalError, InterfaceError) as error:
+        raise Unavailable from error
+    tx, session = vendor(), connection.connection
+    try:
+        yield
+    except (OperationalError, InterfaceError) as error:
+        was_lost = connection.connection is not session or (tx.is_hang_up(error) and not connection.is_usable())
+        if tx.is_busy(error) or (was_lost and not may_be_large):
+            raise Unavailable from error
+        raise
 
 
 def after_commit(function: Callable[[], object]) -> None:

@@ -222,6 +222,7 @@ class StepAction(StrEnum):
     # For the calls other than `once`.
     REACH = auto()
     SAVE = auto()  # a checkpoint's result
+    BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called. It names no step.
     RECALL = auto()  # It asks for all the steps that have finished, and names none.
 
 

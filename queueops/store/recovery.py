@@ -9,7 +9,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.isolation import Precaution
 from queueops.rules.liveness import GONE, Finding, Verdict
 from queueops.rules.states import State
-from queueops.store import db, declarations, step_rows, transitions, workers
+from queueops.store import db, declarations, starts, step_rows, transitions, workers
 from queueops.store.records import Change
 from queueops.store.settle import Ended, end_attempts
 from queueops.store.vendors.base import Vendor
@@ -58,6 +58,7 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
     open_steps = defaultdict(list)
     for step in step_rows.left_open(tx, jobs):
         open_steps[step.job_id].append(step)
+    unstarted = starts.unconfirmed(tx, jobs)
     ended, left, unaccounted = [], [], []
     for job in jobs.values():
         # What was found out about a job's former owner says nothing of a new one.
@@ -70,6 +71,10 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
             continue
         else:
             why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
+        if job.id in unstarted:
+            outcome = Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}")
+            ended.append(Ended(job, outcome, actor, open_steps[job.id]))
+            continue
         outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
         ended.append(Ended(job, outcome, actor, open_steps[job.id]))
         if finding.verdict is Verdict.DEAD:

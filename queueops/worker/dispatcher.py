@@ -211,7 +211,7 @@ class Dispatcher:
         if self._doubts and (now := time.monotonic()) >= self._doubts_due:
             self._doubts_due = now + _RESOLVE_EVERY
             for token, doubt in list(self._doubts.items()):
-                found = claims.claimed_with(doubt.worker, token, self._room)
+                found = claims.claimed_with(doubt.worker, token)
                 self._start(found, doubt.asked_at)
                 if found or now > doubt.asked_at + self._lease:
                     del self._doubts[token]

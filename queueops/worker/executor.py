@@ -8,7 +8,7 @@ from queueops.conf import config
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.final_failures import ABOUT_A_JOB
 from queueops.rules.isolation import Precaution
-from queueops.store.records import ClaimId, Permit, Report, StepAction, StepReply
+from queueops.store.records import ClaimId, Mark, Permit, Report, StepAction, StepReply
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.log import logger
 from queueops.worker.loners import Loners
@@ -19,6 +19,11 @@ _INTERRUPT_AFTER = 3.0  # seconds of those, after which the abort is raised insi
 _START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 _QUIT_WITHIN = 2
 _STARTING = (StepAction.START, StepAction.RESTART)
+_WHY_NOT_STARTED = {
+    Permit.LOST: "Its lease was lost.",
+    Permit.CANCELLED: "It was cancelled.",
+    Permit.REFUSED: "It expired while its executor started.",
+}
 
 
 class Executor:
@@ -35,6 +40,8 @@ class Executor:
         self.attempts: dict[ClaimId, Attempt] = {}
         self._unsent: list[Attempt] = []
         self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
+        self._has_asked_to_start = False
+        self._may_start = not solo  # The start of a job that runs alone must be stored first.
         self._slots = slots
         self._loners = loners
         self._has_worked = False
@@ -50,12 +57,25 @@ class Executor:
         self._unsent.append(attempt)
 
     def send_assigned(self) -> None:
-        if self._unsent and self.ready and self.listed:
+        if self._unsent and self.ready and self.listed and self._may_start:
             now = time.monotonic()
             for attempt in self._unsent:
                 attempt.started, attempt.times_out_at = now, now + (attempt.claim.timeout or NEVER)
             self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent]))
             self._unsent, self._has_worked = [], True
+
+    def ask_to_start(self, news: News) -> None:
+        if self.solo and self._unsent and self.ready and self.listed and not self._has_asked_to_start:
+            self._has_asked_to_start = True
+            mark = Mark(self._unsent[0].claim, StepAction.BEGIN, "")
+            news.marks.append(WaitingMark(mark, self.process.pid, 0))
+
+    def answer_start(self, reply: StepReply, news: News) -> None:
+        if reply.permit is Permit.OK:
+            self._may_start = True
+            self.send_assigned()
+        elif self._unsent:
+            self.abort(self._unsent[0], Outcome(Ending.UNSTARTED, note=_WHY_NOT_STARTED[reply.permit]), news)
 
     def abort(self, attempt: Attempt, outcome: Outcome, news: News) -> None:
         if attempt in self._unsent:

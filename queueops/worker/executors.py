@@ -8,7 +8,7 @@ from queueops import protocol
 from queueops.conf import config
 from queueops.rules.endings import LEASE_LOST, Ending, Outcome, timed_out
 from queueops.rules.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
-from queueops.store.records import Claim, ClaimId, StepReply
+from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 from queueops.worker import project
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.executor import ABORT_GRACE, Executor
@@ -18,6 +18,7 @@ from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.process import ExecutorProcess
 from queueops.worker.slots import Roster
 from queueops.worker.stop import Stop
+from queueops.worker.throttle import Throttle
 
 _CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
 _OTHER_VERSION = (
@@ -35,6 +36,7 @@ class Executors:
         self._project = project.describe(options.argv)
         self._spare = spare_executors(options.processes)
         self._loners = Loners(shares_executors=options.concurrency > 1)
+        self._throttle = Throttle(options.processes * options.concurrency)
         self._backends_alone = project.backends_that_isolate()
         self._lock = threading.Lock()
         self._all: list[Executor] = []
@@ -55,7 +57,7 @@ class Executors:
             accepting = [executor for executor in self._regular() if executor.ready and executor.listed]
             shared = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
             # A job in a retired executor still has its slot.
-            slots = min(shared, options.processes * options.concurrency - len(attempts))
+            slots = min(shared, self._throttle.most_jobs(time.monotonic()) - len(attempts))
             spare = self._spare - self._spare_in_use() if time.monotonic() >= self._spawn_after else 0
             present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
             return max(slots, 0), Room(max(spare, 0), present, self._loners.why, self._backends_alone)
@@ -72,13 +74,21 @@ class Executors:
             for report in news.reports:
                 if report.claim.alone:
                     self._loners.ran_alone(report)
+                if report.outcome.ending is Ending.NO_CONNECTION:
+                    self._throttle.no_connection(len(self._attempts()), time.monotonic())
             return news
 
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
         with self._lock:
             for executor in self._all:
                 pid = executor.process.pid
-                executor.reply([(waiting, reply) for waiting, reply in replies if waiting.executor == pid])
+                to_handlers = []
+                for waiting, reply in replies:
+                    if waiting.executor == pid and waiting.mark.action is StepAction.BEGIN:
+                        executor.answer_start(reply, self._news)
+                    elif waiting.executor == pid:
+                        to_handlers.append((waiting, reply))
+                executor.reply(to_handlers)
 
     def sockets(self) -> dict[int, int]:
         """The events to poll for, by descriptor."""
@@ -176,11 +186,12 @@ class Executors:
 
     def _assign(self) -> None:
         """A job for which no executor can be had is given back, so that another worker can take it."""
-        regular, waiting, self._unassigned = self._regular(), self._unassigned, []
+        waiting, self._unassigned = self._unassigned, []
+        regular = [executor for executor in self._regular() if executor.ready]
         for attempt in waiting:
             if regular and not attempt.claim.alone:
                 only = regular[0] if len(regular) == 1 else None
-                (only or min(regular, key=lambda each: (not each.ready, len(each.attempts)))).assign(attempt)
+                (only or min(regular, key=lambda each: len(each.attempts))).assign(attempt)
             elif attempt.claim.alone and self._spare_in_use() < self._spare and (solo := self._spawn(solo=True)):
                 solo.assign(attempt)
             else:
@@ -198,6 +209,7 @@ class Executors:
             if executor.ready and not was_ready:
                 self._failed_starts, self._start_error = 0, None
                 executor.send_assigned()
+            executor.ask_to_start(self._news)
             if executor.process.hung_up:
                 heard |= self._remove_if_dead(executor)
         return heard

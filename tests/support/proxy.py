@@ -21,6 +21,7 @@ class Proxy:
         self.settings = {"DATABASES": {"default": {**database.settings, "PORT": port, "OPTIONS": options}}}
         self.links = []
         self.swallowing = False
+        self.full = False  # It turns new connections away, as a server at its limit does.
         self.trap = None
         self.closing = False
         self.thread = threading.Thread(target=self.accept, daemon=True)
@@ -40,6 +41,9 @@ class Proxy:
         while not self.closing:
             with contextlib.suppress(TimeoutError):
                 client, _ = self.listener.accept()
+                if self.full:
+                    client.close()
+                    continue
                 link = Link(self, client)
                 link.start()
                 self.links.append(link)
