@@ -30,6 +30,7 @@ class Config:
     unknown_task_grace: float = 600
     max_wait: float | None = 300
     keep_completed: float | None = 7 * 86400
+    keep_keys: float | None = None
     keep_connections: float = 1
     mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
     metrics_token: str | None = None
@@ -91,6 +92,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "UNKNOWN_TASK_GRACE": options.duration,
     "MAX_WAIT": _positive,
     "KEEP_COMPLETED": options.duration,
+    "KEEP_KEYS": options.duration,
     "KEEP_CONNECTIONS": options.duration,
     "MASK": _words,
     "METRICS_TOKEN": _secret,
@@ -101,7 +103,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "MIDDLEWARE": _class_paths,
     "ROUTES": routes.checked,
 }
-_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "METRICS_TOKEN", "DASHBOARD_URL")
+_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "KEEP_KEYS", "METRICS_TOKEN", "DASHBOARD_URL")
 
 
 def parse(given: object) -> tuple[Config, list[str]]:

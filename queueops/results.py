@@ -49,6 +49,8 @@ class _Wait:
     def look(self) -> float | None:
         """How long to pause before the next look, or None if the job has ended. It is then freshly read."""
         job = self._job
+        if job.pruned:
+            return None
         state = db.rows(Job).filter(id=job.id).values_list("state", flat=True).first()
         if state is None:
             raise Job.DoesNotExist(f"There is no job {job.id}: it was pruned, or its enqueue was rolled back.")
@@ -69,6 +71,11 @@ class _Wait:
 
 
 def _result(job: Job) -> Any:
+    if job.pruned:
+        said = f"Job {job.id}, {job.task}, was {job.state}, and has been pruned since."
+        if job.state == State.COMPLETED:
+            raise Job.DoesNotExist(f"{said} Its result is gone.")
+        raise JobFailed(said, job)
     if job.state != State.COMPLETED:
         raise failure_of(job)
     return result_of(job)
@@ -96,6 +103,14 @@ def of_members(batch: Batch, left_out: QuerySet[Member] | None) -> list[Any]:
         None if result is None or job_id in failed else _converted(task, json.loads(result))
         for job_id, task, result in rows
     ]
+
+
+def arguments_by_name(task_name: str, args: list[Any]) -> dict[str, Any]:
+    """What a job's function gets other than by keyword: its positional arguments, and its defaults."""
+    task = registry.find_available(task_name)
+    if not task:
+        return {}
+    return task.stored_defaults() | dict(zip(task.parameters().positional, args, strict=False))
 
 
 def _converted(task_name: str, result: Any) -> Any:

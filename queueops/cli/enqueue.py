@@ -16,7 +16,7 @@ from queueops.cli.arguments import Subcommands, encoding, when
 from queueops.cli.console import Console
 from queueops.cli.job_json import job_summary
 from queueops.declare import Task
-from queueops.display.flow import merged_into
+from queueops.display.flow import key_of_pruned, merged_into
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
@@ -94,7 +94,9 @@ def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
     _check_call(task, tuple(kwargs))
     job, merged = _store(task.using(key=options.key).request((), kwargs), options.actor, options.note)
     said = merged_into(job) if merged else f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}."
-    console.result(job_summary(job) | {"merged": merged}, said)
+    if job.pruned:
+        said = key_of_pruned(job)
+    console.result(job_summary(job) | {"merged": merged, "pruned": job.pruned}, said)
 
 
 @db.write

@@ -20,7 +20,8 @@ def add_to(subcommands: Subcommands) -> None:
 def prune(options: Namespace, console: Console) -> None:
     """Delete old completed and cancelled jobs.
 
-    Their events, logs and idempotency keys go with them. Dead and quarantined jobs are never deleted.
+    Their events and logs go with them, and their idempotency keys stay for KEEP_KEYS. Dead and quarantined jobs are
+    never deleted.
     """
     age = config().keep_completed if options.older_than is None else options.older_than
     if age is None:

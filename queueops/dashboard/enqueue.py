@@ -13,7 +13,7 @@ from queueops.dashboard.forms import JSONField, NoteForm, default_locale
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, url
 from queueops.declare import Task
-from queueops.display.flow import merged_into
+from queueops.display.flow import key_of_pruned, merged_into
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
@@ -82,6 +82,8 @@ def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
 
     def act() -> Answer:
         job, new, merged = _enqueue_audited(wanted, actor(request), note)
+        if job.pruned:
+            return Answer(key_of_pruned(job), "warn")
         page = url(request, "job", job.id)
         if merged:
             return Answer(merged_into(job), "good", page)
@@ -98,7 +100,7 @@ def _enqueue_audited(tx: Vendor, request: Request, actor: str, note: str) -> tup
     started = tx.now
     job = enqueue(request, actor=actor, note=note)
     merged = request.key is None and has_merges(job.id)
-    new = not merged and to_micros(job.enqueued_at) >= started
+    new = not merged and not job.pruned and to_micros(job.enqueued_at) >= started
     if new or merged:
         said = f"Merged into the waiting job. {note}".strip() if merged else note
         audit.record(tx, actor, "enqueue", job.task, said, job.id)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
@@ -14,6 +15,7 @@ from queueops.declare.base import BaseTask
 from queueops.exceptions import InvalidJob
 from queueops.registry import middleware
 from queueops.rules import callables, flow, options, payloads
+from queueops.rules.annotations import Unset
 from queueops.rules.declarations import Duration, Options
 from queueops.rules.origins import origin_of
 from queueops.rules.requests import Request
@@ -102,10 +104,15 @@ class Task(BaseTask, Generic[P, R]):
         is, for the project's code to catch.
         """
         registry.refuse_if_replaced(self)
+        payload_all_set = None
         if self.converter:
+            if "key" in self.options:
+                with suppress(InvalidJob):
+                    payload_all_set = payloads.encode_call(*self.converter.dump_call(args, kwargs, Unset.AS_SET))
             args, kwargs = self.converter.dump_call(args, kwargs)
         payload = payloads.encode_call(args, kwargs)
-        limit, given_meta = self.limit_for(payload, strict=True), self.options.get("meta")
+        given_meta = self.options.get("meta")
+        limit, job_flow = self._limit_and_flow(payload, given_meta)
         return Request(
             task=self.name,
             queue=self.queue_name,
@@ -121,9 +128,12 @@ class Task(BaseTask, Generic[P, R]):
             known=self.func is not None,
             meta=middleware.meta_after_on_enqueue(self, given_meta, own_errors=own_errors),
             chosen=self._chosen,
-            flow=self._flow(payload, given_meta, limit),
+            flow=job_flow,
             debounce=self.flow_keys.debounce,
             expires=self.options.get("expires"),
+            parameters=self.parameters(),
+            incidental=middleware.installed().incidental,
+            payload_all_set=payload_all_set,
         )
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +12,7 @@ from asgiref.sync import iscoroutinefunction
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
-from queueops.rules import callables, flow, hooks, routes
+from queueops.rules import callables, calls, flow, hooks, payloads, routes
 from queueops.rules.declarations import Options, checked
 from queueops.rules.errors import ErrorRules
 from queueops.rules.flow import Flow
@@ -49,7 +50,9 @@ class BaseTask:
         self.error_rules = ErrorRules(
             **{name: self.options[name] for name in ErrorRules._fields if name in self.options}
         )
-        self.flow_keys = FlowKeys(self.options)
+        self.signature = self.converter.signature if self.converter else calls.signature_of(func, takes_context)
+        self._parameters: list[calls.Parameters] = []  # A list, so that the copies which using() makes share it.
+        self.flow_keys = FlowKeys(self.options, self.signature, self.arguments)
         self._on_timeout = self.error_rules.on_timeout
         self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
 
@@ -57,6 +60,23 @@ class BaseTask:
         """A stored payload, as the function takes it."""
         args, kwargs = json.loads(payload)
         return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
+
+    def stored_defaults(self) -> dict[str, Any]:
+        """The function's defaults as a payload would hold them, less those that it could not hold."""
+        found = {}
+        for name, parameter in self.signature.signature.parameters.items():
+            if parameter.default is parameter.empty:
+                continue
+            with suppress(InvalidJob):
+                value = self.converter.dump_argument(name, parameter.default) if self.converter else parameter.default
+                found[name] = json.loads(payloads.encode_value(value))
+        return found
+
+    def parameters(self) -> calls.Parameters:
+        # Not before the first enqueue, since a typed task's annotations may name what is defined further down.
+        if not self._parameters:
+            self._parameters.append(calls.parameters_of(self.signature, self.stored_defaults()))
+        return self._parameters[0]
 
     def declared_options(self) -> dict[str, Any]:
         """The options as JSON, for workers to record and pages to show. The queue is the one after ``ROUTES``."""
@@ -102,8 +122,6 @@ class BaseTask:
         return _shared_policy(get("on_crash", "retry"), *backoff, timeout, self._on_timeout, hook)
 
     def _as_hook(self) -> hooks.Hook:
-        # A limit that depends on the arguments is worked out when a worker claims the job.
-        limit = None if "max_running_by" in self.options else self.limit_for("", strict=False)
         return hooks.Hook(
             task=self.name,
             queue=self.queue_name,
@@ -111,7 +129,7 @@ class BaseTask:
             max_attempts=self.max_attempts,
             policy=self.policy._replace(on_failure=None),
             delay=self.options.get("run_after", 0),
-            limit=limit,
+            limit=self.limit_of_stored(None),  # A worker works out one that depends on the arguments.
             backend=self.backend,
             known=bool(self.func),
             expires=self.options.get("expires"),
@@ -130,30 +148,48 @@ class BaseTask:
     def limit_size(self) -> int | None:
         return _SQLITE_ATOMIC.size if self.blocks_writers else self.options.get("max_running")
 
-    def limit_for(self, payload: str, *, strict: bool) -> Limit | None:
-        """If ``max_running_by`` raises, ``strict`` refuses the job; otherwise all such jobs share one limit."""
+    @property
+    def limit_is_split(self) -> bool:
+        """Whether a job's limit depends on its arguments."""
+        return "max_running_by" in self.options and not self.blocks_writers
+
+    def limit_of_stored(self, stored: Limit | None) -> Limit | None:
+        """A job's limit under these options, without a call. None if it still lacks the value of ``max_running_by``."""
         if self.blocks_writers:
             return _SQLITE_ATOMIC
         if not (size := self.options.get("max_running")):
             return None
-        key = self.name
-        if by := self.options.get("max_running_by"):
-            try:
-                args, kwargs = self.arguments(payload)
-                key = f"{self.name}:{by(*args, **kwargs)}"
-            except Exception as error:
-                if strict:
-                    raise InvalidJob(f"max_running_by of {self.name} failed on these arguments: {error!r}") from error
-        return Limit(flow.fitted(key), size)
+        whole_task = flow.fitted(self.name)
+        if not self.limit_is_split:
+            return Limit(whole_task, size)
+        if stored is None or stored.key in (whole_task, _SQLITE_ATOMIC.key):
+            return None
+        return Limit(stored.key, size)
 
-    def flow_of_stored(self, payload: str, meta: str | None) -> Flow:
-        """For a job that was enqueued without it."""
-        return self._flow(payload, meta, self.limit_for(payload, strict=False)) or Flow()
+    def flow_of_stored(self, payload: str, meta: str | None, stored: Flow | None) -> Flow:
+        """A job's flow with the values that it lacks, and with its limit worked out afresh."""
+        with self._masking(payload, meta):
+            return self.flow_keys.filled_in(stored, payload, self._limit(payload))
 
-    def _flow(self, payload: str, meta: str | None, limit: Limit | None) -> Flow | None:
-        """The error is masked, because it is shown, logged or stored."""
+    def _limit_and_flow(self, payload: str, meta: str | None) -> tuple[Limit | None, Flow | None]:
+        """For a new job."""
+        if not (self.flow_keys.used or self.flow_keys.has_functions):
+            return self.limit_of_stored(None), None
+        with self._masking(payload, meta):
+            limit = self._limit(payload)
+            return limit, self.flow_keys.of(payload, self.parameters(), limit)
+
+    def _limit(self, payload: str) -> Limit | None:
+        if not self.limit_is_split:
+            return self.limit_of_stored(None)
+        value = self.flow_keys.value("max_running_by", payload)
+        return Limit(flow.fitted(f"{self.name}:{value}"), self.options["max_running"])
+
+    @contextmanager
+    def _masking(self, payload: str, meta: str | None) -> Iterator[None]:
+        """The error of a ``_by`` function is shown, logged or stored."""
         try:
-            return self.flow_keys.of(payload, self.arguments, limit)
+            yield
         except InvalidJob as error:
             raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from error.__cause__
 

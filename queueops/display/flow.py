@@ -55,13 +55,15 @@ def merged(count: int) -> str:
 
 
 def merged_into(job: Job) -> str:
-    kept = (
-        "queue and priority, and is due when its debounce says" if debounce_max(job) else "queue, priority and due time"
-    )
+    due = "is due when its debounce says" if debounce_max(job) else "keeps its due time"
     return (
         f"Merged into job {job.id}, which was already waiting and now has these arguments. "
-        f"It keeps its own {kept}. No job was added."
+        f"It has the higher of the two priorities, and {due}. No job was added."
     )
+
+
+def key_of_pruned(job: Job) -> str:
+    return f"Job {job.id} had that key. It was {job.state}, and has been pruned. Nothing was added."
 
 
 def debounce_max(job: Job) -> float | None:

@@ -17,6 +17,8 @@ logger = logging.getLogger("queueops.middleware")
 
 
 class Locale:
+    incidental = ("language", "timezone")
+
     def on_enqueue(self, task: Task[..., Any], meta: dict[str, Any]) -> None:
         meta.setdefault("language", translation.get_language())  # None: translation is turned off
         meta.setdefault("timezone", _name_of(timezone.get_current_timezone()))

@@ -1,6 +1,6 @@
 """Operations that change the tables while workers run. Use them in a migration with ``atomic = False``.
 
-Either can be run again after it was cut off.
+Each can be run again after it was cut off.
 """
 
 import time
@@ -60,6 +60,24 @@ class AddPartialIndex(migrations.AddIndex):
     def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         if schema_editor.connection.features.supports_partial_indexes:
             super().database_backwards(app_label, schema_editor, from_state, to_state)
+
+
+class AddIndex(AddPartialIndex):
+    """Add an index on MySQL too, which builds it without holding up writers."""
+
+    def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
+        connection = schema_editor.connection
+        model = to_state.apps.get_model(app_label, self.model_name)
+        if connection.features.supports_partial_indexes:
+            super().database_forwards(app_label, schema_editor, from_state, to_state)
+        elif self.allow_migrate_model(connection.alias, model):
+            with connection.cursor() as cursor:
+                existing = connection.introspection.get_constraints(cursor, model._meta.db_table)
+            if self.index.name not in existing:
+                schema_editor.add_index(model, self.index)
+
+    def database_backwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
+        migrations.AddIndex.database_backwards(self, app_label, schema_editor, from_state, to_state)
 
 
 @contextmanager

@@ -26,7 +26,41 @@ def context_key(key: str | None, nonce: int, job_id: int) -> str:
     return key or f"{nonce:016x}-{job_id}"
 
 
+class PrunedResult:
+    """In place of the result of a job that completed and has been pruned. None would pass for a real result."""
+
+    def __repr__(self) -> str:
+        return "<the job completed, and its result has been pruned>"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class Keywords(dict[str, Any]):
+    """A job's keyword arguments. A look-up by name also finds one that went by position or was left to its default."""
+
+    def __init__(self, task: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+        super().__init__(kwargs)
+        self._task, self._args = task, args
+
+    def __missing__(self, name: str) -> Any:
+        return self._others()[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._others()
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def _others(self) -> dict[str, Any]:
+        from queueops import results
+
+        return results.arguments_by_name(self._task, self._args)
+
+
 class Job(QueueModel):
+    pruned = False  # It has no row any more: an enqueue has found only its key.
+
     # The request
     task = NameField(max_length=255)
     queue = NameField(max_length=100)
@@ -119,13 +153,17 @@ class Job(QueueModel):
     def __str__(self) -> str:
         return f"{self.task} #{self.pk}"
 
+    def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
+        if not self.pruned:
+            super().refresh_from_db(*args, **kwargs)
+
     @property
     def args(self) -> list[Any]:
         return list(json.loads(self.payload)[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return dict(json.loads(self.payload)[1])
+        return Keywords(self.task, *json.loads(self.payload))
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -133,6 +171,8 @@ class Job(QueueModel):
 
     @property
     def result(self) -> Any:
+        if self.pruned and self.state == State.COMPLETED:
+            return PrunedResult()
         return None if self.result_json is None else json.loads(self.result_json)
 
     @property
@@ -172,16 +212,23 @@ class Job(QueueModel):
 
 
 class Key(QueueModel):
-    """An idempotency key. It has a table of its own so that reading it under a lock never blocks a heartbeat."""
+    """An idempotency key. In a table of its own it outlives its job, and a lock on it never blocks a heartbeat."""
 
     digest = models.CharField(max_length=64, primary_key=True)
     job = job_link("+")
     task = NameField(max_length=255)
     payload_digest = models.CharField(max_length=64)
     max_attempts = models.IntegerField()
+    meta_digests = models.TextField(null=True, help_text="JSON, by name. NULL: only its job has the meta.")
+    tells_unset = models.BooleanField(
+        null=True, help_text="Its payload tells a model's unset fields from set ones. NULL: it has them all as set."
+    )
+    finished_as = models.CharField(max_length=11, null=True, help_text="Its job's last state, once that is pruned.")
+    finished_at = InstantField(null=True, help_text="When its job finished, once that is pruned.")
 
     class Meta:
         default_permissions = ()
+        indexes = [models.Index(name="queueops_key_finished", fields=["finished_at"])]
 
     def __str__(self) -> str:
         return self.digest

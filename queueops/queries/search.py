@@ -120,7 +120,7 @@ class Search:
 
     def by_key(self) -> list[int]:
         """The job whose whole key the text is, however old, if it matches."""
-        keyed = db.rows(Key).filter(digest=hashlib.sha256(self.q.encode()).hexdigest())
+        keyed = db.rows(Key).filter(digest=hashlib.sha256(self.q.encode()).hexdigest(), finished_as=None)
         return self.among(list(keyed.values_list("job_id", flat=True))) if self.q else []
 
     def by_id(self) -> int | None:

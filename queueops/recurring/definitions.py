@@ -10,13 +10,12 @@ from queueops.models import StoredSchedule
 from queueops.models.schedules import AnySchedule
 from queueops.rules import options, payloads, timing
 from queueops.rules.masks import Mask
+from queueops.rules.meta import TRACE_CONTEXT
 from queueops.rules.requests import Request
 from queueops.rules.text import message_of
 from queueops.store.stored_schedules import Definition
 from queueops.store.ticks import Tick
 
-# These keys of the meta tie a job to the trace that enqueued it. A tick is no part of the trace that stored it.
-_TRACE_CONTEXT = ("otel", "traceparent", "tracestate", "baggage", "sentry-trace")
 _ERROR_LIMIT = 1000
 
 
@@ -40,7 +39,8 @@ def definition(request: Request, **when: object) -> Definition:
     checked = timing.checked(given)
     found = timing.of(checked)
     assert found
-    meta = {key: value for key, value in payloads.decode_meta(request.meta).items() if key not in _TRACE_CONTEXT}
+    # A tick is no part of the trace that stored its schedule.
+    meta = {key: value for key, value in payloads.decode_meta(request.meta).items() if key not in TRACE_CONTEXT}
     return Definition(
         found,
         checked.get("overlap", "allow"),
@@ -48,6 +48,8 @@ def definition(request: Request, **when: object) -> Definition:
         request.payload,
         payloads.encode_meta(meta),
         delay=request.run_after or None,
+        parameters=request.parameters,
+        incidental=request.incidental,
         **{name: getattr(request, name) for name in request.chosen},
     )
 

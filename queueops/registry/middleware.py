@@ -15,6 +15,7 @@ from django.utils.module_loading import import_string
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.rules import callables, payloads
+from queueops.rules.meta import ALWAYS_INCIDENTAL
 from queueops.rules.text import message_of, storable
 
 if TYPE_CHECKING:
@@ -28,18 +29,20 @@ class Installed(NamedTuple):
     instances: list[object]
     on_enqueue: list[tuple[str, "Callable[[Task[..., Any], dict[str, Any]], object]"]]
     around: list[tuple[str, "Callable[[Task[..., Any], Context], AbstractContextManager[object]]"]]
+    incidental: frozenset[str]  # the names in meta that do not say whose job it is
 
 
 @functools.cache
 def installed() -> Installed:
     """Raises ``ImproperlyConfigured``."""
-    found = Installed([], [], [])
+    found = Installed([], [], [], ALWAYS_INCIDENTAL)
     for path in config().middleware:
         found.instances.append(instance := _instance(path))
         if on_enqueue := _method(path, instance, "on_enqueue", "task, meta"):
             found.on_enqueue.append((path, on_enqueue))
         if around := _method(path, instance, "around", "task, context"):
             found.around.append((path, around))
+        found = found._replace(incidental=found.incidental | _incidental(path, instance))
     return found
 
 
@@ -81,6 +84,13 @@ def _instance(path: str) -> object:
         raise _bad(
             path, f"cannot be made: {kind.__name__}() raised {type(error).__name__}: {message_of(error)}"
         ) from error
+
+
+def _incidental(path: str, instance: object) -> frozenset[str]:
+    names = getattr(instance, "incidental", ())
+    if not isinstance(names, tuple | list | set | frozenset) or not all(isinstance(name, str) for name in names):
+        raise _bad(path, f"has incidental = {names!r}. Give a tuple of names in meta, such as ('user_agent',).")
+    return frozenset(names)
 
 
 def _method(path: str, instance: object, name: str, parameters: str) -> Any:

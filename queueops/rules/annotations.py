@@ -4,12 +4,21 @@ import functools
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
+from enum import Enum, auto
 from types import SimpleNamespace
 from typing import Any, Never, NoReturn
 
 
 class Misfit(Exception):
     """A value does not fit its annotation, or JSON does not. The message never has the value, which may be a secret."""
+
+
+class Unset(Enum):
+    """How the fields that a pydantic model was not given are stored."""
+
+    LEFT_OUT = auto()  # where the default is sure to be the same again; the others are named
+    NAMED = auto()  # with their values, and with a list of their names
+    AS_SET = auto()  # like any other field
 
 
 def resolve(annotation: Any, names: dict[str, Any]) -> Any:

@@ -25,9 +25,9 @@ def signature(func: Callable[..., Any], *, follow_wrapped: bool = True) -> inspe
         return _ANY_ARGUMENTS
 
 
-def job_signature(func: Callable[..., Any], takes_context: bool) -> inspect.Signature:
+def job_signature(func: Callable[..., Any], takes_context: bool, *, follow_wrapped: bool = True) -> inspect.Signature:
     """What a job passes: all but the context."""
-    parameters = list(signature(func).parameters.values())
+    parameters = list(signature(func, follow_wrapped=follow_wrapped).parameters.values())
     if takes_context and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
         del parameters[0]
     return inspect.Signature(parameters)

@@ -13,8 +13,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
-from queueops.rules.annotations import Misfit
+from queueops.rules import payloads, unset_fields
+from queueops.rules.annotations import Misfit, Unset
 from queueops.rules.typed_values import SECRETS, check_same, completed, without
 
 _ERRORS_SHOWN = 3
@@ -32,19 +32,14 @@ class Conversion:
             if isinstance(kind, type) and issubclass(kind, SECRETS):
                 self.secret_names.add(field)
 
-    def dump(self, label: str, value: Any) -> Any:
+    def dump(self, label: str, value: Any, unset: Unset) -> Any:
         """Refuses what ``load`` would not give back as it is."""
         try:
             if self._adapter is None:
                 payloads.check_value(label, value)
                 return value
             value = self._validated(self._adapter, label, value)
-            try:
-                return self._dumped(self._adapter, label, value, by_alias=False)
-            except Misfit:
-                with suppress(Misfit):  # A model's own __init__ or validator may know its fields only by their aliases.
-                    return self._dumped(self._adapter, label, value, by_alias=True)
-                raise
+            return self._first_that_comes_back(self._adapter, label, value, unset)
         except Misfit:
             raise
         except InvalidJob as error:
@@ -56,11 +51,18 @@ class Conversion:
     def load(self, label: str, stored: Any) -> Any:
         if self._adapter is None:
             return stored
+        # As JSON text, which is how even a strict model takes a date or a UUID from a string.
+        text = json.dumps(stored)
+        names_unset = unset_fields.NAMES in text
+        if names_unset:
+            text = json.dumps(unset_fields.without_names(stored))
         try:
-            # As JSON text, which is how even a strict model takes a date or a UUID from a string.
-            return self._adapter.validate_json(json.dumps(stored), by_alias=True, by_name=True)
+            value = self._adapter.validate_json(text, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
             raise _misfit(label, error) from None
+        if names_unset:
+            unset_fields.restore(value, stored)
+        return value
 
     def _validated(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any) -> Any:
         # Plain JSON, as from the command line, is read as the worker will read it. For a union that can differ.
@@ -72,11 +74,33 @@ class Conversion:
         except pydantic.ValidationError as error:
             raise _misfit(label, error) from None
 
-    def _dumped(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, *, by_alias: bool) -> Any:
+    def _first_that_comes_back(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, unset: Unset) -> Any:
+        # A union may need a field that was left out, to tell its models apart.
+        ways = [Unset.LEFT_OUT, Unset.NAMED] if unset is Unset.LEFT_OUT else [unset]
+        misfits = []
+        for way in ways:
+            # A model's own __init__ or validator may know its fields only by their aliases.
+            for by_alias in (False, True):
+                try:
+                    stored, back = self._dumped(adapter, label, value, way, by_alias=by_alias)
+                    # Only an argument is refused for this. For a result it is too late: the work has been done.
+                    if unset is Unset.LEFT_OUT:
+                        unset_fields.check_same(label, value, back)
+                    return stored
+                except Misfit as misfit:
+                    misfits.append(misfit)
+        raise misfits[0]
+
+    def _dumped(
+        self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, unset: Unset, *, by_alias: bool
+    ) -> tuple[Any, Any]:
+        """What to store, and what comes back from it."""
+
         def plain(of: Any) -> Any:
-            return completed(
-                of, adapter.dump_python(of, mode="json", by_alias=by_alias, round_trip=True, warnings=False)
-            )
+            dumped = adapter.dump_python(of, mode="json", by_alias=by_alias, round_trip=True, warnings=False)
+            dumped = completed(of, dumped)
+            unset_fields.record(of, dumped, unset)
+            return dumped
 
         payloads.check_value(label, stored := plain(value))
         try:
@@ -85,7 +109,9 @@ class Conversion:
             raise Misfit(f"{label} could not be read back from JSON: {misfit}") from None
         check_same(label, value, back)
         # Nothing has converted the fields of an object that came ready-made, and 1 must be stored as Decimal(1) is.
-        return plain(back) if isinstance(stored, list | dict) else stored
+        if isinstance(stored, list | dict):
+            stored = plain(back)
+        return stored, back
 
 
 def _adapter(annotation: Any, names: dict[str, Any]) -> pydantic.TypeAdapter[Any]:

@@ -3,7 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
+from queueops.rules.calls import Parameters
 from queueops.rules.flow import Debounce, Flow
+from queueops.rules.meta import ALWAYS_INCIDENTAL
 from queueops.rules.options import Limit, Policy
 
 
@@ -26,3 +28,7 @@ class Request(NamedTuple):
     flow: Flow | None = None
     debounce: Debounce | None = None
     expires: datetime | float | None = None  # a time, or seconds from when it falls due
+    # What it takes to tell whether another request is the same one.
+    parameters: Parameters = Parameters()
+    incidental: frozenset[str] = ALWAYS_INCIDENTAL  # the names in meta that do not say whose job it is
+    payload_all_set: str | None = None  # of a typed task with a key: the payload as if no model had an unset field

@@ -1,5 +1,6 @@
 """``typed=True``: arguments and results are converted by their annotations."""
 
+import functools
 import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,8 @@ from django.core.exceptions import ImproperlyConfigured
 
 from queueops.exceptions import ArgumentsDoNotFit, InvalidJob
 from queueops.rules import annotations, callables
-from queueops.rules.annotations import Misfit
+from queueops.rules.annotations import Misfit, Unset
+from queueops.rules.calls import TaskSignature
 
 if TYPE_CHECKING:
     from queueops.rules.conversion import Conversion
@@ -35,6 +37,7 @@ class Converter:
         self.name = name
         self._func = func
         self._signature = callables.job_signature(func, takes_context)
+        self.signature = TaskSignature(self._signature, exact=True)  # A call that does not fit it is refused.
         parameters = self._signature.parameters.values()
         self._positional = [each.name for each in parameters if each.kind in _BY_POSITION]
         self._keywords = {each.name for each in parameters if each.kind in _BY_KEYWORD}
@@ -44,7 +47,7 @@ class Converter:
         with suppress(_Undefined):  # It may come further down in the module, so the first use looks again.
             self._conversions()
 
-    def dump_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def dump_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], unset: Unset = Unset.LEFT_OUT) -> Call:
         """As plain JSON values. Raises ``InvalidJob``."""
         from queueops.rules.conversion import Conversion
         from queueops.rules.typed_values import check_size
@@ -52,9 +55,16 @@ class Converter:
         try:
             self._bind(args, kwargs)
             check_size("payload", [(label, value) for _, label, value in self._arguments(args, kwargs)])
-            return self._convert(args, kwargs, Conversion.dump)
+            return self._convert(args, kwargs, functools.partial(Conversion.dump, unset=unset))
         except Misfit as misfit:
             raise InvalidJob(f"{self.name} cannot be called like this: {misfit}.") from None
+
+    def dump_argument(self, name: str, value: Any) -> Any:
+        """As a plain JSON value. Raises ``InvalidJob``."""
+        try:
+            return self._conversions()[name].dump(name, value, Unset.LEFT_OUT)
+        except Misfit as misfit:
+            raise InvalidJob(f"{misfit}.") from None
 
     def load_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         """As the function wants them. Raises ``ArgumentsDoNotFit``."""
@@ -75,7 +85,8 @@ class Converter:
 
         try:
             check_size("result", [("result", value)])
-            return self._conversions()[_RESULT].dump("result", value)
+            # With all its fields, because a result is also read as plain JSON.
+            return self._conversions()[_RESULT].dump("result", value, Unset.NAMED)
         except Misfit as misfit:
             raise InvalidJob(f"{misfit}.") from None
 

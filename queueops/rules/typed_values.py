@@ -42,15 +42,15 @@ def check_size(whole: str, labelled: Sequence[tuple[str, Any]]) -> None:
                 room -= 36 if isinstance(item, UUID) else 10
             elif isinstance(item, Iterator):
                 raise Misfit(f"{label} is or holds an iterator, which may have no end; pass list(value)")
-            elif (inside := _inside(item)) is not None:
+            elif (inside := contents(item)) is not None:
                 room -= len(inside) + 1  # brackets and commas
-                names = item if isinstance(item, Mapping) else _attributes(item) or ()
+                names = item if isinstance(item, Mapping) else attributes(item) or ()
                 pending.append((label, chain(inside, names), depth + 1))
             if room < 0:
                 raise InvalidJob(f"{payloads.too_large(whole)} The limit was passed in {label}.")
 
 
-def _attributes(value: Any) -> dict[str, Any] | None:
+def attributes(value: Any) -> dict[str, Any] | None:
     if isinstance(value, pydantic.BaseModel):
         return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -58,13 +58,13 @@ def _attributes(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _inside(value: Any) -> Any:
+def contents(value: Any) -> Any:
     """The values that this one holds, in the order in which pydantic writes them. None if it is no container."""
     if isinstance(value, _COLLECTIONS):
         return value
     if isinstance(value, SECRETS):
         return [value.get_secret_value()]
-    named = value if isinstance(value, Mapping) else _attributes(value)
+    named = value if isinstance(value, Mapping) else attributes(value)
     return None if named is None else named.values()
 
 
@@ -80,7 +80,7 @@ def completed(value: Any, dumped: Any) -> Any:
     if isinstance(dumped, list) and isinstance(value, _COLLECTIONS) and len(value) == len(dumped):
         items = list(map(completed, value, dumped))
         return sorted(items, key=_place_in_order) if isinstance(value, set | frozenset) else items
-    if isinstance(dumped, dict) and (fields := _attributes(value)) is not None:
+    if isinstance(dumped, dict) and (fields := attributes(value)) is not None:
         declared = getattr(type(value), "__pydantic_fields__", {})
         by_alias = {each.serialization_alias: fields.get(name) for name, each in declared.items()}
         return {name: completed(fields.get(name, by_alias.get(name)), item) for name, item in dumped.items()}
@@ -97,14 +97,14 @@ def check_same(label: str, given: Any, back: Any) -> None:
     """Part by part: ``==`` knows nothing of some classes, and fails for an hour that the clocks repeat."""
     if type(given) is type(back) and type(given) in _SCALARS and given == back:
         return
-    ours, theirs = _inside(given), _inside(back)
+    ours, theirs = contents(given), contents(back)
     alike = type(given) is type(back) or (isinstance(given, list | tuple) and type(back) is list)
     if isinstance(given, datetime) and isinstance(back, datetime):
         same = given.isoformat() == back.isoformat()
     elif ours is None or theirs is None or isinstance(given, set | frozenset):
         same = given == back or (alike and inspect.getattr_static(given, "__eq__") is object.__eq__)
     elif same := alike and len(ours) == len(theirs) and (not isinstance(given, Mapping) or list(given) == list(back)):
-        fields = _attributes(given)
+        fields = attributes(given)
         places = (f".{name}" for name in fields) if fields else None
         for one, other in zip(ours, theirs, strict=True):
             check_same(f"{label}{next(places)}" if places else label, one, other)
@@ -120,7 +120,7 @@ def without(value: Any, text: str) -> str:
     """The text, with whatever it quotes of the value masked."""
     quoted, pending = [], [value]
     while pending:
-        if (inside := _inside(item := pending.pop())) is not None:
+        if (inside := contents(item := pending.pop())) is not None:
             pending += inside
         elif isinstance(item, str | bytes | int) and (piece := _as_text(item))[:12] in text:
             quoted.append(piece)

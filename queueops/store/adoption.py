@@ -1,19 +1,15 @@
 """Put the deployed code's options on a job's row as it is claimed: its enqueuer may have had other code, or none."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
-from django.db import transaction
-
-from queueops.exceptions import InvalidJob
 from queueops.rules import flow
 from queueops.rules.flow import Flow
 from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
 from queueops.store import gates, insert, transitions
-from queueops.store.records import Candidate, Change
+from queueops.store.records import Candidate, Change, JobRow
 from queueops.store.vendors.base import Vendor
 
 
@@ -30,12 +26,20 @@ class Declared(Protocol):
     def flow_keys(self) -> FlowKeys: ...
     @property
     def expires(self) -> datetime | float | None: ...
-    def limit_for(self, payload: str, *, strict: bool) -> Limit | None: ...
-    def flow_of_stored(self, payload: str, meta: str | None) -> Flow: ...
+    @property
+    def limit_is_split(self) -> bool: ...
+    def limit_of_stored(self, stored: Limit | None) -> Limit | None: ...
+    def flow_of_stored(self, payload: str, meta: str | None, stored: Flow | None) -> Flow: ...
+
+
+def lacks_keys(task: Declared, job: JobRow) -> bool:
+    """Whether the job lacks a value that only one of its task's ``_by`` functions can give."""
+    lacks_limit = task.limit_is_split and task.limit_of_stored(job.limit) is None
+    return lacks_limit or task.flow_keys.are_missing_from(job.flow)
 
 
 def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Declared | None]) -> dict[int, Candidate]:
-    """Returns the candidates that changed, by id. One that lacks a key of its line or its rate is now blocked."""
+    """Returns the candidates that changed, by id. One that lacks keys is now blocked: no claim calls a function."""
     declared = {name: task for name in {each.job.task for each in candidates} if (task := find(name))}
     terms = {name: (task.limit_size, task.policy) for name, task in declared.items()}
     changes, adopted = [], {}
@@ -45,16 +49,12 @@ def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Dec
         outdated = candidate.provisional or (job.limit_size, job.policy) != terms[job.task]
         if not (outdated or job.limit_size or job.flow_json or task.flow_keys.used):
             continue
-        # The row cannot say which max_running_by made its key, so the key is worked out every time.
-        limit = job.limit
-        if outdated or limit:
-            with suppress(InvalidJob), _contained(tx):
-                limit = task.limit_for(candidate.payload, strict=not outdated)
+        limit = task.limit_of_stored(job.limit)
         flow_json = flow.encode(task.flow_keys.applied_to(job.flow, limit))
-        lacks_keys = task.flow_keys.are_missing_from(job.flow)
-        if outdated or lacks_keys or (limit, flow_json) != (job.limit, job.flow_json):
+        set_aside = lacks_keys(task, job)
+        if outdated or set_aside or (limit, flow_json) != (job.limit, job.flow_json):
             values = _declared_values(candidate, task, limit, flow_json)
-            if lacks_keys:
+            if set_aside:
                 values |= gates.waiting(tx, job, flow.KEYS_HOLD)
             changes.append(Change(job, {**values, "provisional": False}))
             adopted[job.id] = candidate._replace(job=job._replace(**values))
@@ -74,20 +74,3 @@ def _declared_values(
         due = max(job.run_after, candidate.enqueued_at)
         values["expires_at"] = job.expires_at or insert.expiry_of(task.expires, due)
     return values
-
-
-@contextmanager
-def _contained(tx: Vendor) -> Iterator[None]:
-    """Give each query of a user's function a savepoint, so that one which fails cannot break the claim."""
-
-    def in_savepoint(execute: Callable[..., Any], *statement: Any) -> Any:
-        wrappers.remove(in_savepoint)  # the savepoint's own statements need none
-        try:
-            with transaction.atomic(tx.connection.alias):
-                return execute(*statement)
-        finally:
-            wrappers.append(in_savepoint)
-
-    wrappers = tx.connection.execute_wrappers
-    with tx.connection.execute_wrapper(in_savepoint):
-        yield

@@ -1,18 +1,15 @@
 """Create jobs."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from django.db import IntegrityError, transaction
 
-from queueops.exceptions import IdempotencyConflict
 from queueops.fields import from_micros
 from queueops.models import Job, Key
-from queueops.rules import payloads
 from queueops.rules.requests import Request
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import db, insert, merge
+from queueops.store import db, insert, keys, merge
 from queueops.store.spool import Spool, spooled
 from queueops.store.vendors.base import Vendor
 
@@ -46,9 +43,8 @@ def enqueue_many(
 def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
     if request.key is not None or _is_unique(request):
         (job_id,) = _insert(tx, [request], actor, note)
-        # Under REPEATABLE READ the job of a key that was taken a moment ago is not visible yet.
-        unseen = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
-        return db.rows(Job).filter(id=job_id).first() or Job.from_db(db.alias(), list(unseen), list(unseen.values()))
+        # By its key too: a restored database may have given a pruned job's id out again.
+        return db.rows(Job).filter(id=job_id, key=request.key).first() or _without_row(request, job_id)
     nonce = db.random_id()
     (new,) = insert.new_jobs(tx, [request])
     (job_id,) = insert.insert_new(tx, [request], [new], nonce, actor, note)
@@ -59,6 +55,22 @@ def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
     given["expires_at"] = new.terms.expires_at and from_micros(new.terms.expires_at)
     values = _UNSET | given
     return Job.from_db(tx.connection.alias, list(values), list(values.values()))
+
+
+def _without_row(request: Request, job_id: int) -> Job:
+    """The job of a key, which has been pruned. Or, under REPEATABLE READ, it is too new to be visible yet."""
+    values: dict[str, Any] = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
+    key = db.rows(Key).filter(digest=keys.digest_of(request.key or "")).first()
+    if not (key and key.finished_as):
+        return Job.from_db(db.alias(), list(values), list(values.values()))
+    # All that is known of it is how and when it finished, and that its request was the same as this one.
+    values |= {"queue": request.queue, "priority": request.priority, "max_attempts": key.max_attempts}
+    values |= {"meta_json": request.meta, "state": key.finished_as}
+    values |= dict.fromkeys(["enqueued_at", "run_after", "changed_at"], key.finished_at)
+    values = _UNSET | request.policy._asdict() | values
+    job = Job.from_db(db.alias(), list(values), list(values.values()))
+    job.pruned = True
+    return job
 
 
 _insert_one_atomically = db.write(insert_one)
@@ -79,7 +91,7 @@ def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str
     """The id for each request: a new job's, or that of the job which already has its key."""
     if all(request.key is None for request in requests):
         return insert.insert(tx, requests, actor, note)
-    wanted = [_key_for(request) for request in requests]
+    wanted = [keys.for_request(request) for request in requests]
     taken = db.rows(Key).filter(digest__in={key.digest for key in wanted if key})
     known = {key.digest: key for key in taken}
     while True:
@@ -102,43 +114,16 @@ def _insert_unknown(
     new = []
     for position, (request, key) in enumerate(zip(requests, wanted, strict=True)):
         if key and key.digest in known:
-            _check_same(request, key, known[key.digest])
+            keys.check_same(request, known[key.digest])
             continue
         new.append(position)
         if key:
             known[key.digest] = key
     ids = dict(zip(new, insert.insert(tx, [requests[position] for position in new], actor, note), strict=True))
-    keys = []
+    taken = []
     for position in new:
         if key := wanted[position]:
             key.job_id = ids[position]
-            keys.append(key)
-    db.rows(Key).bulk_create(sorted(keys, key=lambda key: key.digest))
+            taken.append(key)
+    db.rows(Key).bulk_create(sorted(taken, key=lambda key: key.digest))
     return [known[key.digest].job_id if key else ids[position] for position, key in enumerate(wanted)]
-
-
-def _key_for(request: Request) -> Key | None:
-    if request.key is None:
-        return None
-    return Key(
-        digest=hashlib.sha256(request.key.encode()).hexdigest(),
-        task=request.task,
-        payload_digest=payloads.digest(request.payload),
-        max_attempts=request.max_attempts,
-    )
-
-
-def _check_same(request: Request, wanted: Key, first: Key) -> None:
-    differences = []
-    if wanted.task != first.task:
-        differences.append(f"the task differs ({first.task!r}, not {wanted.task!r})")
-    if wanted.payload_digest != first.payload_digest:
-        differences.append("the payload (args and kwargs) differs")
-    if wanted.max_attempts != first.max_attempts:
-        differences.append(f"the attempt limit differs (max_attempts {first.max_attempts}, not {wanted.max_attempts})")
-    if differences:
-        owner = f"job {first.job_id}" if first.job_id else "an earlier request in this call"
-        raise IdempotencyConflict(
-            f"The key {request.key!r} already belongs to {owner}, and {' and '.join(differences)}. "
-            "Use another key for another request."
-        )

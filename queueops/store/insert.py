@@ -32,7 +32,7 @@ def needs_side_tables(request: Request) -> bool:
 
 
 def new_jobs(tx: Vendor, requests: Sequence[Request], batch_id: int | None = None) -> list[NewJob]:
-    starts = [_start_of(tx, request) for request in requests]
+    starts = [start_of(tx, request) for request in requests]
     later = [delay > 0 if due is None else due > tx.now for due, delay in starts]
     holds = iter(gates.holds_for(tx, [request for request, waits in zip(requests, later, strict=True) if not waits]))
     jobs = []
@@ -52,7 +52,7 @@ def expiry_of(expires: datetime | float | None, due: int) -> int | None:
     return None if expires is None else due + round(expires * SECOND)
 
 
-def _start_of(tx: Vendor, request: Request) -> tuple[int | None, int]:
+def start_of(tx: Vendor, request: Request) -> tuple[int | None, int]:
     """A ``NewJob``'s ``due`` and ``delay``."""
     when, quiet = request.run_after, round(request.debounce.quiet * SECOND) if request.debounce else 0
     if not isinstance(when, datetime):

@@ -1,9 +1,10 @@
-"""Work out the line and the rate of jobs that were enqueued without them: by name, or before a deploy added them.
+"""Work out the limit, line and rate of jobs that were enqueued without them: by name, or before a deploy added them.
 
 That calls a project's functions. So a claim only sets such a job aside, and this chore calls them outside any
 transaction, where neither a claim nor a heartbeat waits for them.
 """
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from queueops.exceptions import InvalidJob
@@ -12,19 +13,24 @@ from queueops.rules import flow
 from queueops.rules.flow import KEYS_HOLD, Flow
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db, gates, transitions, unstarted
-from queueops.store.adoption import Declared
-from queueops.store.records import Candidate, Change
+from queueops.store.adoption import Declared, lacks_keys
+from queueops.store.records import Candidate, Change, JobRow
 from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
 ACTOR = "flow control"
 _AT_ONCE = 100
+_LONGEST_STEP = 1  # seconds
 
 Call = Callable[[Declared, Candidate], Flow]
 
 
+class TookTooLong(InvalidJob):
+    """A ``_by`` function has not returned in time."""
+
+
 def call_here(task: Declared, candidate: Candidate) -> Flow:
-    return task.flow_of_stored(candidate.payload, candidate.meta_json)
+    return task.flow_of_stored(candidate.payload, candidate.meta_json, candidate.job.flow)
 
 
 def work_out(
@@ -43,6 +49,48 @@ def work_out(
                 yield _store(flows)
                 flows = {}
         yield _store(flows)
+
+
+def with_split_limits(tasks: Sequence[str], queues: Sequence[str]) -> list[int]:
+    """The waiting jobs of these tasks, roughly in the order in which they will start."""
+    ids: list[int] = []
+    with db.read() as tx:
+        for state in (State.READY, State.BLOCKED, State.SCHEDULED):
+            served = queues or list(tx.distinct("census", state, "queue"))
+            jobs = db.rows(Job).filter(state=state, queue__in=served, task__in=tasks)
+            ids += sorted(jobs.values_list("id", flat=True))
+    return ids
+
+
+def renew_limits(declared: Callable[[str], Declared | None], ids: list[int], call: Call) -> list[Unstarted]:
+    """Work out the limits of the first few of these jobs afresh, and take those jobs off the list.
+
+    A row cannot say which ``max_running_by`` made its key, and a deploy may have changed that function.
+    """
+    with db.read() as tx:
+        found = {each.job.id: each for each in tx.candidates("", f"id {tx.IN_IDS}", [tx.ids(ids[:_AT_ONCE])])}
+    flows: dict[int, tuple[str | None, Flow | InvalidJob]] = {}
+    began, done = time.monotonic(), 0
+    for job_id in ids[:_AT_ONCE]:
+        if time.monotonic() - began > _LONGEST_STEP:
+            break
+        done += 1
+        candidate = found.get(job_id)
+        task = declared(candidate.job.task) if candidate else None
+        if not candidate or not task or candidate.job.state not in WAITING or lacks_keys(task, candidate.job):
+            continue
+        try:
+            renewed = call(task, candidate)
+        except TookTooLong as error:
+            flows[job_id] = candidate.job.flow_json, error
+        except InvalidJob:
+            continue  # The job has a key, which is better than none.
+        else:
+            if renewed.limit != candidate.job.limit:
+                flows[job_id] = candidate.job.flow_json, renewed
+    ended = _store(flows) if flows else []
+    del ids[:done]
+    return ended
 
 
 def _to_work_out(declared: Callable[[str], Declared | None], queues: Sequence[str]) -> list[int]:
@@ -72,14 +120,13 @@ def _lacking_keys(tx: Vendor, name: str, task: Declared, after_deploy: bool) -> 
 
 def _flow_of(candidate: Candidate, task: Declared | None, call: Call) -> Flow | InvalidJob:
     """A job whose task has no such function, or is not known here, goes back to the claims as it is."""
-    stored = candidate.job.flow or Flow()
-    if not (task and task.flow_keys.are_missing_from(stored)):
-        return stored
+    job = candidate.job
+    if not (task and lacks_keys(task, job)):
+        return (job.flow or Flow())._replace(limit=job.limit)
     try:
-        worked_out = call(task, candidate)
+        return call(task, candidate)
     except InvalidJob as error:
         return error
-    return worked_out._replace(line=stored.line or worked_out.line, unique=stored.unique)
 
 
 @db.write
@@ -95,11 +142,16 @@ def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]
                 changes.append(Change(job, {"flow_json": flow.encode(found._replace(limit=job.limit))}))
         elif isinstance(found, InvalidJob):
             refused.append((job, State.DEAD, str(found)))
-        elif (text := flow.encode(found)) != was or job.limit_key == KEYS_HOLD:
-            key, size = gates.key_columns(job._replace(flow_json=text))
-            # The gates see it when it is promoted, which for a due job is at the next claim.
-            values = {"state": State.SCHEDULED, "changed_at": tx.now, "limit_key": key, "limit_size": size}
-            changes.append(Change(job, values | {"flow_json": text}))
+        elif (flow.encode(found), found.limit) != (was, job.limit) or job.limit_key == KEYS_HOLD:
+            changes.append(Change(job, _with_keys(job, found, tx.now)))
     transitions.apply(tx, changes)
     tx.wake_workers()
     return unstarted.end(tx, refused, Reason.ERROR, ACTOR)
+
+
+def _with_keys(job: JobRow, found: Flow, now: int) -> dict[str, object]:
+    """The gates see the job when it is promoted, which for a due job is at the next claim."""
+    text = flow.encode(found)
+    key, size = found.limit or (None, None)
+    key, size = gates.key_columns(job._replace(flow_json=text, limit_key=key, limit_size=size))
+    return {"state": State.SCHEDULED, "changed_at": now, "limit_key": key, "limit_size": size, "flow_json": text}

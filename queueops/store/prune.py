@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from django.db.models import Exists, F, Model, OuterRef, QuerySet
+from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, QuerySet
 
+from queueops.conf import config
 from queueops.fields import SECOND, from_micros
 from queueops.models import Batch, Cause, Job, Member, Rollup
-from queueops.rules.states import FINISHED, State
-from queueops.store import db, rollups
+from queueops.rules.states import FINISHED, Kind, State
+from queueops.store import db, keys, rollups
 from queueops.store.vendors.base import Vendor
 
 AT_ONCE = 500
@@ -18,18 +19,33 @@ _STILL_READ = (
     "COALESCE((SELECT w.state NOT IN ('completed', 'cancelled') FROM queueops_job w WHERE w.id = b.waiter_id), FALSE)"
 )
 _WANTED = f"SELECT b.ended_at IS NULL OR {_STILL_READ} FROM queueops_batch b WHERE b.id = j.batch_id"
-_UNWANTED = f"(j.batch_id IS NULL OR NOT COALESCE(({_WANTED}), FALSE))"
+
+
+def _unwanted(tx: Vendor) -> str:
+    """SQL for a job that no other may still read: neither one that waits for its batch, nor its own failure hook."""
+    # The events are what is indexed by the failed job. CASE keeps the cast off the details of other events.
+    number = BigIntegerField().cast_db_type(tx.connection)
+    hook_id = f"CASE WHEN e.kind = '{Kind.HOOK_ENQUEUED}' THEN CAST(e.detail AS {number}) END"
+    hook_state = f"SELECT h.state FROM queueops_job h WHERE h.id = {hook_id}"
+    unfinished_hook = (
+        f"SELECT 1 FROM queueops_event e WHERE e.job_id = j.id AND e.kind = '{Kind.HOOK_ENQUEUED}' "
+        f"AND ({hook_state}) NOT IN ('completed', 'cancelled') LIMIT 1"
+    )
+    return (
+        f"(j.batch_id IS NULL OR NOT COALESCE(({_WANTED}), FALSE)) "
+        f"AND (j.on_failure IS NULL OR ({unfinished_hook}) IS NULL)"
+    )
 
 
 def count(older_than: float) -> int:
     tx = db.vendor()
     cutoff = tx.now - round(older_than * SECOND)
-    sql = f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{{}}' AND changed_at <= %s AND {_UNWANTED}"
+    sql = f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{{}}' AND changed_at <= %s AND {_unwanted(tx)}"
     return sum(tx.fetch(sql.format(state), [cutoff])[0][0] for state in FINISHED)
 
 
 def prune(older_than: float) -> Iterator[int]:
-    """Delete jobs with all that belongs to them. Yields after each short step how many it has deleted."""
+    """Delete jobs with all that belongs to them but their keys. Yields after each short step how many are gone."""
     cutoff = db.vendor().now - round(older_than * SECOND)
     for state in FINISHED:
         since = 0  # The jobs before it that remain are still wanted, and there may be a million of them.
@@ -40,13 +56,16 @@ def prune(older_than: float) -> Iterator[int]:
             since = found[-1][1]
     while _delete_batches(cutoff):
         yield 0
+    if (keep_keys := config().keep_keys) is not None:
+        for _ in keys.forget(keep_keys):
+            yield 0
 
 
 def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
     with db.read() as tx:
         sql = (
             f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
-            f"AND changed_at BETWEEN %s AND %s AND {_UNWANTED} ORDER BY changed_at LIMIT {AT_ONCE}"
+            f"AND changed_at BETWEEN %s AND %s AND {_unwanted(tx)} ORDER BY changed_at LIMIT {AT_ONCE}"
         )
         return tx.fetch(sql, [since, cutoff])
 
@@ -54,7 +73,8 @@ def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
 @db.write
 def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
     jobs = tx.lock_jobs(wanted, wait=False)
-    for table in ("event", "step", "log", "key"):
+    keys.outlive(tx, jobs)
+    for table in ("event", "step", "log"):
         tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
     tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
     failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)

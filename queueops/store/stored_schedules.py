@@ -1,13 +1,14 @@
 """Create, change and delete the schedules that have a name and arguments of their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from queueops.exceptions import InvalidTransition
+from queueops.exceptions import IdempotencyConflict, InvalidTransition
 from queueops.fields import to_micros, utc
 from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
-from queueops.rules import payloads
+from queueops.rules import meta
+from queueops.rules.calls import Parameters
 from queueops.rules.timing import MISSED_AFTER, Timing, as_options
 from queueops.store import audit, db
 from queueops.store.schedules import NOT_REFUSED, missing, pause_of, row_of
@@ -31,6 +32,9 @@ class Definition:
     priority: int | None = None
     max_attempts: int | None = None
     delay: float | None = None
+    # Not stored: what it takes to compare this with the schedule that has its name.
+    parameters: Parameters = field(default_factory=Parameters)
+    incidental: frozenset[str] = meta.ALWAYS_INCIDENTAL
 
     def columns(self) -> dict[str, Any]:
         when = dict.fromkeys(["cron", "timezone", "every"]) | as_options(self.timing)
@@ -56,6 +60,7 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
     if seen == NEW:
         raise InvalidTransition(f"A schedule named {name} is stored already. Choose another name, or edit that one.")
     _require_as_seen(row, seen)
+    _require_same_owner(row, new)
     if not (changes := _changes(row, new)):
         # Middleware may put a request's id into the meta, and that does not make it another schedule.
         if row.meta_json != new.meta_json:
@@ -101,6 +106,16 @@ def _require_as_seen(row: StoredSchedule, seen: int | None) -> None:
         raise InvalidTransition(f"{row.name} has been changed since this form was shown. Look at it again first.")
 
 
+def _require_same_owner(row: StoredSchedule, new: Definition) -> None:
+    """Or one tenant's schedule would silently replace another's."""
+    if names := meta.differing(meta.digests(row.meta_json), meta.digests(new.meta_json), new.incidental):
+        differences = " and ".join(f"meta[{name!r}] differs" for name in names)
+        raise IdempotencyConflict(
+            f"A schedule named {row.name!r} is stored already, and {differences}. {meta.remedies('name', names)} "
+            "To replace the schedule, unschedule it first."
+        )
+
+
 def _is_long_overdue(tx: Vendor, row: StoredSchedule) -> bool:
     return utc(to_micros(row.next_at)) < utc(tx.now) - MISSED_AFTER
 
@@ -112,6 +127,6 @@ def _changes(old: StoredSchedule, new: Definition) -> list[str]:
         before, after = ("unset" if value is None else value for value in (getattr(old, name), getattr(new, name)))
         if getattr(old, name) != getattr(new, name):
             said.append(f"Its {name} went from {before} to {after}.")
-    if old.payload != new.payload and payloads.digest(old.payload) != payloads.digest(new.payload):
+    if old.payload != new.payload and new.parameters.normalised(old.payload) != new.parameters.normalised(new.payload):
         said.append("Its arguments changed.")
     return said

@@ -28,6 +28,11 @@ def lock(tx: Vendor, digests: Collection[str]) -> dict[str, int]:
     return _holders(tx, digests, tx.FOR_UPDATE)
 
 
+def look_up(tx: Vendor, digests: Collection[str]) -> dict[str, int]:
+    """The job that holds each of these values, where one does. It takes no lock."""
+    return _holders(tx, digests, "")
+
+
 def assign(tx: Vendor, holders: Mapping[str, int]) -> None:
     if holders:
         sql = "UPDATE queueops_uniquevalue SET job_id = %s WHERE digest = %s"

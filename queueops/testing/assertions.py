@@ -10,7 +10,7 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import GiveUp
 from queueops.models import Job
-from queueops.rules.callables import job_signature
+from queueops.rules.calls import signature_of
 from queueops.store import db
 
 __unittest = True  # both test runners then point at the user's line, not at these
@@ -69,7 +69,9 @@ def _signature(task: Any) -> inspect.Signature | None:
     """What ``enqueue`` takes, if this process knows the task."""
     if not getattr(known := _known(task), "func", None):
         return None
-    return job_signature(known.func, known.takes_context)
+    if isinstance(known, Task):
+        return known.signature.signature
+    return signature_of(known.func, known.takes_context).signature
 
 
 def _by_name(signature: inspect.Signature | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Any, Any]:

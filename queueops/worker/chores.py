@@ -11,14 +11,15 @@ from queueops.store import batch_ends, expiry, missing_keys, prune, recovery, ro
 from queueops.store.gates import rates
 from queueops.store.unstarted import Unstarted
 from queueops.worker import alerting, final_failures, key_functions, operations
+from queueops.worker.key_functions import DeployedLimits
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore
 from queueops.worker.schedules import Scheduler
 
 
-def all_chores(worker_id: Callable[[], str], queues: Sequence[str] = ()) -> list[Chore]:
-    with_keys = any(task.flow_keys.are_missing_from(None) for task in registry.all_tasks())
-    return [
+def all_chores(worker_id: Callable[[], str], queues: Sequence[str], limits: DeployedLimits) -> list[Chore]:
+    with_keys = any(task.flow_keys.has_functions for task in registry.all_tasks())
+    chores = [
         Chore("recovery", lambda: recover(worker_id()), 1),
         Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
         Chore("sweep", lambda: waiting.sweep(registry.find), 1),
@@ -33,6 +34,9 @@ def all_chores(worker_id: Callable[[], str], queues: Sequence[str] = ()) -> list
         *operations.chores(),
         *alerting.chores(),
     ]
+    if limits.tasks:
+        chores.append(Chore("limits", limits.steps, 5))
+    return chores
 
 
 def recover(actor: str) -> Iterator[bool]:

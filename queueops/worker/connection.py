@@ -78,6 +78,12 @@ class Connection:
         if self._socket:
             self._socket.close()
 
+    def revive(self) -> None:
+        """MySQL ends a session of ours that has stood idle for a few seconds."""
+        if not self._django.is_usable():
+            self.close()
+            self.connect()
+
     def _failed(self, error: Error) -> None:
         said = " ".join(str(error).split())[:300]
         if self.is_open and self.vendor.is_busy(error):
@@ -95,6 +101,21 @@ class Connection:
         if self._socket and since and time.monotonic() - since > stall_timeout():
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def waiting_elsewhere() -> Iterator[None]:
+    """Inside a piece of work, wait for something other than the database, without that counting as a hang."""
+    with _all_lock:
+        busy = [each for each in _all if each._django is connections[db.alias()] and each._busy_since]
+    for connection in busy:
+        connection._busy_since = None
+    try:
+        yield
+    finally:
+        for connection in busy:
+            connection._busy_since = time.monotonic()
+            connection.revive()
 
 
 def cut_hung_connections() -> None:

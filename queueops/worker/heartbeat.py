@@ -108,8 +108,7 @@ class Heartbeat:
         self._missed_beats += 1
         if self._missed_beats == _SURELY_STUCK_AFTER:
             logger.error(
-                "Worker %s has stopped claiming and storing, so its leases are left to expire. "
-                "Does a max_running_by function hang?",
+                "Worker %s has stopped claiming and storing, so its leases are left to expire.",
                 self.worker_id,
             )
 

@@ -27,6 +27,7 @@ from queueops.worker.dispatcher import Dispatcher
 from queueops.worker.executor import ABORT_GRACE
 from queueops.worker.executors import Executors
 from queueops.worker.heartbeat import Heartbeat
+from queueops.worker.key_functions import DeployedLimits
 from queueops.worker.leases import Leases
 from queueops.worker.log import BackgroundLog, logger
 from queueops.worker.maintenance import Maintenance
@@ -68,7 +69,9 @@ class Worker:
         self._leases = leases = Leases()
         self._wakeups = wakeups = Wakeups()
         self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
-        self._maintenance = Maintenance(chores.all_chores(lambda: heartbeat.worker_id, options.queues), stop, wakeups)
+        self._limits = DeployedLimits(options.queues)
+        all_chores = chores.all_chores(lambda: heartbeat.worker_id, options.queues, self._limits)
+        self._maintenance = Maintenance(all_chores, stop, wakeups)
         self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance)
 
     def run(self) -> None:
@@ -119,6 +122,7 @@ class Worker:
             connection.bind()
             beating = self._stop.start_thread("heartbeat", self._heartbeat.run)
             try:
+                self._renew_first_limits(connection)
                 self._maintenance.start()
                 self._dispatcher.run(connection)
             finally:
@@ -127,6 +131,12 @@ class Worker:
                 beating.join()
                 if not self._executors.running():  # what cannot be undone here, recovery will
                     self._sign_off(connection)
+
+    def _renew_first_limits(self, connection: Connection) -> None:
+        """The jobs that are next to start must have the deployed limits before any claim. A chore does the rest."""
+        if self._limits.tasks:
+            with suppress(Error), connection.working():
+                next(self._limits.steps(), None)
 
     def _sign_off(self, connection: Connection) -> None:
         for _ in range(2):  # the connection may have died while it stood idle

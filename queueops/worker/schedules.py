@@ -8,6 +8,7 @@ from django.db.models import Q, QuerySet
 
 from queueops import registry
 from queueops.conf import config
+from queueops.exceptions import InvalidJob
 from queueops.fields import SECOND, to_micros
 from queueops.models import StoredSchedule
 from queueops.models.schedules import AnySchedule, Refused
@@ -15,6 +16,7 @@ from queueops.recurring.definitions import tick_of
 from queueops.rules import timing
 from queueops.store import db, declarations, schedules, ticks
 from queueops.store.ticks import Tick
+from queueops.worker import key_functions
 from queueops.worker.log import logger
 
 
@@ -40,9 +42,19 @@ class Scheduler:
             rows = ticks.due(table)
             tasks = set(rows.values_list("task", flat=True).distinct())
             ours = tasks & (self._tasks if table.stored else self._timings).keys()
-            yield from self._fire(rows.filter(task__in=ours), lambda row: tick_of(row, self._tasks[row.task]))
+            yield from self._fire(rows.filter(task__in=ours), self._tick_of)
             if table is StoredSchedule and tasks - ours:
                 yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
+
+    def _tick_of(self, row: AnySchedule) -> Tick:
+        """A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly."""
+        task = self._tasks[row.task]
+        if not task.flow_keys.has_functions:
+            return tick_of(row, task)
+        try:
+            return key_functions.within_time_limit(task.name, lambda: tick_of(row, task))
+        except InvalidJob as error:
+            return Tick(row, error=str(error))
 
     def _fire(self, rows: QuerySet[AnySchedule], prepare: Callable[[AnySchedule], Tick]) -> Iterator[bool]:
         parts = list(ticks.in_parts(rows))

@@ -128,7 +128,7 @@ def test_an_expiry_is_not_taken_for_that_of_the_head(viewer):
 
 def test_a_unique_job_says_only_what_a_further_enqueue_can_still_do(viewer):
     job, worker = reindex.enqueue(1), Puppet()
-    assert "It keeps its own queue and priority" in cli("enqueue", "flowing.reindex", '{"shop": 1}').out
+    assert "It has the higher of the two priorities" in cli("enqueue", "flowing.reindex", '{"shop": 1}').out
     Job.objects.update(enqueued_at=F("run_after") - 6000 * 10**6)
     assert "No enqueue can put that off" in why(viewer, job)
     queueops.run_now(job.id)

@@ -26,12 +26,12 @@ def acme(settings):
     tenant.reset(token)
 
 
-def test_meta_comes_back_as_it_was_given_and_is_no_part_of_a_key(database):
+def test_meta_comes_back_as_it_was_given_and_a_key_keeps_the_first(database):
     given = {"é\0": [1e16, -0.0, None], "quote": "'%s\"\\"}
     task = echo.using(key="k", meta=given)
     expected, given["later"] = dict(given), 1
     first = task.enqueue()
-    assert task.using(meta={"other": 1}).enqueue().id == first.id
+    assert task.using(meta={"request_id": 1}).enqueue().id == first.id
     assert (fresh(first).meta, echo.using(meta=expected).enqueue().meta) == (expected, expected)
     assert (echo.enqueue().meta, echo.using(meta={}).enqueue().meta_json) == ({}, None)
 

@@ -7,14 +7,15 @@ import pytest
 import queueops
 from queueops import registry
 from queueops.declare import Task
-from queueops.models import Job
+from queueops.models import Job, StoredSchedule
 from queueops.store import missing_keys, waiting
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, ordered, pass_time, rated, rated_each
-from tests.store.puppet import Puppet
+from tests.store.puppet import Puppet, ago
 from tests.support.board import board as shared
 from tests.support.jobs import fresh, reaches, where
 from tests.support.shop.tasks import echo
+from tests.support.waiting import wait_until
 
 
 @queueops.task(ordered_by=lambda order: order.pop("customer") / order["api_key"], expires=HOUR)
@@ -138,3 +139,35 @@ def test_a_function_that_hangs_stops_no_heartbeat_and_no_other_job(workers, boar
     assert "did not return within 3 s" in reaches(job, "dead").error
     reaches(other, "completed")
     assert worker.registration().id == registered.id and worker.registration().heartbeat_at > registered.expires_at
+
+
+@queueops.task(max_running=1, max_running_by=hang)
+def hanging_limit(customer):
+    pass
+
+
+@queueops.task(max_running=1, max_running_by=lambda customer: customer.lower())
+def limited(customer):
+    pass
+
+
+def test_jobs_enqueued_by_name_keep_to_their_limit_and_no_claim_calls_the_function(database):
+    ids, worker = queueops.enqueue_many(map(by_name(limited).prepare, ["ann", "Ann", "bob", None])), Puppet()
+    assert claim_all(worker) == []
+    list(missing_keys.work_out(registry.find))
+    assert ids_of(claim_all(worker)) == [ids[0], ids[2]]
+    assert Job.objects.get(state="dead").error.startswith(f"max_running_by of {limited.name} failed on these arguments")
+
+
+@pytest.mark.slow
+def test_a_max_running_by_that_hangs_costs_only_its_own_jobs_and_ticks(workers, board, database):
+    without_key = by_name(hanging_limit).enqueue("ann")
+    (with_key,) = enqueue_unchecked(formerly(hanging_limit, max_running=1, max_running_by=by_customer), ["bob"])
+    queueops.schedule("hanging", by_name(hanging_limit).prepare("cy"), every=3600)
+    StoredSchedule.objects.update(next_at=ago(1))
+    other = by_name(limited).enqueue("ann")
+    workers.start(LEASE=2, tasks=[__name__])
+    for job in (without_key, Job(id=with_key)):
+        assert "did not return within 3 s" in reaches(job, "dead").error
+    reaches(other, "completed")
+    wait_until(StoredSchedule.objects.filter(error__contains="did not return within 3 s").exists)

@@ -76,7 +76,7 @@ class Gates(RuleBasedStateMachine):
         super().__init__()
         delete_all_rows()
         self.worker = Puppet()
-        self.jobs, self.claims, self.starts = {}, [], []
+        self.jobs, self.holders, self.claims, self.starts = {}, {}, [], []
         self.now = self.enqueues = 0
 
     def having(self, *states):
@@ -99,18 +99,27 @@ class Gates(RuleBasedStateMachine):
         calls = [(kind, [a, b, self.enqueues + n], when) for n, (kind, a, b, when) in enumerate(batch)]
         self.enqueues += len(calls)
         ids = queueops.enqueue_many(TASKS[kind].using(**options[when]).prepare(*args) for kind, args, when in calls)
-        before = {}
         for job_id, (kind, args, when) in zip(ids, calls, strict=True):
-            waiting = [job for job in self.having("waiting") if kind == job.kind == "everything" and not job.started]
-            if holder := next((job for job in waiting if job.args[1] == args[1]), None):
-                assert job_id == holder.id
-                expires = before.setdefault(job_id, holder.expires)  # Only a batch's last merge counts.
+            holder = self.holder_for(kind, args, when)
+            if job_id in self.jobs:
+                assert holder and job_id == holder.id
                 holder.args = args
-                holder.expires = expires if when == "expiring" else None
+                holder.expires = holder.expires if when == "expiring" else None
             else:
-                assert job_id not in self.jobs
+                # Whether two delays mean the same time depends on the clock, and a batch may err towards a new job.
+                assert not holder or when == "later" or len(calls) > 1
                 expires = self.now + 1 if when == "expiring" else None
                 self.jobs[job_id] = Expected(job_id, kind, args, self.now + (when == "later"), expires)
+                if kind == "everything":
+                    self.holders[args[1], when == "later"] = self.jobs[job_id]
+
+    def holder_for(self, kind, args, when):
+        """The waiting job into which this enqueue may be merged."""
+        holder = self.holders.get((args[1], when == "later")) if kind == "everything" else None
+        if not holder or holder.state != "waiting" or holder.started:
+            return None
+        in_line = [job for job in self.having("waiting", "running", "dead") if job.line == (kind, args[0])]
+        return holder if all(job.id <= holder.id for job in in_line) else None
 
     @rule(slots=st.sampled_from([1, 10]))
     def claim(self, slots):
@@ -175,7 +184,7 @@ class Gates(RuleBasedStateMachine):
         unfinished, waiting = self.having("waiting", "running", "dead"), self.having("waiting")
         assert set(Place.objects.values_list("id", flat=True)) == {job.id for job in unfinished if job.line}
         assert set(Deadline.objects.values_list("id", flat=True)) == {job.id for job in waiting if job.expires}
-        holders = {job.id for job in waiting if job.kind == "everything" and not job.started}
+        holders = {job.id for job in self.holders.values() if job in waiting and not job.started}
         assert set(UniqueValue.objects.values_list("job_id", flat=True)) == holders
 
 

@@ -36,9 +36,9 @@ def fleeting(customer):
 
 
 def test_an_enqueue_returns_the_waiting_job_with_the_newer_arguments(database):
-    first = unique.using(meta={"n": 1}).enqueue("ann", "old")
-    second = queueops.enqueue(unique, args=["ann", "new"], meta={"n": 2}, actor="bo", note="edited")
-    assert (second.id, second.args, second.meta) == (first.id, ["ann", "new"], {"n": 2})
+    first = unique.using(meta={"request_id": 1}).enqueue("ann", "old")
+    second = queueops.enqueue(unique, args=["ann", "new"], meta={"request_id": 2}, actor="bo", note="edited")
+    assert (second.id, second.args, second.meta) == (first.id, ["ann", "new"], {"request_id": 2})
     assert list(first.events.values_list("kind", "actor", "note"))[1:] == [("merged", "bo", "edited")]
     assert unique.enqueue("Ann").id != first.id
     assert [job.result for job in run_jobs()] == ["new", ""]

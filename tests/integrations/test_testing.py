@@ -76,13 +76,10 @@ def test_an_exception_inside_a_step_quarantines_the_job(in_transaction):
     assert run_jobs()[0].state == "completed"
 
 
-def test_a_step_outlives_the_handlers_rollback_or_is_refused_as_in_a_worker(database, in_transaction):
+def test_a_step_in_the_handlers_transaction_is_refused_as_in_a_worker(database, in_transaction):
     tasks.step_in_transaction.enqueue()
     (job,) = run_jobs()
-    if database.name == "sqlite":
-        assert "StepError" in job.error
-    else:
-        assert job.steps.get().result_json == '"ch_1"'
+    assert "cannot start inside a transaction" in job.error and not job.steps.exists()
 
 
 @pytest.mark.parametrize("raw", [False, True])

@@ -20,7 +20,7 @@ def test_only_old_completed_and_cancelled_jobs_are_pruned(database):
     assert (Job.objects.count(), Audit.objects.count()) == (4, 2)
 
 
-def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
+def test_a_pruned_job_takes_its_events_steps_and_log_with_it(database):
     job, worker = echo.using(key="once").enqueue(1), Puppet()
     claim = worker.claim_one()
     mark(claim, "start", "charge")
@@ -29,8 +29,8 @@ def test_a_pruned_job_takes_its_events_steps_log_and_key_with_it(database):
     worker.settle(claim)
     assert all(model.objects.exists() for model in (Event, Key, Log, Step))
     assert sum(prune.prune(0)) == 1
-    assert not any(model.objects.exists() for model in (Job, Event, Key, Log, Step))
-    assert echo.using(key="once").enqueue(2).id > job.id
+    assert not any(model.objects.exists() for model in (Job, Event, Log, Step))
+    assert echo.enqueue(2).id > job.id
 
 
 def test_pruning_goes_in_small_batches(database, monkeypatch):

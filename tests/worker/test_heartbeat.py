@@ -40,7 +40,8 @@ def test_the_heartbeat_keeps_long_handlers_leased_even_during_a_shutdown(databas
 def test_heartbeats_go_on_inside_a_long_drain_recovery_and_pruning(database, workers):
     size, loops = 2000, {"drain": "ready", "recovery": "running", "pruning": "cancelled"}
     queueops.enqueue_many(request for name in loops for request in [echo.using(queue_name=name).prepare()] * size)
-    Job.objects.filter(queue="recovery").update(state="running", worker="gone", token=1, lease_expires_at=0)
+    claimed = {"state": "running", "attempts": 1, "started_at": ago(60), "worker": "gone", "token": 1}
+    Job.objects.filter(queue="recovery").update(**claimed, lease_expires_at=0)
     Job.objects.filter(queue="pruning").update(state="cancelled", changed_at=ago(30 * 86400))
     worker = workers.python("-c", ONE_JOB_AT_ONCE, HEARTBEAT=0.02)
 

@@ -99,6 +99,13 @@ def heads(tx: Vendor, lines: Collection[str]) -> dict[str, int]:
     return {line: rows[0][0] for line, rows in zip(lines, found, strict=True) if rows}
 
 
+def tails(tx: Vendor, lines: Collection[str]) -> dict[str, int]:
+    """The last position in each line that has any job."""
+    sql = "SELECT position FROM queueops_place WHERE line = %s ORDER BY position DESC LIMIT 1"
+    found = tx.fetch_each(sql, [(line,) for line in lines])
+    return {line: rows[0][0] for line, rows in zip(lines, found, strict=True) if rows}
+
+
 def _heads_with_state(tx: Vendor, lines: Collection[str]) -> dict[str, tuple[int, str | None]]:
     """The state is ``_HELD`` for a head that its line still holds, and None for one that does not exist."""
     state = f"CASE WHEN state = 'blocked' AND limit_key = '{LINE_HOLD}' THEN '{_HELD}' ELSE state END"
