@@ -17,6 +17,7 @@ from queueops.models import Batch, Event, Job, Worker
 from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
+from queueops.rules.workflows import BatchAction
 from queueops.store import alerts, audit, bulk, db, ticks, transitions
 from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
 from queueops.store.records import Change, JobRow, NewEvent
@@ -105,7 +106,8 @@ def _quarantine_unless_in_use(tx: Vendor, judge: Judge, actor: str) -> list[Quar
 @db.write
 def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
     bulk.abandon_all(actor, f"The database was restored from {backup}. The action may have gone further since.")
-    db.rows(Batch).exclude(action_after=None).update(action_after=None)  # likewise
+    # A batch's retry is abandoned for the same reason. Its cancel goes on, since that can start nothing.
+    db.rows(Batch).filter(action=BatchAction.RETRY).exclude(action_after=None).update(action_after=None)
     found, changed = unfinished(), 0
     for state in _ORDER:
         ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))

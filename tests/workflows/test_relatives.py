@@ -4,12 +4,12 @@ import pytest
 
 import queueops
 from queueops.models import Audit, Batch, BulkAction, Job
-from queueops.store import batch_actions, families, operate
+from queueops.store import batch_actions, families, operate, restore
 from queueops.testing import run_jobs
 from tests.cli.command import cli
 from tests.dashboard.situations import client_with, field, lost_inside, text
 from tests.flow.tasks import claim_all
-from tests.store.puppet import Puppet, at_once, mark
+from tests.store.puppet import Puppet, at_once, judging, mark
 from tests.support.jobs import fresh, kinds, where
 from tests.workflows.tasks import batch_of, halve, halve_all, halve_one, mend, nest, summarise, suspended
 
@@ -98,6 +98,18 @@ def test_a_running_grandchild_starts_no_step_before_the_cancel_has_got_down_to_i
     operate.cancel(outer.id, actor="ann")
     assert mark(claim, "start", "charge").permit == "cancelled"
     assert innermost().events.get(kind="cancel_requested").actor == "ann"
+
+
+def test_a_cancel_that_a_backup_caught_halfway_still_holds_after_the_restore(database):
+    outer = nest.enqueue(2)
+    run_jobs(limit=3)
+    operate.cancel(outer.id, actor="ann")
+    restore.after_restore(judging("dead"))
+    assert "Requeued 0 jobs" in cli("requeue", "--restored", code=4).out
+    assert run_jobs() == []
+    for job in Job.objects.filter(state="quarantined"):
+        with pytest.raises(queueops.InvalidTransition, match="cancelled"):
+            queueops.requeue(job.id)
 
 
 def test_neither_a_retry_nor_a_requeue_overtakes_a_cancel(database):
