@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 # Each version whose data users may have, oldest first, and its commit. A release adds one line.
 RELEASES = {
     "0.1.0": "de0ec336a4bfb233b5c4e67f641bda13b163130c",
+    "0.2.0": "1138a4f7e3ebd3d44d204b0f2ae097da7ffe84a1",
 }
 
 

@@ -16,7 +16,14 @@ from tests.upgrade.versions import Version
 _numbers = itertools.count()
 
 
-@pytest.fixture(scope="session", params=RELEASES)
+def pytest_generate_tests(metafunc):
+    """A test runs for every release, unless its `releases` mark names some."""
+    if "release" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("releases")
+        metafunc.parametrize("release", marker.args if marker else list(RELEASES), indirect=True)
+
+
+@pytest.fixture(scope="session")
 def release(request, tmp_path_factory):
     return request.param, export(RELEASES[request.param], tmp_path_factory.mktemp("release").resolve())
 

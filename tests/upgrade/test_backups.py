@@ -1,12 +1,9 @@
 """A backup that was taken under a release, restored under this checkout as the runbook says."""
 
-import subprocess
-
 import pytest
-from django.db import connection
 
 import queueops
-from tests.support.programs import require_program
+from tests.upgrade.backups import back_up, restore
 from tests.upgrade.history import STATES, assert_resumed, write_history
 from tests.upgrade.rows import kinds, layout, snapshot, state, wait_for_states
 
@@ -64,35 +61,3 @@ def kept(tables, backup, ids):
     for name in UNFINISHED:
         tables["queueops_job"][ids[name]] = tables["queueops_job"][ids[name]] | SET_BY_RESTORE
     return tables
-
-
-def back_up(version, file):
-    if connection.vendor == "sqlite":
-        version.manage("queueops", "backup", file)
-    elif connection.vendor == "postgresql":
-        run_client("pg_dump", "--format=custom", "--file", file)
-    elif connection.mysql_is_mariadb:
-        run_client("mariadb-dump", "--single-transaction", "--result-file", file)
-    else:
-        run_client("mysqldump", "--single-transaction", "--set-gtid-purged=OFF", "--result-file", file)
-
-
-def restore(version, file):
-    if connection.vendor == "sqlite":
-        version.manage("queueops", "restore", file, connection.settings_dict["NAME"])
-    elif connection.vendor == "postgresql":
-        run_client("pg_restore", file)
-    else:
-        run_client("mariadb" if connection.mysql_is_mariadb else "mysql", input=file.read_bytes())
-    version.manage("migrate")
-    if connection.vendor != "sqlite":
-        version.manage("queueops", "after-restore", "--yes")
-
-
-def run_client(program, *args, input=None):
-    host, port, user, name = (connection.settings_dict[key] for key in ("HOST", "PORT", "USER", "NAME"))
-    if connection.vendor == "postgresql":
-        words = [f"--host={host}", f"--port={port}", f"--username={user}", f"--dbname={name}", *args]
-    else:
-        words = ["--no-defaults", f"--host={host}", f"--port={port}", f"--user={user}", *args, name]
-    subprocess.run([require_program(program), *words], input=input, check=True)

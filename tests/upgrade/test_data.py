@@ -1,31 +1,29 @@
 """A database that a release wrote, opened by this checkout."""
 
 import pytest
-from django.contrib.auth.models import User
-from django.core.management import call_command
-from django.test import Client
 from django.urls import reverse
 
 import queueops
 from queueops.models import Job, Schedule
 from tests.support.waiting import wait_until
-from tests.upgrade.history import AWKWARD, STATES, assert_resumed, write_history
+from tests.upgrade.history import AWKWARD, STATES, assert_pages_open, assert_resumed, write_history
 from tests.upgrade.rows import layout, snapshot, wait_for_states
 
 pytestmark = pytest.mark.ci
 
-PAGES = ["overview", "jobs", "leases", "quarantine", "dead", "retrying", "workers", "queues", "schedules", "audit"]
+# test_work_under_way.py fills the tables that came after the first release.
+FILLED = ["job", "event", "key", "step", "log", "cause", "rollup", "worker", "pause", "schedule", "audit"]
 
 
 def test_what_a_release_wrote_is_whole_after_migrate_and_its_waiting_jobs_finish(database, old, new, board):
     ids = write_history(old)
     released = layout()
     before = snapshot(released)
-    assert {table for table, rows in before.items() if not rows} <= {"queueops_lock"}
+    assert [table for table in FILLED if not before[f"queueops_{table}"]] == []
 
     new.manage("migrate")
     assert snapshot(released) == before
-    assert_pages_open(ids)
+    assert_pages_say(ids)
     keyed = {"args": [AWKWARD], "key": "order:Zoë ", "priority": 7}
     assert new.script("enqueue", ["echo", {}, keyed]) == [ids["completed"]]
 
@@ -50,15 +48,8 @@ def test_what_a_release_wrote_is_whole_after_migrate_and_its_waiting_jobs_finish
     wait_until(lambda: Job.objects.filter(task="yearly", state="completed").exists())
 
 
-def assert_pages_open(ids):
-    call_command("migrate", verbosity=0)  # For the web side's own tables: sessions and the admin's log.
-    client = Client()
-    client.force_login(User.objects.create_superuser("ana"))
-    pages = [reverse(f"queueops:{name}") for name in [*PAGES, "metrics"]]
-    pages += [reverse(f"admin:queueops_{model}_changelist") for model in ("job", "event", "worker")]
-    pages += [reverse("queueops:job", args=[job_id]) for job_id in ids.values()]
-    responses = {page: client.get(page) for page in pages}
-    assert {page: response.status_code for page, response in responses.items()} == dict.fromkeys(pages, 200)
+def assert_pages_say(ids):
+    texts = assert_pages_open(ids.values())
     for text, page in {
         "out of stock": reverse("queueops:dead"),
         "provider outage": reverse("queueops:queues"),
@@ -66,4 +57,4 @@ def assert_pages_open(ids):
         "Europe/Paris": reverse("queueops:schedules"),
         "Echoing": reverse("queueops:job", args=[ids["completed"]]),
     }.items():
-        assert text in responses[page].text
+        assert text in texts[page]

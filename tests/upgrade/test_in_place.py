@@ -15,6 +15,7 @@ pytestmark = pytest.mark.ci
 
 
 @pytest.mark.databases("sqlite")
+@pytest.mark.releases("0.1.0")
 def test_a_releases_worker_stops_when_its_next_executor_would_be_of_this_version(database, old, new, tmp_path):
     installed = dataclasses.replace(old, code=shutil.copytree(old.code, tmp_path.resolve() / "installed"))
     worker = installed.start_worker()

@@ -7,6 +7,7 @@ from tests.upgrade.rows import kinds
 pytestmark = pytest.mark.ci
 
 
+@pytest.mark.releases("0.1.0")  # From there, every migration runs.
 def test_migrating_a_million_jobs_costs_a_running_worker_no_lease(database, old, new):
     fill(old, 1_000_000)
     assert (Job.objects.count(), Event.objects.count()) == (1_000_000, 2_600_000)

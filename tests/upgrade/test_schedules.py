@@ -11,6 +11,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.ci
 
 
+@pytest.mark.releases("0.1.0")
 def test_a_releases_worker_obeys_a_pause_and_leaves_stored_schedules_alone(database, old, new):
     old.manage("runworker", "--burst")
     new.manage("migrate")

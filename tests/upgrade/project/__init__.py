@@ -1,4 +1,4 @@
-"""A user's app, which every release and this checkout both run. So it uses only what the oldest release offers.
+"""A user's app, which every release and this checkout both run. tasks.py uses only what the oldest release offers.
 
 Only the processes that a test starts import it, executors included, and each checks here whose code it has.
 """

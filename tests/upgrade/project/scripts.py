@@ -58,6 +58,12 @@ def jobs_of_every_kind(value):
     return {name: int(job.id) for name, job in jobs.items()}
 
 
+def work_under_way():
+    from tests.upgrade.project import workflows
+
+    return workflows.work_under_way()
+
+
 def framework_results(*ids):
     results = [tasks.divide.get_result(str(job_id)) for job_id in ids]
     return [

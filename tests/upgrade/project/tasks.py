@@ -84,3 +84,7 @@ def yearly():
 @framework.task
 def divide(dividend, divisor):
     return dividend / divisor
+
+
+if VERSION != "0.1.0":
+    import_module("tests.upgrade.project.workflows")
