@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from queueops.rules.endings import Ending, Outcome
+from queueops.rules.step_calls import StepCall
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 
 OTHER_VERSION = 78
@@ -131,6 +132,7 @@ class MarkStep(NamedTuple):
     text: str | None
     kind: str | None
     has_check: bool
+    call: StepCall
 
 
 class Logged(NamedTuple):

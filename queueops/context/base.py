@@ -8,14 +8,14 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, Self
 
-from queueops.exceptions import Aborted, InvalidJob, StepError, Suspended, UncertainOutcome
+from queueops.exceptions import Aborted, InvalidJob, StepError
 from queueops.masking import mask_for
 from queueops.rules import options, payloads
 from queueops.rules.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
@@ -100,7 +100,6 @@ class BaseContext:
         self._sleepers: list[threading.Event] = []
         self._to_be_checked: list[Mark] = []
         self._awaited: dict[str, str | None] = {}  # the kinds of the waits that async code is in just now
-        self._finished_steps: Mapping[tuple[str, str | None], StepReply] | None = {} if claim.first else None
 
     @classmethod
     def detached(cls) -> Self:
@@ -195,62 +194,24 @@ class BaseContext:
         """The seconds that count against the timeout."""
         return 0 if self.began is None else time.monotonic() - self.began - self.held_up
 
-    # What all the named calls share
-
-    def _new_step(self, name: str) -> str:
-        self.check()
-        name = options.name("A step's name", name, 100)
-        self._refuse_if_suspended(name)
-        if name in self.step_names:
-            raise StepError(f"The step name {name!r} is used twice in one attempt; give each step its own name.")
-        if self.step_error is not None or self.unstorable:
-            raise UncertainOutcome(f"Step {name!r} cannot start: an earlier step did not end cleanly.")
-        if self.atomic:
-            raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
-        if obstacle := self.link.obstacle_to_steps():
-            raise StepError(f"Step {name!r} cannot start: {obstacle}")
-        if self.link.in_transaction():
-            raise StepError(
-                f"Step {name!r} cannot start inside a transaction: a rollback would undo its writes, and leave it on "
-                "record as done. Call it outside of atomic(), or put atomic() inside its function."
-            )
-        self.step_names.add(name)
-        return name
-
-    def _refuse_if_suspended(self, name: str) -> None:
-        if suspension := self.suspension:
-            if suspension.raised_in == this_thread_and_task():
-                raise StepError(f"Step {name!r} cannot go on. {suspension.caught}")
-            raise Suspended(f"The job waits in step {suspension.step!r}.")  # in a task beside this one
-
-    @asynccontextmanager
-    async def _sparing_side_effects(self) -> AsyncIterator[None]:
-        """Leaving would have a TaskGroup cancel the tasks beside this one, so their steps get to finish first."""
-        try:
-            yield
-        except (Suspended, Aborted) as leaving:
-            is_in_haste = isinstance(leaving, Aborted) and not self._lacks_a_connection
-            while self.steps_under_way and not (inside_step.get() or is_in_haste):
-                await asyncio.sleep(0.01)
-            raise
-
-    @property
-    def _lacks_a_connection(self) -> bool:
-        return self.abort_with is not None and self.abort_with.ending is Ending.NO_CONNECTION
-
-    def _recalled(self, mark: Mark) -> StepReply | None:
-        return self._finished_steps.get((mark.step, mark.kind)) if self._finished_steps else None
+    # Talking to the store
 
     def _reply_to(self, mark: Mark) -> StepReply:
+        return self._reply(self.link.mark(mark))
+
+    def _areply_to(self, mark: Mark) -> Awaitable[StepReply]:
+        return self._areply(self.link.mark(mark))
+
+    def _reply(self, reply: Future[StepReply]) -> StepReply:
         """An abort ends a long wait, which would get the executor killed. The mark is stored all the same."""
-        reply = self.link.mark(mark)
         while True:
             with suppress(TimeoutError):
                 return reply.result(_SLOW_MARK)
             self.check()
 
-    def _areply_to(self, mark: Mark) -> Awaitable[StepReply]:
-        return asyncio.shield(asyncio.wrap_future(self.link.mark(mark)))
+    @staticmethod
+    def _areply(reply: Future[StepReply]) -> Awaitable[StepReply]:
+        return asyncio.shield(asyncio.wrap_future(reply))
 
     def _stop_if_lost(self, reply: StepReply) -> None:
         if reply.permit is Permit.LOST:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from queueops.context.base import BaseContext, inside_step
+from queueops.context.base import inside_step
+from queueops.context.steps import Replaces, Steps
 from queueops.exceptions import Discard, GiveUp, InvalidJob, NotHappened, PermanentError, StepError, UncertainOutcome
 from queueops.rules import errors, payloads
 from queueops.rules.declarations import ExceptionTypes
@@ -21,17 +22,24 @@ _STOPPED_BEFORE = "The handler was stopped just before the step."
 _WANT_NO_REPEAT = (UncertainOutcome, PermanentError, GiveUp, Discard)
 
 
-class SideEffects(BaseContext):
+class SideEffects(Steps):
     def once(
-        self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = (), *, check: Check | None = None
+        self,
+        name: str,
+        fn: Callable[[], Any],
+        retry_on: ExceptionTypes = (),
+        *,
+        check: Check | None = None,
+        replaces: Replaces = None,
     ) -> Any:
         """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
 
         If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
         With a ``check``, the next attempt asks that first: it returns the step's result, or raises ``NotHappened``.
+        After a deploy, ``replaces`` gives the step's former name, or is ``()`` for a step that is new.
         """
-        start, retry_on = self._before_once(name, fn, retry_on, check)
-        with self._under_way(name):
+        mark, retry_on = self._before_once(name, fn, retry_on, check)
+        with self._step(mark, replaces) as start, self._under_way(start.step):
             reply = self._recalled(start) or self._enter(start)
             if reply.permit is Permit.LEFT_OPEN:
                 try:
@@ -40,8 +48,8 @@ class SideEffects(BaseContext):
                     found = error
                 finding = self._finding(start, found)
                 reply = self._after_check(finding, self._enter(finding))
-            if reply.permit is Permit.DONE_BEFORE:
-                return json.loads(reply.result or "null")
+            if reply.permit is not Permit.OK:
+                return self._stored_result(start, reply)
             with self._inside_step(start, retry_on):
                 value = fn()
             if inspect.iscoroutine(value):
@@ -49,14 +57,22 @@ class SideEffects(BaseContext):
                 self._undo(start, "It returned a coroutine, which never ran.")
                 raise StepError(f"Step {name!r} returned a coroutine; use `await context.aonce(...)`.")
             finish = self._finish(start, value)
-            return self._left(finish, self._reply_to(finish))
+            return self._left(finish, self._reply(self._send_ending(finish)))
 
     async def aonce(
-        self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes = (), *, check: Check | None = None
+        self,
+        name: str,
+        fn: Callable[[], Any],
+        retry_on: ExceptionTypes = (),
+        *,
+        check: Check | None = None,
+        replaces: Replaces = None,
     ) -> Any:
         """``once`` for async handlers. What ``fn`` or ``check`` returns is awaited, if it can be."""
-        async with self._sparing_side_effects():
-            return await self._aonce(name, fn, retry_on, check)
+        mark, retry_on = self._before_once(name, fn, retry_on, check)
+        async with self._astep(mark, replaces) as start:
+            with self._under_way(start.step):
+                return await self._aonce(start, fn, retry_on, check)
 
     def ask_no_check(self, why: str) -> None:
         """Leave the steps that are open to a person."""
@@ -64,23 +80,21 @@ class SideEffects(BaseContext):
         while self._to_be_checked:
             self.link.mark(self._to_be_checked.pop()._replace(action=StepAction.DOUBT, text=why))
 
-    async def _aonce(self, name: str, fn: Callable[[], Any], retry_on: ExceptionTypes, check: Check | None) -> Any:
-        start, retry_on = self._before_once(name, fn, retry_on, check)
-        with self._under_way(name):
-            reply = self._recalled(start) or await self._aenter(start)
-            if reply.permit is Permit.LEFT_OPEN:
-                try:
-                    found = check and await self._acall(check)
-                except Exception as error:
-                    found = error
-                finding = self._finding(start, found)
-                reply = self._after_check(finding, await self._aenter(finding))
-            if reply.permit is Permit.DONE_BEFORE:
-                return json.loads(reply.result or "null")
-            with self._inside_step(start, retry_on):
-                value = await self._acall(fn)
-            finish = self._finish(start, value)
-            return self._left(finish, await self._areply_to(finish))
+    async def _aonce(self, start: Mark, fn: Callable[[], Any], retry_on: ExceptionTypes, check: Check | None) -> Any:
+        reply = self._recalled(start) or await self._aenter(start)
+        if reply.permit is Permit.LEFT_OPEN:
+            try:
+                found = check and await self._acall(check)
+            except Exception as error:
+                found = error
+            finding = self._finding(start, found)
+            reply = self._after_check(finding, await self._aenter(finding))
+        if reply.permit is not Permit.OK:
+            return self._stored_result(start, reply)
+        with self._inside_step(start, retry_on):
+            value = await self._acall(fn)
+        finish = self._finish(start, value)
+        return self._left(finish, await self._areply(self._send_ending(finish)))
 
     def _before_once(self, name: str, fn: object, retry_on: Any, check: object) -> tuple[Mark, ExceptionTypes]:
         kinds = tuple(retry_on) if isinstance(retry_on, tuple | list | set) else (retry_on,)
@@ -90,7 +104,7 @@ class SideEffects(BaseContext):
             raise StepError(f"The check of step {name!r} must be a function, not its result.")
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
             raise StepError(f"retry_on takes exception types, not {retry_on!r}.")
-        return Mark(self.claim, StepAction.START, self._new_step(name), has_check=check is not None), kinds
+        return Mark(self.claim, StepAction.START, name, has_check=check is not None), kinds
 
     @contextmanager
     def _under_way(self, name: str) -> Iterator[None]:
@@ -126,8 +140,6 @@ class SideEffects(BaseContext):
             self._undo(mark, _STOPPED_BEFORE)
         if self.abort_seen:
             self.check()
-        if reply.permit is Permit.REFUSED and mark.action is StepAction.START:
-            raise StepError(reply.result)
         return reply
 
     def _undo(self, mark: Mark, why: str) -> None:
@@ -176,7 +188,7 @@ class SideEffects(BaseContext):
                 self.check()
         except BaseException as error:
             if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
-                self._undo(start, self._in_words(error))
+                self._note_failure(start._replace(action=StepAction.UNDO), error)
                 self.retried_by_steps.append(error)
             else:
                 self.can_check = start.has_check and (self.step_error is None or self.can_check)
@@ -185,9 +197,6 @@ class SideEffects(BaseContext):
                 if errors.holds(error, _WANT_NO_REPEAT):
                     self.ask_no_check(f"Its check is not asked, because the step raised {type(error).__name__}.")
             raise
-
-    def _in_words(self, error: Exception) -> str:
-        return f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}"
 
     def _finish(self, start: Mark, value: Any) -> Mark:
         try:

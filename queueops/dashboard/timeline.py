@@ -50,6 +50,7 @@ _BY_DETAIL: dict[tuple[str, str], Style] = {
     (Kind.STEP_CHECKED, "happened"): Style("Step “{step}” checked: it had happened", "completed"),
     (Kind.STEP_CHECKED, "not_happened"): Style("Step “{step}” checked: it had not happened", "scheduled"),
     (Kind.STEP_CHECKED, "unknown"): Style("Step “{step}” checked: still in doubt", "warn"),
+    (Kind.STEP_FAILED, "checkpoint"): Style("Checkpoint “{step}” failed", "scheduled"),
     (Kind.WAIT_ENDED, "failed"): Style("The wait in “{step}” failed", "warn"),
 }
 # The step in which a `then` job waits has no name.

@@ -84,7 +84,8 @@ class _MainThread:
             return task
         try:
             self._in_handler = context
-            ended = functools.partial(attempt.arun, task, context) if task.is_async else attempt.run(task, context)
+            is_async = attempt.starts_on_the_loop(task)
+            ended = functools.partial(attempt.arun, task, context) if is_async else attempt.run(task, context)
             outcome = ended if isinstance(ended, Outcome) else asyncio.run(_awaited(ended))
             self._in_handler = None
         except Aborted:  # the interrupt has hit just before or after the handler

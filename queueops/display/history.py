@@ -32,7 +32,7 @@ def step_state(step: Step, job: Job) -> str:
     if step.kind:
         return _wait_state(step, job)
     if step.finished_at:
-        return "finished"
+        return "failed" if step.failure else "finished"
     if step.has_check and job.state in WAITING:
         return "to be checked"
     return _UNFINISHED_STEP.get(job.state, "open")

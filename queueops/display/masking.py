@@ -13,6 +13,7 @@ from queueops.models import Job, Step
 from queueops.rules.masks import MASKED, Mask, load
 from queueops.rules.patterns import is_in_json
 from queueops.rules.text import storable
+from queueops.rules.workflows import Failure
 
 
 def mask_of(job: Job) -> Mask:
@@ -39,6 +40,9 @@ def result(job: Job, mask: Mask, indent: int | None = None) -> str:
 
 
 def step_result(step: Step, mask: Mask) -> str:
+    if step.failure == Failure.KEPT:
+        raised = load(step.result_json or "")["raised"][0]
+        return f"It raised {raised}, and does so again in each later attempt."
     return storable(detail(step.result_json or "", mask), 300)
 
 

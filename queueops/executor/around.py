@@ -1,10 +1,20 @@
 """Enter and leave each middleware's ``around``."""
 
+import asyncio
 import contextvars
 import logging
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from typing import Any
+
+from asgiref.sync import sync_to_async
 
 from queueops.context import Context
 from queueops.declare import Task
@@ -26,6 +36,55 @@ def enter(task: Task[..., Any], context: Context) -> ExitStack:
         return stack.pop_all()
 
 
+def needs_the_orm_thread() -> bool:
+    """A project's middleware may keep its state on the database connection, as django-tenants does. Ours never does."""
+    return any(not around.__module__.startswith("queueops.") for _, around in middleware.installed().around)
+
+
+def aenter(task: Task[..., Any], context: Context) -> AbstractAsyncContextManager[None]:
+    """For an async handler."""
+    return _in_the_orm_thread(task, context) if needs_the_orm_thread() else _on_the_loop(task, context)
+
+
+@asynccontextmanager
+async def _on_the_loop(task: Task[..., Any], context: Context) -> AsyncIterator[None]:
+    with enter(task, context):
+        yield
+
+
+@asynccontextmanager
+async def _in_the_orm_thread(task: Task[..., Any], context: Context) -> AsyncIterator[None]:
+    """Each async job has a thread for its ``sync_to_async`` calls, which hand context variables back to the caller."""
+    entered: list[tuple[contextvars.Context, ExitStack]] = []
+    raised: list[BaseException] = []
+
+    def go_in() -> None:
+        scope = contextvars.copy_context()  # A variable can be reset only in the Context in which it was set.
+        entered.append((scope, scope.run(enter, task, context)))
+        for variable, value in scope.items():
+            variable.set(value)
+
+    def go_out() -> None:
+        error = raised[0] if raised else None
+        try:
+            for scope, stack in entered:
+                scope.run(stack.__exit__, *((None, None, None) if error is None else _exc_info(error)))
+        except BaseException as instead:
+            raised.append(instead)
+
+    try:
+        await sync_to_async(go_in)()
+        yield
+    except BaseException as error:
+        raised.append(error)
+    leaving = asyncio.ensure_future(sync_to_async(go_out)())
+    while not leaving.done():
+        with suppress(asyncio.CancelledError):  # An abort comes too late now, and must not leave the middleware open.
+            await asyncio.shield(leaving)
+    if raised:
+        raise raised[-1]
+
+
 class LeftElsewhere:
     """Middleware that was entered in a handler's thread, and is left on the event loop.
 
@@ -35,10 +94,10 @@ class LeftElsewhere:
     def __init__(self, stack: ExitStack, scope: contextvars.Context) -> None:
         self._stack, self._scope = stack, scope
 
-    def __enter__(self) -> None:
+    async def __aenter__(self) -> None:
         pass
 
-    def __exit__(self, *raised: Any) -> None:
+    async def __aexit__(self, *raised: Any) -> None:
         self._scope.run(self._stack.__exit__, *raised)
 
 
@@ -59,3 +118,7 @@ def _hiding_nothing(path: str, manager: AbstractContextManager[object]) -> Itera
         logger.exception("The middleware %s failed while its job was being quarantined.", path)
     if inner is not None:
         raise inner
+
+
+def _exc_info(error: BaseException) -> tuple[Any, Any, Any]:
+    return type(error), error, error.__traceback__

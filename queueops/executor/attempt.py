@@ -10,11 +10,18 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    ExitStack,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.db import Error, ProgrammingError, transaction
 from django.db.transaction import TransactionManagementError
 
@@ -50,7 +57,7 @@ class _Unfinished(NamedTuple):
     """What a sync handler has left to be awaited, and the middleware that it is still inside."""
 
     awaitable: Awaitable[Any]
-    middleware: AbstractContextManager[object]
+    middleware: AbstractAsyncContextManager[object]
 
 
 def resolve(claim: Claim) -> Task[..., Any] | Outcome:
@@ -66,6 +73,16 @@ def resolve(claim: Claim) -> Task[..., Any] | Outcome:
         return _failure(Ending.UNKNOWN_TASK, error, Mask())._replace(grace=config().unknown_task_grace)
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
     return task or Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
+
+
+def starts_on_the_loop(task: Task[..., Any]) -> bool:
+    """Whether an attempt begins with ``arun``, and not with ``run``."""
+    if task.is_async:
+        return True
+    # Behind a plain decorator, an `async def` would be inside its middleware in one thread and query in another.
+    func: Any = task.func
+    is_decorated = hasattr(func, "__wrapped__") and not task.atomic
+    return is_decorated and around.needs_the_orm_thread() and iscoroutinefunction(inspect.unwrap(func))
 
 
 def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
@@ -93,7 +110,11 @@ def _run(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
         return _run_atomically(task, context)
     if context.claim.has_waited and not context.claim.repeatable:
         _ = context.batch  # Read it now: for want of a connection later, the handler could not simply start again.
-    if (value := _call(task, context)) is not None and inspect.isawaitable(value):
+    if context.resumes:
+        context.recall()
+    with _running_handler(task, context):
+        value = _call(task, context)
+    if value is not None and inspect.isawaitable(value):
         return _Unfinished(value, nullcontext())
     return _returned(task, context, value)
 
@@ -142,13 +163,8 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
-            with begun.middleware if begun else around.enter(task, context) if wrapped else nullcontext():
-                context.check()
-                if context.claim.has_waited:  # The handler could not run that query on the event loop.
-                    await sync_to_async(getattr)(context, "batch")
-                value = begun.awaitable if begun else _call(task, context)
-                while inspect.isawaitable(value):
-                    value = await value
+            async with begun.middleware if begun else around.aenter(task, context) if wrapped else nullcontext():
+                value = await _acall(task, context, begun)
                 outcome = context.returned = _returned(task, context, value)
             ended.append((outcome, None))
         except BaseException as raised:
@@ -159,13 +175,37 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
         handler.cancel()
 
     handler = asyncio.create_task(handle())  # apart, so that a late cancel cannot hit the lines below
+    context.handler_task = handler
     with suppress(asyncio.CancelledError):  # It has cancelled itself as it returned.
         await handler
-    context.on_abort = None  # Through it the context refers to itself, which only the garbage collector could undo.
+    # Through these the context refers to itself, which only the garbage collector could undo.
+    context.on_abort = context.handler_task = None
     outcome, error = ended[0]
     if signals.attempt_finished.receivers:
         await signals.attempt_finished.asend_robust(task, context=context, outcome=outcome, error=error)
     return outcome
+
+
+async def _acall(task: Task[..., Any], context: Context, begun: _Unfinished | None) -> Any:
+    context.check()
+    if context.claim.has_waited:  # The handler could not run that query on the event loop.
+        await sync_to_async(getattr)(context, "batch")
+    if context.resumes:
+        await context.arecall()
+    with _running_handler(task, context):
+        if begun:
+            value = begun.awaitable
+        elif task.is_async:
+            value = _call(task, context)
+        else:  # Its decorator may block.
+            value = await sync_to_async(_call)(task, context)
+        while inspect.isawaitable(value):
+            value = await value
+    return value
+
+
+def _running_handler(task: Task[..., Any], context: Context) -> AbstractContextManager[None]:
+    return context.running_handler() if task.takes_context else nullcontext()
 
 
 def _call(task: Task[..., Any], context: Context) -> Any:
@@ -292,14 +332,15 @@ def _raised(context: Context, error: Any) -> Outcome:
         return context.abort_with._replace(error=traceback_of(error, context.mask))
     if context.misuse:
         return _failure(Ending.HOPELESS, context.misuse, context.mask)
-    if context.suspension:
+    if context.suspension and (context.suspension_raised or error is None):
         return _suspended(context, context.suspension, error)
     if isinstance(error, _DidNoWork):
         return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
     ending = context.error_rules.ending(error, context.retried_by_steps)
-    failure = _failure(ending, error, context.mask)._replace(retry_after=errors.retry_delay(error))
+    failure = _failure(ending, error, context.mask)
+    failure = failure._replace(retry_after=errors.retry_delay(error), renews_attempts=context.passed_a_wait)
     for step, (raised, steps_then) in context.raised_by_waits.items():
         if ending in (Ending.ERROR, Ending.HOPELESS) and errors.holds_this(error, raised):  # A retry would be told so.
             # After a step that made amends for it, the failure must stand: a requeue may not wait again.
@@ -309,7 +350,8 @@ def _raised(context: Context, error: Any) -> Outcome:
 
 
 def _suspended(context: Context, suspension: Suspension, error: BaseException | None) -> Outcome:
-    if error is not None and errors.holds(error, (Suspended,)):
+    leaving = (Suspended, asyncio.CancelledError) if context.cancelled_to_suspend else (Suspended,)
+    if not context.suspension_raised or (error is not None and errors.holds(error, leaving)):
         return Outcome(
             Ending.SNOOZED, note=context.mask.text(f"It waits in step {suspension.step!r}."), step=suspension.step
         )

@@ -26,9 +26,8 @@ class WorkerLink:
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
         reply = self._awaiting_reply[number] = Future()
-        self._send(
-            protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text, mark.kind, mark.has_check)
-        )
+        said = mark.action, mark.step, mark.text, mark.kind, mark.has_check, mark.call
+        self._send(protocol.MarkStep(mark.claim.id, number, *said))
         return reply
 
     def store_marks(self) -> None:

@@ -93,7 +93,7 @@ class Runner:
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
                 self._report(context, task)
-            elif task.is_async:
+            elif attempt.starts_on_the_loop(task):
                 self._start_async(context, functools.partial(attempt.arun, task, context), contextvars.Context())
             else:
                 if task.atomic:

@@ -53,6 +53,9 @@ class Step(QueueModel):
     until = InstantField(null=True, help_text="When a receive times out, or a suspend ends.")
     batch_id = models.BigIntegerField(null=True, help_text="The batch that it waits for.")
     failure = models.CharField(max_length=10, null=True, help_text="raised or uncaught. NULL: the call returns.")
+    call_json = models.TextField(
+        null=True, help_text="Where its handler called it, and for which child. NULL: nothing special."
+    )
 
     class Meta:
         default_permissions = ()

@@ -53,6 +53,7 @@ class Outcome(NamedTuple):
     precaution: Precaution | None = None  # what this attempt has shown to be needed
     retry_after: float | None = None  # seconds, in place of the backoff
     step: str | None = None  # the wait in which it suspends or, if it has failed, whose exception it did not catch
+    renews_attempts: bool = False  # It got past a wait without suspending, and has then failed.
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())
@@ -92,6 +93,8 @@ class Decision(NamedTuple):
 
 def decide(outcome: Outcome, job: Facts) -> Decision:
     ending = outcome.ending
+    if outcome.renews_attempts:
+        job = job._replace(attempts=1)
     if ending == Ending.RETURNED and not job.step_open:
         return Decision(State.COMPLETED, None, job.attempts, 0, 0, outcome.precaution or job.precaution)
     crashes = job.crashes + 1 if ending == Ending.CRASHED else job.crashes if ending in _NOT_ITS_DOING else 0
@@ -114,8 +117,11 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return to(State.QUARANTINED, Reason.BAD_RESULT)
     if job.cancel_requested or ending == Ending.CANCELLED:
         return to(State.CANCELLED)
+    if ending == Ending.SNOOZED and outcome.step is not None:
+        # Each stretch of a workflow, from one wait to the next, has all the attempts.
+        return to(State.SCHEDULED, Reason.SUSPENDED)._replace(attempts=0)
     if ending == Ending.SNOOZED:
-        return to(State.SCHEDULED, None if outcome.step is None else Reason.SUSPENDED, outcome.snooze, give_back=True)
+        return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:
         return to(State.QUARANTINED, Reason.PERMANENT)
     on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None

@@ -22,10 +22,14 @@ class StepKind(StrEnum):
     THEN = auto()
 
 
-class Failure(StrEnum):
-    """Of a ``run`` whose job did not complete, or a ``receive`` that timed out."""
+WAITS = (StepKind.GATHER, StepKind.RUN, StepKind.RECEIVE, StepKind.SUSPEND)
 
-    RAISED = auto()
+
+class Failure(StrEnum):
+    """Why a step raises instead of returning."""
+
+    KEPT = auto()  # Its function raised, and the handler caught that and went on to a wait.
+    RAISED = auto()  # by a `run` whose job did not complete, or a `receive` that timed out
     UNCAUGHT = auto()  # and the job is dead of it, so that a requeue waits again
 
 

@@ -14,7 +14,7 @@ from queueops.rules.requests import Request
 from queueops.rules.states import Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import THEN, StepKind
-from queueops.store import db, insert, members, transitions
+from queueops.store import db, enqueue_guard, insert, members, transitions
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Mark, NewEvent
 from queueops.store.spool import Spool, spooled
@@ -40,7 +40,9 @@ def create(requests: Iterable[object], name: str, then: object, allow_failures: 
             _add_then(tx, batch, waiter, actor, note)
         return batch
 
-    with spooled(_checked(requests)) as spool:
+    if waiter:
+        enqueue_guard.check(waiter)
+    with spooled(enqueue_guard.checked(_checked(requests))) as spool:
         return store(spool)
 
 
@@ -63,7 +65,7 @@ def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool
             raise Cancelled
         # A value may have been sent under this name, which turns out to be no `receive`.
         db.rows(Step).filter(job_id=claim.job_id, name=step, worker="").delete()
-        _add_step(tx, batch, StepKind(mark.kind or ""), claim.token, claim.worker)
+        _add_step(tx, batch, StepKind(mark.kind or ""), claim.token, claim.worker, mark.call.encoded())
         said = f"Batch {batch.pk} has {batch.total:,} job{'s' * (batch.total != 1)}."
         event = claim.event(tx.now, Kind.BATCH_STORED, step=step, note=said, detail=str(batch.pk))
         transitions.apply(tx, [Change(locked[claim.job_id], {"awaits": step}, event)])
@@ -146,9 +148,9 @@ def _add_then(tx: Vendor, batch: Batch, request: Request, actor: str, note: str)
     transitions.apply(tx, [change])
 
 
-def _add_step(tx: Vendor, batch: Batch, kind: StepKind, token: int, worker: str) -> None:
+def _add_step(tx: Vendor, batch: Batch, kind: StepKind, token: int, worker: str, call: str | None = None) -> None:
     assert batch.waiter_id
     db.rows(Step).create(
         job_id=batch.waiter_id, name=batch.step, kind=kind, batch_id=batch.pk, token=token, worker=worker,
-        started_at=batch.created_at, finished_at=batch.ended_at,
+        started_at=batch.created_at, finished_at=batch.ended_at, call_json=call,
     )  # fmt: skip

@@ -9,12 +9,13 @@ from queueops.fields import from_micros
 from queueops.models import Job, Key
 from queueops.rules.requests import Request
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import db, insert, keys, merge
+from queueops.store import db, enqueue_guard, insert, keys, merge
 from queueops.store.spool import Spool, spooled
 from queueops.store.vendors.base import Vendor
 
 
 def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
+    enqueue_guard.check(request)
     actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
     tx = db.vendor()
     if request.key is None and tx.INSERTS_IN_ONE_STATEMENT and not insert.needs_side_tables(request):
@@ -36,7 +37,7 @@ def enqueue_many(
                 on_stored(len(chunk))
         return ids
 
-    with spooled(requests) as spool:
+    with spooled(enqueue_guard.checked(requests)) as spool:
         return store(spool) if spool.count else []
 
 

@@ -1,6 +1,6 @@
 """The values that pass between the store, its vendors and a worker. Tuples, because there is one or more per job."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from queueops.rules.endings import Outcome
 from queueops.rules.flow import Flow, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import Kind, State
+from queueops.rules.step_calls import StepCall
 
 ClaimId = tuple[int, int]  # a job's id and a token; the claims of one cycle share their token
 
@@ -222,8 +223,12 @@ class StepAction(StrEnum):
     # For the calls other than `once`.
     REACH = auto()
     SAVE = auto()  # a checkpoint's result
+    FAIL = auto()  # a checkpoint's error
+    # For a step that has failed, whose error the handler has caught before a wait.
+    KEEP_ERROR = auto()
+    RELEASE_ERROR = auto()
     BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called. It names no step.
-    RECALL = auto()  # It asks for all the steps that have finished, and names none.
+    RECALL = auto()  # It asks for the record of all the job's steps, and names none.
 
 
 SIDE_EFFECT_ACTIONS = frozenset({StepAction.START, StepAction.RESTART, StepAction.FINISH, StepAction.UNDO})
@@ -238,6 +243,7 @@ class Mark(NamedTuple):
     text: str | None = None  # a result as JSON (None if it cannot be stored), a reason, or when a wait ends
     kind: str | None = None  # a StepKind; None for `once`
     has_check: bool = False
+    call: StepCall = StepCall()
 
 
 class Permit(StrEnum):
@@ -257,4 +263,21 @@ class StepReply(NamedTuple):
 
     permit: Permit
     result: str | None = None
-    recalled: "Mapping[tuple[str, str | None], StepReply] | None" = None  # by the step's name and kind
+    record: "StepRecord | None" = None
+
+
+class StoredStep(NamedTuple):
+    name: str
+    kind: str | None
+    call: StepCall
+    is_finished: bool
+    reply: StepReply | None  # None: the store must be asked
+    started: int  # the id of an event, like the next
+    ended: int | None
+
+
+class StepRecord(NamedTuple):
+    """What earlier attempts have stored of a job's steps."""
+
+    steps: Sequence[StoredStep] = ()
+    tried: frozenset[str] = frozenset()  # the names of all that have ever started, though some have left no row

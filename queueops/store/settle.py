@@ -19,6 +19,8 @@ from queueops.store.records import Change, Claim, JobRow, NewEvent, Report, Sett
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
+RENEWED = "It had got past a wait, so its attempts count afresh from this one."
+
 
 class Ended(NamedTuple):
     """A locked, running job whose attempt is over."""
@@ -125,6 +127,8 @@ def _noting_steps(attempt: Ended) -> Outcome:
 
 def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
     state, reason = decision.state, decision.reason or ""
+    if outcome.renews_attempts and job.attempts > 1:
+        outcome = outcome.noting(RENEWED)
     note = outcome.note and storable(outcome.note, NOTE_LIMIT)
     error = outcome.error and storable(outcome.error, ERROR_LIMIT)
     values = {
@@ -165,7 +169,7 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
         return Kind.COMPLETED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
-    if decision.attempts < job.attempts:
+    if decision.attempts < job.attempts and not outcome.renews_attempts:
         return Kind.GIVEN_BACK if decision.reason else Kind.SNOOZED
     if decision.state in (State.READY, State.SCHEDULED):
         return Kind.FAILED

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from queueops.rules import workflows
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.rules.workflows import StepKind
+from queueops.rules.workflows import Failure, StepKind
 from queueops.store import waits
 from queueops.store.records import Mark, NewEvent, Permit, StepAction, StepReply
 from queueops.store.step_rows import StepKey, StepRow
@@ -26,19 +26,14 @@ class Play:
         step = self.steps.get((mark.claim.job_id, mark.step))
         if step and step.came_early and mark.kind != StepKind.RECEIVE:
             step = None  # The sender has mistaken the name. Its event remains.
-        if step and step.kind != mark.kind:
-            was, now = step.kind or "once", mark.kind or "once"
-            return StepReply(
-                Permit.REFUSED,
-                f"Step {mark.step!r} was a call of {was}() in an earlier attempt, and is now one of {now}(). "
-                "Give the new call another name.",
-            )
         if mark.action is StepAction.START:
             return self._start(mark, step, cancel_requested)
         if mark.action is StepAction.REACH:
             return self._reach(mark, step, cancel_requested)
         if mark.action is StepAction.SAVE:
             return self._save(mark, step)
+        if mark.action in (StepAction.FAIL, StepAction.KEEP_ERROR, StepAction.RELEASE_ERROR):
+            return self._failed(mark, step)
         if step is None or step.finished_at:
             return _OK
         if step.token == mark.claim.token:
@@ -108,7 +103,7 @@ class Play:
             time, delay = json.loads(mark.text or "[null, null]")
             step = self._keep(self._new(mark)._replace(until=time if delay is None else self.now + delay))
         elif step.came_early:
-            step = self._keep(step._replace(token=claim.token, worker=claim.worker))
+            step = self._keep(step._replace(token=claim.token, worker=claim.worker, call_json=mark.call.encoded()))
         if not step.finished_at and step.until is not None and step.until <= self.now:
             ending = waits.time_is_up(step)
             step = self._keep(ending.finished(self.now))
@@ -121,11 +116,22 @@ class Play:
             self._note(mark, Kind.CHECKPOINT)
         return _OK
 
+    def _failed(self, mark: Mark, step: StepRow | None) -> StepReply:
+        if mark.action is StepAction.FAIL:
+            self._note(mark, Kind.STEP_FAILED, storable(mark.text, NOTE_LIMIT), StepKind.CHECKPOINT.value)
+        elif mark.action is StepAction.KEEP_ERROR and step is None:
+            failed = self._new(mark)._replace(finished_at=self.now, failure=Failure.KEPT.value)
+            self._keep(failed._replace(result_json=mark.text))
+        elif mark.action is StepAction.RELEASE_ERROR and step and step.failure == Failure.KEPT:
+            del self.steps[step.job_id, step.name]
+        return _OK
+
     def _new(self, mark: Mark) -> StepRow:
         claim = mark.claim
         if mark.kind and claim.job_id in self.counts:
             self.counts[claim.job_id] += 1
-        return StepRow(0, claim.job_id, mark.step, claim.token, claim.worker, self.now, kind=mark.kind)
+        step = StepRow(0, claim.job_id, mark.step, claim.token, claim.worker, self.now)
+        return step._replace(kind=mark.kind, call_json=mark.call.encoded())
 
     def _keep(self, step: StepRow) -> StepRow:
         self.steps[step.job_id, step.name] = step

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from queueops.models import Step
 from queueops.rules.states import WAITING
-from queueops.rules.workflows import MAX_STEPS, StepKind
+from queueops.rules.workflows import StepKind
 from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
@@ -25,6 +25,7 @@ class StepRow(NamedTuple):
     until: int | None = None
     batch_id: int | None = None
     failure: str | None = None
+    call_json: str | None = None
 
     @property
     def came_early(self) -> bool:
@@ -35,6 +36,7 @@ class StepRow(NamedTuple):
 StepKey = tuple[int, str]  # a job's id and the step's name
 _COLUMNS = f"SELECT {', '.join(f's.{name}' for name in StepRow._fields)} FROM queueops_step s"
 _SMALL = 1000  # characters
+LEFT_OUT = ""  # in place of a result that is not small
 _FIXED = ("id", "job_id", "name", "kind", "until", "batch_id")
 
 
@@ -42,10 +44,10 @@ def of_jobs(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
     return sorted(map(StepRow._make, tx.fetch(f"{_COLUMNS} WHERE job_id {tx.IN_IDS}", [tx.ids(job_ids)])))
 
 
-def small_and_finished(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
-    small = f"(result_json IS NULL OR LENGTH(result_json) <= {_SMALL})"
-    sql = f"{_COLUMNS} WHERE job_id = %s AND finished_at IS NOT NULL AND {small} LIMIT {2 * MAX_STEPS}"
-    return [StepRow._make(row) for rows in tx.fetch_each(sql, [(job_id,) for job_id in job_ids]) for row in rows]
+def without_large_results(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
+    if_small = f"CASE WHEN LENGTH(s.result_json) > {_SMALL} THEN '{LEFT_OUT}' ELSE s.result_json END"
+    sql = f"{_COLUMNS.replace('s.result_json', if_small)} WHERE job_id {tx.IN_IDS}"
+    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)])))
 
 
 def left_open(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from queueops.models import Event, Step
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import contradictions, db, late_outcomes, step_rows
+from queueops.store import contradictions, db, late_outcomes, step_record, step_rows
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import JobRow, Mark, Permit, StepAction, StepReply
-from queueops.store.step_play import Play, reply_of
+from queueops.store.step_play import Play
 from queueops.store.step_rows import StepKey, StepRow
 from queueops.store.vendors.base import Vendor
 
@@ -22,7 +22,7 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     counts = step_rows.count_limited(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.REACH})
     restarting = {(mark.claim.job_id, mark.step) for mark in marks if mark.action is StepAction.RESTART}
     play = Play(tx.now, dict(before), counts, _reported_done(before[key] for key in restarting if key in before))
-    recalled = _recall(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.RECALL})
+    records = step_record.read(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.RECALL})
     replies, late = [], []
     for mark in marks:
         job_id = mark.claim.job_id
@@ -33,7 +33,7 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
                 if (step := play.steps.get((job_id, mark.step))) and step.token == mark.claim.token:
                     play.steps[job_id, mark.step] = step._replace(owner_left=True)
         elif mark.action is StepAction.RECALL:
-            replies.append(StepReply(Permit.OK, recalled=recalled[job_id]))
+            replies.append(StepReply(Permit.OK, record=records[job_id]))
         else:
             replies.append(play.reply_to(mark, locked[job_id].cancel_requested))
     _store(tx, before, play)
@@ -59,15 +59,6 @@ def _reported_done(steps: Iterable[StepRow]) -> set[int]:
         return set()
     reports = late_outcomes.of_steps(list(db.rows(Step).filter(id__in=ids)))
     return {step_id for step_id, report in reports.items() if report.happened}
-
-
-def _recall(tx: Vendor, job_ids: set[int]) -> dict[int, dict[tuple[str, str | None], StepReply]]:
-    """A resumed job passes all its finished steps again, and would otherwise need a transaction for each."""
-    found: dict[int, dict[tuple[str, str | None], StepReply]] = {job_id: {} for job_id in job_ids}
-    for step in step_rows.small_and_finished(tx, job_ids):
-        if not step.came_early:
-            found[step.job_id][step.name, step.kind] = reply_of(step)
-    return found
 
 
 def _store(tx: Vendor, before: Mapping[StepKey, StepRow], play: Play) -> None:

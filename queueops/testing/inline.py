@@ -23,7 +23,7 @@ from queueops.rules import errors
 from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
-from queueops.store import db, steps
+from queueops.store import db, step_record, steps
 from queueops.store.claims import Claimant
 from queueops.store.cycle import cycle
 from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
@@ -41,6 +41,7 @@ class InlineAttempt:
         self._claim = claim
         self._context = Context(claim, self)
         self._rehearsal = steps.rehearsal(claim.job_id)
+        self._record = None if claim.first else step_record.read(db.vendor(), [claim.job_id])[claim.job_id]
         self.marks: list[Mark] = []
         self._lines: list[str] = []
         self._progress: dict[str, Any] | None = None
@@ -86,9 +87,8 @@ class InlineAttempt:
             return contextvars.Context().run(self._run, task)
 
     def _run(self, task: Task[..., Any]) -> Outcome:
-        outcome = (
-            async_to_sync(attempt.arun)(task, self._context) if task.is_async else attempt.run(task, self._context)
-        )
+        run = async_to_sync(attempt.arun) if attempt.starts_on_the_loop(task) else attempt.run
+        outcome = run(task, self._context)
         return outcome if isinstance(outcome, Outcome) else async_to_sync(outcome)()
 
     def _note_error(self, context: Context, error: BaseException | None, **_: Any) -> None:
@@ -117,8 +117,10 @@ class InlineAttempt:
     def mark(self, mark: Mark) -> Future[StepReply]:
         self.marks.append(mark)
         reply: Future[StepReply] = Future()
-        recalling = mark.action is StepAction.RECALL
-        reply.set_result(StepReply(Permit.OK, recalled={}) if recalling else self._rehearsal.reply_to(mark))
+        if mark.action is StepAction.RECALL:
+            reply.set_result(StepReply(Permit.OK, record=self._record))
+        else:
+            reply.set_result(self._rehearsal.reply_to(mark))
         return reply
 
     def store_marks(self) -> None:

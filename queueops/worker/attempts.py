@@ -72,8 +72,8 @@ class News:
             case protocol.MarkStep():
                 if message.action in SIDE_EFFECT_ACTIONS:
                     attempt.open_steps.add(message.step)
-                mark = Mark(attempt.claim, message.action, message.step, message.text, message.kind, message.has_check)
-                self.marks.append(WaitingMark(mark, pid, message.number))
+                said = message.action, message.step, message.text, message.kind, message.has_check, message.call
+                self.marks.append(WaitingMark(Mark(attempt.claim, *said), pid, message.number))
             case protocol.Logged():
                 self.logged(attempt, message.line)
             case protocol.Progressed():

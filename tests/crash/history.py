@@ -5,8 +5,8 @@ from collections import defaultdict
 from queueops.models import Batch, Event, Job, Member, Step
 from queueops.rules.workflows import standing_of
 
-GIVES_IT_BACK = {"snoozed", "suspended", "given_back"}
-ENDS_AN_ATTEMPT = {"completed", "failed", "dead", "quarantined", "cancelled", "recovered", *GIVES_IT_BACK}
+GIVES_IT_BACK = {"snoozed", "given_back"}
+ENDS_AN_ATTEMPT = {"completed", "failed", "dead", "quarantined", "cancelled", "recovered", "suspended", *GIVES_IT_BACK}
 BY_THE_OWNER = {"step_started", "step_checked", "checkpoint", "batch_stored"}
 
 
@@ -33,6 +33,10 @@ def replay(events):
             assert (state, event.token) == ("running", token), f"a stale '{event.kind}' was accepted"
             assert event.actor == owner or event.actor.startswith("recovery"), f"'{event.kind}' by a former owner"
             attempts -= event.kind in GIVES_IT_BACK
+            if event.kind == "suspended":
+                attempts = 0
+            elif "attempts count afresh" in event.note:
+                attempts = 1
         elif event.state:
             assert state not in ("running", "completed", "cancelled"), f"{event.kind} without a token while {state}"
         state = coarse(event.state) or state

@@ -7,7 +7,8 @@ import os
 import time
 from contextlib import contextmanager, suppress
 
-from django.db import transaction
+from asgiref.sync import sync_to_async
+from django.db import connection, transaction
 
 import queueops
 from queueops import Discard, GiveUp, PermanentError, Retry, UncertainOutcome, task
@@ -179,3 +180,24 @@ def enqueue_on_commit():
 @task(name="sleep_wrapped", takes_context=True, timeout=0.05, max_attempts=1)
 def sleep_wrapped(context: queueops.Context):
     context.sleep(60)
+
+
+class Schema:
+    """Keeps its state on the database connection, as django-tenants does."""
+
+    @contextmanager
+    def around(self, task, context):
+        connection.schema = context.meta["schema"]
+        try:
+            yield
+        finally:
+            connection.schema = "public"
+
+
+@task(name="aschema")
+async def aschema():
+    await asyncio.sleep(0.05)  # so that the jobs overlap
+    return await sync_to_async(lambda: getattr(connection, "schema", "public"))()
+
+
+decorated_schema = task(name="decorated_schema")(plain_decorator(aschema.func))

@@ -144,6 +144,17 @@ def test_around_does_the_same_in_a_real_worker(database, acme, workers, board):
     check_every_case(jobs, board)
 
 
+@pytest.mark.slow_on_servers
+def test_around_holds_where_an_async_jobs_queries_run(database, workers, settings):
+    middleware = [f"{handlers.__name__}.Schema"]
+    settings.QUEUEOPS = {"MIDDLEWARE": middleware}
+    for run in (run_jobs, lambda: workers.burst(tasks=[handlers.__name__], MIDDLEWARE=middleware)):
+        tasks = [handlers.aschema, handlers.decorated_schema] * 2
+        jobs = [task.using(meta={"schema": f"shop{n}"}).enqueue() for n, task in enumerate(tasks)]
+        run()
+        assert [fresh(job).result for job in jobs] == ["shop0", "shop1", "shop2", "shop3"]
+
+
 class NeedsArguments:
     def __init__(self, get_response): ...
 

@@ -20,32 +20,10 @@ from tests.flow.tasks import by_customer, claim_all, ids_of, ordered, pass_time
 from tests.store.puppet import Puppet, ago, at_once, expire, left_open, mark, recover
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
+from tests.workflows.scripts import outcome_of, scripted, scripted_asynchronously
 from tests.workflows.tasks import DAY, approve, batch_of, halve, halve_all, halve_one, mend, nap, nest, suspended
 
 pytestmark = pytest.mark.slow_on_servers
-
-script = None  # what `scripted` does, so that a test can deploy another version of it
-
-
-@queueops.task(takes_context=True, max_attempts=3)
-def scripted(context):
-    return script(context)
-
-
-@queueops.task(takes_context=True)
-async def scripted_asynchronously(context):
-    return await script(context)
-
-
-@pytest.fixture
-def deploy(monkeypatch):
-    return lambda handler: monkeypatch.setattr(f"{__name__}.script", handler)
-
-
-def outcome_of(task=scripted, **options):
-    job = task.enqueue()
-    run_jobs(**options)
-    return fresh(job)
 
 
 def suspend(worker, claim, step):
@@ -295,7 +273,7 @@ def test_a_checkpoint_is_repeated_only_until_it_has_a_result(database, deploy):
 
     deploy(lambda context: [context.checkpoint("items", look_up), context.suspend("nap", 60)])
     job = outcome_of(scheduled=True)
-    assert (job.result, job.attempts, answers) == ([["a", "b"], None], 2, ["never"])
+    assert (job.result, job.attempts, answers) == ([["a", "b"], None], 1, ["never"])
 
 
 def test_names_decide_and_not_positions(sqlite, deploy):

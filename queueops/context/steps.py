@@ -1,0 +1,390 @@
+"""What the named calls share: whether one may start, how it meets the job's record, and when it gives its result."""
+
+import asyncio
+import concurrent.futures
+import json
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn
+
+from queueops.context import kept_errors, misfits
+from queueops.context.base import Link, this_thread_and_task
+from queueops.context.replay import Replay
+from queueops.context.suspending import Suspending, let_other_tasks_run
+from queueops.exceptions import StepError, UncertainOutcome
+from queueops.rules import errors, options
+from queueops.rules.requests import Request
+from queueops.rules.step_calls import StepCall
+from queueops.rules.text import message_of
+from queueops.rules.workflows import WAITS, StepKind
+from queueops.store import enqueue_guard
+from queueops.store.records import Claim, Mark, Permit, StepAction, StepRecord, StepReply
+
+Replaces = str | Sequence[str] | None
+
+# Seconds in which no step moves, before a stored step that another thread or task might yet reach counts as missing.
+PATIENCE = 10.0
+_LOOK_EVERY = 0.05  # seconds, at whether a step that is held back should give up
+_THREAD_HEAD_START = 0.005  # seconds for the thread that got the last result to pass it on
+
+# The innermost named call around the running code. Empty between steps, and None in a thread that the handler started.
+_enclosing_step: ContextVar[str | None] = ContextVar("queueops_enclosing_step", default=None)
+_beginning_a_replay = threading.Lock()
+
+
+class _Call(NamedTuple):
+    """A named call that has been checked."""
+
+    mark: Mark  # with the name under which this job knows the step
+    name: str  # in the code
+    former_names: Sequence[str] | None  # what `replaces` says
+
+    @property
+    def is_said_to_be_new(self) -> bool:
+        return self.former_names is not None and not self.former_names
+
+
+class _Hold(NamedTuple):
+    """A step is held back until a future is done."""
+
+    until: Future[None]
+    give_up: Callable[[], None]  # It raises, or lets the step go on.
+
+
+class Steps(Suspending):
+    passed_a_wait = False  # for the first time, and without suspending
+    _replay: Replay | None = None
+    _recalling: Future[StepReply] | None = None
+    _handler_runs_in: tuple[int, object] | None = None
+    _handlers_own_step = ""  # the named call that the handler's own thread or task is inside
+    _last_result_at = 0.0
+
+    def __init__(self, claim: Claim, link: Link) -> None:
+        super().__init__(claim, link)
+        self._failed_steps: list[tuple[Mark, Exception]] = []  # which the handler may have caught
+        self._kept_errors: list[tuple[Mark, Exception]] = []  # which every later attempt is to get
+        # New checkpoints that may be stored ones renamed, each with its result once it has one. They have no effect, so
+        # they run. But they are stored, and acted on, only when the handler has reached all the stored ones.
+        self._doubtful: dict[str, Mark | None] = {}
+
+    # For the code that runs the handler
+
+    @property
+    def resumes(self) -> bool:
+        """If so, ``recall`` must come before the handler, which could enqueue from inside a transaction."""
+        return self.claim.has_waited and not self.claim.first
+
+    def recall(self) -> Replay:
+        if self._replay is None and not self.claim.first:
+            return self._begin_replay(self._reply_to(Mark(self.claim, StepAction.RECALL, "")))
+        return self._begin_replay(None)
+
+    async def arecall(self) -> Replay:
+        if self._replay is None and not self.claim.first:
+            # Steps that start side by side share one request.
+            self._recalling = self._recalling or self.link.mark(Mark(self.claim, StepAction.RECALL, ""))
+            return self._begin_replay(await self._areply(self._recalling))
+        return self._begin_replay(None)
+
+    @contextmanager
+    def running_handler(self) -> Iterator[None]:
+        self._handler_runs_in = this_thread_and_task()
+        _enclosing_step.set("")
+        guarding = enqueue_guard.guard.set(self._refuse_a_repeated_enqueue)
+        try:
+            yield
+            self._refuse_while_in_doubt()
+        except Exception as error:
+            self._release_errors_that_led_to(error)
+            raise
+        finally:
+            enqueue_guard.guard.reset(guarding)
+
+    # One named call, from its start to its result
+
+    @contextmanager
+    def _step(self, mark: Mark, replaces: Replaces) -> Iterator[Mark]:
+        with self._leaving():
+            call = self._checked(mark, replaces)
+            replay = self.recall()
+            call = self._found_in(replay, call)
+            with self._keeping_its_place(replay, call):
+                self._wait_out(self._hold_if_new(replay, call))
+                try:
+                    with self._entered_step(call):
+                        yield call.mark
+                except Exception:
+                    self._take_turn(replay, call, has_failed=True)
+                    raise
+                self._take_turn(replay, call, has_failed=False)
+
+    @asynccontextmanager
+    async def _astep(self, mark: Mark, replaces: Replaces) -> AsyncIterator[Mark]:
+        async with self._aleaving(is_wait=mark.kind in WAITS):
+            call = self._checked(mark, replaces)
+            replay = await self.arecall()
+            call = self._found_in(replay, call)
+            with self._keeping_its_place(replay, call):
+                await self._await_out(self._hold_if_new(replay, call))
+                try:
+                    with self._entered_step(call):
+                        yield call.mark
+                except Exception:
+                    await self._atake_turn(replay, call, has_failed=True)
+                    raise
+                await self._atake_turn(replay, call, has_failed=False)
+
+    def _checked(self, mark: Mark, replaces: Replaces) -> _Call:
+        self.check()
+        name = options.name("A step's name", mark.step, 100)
+        former_names = _former_names(name, replaces)
+        self._refuse_if_suspended(name)
+        if self.misuse:
+            raise self.misuse
+        self._refuse_here(name)
+        self._use_name(name)
+        return _Call(mark._replace(step=name, call=self._described(mark.call)), name, former_names)
+
+    def _refuse_here(self, name: str) -> None:
+        if self.step_error is not None or self.unstorable:
+            raise UncertainOutcome(f"Step {name!r} cannot start: an earlier step did not end cleanly.")
+        if self.atomic:
+            raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
+        if obstacle := self.link.obstacle_to_steps():
+            raise StepError(f"Step {name!r} cannot start: {obstacle}")
+        if self.link.in_transaction():
+            raise StepError(
+                f"Step {name!r} cannot start inside a transaction: a rollback would undo its writes, and leave it on "
+                "record as done. Call it outside of atomic(), or put atomic() inside its function."
+            )
+
+    def _use_name(self, name: str) -> None:
+        if name in self.step_names:
+            raise StepError(f"The step name {name!r} is used twice in one attempt; give each step its own name.")
+        self.step_names.add(name)
+
+    def _described(self, call: StepCall) -> StepCall:
+        inside = _enclosing_step.get()
+        if inside is None:
+            inside = self._handlers_own_step
+        handling = None
+        if being_handled := sys.exception():
+            failed = [*self._failed_steps, *self._kept_errors]
+            handling = next((mark.step for mark, error in failed if errors.holds_this(being_handled, error)), None)
+        concurrent = self._handler_runs_in not in (None, this_thread_and_task())
+        return call._replace(inside=inside or None, handling=handling, concurrent=concurrent)
+
+    @contextmanager
+    def _entered_step(self, call: _Call) -> Iterator[None]:
+        mark = call.mark
+        if mark.kind in WAITS:
+            self._keep_errors()
+        outside = _enclosing_step.get()
+        _enclosing_step.set(mark.step)
+        if not mark.call.concurrent:
+            self._handlers_own_step = mark.step
+        try:
+            yield
+        finally:
+            _enclosing_step.set(outside)
+            if not mark.call.concurrent:
+                self._handlers_own_step = outside or ""
+
+    # The record
+
+    def _begin_replay(self, reply: StepReply | None) -> Replay:
+        if reply:
+            self._stop_if_lost(reply)
+        with _beginning_a_replay:
+            self._replay = self._replay or Replay((reply and reply.record) or StepRecord())
+        return self._replay
+
+    def _found_in(self, replay: Replay, call: _Call) -> _Call:
+        mark = call.mark
+        name = replay.stored_name(call.name, call.former_names or ())
+        if name != call.name:
+            self._use_name(name)
+        stored = replay.stored.get(name)
+        if stored and stored.kind != mark.kind:
+            self._misfit(misfits.another_kind(name, stored.kind, mark.kind))
+        child = stored.call.child if stored and name not in (call.former_names or ()) else None
+        if child and mark.call.child and (differences := child.differences(mark.call.child)):
+            self._misfit(misfits.another_child(name, differences))
+        replay.reach(name, is_said_to_be_new=call.is_said_to_be_new)
+        replay.excuse(call.former_names or ())
+        if self._doubtful and not replay.expected(StepKind.CHECKPOINT):
+            for save in filter(None, self._doubtful.values()):
+                self.link.mark(save)
+            self._doubtful.clear()
+        return call._replace(mark=mark._replace(step=name))
+
+    def _recalled(self, mark: Mark) -> StepReply | None:
+        stored = self._replay.stored.get(mark.step) if self._replay else None
+        return stored.reply if stored else None
+
+    def _hold_if_new(self, replay: Replay, call: _Call) -> _Hold | None:
+        """A new step must not start while it might be a stored one under another name."""
+        mark = call.mark
+        stored = replay.stored.get(mark.step)
+        has_no_effect = mark.kind == StepKind.CHECKPOINT or (stored and (stored.is_finished or stored.kind in WAITS))
+        if not has_no_effect:
+            self._refuse_while_in_doubt()
+        all_reached = replay.all_reached(mark.kind)
+        if all_reached is None or call.is_said_to_be_new or not replay.is_new(mark.step):
+            return None
+        if mark.kind == StepKind.CHECKPOINT and not mark.call.concurrent:
+            self._doubtful[mark.step] = None
+            return None
+
+        def give_up() -> None:
+            if unreached := replay.expected(mark.kind):
+                self._misfit(misfits.new_before_stored(call.name, [step.name for step in unreached]))
+
+        others_may_reach_them = mark.call.concurrent or any(step.call.concurrent for step in replay.expected(mark.kind))
+        if not others_may_reach_them:
+            give_up()
+        return _Hold(all_reached, give_up)
+
+    def _refuse_while_in_doubt(self) -> None:
+        if self._replay and self._doubtful and not self.suspension:
+            unreached = [step.name for step in self._replay.expected(StepKind.CHECKPOINT)]
+            self._misfit(misfits.new_before_stored(next(iter(self._doubtful)), unreached))
+
+    def _refuse_a_repeated_enqueue(self, request: Request) -> None:
+        wait = self._replay.wait_ahead() if self._replay else None
+        if wait is not None and not _enclosing_step.get():
+            self._misfit(misfits.repeated_enqueue(request.task, wait))
+
+    def _misfit(self, said: str) -> NoReturn:
+        self.misuse = self.misuse or StepError(said)
+        raise self.misuse
+
+    # The order of results
+
+    def _send_ending(self, mark: Mark) -> Future[StepReply]:
+        """Have it stored how a step has ended. Results are handed out in that same order."""
+        if not (self._replay and _takes_turns(mark)):
+            return self.link.mark(mark)
+        with self._replay.order.lock:
+            self._replay.order.join(mark.step)
+            return self.link.mark(mark)
+
+    @contextmanager
+    def _keeping_its_place(self, replay: Replay, call: _Call) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            replay.order.leave(call.mark.step)
+
+    def _take_turn(self, replay: Replay, call: _Call, *, has_failed: bool) -> None:
+        if _takes_turns(call.mark):
+            self._wait_out(self._hold_for_turn(replay, call))
+            time.sleep(max(self._last_result_at + _THREAD_HEAD_START - time.monotonic(), 0))
+        self._hand_out(replay, call, has_failed)
+
+    async def _atake_turn(self, replay: Replay, call: _Call, *, has_failed: bool) -> None:
+        if _takes_turns(call.mark):
+            await self._await_out(self._hold_for_turn(replay, call))
+            await let_other_tasks_run()
+        self._hand_out(replay, call, has_failed)
+
+    def _hand_out(self, replay: Replay, call: _Call, has_failed: bool) -> None:
+        mark = call.mark
+        if _takes_turns(mark):
+            self._refuse_if_suspended(call.name)
+        self._last_result_at = time.monotonic()
+        if mark.kind in WAITS and replay.is_new(mark.step) and not has_failed:
+            self.passed_a_wait = True
+        replay.end(mark.step, has_failed=has_failed)
+
+    def _hold_for_turn(self, replay: Replay, call: _Call) -> _Hold:
+        name = call.mark.step
+        stored = replay.stored.get(name)
+        had_a_place = stored is not None and stored.ended is not None
+
+        def give_up() -> None:
+            missing = replay.missing_ahead_of(name)
+            if missing and had_a_place and not call.is_said_to_be_new:
+                self._misfit(misfits.out_of_order(call.name, missing))
+            for each in missing:
+                replay.order.leave(each)
+
+        return _Hold(replay.order.join(name), give_up)
+
+    def _wait_out(self, hold: _Hold | None) -> None:
+        since = time.monotonic()
+        while hold and not hold.until.done():
+            self._look_at(hold, since)
+            concurrent.futures.wait([hold.until], _LOOK_EVERY)
+
+    async def _await_out(self, hold: _Hold | None) -> None:
+        if not hold or hold.until.done():
+            return
+        since, until = time.monotonic(), asyncio.wrap_future(hold.until)
+        while not hold.until.done():
+            self._look_at(hold, since)
+            await asyncio.wait([until], timeout=_LOOK_EVERY)
+
+    def _look_at(self, hold: _Hold, since: float) -> None:
+        assert self._replay
+        self.check()
+        if self.misuse:
+            raise self.misuse
+        self._refuse_if_suspended("")
+        patience = min(PATIENCE, (self.claim.timeout or 2 * PATIENCE) / 2)
+        if time.monotonic() - max(since, self._replay.moved_at) > patience:
+            hold.give_up()
+
+    # Errors that the handler catches
+
+    def _note_failure(self, mark: Mark, error: Exception) -> None:
+        """The step has failed and left nothing behind. The handler may catch that, and go on."""
+        if mark.step in self._doubtful:
+            del self._doubtful[mark.step]  # It leaves no trace, so that the next attempt has the same doubt.
+        else:
+            self._send_ending(mark._replace(text=self._in_words(error)))
+        self._failed_steps.append((mark, error))
+
+    def _keep_errors(self) -> None:
+        """The job is about to wait, on a branch that these errors may have chosen. Every replay must take it too."""
+        while self._failed_steps:
+            mark, error = self._failed_steps.pop(0)
+            self._kept_errors.append((mark, error))
+            self.link.mark(mark._replace(action=StepAction.KEEP_ERROR, text=kept_errors.describe(error)))
+
+    def _stored_result(self, mark: Mark, reply: StepReply) -> Any:
+        """Of a step that calls a function: return or raise what that did."""
+        if reply.permit is Permit.DONE_BEFORE:
+            return json.loads(reply.result or "null")
+        error = kept_errors.rebuild(mark.step, reply.result or "")
+        self._kept_errors.append((mark, error))
+        if mark.kind is None:
+            self.retried_by_steps.append(error)
+        raise error
+
+    def _release_errors_that_led_to(self, ending: Exception) -> None:
+        """The handler has ended in a kept error after all, so the next attempt tries its step again."""
+        for mark, error in self._kept_errors:
+            if kept_errors.led_to(error, ending):
+                self.link.mark(mark._replace(action=StepAction.RELEASE_ERROR))
+
+    def _in_words(self, error: Exception) -> str:
+        return f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}"
+
+
+def _takes_turns(mark: Mark) -> bool:
+    return mark.call.concurrent and not mark.call.inside
+
+
+def _former_names(name: str, replaces: Replaces) -> list[str] | None:
+    if replaces is None:
+        return None
+    names = list(replaces) if isinstance(replaces, tuple | list) else [replaces]
+    if not all(isinstance(each, str) and each for each in names):
+        raise StepError(f"replaces of step {name!r} takes its former name, a tuple of them, or (), not {replaces!r}.")
+    return [str(each) for each in names]

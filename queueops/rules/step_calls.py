@@ -1,0 +1,45 @@
+"""What is stored of how a step was called, so that a later attempt can tell whether it still fits the record."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from queueops.rules import meta
+from queueops.rules.requests import Request
+
+
+class Child(NamedTuple):
+    """The job that a ``run`` asks for."""
+
+    task: str
+    arguments: Mapping[str, str]  # a digest of each, by name
+
+    @classmethod
+    def of(cls, request: Request) -> "Child":
+        by_position, by_name = json.loads(request.parameters.normalised(request.payload))
+        return cls(request.task, meta.digests(json.dumps(dict(enumerate(by_position)) | by_name)))
+
+    def differences(self, other: "Child") -> list[str]:
+        """An argument that only one of them has is no difference, because a deploy may add or drop one."""
+        if self.task != other.task:
+            return [f"the task {self.task}"]
+        names = [name for name, digest in self.arguments.items() if other.arguments.get(name, digest) != digest]
+        return [f"another value of the argument {name}" for name in names]
+
+
+class StepCall(NamedTuple):
+    inside: str | None = None  # the step whose function made the call
+    handling: str | None = None  # the step whose error the handler was handling, in an `except` block
+    concurrent: bool = False  # It was called in a thread or a task beside the handler's own.
+    child: Child | None = None
+
+    def encoded(self) -> str | None:
+        unusual = {name: value for name, value in self._asdict().items() if value}
+        return json.dumps(unusual) if unusual else None
+
+    @classmethod
+    def decoded(cls, text: str | None) -> "StepCall":
+        fields = json.loads(text or "{}")
+        if "child" in fields:
+            fields["child"] = Child(*fields["child"])
+        return cls(**fields)
