@@ -1,4 +1,7 @@
-"""Real workers under random faults. `pytest tests/crash/test_chaos.py --long-chaos -s` makes it long."""
+"""Real workers under random faults and deploys, with operators at work.
+
+`pytest tests/crash/test_chaos.py --long-chaos -s` makes it long.
+"""
 
 import contextlib
 import itertools
@@ -13,7 +16,9 @@ import pytest
 from django.db import OperationalError, connection
 
 import queueops
-from queueops.models import Audit, Deadline, Event, Job, Place, Step, UniqueValue
+from queueops.models import Audit, Batch, Deadline, Event, Job, Place, Step, UniqueValue
+from tests.crash.chaos_operators import UNFINISHED, Operators, check_operators, enqueue_orders, their_jobs, tidy_up
+from tests.crash.chaos_orders import TASK_NAMES, WAITS
 from tests.crash.chaos_tasks import (
     BAD_NEIGHBOURS,
     DOOMED,
@@ -38,7 +43,7 @@ from tests.support.waiting import wait_until
 SLOTS = 8
 MOST_EXECUTORS = 5
 SCHEDULED = [tick.name, new_tick.name]
-OPTIONS = {"tasks": ["tests.crash.chaos_tasks"], "LEASE": LEASE, "SHUTDOWN_GRACE": 0.1}
+OPTIONS = {"tasks": ["tests.crash.chaos_tasks", "tests.crash.chaos_orders"], "LEASE": LEASE, "SHUTDOWN_GRACE": 0.1}
 
 
 def patiently(action):
@@ -77,6 +82,7 @@ class Chaos:
             plan += self.random.sample(self.faults, len(self.faults))
         for fault in plan[:faults]:
             self.enqueue(jobs // faults)
+            patiently(lambda: enqueue_orders(self.random))
             self.edit()
             fault(patiently(self.busy_worker))
             for _ in range(3):
@@ -92,7 +98,7 @@ class Chaos:
     def backlog(self, *states):
         self.supervise()
         jobs = Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED)
-        return jobs.exclude(reason="suspended", awaits="inner").count()  # It may wait for a quarantined child.
+        return jobs.exclude(reason="suspended", awaits__in=["inner", *WAITS]).count()  # A child may be quarantined.
 
     def enqueue(self, count):
         batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 16)]
@@ -168,10 +174,30 @@ class Chaos:
         self.server.start()
 
 
+def finish_orders(workers, board):
+    """A job with a renamed step can end only under the release that knows the name, so each release has a turn."""
+    for release in ("old", "new"):
+        worker = workers.start("--concurrency", 50, env={"RELEASE": release}, **OPTIONS | {"LEASE": 30})
+        before = None
+        while before != (before := list(their_jobs().order_by("id").values_list("id", "state"))):
+            tidy_up(board)
+            wait_until(lambda: not moving(their_jobs()), timeout=180)
+        worker.stop()
+
+
+def moving(jobs):
+    """Whether any of these jobs has yet to run, or is about to be woken or cancelled."""
+    for job in jobs.filter(state__in=UNFINISHED):
+        batch = Batch.objects.filter(waiter_id=job.id, step=job.awaits).first() if job.suspended else None
+        if batch is None or not batch.pending:
+            return True
+    return Batch.objects.exclude(action_after=None).exists() or jobs.filter(state="running").exists()
+
+
 def answer_open_steps(board):
     """Do as an operator would: look in the ledger, and say whether the step happened."""
     ledger = board.notes("steps")
-    quarantined = list(Job.objects.filter(state="quarantined"))
+    quarantined = list(Job.objects.filter(state="quarantined").exclude(task__in=TASK_NAMES))
     for job in quarantined:
         assert job.task in (two_steps.name, workflow.name) and job.reason == "uncertain"
         step = Step.objects.filter(job=job, finished_at=None).first()
@@ -206,23 +232,25 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     jobs, faults, size = (10_000, 200, 3) if pytestconfig.option.long_chaos else (210, 7, 2)
     began = time.monotonic()
     chaos = Chaos(workers, database, size, pytestconfig.option.chaos_seed)
-    chaos.run(jobs, faults)
+    with Operators(pytestconfig.option.chaos_seed) as operators:
+        chaos.run(jobs, faults)
     workers.close()
     check_every_history()
     answered = answer_open_steps(board)
     workers.start("--concurrency", 50, **OPTIONS | {"LEASE": 30})
-    wait_until(
-        lambda: not Job.objects.exclude(task__in=SCHEDULED).exclude(state__in=["completed", "dead"]), timeout=180
-    )
+    unattended = Job.objects.exclude(task__in=SCHEDULED + TASK_NAMES)
+    wait_until(lambda: not unattended.exclude(state__in=["completed", "dead"]), timeout=180)
     workers.started[-1].stop()
+    finish_orders(workers, board)
 
     check_every_history()
     check_every_wait()
+    attended = check_operators(board, operators)
     outermost = Job.objects.filter(task=workflow.name, batch_id=None).count()
-    children = Job.objects.exclude(batch_id=None).count()
+    children = unattended.exclude(batch_id=None).count()
     assert children == 6 * outermost > 0, "a child was made twice, or not at all"
     doomed = Job.objects.filter(task__in=[task.name for task in DOOMED])
-    healthy = Job.objects.exclude(task__in=SCHEDULED).exclude(id__in=doomed)
+    healthy = unattended.exclude(id__in=doomed)
     completed = list(healthy.filter(state="completed"))
     exhausted = healthy.filter(state="dead", attempts=10).count()
     assert len(completed) + exhausted + doomed.filter(state="dead").count() == len(chaos.enqueued) + children > jobs
@@ -257,5 +285,5 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     print(
         f"\n{database.name}: {faults} faults in {time.monotonic() - began:.0f} s; {len(completed)} completed, "
         f"{exhausted} out of attempts, {events['recovered']} recoveries, {events['late_outcome']} late outcomes, "
-        f"{events['given_back']} attempts given back, {answered} quarantined and answered"
+        f"{events['given_back']} attempts given back, {answered} quarantined and answered\n{attended}"
     )
