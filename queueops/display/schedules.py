@@ -89,6 +89,10 @@ def why_missed(row: AnySchedule) -> str:
 
 def _trouble(status: ScheduleStatus) -> str:
     row = status.schedule
+    if not isinstance(row, StoredSchedule) and row.undeclared_at:
+        retires = in_own_zone(row.undeclared_at + timing.RETIRE_AFTER, row.timing)
+        undeclared = f"No running worker declares it. Unless one does by {retires}, it is retired."
+        return f"Missed. {undeclared}" if status.missed else undeclared
     if status.missed and not row.stored:
         return f"Missed: {why_missed(row)}. The first that does will run it once."
     if status.missed and status.has_worker:

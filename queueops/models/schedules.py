@@ -56,6 +56,7 @@ class Declared(Cursor):
     """The schedule of a task, which goes by the task's name."""
 
     task = NameField(max_length=255, primary_key=True)
+    undeclared_at = InstantField(null=True, help_text="Since when workers have run without its task.")
 
     class Meta:
         abstract = True

@@ -15,6 +15,7 @@ from queueops.rules.cron_advice import refuse_if_misleading
 
 SHORTEST = 1  # seconds between two ticks
 MISSED_AFTER = timedelta(minutes=1)
+RETIRE_AFTER = timedelta(hours=1)  # without a worker that declares it: long enough for a deploy to be rolled back
 
 Overlap = Literal["allow", "skip"]
 

@@ -8,8 +8,8 @@ from django.db.models import QuerySet
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import to_micros, utc
-from queueops.models import IntervalSchedule, Schedule, SchedulePause, StoredSchedule
-from queueops.models.schedules import DECLARED, NEVER, AnySchedule
+from queueops.models import IntervalSchedule, Job, Schedule, SchedulePause, StoredSchedule
+from queueops.models.schedules import DECLARED, NEVER, AnySchedule, DeclaredSchedule
 from queueops.rules import timing
 from queueops.rules.cron import Cron
 from queueops.rules.text import NOTE_LIMIT, storable
@@ -31,21 +31,64 @@ def declare(timings: Mapping[str, Timing], without: Collection[str] = (), actor:
     """
     # A task has two rows if a worker of an earlier release has added its cron, unaware of the interval.
     in_tables: dict[str, list[Timing]] = {}
-    for table in DECLARED:
-        for row in db.rows(table):
-            in_tables.setdefault(row.task, []).append(row.timing)
+    rows = [row for table in DECLARED for row in db.rows(table)]
+    for row in rows:
+        in_tables.setdefault(row.task, []).append(row.timing)
     differing = [task for task in timings if in_tables.get(task) != [timings[task]]]
     differing += [task for task in without if task in in_tables]
-    if not differing:
+    lacks_task = [row for row in rows if row.task not in timings and row.task not in without]
+    in_doubt = [row for row in rows if row.undeclared_at or row in lacks_task] if actor else []
+    if not (differing or in_doubt):
         return True
     live = declarations.of_live_workers()
     if actor and actor not in [each.worker.id for each in live]:
         return False
+    for row in in_doubt:
+        _retire_in_time(row, live, actor)
     for task in sorted(differing):
         old = in_tables.get(task, [])
         if (new := _agreed(task, old, timings.get(task), live)) != old:
             _change(task, old, new[0] if new else None, actor)
     return True
+
+
+def _retire_in_time(row: DeclaredSchedule, live: Sequence[Declaration], actor: str) -> None:
+    """Keep the clock of a schedule whose task may have been renamed or deleted, and remove it when that runs out."""
+    if not _is_abandoned(row, live):
+        if row.undeclared_at:
+            _stop_clock(row)
+    elif not row.undeclared_at:
+        _start_clock(row)
+    elif utc(to_micros(row.undeclared_at)) + timing.RETIRE_AFTER <= utc(to_micros(db.now())):
+        _retire(row, actor)
+
+
+def _is_abandoned(row: DeclaredSchedule, live: Sequence[Declaration]) -> bool:
+    if any(row.task in (each.tasks or {}) for each in live):
+        return False
+    # If nobody serves its queue, its workers are merely down, and are owed the tick that they have missed.
+    queue = db.rows(Job).filter(id=row.last_job_id or 0).values_list("queue", flat=True).first()
+    return queue is None or any(each.worker.serves(queue) for each in live)
+
+
+@db.write
+def _start_clock(tx: Vendor, row: DeclaredSchedule) -> None:
+    row_of(row).filter(undeclared_at__isnull=True).update(undeclared_at=tx.now)
+
+
+@db.write
+def _stop_clock(tx: Vendor, row: DeclaredSchedule) -> None:
+    row_of(row).update(undeclared_at=None)
+
+
+@db.write
+def _retire(tx: Vendor, row: DeclaredSchedule, actor: str) -> None:
+    tx.lock([_LOCK])
+    # Another worker may just have retired it, or have come with its task.
+    deleted, _ = row_of(row).filter(undeclared_at=row.undeclared_at).delete()
+    if deleted:
+        note = f"It was {row.timing}. No live worker has declared it for an hour."
+        audit.record(tx, actor, "schedule_retired", row.task, note)
 
 
 def _agreed(task: str, old: list[Timing], own: Timing | None, live: Sequence[Declaration]) -> list[Timing]:
@@ -93,7 +136,7 @@ def _change(tx: Vendor, task: str, old: list[Timing], new: Timing | None, actor:
 
 @db.write
 def forget(tx: Vendor, task: str, *, actor: str, note: str = "") -> None:
-    """Drop the schedule of a task that was removed. A worker that still declares it brings it back."""
+    """Drop the schedule of a task that was removed, ahead of its retirement. A worker that has it brings it back."""
     if not (rows := _lock_all(tx, task, stored=False)):
         raise missing(task, stored=False)
     _delete(rows)

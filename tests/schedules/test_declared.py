@@ -87,3 +87,28 @@ def test_a_pause_survives_deploys(database):
     assert (fire(Schedule), to_micros(rows()[0].next_at)) == ([], NEVER)
     schedules.resume("echo", stored=False)
     assert (rows()[0].next_at.year, Job.objects.count()) == (db.now().year + 1, 0)
+
+
+def test_a_schedule_that_no_live_worker_has_declared_for_an_hour_is_retired(database):
+    def without_the_task():
+        assert schedules.declare({}, [], renamed)
+
+    def an_hour_later():
+        IntervalSchedule.objects.exclude(undeclared_at=None).update(undeclared_at=ago(3601))
+        without_the_task()
+
+    old, renamed = Release(HOURLY), Puppet().id
+    Worker.objects.filter(id=renamed).update(declares={}, declares_digest="renamed")
+    without_the_task(), an_hour_later()
+    assert len(rows()) == 1, "a live worker declares it"
+
+    Worker.objects.filter(id=old.id).delete()
+    without_the_task(), without_the_task()
+    assert len(rows()) == 1, "the hour is not over"
+    rolled_back = Release(HOURLY)
+    assert rows()[0].undeclared_at is None
+
+    Worker.objects.filter(id=rolled_back.id).delete()
+    without_the_task(), an_hour_later()
+    assert rows() == []
+    assert "No live worker has declared it for an hour" in Audit.objects.get(action="schedule_retired").note
