@@ -18,8 +18,9 @@ from queueops.instants.operands import operand
 if TYPE_CHECKING:  # a subclass's types cannot follow its null=, so they are left open
     _DateTimeField = models.DateTimeField[Any, Any]
     _CharField = models.CharField[Any, Any]
+    _FloatField = models.FloatField[Any, Any]
 else:
-    _DateTimeField, _CharField = models.DateTimeField, models.CharField
+    _DateTimeField, _CharField, _FloatField = models.DateTimeField, models.CharField, models.FloatField
 
 SECOND = 1_000_000
 
@@ -82,6 +83,11 @@ class NameField(_CharField):
         if getattr(connection, "mysql_is_mariadb", False):
             exact = "utf8mb4_nopad_bin"
         return {**super().db_parameters(connection), "collation": exact}
+
+
+class SinglePrecisionField(_FloatField):
+    def db_type(self, connection: BaseDatabaseWrapper) -> str:
+        return "float" if connection.vendor == "mysql" else "real"
 
 
 class PartialIndex(models.Index):

@@ -1,14 +1,16 @@
 """Prometheus metrics. They are read from the database, so any one web process answers for every worker."""
 
+import asyncio
 import hmac
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
 from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
-from django.db import DatabaseError, InterfaceError, transaction
+from django.db import DatabaseError, InterfaceError, connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
@@ -38,13 +40,30 @@ class Collector:
     def describe(self) -> list[Metric]:
         return []  # without this, registering would query the database
 
-    def collect(self) -> Iterator[Metric]:
-        snapshot = Snapshot()
-        yield from _queues(snapshot)
-        yield _stalled_lines()
-        yield from _workers(snapshot)
-        rollups.catch_up(snapshot)
-        yield from _attempts(rollups.all_time())
+    def collect(self) -> Iterable[Metric]:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return _metrics()
+        # make_asgi_app collects on the event loop, where Django refuses to query.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(_metrics_on_a_new_connection).result()
+
+
+def _metrics() -> Iterator[Metric]:
+    snapshot = Snapshot()
+    yield from _queues(snapshot)
+    yield _stalled_lines()
+    yield from _workers(snapshot)
+    rollups.catch_up(snapshot)
+    yield from _attempts(rollups.all_time())
+
+
+def _metrics_on_a_new_connection() -> list[Metric]:
+    try:
+        return list(_metrics())
+    finally:
+        connections.close_all()
 
 
 @login_not_required

@@ -22,7 +22,8 @@ from queueops.rules.step_calls import StepCall
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 
 OTHER_VERSION = 78
-INTERRUPT = signal.SIGUSR2  # has an executor with one slot raise the abort inside its handler
+# It has an executor with one slot raise the abort inside its handler. Windows lacks it, and runs no worker.
+INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGINT)
 
 
 def source_version() -> str:
@@ -173,9 +174,6 @@ Message = FromWorker | FromExecutor
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}
 _MARKER = b"qops"
 _HEADER = struct.Struct("!4sI")  # the marker, and the length of what follows
-_send_holding_the_gil = ctypes.PyDLL(None).send
-_send_holding_the_gil.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
-_send_holding_the_gil.restype = ctypes.c_ssize_t
 
 
 def pack(message: Message) -> bytes:
@@ -193,12 +191,15 @@ class Writer:
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self._lock = threading.Lock()
+        self._send_holding_the_gil = ctypes.PyDLL(None).send
+        self._send_holding_the_gil.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
+        self._send_holding_the_gil.restype = ctypes.c_ssize_t
 
     def send(self, message: Message) -> None:
         data = pack(message)
         with self._lock:
             # socket.send would hand the GIL to another thread after every job. See docs/performance.md.
-            sent = _send_holding_the_gil(self._socket.fileno(), data, len(data), socket.MSG_DONTWAIT)
+            sent = self._send_holding_the_gil(self._socket.fileno(), data, len(data), socket.MSG_DONTWAIT)
             if sent < len(data):
                 self._socket.sendall(data[max(sent, 0) :])
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import signal
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -79,7 +78,7 @@ def run(options: dict[str, Any], stdout: OutputWrapper, stderr: OutputWrapper) -
         raise CommandError(printable(_explain(error)), returncode=Exit.DATABASE) from error
     except BrokenPipeError:  # As in `queueops jobs | head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(141)  # as if by SIGPIPE, which Windows lacks
     except KeyboardInterrupt:
         raise CommandError("Interrupted.", returncode=130) from None
     except SystemCheckError:  # Django has coloured it, with escape sequences of its own.

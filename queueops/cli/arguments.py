@@ -66,8 +66,8 @@ def _actor(text: str) -> str:
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container may run under an id that has no name.
-        return f"uid {os.getuid()}"
+    except (KeyError, OSError, ImportError):  # A container may run under an id that has no name.
+        return f"uid {os.getuid()}" if hasattr(os, "getuid") else "unknown"
 
 
 def duration(text: str) -> float:

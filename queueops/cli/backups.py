@@ -19,7 +19,7 @@ from queueops.cli.console import Console, table
 from queueops.display.words import counted
 from queueops.identity import judge
 from queueops.store import backup as backups
-from queueops.store import db
+from queueops.store import db, origin
 from queueops.store import restore as restores
 from queueops.store.restore import Quarantined
 
@@ -34,7 +34,8 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("source", type=Path, metavar="SOURCE", help="a file made by `backup`")
     parser.add_argument("destination", type=Path, metavar="DEST", help="a file that does not exist yet")
 
-    parser = subcommands.add("after-restore", after_restore, "", "--yes", actor=True)
+    parser = subcommands.add("after-restore", after_restore, "", "--yes", "--moved", actor=True)
+    parser.add_argument("--moved", action="store_true", help="no worker has run since the dump: quarantine nothing")
     parser.add_argument("--yes", "--noinput", "--no-input", action="store_true", help="do not ask for confirmation")
 
 
@@ -71,9 +72,14 @@ def restore(options: Namespace, console: Console) -> None:
 def after_restore(options: Namespace, console: Console) -> None:
     """Quarantine every unfinished job of a database that other tools restored.
 
-    Run it after pg_restore, psql or mysql, and before any worker or application starts: those jobs may have run
-    since the dump was taken. It also clears workers' registrations, and resumes schedules from now.
+    Run it after pg_restore, psql or mysql, and before the application starts: those jobs may have run since the dump
+    was taken. Until then, workers refuse the database. It also clears workers' registrations, and resumes schedules
+    from now.
     """
+    if options.moved:
+        origin.accept_move(actor=options.actor)
+        console.result({"quarantined": []}, "Workers accept this database now, and its jobs go on as they are.")
+        return
     restores.require_no_worker(judge)
     if not options.yes:
         name = connections[db.alias()].settings_dict["NAME"]

@@ -6,7 +6,7 @@ import time
 
 from django.db import Error, connections
 
-from queueops.store import backup, bulk, db
+from queueops.store import bulk, db, origin
 
 REQUEST_SECONDS = 0.5
 _WAITS_AFTER_ERRORS = (1, 5, 15)  # seconds
@@ -48,7 +48,7 @@ def _finish(bulk_id: int) -> None:
 
 def _work(bulk_id: int, deadline: float) -> bool:
     """Returns whether nothing is left to do here."""
-    if backup.is_backup():  # It was copied into place, not restored. Workers refuse it too.
+    if origin.is_a_copy():  # Workers refuse it too.
         return True
     while time.monotonic() < deadline:
         if bulk.advance(bulk_id) is None:

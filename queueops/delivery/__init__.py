@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -50,7 +49,7 @@ class Delivery:
             return "no process could be started to send it"
         if (code := self._process.poll()) is None and time.monotonic() < self._deadline:
             return None
-        if code in (None, -signal.SIGALRM):
+        if code in (None, sender.TIMED_OUT):
             return f"no answer within {SEND_WITHIN:g} s"
         said = self._process.communicate()[0].decode(errors="replace").rpartition("\n")[2]
         if code == sender.FAILED:

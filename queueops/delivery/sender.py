@@ -4,8 +4,8 @@ import json
 import logging
 import os
 import re
-import signal
 import sys
+import threading
 import warnings
 from logging.handlers import BufferingHandler
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 ORDER = "QUEUEOPS_MESSAGE"  # the environment variable that says what to send, and where
 FAILED = 3  # the exit code with which the last line of output says why
+TIMED_OUT = 4
 
 
 def _service(url: str) -> "Apprise | None":
@@ -57,7 +58,10 @@ def send(url: str, title: str, body: str, good_news: bool, seconds: float) -> st
 
 if __name__ == "__main__":
     order = json.loads(os.environ.pop(ORDER))
-    signal.alarm(round(order["seconds"]))  # for when the worker is killed, and cannot end this process
+    # For when the worker is killed, and cannot end this process.
+    time_limit = threading.Timer(order["seconds"], os._exit, [TIMED_OUT])
+    time_limit.daemon = True
+    time_limit.start()
     sys.path[:] = order.pop("path")
     error = send(**order)
     print(f"\n{error}", end="", flush=True)

@@ -18,7 +18,8 @@ from django.conf import settings
 from queueops import protocol, registry
 from queueops.rules.text import message_of, storable
 
-SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# By name, because Windows lacks SIGHUP and still imports this module.
+SHUTDOWN_SIGNALS = tuple(each for each in signal.Signals if each.name in ("SIGTERM", "SIGINT", "SIGHUP"))
 _CRASHED = 70
 
 

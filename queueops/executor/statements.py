@@ -1,11 +1,15 @@
-"""Have PostgreSQL end a handler's statement when its executor is killed.
+"""Have the server end a handler's statement when its executor is killed.
 
 Left to itself, the server notices only when it has the answer. By then the statement has run beside the job's next
-attempt, and has committed.
+attempt, and has committed. PostgreSQL can watch its client. On MySQL, the session is tagged for ``store.sessions``.
 """
 
 import functools
+from contextlib import suppress
 from typing import Any
+
+from queueops.executor.attempt import current
+from queueops.store import sessions
 
 # A value that the project has chosen stays.
 WATCH_CLIENT = (
@@ -25,17 +29,26 @@ def can_watch_client(alias: str) -> bool:
 def adopt(connection: Any) -> None:
     """Have this new Django connection ask for that whenever it connects."""
     connect = connection.get_new_connection
-    if connection.vendor != "postgresql" or not connect.__module__.startswith("django."):
+    if connection.vendor not in ("postgresql", "mysql") or not connect.__module__.startswith("django."):
         return  # A backend that connects in a way of its own may return anything.
 
     @functools.wraps(connect)
     def connect_and_watch(params: dict[str, Any]) -> Any:
         driver = connect(params)
-        if can_watch_client(connection.alias):
+        if connection.vendor == "mysql":
+            _tag(connection, driver)
+        elif can_watch_client(connection.alias):
             _watch_client(connection, driver)
         return driver
 
     connection.get_new_connection = connect_and_watch
+
+
+def _tag(connection: Any, driver: Any) -> None:
+    if context := current.get():
+        # A cluster or a proxy may have no named locks. A broken connection fails again at its first use.
+        with suppress(connection.Database.Error), driver.cursor() as cursor:
+            cursor.execute(sessions.tagging(context.claim.token))
 
 
 def _watch_client(connection: Any, driver: Any) -> None:

@@ -6,6 +6,7 @@ from queueops.models.batches import Batch, Member
 from queueops.models.flow import Deadline, Place, RateUse, Recheck, UniqueValue
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
+from queueops.models.origin import Origin
 from queueops.models.problems import Acknowledgement, Alert, Watch
 from queueops.models.rollups import Rollup, Tally
 from queueops.models.schedules import IntervalSchedule, Schedule, SchedulePause, StoredSchedule
@@ -30,6 +31,7 @@ __all__ = [
     "Lock",
     "Log",
     "Member",
+    "Origin",
     "Pause",
     "Place",
     "RateUse",

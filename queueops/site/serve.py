@@ -25,7 +25,7 @@ from queueops import registry
 from queueops.conf import config
 from queueops.site import chores, environment
 from queueops.site.supervisor import SupervisedWorker
-from queueops.store import backup
+from queueops.store import backup, origin
 
 logger = logging.getLogger("queueops.serve")
 
@@ -35,10 +35,12 @@ OPERATOR = "operator"
 def serve(host: str, port: int, workers: Sequence[Sequence[str]], say: Callable[[str], None]) -> None:
     """`workers` holds the `runworker` arguments of each worker to keep running."""
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup, a closed terminal is not a request to stop.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: signals.append(number))
+    stopping = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP. Under nohup, a closed terminal is not a request to stop.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        stopping.append(signal.SIGHUP)
+    for number in stopping:
+        signal.signal(number, lambda number, frame: signals.append(number))
 
     # Everything that can be refused comes before the password, which is shown only once.
     listener = _listen(host, port)
@@ -66,6 +68,8 @@ def _migrate() -> None:
             "Build a database from it with `queueops restore SOURCE DEST`."
         )
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
+    if origin.is_a_copy():
+        raise ImproperlyConfigured(origin.ADVICE)
 
 
 def _web_server(listener: socket.socket) -> Any:

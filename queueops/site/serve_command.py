@@ -8,6 +8,8 @@ from queueops.cli.console import Console, Exit
 from queueops.rules.options import queue_name
 from queueops.site import demo, environment
 from queueops.site.serve import serve
+from queueops.worker.options import WorkerError
+from queueops.worker.preflight import check_platform
 
 WORKER_OPTIONS = ("queues", "processes", "concurrency")
 
@@ -20,5 +22,10 @@ def run(options: Namespace, console: Console) -> None:
         raise CommandError(f"{flags[0]} does not go with --demo or --no-worker.", returncode=Exit.BAD_INPUT)
     for name in () if options.queues is None else options.queues.split(","):
         queue_name(name.strip())  # Refuse now what the worker would refuse at every restart.
+    if not options.no_worker:
+        try:
+            check_platform()
+        except WorkerError as error:
+            raise CommandError(f"{error} For the dashboard alone, pass --no-worker.") from None
     workers = demo.WORKERS if environment.is_demo() else [flags]
     serve(options.host, options.port, [] if options.no_worker else workers, console.say)

@@ -18,8 +18,8 @@ from queueops.rules.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
 from queueops.rules.workflows import BatchAction
-from queueops.store import alerts, audit, bulk, db, ticks, transitions
-from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, is_backup, new_file
+from queueops.store import alerts, audit, bulk, db, origin, ticks, transitions
+from queueops.store.backup import DRAFT_SUFFIX, MARK, BackupError, Progress, checksum, damage, new_file
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
 from queueops.store.workers import Judge
@@ -59,7 +59,7 @@ def restore(
             with _as_queue_database(draft):
                 _migrate()
                 quarantined = _quarantine(actor, f"the backup of {taken_at}")
-                _unmark()
+                origin.mark()
         except DatabaseError as error:
             raise BackupError(f"Could not restore {source} to {destination}: {error}.") from error
     return Restored(taken_at, quarantined)
@@ -68,7 +68,7 @@ def restore(
 def after_restore(judge: Judge, *, actor: str = "") -> list[Quarantined]:
     """Do to the live database, restored by other means, what ``restore`` does to its new file."""
     quarantined = _quarantine_unless_in_use(judge, actor)
-    _unmark()
+    origin.mark()
     return quarantined
 
 
@@ -130,11 +130,6 @@ def _restored(job: JobRow, now: int, actor: str, backup: str) -> Change:
     cleared = {"token": None, "lease_expires_at": None, "cause": None}
     event = NewEvent(job.id, now, Kind.RESTORED, State.QUARANTINED, Reason.RESTORED, actor, note=note)
     return Change(job, values | cleared, event)
-
-
-def _unmark() -> None:
-    if is_backup():
-        db.vendor().execute(f"DROP TABLE {MARK}")
 
 
 def _copy(source: Path, draft: Path, progress: Progress) -> None:

@@ -8,17 +8,27 @@ from queueops.fields import SECOND
 from queueops.models import Step, Tally
 from queueops.models.schedules import NEVER
 from queueops.rules.causes import Signature
-from queueops.rules.endings import Decision, Ending, Facts, Outcome, decide
+from queueops.rules.endings import CUT_OFF, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
 from queueops.rules.workflows import Failure
-from queueops.store import causes, contradictions, late_outcomes, rollups, step_rows, transitions, unknown_tasks
+from queueops.store import (
+    causes,
+    contradictions,
+    late_outcomes,
+    rollups,
+    sessions,
+    step_rows,
+    transitions,
+    unknown_tasks,
+)
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
 from queueops.store.records import Change, Claim, JobRow, NewEvent, Report, Settled
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
+_MAY_BE_KILLED = (*CUT_OFF, Ending.CANCELLED)
 RENEWED = "It had got past a wait, so its attempts count afresh from this one."
 
 
@@ -59,6 +69,7 @@ def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome, ran: float
 
 def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     """Move each job to where the rules send it, and return where that is."""
+    sessions.end(tx, [each.job.token for each in attempts if each.outcome.ending in _MAY_BE_KILLED and each.job.token])
     decided = []
     delays = unknown_tasks.delays(tx, {each.job: each.outcome.grace for each in attempts if each.outcome.grace})
     for attempt in attempts:

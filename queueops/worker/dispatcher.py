@@ -10,7 +10,7 @@ from django.db import Error
 from queueops import registry
 from queueops.conf import config
 from queueops.rules.isolation import Room
-from queueops.store import claims, db
+from queueops.store import claims, db, origin
 from queueops.store.cycle import Cycle, cycle
 from queueops.store.records import Claim, ClaimId
 from queueops.worker import final_failures
@@ -19,7 +19,7 @@ from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.leases import Leases
 from queueops.worker.log import log_endings
 from queueops.worker.maintenance import Maintenance
-from queueops.worker.options import WorkerOptions
+from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.outbox import Bundle, Outbox
 from queueops.worker.second_connection import SecondConnection
 from queueops.worker.slots import Slots
@@ -34,6 +34,7 @@ _LINGER_AFTER_ANSWER = 0.0004  # and for as long as answers keep coming this fas
 _PATIENCE_WITH_STEPS = 3
 _SMALL_BUNDLE = 24
 _RESOLVE_EVERY = 0.5  # seconds
+_CHECK_ORIGIN_EVERY = 1.0  # seconds
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
 
 
@@ -76,6 +77,7 @@ class Dispatcher:
         self._room = Room()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
+        self._check_origin_at = 0.0
 
     def run(self, connection: Connection) -> None:
         """Returns once the worker is stopping and holds nothing any more."""
@@ -85,6 +87,7 @@ class Dispatcher:
                 with connection.working():
                     self._turn(connection)
             except Error:
+                self._check_origin_at = 0
                 self._wakeups.expect_work()
                 time.sleep(connection.retry_in)
 
@@ -110,11 +113,22 @@ class Dispatcher:
         starting = time.monotonic() < self._claim_from and not self._maintenance.done_up_to
         if starting or self._stop.requested or not self._heartbeat.may_claim:
             return 0
+        if self._was_restored():
+            self._stop.request(WorkerError(origin.ADVICE))
+            return 0
         slots, room = self._executors.vacancy()
         if room != self._room:  # jobs that were stepped over may fit now
             self._room = room
             self._wakeups.expect_work()
         return min(slots, _MOST_CLAIMS)
+
+    def _was_restored(self) -> bool:
+        """Under this running worker. That first shows as errors, or as a long wait for a lock."""
+        if time.monotonic() < self._check_origin_at or db.vendor().ONE_WRITER:
+            return False
+        is_a_copy = origin.is_a_copy()
+        self._check_origin_at = time.monotonic() + _CHECK_ORIGIN_EVERY
+        return is_a_copy
 
     def _gather_news(self) -> None:
         """Give a small bundle a moment to answer, so that one commit serves it. A large one overlaps with the next."""

@@ -7,14 +7,20 @@ from typing import Any
 from django.db import Error, connections
 
 from queueops.rules.sqlite_options import wal_is_safe
-from queueops.store import db, flaws, schema
+from queueops.store import db, flaws, origin, schema
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError
 
 
+def check_platform() -> None:
+    if not hasattr(os, "killpg"):
+        raise WorkerError(
+            "Workers need process groups, so they run on Linux and macOS. On Windows, run the worker under WSL or in "
+            "a container. Enqueuing, the dashboard, the command line and queueops.testing work here."
+        )
+
+
 def check_database() -> None:
-    if os.name != "posix":
-        raise WorkerError("Workers need process groups, so they run on Linux and macOS; on Windows use WSL.")
     connection: Any = db.vendor().connection
     if connection.vendor == "sqlite" and connection.is_in_memory_db():
         raise WorkerError("An in-memory SQLite database cannot be shared with executor processes; use a file.")
@@ -30,6 +36,9 @@ def check_database() -> None:
             logger.warning("%s %s", flaw.problem, flaw.remedy)
         if advice := schema.unapplied():
             raise WorkerError(advice)
+        if origin.is_a_copy():
+            raise WorkerError(origin.ADVICE)
+        origin.mark_if_unmarked()
         if connection.vendor == "sqlite":
             _advise_on_the_journal()
     except Error as error:

@@ -1,10 +1,13 @@
 import subprocess
 
 import pytest
+from django.core.management import call_command
+from django.db import connection
 
 import queueops
 from queueops import identity
-from queueops.models import Audit, Job, Worker
+from queueops.models import Audit, Job, Origin, Worker
+from queueops.store import origin
 from queueops.store import workers as registrations
 from tests.cli.command import cli
 from tests.site.standalone import Site
@@ -12,6 +15,7 @@ from tests.store.puppet import Puppet, ago
 from tests.support.databases import connected_to
 from tests.support.jobs import fresh, where
 from tests.support.programs import require_program
+from tests.upgrade.backups import back_up, load
 
 
 def test_it_asks_first_and_changes_nothing_without_a_yes(database):
@@ -81,3 +85,35 @@ def test_the_standalone_site_restores_over_a_corrupt_database_and_says_how_to_sw
 
         refused = site.run("serve", "--port", 0, QUEUEOPS_DATABASE_URL="sqlite:///last night.sqlite3")
         assert (refused.returncode, "is a backup" in refused.stderr) == (1, True)
+
+
+@pytest.mark.slow
+@pytest.mark.databases("postgresql", "mariadb")
+@pytest.mark.parametrize(("answer", "end"), [("--yes", "quarantined restored"), ("--moved", "completed")])
+def test_workers_refuse_a_loaded_dump_until_a_person_says_restored_or_moved(database, workers, tmp_path, answer, end):
+    with connected_to(database.server.create_database(f"original{answer[2:]}")):
+        call_command("migrate", verbosity=0, skip_checks=True)
+        job = queueops.enqueue("echo")
+        upkeep = {"postgresql": "VACUUM (FULL, FREEZE)", "mysql": "OPTIMIZE TABLE"}[connection.vendor]
+        connection.cursor().execute(f"{upkeep} queueops_origin")
+        assert not origin.is_a_copy()
+        back_up(None, tmp_path / "dump")
+    workers.database_settings = database.server.create_database(f"copy{answer[2:]}")
+    with connected_to(workers.database_settings):
+        load(tmp_path / "dump")
+        refusing = workers.start()
+        assert (refusing.wait(), where(job)) == (1, "ready")
+        assert "`queueops after-restore`" in refusing.output and "--moved" in refusing.output
+        cli("after-restore", answer, "--actor", "ann")
+        workers.burst()
+        assert where(job) == end and Audit.objects.filter(actor="ann").count() == 1
+
+
+@pytest.mark.slow
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_running_worker_stops_when_a_dump_is_loaded_under_it(database, workers):
+    worker = workers.start()
+    worker.registration()
+    assert not origin.is_a_copy()
+    Origin.objects.update(canary=1234570)  # On PostgreSQL, any new version of the row will do.
+    assert worker.wait() == 1 and "after-restore" in worker.output

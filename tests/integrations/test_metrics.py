@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, make_asgi_app
 
 import queueops
 from queueops import metrics
@@ -112,3 +114,18 @@ def test_the_collector_fits_a_projects_own_registry(sqlite):
         registry.register(metrics.Collector())
     echo.enqueue()
     assert (len(captured), registry.get_sample_value("queueops_jobs", {"queue": "default", "state": "ready"})) == (0, 1)
+
+
+def test_the_collector_works_under_an_asgi_app(database):
+    registry, sent = CollectorRegistry(), []
+    registry.register(metrics.Collector())
+    echo.enqueue()
+
+    async def receive():
+        return {"type": "http.request"}
+
+    async def send(message):
+        sent.append(message.get("body", b""))
+
+    asyncio.run(make_asgi_app(registry)({"type": "http", "headers": []}, receive, send))
+    assert b'queueops_jobs{queue="default",state="ready"} 1.0' in b"".join(sent)

@@ -1,5 +1,8 @@
 """Statements and transactions that a handler leaves unfinished."""
 
+import os
+import signal
+
 import pytest
 from asgiref.sync import sync_to_async
 from django.db import connection, transaction
@@ -151,3 +154,30 @@ def test_the_check_is_tried_on_every_system_and_a_refusal_does_no_harm(database,
         connection.cursor().execute("DROP SCHEMA other CASCADE")
     session = fresh(jobs[0]).result[0]
     assert [fresh(job).result for job in jobs] == [[session, interval]] * 2
+
+
+@queueops.task(takes_context=True)
+def write_the_attempt(context):
+    """The first attempt's statement is busy, and so never looks whether its client is still there."""
+    work = "BENCHMARK(10000000000, MD5(id))" if context.attempt == 1 else "0"
+    connection.cursor().execute(f"UPDATE {Entry._meta.db_table} SET text = '{context.attempt}' WHERE {work} = 0")
+
+
+@pytest.mark.slow
+@pytest.mark.databases("mariadb")
+@pytest.mark.parametrize("victim", ["executor", "worker"])
+def test_a_killed_jobs_session_is_ended_before_its_retry(database, workers, victim):
+    def busy():
+        return database.server.execute("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'UPDATE%BENCH%'")
+
+    Entry.objects.create(text="as it was")
+    job = write_the_attempt.enqueue()
+    worker = workers.start(tasks=[__name__])
+    wait_until(busy)
+    if victim == "worker":
+        worker.kill()
+        workers.start(tasks=[__name__])
+    else:
+        os.kill(worker.registration().executors[0][0], signal.SIGKILL)
+    assert reaches(job, "completed").attempts == 2
+    assert not busy() and Entry.objects.get().text == "2"

@@ -21,13 +21,18 @@ def back_up(version, file):
 def restore(version, file):
     if connection.vendor == "sqlite":
         version.manage("queueops", "restore", file, connection.settings_dict["NAME"])
-    elif connection.vendor == "postgresql":
-        run_client("pg_restore", file)
     else:
-        run_client("mariadb" if connection.mysql_is_mariadb else "mysql", input=file.read_bytes())
+        load(file)
     version.manage("migrate")
     if connection.vendor != "sqlite":
         version.manage("queueops", "after-restore", "--yes")
+
+
+def load(dump):
+    if connection.vendor == "postgresql":
+        run_client("pg_restore", dump)
+    else:
+        run_client("mariadb" if connection.mysql_is_mariadb else "mysql", input=dump.read_bytes())
 
 
 def run_client(program, *args, input=None):

@@ -14,6 +14,7 @@ from queueops.executor.boot import become_executor
 from queueops.rules import options as check
 from queueops.worker.main import run_worker, with_executors
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.preflight import check_platform
 from queueops.worker.stop import Stop
 
 
@@ -62,6 +63,7 @@ class Command(BaseCommand):
             )
         _log_to_console(given["verbosity"])
         try:
+            check_platform()
             options = _options(given, self.argv)
             if given["reload"] and not self._reloaded:
                 sys.exit(Reloader(burst=options.burst).run())
