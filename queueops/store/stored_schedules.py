@@ -9,7 +9,7 @@ from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
 from queueops.rules import meta
 from queueops.rules.calls import Parameters
-from queueops.rules.timing import MISSED_AFTER, Timing, as_options
+from queueops.rules.timing import Timing, as_options
 from queueops.store import audit, db
 from queueops.store.schedules import NOT_REFUSED, missing, pause_of, row_of
 from queueops.store.vendors.base import Vendor
@@ -67,8 +67,7 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
             row_of(row).update(meta_json=new.meta_json)
         return False
     values = new.columns() | NOT_REFUSED | {"revision": revision}
-    # A tick that is overdue was meant for the schedule as it was.
-    if to_micros(row.next_at) != NEVER and (row.timing != new.timing or _is_long_overdue(tx, row)):
+    if to_micros(row.next_at) != NEVER and row.timing != new.timing:
         values["next_at"] = new.timing.next_after(utc(tx.now))
     row_of(row).update(**values)
     audit.record(tx, actor, "schedule_changed", name, " ".join([*changes, note]).strip())
@@ -114,10 +113,6 @@ def _require_same_owner(row: StoredSchedule, new: Definition) -> None:
             f"A schedule named {row.name!r} is stored already, and {differences}. {meta.remedies('name', names)} "
             "To replace the schedule, unschedule it first."
         )
-
-
-def _is_long_overdue(tx: Vendor, row: StoredSchedule) -> bool:
-    return utc(to_micros(row.next_at)) < utc(tx.now) - MISSED_AFTER
 
 
 def _changes(old: StoredSchedule, new: Definition) -> list[str]:

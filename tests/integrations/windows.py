@@ -7,6 +7,7 @@ import runpy
 import select
 import signal
 import socket
+import subprocess
 import sys
 
 import psutil  # noqa: F401  It has code of its own for Windows.
@@ -38,5 +39,6 @@ if __name__ == "__main__":
             delattr(signal, name)
     sys.modules.update(dict.fromkeys(["fcntl", "grp", "pwd", "resource", "termios"]))
     ctypes.PyDLL = refuse_the_process_itself(ctypes.PyDLL)
+    subprocess.Popen.kill = lambda self: self.send_signal(9)  # On Windows it needs no SIGKILL.
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -115,9 +115,7 @@ def recreate():
     store()
 
 
-@pytest.mark.parametrize(
-    "change", [lambda: store(every=2 * HOUR), lambda: store(customer_id=8), recreate], ids=["timing", "job", "anew"]
-)
+@pytest.mark.parametrize("change", [lambda: store(every=2 * HOUR), recreate], ids=["timing", "anew"])
 def test_a_schedule_that_is_changed_gets_no_immediate_or_stale_tick(db, change):
     store()
     overdue(HOUR)
@@ -128,9 +126,10 @@ def test_a_schedule_that_is_changed_gets_no_immediate_or_stale_tick(db, change):
     assert not Job.objects.exists()
 
 
-def test_new_arguments_keep_the_beat_and_a_request_made_from_the_old_ones_is_dropped(database):
+@pytest.mark.parametrize("late", [1, HOUR])
+def test_new_arguments_keep_the_beat_and_a_request_made_from_the_old_ones_is_dropped(database, late):
     store()
-    overdue()
+    overdue(late)
     due, stale = row().next_at, tick_of(row(), digest)
     store(customer_id=8)
     assert (ticks.fire([stale], "ann"), row().next_at) == ([], due)
