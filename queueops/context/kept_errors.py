@@ -1,68 +1,76 @@
-"""Store a step's exception as JSON, and make it again, so that a workflow takes the same branch after a wait."""
+"""Store a step's exception as JSON, and make it again, so that a later attempt takes the same branch.
 
+What JSON cannot carry is not guessed at: a handler that reads such an attribute is stopped.
+"""
+
+import inspect
 import json
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from queueops.exceptions import InvalidJob, Retry, Snooze
+from queueops.exceptions import InvalidJob
 from queueops.rules import payloads
 from queueops.rules.text import message_of
 
+_LONGEST = 10_000  # characters, of one attribute or of the message
+
 
 def describe(error: Exception) -> str:
-    """Its classes, and those of its arguments and attributes that are JSON."""
-    classes = [_path(each) for each in type(error).__mro__ if issubclass(each, Exception)]
-    args = list(error.args) if _is_json(error.args) else [message_of(error)[:1000]]
-    attributes = {name: value for name, value in vars(error).items() if _is_json(value)}
-    with suppress(InvalidJob):
-        return payloads.encode_result({"raised": classes, "args": args, "attributes": attributes})
-    return payloads.encode_result({"raised": classes, "args": [], "attributes": {}})
+    attributes, lost = {}, []
+    for name, value in _attributes(error).items():
+        if _comes_back(value):
+            attributes[name] = value
+        else:
+            lost.append(name)
+    message = message_of(error)[:_LONGEST]
+    return json.dumps({"raised": _path(type(error)), "message": message, "attributes": attributes, "lost": lost})
 
 
-def rebuild(step: str, description: str) -> Exception:
-    error = _rebuilt(description)
-    error.add_note(f"Step {step!r} raised this before a wait. It comes back with only the attributes that are JSON.")
+def rebuild(description: str, refuse: Callable[[str], NoReturn]) -> Exception:
+    """No ``__init__`` is called, and nothing is imported. ``refuse`` is told what cannot be given back."""
+    described = json.loads(description)
+    attributes = described["attributes"]
+    if "args" in attributes:
+        attributes["args"] = tuple(attributes["args"])
+
+    def lost(name: str) -> property:
+        return property(lambda error: refuse(f"whose attribute {name!r} is not JSON"))
+
+    try:
+        kind = _exception_classes()[described["raised"]]
+        members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+        members |= {"__str__": lambda error: described["message"], "__repr__": _repr}  # type: ignore[dict-item]
+        members |= attributes | {name: lost(name) for name in described["lost"]}
+        stand_in: Any = type(kind.__name__, (kind,), members)
+        error: Exception = stand_in.__new__(stand_in)
+    except Exception:
+        refuse(f"of the class {described['raised']}, which cannot be made again")
     return error
 
 
-def _rebuilt(description: str) -> Exception:
-    """No ``__init__`` is called, since its parameters need not be the exception's ``args``. Nothing is imported."""
-    described = json.loads(description)
-    known = _exception_classes()
-    for path in described["raised"]:  # A deploy may have removed the class, but not all of its bases.
-        with suppress(Exception):
-            kind = known[path]
-            error = kind.__new__(kind, *described["args"])
-            error.args = tuple(described["args"])
-            vars(error).update(described["attributes"])
-            return error
-    return Exception(*described["args"])
+def _repr(error: Exception) -> str:
+    return f"{type(error).__name__}({str(error)!r})"
 
 
-def led_to(error: BaseException, ending: BaseException) -> bool:
-    """Whether ``ending`` is the error, holds it, was raised ``from`` it, or answers it by asking for another try."""
-    pending, seen = [ending], set()
-    while pending:
-        each = pending.pop()
-        if each is error:
-            return True
-        if id(each) not in seen:
-            seen.add(id(each))
-            if each.__cause__:
-                pending.append(each.__cause__)
-            if each.__context__ and isinstance(each, Retry | Snooze):
-                pending.append(each.__context__)
-            if isinstance(each, BaseExceptionGroup):
-                pending += each.exceptions
-    return False
+def _attributes(error: Exception) -> dict[str, Any]:
+    """Also those that are not in its ``__dict__``, such as an ``OSError``'s ``filename``."""
+    found = {"args": list(error.args)} | vars(error)
+    for kind in type(error).__mro__:
+        for name, member in vars(kind).items():
+            is_slot = inspect.ismemberdescriptor(member) and not name.startswith("__")
+            if is_slot and hasattr(error, name):
+                found.setdefault(name, getattr(error, name))
+    found.pop("__notes__", None)
+    return found
 
 
-def _is_json(value: Any) -> bool:
+def _comes_back(value: Any) -> bool:
+    """As the very same value: an enum's member would come back as its text."""
     try:
-        payloads.encode_result(value)
+        text = payloads.encode_result(value)
     except InvalidJob:
         return False
-    return True
+    return len(text) <= _LONGEST and repr(json.loads(text)) == repr(value)
 
 
 def _path(kind: type) -> str:
@@ -70,7 +78,7 @@ def _path(kind: type) -> str:
 
 
 def _exception_classes() -> dict[str, type[Exception]]:
-    """By path."""
+    """By path. A class comes before the stand-ins that have been made of it."""
     found: dict[str, type[Exception]] = {}
     pending: list[type[Exception]] = [Exception]
     while pending:

@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 
+from queueops.store.records import StoredStep
+
 _NAMED = 5  # steps in one message
 
 
-def new_before_stored(name: str, unreached: Sequence[str]) -> str:
+def new_before_stored(name: str, kind: str | None, unreached: Sequence[StoredStep]) -> str:
+    alike = [step.name for step in unreached if step.kind == kind]
+    renamed = (
+        f"If it is that step renamed, add replaces={alike[0]!r} to its call."
+        if alike
+        else "A step cannot replace one of another kind, so if it does the same work, bring the old call back."
+    )
     return (
-        f"Step {name!r} is new to this job, and the handler has not reached {_stored(unreached)}, so it was stopped "
-        f"before any effect. If it is that step renamed, add replaces={unreached[0]!r} to its call. "
-        "If it is really new, or the other was removed, add replaces=(). "
-        "If a name, or an `if` around a step, depends on data that can change, read that data in a checkpoint. "
+        f"Step {name!r} is new to this job, and the handler has not reached "
+        f"{_stored([step.name for step in unreached])}, so it was stopped before any effect. {renamed} "
+        "If it is really new, if the other was removed, or if the data decides which steps run, add replaces=(). "
         "Then requeue the job."
     )
 
@@ -32,7 +39,7 @@ def another_kind(name: str, was: str | None, now: str | None) -> str:
 
 def another_child(name: str, differences: Sequence[str]) -> str:
     return (
-        f"Step {name!r} is not the call that it was in an earlier attempt, which ran {' and '.join(differences)}. "
+        f"Step {name!r} is not the call that it was in an earlier attempt: {' and '.join(differences)}. "
         "If its arguments or its name depend on data that can change, read that data in a checkpoint. "
         f"If it is the same step all the same, add replaces={name!r} to its call. Then requeue the job."
     )
@@ -40,10 +47,33 @@ def another_child(name: str, differences: Sequence[str]) -> str:
 
 def repeated_enqueue(task: str, wait: str) -> str:
     return (
-        f"The handler enqueues {task} outside any step, before its wait in {wait!r}. A workflow runs from the top "
-        "after each wait, so that would be repeated, and has been refused this time. Give the enqueue a key, or make "
-        "it a step: context.once(name, lambda: task.enqueue(...).id, replaces=()). Then requeue the job. "
-        "That enqueues it once more, whether or not an earlier attempt has."
+        f"The handler enqueues {task} outside any step, before its wait in {wait!r} is over. A workflow runs from the "
+        "top after each wait, so that could be repeated, and has been refused this time. Make it a step, also if that "
+        "wait has been removed: context.once(name, lambda: task.enqueue(...).id, replaces=()). In async code, await "
+        "context.aonce with sync_to_async around that lambda. Then requeue the job. That enqueues it once more, "
+        "whether or not an earlier attempt has."
+    )
+
+
+def lost_error(name: str, what: str) -> str:
+    return (
+        f"The handler has gone on from an error of step {name!r}, {what}, so this attempt could take another way. "
+        "Catch the error inside the step's function, and return what the handler needs to know as JSON. "
+        "For this job to run that step afresh, give it another name and replaces=(). Then requeue the job."
+    )
+
+
+def not_cancelled_again(name: str) -> str:
+    return (
+        f"The handler cancelled step {name!r} in an earlier attempt and went on without it, but now waits for it. "
+        "For it to run afresh, give it another name and replaces=(). Then requeue the job."
+    )
+
+
+def failures_that_stand(names: Sequence[str]) -> str:
+    return (
+        f"The handler has gone on from the failure of {_stored(names)}, so a retry meets the same failure. "
+        "To have such a step tried again, raise its error, or another `from` it."
     )
 
 

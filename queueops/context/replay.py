@@ -4,7 +4,6 @@ A stored step is *expected* until the handler reaches it. Meanwhile a step under
 """
 
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -20,7 +19,6 @@ class Replay:
     def __init__(self, record: StepRecord) -> None:
         self.stored = {step.name: step for step in record.steps}
         self.order = ResultOrder(record.steps)
-        self.moved_at = time.monotonic()  # when a step was last reached or left
         self._lock = threading.RLock()
         self._tried = record.tried
         self._furthest = 0  # the latest start among the stored steps that have been reached
@@ -44,6 +42,9 @@ class Replay:
         """A step that has failed, or that an operator has undone, is not stored and yet is not new."""
         return name not in self.stored and name not in self._tried
 
+    def has_failed_before(self, name: str) -> bool:
+        return name in self._tried and name not in self.stored
+
     def expected(self, kind: str | None) -> list[StoredStep]:
         """The steps that have not been reached, and that a new one of this kind might really be."""
         with self._lock:
@@ -59,14 +60,19 @@ class Replay:
         with self._lock:
             return [each for each in self.order.ahead_of(name) if self._is_expected(each)]
 
-    def wait_ahead(self) -> str | None:
-        """A wait that an earlier attempt has come to. The code before it is being run again."""
+    def stop_ordering_the_missing(self) -> None:
         with self._lock:
-            return next(iter(self._waits_ahead), None)
+            for family in self._expected.values():
+                for name in family:
+                    self.order.leave(name)
+
+    def wait_ahead(self, inside: str | None) -> str | None:
+        """A wait that an earlier attempt has come to, in this step or in any. The code before it is being run again."""
+        with self._lock:
+            return next((name for name, step in self._waits_ahead.items() if inside in (None, step.call.inside)), None)
 
     def reach(self, name: str, *, is_said_to_be_new: bool) -> None:
         with self._lock:
-            self.moved_at = time.monotonic()
             step = self.stored.get(name)
             if is_said_to_be_new:
                 # The handler has gone past these, so they have been removed. Those further on may yet be renamed.
@@ -76,13 +82,15 @@ class Replay:
                 self._furthest = max(self._furthest, step.started)
             if step:
                 self._stop_expecting(step)
+            if step and not step.call.concurrent and not step.call.inside:
+                # The handler itself has come this far, so what it has not reached on its way holds no result back.
+                self.order.leave_up_to(name)
             if step and step.is_finished:
                 self.excuse(self._inside[name])
 
     def end(self, name: str, *, has_failed: bool) -> None:
         """The step is about to return or raise."""
         with self._lock:
-            self.moved_at = time.monotonic()
             self.excuse(self._inside[name])
             if not has_failed:
                 self.excuse(self._handling[name])

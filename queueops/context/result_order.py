@@ -18,6 +18,7 @@ class ResultOrder:
     def __init__(self, stored: Sequence[StoredStep]) -> None:
         self.lock = threading.RLock()
         self._turns: OrderedDict[str, Future[None]] = OrderedDict((name, Future()) for name in _first_order(stored))
+        self._sequential = {step.name for step in stored if not step.call.concurrent}
         self._call_next()
 
     def join(self, name: str) -> Future[None]:
@@ -33,6 +34,13 @@ class ResultOrder:
             self._turns.pop(name, None)
             self._call_next()
 
+    def leave_up_to(self, name: str) -> None:
+        """This is a step of the handler's own thread or task. Give up its place, and those of such steps before it."""
+        with self.lock:
+            if name in self._turns:
+                for each in [*filter(self._sequential.__contains__, self.ahead_of(name)), name]:
+                    self.leave(each)
+
     def ahead_of(self, name: str) -> list[str]:
         with self.lock:
             return list(itertools.takewhile(lambda each: each != name, self._turns))
@@ -44,11 +52,16 @@ class ResultOrder:
 
 
 def _first_order(stored: Sequence[StoredStep]) -> list[str]:
+    if not any(step.call.concurrent for step in stored):
+        return []
     places = {}
     for step in stored:
-        if not step.call.concurrent or step.call.inside:
+        if step.call.inside:
             continue
-        if step.ended:
+        if not step.call.concurrent:
+            # A result that came after the handler had gone on to this step must not come before it now.
+            places[step.name] = step.started
+        elif step.ended:
             places[step.name] = step.ended
         elif step.kind in WAITS and not step.is_finished:
             # It is going to suspend the job, so the handler must not first go on with a result that came later.

@@ -1,12 +1,10 @@
 """What the named calls share: whether one may start, how it meets the job's record, and when it gives its result."""
 
-import asyncio
-import concurrent.futures
 import json
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -14,10 +12,12 @@ from typing import Any, NamedTuple, NoReturn
 
 from queueops.context import kept_errors, misfits
 from queueops.context.base import Link, this_thread_and_task
+from queueops.context.failed_steps import FailedSteps
+from queueops.context.holding import Hold, Holding, a_task_waits_for_a_lock
 from queueops.context.replay import Replay
-from queueops.context.suspending import Suspending, let_other_tasks_run
+from queueops.context.suspending import let_other_tasks_run
 from queueops.exceptions import StepError, UncertainOutcome
-from queueops.rules import errors, options
+from queueops.rules import options
 from queueops.rules.requests import Request
 from queueops.rules.step_calls import StepCall
 from queueops.rules.text import message_of
@@ -27,9 +27,7 @@ from queueops.store.records import Claim, Mark, Permit, StepAction, StepRecord, 
 
 Replaces = str | Sequence[str] | None
 
-# Seconds in which no step moves, before a stored step that another thread or task might yet reach counts as missing.
-PATIENCE = 10.0
-_LOOK_EVERY = 0.05  # seconds, at whether a step that is held back should give up
+_STALLED_AFTER = 0.25  # seconds in which no step moves
 _THREAD_HEAD_START = 0.005  # seconds for the thread that got the last result to pass it on
 
 # The innermost named call around the running code. Empty between steps, and None in a thread that the handler started.
@@ -49,25 +47,19 @@ class _Call(NamedTuple):
         return self.former_names is not None and not self.former_names
 
 
-class _Hold(NamedTuple):
-    """A step is held back until a future is done."""
-
-    until: Future[None]
-    give_up: Callable[[], None]  # It raises, or lets the step go on.
-
-
-class Steps(Suspending):
+class Steps(Holding):
     passed_a_wait = False  # for the first time, and without suspending
     _replay: Replay | None = None
     _recalling: Future[StepReply] | None = None
     _handler_runs_in: tuple[int, object] | None = None
     _handlers_own_step = ""  # the named call that the handler's own thread or task is inside
     _last_result_at = 0.0
+    _tries_a_step_again = False  # one that failed in an earlier attempt
+    _is_past_a_failure = False  # That step has succeeded now, so what follows it is new to the job, and no rename.
 
     def __init__(self, claim: Claim, link: Link) -> None:
         super().__init__(claim, link)
-        self._failed_steps: list[tuple[Mark, Exception]] = []  # which the handler may have caught
-        self._kept_errors: list[tuple[Mark, Exception]] = []  # which every later attempt is to get
+        self._failed_steps = FailedSteps(link)
         # New checkpoints that may be stored ones renamed, each with its result once it has one. They have no effect, so
         # they run. But they are stored, and acted on, only when the handler has reached all the stored ones.
         self._doubtful: dict[str, Mark | None] = {}
@@ -100,7 +92,9 @@ class Steps(Suspending):
             yield
             self._refuse_while_in_doubt()
         except Exception as error:
-            self._release_errors_that_led_to(error)
+            standing = self._failed_steps.release(error)
+            if standing and not self.misuse:
+                error.add_note(misfits.failures_that_stand(standing))
             raise
         finally:
             enqueue_guard.guard.reset(guarding)
@@ -157,7 +151,8 @@ class Steps(Suspending):
             raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
         if obstacle := self.link.obstacle_to_steps():
             raise StepError(f"Step {name!r} cannot start: {obstacle}")
-        if self.link.in_transaction():
+        is_on_a_loop = this_thread_and_task()[1] is not None  # where Django allows no transaction
+        if not is_on_a_loop and self.link.in_transaction():
             raise StepError(
                 f"Step {name!r} cannot start inside a transaction: a rollback would undo its writes, and leave it on "
                 "record as done. Call it outside of atomic(), or put atomic() inside its function."
@@ -172,18 +167,14 @@ class Steps(Suspending):
         inside = _enclosing_step.get()
         if inside is None:
             inside = self._handlers_own_step
-        handling = None
-        if being_handled := sys.exception():
-            failed = [*self._failed_steps, *self._kept_errors]
-            handling = next((mark.step for mark, error in failed if errors.holds_this(being_handled, error)), None)
+        handling = self._failed_steps.handled(sys.exception())
         concurrent = self._handler_runs_in not in (None, this_thread_and_task())
         return call._replace(inside=inside or None, handling=handling, concurrent=concurrent)
 
     @contextmanager
     def _entered_step(self, call: _Call) -> Iterator[None]:
         mark = call.mark
-        if mark.kind in WAITS:
-            self._keep_errors()
+        self._failed_steps.keep()
         outside = _enclosing_step.get()
         _enclosing_step.set(mark.step)
         if not mark.call.concurrent:
@@ -217,6 +208,10 @@ class Steps(Suspending):
             self._misfit(misfits.another_child(name, differences))
         replay.reach(name, is_said_to_be_new=call.is_said_to_be_new)
         replay.excuse(call.former_names or ())
+        self._moved_at = time.monotonic()
+        self._tries_a_step_again |= replay.has_failed_before(name)
+        if stored and not mark.call.concurrent:
+            self._is_past_a_failure = False
         if self._doubtful and not replay.expected(StepKind.CHECKPOINT):
             for save in filter(None, self._doubtful.values()):
                 self.link.mark(save)
@@ -227,7 +222,7 @@ class Steps(Suspending):
         stored = self._replay.stored.get(mark.step) if self._replay else None
         return stored.reply if stored else None
 
-    def _hold_if_new(self, replay: Replay, call: _Call) -> _Hold | None:
+    def _hold_if_new(self, replay: Replay, call: _Call) -> Hold | None:
         """A new step must not start while it might be a stored one under another name."""
         mark = call.mark
         stored = replay.stored.get(mark.step)
@@ -235,29 +230,33 @@ class Steps(Suspending):
         if not has_no_effect:
             self._refuse_while_in_doubt()
         all_reached = replay.all_reached(mark.kind)
-        if all_reached is None or call.is_said_to_be_new or not replay.is_new(mark.step):
+        is_accounted_for = call.is_said_to_be_new or self._is_past_a_failure or not replay.is_new(mark.step)
+        if all_reached is None or is_accounted_for:
             return None
         if mark.kind == StepKind.CHECKPOINT and not mark.call.concurrent:
             self._doubtful[mark.step] = None
             return None
 
-        def give_up() -> None:
-            if unreached := replay.expected(mark.kind):
-                self._misfit(misfits.new_before_stored(call.name, [step.name for step in unreached]))
+        def reconsider(still_for: float, is_out_of_patience: bool) -> None:
+            if is_out_of_patience and (unreached := replay.expected(mark.kind)):
+                self._misfit(misfits.new_before_stored(call.name, mark.kind, unreached))
 
         others_may_reach_them = mark.call.concurrent or any(step.call.concurrent for step in replay.expected(mark.kind))
         if not others_may_reach_them:
-            give_up()
-        return _Hold(all_reached, give_up)
+            reconsider(0, True)
+        return Hold(all_reached, reconsider)
 
     def _refuse_while_in_doubt(self) -> None:
         if self._replay and self._doubtful and not self.suspension:
-            unreached = [step.name for step in self._replay.expected(StepKind.CHECKPOINT)]
-            self._misfit(misfits.new_before_stored(next(iter(self._doubtful)), unreached))
+            unreached = self._replay.expected(StepKind.CHECKPOINT)
+            self._misfit(misfits.new_before_stored(next(iter(self._doubtful)), StepKind.CHECKPOINT, unreached))
 
     def _refuse_a_repeated_enqueue(self, request: Request) -> None:
-        wait = self._replay.wait_ahead() if self._replay else None
-        if wait is not None and not _enclosing_step.get():
+        inside = _enclosing_step.get() or None
+        wait = self._replay.wait_ahead(inside) if self._replay else None
+        if self.suspension and self.suspension_raised and not inside:  # as in a `finally` block
+            wait = self.suspension.step
+        if wait is not None:
             self._misfit(misfits.repeated_enqueue(request.task, wait))
 
     def _misfit(self, said: str) -> NoReturn:
@@ -297,81 +296,51 @@ class Steps(Suspending):
         mark = call.mark
         if _takes_turns(mark):
             self._refuse_if_suspended(call.name)
-        self._last_result_at = time.monotonic()
+        self._last_result_at = self._moved_at = time.monotonic()
+        if replay.has_failed_before(mark.step) and not has_failed:
+            self._is_past_a_failure = True
         if mark.kind in WAITS and replay.is_new(mark.step) and not has_failed:
             self.passed_a_wait = True
         replay.end(mark.step, has_failed=has_failed)
 
-    def _hold_for_turn(self, replay: Replay, call: _Call) -> _Hold:
+    def _hold_for_turn(self, replay: Replay, call: _Call) -> Hold:
         name = call.mark.step
         stored = replay.stored.get(name)
         had_a_place = stored is not None and stored.ended is not None
 
-        def give_up() -> None:
-            missing = replay.missing_ahead_of(name)
-            if missing and had_a_place and not call.is_said_to_be_new:
+        def reconsider(still_for: float, is_out_of_patience: bool) -> None:
+            if still_for < _STALLED_AFTER:
+                return
+            # The missing steps may be waiting for the very thread or semaphore that this one holds.
+            if self._tries_a_step_again or call.is_said_to_be_new or a_task_waits_for_a_lock():
+                replay.stop_ordering_the_missing()
+            elif is_out_of_patience and had_a_place and (missing := replay.missing_ahead_of(name)):
                 self._misfit(misfits.out_of_order(call.name, missing))
-            for each in missing:
-                replay.order.leave(each)
+            elif is_out_of_patience:
+                replay.stop_ordering_the_missing()
 
-        return _Hold(replay.order.join(name), give_up)
+        return Hold(replay.order.join(name), reconsider)
 
-    def _wait_out(self, hold: _Hold | None) -> None:
-        since = time.monotonic()
-        while hold and not hold.until.done():
-            self._look_at(hold, since)
-            concurrent.futures.wait([hold.until], _LOOK_EVERY)
+    # Steps that fail
 
-    async def _await_out(self, hold: _Hold | None) -> None:
-        if not hold or hold.until.done():
-            return
-        since, until = time.monotonic(), asyncio.wrap_future(hold.until)
-        while not hold.until.done():
-            self._look_at(hold, since)
-            await asyncio.wait([until], timeout=_LOOK_EVERY)
-
-    def _look_at(self, hold: _Hold, since: float) -> None:
-        assert self._replay
-        self.check()
-        if self.misuse:
-            raise self.misuse
-        self._refuse_if_suspended("")
-        patience = min(PATIENCE, (self.claim.timeout or 2 * PATIENCE) / 2)
-        if time.monotonic() - max(since, self._replay.moved_at) > patience:
-            hold.give_up()
-
-    # Errors that the handler catches
-
-    def _note_failure(self, mark: Mark, error: Exception) -> None:
-        """The step has failed and left nothing behind. The handler may catch that, and go on."""
+    def _note_failure(self, mark: Mark, error: Exception | None, seconds: float = 0) -> None:
+        """The step has failed, or was cancelled, and has left nothing behind. The handler may go on all the same."""
         if mark.step in self._doubtful:
             del self._doubtful[mark.step]  # It leaves no trace, so that the next attempt has the same doubt.
-        else:
-            self._send_ending(mark._replace(text=self._in_words(error)))
-        self._failed_steps.append((mark, error))
-
-    def _keep_errors(self) -> None:
-        """The job is about to wait, on a branch that these errors may have chosen. Every replay must take it too."""
-        while self._failed_steps:
-            mark, error = self._failed_steps.pop(0)
-            self._kept_errors.append((mark, error))
-            self.link.mark(mark._replace(action=StepAction.KEEP_ERROR, text=kept_errors.describe(error)))
+            return
+        said = "The handler cancelled it." if error is None else self._in_words(error)
+        self._send_ending(mark._replace(text=said))
+        self._failed_steps.add(mark, error, seconds=seconds)
 
     def _stored_result(self, mark: Mark, reply: StepReply) -> Any:
         """Of a step that calls a function: return or raise what that did."""
         if reply.permit is Permit.DONE_BEFORE:
             return json.loads(reply.result or "null")
-        error = kept_errors.rebuild(mark.step, reply.result or "")
-        self._kept_errors.append((mark, error))
+        error = kept_errors.rebuild(reply.result or "", lambda what: self._misfit(misfits.lost_error(mark.step, what)))
+        self._failed_steps.add(mark, error, is_kept=True)
         if mark.kind is None:
             self.retried_by_steps.append(error)
         raise error
-
-    def _release_errors_that_led_to(self, ending: Exception) -> None:
-        """The handler has ended in a kept error after all, so the next attempt tries its step again."""
-        for mark, error in self._kept_errors:
-            if kept_errors.led_to(error, ending):
-                self.link.mark(mark._replace(action=StepAction.RELEASE_ERROR))
 
     def _in_words(self, error: Exception) -> str:
         return f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}"

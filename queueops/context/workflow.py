@@ -3,9 +3,11 @@
 Each call then returns or raises what it did before. The store is imported where it is used, as in ``declare``.
 """
 
+import asyncio
 import functools
 import inspect
 import json
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from asgiref.sync import sync_to_async
 
+from queueops.context import holding, misfits
 from queueops.context.base import inside_step
 from queueops.context.steps import Replaces, Steps
 from queueops.exceptions import InvalidJob, LimitReached, StepError
@@ -59,6 +62,8 @@ class Workflow(Steps):
     async def acheckpoint(self, name: str, fn: Callable[[], Any], *, replaces: Replaces = None) -> Any:
         async with self._astep(self._checkpoint_mark(name, fn), replaces) as mark:
             reply = await self._areach(mark)
+            if reply.permit is Permit.FAILED_BEFORE:
+                await self._wait_if_cancelled_before(mark, reply)
             if reply.permit is not Permit.OK:
                 return self._stored_result(mark, reply)
             with self._noting_a_failure(mark):
@@ -139,13 +144,28 @@ class Workflow(Steps):
 
     @contextmanager
     def _noting_a_failure(self, mark: Mark) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
+        except asyncio.CancelledError:
+            if not (self.abort_with or self.suspension):
+                self._note_failure(mark._replace(action=StepAction.FAIL), None, time.monotonic() - began)
+            raise
         except Exception as error:
             comes_back_anyway = any(error is raised for raised, _ in self.raised_by_waits.values())
             if not (comes_back_anyway or self.abort_seen):
                 self._note_failure(mark._replace(action=StepAction.FAIL), error)
             raise
+
+    async def _wait_if_cancelled_before(self, mark: Mark, reply: StepReply) -> None:
+        """The handler has once given up on this checkpoint and gone on, so it must get no result now either."""
+        seconds = json.loads(reply.result or "{}").get("cancelled_after")
+        if seconds is None:
+            return
+        self._failed_steps.add(mark, None, is_kept=True)
+        (await self.arecall()).order.leave(mark.step)
+        await asyncio.sleep(seconds + holding.PATIENCE)
+        self._misfit(misfits.not_cancelled_again(mark.step))
 
     @contextmanager
     def _waiting(self, mark: Mark, replaces: Replaces) -> Iterator[tuple[Mark, StepReply]]:

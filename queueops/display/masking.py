@@ -41,8 +41,8 @@ def result(job: Job, mask: Mask, indent: int | None = None) -> str:
 
 def step_result(step: Step, mask: Mask) -> str:
     if step.failure == Failure.KEPT:
-        raised = load(step.result_json or "")["raised"][0]
-        return f"It raised {raised}, and does so again in each later attempt."
+        raised = load(step.result_json or "").get("raised")
+        return f"{f'It raised {raised}' if raised else 'It was cancelled'}, and the handler went on without it."
     return storable(detail(step.result_json or "", mask), 300)
 
 

@@ -15,6 +15,7 @@ from contextlib import (
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.db import connections
 
 from queueops.context import Context
 from queueops.declare import Task
@@ -58,11 +59,12 @@ async def _in_the_orm_thread(task: Task[..., Any], context: Context) -> AsyncIte
     entered: list[tuple[contextvars.Context, ExitStack]] = []
     raised: list[BaseException] = []
 
-    def go_in() -> None:
+    def go_in() -> list[Any]:
         scope = contextvars.copy_context()  # A variable can be reset only in the Context in which it was set.
         entered.append((scope, scope.run(enter, task, context)))
         for variable, value in scope.items():
             variable.set(value)
+        return list(connections.all(initialized_only=True))
 
     def go_out() -> None:
         error = raised[0] if raised else None
@@ -73,7 +75,9 @@ async def _in_the_orm_thread(task: Task[..., Any], context: Context) -> AsyncIte
             raised.append(instead)
 
     try:
-        await sync_to_async(go_in)()
+        for connection in await sync_to_async(go_in)():
+            # Code on the loop cannot query through it, but reads its state, as on_enqueue does under prepare().
+            connections[connection.alias] = connection
         yield
     except BaseException as error:
         raised.append(error)

@@ -8,6 +8,8 @@ from enum import Enum, auto
 from types import SimpleNamespace
 from typing import Any, Never, NoReturn
 
+UNSET_NAMES = "$unset"  # the key under which a stored model lists the fields that it was not given
+
 
 class Misfit(Exception):
     """A value does not fit its annotation, or JSON does not. The message never has the value, which may be a secret."""

@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from queueops.exceptions import InvalidJob
 from queueops.rules import payloads, unset_fields
-from queueops.rules.annotations import Misfit, Unset
+from queueops.rules.annotations import UNSET_NAMES, Misfit, Unset
 from queueops.rules.typed_values import SECRETS, check_same, completed, without
 
 _ERRORS_SHOWN = 3
@@ -53,7 +53,7 @@ class Conversion:
             return stored
         # As JSON text, which is how even a strict model takes a date or a UUID from a string.
         text = json.dumps(stored)
-        names_unset = unset_fields.NAMES in text
+        names_unset = UNSET_NAMES in text
         if names_unset:
             text = json.dumps(unset_fields.without_names(stored))
         try:

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queueops.rules import meta
+from queueops.rules.annotations import UNSET_NAMES
 from queueops.rules.requests import Request
 
 
@@ -16,15 +17,21 @@ class Child(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> "Child":
-        by_position, by_name = json.loads(request.parameters.normalised(request.payload))
+        by_position, by_name = json.loads(request.parameters.normalised(request.payload), object_hook=_without_unset)
         return cls(request.task, meta.digests(json.dumps(dict(enumerate(by_position)) | by_name)))
 
     def differences(self, other: "Child") -> list[str]:
         """An argument that only one of them has is no difference, because a deploy may add or drop one."""
         if self.task != other.task:
-            return [f"the task {self.task}"]
+            return [f"its task was {self.task}"]
         names = [name for name, digest in self.arguments.items() if other.arguments.get(name, digest) != digest]
-        return [f"another value of the argument {name}" for name in names]
+        return [f"its argument {name} had another value" for name in names]
+
+
+def _without_unset(fields: dict[str, Any]) -> dict[str, Any]:
+    """A default that a typed task's model has made up, such as a random id, differs each time."""
+    unset = fields.get(UNSET_NAMES)
+    return {name: value for name, value in fields.items() if name not in unset} if isinstance(unset, list) else fields
 
 
 class StepCall(NamedTuple):

@@ -1,7 +1,7 @@
 """Carry through JSON which fields a pydantic model was given, for handlers that use ``exclude_unset``.
 
 A field that was not given is left out where its default is sure to be the same in the worker. Any other, such as one
-with ``default_factory=uuid4``, is stored with its value, and the model's object lists its name under ``NAMES``.
+with ``default_factory=uuid4``, is stored with its value, and the model's object lists its name.
 """
 
 from collections import deque
@@ -10,10 +10,8 @@ from typing import Any
 
 import pydantic
 
-from queueops.rules.annotations import Misfit, Unset
+from queueops.rules.annotations import UNSET_NAMES, Misfit, Unset
 from queueops.rules.typed_values import attributes, contents
-
-NAMES = "$unset"
 
 _CONSTANT_FACTORIES = (list, dict, set)
 
@@ -33,12 +31,12 @@ def record(value: Any, dumped: Any, how: Unset) -> None:
             else:
                 named.append(name)
         if named:
-            stored[NAMES] = named
+            stored[UNSET_NAMES] = named
 
 
 def without_names(stored: Any) -> Any:
     if isinstance(stored, dict):
-        return {key: without_names(item) for key, item in stored.items() if key != NAMES}
+        return {key: without_names(item) for key, item in stored.items() if key != UNSET_NAMES}
     if isinstance(stored, list):
         return [without_names(item) for item in stored]
     return stored
@@ -47,7 +45,7 @@ def without_names(stored: Any) -> Any:
 def restore(value: Any, stored: Any) -> None:
     """``value`` has been made from ``without_names(stored)``."""
     for model, fields in _models(value, stored):
-        if isinstance(names := fields.get(NAMES), list):
+        if isinstance(names := fields.get(UNSET_NAMES), list):
             model.model_fields_set.difference_update(map(str, names))
 
 

@@ -28,7 +28,7 @@ WAITS = (StepKind.GATHER, StepKind.RUN, StepKind.RECEIVE, StepKind.SUSPEND)
 class Failure(StrEnum):
     """Why a step raises instead of returning."""
 
-    KEPT = auto()  # Its function raised, and the handler caught that and went on to a wait.
+    KEPT = auto()  # Its function raised, and the handler caught that and went on to another step.
     RAISED = auto()  # by a `run` whose job did not complete, or a `receive` that timed out
     UNCAUGHT = auto()  # and the job is dead of it, so that a requeue waits again
 

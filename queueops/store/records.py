@@ -224,7 +224,7 @@ class StepAction(StrEnum):
     REACH = auto()
     SAVE = auto()  # a checkpoint's result
     FAIL = auto()  # a checkpoint's error
-    # For a step that has failed, whose error the handler has caught before a wait.
+    # For a step that has failed, and that the handler has gone on from.
     KEEP_ERROR = auto()
     RELEASE_ERROR = auto()
     BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called. It names no step.

@@ -87,9 +87,17 @@ class InlineAttempt:
             return contextvars.Context().run(self._run, task)
 
     def _run(self, task: Task[..., Any]) -> Outcome:
-        run = async_to_sync(attempt.arun) if attempt.starts_on_the_loop(task) else attempt.run
-        outcome = run(task, self._context)
-        return outcome if isinstance(outcome, Outcome) else async_to_sync(outcome)()
+        if attempt.starts_on_the_loop(task):
+            return async_to_sync(self._await)(lambda: attempt.arun(task, self._context))
+        outcome = attempt.run(task, self._context)
+        return outcome if isinstance(outcome, Outcome) else async_to_sync(self._await)(outcome)
+
+    async def _await(self, rest: attempt.Rest) -> Outcome:
+        """The loop ends with this, and cancels what is left. A worker would let the steps under way finish."""
+        outcome, context = await rest(), self._context
+        while context.steps_under_way and outcome.ending is not Ending.RETURNED and not context.abort_with:
+            await asyncio.sleep(0.005)
+        return outcome
 
     def _note_error(self, context: Context, error: BaseException | None, **_: Any) -> None:
         if context is self._context:

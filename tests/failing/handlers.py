@@ -185,6 +185,9 @@ def sleep_wrapped(context: queueops.Context):
 class Schema:
     """Keeps its state on the database connection, as django-tenants does."""
 
+    def on_enqueue(self, task, meta):
+        meta.setdefault("schema", getattr(connection, "schema", "public"))
+
     @contextmanager
     def around(self, task, context):
         connection.schema = context.meta["schema"]
@@ -201,3 +204,8 @@ async def aschema():
 
 
 decorated_schema = task(name="decorated_schema")(plain_decorator(aschema.func))
+
+
+@task(name="schema_of_a_child", takes_context=True)
+async def schema_of_a_child(context):
+    return await context.arun("child", aschema.prepare())

@@ -149,7 +149,7 @@ def test_around_holds_where_an_async_jobs_queries_run(database, workers, setting
     middleware = [f"{handlers.__name__}.Schema"]
     settings.QUEUEOPS = {"MIDDLEWARE": middleware}
     for run in (run_jobs, lambda: workers.burst(tasks=[handlers.__name__], MIDDLEWARE=middleware)):
-        tasks = [handlers.aschema, handlers.decorated_schema] * 2
+        tasks = [handlers.aschema, handlers.aschema, handlers.decorated_schema, handlers.schema_of_a_child]
         jobs = [task.using(meta={"schema": f"shop{n}"}).enqueue() for n, task in enumerate(tasks)]
         run()
         assert [fresh(job).result for job in jobs] == ["shop0", "shop1", "shop2", "shop3"]

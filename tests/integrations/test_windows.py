@@ -75,7 +75,7 @@ def test_the_command_line_works(workers, tmp_path):
 def test_an_alert_is_sent(workers):
     with closing(Webhook(200)) as webhook:
         succeed(workers, "queueops", "alerts", "--test", ALERTS=[webhook.url])
-        assert len(webhook.messages) == 1
+        assert len(webhook.received) == 1
 
 
 @pytest.mark.slow

@@ -1,15 +1,19 @@
 """A handler that runs again from the top: it repeats nothing, and takes the way that it took before."""
 
 import asyncio
+import enum
 import functools
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import pydantic
 import pytest
+from django.core.exceptions import ValidationError
 from django.db import transaction
 
 import queueops
-from queueops.context import steps
+from queueops.context import holding
 from queueops.models import Job
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_history
@@ -100,7 +104,7 @@ def test_a_step_that_is_renamed_moved_and_caught_is_refused_all_the_same(sqlite,
     deploy(lambda context: [effect(context, "charge"), context.receive("go")])
     job = outcome_of()
     deploy(moved)
-    assert "add replaces='charge'" in go_on(job).error
+    assert "cannot replace one of another kind" in go_on(job).error
     assert (done, Job.objects.count()) == (["charge"], 1)
 
 
@@ -142,7 +146,7 @@ def test_numbered_children_of_a_list_that_has_changed_are_not_mistaken_for_each_
     deploy(over([2]))
     job = outcome_of()
     deploy(over([4]))
-    assert "another value of the argument number" in go_on(job).error
+    assert "its argument number had another value" in go_on(job).error
     deploy(over([4], replaces="item 0"))
     assert requeued(job).result == [[1], True]
 
@@ -233,6 +237,83 @@ def test_getting_past_a_wait_renews_the_attempts(database, deploy, seconds):
     check_every_history()
 
 
+@pytest.mark.parametrize("in_except_block", [True, False])
+def test_a_step_that_the_handler_has_made_up_for_is_not_tried_again_by_a_retry(
+    database, deploy, effect, done, in_except_block
+):
+    charge, mail = failing(1), failing(1)
+
+    def handler(context):
+        paid = None
+        try:
+            paid = context.once("card", charge, retry_on=Declined)
+        except Declined:
+            paid = effect(context, "wallet") if in_except_block else None
+        paid = paid or effect(context, "wallet")
+        return [paid, context.once("mail", mail, retry_on=Declined)]
+
+    deploy(handler)
+    job = outcome_of(scheduled=True)
+    assert (job.result, job.attempts, done) == (["wallet", "charged"], 2, ["wallet"])
+    assert "gone on from the failure of the stored step 'card'" in job.events.get(kind="failed").detail
+
+
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_handler_can_try_every_item_and_then_retry_those_that_failed(sqlite, deploy, effect, done, threads):
+    uploads = [failing(times) for times in (1, 0, 1, 0, 0, 0)]
+
+    def handler(context):
+        def one(number):
+            try:
+                context.once(f"upload {number}", uploads[number], retry_on=Declined)
+            except Declined as error:
+                return error
+            effect(context, f"notify {number}")
+            return None
+
+        with ThreadPoolExecutor(2) as pool:
+            failures = list(filter(None, (pool.map if threads else map)(one, range(6))))
+        if failures:
+            raise RuntimeError(f"{len(failures)} failed") from failures[0]
+
+    deploy(handler)
+    job = outcome_of(scheduled=True)
+    assert (where(job), job.attempts, sorted(done)) == ("completed", 2, [f"notify {n}" for n in range(6)])
+
+
+class Code(enum.StrEnum):
+    FRAUD = "fraud"
+
+
+def raising(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("fail", "read", "result"),
+    [
+        (lambda: open("/no/such/file"), lambda error: [error.filename, error.errno], ["/no/such/file", 2]),  # noqa: SIM115
+        (lambda: raising(ValidationError("bad")), str, "['bad']"),
+        (lambda: raising(ValidationError("bad")), lambda error: error.messages, None),
+        (lambda: raising(Declined(code=Code.FRAUD)), lambda error: error.code is Code.FRAUD, None),
+        (lambda: pydantic.TypeAdapter(int).validate_python("x"), lambda error: type(error).__name__, None),
+    ],
+)
+def test_a_kept_error_comes_back_as_it_was_or_stops_the_job(sqlite, deploy, fail, read, result):
+    def handler(context):
+        try:
+            context.checkpoint("try", fail)
+        except Exception as error:
+            found = read(error)
+        context.receive("go")
+        return found
+
+    deploy(handler)
+    job = go_on(outcome_of())
+    assert job.result == result
+    assert result or "Catch the error inside the step's function" in job.error
+
+
 # Enqueues between the steps
 
 
@@ -272,6 +353,37 @@ def test_an_enqueue_with_a_key_in_a_step_or_after_the_last_wait_is_made_once(sql
         ["in a step"],
         ["last"],
     ]
+
+
+def in_a_finally_block(context):
+    try:
+        context.run("child", halve.prepare(2))
+    finally:
+        echo.enqueue()
+
+
+def in_a_checkpoint(context):
+    context.checkpoint("both", lambda: [echo.enqueue().id, context.run("child", halve.prepare(2))])
+
+
+@pytest.mark.parametrize("handler", [in_a_finally_block, in_a_checkpoint])
+def test_no_enqueue_around_a_wait_is_repeated(sqlite, deploy, handler):
+    deploy(handler)
+    assert "outside any step" in outcome_of().error and Job.objects.filter(task=echo.name).count() <= 1
+
+
+class Parcel(pydantic.BaseModel):
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+
+@queueops.task(typed=True)
+def post(parcel: Parcel):
+    return "posted"
+
+
+def test_a_default_that_a_model_makes_up_does_not_make_a_child_another(sqlite, deploy):
+    deploy(lambda context: context.run("post", post.prepare(Parcel())))
+    assert outcome_of().result == "posted"
 
 
 # Concurrent steps
@@ -363,10 +475,59 @@ def test_a_new_concurrent_step_waits_until_the_stored_ones_are_reached(sqlite, d
 
 @pytest.mark.parametrize(("names", "said"), [("ac", "add replaces='b'"), ("b", "whose result it first got before")])
 def test_concurrent_steps_that_do_not_fit_the_record_are_refused(sqlite, deploy, monkeypatch, names, said):
-    monkeypatch.setattr(steps, "PATIENCE", 0.2)
+    monkeypatch.setattr(holding, "PATIENCE", 0.3)
     deploy(concurrently("a", "b"))
     job = outcome_of(scripted_asynchronously)
     deploy(concurrently(*names))
     assert said in go_on(job).error and job.steps.count() == 3
     deploy(concurrently(*names, b={"replaces": ()}, c={"replaces": "b"}))
     assert where(requeued(job)) == "completed"
+
+
+@pytest.mark.parametrize("cancels", [True, False])
+def test_a_checkpoint_that_the_handler_did_not_wait_for_is_late_in_a_replay_too(sqlite, deploy, cancels):
+    delays = [0.3]
+
+    async def handler(context):
+        quote = asyncio.create_task(context.acheckpoint("quote", lambda: asyncio.sleep(sum(delays), "express")))
+        await asyncio.wait([quote], timeout=0.1)
+        how = quote.result() if quote.done() else "standard"
+        if cancels:
+            quote.cancel()
+            await asyncio.wait([quote])
+        booked = await context.aonce("book", lambda: how)
+        await asyncio.wait([quote])
+        delays.clear()
+        await context.areceive("go")
+        return [booked, how]
+
+    deploy(handler)
+    assert go_on(outcome_of(scripted_asynchronously)).result == ["standard", "standard"]
+
+
+def test_steps_behind_a_semaphore_may_come_in_another_order(sqlite, deploy):
+    numbers = list(range(6))
+
+    async def handler(context):
+        semaphore = asyncio.Semaphore(2)
+
+        async def send(number):
+            async with semaphore:
+                return await context.aonce(f"send {number}", lambda: number)
+
+        numbers.reverse()
+        return [sorted(await asyncio.gather(*map(send, numbers))), await context.areceive("go")]
+
+    deploy(handler)
+    assert go_on(outcome_of(scripted_asynchronously)).result == [list(range(6)), True]
+
+
+def test_a_step_beside_one_that_fails_finishes_under_run_jobs_as_in_a_worker(sqlite, deploy):
+    charge = failing(1)
+
+    async def handler(context):
+        mail = context.aonce("mail", lambda: asyncio.sleep(0.1, "sent"))
+        return await asyncio.gather(mail, context.aonce("card", charge, retry_on=Declined))
+
+    deploy(handler)
+    assert outcome_of(scripted_asynchronously, scheduled=True).result == ["sent", "charged"]
