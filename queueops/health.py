@@ -9,6 +9,7 @@ from queueops.queries import counts, leases, waits
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import Status
 from queueops.rules.states import State
+from queueops.store import origin
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ def check(thresholds: Thresholds | None = None) -> list[Check]:
     snapshot = Snapshot()
     queues = thresholds.queues or [""]  # With none named, a worker of any queue counts.
     checks = [_check_workers(thresholds.min_workers, thresholds.host, queue, snapshot) for queue in queues]
+    if origin.is_a_copy():
+        checks.append(Check("database", False, 1, 0, origin.ADVICE))
     if thresholds.max_wait is not None:
         checks.append(_check_wait(thresholds.max_wait, thresholds.queues, snapshot))
     for state, most in (

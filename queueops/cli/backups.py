@@ -77,8 +77,10 @@ def after_restore(options: Namespace, console: Console) -> None:
     from now.
     """
     if options.moved:
-        origin.accept_move(actor=options.actor)
-        console.result({"quarantined": []}, "Workers accept this database now, and its jobs go on as they are.")
+        said = "Workers accept this database now, and its jobs go on as they are."
+        if not origin.accept_move(actor=options.actor):
+            said = "Workers accept this database already. Nothing was changed."
+        console.result({"quarantined": []}, said)
         return
     restores.require_no_worker(judge)
     if not options.yes:

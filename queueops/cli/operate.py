@@ -128,7 +128,7 @@ def _act(action: Action, act: Callable[..., Job], options: Namespace, console: C
         _on_group(action, options, console)
     elif options.dry_run:
         fit = db.rows(Job).filter(id__in=options.ids, state__in=LEGAL_FROM[action])
-        _dry_run(action, list(fit.order_by("id").values_list("id", flat=True)), console)
+        _dry_run(action, list(fit.order_by("id").values_list("id", flat=True)), console, more.get("despite_amends"))
     else:
 
         def act_on(job_id: int) -> str:
@@ -139,8 +139,8 @@ def _act(action: Action, act: Callable[..., Job], options: Namespace, console: C
         _on_each(act_on, options, console)
 
 
-def _dry_run(action: Action, ids: list[int], console: Console) -> None:
-    relatives = workflows.relatives(action, ids)
+def _dry_run(action: Action, ids: list[int], console: Console, despite_amends: bool | None = None) -> None:
+    relatives = workflows.relatives(action, ids, despite_amends=bool(despite_amends))
     said = f"Found {counted(len(ids), 'job')}; nothing was changed. {also_changes(action, relatives)}".rstrip()
     console.result({"matched": ids} | _others_as_json(relatives.changed), said)
 

@@ -163,13 +163,15 @@ class Steps(Holding):
             raise StepError(f"The step name {name!r} is used twice in one attempt; give each step its own name.")
         self.step_names.add(name)
 
-    def _described(self, call: StepCall) -> StepCall:
+    def _step_around(self) -> str | None:
         inside = _enclosing_step.get()
-        if inside is None:
-            inside = self._handlers_own_step
+        return (self._handlers_own_step if inside is None else inside) or None
+
+    def _described(self, call: StepCall) -> StepCall:
+        inside = self._step_around()
         handling = self._failed_steps.handled(sys.exception())
         concurrent = self._handler_runs_in not in (None, this_thread_and_task())
-        return call._replace(inside=inside or None, handling=handling, concurrent=concurrent)
+        return call._replace(inside=inside, handling=handling, concurrent=concurrent)
 
     @contextmanager
     def _entered_step(self, call: _Call) -> Iterator[None]:
@@ -252,7 +254,7 @@ class Steps(Holding):
             self._misfit(misfits.new_before_stored(next(iter(self._doubtful)), StepKind.CHECKPOINT, unreached))
 
     def _refuse_a_repeated_enqueue(self, request: Request) -> None:
-        inside = _enclosing_step.get() or None
+        inside = self._step_around()
         wait = self._replay.wait_ahead(inside) if self._replay else None
         if self.suspension and self.suspension_raised and not inside:  # as in a `finally` block
             wait = self.suspension.step

@@ -66,6 +66,8 @@ def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activi
 
 def _look(problem: kinds.Problem) -> Look:
     match problem:
+        case kinds.CopiedDatabase():
+            return Look("bad", "alert", "")
         case kinds.UnservedQueue():
             return Look("bad", "queues", "Workers")
         case kinds.LongWait():

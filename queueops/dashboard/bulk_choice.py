@@ -116,7 +116,7 @@ def relatives(choice: Choice) -> workflows.Relatives:
     if not db.rows(Batch).exists():
         return workflows.relatives(choice.action, [])
     ids = choice.search().among(choice.selected) if choice.selected else choice.ids()
-    return workflows.relatives(choice.action, ids)
+    return workflows.relatives(choice.action, ids, despite_amends=False)
 
 
 def earlier_action(choice: Choice) -> BulkAction | None:

@@ -124,6 +124,10 @@ def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
     if step and evidence.cancel:
         then = "The answer goes on the record, and the job is cancelled."
         return [Choice("happened", "It happened", then), Choice("not_happened", "It did not happen", then), complete]
+    if step and job.steps.filter(kind=None, finished_at=None).count() > 1:
+        then = "The answer goes on the record. The job stays here until its other open steps are answered."
+        answers = [Choice("happened", "It happened", then), Choice("not_happened", "It did not happen", then)]
+        return [*answers, complete, discard]
     if step:
         happened = Choice("happened", "It happened", f"The handler starts again, and skips “{step_name}”.")
         return [happened, Choice("not_happened", "It did not happen", f"“{step_name}” runs again."), complete, discard]

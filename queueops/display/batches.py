@@ -10,6 +10,7 @@ from queueops.queries.members import Part
 from queueops.queries.workflows import Relatives
 from queueops.rules.states import Reason
 from queueops.rules.workflows import THEN, BatchAction, StepKind
+from queueops.store.families import Count
 from queueops.store.orders import Action
 
 _KEPT_OPEN_BY = {
@@ -119,8 +120,12 @@ def left_behind(workflow_id: int | None) -> str:
 def also_changes(action: str, relatives: Relatives) -> str:
     """What an action on some jobs does to other jobs. Empty if nothing."""
     said = []
+    if relatives.left_behind:
+        refused = Count(len(relatives.left_behind)).in_words("job")
+        said.append(f"This skips {refused} whose workflow has gone on without it, and may have made amends.")
     if relatives.changed and action == Action.CANCEL:
-        said.append(f"This also cancels {relatives.changed.in_words('child job')}, but none that is quarantined.")
+        children = relatives.changed.in_words("child job")
+        said.append(f"This also cancels {children}. Any that is quarantined is cancelled only when it is resolved.")
     elif relatives.changed:
         said.append(f"This also requeues {relatives.changed.in_words('job')} that had died waiting.")
     if len(relatives.waiting) == 1:

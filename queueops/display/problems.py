@@ -15,6 +15,7 @@ from queueops.queries.failure_problems import RATE_PERIOD
 from queueops.queries.lines import Stalled
 from queueops.queries.workers import JudgedWorker, Status
 from queueops.rules.liveness import Verdict
+from queueops.store import origin
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Description:
 
 def describe(problem: kinds.Problem, now: datetime) -> Description:
     match problem:
+        case kinds.CopiedDatabase():
+            return Description("Workers refuse this database", origin.ADVICE.replace("`", ""), "")
         case kinds.UnservedQueue(queue=queue):
             return Description(f"No live worker serves {queue.name}", _waiting(queue), "workers/#unserved")
         case kinds.LongWait(queue=queue):

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from queueops.conf import config
 from queueops.display import batches, flow, flow_values, history, words
-from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry
+from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry, StepError
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import (
     AtLimit,
@@ -128,12 +128,13 @@ def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"worker {words.worker_name(job.worker)} has no task of this name"
         return f"Dead: {lacking}, and the job no longer waits for a deploy. Deploy its code, then requeue."
-    if outside_attempt and job.reason == Reason.ERROR:  # Only a failed ordered_by or rate_by gives this.
-        return (
-            f"Dead: its line or rate could not be worked out {ago}, so it was not started. Mend the task, then requeue."
-        )
+    if outside_attempt and job.reason == Reason.ERROR:  # Only a failed _by function gives this.
+        failed = f"its limit, line or rate could not be worked out {ago}, so it was not started"
+        return f"Dead: {failed}. Mend the task, then requeue."
     if _raised(why) == _path_of(ArgumentsDoNotFit):
         return "Dead: its arguments do not fit the typed task, so it was not called. Mend the task, then requeue."
+    if _raised(why) == _path_of(StepError):
+        return f"Dead: a step was refused {ago}, and has not run. Mend the task as the error says, then requeue."
     if _raised(why) == _path_of(GiveUp):
         return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. {_REQUEUE}"
     ending = _ENDINGS.get(job.reason, "failed")

@@ -331,7 +331,8 @@ def _raised(context: Context, error: Any) -> Outcome:
         # The traceback shows where the handler was when it was stopped.
         return context.abort_with._replace(error=traceback_of(error, context.mask))
     if context.misuse:
-        return _failure(Ending.HOPELESS, context.misuse, context.mask)
+        in_full = " ".join(context.mask.cut(f"StepError: {context.misuse}", 1500).split())
+        return _failure(Ending.HOPELESS, context.misuse, context.mask)._replace(note=in_full)
     if context.suspension and (context.suspension_raised or error is None):
         return _suspended(context, context.suspension, error)
     if isinstance(error, _DidNoWork):

@@ -21,6 +21,7 @@ from queueops.context import Context
 from queueops.executor import connections
 from queueops.executor.attempt import current
 from queueops.rules.endings import Ending, Outcome
+from queueops.store import enqueue_guard
 
 _GAVE_UP_WAITING = ("builtins.TimeoutError", "subprocess.TimeoutExpired")
 
@@ -136,10 +137,12 @@ def install() -> None:
 
 def _noting_calls(submit: Callable[..., Future[Any]]) -> Any:
     @functools.wraps(submit)
-    def submit_and_note(*args: Any, **kwargs: Any) -> Future[Any]:
+    def submit_and_note(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        if isinstance(pool, ThreadPoolExecutor):
+            function = enqueue_guard.carried_into(function)
         _this_thread.submitting = True
         try:
-            future = submit(*args, **kwargs)
+            future = submit(pool, function, *args, **kwargs)
         finally:
             _this_thread.submitting = False
         _add(Work.CALL, future.done)

@@ -14,7 +14,7 @@ def mark(apps: Any, schema_editor: Any) -> None:
     if connection.vendor == "postgresql":
         database = "(SELECT oid FROM pg_database WHERE datname = current_database())"
         place = f"({database}::bigint << 40) # (tableoid::bigint << 20) # xmin::text::bigint"
-        schema_editor.execute(f"UPDATE queueops_origin SET place = {place}")
+        schema_editor.execute(f"UPDATE queueops_dump_guard SET place = {place}")
 
 
 class Migration(migrations.Migration):
@@ -28,7 +28,7 @@ class Migration(migrations.Migration):
                 ("place", models.BigIntegerField(null=True)),
                 ("canary", queueops.fields.SinglePrecisionField(default=0)),
             ],
-            options={"default_permissions": ()},
+            options={"db_table": "queueops_dump_guard", "default_permissions": ()},
         ),
         migrations.RunPython(mark, migrations.RunPython.noop, hints={"model_name": "origin"}),
     ]

@@ -14,6 +14,8 @@ class Origin(QueueModel):
     canary = SinglePrecisionField(default=0)
 
     class Meta:
+        # A dump is loaded in the order of its tables' names, and this one must be there before the jobs are.
+        db_table = "queueops_dump_guard"
         default_permissions = ()
 
     def __str__(self) -> str:

@@ -34,6 +34,13 @@ class _Problem:
 
 
 @dataclass(frozen=True)
+class CopiedDatabase(_Problem):
+    """Workers refuse it until a person says whether it was restored or moved."""
+
+    kind = "copied_database"
+
+
+@dataclass(frozen=True)
 class UnservedQueue(_Problem):
     kind = "unserved_queue"
     wavers = True
@@ -189,7 +196,8 @@ class PausedQueue(_Problem):
 
 
 Problem = (
-    UnservedQueue
+    CopiedDatabase
+    | UnservedQueue
     | LongWait
     | QuarantinedJobs
     | StalledLines

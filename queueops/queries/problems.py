@@ -25,7 +25,7 @@ from queueops.queries.rollups import Period
 from queueops.queries.snapshot import CAP, Snapshot
 from queueops.queries.workers import Status
 from queueops.rules.states import State
-from queueops.store import alerts, contradictions, db
+from queueops.store import alerts, contradictions, db, origin
 
 LOST_FOR = timedelta(minutes=15)  # how long a worker's death stays on the list
 _WRONG_FOR = timedelta(days=1)  # the same for an answer that has turned out wrong
@@ -42,6 +42,7 @@ def find(
     deadly = [problem for problem in found if isinstance(problem, kinds.DeadlyCause)]
     return _most_failures_last(
         [
+            *([kinds.CopiedDatabase()] if origin.is_a_copy() else []),
             *found,
             *_late_workers(snapshot),
             *_delayed_lines(snapshot.now),

@@ -1,7 +1,7 @@
 """A workflow's steps with some of the jobs that they wait for, and the batch that a member belongs to."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -76,13 +76,16 @@ class Relatives(NamedTuple):
 
     changed: Count  # cancelled or requeued with them
     waiting: list[int]  # suspended until they end, and so let down by a cancel
+    left_behind: Sequence[int] = ()  # those of the jobs themselves whose requeue needs a confirmation
 
 
-def relatives(action: str, job_ids: Collection[int]) -> Relatives:
+def relatives(action: str, job_ids: Collection[int], *, despite_amends: bool = True) -> Relatives:
     if action == Action.CANCEL:
         return Relatives(families.cancelled_with(job_ids), families.waiting_for(job_ids))
     if action == Action.REQUEUE:
-        return Relatives(Count(len(families.requeued_with(job_ids))), [])
+        refused = set() if despite_amends else families.jobs_left_behind(job_ids)
+        others = families.requeued_with([job_id for job_id in job_ids if job_id not in refused])
+        return Relatives(Count(len(others)), [], sorted(refused))
     return Relatives(Count(), [])
 
 

@@ -25,7 +25,7 @@ from queueops import registry
 from queueops.conf import config
 from queueops.site import chores, environment
 from queueops.site.supervisor import SupervisedWorker
-from queueops.store import backup, origin
+from queueops.store import backup
 
 logger = logging.getLogger("queueops.serve")
 
@@ -68,8 +68,6 @@ def _migrate() -> None:
             "Build a database from it with `queueops restore SOURCE DEST`."
         )
     call_command("migrate", interactive=False, verbosity=0, skip_checks=False)
-    if origin.is_a_copy():
-        raise ImproperlyConfigured(origin.ADVICE)
 
 
 def _web_server(listener: socket.socket) -> Any:

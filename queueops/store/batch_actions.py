@@ -35,6 +35,7 @@ def begin(
 
     if action is BatchAction.RETRY:
         safeguards.check_retry(tx, batch_id, Confirmed(despite_amends=despite_amends))
+        note = safeguards.noting_amends(note, despite_amends)
         waiters = orders.requeue_waiters(tx, families.waiter_to_retry(batch_id), actor, _with_batch(batch_id, note))
         changed = changed.plus(families.Count(waiters))
     waits.start_action(tx, [batch_id], action, actor, note)

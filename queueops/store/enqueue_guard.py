@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 from queueops.rules.requests import Request
 
@@ -19,3 +20,19 @@ def checked(requests: Iterable[Request]) -> Iterator[Request]:
     for request in requests:
         check(request)
         yield request
+
+
+def carried_into(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a call in another thread, which starts with no context variables."""
+    check_request = guard.get()
+    if check_request is None:
+        return function
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        token = guard.set(check_request)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            guard.reset(token)
+
+    return guarded

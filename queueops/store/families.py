@@ -19,6 +19,7 @@ from queueops.store.vendors.base import Vendor
 
 MOST_COUNTED = 10_000  # jobs below a workflow or a batch
 _IDS_AT_ONCE = 2_000
+_COUNTED_BY = ("id", "state", "awaits", "cancel_requested")
 
 
 class Count(NamedTuple):
@@ -92,9 +93,10 @@ def reached_by(action: BatchAction, batch_ids: Collection[int], apart_from: Coll
         some, left = left[:_IDS_AT_ONCE], left[_IDS_AT_ONCE:]
         members = db.rows(Member).filter(batch_id__in=some, standing__in=standings)
         member_ids = list(members.values_list("id", flat=True)[: room + 1])
-        read = db.rows(Job).filter(id__in=member_ids[:room]).values_list("id", "state", "awaits", named=True)
+        read = db.rows(Job).filter(id__in=member_ids[:room]).values_list(*_COUNTED_BY, named=True)
         jobs = [job for job in read if job.id not in apart_from]
-        counted += sum(job.state in changed_states for job in jobs)
+        asked_to_stop = {job.id for job in jobs if job.state == State.RUNNING and job.cancel_requested}
+        counted += sum(job.state in changed_states and job.id not in asked_to_stop for job in jobs)
         room -= len(member_ids)
         if room < 0:
             return Count(counted, exact=False)
@@ -160,6 +162,15 @@ def left_behind(batch_ids: Collection[int | None]) -> dict[int, int]:
             elif above := batch_of_stopped.get(waiters.get(batch_id, 0)):
                 further_up[asked] = above
         reached = further_up
+    return found
+
+
+def jobs_left_behind(job_ids: Collection[int]) -> set[int]:
+    found: set[int] = set()
+    for some in _in_parts(job_ids):
+        batch_of = dict(db.rows(Job).filter(id__in=some, batch_id__isnull=False).values_list("id", "batch_id"))
+        gone_on_from = left_behind(set(batch_of.values()))
+        found.update(job_id for job_id, batch_id in batch_of.items() if batch_id in gone_on_from)
     return found
 
 

@@ -53,7 +53,7 @@ def requeue(
 
     If the job was cancelled inside the step, that last answer cancels it instead. See ``safeguards`` for the rest.
     """
-    order = Order(Action.REQUEUE, actor, note)
+    order = Order(Action.REQUEUE, actor, safeguards.noting_amends(note, despite_amends))
     confirmed = Confirmed(force, despite_report, despite_cancel, despite_amends)
     job = _lock_for(tx, order, job_id, seen)
     left_open = step_answers.answer_step(tx, job, Answer(actor, note, happened, result, step, confirmed))

@@ -14,12 +14,19 @@ _PLACE = f"({_DATABASE}::bigint << 40) # (tableoid::bigint << 20) # xmin::text::
 # also change when a container sets the owner of the files.
 _CANARY = 1234567
 
-_IS_AS_WRITTEN = {"postgresql": f"place = ({_PLACE})", "mysql": f"canary = {_CANARY}"}
+_SIGNS_OF_A_COPY = {
+    # pg_restore may load the tables in any order, but adds a table's primary key only after its rows.
+    "postgresql": (
+        f"SELECT 1 FROM queueops_dump_guard WHERE place IS DISTINCT FROM ({_PLACE}) UNION ALL SELECT 1 "
+        "WHERE NOT EXISTS (SELECT FROM pg_index WHERE indrelid = 'queueops_dump_guard'::regclass AND indisprimary)"
+    ),
+    "mysql": f"SELECT 1 FROM queueops_dump_guard WHERE canary != {_CANARY}",
+}
 
 ADVICE = (
-    "This database was loaded from a dump or a backup, so its unfinished jobs may have run since. If it was restored, "
-    "run `queueops after-restore`, which quarantines them. If it was only moved, and no worker has run since the dump "
-    "was taken, run `queueops after-restore --moved`."
+    "This database is a copy, as from a dump or a backup, so its unfinished jobs may have run since. "
+    "If it was restored, run `queueops after-restore`, which quarantines them. "
+    "If it was only moved, and no worker has run since the dump was taken, run `queueops after-restore --moved`."
 )
 
 
@@ -27,8 +34,7 @@ def is_a_copy() -> bool:
     tx = db.vendor()
     if tx.connection.vendor == "sqlite":
         return backup.is_backup()
-    found = tx.fetch(f"SELECT {_IS_AS_WRITTEN[tx.connection.vendor]} FROM queueops_origin")
-    return any(not is_as_written for (is_as_written,) in found)
+    return bool(tx.fetch(_SIGNS_OF_A_COPY[tx.connection.vendor]))
 
 
 def mark_if_unmarked() -> None:
@@ -46,10 +52,14 @@ def mark(tx: Vendor) -> None:
     db.rows(Origin).bulk_create([Origin(id=1)], ignore_conflicts=True)
     db.rows(Origin).update(canary=_CANARY)
     if tx.connection.vendor == "postgresql":  # The statement above has given the row this transaction's xmin.
-        tx.execute(f"UPDATE queueops_origin SET place = {_PLACE}")
+        tx.execute(f"UPDATE queueops_dump_guard SET place = {_PLACE}")
 
 
 @db.write
-def accept_move(tx: Vendor, *, actor: str) -> None:
+def accept_move(tx: Vendor, *, actor: str) -> bool:
+    """Returns whether there was anything to accept."""
+    if not is_a_copy():
+        return False
     mark()
     audit.record(tx, actor, "moved", "The database was moved, and its jobs go on as they are")
+    return True

@@ -36,6 +36,11 @@ class Confirmed:
     despite_amends: bool = False  # that a workflow may have made for the job's failure
 
 
+def noting_amends(note: str, despite_amends: bool) -> str:
+    """The note for the timeline and the audit, which must show that a person took this upon themselves."""
+    return f"Confirmed despite any amends. {note}".strip() if despite_amends else note
+
+
 def check_answer(step: Step, name: str, report: Event | None, happened: bool, confirmed: Confirmed) -> None:
     """Refuse an answer about a step that goes against the evidence, or that its former owner could yet make false."""
     if report and report.happened is (not happened) and not confirmed.despite_report:

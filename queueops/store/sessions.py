@@ -4,7 +4,7 @@ The server does not notice that a client has gone while it works on a statement.
 next attempt's own. So each session of an attempt takes a named lock, by which whoever ends the attempt finds it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 from django.db import DatabaseError
@@ -19,23 +19,23 @@ def tagging(token: int) -> str:
     return "SELECT " + " OR ".join(f"GET_LOCK('{name}', 0)" for name in _lock_names(token))
 
 
-def end(tx: Vendor, tokens: Iterable[int]) -> None:
-    if tx.connection.vendor != "mysql":
+def end(tx: Vendor, tokens: Collection[int]) -> None:
+    if tx.connection.vendor != "mysql" or not tokens:
         return
-    for token in tokens:
-        for session in _sessions(tx, token):
-            with suppress(DatabaseError):  # It has just ended, or it belongs to another user.
-                tx.execute(f"KILL {int(session)}")
+    for session in _sessions(tx, tokens):
+        with suppress(DatabaseError):  # It has just ended, or it belongs to another user.
+            tx.execute(f"KILL {session}")
 
 
-def _sessions(tx: Vendor, token: int) -> list[int]:
+def _sessions(tx: Vendor, tokens: Collection[int]) -> list[int]:
+    holders = ", ".join(f"IS_USED_LOCK('{name}')" for token in tokens for name in _lock_names(token))
     try:
-        (holders,) = tx.fetch("SELECT " + ", ".join(f"IS_USED_LOCK('{name}')" for name in _lock_names(token)))
+        [(found,)] = tx.fetch(f"SELECT CONCAT_WS(' ', {holders})")
     except DatabaseError as error:
         if tx.is_hang_up(error):
             raise
         return []  # A cluster or a proxy may have no named locks.
-    return [session for session in holders if session]
+    return [int(session) for session in found.split()]
 
 
 def _lock_names(token: int) -> list[str]:

@@ -140,6 +140,8 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     state, reason = decision.state, decision.reason or ""
     if outcome.renews_attempts and job.attempts > 1:
         outcome = outcome.noting(RENEWED)
+    elif reason == Reason.SUSPENDED and job.attempts > 1:
+        outcome = outcome.noting("After the wait, its attempts count from 1 again.")
     note = outcome.note and storable(outcome.note, NOTE_LIMIT)
     error = outcome.error and storable(outcome.error, ERROR_LIMIT)
     values = {

@@ -35,6 +35,7 @@ _PATIENCE_WITH_STEPS = 3
 _SMALL_BUNDLE = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _CHECK_ORIGIN_EVERY = 1.0  # seconds
+_CHECK_ORIGIN_FOR_CLAIMS = 0.05  # seconds, in which no dump can be loaded
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
 
 
@@ -77,7 +78,8 @@ class Dispatcher:
         self._room = Room()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
-        self._check_origin_at = 0.0
+        self._origin_checked_at = 0.0
+        self._is_a_copy = False
 
     def run(self, connection: Connection) -> None:
         """Returns once the worker is stopping and holds nothing any more."""
@@ -87,7 +89,7 @@ class Dispatcher:
                 with connection.working():
                     self._turn(connection)
             except Error:
-                self._check_origin_at = 0
+                self._origin_checked_at = 0
                 self._wakeups.expect_work()
                 time.sleep(connection.retry_in)
 
@@ -113,8 +115,7 @@ class Dispatcher:
         starting = time.monotonic() < self._claim_from and not self._maintenance.done_up_to
         if starting or self._stop.requested or not self._heartbeat.may_claim:
             return 0
-        if self._was_restored():
-            self._stop.request(WorkerError(origin.ADVICE))
+        if self._was_restored(_CHECK_ORIGIN_EVERY):
             return 0
         slots, room = self._executors.vacancy()
         if room != self._room:  # jobs that were stepped over may fit now
@@ -122,13 +123,16 @@ class Dispatcher:
             self._wakeups.expect_work()
         return min(slots, _MOST_CLAIMS)
 
-    def _was_restored(self) -> bool:
-        """Under this running worker. That first shows as errors, or as a long wait for a lock."""
-        if time.monotonic() < self._check_origin_at or db.vendor().ONE_WRITER:
-            return False
-        is_a_copy = origin.is_a_copy()
-        self._check_origin_at = time.monotonic() + _CHECK_ORIGIN_EVERY
-        return is_a_copy
+    def _was_restored(self, unless_checked_within: float) -> bool:
+        """Whether a dump has been loaded under this running worker. If so, the worker stops."""
+        if not (db.vendor().ONE_WRITER or self._is_a_copy):
+            began = time.monotonic()
+            if began > self._origin_checked_at + unless_checked_within:
+                self._is_a_copy = origin.is_a_copy()
+                self._origin_checked_at = began
+        if self._is_a_copy:
+            self._stop.request(WorkerError(origin.ADVICE))
+        return self._is_a_copy
 
     def _gather_news(self) -> None:
         """Give a small bundle a moment to answer, so that one commit serves it. A large one overlaps with the next."""
@@ -213,7 +217,8 @@ class Dispatcher:
         return result
 
     def _start(self, claimed: list[Claim], asked_at: float) -> None:
-        if claimed:
+        # After the claim, which may have waited for a restore's lock. `after-restore` quarantines what is left here.
+        if claimed and not self._was_restored(_CHECK_ORIGIN_FOR_CLAIMS):
             ids = [claim.id for claim in claimed]
             self._leases.add(ids, asked_at + self._lease)
             self._executors.start(claimed)

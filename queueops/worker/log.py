@@ -88,7 +88,8 @@ def log_endings(settled: Sequence[Settled]) -> None:
             error = "" if outcome.ending is Ending.DISCARDED and state is State.CANCELLED else outcome.error
             level = logging.ERROR if state in STOPPED else logging.WARNING if error else logging.INFO
             text = "Job %s %s is %s after attempt %s. %s%s"
+            where = "suspended" if outcome.ending is Ending.SNOOZED and outcome.step else state
             traceback = error and f"\n{error.rstrip()}"
             logger.log(
-                level, text, claim.job_id, claim.task, state, claim.attempt, outcome.note, traceback, extra=extra
+                level, text, claim.job_id, claim.task, where, claim.attempt, outcome.note, traceback, extra=extra
             )

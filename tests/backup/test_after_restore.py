@@ -2,20 +2,26 @@ import subprocess
 
 import pytest
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
 
 import queueops
 from queueops import identity
-from queueops.models import Audit, Job, Origin, Worker
+from queueops.models import Audit, Job, Log, Worker
 from queueops.store import origin
 from queueops.store import workers as registrations
 from tests.cli.command import cli
 from tests.site.standalone import Site
 from tests.store.puppet import Puppet, ago
+from tests.support import board as boards
 from tests.support.databases import connected_to
-from tests.support.jobs import fresh, where
+from tests.support.jobs import fresh, reaches, where
 from tests.support.programs import require_program
 from tests.upgrade.backups import back_up, load
+
+
+@queueops.task
+def note_the_run():
+    boards.board.note("runs", True)
 
 
 def test_it_asks_first_and_changes_nothing_without_a_yes(database):
@@ -95,7 +101,7 @@ def test_workers_refuse_a_loaded_dump_until_a_person_says_restored_or_moved(data
         call_command("migrate", verbosity=0, skip_checks=True)
         job = queueops.enqueue("echo")
         upkeep = {"postgresql": "VACUUM (FULL, FREEZE)", "mysql": "OPTIMIZE TABLE"}[connection.vendor]
-        connection.cursor().execute(f"{upkeep} queueops_origin")
+        connection.cursor().execute(f"{upkeep} queueops_dump_guard")
         assert not origin.is_a_copy()
         back_up(None, tmp_path / "dump")
     workers.database_settings = database.server.create_database(f"copy{answer[2:]}")
@@ -104,6 +110,7 @@ def test_workers_refuse_a_loaded_dump_until_a_person_says_restored_or_moved(data
         refusing = workers.start()
         assert (refusing.wait(), where(job)) == (1, "ready")
         assert "`queueops after-restore`" in refusing.output and "--moved" in refusing.output
+        assert "after-restore" in cli("status").out and "after-restore" in cli("health", "--min-workers", 0, code=1).out
         cli("after-restore", answer, "--actor", "ann")
         workers.burst()
         assert where(job) == end and Audit.objects.filter(actor="ann").count() == 1
@@ -111,9 +118,26 @@ def test_workers_refuse_a_loaded_dump_until_a_person_says_restored_or_moved(data
 
 @pytest.mark.slow
 @pytest.mark.databases("postgresql", "mariadb")
-def test_a_running_worker_stops_when_a_dump_is_loaded_under_it(database, workers):
-    worker = workers.start()
-    worker.registration()
+def test_a_running_worker_repeats_nothing_of_a_dump_that_is_loaded_under_it(database, workers, board, tmp_path):
+    workers.database_settings = database.server.create_database("overwritten")
+    with connected_to(workers.database_settings):
+        call_command("migrate", verbosity=0, skip_checks=True)
+        job = note_the_run.enqueue()
+        # The tables after the jobs take a while to load.
+        Log.objects.bulk_create(Log(job_id=job.id, token=token, text="x" * 100) for token in range(50_000))
+        back_up(None, tmp_path / "dump")
+        worker = workers.start(tasks=[__name__])
+        reaches(job, "completed")
+        connection.close()
+        load(tmp_path / "dump", *["--clean"] * (connection.vendor == "postgresql"))
+        assert worker.wait() == 1 and "after-restore" in worker.output
+        assert board.notes("runs") == [True]
+
+
+@pytest.mark.databases("postgresql")
+def test_a_dump_that_is_still_being_loaded_counts_as_a_copy(database):
     assert not origin.is_a_copy()
-    Origin.objects.update(canary=1234570)  # On PostgreSQL, any new version of the row will do.
-    assert worker.wait() == 1 and "after-restore" in worker.output
+    with transaction.atomic():
+        connection.cursor().execute("ALTER TABLE queueops_dump_guard DROP CONSTRAINT queueops_dump_guard_pkey")
+        assert origin.is_a_copy()
+        transaction.set_rollback(True)

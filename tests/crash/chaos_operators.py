@@ -219,16 +219,22 @@ def check_what_each_action_said(families, deeds):
         changed = {event.job_id for event in marked if not only_warns_a_quarantined_job(event, events)}
         assert changed <= family, f"{deed} changed a job of another workflow"
 
+        # Workers carry the action on, however late. A relative that moves first, or meanwhile, can make it miss.
         until = max([deed.returned_at, *(event.at.timestamp() for event in marked)]) + 1
-        moved = {
-            event.job_id
-            for job_id in family
-            for event in events[job_id]
-            if deed.began_at <= event.at.timestamp() <= until and event.state and deed.note not in event.note
-        }
-        assert abs(said - len(changed)) <= len(moved), f"{deed} said '{record.target}', and changed {changed}"
+        moved = set()
+        for job_id in family:
+            since = [event for event in events[job_id] if event.at.timestamp() >= deed.began_at and is_a_move(event)]
+            meanwhile = since[:1] + [event for event in since if event.at.timestamp() <= until]
+            if any(deed.note not in event.note for event in meanwhile):
+                moved.add(job_id)
+        story = "".join(f"\n  {e.job_id} {e.at} {e.kind} {e.note[:80]}" for job_id in family for e in events[job_id])
+        assert abs(said - len(changed)) <= len(moved), f"{deed} said '{record.target}', and changed {changed}{story}"
         exact += said == len(changed)
     return exact
+
+
+def is_a_move(event):
+    return bool(event.state) or event.kind == "cancel_requested"
 
 
 def only_warns_a_quarantined_job(event, events):

@@ -120,7 +120,7 @@ def test_a_job_whose_line_is_not_known_says_so_and_why_it_could_not_be_worked_ou
     assert why(viewer, job).startswith("Held until a worker has worked out its ordered_by or rate_by")
     assert "Jobs whose line or rate is not known yet" in text(viewer.get("/queue/held/"))
     list(missing_keys.work_out(registry.find))
-    assert why(viewer, job).startswith("Dead: its line or rate could not be worked out")
+    assert why(viewer, job).startswith("Dead: its limit, line or rate could not be worked out")
     assert "ordered_by" in text(viewer.get("/queue/dead/"))
 
 

@@ -28,9 +28,9 @@ def restore(version, file):
         version.manage("queueops", "after-restore", "--yes")
 
 
-def load(dump):
+def load(dump, *options):
     if connection.vendor == "postgresql":
-        run_client("pg_restore", dump)
+        run_client("pg_restore", *options, dump)
     else:
         run_client("mariadb" if connection.mysql_is_mariadb else "mysql", input=dump.read_bytes())
 

@@ -1,5 +1,7 @@
 """What an action on one job of a workflow does to the jobs above and below it."""
 
+from contextlib import suppress
+
 import pytest
 
 import queueops
@@ -335,3 +337,25 @@ def test_a_correction_makes_an_older_page_stale(sqlite):
     queueops.correct_step(job_id, happened=False, actor="ann")
     with pytest.raises(queueops.InvalidTransition, match="ann answered"):
         batch_actions.cancel_job(job_id, seen=seen)
+
+
+@queueops.task(takes_context=True)
+def go_on_without(context):
+    with suppress(queueops.JobFailed):
+        context.run("inner", nest.prepare(0, 3))
+
+
+def test_a_count_leaves_out_what_the_amends_will_refuse_and_a_confirmation_is_on_record(sqlite):
+    go_on_without.enqueue(), run_jobs()
+    child = innermost()
+    said = cli("requeue", child.id, "--dry-run").out
+    assert "This skips 1 job whose workflow has gone on" in said and "also requeues" not in said
+    assert "also requeues 1 job" in cli("requeue", child.id, "--dry-run", "--despite-amends").out
+    cli("requeue", child.id, "--despite-amends", "--note", "by phone")
+    assert Audit.objects.get(action="requeue").note == "Confirmed despite any amends. by phone"
+
+
+def test_a_child_that_has_been_asked_to_stop_already_is_not_counted_again(sqlite):
+    job = suspended(halve_one, 2)
+    queueops.cancel(Puppet().claim_one().job_id)
+    assert not families.cancelled_with([job.id])

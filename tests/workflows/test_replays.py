@@ -17,6 +17,7 @@ from queueops.context import holding
 from queueops.models import Job
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_history
+from tests.dashboard.situations import client_with, text
 from tests.support.board import board
 from tests.support.jobs import fresh, reaches, where
 from tests.support.shop.tasks import echo
@@ -64,6 +65,9 @@ def test_a_renamed_step_is_refused_before_any_effect_until_it_says_what_it_repla
     job = go_on(job)
     assert (where(job), job.attempts, done) == ("dead error", 1, ["charge"])
     assert "Step 'take payment' is new" in job.error and "add replaces='charge'" in job.error
+    page = text(client_with("view_job").get(f"/queue/jobs/{job.id}/"))
+    assert "add replaces='charge'" in page.partition("Timeline")[2].partition("Traceback")[0]
+    assert "Mend the task as the error says" in page and "[... cut ...]" not in page
     assert where(requeued(job)) == "dead error"
     deploy(version("take payment", replaces="charge"))
     assert (requeued(job).result, done) == (["charge", True, "ship"], ["charge", "ship"])
@@ -370,6 +374,24 @@ def in_a_checkpoint(context):
 def test_no_enqueue_around_a_wait_is_repeated(sqlite, deploy, handler):
     deploy(handler)
     assert "outside any step" in outcome_of().error and Job.objects.filter(task=echo.name).count() <= 1
+
+
+@queueops.task(takes_context=True)
+def enqueue_from_a_pool(context, in_a_step):
+    def enqueue():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(echo.enqueue, in_a_step).result().id
+
+    context.once("mail", enqueue) if in_a_step else enqueue()
+    context.run("child", halve.prepare(2))
+
+
+def test_a_worker_also_refuses_a_repeated_enqueue_from_a_thread_pool(sqlite, workers):
+    careful, careless = (enqueue_from_a_pool.enqueue(in_a_step) for in_a_step in (True, False))
+    workers.start(tasks=[__name__])
+    reaches(careful, "completed")
+    assert "outside any step" in reaches(careless, "dead").error
+    assert sorted(job.args for job in Job.objects.filter(task=echo.name)) == [[False], [True]]
 
 
 class Parcel(pydantic.BaseModel):
