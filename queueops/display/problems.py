@@ -33,7 +33,7 @@ class Description:
 def describe(problem: kinds.Problem, now: datetime) -> Description:
     match problem:
         case kinds.CopiedDatabase():
-            return Description("Workers refuse this database", origin.ADVICE.replace("`", ""), "")
+            return Description("Workers wait for after-restore", origin.ADVICE.replace("`", ""), "")
         case kinds.UnservedQueue(queue=queue):
             return Description(f"No live worker serves {queue.name}", _waiting(queue), "workers/#unserved")
         case kinds.LongWait(queue=queue):

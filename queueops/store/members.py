@@ -3,7 +3,6 @@
 Nothing here ends a batch. It leaves a ``Recheck``, on which the next claim calls ``batch_ends``.
 """
 
-import functools
 from collections.abc import Collection, Iterable, Sequence
 
 from django.db import transaction
@@ -42,7 +41,8 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
         ask_for_look(tx, over)
         if not tx.ONE_WRITER and (others := ended_in - over):
             # The last members may be ending in another transaction, where this one's still look pending.
-            transaction.on_commit(functools.partial(_look_again, others), tx.connection.alias, robust=True)
+            # Not a partial: Django logs a failed callback by its __qualname__, and raises if it has none.
+            transaction.on_commit(lambda: _look_again(others), tx.connection.alias, robust=True)
 
 
 def last_pending(tx: Vendor, batch_ids: Collection[int]) -> dict[int, int]:

@@ -134,7 +134,8 @@ def tidy_up(board):
     """Answer each open step from the ledger, and requeue each dead letter that needs no confirmation."""
     happened = {(entry["job"], entry["step"]) for entry in board.notes("effects")}
     for job in their_jobs().filter(state__in=["quarantined", "dead"]).order_by("-id"):
-        step = Step.objects.filter(job=job, kind=None, finished_at=None).first()
+        # A dead workflow may be running again by now, since its child has been requeued.
+        step = job.state == "quarantined" and Step.objects.filter(job=job, kind=None, finished_at=None).first()
         answer = {"happened": (job.id, step.name) in happened, "force": True} if step else {}
         try:
             queueops.requeue(job.id, actor="test", **answer)
