@@ -133,7 +133,7 @@ class MarkStep(NamedTuple):
     text: str | None
     kind: str | None
     has_check: bool
-    call: StepCall
+    call: StepCall | None  # None if it says nothing special, which spares pickling its class
 
 
 class Logged(NamedTuple):

@@ -105,6 +105,10 @@ class Steps(Holding):
     def _step(self, mark: Mark, replaces: Replaces) -> Iterator[Mark]:
         with self._leaving():
             call = self._checked(mark, replaces)
+            if self.claim.first and not call.mark.call.concurrent:  # There is no record, and no order to keep.
+                with self._entered_step(call):
+                    yield call.mark
+                return
             replay = self.recall()
             call = self._found_in(replay, call)
             with self._keeping_its_place(replay, call):

@@ -26,7 +26,7 @@ class WorkerLink:
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
         reply = self._awaiting_reply[number] = Future()
-        said = mark.action, mark.step, mark.text, mark.kind, mark.has_check, mark.call
+        said = mark.action, mark.step, mark.text, mark.kind, mark.has_check, mark.call if any(mark.call) else None
         self._send(protocol.MarkStep(mark.claim.id, number, *said))
         return reply
 

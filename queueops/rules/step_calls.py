@@ -41,8 +41,7 @@ class StepCall(NamedTuple):
     child: Child | None = None
 
     def encoded(self) -> str | None:
-        unusual = {name: value for name, value in self._asdict().items() if value}
-        return json.dumps(unusual) if unusual else None
+        return json.dumps({name: value for name, value in self._asdict().items() if value}) if any(self) else None
 
     @classmethod
     def decoded(cls, text: str | None) -> "StepCall":

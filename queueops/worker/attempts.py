@@ -72,8 +72,10 @@ class News:
             case protocol.MarkStep():
                 if message.action in SIDE_EFFECT_ACTIONS:
                     attempt.open_steps.add(message.step)
-                said = message.action, message.step, message.text, message.kind, message.has_check, message.call
-                self.marks.append(WaitingMark(Mark(attempt.claim, *said), pid, message.number))
+                mark = Mark(attempt.claim, message.action, message.step, message.text, message.kind, message.has_check)
+                if message.call:
+                    mark = mark._replace(call=message.call)
+                self.marks.append(WaitingMark(mark, pid, message.number))
             case protocol.Logged():
                 self.logged(attempt, message.line)
             case protocol.Progressed():

@@ -80,7 +80,7 @@ class Connection:
 
     def revive(self) -> None:
         """MySQL ends a session of ours that has stood idle for a few seconds."""
-        if not self._django.is_usable():
+        if self._django.vendor == "mysql" and not self._django.is_usable():
             self.close()
             self.connect()
 
