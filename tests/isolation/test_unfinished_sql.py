@@ -159,7 +159,7 @@ def test_the_check_is_tried_on_every_system_and_a_refusal_does_no_harm(database,
 @queueops.task(takes_context=True)
 def write_the_attempt(context):
     """The first attempt's statement is busy, and so never looks whether its client is still there."""
-    work = "BENCHMARK(10000000000, MD5(id))" if context.attempt == 1 else "0"
+    work = "BENCHMARK(10000000000, SHA2(id, 256))" if context.attempt == 1 else "0"
     connection.cursor().execute(f"UPDATE {Entry._meta.db_table} SET text = '{context.attempt}' WHERE {work} = 0")
 
 
