@@ -95,7 +95,7 @@ class Replay:
             if not has_failed:
                 self.excuse(self._handling[name])
             if (step := self._waits_ahead.pop(name, None)) and step.ended:
-                # What follows a wait has never run beside the waits that were under way with it.
+                # Waits that overlapped this one give their results with it, so the code after it is no repeat for them.
                 self._waits_ahead = {key: each for key, each in self._waits_ahead.items() if each.started > step.ended}
 
     def excuse(self, names: Iterable[str]) -> None:

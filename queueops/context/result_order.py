@@ -37,9 +37,12 @@ class ResultOrder:
     def leave_up_to(self, name: str) -> None:
         """This is a step of the handler's own thread or task. Give up its place, and those of such steps before it."""
         with self.lock:
-            if name in self._turns:
-                for each in [*filter(self._sequential.__contains__, self.ahead_of(name)), name]:
-                    self.leave(each)
+            if name not in self._turns:
+                return
+            for earlier in self.ahead_of(name):
+                if earlier in self._sequential:
+                    self.leave(earlier)
+            self.leave(name)
 
     def ahead_of(self, name: str) -> list[str]:
         with self.lock:

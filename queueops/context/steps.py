@@ -54,8 +54,8 @@ class Steps(Holding):
     _handler_runs_in: tuple[int, object] | None = None
     _handlers_own_step = ""  # the named call that the handler's own thread or task is inside
     _last_result_at = 0.0
-    _tries_a_step_again = False  # one that failed in an earlier attempt
-    _is_past_a_failure = False  # That step has succeeded now, so what follows it is new to the job, and no rename.
+    _tries_a_step_again = False  # This attempt has reached a step that failed in an earlier one.
+    _is_past_a_failure = False  # Such a step has now succeeded, so new steps after it are expected, and are no renames.
 
     def __init__(self, claim: Claim, link: Link) -> None:
         super().__init__(claim, link)
@@ -68,7 +68,10 @@ class Steps(Holding):
 
     @property
     def resumes(self) -> bool:
-        """If so, ``recall`` must come before the handler, which could enqueue from inside a transaction."""
+        """Whether the job goes on after a wait. Call ``recall`` before its handler then.
+
+        The first thing to need the record may be an enqueue inside a transaction, which on SQLite blocks the worker.
+        """
         return self.claim.has_waited and not self.claim.first
 
     def recall(self) -> Replay:

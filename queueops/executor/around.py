@@ -68,9 +68,10 @@ async def _in_the_orm_thread(task: Task[..., Any], context: Context) -> AsyncIte
 
     def go_out() -> None:
         error = raised[0] if raised else None
+        exc_info = (None, None, None) if error is None else (type(error), error, error.__traceback__)
         try:
             for scope, stack in entered:
-                scope.run(stack.__exit__, *((None, None, None) if error is None else _exc_info(error)))
+                scope.run(stack.__exit__, *exc_info)
         except BaseException as instead:
             raised.append(instead)
 
@@ -122,7 +123,3 @@ def _hiding_nothing(path: str, manager: AbstractContextManager[object]) -> Itera
         logger.exception("The middleware %s failed while its job was being quarantined.", path)
     if inner is not None:
         raise inner
-
-
-def _exc_info(error: BaseException) -> tuple[Any, Any, Any]:
-    return type(error), error, error.__traceback__

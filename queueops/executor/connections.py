@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import threading
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,6 @@ from django.db import connections
 from django.utils.functional import cached_property
 
 from queueops.executor import spares, sqlite_sharing, statements
-from queueops.store import db
 
 logger = logging.getLogger("queueops.executor")
 
@@ -132,12 +130,6 @@ def disown() -> list[Any]:
     return inherited + spares.disown()
 
 
-def holds_the_queues_file() -> bool:
-    """Whether this thread has a transaction open on the queue's SQLite file, under whichever alias."""
-    open_here = [each for each in connections.all(initialized_only=True) if each.vendor == "sqlite"]
-    return any(_in_transaction(each) and _file(each) == _file(connections[db.alias()]) for each in open_here)
-
-
 def any_in_transaction() -> bool:
     return any(map(_in_transaction, connections.all(initialized_only=True)))
 
@@ -146,7 +138,3 @@ def _in_transaction(connection: Any) -> bool:
     driver = connection.connection
     by_hand = driver is not None and (not connection.autocommit or getattr(driver, "in_transaction", False))
     return bool(connection.in_atomic_block or by_hand)
-
-
-def _file(connection: Any) -> str:
-    return os.path.realpath(str(connection.settings_dict["NAME"]))

@@ -26,8 +26,10 @@ class WorkerLink:
     def mark(self, mark: Mark) -> Future[StepReply]:
         number = next(self._numbers)
         reply = self._awaiting_reply[number] = Future()
-        said = mark.action, mark.step, mark.text, mark.kind, mark.has_check, mark.call if any(mark.call) else None
-        self._send(protocol.MarkStep(mark.claim.id, number, *said))
+        call = mark.call if any(mark.call) else None
+        self._send(
+            protocol.MarkStep(mark.claim.id, number, mark.action, mark.step, mark.text, mark.kind, mark.has_check, call)
+        )
         return reply
 
     def store_marks(self) -> None:

@@ -1,6 +1,5 @@
 """Find the jobs that match a filter, a bounded piece at a time."""
 
-import hashlib
 import heapq
 import re
 from collections import defaultdict
@@ -18,7 +17,7 @@ from queueops.queries import causes, groups, keyset
 from queueops.queries.keyset import Entry, Position
 from queueops.rules import patterns
 from queueops.rules.states import Reason, State
-from queueops.store import db
+from queueops.store import db, keys
 
 # For a filter that no index serves, one request reads this many jobs of each state, or more of each of fewer states.
 WINDOW = 250
@@ -120,7 +119,7 @@ class Search:
 
     def by_key(self) -> list[int]:
         """The job whose whole key the text is, however old, if it matches."""
-        keyed = db.rows(Key).filter(digest=hashlib.sha256(self.q.encode()).hexdigest(), finished_as=None)
+        keyed = db.rows(Key).filter(digest=keys.digest_of(self.q), finished_as=None)
         return self.among(list(keyed.values_list("job_id", flat=True))) if self.q else []
 
     def by_id(self) -> int | None:

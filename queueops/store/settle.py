@@ -29,7 +29,6 @@ from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
 _MAY_BE_KILLED = (*CUT_OFF, Ending.CANCELLED)
-RENEWED = "It had got past a wait, so its attempts count afresh from this one."
 
 
 class Ended(NamedTuple):
@@ -139,7 +138,7 @@ def _noting_steps(attempt: Ended) -> Outcome:
 def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
     state, reason = decision.state, decision.reason or ""
     if outcome.renews_attempts and job.attempts > 1:
-        outcome = outcome.noting(RENEWED)
+        outcome = outcome.noting("It had got past a wait, so its attempts count afresh from this one.")
     elif reason == Reason.SUSPENDED and job.attempts > 1:
         outcome = outcome.noting("After the wait, its attempts count from 1 again.")
     note = outcome.note and storable(outcome.note, NOTE_LIMIT)

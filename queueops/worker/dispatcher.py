@@ -35,7 +35,7 @@ _PATIENCE_WITH_STEPS = 3
 _SMALL_BUNDLE = 24
 _RESOLVE_EVERY = 0.5  # seconds
 _CHECK_ORIGIN_EVERY = 1.0  # seconds
-_CHECK_ORIGIN_FOR_CLAIMS = 0.05  # seconds, in which no dump can be loaded
+_CHECK_ORIGIN_FOR_CLAIMS = 0.05  # seconds; loading a dump takes longer, or causes an error first
 _WAIT_FOR_CHORES = 1.0  # seconds, before the first claim
 
 
