@@ -1,6 +1,7 @@
 from django.apps import AppConfig
 from django.db import connections
 
+from queueops import conf
 from queueops.rules.sqlite_options import with_safe_defaults
 
 
@@ -10,9 +11,12 @@ class QueueopsConfig(AppConfig):
 
     def ready(self) -> None:
         # These import the models, which cannot be done while apps are loading.
-        from queueops import checks  # noqa: F401
+        from queueops import checks, masking  # noqa: F401
+        from queueops.declare import secrets
         from queueops.store import db
 
+        masking.names_of = secrets.names_of
+        conf.hide_alert_urls()
         _give_sqlite_safe_options(db.alias())
 
 

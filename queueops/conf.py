@@ -32,7 +32,7 @@ class Config:
     keep_completed: float | None = 7 * 86400
     keep_keys: float | None = None
     keep_connections: float = 1
-    mask: tuple[str, ...] = ("password", "passwd", "secret", "token", "api_key", "apikey", "authorization", "cvv")
+    mask: tuple[str, ...] = ()  # beside the words of rules.secret_names
     metrics_token: str | None = None
     alerts: tuple[channels.Channel, ...] = ()
     dashboard_url: str | None = None  # It ends in a slash.
@@ -143,4 +143,23 @@ def config() -> Config:
     return parsed
 
 
-setting_changed.connect(lambda **_: config.cache_clear(), weak=False)
+class _HiddenUrl(str):
+    def __repr__(self) -> str:
+        return "'********************'"
+
+
+def hide_alert_urls() -> None:
+    """Django's debug page and error mails print the ``repr`` of every setting whose name does not look secret."""
+    given = getattr(settings, "QUEUEOPS", None)
+    if isinstance(given, Mapping) and isinstance(urls := given.get("ALERTS"), list | tuple):
+        hidden = [_HiddenUrl(url) if isinstance(url, str) else url for url in urls]
+        settings.QUEUEOPS = {**given, "ALERTS": tuple(hidden) if isinstance(urls, tuple) else hidden}
+
+
+def _on_setting_changed(setting: str, enter: bool, **_: Any) -> None:
+    config.cache_clear()
+    if setting == "QUEUEOPS" and enter:
+        hide_alert_urls()
+
+
+setting_changed.connect(_on_setting_changed)

@@ -11,8 +11,9 @@ from django.db.models import QuerySet
 from django.db.transaction import TransactionManagementError
 
 from queueops import registry
+from queueops.context.base import current
 from queueops.exceptions import InvalidJob, JobFailed
-from queueops.masking import mask_for
+from queueops.masking import mask_of
 from queueops.models import Batch, Job, Member
 from queueops.queries import jobs
 from queueops.rules import options
@@ -89,7 +90,7 @@ def failure_of(job: Job) -> JobFailed:
     if job.state not in (*STOPPED, State.CANCELLED):
         return JobFailed(f"Job {job.id}, {job.task}, failed. It has been requeued since.", job)
     reason = f" ({job.reason})" if job.reason else ""
-    said = mask_for(job.task, job.payload, job.meta_json).text(jobs.failure_note(job))
+    said = mask_of(job).text(jobs.failure_note(job))
     return JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
 
 
@@ -99,10 +100,10 @@ def of_members(batch: Batch, left_out: QuerySet[Member] | None) -> list[Any]:
     if len(rows) < batch.total:
         raise Job.DoesNotExist(f"The results of batch {batch.pk} are gone: some of its jobs have been pruned.")
     failed = set() if left_out is None else set(left_out.values_list("id", flat=True))
-    return [
-        None if result is None or job_id in failed else _converted(task, json.loads(result))
-        for job_id, task, result in rows
-    ]
+    stored = {job_id: json.loads(result) for job_id, _, result in rows if result is not None and job_id not in failed}
+    if reader := current.get():
+        reader.given(list(stored.values()))
+    return [_converted(task, stored[job_id]) if job_id in stored else None for job_id, task, _ in rows]
 
 
 def arguments_by_name(task_name: str, args: list[Any]) -> dict[str, Any]:

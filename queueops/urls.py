@@ -38,6 +38,7 @@ urlpatterns = [
     path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),
     path("jobs/<int:job_id>/correct/", quarantine.correct, name="correct"),
     path("jobs/<int:job_id>/send/", sending.send, name="send"),
+    path("jobs/<int:job_id>/correct-value/", sending.correct, name="correct-value"),
     path("batches/", batches.index, name="batches"),
     path("batches/<int:batch_id>/", batches.show, name="batch"),
     path("batches/<int:batch_id>/retry/", batches.retry, name="retry-batch"),

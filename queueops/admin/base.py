@@ -78,9 +78,13 @@ class PagedAdmin(ReadOnly, ModelAdmin):
     query_form: ClassVar[type[forms.Form]]  # the query string's parameters
     dashboard_page: ClassVar[str] = "overview"
     change_list_template = "queueops/admin/list.html"
+    change_form_template = "queueops/admin/detail.html"
     show_facets = admin.ShowFacets.NEVER
     sortable_by = ()
     ordering = ("-id",)
+
+    class Media:
+        css = {"all": ["queueops/admin.css"]}
 
     def find(self, asked: dict[str, Any]) -> Page:
         raise NotImplementedError

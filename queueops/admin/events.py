@@ -1,7 +1,7 @@
 """Events, as a list of their own and on a job's page."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,11 @@ from django.contrib import admin
 from django.db.models import Case, F, Prefetch, Q, QuerySet, When
 
 from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
-from queueops.display import flow, masking
+from queueops.display import flow
+from queueops.display.shown import ShownEvent, ShownJob
 from queueops.models import Event, Job
 from queueops.queries.events import read as read_history
-from queueops.rules.masks import Mask
+from queueops.queries.jobs import for_lists
 from queueops.rules.states import Kind, Reason
 from queueops.store import db
 
@@ -37,21 +38,22 @@ class Columns:
     @admin.display(description="Note")
     def masked_note(self, event: Event) -> str:
         merges = getattr(event, "merges", 0)  # on a job's page, where one event stands for a run of them
-        return ": ".join(filter(None, [flow.merged(merges) if merges else "", _masked(event, event.note, Mask.text)]))
+        shown = _shown(event)
+        return ": ".join(filter(None, [flow.merged(merges) if merges else "", shown.note if shown else ""]))
 
     @admin.display(description="Step")
     def masked_step(self, event: Event) -> str:
-        return _masked(event, event.step, Mask.text)
+        return shown.step if (shown := _shown(event)) else ""
 
     @admin.display(description="Detail")
     def masked_detail(self, event: Event) -> str:
-        return preformatted(_masked(event, event.detail, lambda mask, text: masking.detail(text, mask, indent=2)))
+        return preformatted(shown.detail(indent=2)) if (shown := _shown(event)) else ""
 
 
-def _masked(event: Event, text: str, show: Callable[[Mask, str], str]) -> str:
-    """Nothing, if the job has been pruned this moment: without its payload, its secrets are not known."""
-    job = getattr(event, "job", None) if text else None
-    return show(masking.mask_of(job), text) if job else ""
+def _shown(event: Event) -> ShownEvent | None:
+    """None if the job has been pruned this moment: without its payload, its secrets are not known."""
+    job = getattr(event, "job", None)
+    return ShownJob(job).event(event) if job else None
 
 
 def _of_job(job_id: int) -> QuerySet[Event]:
@@ -130,9 +132,7 @@ class EventAdmin(Columns, PagedAdmin):
 
 def _in_chunks(events: QuerySet[Event]) -> Iterator[Event]:
     """The latest first, each with its job."""
-    rest = events = events.defer("detail").prefetch_related(
-        Prefetch("job", db.rows(Job).only("task", "payload", "meta_json"))
-    )
+    rest = events = events.defer("detail").prefetch_related(Prefetch("job", for_lists().defer("error")))
     while chunk := list(rest[: PAGE + 1]):
         yield from chunk
         if len(chunk) <= PAGE:

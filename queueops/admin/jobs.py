@@ -1,6 +1,7 @@
 """Jobs, found as the dashboard finds them, and the requeue action."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -13,13 +14,15 @@ from django.http import HttpRequest
 from queueops.admin import steps
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link, preformatted
 from queueops.admin.events import EventInline
-from queueops.display import filters, flow, history, masking, payloads
+from queueops.display import filters, history
+from queueops.display.shown import ShownJob
 from queueops.display.why import sentence
 from queueops.display.words import counted
 from queueops.fields import from_micros, to_micros
 from queueops.models import Job
 from queueops.models.schedules import NEVER
 from queueops.queries import queues, why
+from queueops.queries.jobs import for_lists
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason
 from queueops.rules.text import NOTE_LIMIT
@@ -55,19 +58,16 @@ class JobAdmin(PagedAdmin):
     inlines = (EventInline,)
     fieldsets = (
         (None, {"fields": _SUMMARY}),
-        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued_at", "due")}),
-        ("Last attempt", {"fields": ("worker", "started_at", "lease_expires_at", "returned", "last_error")}),
+        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued", "due")}),
+        ("Last attempt", {"fields": ("worker", "started", "lease_ends", "returned", "last_error")}),
         ("Policy", {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit")}),
-        ("Flow control", {"fields": ("line", "rate", "unique", "expires_at")}),
+        ("Flow control", {"fields": ("line", "rate", "unique", "expires")}),
     )
     readonly_fields = flatten_fieldsets(fieldsets)
 
     def find(self, asked: dict[str, Any]) -> Page:
         found = filters.search_of(asked).page(PAGE, asked["after"])
-        jobs = db.rows(Job).defer("payload", "result_json", "error", "progress").in_bulk(found.ids)
-        keyed = db.rows(Job).filter(id__in=jobs, key__isnull=False)  # A key may hold a secret of the payload.
-        for job_id, payload in keyed.values_list("id", "payload"):
-            jobs[job_id].payload = payload
+        jobs = for_lists().defer("error", "progress").in_bulk(found.ids)
         looked_at = f"{found.stopped_early:,} jobs of each state" if found.stopped_early else ""
         return Page(
             [jobs[job_id] for job_id in found.ids if job_id in jobs], filters.cursor_text(found.rest), looked_at
@@ -115,8 +115,23 @@ class JobAdmin(PagedAdmin):
     def changed(self, job: Job) -> str:
         return clock(job.changed_at)
 
+    def enqueued(self, job: Job) -> str:
+        return clock(job.enqueued_at)
+
+    def started(self, job: Job) -> str:
+        return self._clock(job.started_at)
+
+    def lease_ends(self, job: Job) -> str:
+        return self._clock(job.lease_expires_at)
+
+    def expires(self, job: Job) -> str:
+        return self._clock(job.expires_at)
+
+    def _clock(self, moment: datetime | None) -> str:
+        return clock(moment) if moment else self.get_empty_value_display()
+
     def why(self, job: Job) -> str:
-        return masking.mask_of(job).text(sentence(why.find(job, operate.last_change(job.id), Snapshot())))
+        return sentence(why.find(job, operate.last_change(job.id), Snapshot()))
 
     def attempt(self, job: Job) -> str:
         return f"{job.attempts} of {job.max_attempts}"
@@ -145,7 +160,7 @@ class JobAdmin(PagedAdmin):
 
     @admin.display(description="Key")
     def masked_key(self, job: Job) -> str:
-        return masking.mask_of(job).text(job.key) if job.key else self.get_empty_value_display()
+        return ShownJob(job).key or self.get_empty_value_display()
 
     def limit(self, job: Job) -> str:
         return self._flow_fact(job, "Limit")
@@ -160,20 +175,19 @@ class JobAdmin(PagedAdmin):
         return self._flow_fact(job, "Unique")
 
     def _flow_fact(self, job: Job, heading: str) -> str:
-        fact = flow.facts(job).get(heading)
-        return masking.mask_of(job).text(fact) if fact else self.get_empty_value_display()
+        return ShownJob(job).flow_facts.get(heading) or self.get_empty_value_display()
 
     def arguments(self, job: Job) -> str:
-        return preformatted(payloads.as_json(masking.mask_of(job)))
+        return preformatted(ShownJob(job).payload)
 
     @admin.display(description="Meta")
     def masked_meta(self, job: Job) -> str:
-        return preformatted(payloads.meta_as_json(masking.mask_of(job)))
+        return preformatted(ShownJob(job).meta(indent=2))
 
     @admin.display(description="Result")
     def returned(self, job: Job) -> str:
-        return preformatted(masking.result(job, masking.mask_of(job), indent=2))
+        return preformatted(ShownJob(job).result(indent=2))
 
     @admin.display(description="Error")
     def last_error(self, job: Job) -> str:
-        return preformatted(masking.mask_of(job).text(job.error))
+        return preformatted(ShownJob(job).error)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from django.utils.html import format_html, format_html_join
 
 from queueops.admin.base import clock
-from queueops.display import history, masking
+from queueops.display.shown import ShownJob
 from queueops.models import Job, Step
 from queueops.store import db
 
@@ -18,16 +18,15 @@ def table(job: Job, link_to_batch: Callable[[int], str]) -> str:
     latest = list(db.rows(Step).filter(job_id=job.id).defer("result_json").order_by("-id")[: SHOWN + 1])
     if not latest:
         return ""
-    mask = masking.mask_of(job)
     rows = (
         (
-            mask.text(step.name),
+            step.name,
             step.kind or "once",
-            history.step_state(step, job),
+            step.state,
             clock(step.started_at),
             link_to_batch(step.batch_id) if step.batch_id else "",
         )
-        for step in reversed(latest[:SHOWN])
+        for step in map(ShownJob(job).step, reversed(latest[:SHOWN]))
     )
     return format_html(
         "<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table>{}",

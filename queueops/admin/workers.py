@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.template.defaultfilters import filesizeformat
 
-from queueops.admin.base import Page, PagedAdmin
+from queueops.admin.base import Page, PagedAdmin, clock
 from queueops.models import Worker
 from queueops.queries import workers
 from queueops.queries.workers import Status
@@ -23,14 +23,14 @@ class WorkerQuery(forms.Form):
 class WorkerAdmin(PagedAdmin):
     query_form = WorkerQuery
     dashboard_page = "workers"
-    list_display = ("id", "status", "host", "pid", "served", "slots", "exclusive", "heartbeat_at")
+    list_display = ("id", "status", "host", "pid", "served", "slots", "exclusive", "heartbeat")
     search_fields = ("id",)
     search_help_text = "Text is sought in ids, hosts and queues."
     fields = readonly_fields = (
         *list_display,
         "evidence",
-        "started_at",
-        "expires_at",
+        "started",
+        "heartbeat_expires",
         "cpu_percent",
         "memory",
         "version",
@@ -59,6 +59,15 @@ class WorkerAdmin(PagedAdmin):
     @admin.display(description="Queues")
     def served(self, worker: Worker) -> str:
         return ", ".join(worker.queues) or "all"
+
+    def heartbeat(self, worker: Worker) -> str:
+        return clock(worker.heartbeat_at)
+
+    def started(self, worker: Worker) -> str:
+        return clock(worker.started_at)
+
+    def heartbeat_expires(self, worker: Worker) -> str:
+        return clock(worker.expires_at)
 
     def memory(self, worker: Worker) -> str:
         return filesizeformat(worker.memory_bytes)

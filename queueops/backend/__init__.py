@@ -57,7 +57,7 @@ class Backend(BaseTaskBackend):
         payloads.check_size("payload", args)
         payloads.check_size("payload", kwargs)
         given = self.options_for(task.module_path) | {"queue_name": found.queue_name}
-        declared: declare.Task[..., Any] = declare.Task(task.func, given, backend=self.alias)
+        declared: declare.Task[..., Any] = declare.Task(task.func, given, task.takes_context, self.alias)
         # The framework does not say that using() has chosen the queue, except that it is not the declared one.
         chosen = task.queue_name if task.queue_name != found.queue_name else None
         declared = declared.using(queue_name=chosen, priority=int(task.priority), run_after=task.run_after)

@@ -15,6 +15,7 @@ from queueops.cli import (
     alerts,
     backups,
     batches,
+    delete,
     enqueue,
     health,
     jobs,
@@ -67,7 +68,7 @@ def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subc
     subcommands = Subcommands(parser)
     serve.add_to(subcommands)
     add_worker(subcommands)
-    for module in (enqueue, status, jobs, show, operate, send, batches, queues, prune, health, alerts, backups):
+    for module in (enqueue, status, jobs, show, operate, send, batches, queues, delete, prune, health, alerts, backups):
         module.add_to(subcommands)
 
 

@@ -2,7 +2,8 @@
 
 import time
 from argparse import Namespace
-from contextlib import ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from django.core.management.base import CommandError
 
@@ -10,7 +11,7 @@ from queueops import delivery
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.conf import config
-from queueops.display.alerts import trial
+from queueops.problems.messages import trial
 from queueops.rules.alerts import Message
 from queueops.rules.channels import Channel
 
@@ -23,7 +24,8 @@ def add_to(subcommands: Subcommands) -> None:
 def alerts(options: Namespace, console: Console) -> None:
     """List the channels that alerts go to, or send each a test message.
 
-    Run the test where the workers run, since they do the sending. It needs no worker and no database.
+    Run the test where the workers run, since they do the sending. It needs no worker and no database. At a paging
+    service it opens an incident, and resolves it at once.
     """
     if not (channels := config().alerts):
         advice = "Put Apprise URLs in QUEUEOPS['ALERTS'] or, on the standalone site, in QUEUEOPS_ALERTS."
@@ -35,7 +37,12 @@ def alerts(options: Namespace, console: Console) -> None:
     if not options.test:
         console.result({"channels": [{"name": each.name} for each in channels]}, *(each.name for each in channels))
         return
-    errors = _send_to_all(channels, trial(options.actor))
+    pagers = set(filter(delivery.keeps_incidents, channels))
+    with ThreadPoolExecutor(len(channels)) as pool:
+        outcomes = pool.map(
+            lambda channel: _send(channel, trial(options.actor, as_incident=channel in pagers)), channels
+        )
+    errors = {channel.name: error for channel, error in zip(channels, outcomes, strict=True)}
     console.result(
         {"channels": [{"name": name, "ok": not error, "error": error or None} for name, error in errors.items()]},
         *(f"FAIL  {name}: {error}" if error else f"ok    {name}" for name, error in errors.items()),
@@ -44,12 +51,12 @@ def alerts(options: Namespace, console: Console) -> None:
         raise CommandError(f"The message did not reach {', '.join(failed)}.", returncode=Exit.FAILED)
 
 
-def _send_to_all(channels: tuple[Channel, ...], message: Message) -> dict[str, str]:
-    errors = {}
-    with ExitStack() as stack:
-        tries = {each.name: stack.enter_context(closing(delivery.Delivery(each, message))) for each in channels}
-        for name, sending in tries.items():
+def _send(channel: Channel, messages: list[Message]) -> str:
+    """What went wrong, if anything did."""
+    for message in messages:
+        with closing(delivery.Delivery(channel, message)) as sending:
             while (error := sending.outcome()) is None:
                 time.sleep(0.05)
-            errors[name] = error
-    return errors
+        if error:
+            return error
+    return ""

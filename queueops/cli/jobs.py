@@ -9,7 +9,7 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
 from queueops.cli.job_json import SUMMARY, job_summary
 from queueops.display import filters
-from queueops.display.masking import is_visible
+from queueops.display.visibility import is_visible
 from queueops.exceptions import InvalidJob
 from queueops.models import Job, Member
 from queueops.queries import long_search

@@ -9,7 +9,7 @@ from queueops.cli import arguments, payloads
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.cli.job_json import job_summary
-from queueops.display.masking import mask_of
+from queueops.display.shown import ShownJob
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import Job, Step
 from queueops.rules.workflows import StepKind
@@ -25,6 +25,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("value", metavar="[JSON]", help="any JSON value").required = False
     parser.add_argument("--file", help="a file that holds the value; - reads standard input")
     parser.add_argument("--encoding", type=arguments.encoding, help="the file's, if it is not UTF-8, UTF-16 or UTF-32")
+    parser.add_argument("--correct", action="store_true", help="replace a value that the job has failed on")
     parser.add_argument("--note", default="", help="why, for the job's timeline")
 
 
@@ -35,26 +36,31 @@ def send(options: Namespace, console: Console) -> None:
     refused, and so is one that comes after the timeout.
     """
     value, name = _value(options), options.name
-    if (waiting := db.rows(Job).filter(id=options.id).first()) and mask_of(waiting).text(waiting.awaits or "") == name:
+    if (waiting := db.rows(Job).filter(id=options.id).first()) and ShownJob(waiting).awaits == name:
         name = waiting.awaits  # It was copied from where a secret in it is masked.
     step = db.rows(Step).filter(job_id=options.id, name=name).first()
     try:
-        job = sending.send_by_hand(options.id, name, value, actor=options.actor, note=options.note)
+        job = (sending.correct if options.correct else sending.send_by_hand)(
+            options.id, name, value, actor=options.actor, note=options.note
+        )
     except InvalidTransition as error:
         if db.rows(Job).filter(id=options.id).exists():
             raise
         raise CommandError(str(error), returncode=Exit.NOT_FOUND) from error
-    repeated = bool(step and step.result_json is not None)
-    if repeated:
-        said = f"Job {job.id} already has this value for {options.name!r}; nothing was changed."
+    repeated = bool(step and step.result_json is not None) and not options.correct
+    name = ShownJob(job).text(name)
+    if options.correct:
+        said = f"Corrected {name!r}. Job {job.id} is still {job.state}."
+    elif repeated:
+        said = f"Job {job.id} already has this value for {name!r}; nothing was changed."
     elif step:
-        said = f"Sent {options.name!r} to job {job.id}, which is now {'suspended' if job.suspended else job.state}."
+        said = f"Sent {name!r} to job {job.id}, which is now {'suspended' if job.suspended else job.state}."
     else:
         said = f"Sent {name!r} to job {job.id}, which has not asked for it yet. It is kept until it does."
     console.result(job_summary(job) | {"repeated": repeated, "early": step is None}, said)
     # A misspelt name would leave the job waiting, and the operator believing otherwise.
     if job.suspended and db.rows(Step).filter(job_id=job.id, name=job.awaits, kind=StepKind.RECEIVE).exists():
-        console.warn(f"Job {job.id} is still waiting for a value named {mask_of(job).text(job.awaits or '')!r}.")
+        console.warn(f"Job {job.id} is still waiting for a value named {ShownJob(job).awaits!r}.")
 
 
 def _value(options: Namespace) -> Any:

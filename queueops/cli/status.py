@@ -3,16 +3,15 @@
 from argparse import Namespace
 from datetime import datetime
 
+from queueops import problems
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, clock, table
 from queueops.display import json_shapes
-from queueops.display.problems import acknowledged, describe
 from queueops.display.words import span
 from queueops.display.workers import start_error
 from queueops.models import Acknowledgement
-from queueops.queries import problems
+from queueops.problems.base import Problem
 from queueops.queries.clock import seconds_between
-from queueops.queries.problem_kinds import Problem
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.status import QueueStatus, read, totals
 from queueops.queries.workers import JudgedWorker
@@ -41,7 +40,7 @@ def status(options: Namespace, console: Console) -> None:
         "counts": counts,
         "queues": {queue.name: json_shapes.queue(queue) for queue in queues},
         "workers": [json_shapes.worker(judged, snapshot.now) for judged in workers],
-        "problems": [json_shapes.problem(each, known.get(each.key), snapshot.now) for each in found],
+        "problems": [_problem_as_json(each, known.get(each.key), snapshot.now) for each in found],
     }
     rows = [[queue.name, *queue.counts.values()] for queue in queues]
     console.result(
@@ -57,9 +56,22 @@ def status(options: Namespace, console: Console) -> None:
     )
 
 
+def _problem_as_json(problem: Problem, known: Acknowledgement | None, now: datetime) -> dict[str, object]:
+    """Programs read this, so a field is never renamed or removed."""
+    said = problem.describe(now)
+    return {
+        "kind": problem.kind,
+        "subject": problem.subject,
+        "since": problem.since,
+        "title": said.title,
+        "detail": said.in_full,
+        "acknowledged": {"actor": known.actor, "note": known.note, "until": known.until} if known else None,
+    }
+
+
 def _problem_line(problem: Problem, known: Acknowledgement | None, now: datetime) -> str:
-    said = describe(problem, now)
-    return f"  {said.title}. {said.in_full}" + (f"\n    {acknowledged(known, now)}" if known else "")
+    said = problem.describe(now)
+    return f"  {said.title}. {said.in_full}" + (f"\n    {problems.acknowledged(known, now)}" if known else "")
 
 
 def _suspended_line(queue: QueueStatus) -> str:

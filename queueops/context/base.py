@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from queueops.exceptions import Aborted, InvalidJob, StepError
 from queueops.masking import mask_for
@@ -23,10 +23,15 @@ from queueops.rules.errors import ErrorRules
 from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, State
 from queueops.rules.tracebacks import headline_of
-from queueops.store.records import Claim, Mark, Permit, StepReply
+from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
+
+if TYPE_CHECKING:
+    from queueops.context import Context
 
 _SLOW_MARK = 0.25  # seconds
+_learning = threading.Lock()  # Steps may end side by side, in threads.
 
+current: "ContextVar[Context | None]" = ContextVar("queueops_context", default=None)  # of the running job
 inside_step: ContextVar[str | None] = ContextVar("queueops_step", default=None)  # of `once`
 
 
@@ -81,6 +86,7 @@ class BaseContext:
     error_rules = ErrorRules()
     returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it has seen its abort
     logged = 0
+    _unlisted_secrets: frozenset[str] = frozenset()
 
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
@@ -123,6 +129,22 @@ class BaseContext:
     def mask(self) -> Mask:
         """For whatever is stored of the text that the handler produces."""
         return mask_for(self.claim.task, self.claim.payload, self.claim.meta)
+
+    def given(self, value: Any) -> Any:
+        """Pass a JSON value on to the handler, such as a step's result. Its secrets are the job's from now on."""
+        if isinstance(value, dict | list | str):
+            with _learning:
+                before = self.mask
+                self.mask = before.knowing(value)
+                if self.mask is not before:
+                    self._unlisted_secrets |= self.mask.secrets - before.secrets
+        return value
+
+    def list_secrets_in(self, text: str | None) -> None:
+        """Call this before a name or a result is stored as it is. Pages cannot know what the handler was given."""
+        if text and self._unlisted_secrets and (found := self.mask.secrets_in(text) & self._unlisted_secrets):
+            self._unlisted_secrets -= found
+            self.link.mark(Mark(self.claim, StepAction.LIST_SECRETS, "", json.dumps(sorted(found))))
 
     @property
     def aborted(self) -> bool:

@@ -206,10 +206,11 @@ class SideEffects(Steps):
             self.unstorable = InvalidJob(
                 f"Step {start.step!r} happened, but what it returned cannot be stored: {error}"
             )
+        self.list_secrets_in(result)
         return start._replace(action=StepAction.FINISH, text=result)
 
     def _left(self, finish: Mark, reply: StepReply) -> Any:
         self._stop_if_lost(reply)
         if self.unstorable:
             raise self.unstorable
-        return json.loads(finish.text or "null")  # as a later attempt would get it
+        return self.given(json.loads(finish.text or "null"))  # as a later attempt would get it

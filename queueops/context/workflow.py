@@ -57,7 +57,7 @@ class Workflow(Steps):
                 self._doubtful[mark.step] = save
             else:
                 self._stop_if_lost(self._reply(self._send_ending(save)))
-            return json.loads(save.text or "null")
+            return self.given(json.loads(save.text or "null"))
 
     async def acheckpoint(self, name: str, fn: Callable[[], Any], *, replaces: Replaces = None) -> Any:
         async with self._astep(self._checkpoint_mark(name, fn), replaces) as mark:
@@ -73,7 +73,7 @@ class Workflow(Steps):
                 self._doubtful[mark.step] = save
             else:
                 self._stop_if_lost(await self._areply(self._send_ending(save)))
-            return json.loads(save.text or "null")
+            return self.given(json.loads(save.text or "null"))
 
     def gather(
         self, name: str, requests: Iterable[Request], allow_failures: bool = False, *, replaces: Replaces = None
@@ -219,9 +219,11 @@ class Workflow(Steps):
         if self.abort_seen:  # it may have given up halfway
             self.check()
         try:
-            return mark._replace(action=StepAction.SAVE, text=payloads.encode_result(value))
+            result = payloads.encode_result(value)
         except InvalidJob as error:
             raise InvalidJob(f"What step {mark.step!r} returned cannot be stored: {error}") from None
+        self.list_secrets_in(result)
+        return mark._replace(action=StepAction.SAVE, text=result)
 
     def _batch_of(self, mark: Mark, reply: StepReply, requests: Iterable[Request], allow_failures: bool) -> "Batch":
         from queueops.models import Batch
@@ -257,12 +259,13 @@ class Workflow(Steps):
             failure = results.failure_of(job) if batch.failed else None
         if failure is not None:
             self._raise_from_wait(mark, failure)
+        self.given(job.result)
         return results.result_of(job)
 
     def _value_of(self, mark: Mark, reply: StepReply) -> Any:
         if reply.permit is Permit.FAILED_BEFORE:
             self._raise_from_wait(mark, TimeoutError(f"No value was sent for {mark.step!r} in time."))
-        return json.loads(reply.result or "null")
+        return self.given(json.loads(reply.result or "null"))
 
     def _raise_from_wait(self, mark: Mark, error: Exception) -> NoReturn:
         self.raised_by_waits[mark.step] = error, len(self.step_names)

@@ -22,6 +22,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from queueops.dashboard import notices, rendering, submissions
 from queueops.dashboard.forms import Refusal
+from queueops.dashboard.logins import throttled
 from queueops.dashboard.notices import FORM_ID, Answer
 from queueops.display.permissions import has_permission
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
@@ -147,7 +148,7 @@ def sign_in(request: HttpRequest) -> HttpResponseBase:
         get_template_names=lambda: template,
         next_page=rendering.url(request, "overview"),
     )
-    return view(request)
+    return throttled(view)(request)
 
 
 @_with_csrf_token

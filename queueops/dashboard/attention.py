@@ -1,19 +1,18 @@
 """The overview's list of problems, each with a link to its fix, and their acknowledgement."""
 
 from dataclasses import dataclass
-from typing import Any, assert_never
+from typing import Any
 
 from django import forms
 from django.http import HttpRequest
 
+from queueops import problems
 from queueops.dashboard.access import action, actor
 from queueops.dashboard.forms import Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import snapshot_of, url
-from queueops.dashboard.tones import worker_tone
 from queueops.display import words
-from queueops.display.problems import Description, acknowledged, describe
-from queueops.queries import problem_kinds as kinds
-from queueops.queries import problems
+from queueops.problems import acknowledged
+from queueops.problems.base import Description
 from queueops.queries.activity import Activity
 from queueops.queries.snapshot import Snapshot
 from queueops.store import acknowledgements, db
@@ -28,17 +27,11 @@ class AcknowledgeForm(SeenForm):
 
 
 @dataclass(frozen=True)
-class Look:
-    tone: str
-    icon: str
-    verb: str
-
-
-@dataclass(frozen=True)
 class Item:
     key: str
     description: Description
-    look: Look
+    tone: str
+    icon: str
     link: str
     acknowledged: str  # by whom, and why
     last_grew: int
@@ -52,10 +45,10 @@ def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activi
     known = {key: acknowledged(row, now) for key, row in problems.acknowledgements(found, now).items()}
     items = []
     for problem in sorted(found, key=lambda problem: problem.key in known):
-        said = describe(problem, now)
+        said = problem.describe(now)
         link = said.path and root + said.path
         by = known.get(problem.key, "")
-        items.append(Item(problem.key, said, _look(problem), link, by, problems.last_grew(problem)))
+        items.append(Item(problem.key, said, problem.tone, problem.icon, link, by, problem.last_grew))
     return {
         "attention": items[:_MOST_SHOWN],
         "more_attention": items[_MOST_SHOWN:],
@@ -64,61 +57,20 @@ def context(request: HttpRequest, snapshot: Snapshot, by_queue: dict[str, Activi
     }
 
 
-def _look(problem: kinds.Problem) -> Look:
-    match problem:
-        case kinds.CopiedDatabase():
-            return Look("bad", "alert", "")
-        case kinds.UnservedQueue():
-            return Look("bad", "queues", "Workers")
-        case kinds.LongWait():
-            return Look("warn", "queues", "Leases")
-        case kinds.QuarantinedJobs():
-            return Look("warn", "quarantine", "Resolve")
-        case kinds.StalledLines(lines=lines):
-            return Look("bad", "held", "Job" if lines.count == 1 else "Held")
-        case kinds.DelayedLines(lines=lines):
-            return Look("scheduled", "held", "Job" if lines.count == 1 else "Held")
-        case kinds.ExpiredJobs():
-            return Look("warn", "leases", "Review")
-        case kinds.WrongAnswer():
-            return Look("bad", "quarantine", "Job")
-        case kinds.ExpiredLeases():
-            return Look("bad", "leases", "Leases")
-        case kinds.TroubledWorker(worker=worker):
-            return Look(worker_tone(worker) if worker.in_trouble else "warn", "workers", "Workers")
-        case kinds.LostWorkers():
-            return Look("warn", "workers", "Workers")
-        case kinds.DeadlyCause() | kinds.DeadLetters():
-            return Look("bad", "dead", "Review")
-        case kinds.NewRetryCause():
-            return Look("scheduled", "retrying", "Review")
-        case kinds.HighFailureRate():
-            return Look("warn", "retrying", "Task")
-        case kinds.LongRetries():
-            return Look("warn", "retrying", "Review")
-        case kinds.MissedSchedules() | kinds.RefusedTicks():
-            return Look("warn", "schedules", "Schedules")
-        case kinds.FailingChannel():
-            return Look("bad", "bell", "")
-        case kinds.PausedQueue():
-            return Look("neutral", "pause", "Queues")
-    assert_never(problem)
-
-
 @action
 def acknowledge(request: HttpRequest) -> str:
     values, snapshot = cleaned(AcknowledgeForm(request.POST)), snapshot_of(request)
     problem = next((each for each in problems.find(snapshot, every_cause=True) if each.key == values["problem"]), None)
     if problem is None:
         raise Refusal("That problem is no longer open.")
-    title = describe(problem, snapshot.now).title
+    title = problem.describe(snapshot.now).title
     if not (seconds := values["minutes"] * 60):
         if not acknowledgements.withdraw(problem.key, title, actor=actor(request)):
             raise Refusal(f"“{title}” was not acknowledged.")
         return f"“{title}” needs attention again."
     if earlier := problems.acknowledgements([problem], snapshot.now).get(problem.key):
         raise Refusal(f"Nothing changed. {acknowledged(earlier, snapshot.now)}")
-    if values["seen"] is not None and problems.last_grew(problem) > values["seen"]:
+    if values["seen"] is not None and problem.last_grew > values["seen"]:
         raise Refusal(f"Nothing changed. The problem has grown since this form was shown, and is now “{title}”.")
     what = f"“{title}” for {words.span(seconds)}"
     acknowledgements.acknowledge(problem.key, what, seconds=seconds, actor=actor(request), note=values["note"])

@@ -30,5 +30,10 @@ def index(request: HttpRequest) -> HttpResponse:
     for bulk in bulks.values():
         if bulk.status == BulkStatus.RUNNING:  # It is shown as under way, so somebody must be doing it.
             bulk_runner.in_background(bulk.pk)
-    shown = [(entry, bulks.get(entry.pk)) for entry in entries[:PAGE]]
+    shown = [(entry, _around_link(entry, bulks.get(entry.pk)), bulks.get(entry.pk)) for entry in entries[:PAGE]]
     return render(request, "audit.html", {"here": "audit", "entries": shown, "older": older, "paged": before})
+
+
+def _around_link(entry: Audit, bulk: BulkAction | None) -> tuple[str, str, str]:
+    """The link to an entry's job follows the name of its task, ahead of any other jobs or steps."""
+    return entry.target.partition(", ") if entry.job_id and not bulk else (entry.target, "", "")

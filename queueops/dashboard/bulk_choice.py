@@ -144,11 +144,11 @@ def earlier_action(choice: Choice) -> BulkAction | None:
 
 def _cause_in_words(cause: causes.Named, sample: Row) -> str:
     # If the error was stored unmasked, so was the cause, where blanking has changed the secret past recognition.
-    if sample.mask.text(sample.job.error) != sample.job.error:
+    if not sample.job.error_was_stored_masked:
         return f"{cause.causes[0]}, such as {sample.error}"
     if len(cause.causes) == 1:  # A group that has only one message is named with it.
         cause = causes.Named(cause.causes, cause.causes[0].message)
-    return sample.mask.text(str(cause))
+    return sample.job.text(str(cause))
 
 
 def _came_from(request: HttpRequest, filters: dict[str, str], quarantine: bool) -> str:

@@ -77,6 +77,8 @@ def _show(request: HttpRequest, name: str, state: State, **fixed: str) -> HttpRe
         "here": name,
         "section": shown,
         "all_causes": url(request, name) if skip or asked["group"] else "",
+        "is_mended": bool(asked["group"]) and not shown.groups,
+        "mended": causes.find(asked["group"]) if asked["group"] and not shown.groups else None,
         "more_causes": skip + CAUSES,
         "bulk_actions": shown.actions,
     }

@@ -1,7 +1,7 @@
 """Read what an operator typed, or say what is wrong with it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -47,6 +47,12 @@ def cleaned(form: forms.Form) -> dict[str, Any]:
     if form.is_valid():
         return form.cleaned_data
     raise Refusal(" ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items()))
+
+
+def refuse_a_blank_reason(typed: Mapping[str, Any]) -> None:
+    """A browser takes spaces for an answer to a required field."""
+    if "note" in typed and not typed["note"].strip():
+        raise Refusal("Give a reason for the pause. Whoever looks next will read it.")
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from queueops.dashboard.access import page
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display.holds import row
-from queueops.queries import holds
+from queueops.display.why import KEPT_APART
+from queueops.fields import from_micros
+from queueops.queries import holds, suspects
 from queueops.queries.clock import seconds_between
 
 SHOWN = 50
@@ -15,9 +17,12 @@ SHOWN = 50
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
     found = holds.read(snapshot, SHOWN)
+    apart = suspects.kept_apart(snapshot)
     context = {
         "here": "held",
         "rows": [(row(hold, snapshot), seconds_between(hold.since, snapshot.now)) for hold in found.listed],
+        "apart": [(each, seconds_between(from_micros(each.since), snapshot.now)) for each in apart[:SHOWN]],
+        "kept_apart": KEPT_APART,
         "left_out": found.found - len(found.listed),
         "complete": found.complete,
     }

@@ -11,18 +11,17 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.advice import with_dashboard_advice
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import flow, history, masking, payloads
+from queueops.display import flow, history
 from queueops.display.batches import also_changes, left_behind
-from queueops.display.why import sentence, still_held
-from queueops.models import Job, Step
+from queueops.display.shown import ShownJob
+from queueops.display.why import requeue_is_futile, sentence, still_held
+from queueops.models import Job
 from queueops.queries import attempts, events, jobs, leases, why, workflows
 from queueops.queries.batches import Wait, wait_of
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.masks import Mask
 from queueops.rules.states import STOPPED, Reason, State
-from queueops.rules.text import storable
 from queueops.rules.workflows import StepKind
-from queueops.store import db, late_outcomes, operate, step_answers
+from queueops.store import db, operate, sending, step_answers
 from queueops.store.orders import LEGAL_FROM, Action, and_others
 
 EVENTS = 60
@@ -48,31 +47,28 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         options, problem = cleaned(Options(request.GET)), None
     except Refusal as refusal:
         options, problem = dict.fromkeys(Options.base_fields), refusal
-    mask, reasons = masking.mask_of(job), why.find(job, operate.last_change(job.id), snapshot)
+    shown, reasons = ShownJob(job), why.find(job, operate.last_change(job.id), snapshot)
     context = {
         "here": {"dead": "dead", "quarantined": "quarantine", "running": "leases"}.get(job.state, "jobs"),
         "problem": problem,
-        "job": job,
+        "job": shown,
         "seen": seen,
         "lease": leases.of([job], snapshot)[0] if job.state == State.RUNNING else None,
-        "case": quarantine.case_of(job, mask, seen, snapshot) if job.state == State.QUARANTINED else None,
-        "texts": _texts(job, mask, whole=options["whole"]),
-        **_explanation(reasons, mask),
-        **_facts(job, reasons.numbering, mask),
-        **_relations(job, reasons.wait, mask),
-        **_events(job, reasons.numbering, mask, options["before"]),
-        **_steps(job, mask, snapshot.now, options["steps_before"]),
+        "case": quarantine.case_of(job, seen, snapshot) if job.state == State.QUARANTINED else None,
+        "texts": _texts(shown, whole=options["whole"]),
+        "attempts_made": history.attempts_made(job, reasons.numbering.earlier),
+        "progress": shown.progress,
+        **_explanation(shown, reasons),
+        **_relations(job, shown, reasons.wait),
+        **_events(shown, reasons.numbering, options["before"]),
+        **_steps(job, shown, snapshot.now, options["steps_before"]),
     }
     return render(request, "job.html", context)
 
 
-def _texts(job: Job, mask: Mask, *, whole: bool) -> list[tuple[str, str, bool]]:
+def _texts(job: ShownJob, *, whole: bool) -> list[tuple[str, str, bool]]:
     """Each with its title, and whether it was cut short."""
-    texts = {
-        "Payload": payloads.as_json(mask),
-        "Meta": payloads.meta_as_json(mask),
-        "Result": masking.result(job, mask, indent=2),
-    }
+    texts = {"Payload": job.payload, "Meta": job.meta(indent=2), "Result": job.result(indent=2)}
     return [
         (title, text, False) if whole else (title, text[:SHOWN], len(text) > SHOWN)
         for title, text in texts.items()
@@ -80,69 +76,60 @@ def _texts(job: Job, mask: Mask, *, whole: bool) -> list[tuple[str, str, bool]]:
     ]
 
 
-def _explanation(reasons: why.Why, mask: Mask) -> dict[str, Any]:
+def _explanation(job: ShownJob, reasons: why.Why) -> dict[str, Any]:
     """Why the job is where it is, and what acting on it would mean for other jobs."""
-    job, head_id = reasons.job, reasons.in_line.head.job.id if reasons.in_line else None
+    head_id = reasons.in_line.head.job.id if reasons.in_line else None
+    has_own_error = job.reason not in (Reason.EXPIRED, Reason.BATCH_FAILED)
     return {
-        "why": _around_link(mask.text(sentence(reasons)), head_id),
+        "why": _around_link(sentence(reasons), head_id),
         "head_id": head_id,
-        "error": "" if job.reason in (Reason.EXPIRED, Reason.BATCH_FAILED) else mask.text(jobs.failure_note(job))[:500],
+        "error": job.text(jobs.failure_note(reasons.job))[:500] if has_own_error else "",
         "left_behind": reasons.left_behind_by and left_behind(reasons.left_behind_by),
         "frees_others": flow.frees_others(reasons.behind),
+        "requeue_is_futile": requeue_is_futile(reasons),
     }
 
 
-def _facts(job: Job, numbering: attempts.Numbering, mask: Mask) -> dict[str, Any]:
-    return {
-        "attempts_made": history.attempts_made(job, numbering.earlier),
-        "key": mask.text(job.key or ""),
-        "flow": {heading: mask.text(fact) for heading, fact in flow.facts(job).items()},
-        "progress": masking.progress(job, mask),
-    }
-
-
-def _events(job: Job, numbering: attempts.Numbering, mask: Mask, before: int | None) -> dict[str, Any]:
+def _events(job: ShownJob, numbering: attempts.Numbering, before: int | None) -> dict[str, Any]:
     """One page of the timeline, and the attempts on it."""
-    shown = events.read(job.id, EVENTS, before)
-    entries = timeline.entries(shown, numbering, mask)
+    page = events.read(job.id, EVENTS, before)
+    entries = timeline.entries(page, numbering, job)
     return {
         "timeline": entries,
         "last_decision": timeline.last_decision(entries),
-        "earlier": shown.earlier,
+        "earlier": page.earlier,
         "paged": before,
-        "attempts": [timeline.attempt_card(each, numbering, mask) for each in attempts.among(job.id, shown.events)],
+        "attempts": timeline.attempt_cards(attempts.among(job.id, page.events), entries, numbering, job),
     }
 
 
-def _steps(job: Job, mask: Mask, now: datetime, before: int | None) -> dict[str, Any]:
+def _steps(job: Job, shown: ShownJob, now: datetime, before: int | None) -> dict[str, Any]:
     """One page of the steps: a waterfall for a workflow, and a table for any other job."""
     found = workflows.steps_of(job.id, now, STEPS, before)
     steps = found.steps
     is_workflow = bool(steps) and (job.awaits is not None or any(step.kind for step in steps))
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in operate.CORRECTABLE else []
+    sent = sending.correctable(job.id, job.state, job.cause) if is_workflow else []
     return {
         "step_page": found,
-        "waterfall": waterfall.of(job, found, mask, now) if is_workflow else None,
-        "steps": [
-            (step, mask.text(step.name), history.step_state(step, job), masking.step_result(step, mask))
-            for step in steps
-        ],
-        "answered": [_correctable(step, mask) for step in answered],
+        "waterfall": waterfall.of(shown, found, now) if is_workflow else None,
+        "steps": list(map(shown.step, steps)),
+        "answered": list(map(shown.step, answered)),
+        "sent": list(map(shown.step, sent)),
     }
 
 
-def _relations(job: Job, wait: Wait | None, mask: Mask) -> dict[str, Any]:
+def _relations(job: Job, shown: ShownJob, wait: Wait | None) -> dict[str, Any]:
     """What it waits for, and what waits for it."""
     batch, parent = workflows.parent_of(job)
     return {
-        "wait": wait.step if wait else None,
-        "wait_name": mask.text(wait.step.name) if wait else "",
+        "wait": shown.step(wait.step) if wait else None,
         "awaited": batches.card_of(wait.batch) if wait and wait.batch else None,
         "cancel_also": _also_changes(Action.CANCEL, job),
         "requeue_also": _also_changes(Action.REQUEUE, job),
         "member_of": batch,
-        "parent": parent,
-        "parent_step": masking.mask_of(parent).text(batch.step) if batch and parent else "",
+        "parent": ShownJob(parent) if parent else None,
+        "parent_step": ShownJob(parent).text(batch.step) if batch and parent else "",
     }
 
 
@@ -156,17 +143,6 @@ def _around_link(said: str, head_id: int | None) -> tuple[str, str, str]:
     """The sentence before, in and after the words that name the head of the job's line."""
     name = f"job {head_id}"
     return said.rpartition(name) if head_id and name in said else (said, "", "")
-
-
-def _correctable(step: Step, mask: Mask) -> dict[str, Any]:
-    report = late_outcomes.of_step(step)
-    return {
-        "step": step,
-        "name": mask.text(step.name),
-        "reference": step_answers.reference(step, mask),
-        "reported": bool(report and report.happened),
-        "reported_result": storable(masking.detail(late_outcomes.result_of(report) or "", mask), 200),
-    }
 
 
 def _form_values(request: HttpRequest) -> dict[str, Any]:
@@ -204,5 +180,5 @@ def run_now(request: HttpRequest, job_id: int) -> str:
     ended = ""
     if wait:
         what = "Timed out the wait for" if wait.step.kind == StepKind.RECEIVE else "Ended the sleep"
-        ended = f"{what} “{masking.mask_of(job).text(wait.step.name)}”."
+        ended = f"{what} “{ShownJob(job).step(wait.step)}”."
     return f"{ended} Job {job.id}, {job.task}, is due now. {held}".strip()

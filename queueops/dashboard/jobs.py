@@ -3,10 +3,11 @@
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
 
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import render, snapshot_of
+from queueops.dashboard.rendering import is_htmx, render, snapshot_of
 from queueops.display import rows
 from queueops.display.filters import STATES, Filter, Place, filters_in, place_query, search_of
 from queueops.fields import from_micros
@@ -35,6 +36,7 @@ def index(request: HttpRequest) -> HttpResponse:
     context |= {
         "here": asked("state") if asked("state") in (*WAITING, *FINISHED, Reason.SUSPENDED) else "jobs",
         "typed": {name: asked(name, "") for name in ("q", "since", "until")},
+        "zone": timezone.get_current_timezone_name(),
         "selects": [(name, values, asked(name, "")) for name, values in options.items()],
         "bulk_actions": {
             action: label
@@ -56,6 +58,8 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
     except Refusal as refusal:
         return {"problem": refusal}
     size = size or PAGE
+    if before and not is_htmx(request):
+        before = before.reopened(size)
     progress = long_search.advance(search, size, before)
     is_full = len(progress.ids) >= size
     searching = not (progress.finished or is_full)

@@ -4,8 +4,8 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import page
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import rows
-from queueops.queries import leases
+from queueops.display.shown import ShownJob
+from queueops.queries import jobs, leases
 from queueops.rules.states import State
 
 SHOWN = 100
@@ -14,10 +14,12 @@ SHOWN = 100
 @page
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
-    found = [row for row in rows.read(leases.most_urgent(snapshot.now, SHOWN)) if row.job.state == State.RUNNING]
+    ids = leases.most_urgent(snapshot.now, SHOWN)
+    found = jobs.for_lists().in_bulk(ids)
+    running = [found[job_id] for job_id in ids if job_id in found and found[job_id].state == State.RUNNING]
     context = {
         "here": "leases",
-        "leases": list(zip(found, leases.of([row.job for row in found], snapshot), strict=True)),
+        "leases": [(ShownJob(lease.job), lease) for lease in leases.of(running, snapshot)],
         "left_out": max(snapshot.counts[State.RUNNING] - SHOWN, 0),
     }
     return render(request, "leases.html", context)

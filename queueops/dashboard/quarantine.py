@@ -11,17 +11,17 @@ from queueops.dashboard.access import action, actor, page
 from queueops.dashboard.advice import with_dashboard_advice
 from queueops.dashboard.forms import MAX_ID, JSONField, cleaned
 from queueops.dashboard.rendering import render
-from queueops.display import failures, flow, masking, payloads
+from queueops.display import failures, flow
 from queueops.display.batches import also_changes
 from queueops.display.quarantine import EXPLANATIONS, doubt_in_brief, explain, former_owner, pending_cancel
-from queueops.models import Event, Job, context_key
+from queueops.display.shown import ShownEvent, ShownJob, ShownStep
+from queueops.models import Job
 from queueops.queries import lines, quarantine, workflows
 from queueops.queries.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.masks import Mask
 from queueops.rules.states import Reason, State
-from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.store import operate, safeguards, step_answers
+from queueops.rules.text import NOTE_LIMIT
+from queueops.store import operate, safeguards
 from queueops.store.orders import Action
 
 
@@ -38,13 +38,10 @@ class Case:
 
     id: str  # of this quarantine and step, among all that the job has had
     explanation: str
-    step_name: str
-    step_reference: str
+    step: ShownStep | None
     evidence: Evidence
-    arguments: str
-    key: str  # context.key, which a handler hands to the other system
     owner: str  # how the worker that last ran it stands
-    late: list[tuple[Event, str]]  # each with what it says
+    late: list[tuple[ShownEvent, str]]  # each with what it says
     reported_result: str
     undone: bool  # some open step did not happen, its worker says
     cancel: str
@@ -84,32 +81,28 @@ def index(request: HttpRequest) -> HttpResponse:
         "explanations": EXPLANATIONS,
         "explanation": EXPLANATIONS.get(request.GET.get("reason", "")),
         "cases": [
-            (row, EXPLANATIONS.get(row.job.reason), row.mask.text(doubt_in_brief(doubts.get(row.job.id))))
-            for row in rows
+            (row, EXPLANATIONS.get(row.job.reason), doubt_in_brief(row.job, doubts.get(row.job.id))) for row in rows
         ],
         "bulk_actions": {"requeue": "Requeue", "complete": "Mark completed", "cancel": "Discard"},
     }
     return render(request, "quarantine.html", context)
 
 
-def case_of(job: Job, mask: Mask, seen: int, snapshot: Snapshot) -> Case:
-    evidence = quarantine.evidence(job, snapshot)
-    step_name = mask.text(evidence.step.name) if evidence.step else ""
+def case_of(job: Job, seen: int, snapshot: Snapshot) -> Case:
+    shown, evidence = ShownJob(job), quarantine.evidence(job, snapshot)
+    step = shown.step(evidence.step) if evidence.step else None
     return Case(
-        id=f"{seen}-{evidence.step.id if evidence.step else 0}",
-        explanation=mask.text(explain(job, evidence)),
-        step_name=step_name,
-        step_reference=step_answers.reference(evidence.step, mask) if evidence.step else "",
+        id=f"{seen}-{step.id if step else 0}",
+        explanation=explain(job, evidence),
+        step=step,
         evidence=evidence,
-        arguments=payloads.as_call(mask),
-        key=mask.text(context_key(job.key, job.nonce, job.id)),
         owner=former_owner(evidence, snapshot.now),
-        late=[(event, failures.late_outcome(event, mask)) for event in evidence.late_outcomes],
-        reported_result=storable(masking.detail(evidence.reported_result or "", mask), 200),
+        late=[(event, failures.late_outcome(event)) for event in map(shown.event, evidence.late_outcomes)],
+        reported_result=shown.event(evidence.report).reported_result if evidence.report else "",
         undone=bool(safeguards.with_undone_step([job.id])),
-        cancel=mask.text(pending_cancel(evidence)),
-        check=mask.text(evidence.check.note) if evidence.check else "",
-        choices=_choices(job, evidence, step_name),
+        cancel=pending_cancel(shown, evidence),
+        check=shown.event(evidence.check).note if evidence.check else "",
+        choices=_choices(job, evidence, step.name if step else ""),
     )
 
 

@@ -6,7 +6,7 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import Refusal, SeenForm, cleaned
+from queueops.dashboard.forms import Refusal, SeenForm, cleaned, refuse_a_blank_reason
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display.queues import declared
@@ -35,6 +35,7 @@ def index(request: HttpRequest) -> HttpResponse:
 
 @action
 def pause(request: HttpRequest) -> str:
+    refuse_a_blank_reason(request.POST)
     values = cleaned(QueueForm(request.POST))
     length = timedelta(minutes=values["minutes"]) if values["minutes"] else None
     if earlier := queues.pause_unless_paused(

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.apps import apps
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.backends.django import DjangoTemplates
 from django.urls import reverse
@@ -13,7 +14,10 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
 from queueops.dashboard import notices, sidebar
+from queueops.models import Event, Job, Log, Step
 from queueops.queries.snapshot import Snapshot
+
+_WITH_SECRETS = (Event, Job, Log, Step)
 
 
 def snapshot_of(request: HttpRequest) -> Snapshot:
@@ -32,6 +36,8 @@ def engine() -> DjangoTemplates:
 
 
 def render(request: HttpRequest, template: str, context: dict[str, Any], status: int = 200) -> HttpResponse:
+    if raw := [name for name, value in context.items() if _is_unmasked(value)]:
+        raise TypeError(f"{template} must get {raw[0]!r} as display.shown has it, or it could show a secret.")
     notice = None if request.headers.get("HX-Trigger") == "poll" else notices.waiting(request)
     snapshot = snapshot_of(request)
     shell = {
@@ -52,6 +58,12 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
     if notice:
         notices.mark_shown(request, response, notice)
     return response
+
+
+def _is_unmasked(value: object) -> bool:
+    if isinstance(value, QuerySet):
+        return value.model in _WITH_SECRETS
+    return any(map(_is_unmasked, value)) if isinstance(value, list | tuple) else isinstance(value, _WITH_SECRETS)
 
 
 def problem(request: HttpRequest, status: int, title: str, advice: str) -> HttpResponse:

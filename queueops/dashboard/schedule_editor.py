@@ -15,14 +15,14 @@ from queueops.dashboard.access import ENQUEUE, OPERATE, actor, guarded
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.schedule_form import ScheduleForm, TimingForm
-from queueops.display import masking, schedules
+from queueops.display import schedules
 from queueops.display.permissions import has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.fields import to_micros
 from queueops.models import StoredSchedule
 from queueops.models.schedules import NEVER
-from queueops.recurring.definitions import checked_name, mask_of
+from queueops.recurring.definitions import checked_name
 from queueops.rules.cron import Cron
 from queueops.rules.options import queue_name_warning
 from queueops.store import db, stored_schedules
@@ -63,7 +63,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "form": form,
         "old": old,
         "address": request.path + (f"?{urlencode({'name': name})}" if name else ""),
-        "meta": old and old.meta_json and masking.readable(mask_of(old).meta),
+        "meta": old and old.meta_json and schedules.meta_of(old),
         "zones": _zones(),
         "preview": _preview(form.data if form.is_bound else form.initial, old, rendering.snapshot_of(request).now),
     }

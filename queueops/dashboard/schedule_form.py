@@ -8,11 +8,11 @@ from django.conf import settings
 
 from queueops import api, registry
 from queueops.dashboard.forms import JSONField, SeenForm, default_locale
-from queueops.display.masking import readable
+from queueops.display.payloads import readable
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
 from queueops.models import StoredSchedule
-from queueops.recurring.definitions import definition, mask_of
+from queueops.recurring.definitions import definition, mask_of, with_secrets_of
 from queueops.rules import options, payloads, timing, unmasking
 from queueops.rules.callables import job_signature
 from queueops.rules.masks import MASKED, load
@@ -38,7 +38,11 @@ class TimingForm(forms.Form):
 
     def timing_options(self) -> dict[str, Any]:
         values = self.cleaned_data
-        given = {"cron": values["cron"], "timezone": values["cron"] and values["timezone"], "every": values["every"]}
+        if values["timezone"] and not values["cron"]:
+            if values["every"] is None:
+                return {}
+            raise InvalidJob("A time zone goes with a cron expression. An interval has none, so clear that field.")
+        given = {"cron": values["cron"], "timezone": values["timezone"], "every": values["every"]}
         return {name: value for name, value in given.items() if value not in (None, "")}
 
     def timing(self) -> Timing | None:
@@ -109,7 +113,9 @@ class ScheduleForm(TimingForm, SeenForm):
             raise InvalidJob(self._masked(str(error))) from None
         found = definition(request, overlap=values["overlap"] or None, **self.timing_options())
         # An edit keeps the meta: the operator's own language or tenant has nothing to do with the schedule.
-        return replace(found, meta_json=self.old.meta_json) if self.old else found
+        if not self.old:
+            return found
+        return replace(found, meta_json=with_secrets_of(found.meta_json, _meta_to_keep(self.old, found.payload)))
 
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
         task, args, kwargs = (self.cleaned_data[name] for name in ("task", "args", "kwargs"))
@@ -126,13 +132,22 @@ class ScheduleForm(TimingForm, SeenForm):
         shown, real = mask_of(self.old).payload or [[], {}], load(self.old.payload) or [[], {}]
         args, kwargs = unmasking.restored_call([args, kwargs], shown, real)
         # A value may have been masked only because it holds another field's secret, and that field may have changed.
-        afterwards = readable(mask_for(task, payloads.encode_call(args, kwargs), self.old.meta_json).payload)
+        payload = payloads.encode_call(args, kwargs)
+        afterwards = readable(mask_for(task, payload, _meta_to_keep(self.old, payload)).payload)
         if self._masked(afterwards) != afterwards:
             raise InvalidJob(f"This change would uncover a secret. Type each value that holds {MASKED} in full.")
         return args, kwargs
 
     def _masked(self, text: str) -> str:
         return mask_of(self.old).text(text) if self.old else text
+
+
+def _meta_to_keep(old: StoredSchedule, payload: str) -> str | None:
+    """Of the secrets that it lists, those stay that no name tells and that the new payload still has."""
+    meta = payloads.without_listed_secrets(old.meta_json)
+    unnamed = mask_of(old).secrets - mask_for(old.task, old.payload, meta).secrets
+    kept = unnamed & mask_of(old).secrets_in(f"{payload} {meta or ''}")
+    return payloads.listing_secrets(meta, kept) if kept else meta
 
 
 def _shown(old: StoredSchedule) -> dict[str, Any]:

@@ -9,17 +9,22 @@ from django.http import HttpRequest, HttpResponse
 from queueops import api
 from queueops.dashboard import submissions
 from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
-from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale
+from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale, refuse_a_blank_reason
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, snapshot_of, url
 from queueops.declare import Task
+from queueops.display import words
+from queueops.display.flow import merged_into
 from queueops.display.schedules import line
 from queueops.models import Job
 from queueops.models.schedules import AnySchedule
 from queueops.queries import schedules as queries
 from queueops.queries import tasks
+from queueops.queries.clock import seconds_between
+from queueops.queries.events import has_merges
 from queueops.queries.schedules import Show
 from queueops.recurring.definitions import tick_of
+from queueops.rules.states import State
 from queueops.store import db, schedules, stored_schedules, ticks
 
 PAGE = 50
@@ -85,7 +90,7 @@ def run(request: HttpRequest) -> HttpResponse:
             if values["revision"] not in (None, getattr(schedule, "revision", None)):
                 raise Refusal(f"{name} has been changed since this form was shown. Look at it again first.")
             job = ticks.run_by_hand(tick, actor=actor(request), note=values["note"], seen=values["seen"])
-            return Answer(f"Enqueued {job.task} as job {job.id}. The schedule goes on as before.")
+            return Answer(f"{_what_running_did(job)} The schedule goes on as before.")
 
         return submissions.once(request, enqueue)
 
@@ -94,6 +99,7 @@ def run(request: HttpRequest) -> HttpResponse:
 
 @action
 def pause(request: HttpRequest) -> str:
+    refuse_a_blank_reason(request.POST)
     name, stored, values = _which(request)
     schedules.pause(name, stored=stored, actor=actor(request), reason=values["note"])
     return f"Paused {name} until it is resumed. The jobs that it has made will still run."
@@ -123,6 +129,14 @@ def forget(request: HttpRequest) -> str:
         raise Refusal(f"{name} is a stored schedule, so delete it instead.")
     schedules.forget(name, actor=actor(request), note=values["note"])
     return f"Forgot the schedule of {name}. A worker that still declares it will bring it back."
+
+
+def _what_running_did(job: Job) -> str:
+    said = merged_into(job) if has_merges(job.id) else f"Enqueued {job.task} as job {job.id}."
+    now = db.now()
+    if job.state == State.SCHEDULED and seconds_between(now, job.run_after) > 0:
+        said += f" It is not due at once, but {words.relative(job.run_after, now)}. Its own page has Run now."
+    return said
 
 
 def _which(request: HttpRequest) -> tuple[str, bool, dict[str, Any]]:

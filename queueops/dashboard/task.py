@@ -11,10 +11,11 @@ from queueops.dashboard import charts, failures
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import masking, rows
+from queueops.display import rows
 from queueops.display.filters import STATES
 from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
+from queueops.display.visibility import is_visible
 from queueops.queries import activity, causes, counts, queues, schedules, suspended, tasks
 from queueops.queries.activity import Activity
 from queueops.queries.search import Search
@@ -70,7 +71,7 @@ def show(request: HttpRequest) -> HttpResponse:
             for state in (State.DEAD, State.SCHEDULED)
             if state in present
         ],
-        "rows": rows.read(Search(present, masking.is_visible, task=name).find(LATEST).ids),
+        "rows": rows.read(Search(present, is_visible, task=name).find(LATEST).ids),
     }
     return render(request, "task.html", context)
 

@@ -1,13 +1,14 @@
 """A job's events, as its page shows them: on a timeline, and by attempt."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from queueops.display import failures, flow, words
+from queueops.display.shown import ShownEvent, ShownJob
 from queueops.models import Event
 from queueops.queries.attempts import Attempt, Numbering
 from queueops.queries.clock import seconds_between
 from queueops.queries.events import History
-from queueops.rules.masks import Mask
 from queueops.rules.states import Kind, Reason
 
 
@@ -51,6 +52,7 @@ _BY_DETAIL: dict[tuple[str, str], Style] = {
     (Kind.STEP_CHECKED, "not_happened"): Style("Step “{step}” checked: it had not happened", "scheduled"),
     (Kind.STEP_CHECKED, "unknown"): Style("Step “{step}” checked: still in doubt", "warn"),
     (Kind.STEP_FAILED, "checkpoint"): Style("Checkpoint “{step}” failed", "scheduled"),
+    (Kind.CANCELLED, "discard"): Style("Discarded", "cancelled"),
     (Kind.WAIT_ENDED, "failed"): Style("The wait in “{step}” failed", "warn"),
 }
 # The step in which a `then` job waits has no name.
@@ -66,7 +68,7 @@ _DECISIONS = (Kind.VALUE_SENT, Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED
 
 @dataclass(frozen=True)
 class Entry:
-    event: Event
+    event: ShownEvent
     title: str
     tone: str
     actor: str
@@ -76,22 +78,22 @@ class Entry:
     @property
     def other_job(self) -> str:
         """The id of the job that the event links this one to, if it does."""
-        return self.event.detail if self.event.kind in (Kind.HOOK_ENQUEUED, Kind.HOOK_OF) else ""
+        return self.event.other_id if self.event.kind in (Kind.HOOK_ENQUEUED, Kind.HOOK_OF) else ""
 
     @property
     def batch(self) -> str:
-        return self.event.detail if self.event.kind == Kind.BATCH_STORED else ""
+        return self.event.other_id if self.event.kind == Kind.BATCH_STORED else ""
 
 
 @dataclass(frozen=True)
 class AttemptCard:
     attempt: Attempt
-    number: int
+    title: str
     tone: str  # of its ending
     texts: dict[str, str]  # under their headings
 
 
-def entries(history: History, numbering: Numbering, mask: Mask) -> list[Entry]:
+def entries(history: History, numbering: Numbering, job: ShownJob) -> list[Entry]:
     events, found, started = history.events, [], set()
     suspended = False
     for before, event in zip([None, *events], events, strict=False):
@@ -107,7 +109,8 @@ def entries(history: History, numbering: Numbering, mask: Mask) -> list[Entry]:
         if merges := history.merges.get(event.id, 0):
             title = flow.merged(merges)
         after = seconds_between(before.at, event.at) if before else None
-        found.append(Entry(event, mask.text(title), style.tone, _actor(event, merges), mask.text(event.note), after))
+        shown = job.event(event)
+        found.append(Entry(shown, job.text(title), style.tone, _actor(event, merges), shown.note, after))
     return found
 
 
@@ -126,18 +129,37 @@ def last_decision(found: list[Entry]) -> list[Entry]:
     return [entry for entry in decisions if entry.event.at == decisions[-1].event.at]
 
 
-def attempt_card(attempt: Attempt, numbering: Numbering, mask: Mask) -> AttemptCard:
-    ending = attempt.ending
-    texts = {
-        "Traceback" if ending and ending.detail else "Note": (
-            mask.text(ending.detail or ending.note) if ending else ""
-        ),
-        "Late outcome": "\n".join(failures.late_outcome(event, mask) for event in attempt.late_outcomes),
-        "Log": mask.text(attempt.log),
-    }
-    tone = _style(ending).tone if ending else ""
-    shown = {heading: text for heading, text in texts.items() if text}
-    return AttemptCard(attempt, numbering.of(attempt.start), tone, shown)
+def attempt_cards(
+    attempts: list[Attempt], timeline: list[Entry], numbering: Numbering, job: ShownJob
+) -> list[AttemptCard]:
+    """A job starts several times under one number if it waits, snoozes or is given back. The titles say so."""
+    resumed_after, last_wait = {}, ""
+    for entry in timeline:
+        if entry.event.kind == Kind.SUSPENDED:
+            last_wait = entry.event.step
+        if entry.event.kind == Kind.CLAIMED:
+            resumed_after[entry.event.id] = last_wait
+    starts: Counter[str] = Counter()
+    cards = []
+    for attempt in reversed(attempts):
+        title = f"Attempt {numbering.of(attempt.start)}"
+        if wait := resumed_after.get(attempt.start.id):
+            title += f" after “{wait}”"
+        starts[title] += 1
+        if starts[title] > 1:
+            title += f", start {starts[title]}"
+        tone = _style(attempt.ending).tone if attempt.ending else ""
+        cards.append(AttemptCard(attempt, title, tone, _texts(attempt, job)))
+    return cards[::-1]
+
+
+def _texts(attempt: Attempt, job: ShownJob) -> dict[str, str]:
+    texts = {}
+    if ending := attempt.ending:
+        texts["Traceback" if ending.detail else "Note"] = job.text(ending.detail or ending.note)
+    texts["Late outcome"] = "\n".join(failures.late_outcome(job.event(event)) for event in attempt.late_outcomes)
+    texts["Log"] = job.text(attempt.log)
+    return {heading: text for heading, text in texts.items() if text}
 
 
 def _style(event: Event) -> Style:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queueops.dashboard.time_axis import Axis, Stretch, Tick
-from queueops.display import batches, history, masking, words
+from queueops.display import batches, words
+from queueops.display.shown import ShownJob, ShownStep
 from queueops.fields import SECOND, to_micros
-from queueops.models import Job, Step
+from queueops.models import Job
 from queueops.queries.members import part_of
 from queueops.queries.workflows import Steps
-from queueops.rules.masks import Mask
 from queueops.rules.states import State
 from queueops.rules.workflows import StepKind
 
@@ -58,8 +58,8 @@ class Waterfall:
     folds: list[Stretch]
 
 
-def of(job: Job, found: Steps, mask: Mask, now: datetime) -> Waterfall:
-    rows = list(_rows(job, found, mask, now))
+def of(job: ShownJob, found: Steps, now: datetime) -> Waterfall:
+    rows = list(_rows(job, found, now))
     axis = Axis(moment for row in rows for moment in (row.queued or row.start, row.start, row.end))
     placed = [
         replace(row, bar=axis.stretch(row.start, row.end), lead=axis.stretch(row.queued or row.start, row.start))
@@ -68,9 +68,9 @@ def of(job: Job, found: Steps, mask: Mask, now: datetime) -> Waterfall:
     return Waterfall(placed, axis.ticks(min(to_micros(found.steps[0].started_at), axis.moments[0])), axis.folds)
 
 
-def _rows(job: Job, found: Steps, mask: Mask, now: datetime) -> Iterator[Row]:
+def _rows(job: ShownJob, found: Steps, now: datetime) -> Iterator[Row]:
     for step in found.steps:
-        row, children = _of_step(job, step, mask, now), found.children.get(step.batch_id or 0, [])
+        row, children = _of_step(job, job.step(step), now), found.children.get(step.batch_id or 0, [])
         if (summary := found.batches.get(step.batch_id or 0)) and step.kind != StepKind.RUN:
             shown = f"; {len(children)} shown" * (0 < len(children) < summary.batch.total)
             row = replace(row, note=batches.progress(summary) + shown, batch_id=step.batch_id)
@@ -78,15 +78,15 @@ def _rows(job: Job, found: Steps, mask: Mask, now: datetime) -> Iterator[Row]:
         yield from (_of_child(child, now) for child in children)
 
 
-def _of_step(job: Job, step: Step, mask: Mask, now: datetime) -> Row:
-    state = history.step_state(step, job)
+def _of_step(job: ShownJob, step: ShownStep, now: datetime) -> Row:
+    state = step.state
     end = step.finished_at or job.finished_at or now
     note = ""
     if step.until and not (step.finished_at or job.finished_at):
         note = f"{'ends' if step.kind == StepKind.SUSPEND else 'times out'} {words.relative(step.until, now)}"
     return Row(
         id=f"step-{step.id}",
-        name=mask.text(step.name) or "its batch",
+        name=step.name or "its batch",
         kind=step.kind or "once",
         state=state,
         tone=_STEP_TONES.get(state, "neutral"),
@@ -94,7 +94,7 @@ def _of_step(job: Job, step: Step, mask: Mask, now: datetime) -> Row:
         start=to_micros(step.started_at),
         end=to_micros(end),
         note=note,
-        result=masking.step_result(step, mask),
+        result=step.result,
     )
 
 

@@ -12,11 +12,12 @@ from queueops.dashboard.forms import NoteForm, cleaned
 from queueops.dashboard.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display import workers as worker_words
-from queueops.display.problems import describe
-from queueops.queries import deploys, problems, workers
-from queueops.queries.problem_kinds import UnservedQueue
+from queueops.models import Audit
+from queueops.problems.base import Survey
+from queueops.problems.queues import UnservedQueue
+from queueops.queries import deploys, workers
 from queueops.queries.workers import JudgedWorker, RunningJob
-from queueops.store.workers import ask_to_stop
+from queueops.store.workers import ask_to_stop, stop_request
 
 
 class StopForm(NoteForm):
@@ -30,6 +31,7 @@ class Card:
     start_error: str
     differs_from: str  # a worker's id
     differences: list[str]
+    stop_request: Audit | None
 
 
 @page
@@ -42,17 +44,18 @@ def index(request: HttpRequest) -> HttpResponse:
     def card(judged: JudgedWorker) -> Card:
         found = differing.get(judged.worker.id)
         differs_from, said = (found.latest.id, worker_words.differences(found)) if found else ("", [])
-        return Card(judged, running[judged.worker.id], worker_words.start_error(judged), differs_from, said)
+        asked = stop_request(judged.worker.id) if judged.worker.stopping else None
+        return Card(judged, running[judged.worker.id], worker_words.start_error(judged), differs_from, said, asked)
 
     context = {
         "here": "workers",
         "workers": list(map(card, troubled_first)),
         "unserved": [
-            (describe(problem, snapshot.now), shlex.quote(problem.subject))
-            for problem in problems.of_queues(snapshot)
-            if isinstance(problem, UnservedQueue)
+            (problem.describe(snapshot.now), shlex.quote(problem.subject))
+            for problem in UnservedQueue.find(Survey(snapshot))
         ],
         "differing": len(differing),
+        "replaced": workers.replaced_executors(snapshot.now - timedelta(days=1)),
         "lost": workers.lost(snapshot.now - timedelta(days=1)),
     }
     return render(request, "workers.html", context)

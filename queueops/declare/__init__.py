@@ -11,6 +11,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 
 from queueops import registry
 from queueops.context import Context
+from queueops.declare import secrets
 from queueops.declare.base import BaseTask
 from queueops.exceptions import InvalidJob
 from queueops.registry import middleware
@@ -113,6 +114,7 @@ class Task(BaseTask, Generic[P, R]):
         payload = payloads.encode_call(args, kwargs)
         given_meta = self.options.get("meta")
         limit, job_flow = self._limit_and_flow(payload, given_meta)
+        meta = middleware.meta_after_on_enqueue(self, given_meta, own_errors=own_errors)
         return Request(
             task=self.name,
             queue=self.queue_name,
@@ -126,7 +128,7 @@ class Task(BaseTask, Generic[P, R]):
             backend=self.backend,
             provisional=self.func is None and "max_attempts" not in self.options,
             known=self.func is not None,
-            meta=middleware.meta_after_on_enqueue(self, given_meta, own_errors=own_errors),
+            meta=secrets.listed_in_meta(self, payload, meta),
             chosen=self._chosen,
             flow=job_flow,
             debounce=self.flow_keys.debounce,

@@ -11,7 +11,7 @@ from asgiref.sync import iscoroutinefunction
 
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
-from queueops.masking import mask_for
+from queueops.masking import Names, mask_for
 from queueops.rules import callables, calls, flow, hooks, payloads, routes
 from queueops.rules.declarations import Options, checked
 from queueops.rules.errors import ErrorRules
@@ -52,6 +52,7 @@ class BaseTask:
         )
         self.signature = self.converter.signature if self.converter else calls.signature_of(func, takes_context)
         self._parameters: list[calls.Parameters] = []  # A list, so that the copies which using() makes share it.
+        self._argument_names: list[Names] = []  # likewise
         self.flow_keys = FlowKeys(self.options, self.signature, self.arguments)
         self._on_timeout = self.error_rules.on_timeout
         self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
@@ -77,6 +78,13 @@ class BaseTask:
         if not self._parameters:
             self._parameters.append(calls.parameters_of(self.signature, self.stored_defaults()))
         return self._parameters[0]
+
+    def argument_names(self) -> Names:
+        if not self._argument_names:
+            signature = self.func and callables.job_signature(self.func, self.takes_context)
+            positional = callables.positional_names(signature) if signature else []
+            self._argument_names.append(Names(positional, self.converter.secret_names() if self.converter else ()))
+        return self._argument_names[0]
 
     def declared_options(self) -> dict[str, Any]:
         """The options as JSON, for workers to record and pages to show. The queue is the one after ``ROUTES``."""
@@ -191,7 +199,9 @@ class BaseTask:
         try:
             yield
         except InvalidJob as error:
-            raise InvalidJob(mask_for(self.name, payload, meta).cut(str(error), 1000)) from error.__cause__
+            raise InvalidJob(
+                mask_for(self.name, payload, meta, self.argument_names()).cut(str(error), 1000)
+            ) from error.__cause__
 
 
 def _checked_hook(hook: object) -> BaseTask:

@@ -1,5 +1,6 @@
 """Hand a message to Apprise, in a process of its own: whatever a service or its client does, it can be killed."""
 
+import functools
 import json
 import os
 import subprocess
@@ -24,6 +25,12 @@ def faults(channels: tuple[Channel, ...]) -> list[str]:
         for channel in channels
         if not sender.understands(channel.url)
     ]
+
+
+@functools.cache
+def keeps_incidents(channel: Channel) -> bool:
+    """Whether it is a paging service, such as PagerDuty."""
+    return sender.keeps_incidents(channel.url)
 
 
 class Delivery:

@@ -2,13 +2,14 @@
 
 from datetime import datetime
 
-from queueops.display import masking, words
+from queueops.display import words
+from queueops.display.shown import ShownJob
 from queueops.models import Job
 from queueops.queries.batches import Summary, Wait
 from queueops.queries.clock import seconds_between
 from queueops.queries.members import Part
 from queueops.queries.workflows import Relatives
-from queueops.rules.states import Reason
+from queueops.rules.states import Reason, State
 from queueops.rules.workflows import THEN, BatchAction, StepKind
 from queueops.store.families import Count
 from queueops.store.orders import Action
@@ -27,7 +28,7 @@ def title(summary: Summary) -> str:
     batch, waiter = summary.batch, summary.waiter
     if batch.name or batch.step == THEN or not waiter:
         return words.printable(batch.name) or "Batch"
-    return f"{waiter.task}: {masking.mask_of(waiter).text(batch.step)}"
+    return f"{waiter.task}: {ShownJob(waiter).text(batch.step)}"
 
 
 def status(summary: Summary) -> str:
@@ -41,7 +42,7 @@ def status(summary: Summary) -> str:
         return "completed"
     if not summary.dead and (batch.action == BatchAction.CANCEL or not summary.completed):
         return "cancelled"
-    return "ended" if batch.allow_failures else "failed"
+    return "ended" if summary.tolerates_failures or summary.left_behind_by else "failed"
 
 
 def amount(summary: Summary, number: int) -> str:
@@ -54,7 +55,11 @@ def jobs(summary: Summary, number: int, noun: str = "job") -> str:
 
 def progress(summary: Summary) -> str:
     done = f"{amount(summary, summary.completed)} of {summary.batch.total:,} completed"
-    return done + f", {amount(summary, summary.failed)} failed" * bool(summary.failed)
+    if summary.dead:
+        done += f", {amount(summary, summary.dead)} failed"
+    if cancelled := summary.parts[Part.CANCELLED]:
+        done += f", {amount(summary, cancelled)} cancelled"
+    return done
 
 
 def by_part(summary: Summary) -> str:
@@ -76,7 +81,7 @@ def sentence(summary: Summary, now: datetime) -> str:
     by = f" by {batch.action_actor}" * bool(batch.action_actor)
     if batch.action_after is not None:
         return f"It is being {doing}{by}. Workers go through its jobs, a few hundred at a time."
-    acted = f" It was {doing}{by} {words.relative(batch.action_at, now)}." if batch.action_at else ""
+    acted = f" It was {doing}{by} {words.ago(batch.action_at, now)}." if batch.action_at else ""
     if summary.pending:
         kept = [
             f"{amount(summary, parts[part])} {'is' if parts[part] == 1 else 'are'} {where}"
@@ -89,13 +94,13 @@ def sentence(summary: Summary, now: datetime) -> str:
     when = ""
     if batch.ended_at:
         took = words.duration(seconds_between(batch.created_at, batch.ended_at))
-        when = f" {words.relative(batch.ended_at, now)}, after {took}"
+        when = f" {words.ago(batch.ended_at, now)}, after {took}"
     if not summary.failed:
         return f"Completed{when}.{acted}"
     if status(summary) == "cancelled" and acted:
-        return f"Cancelled{by} {words.relative(batch.action_at or now, now)}: {progress(summary)}."
+        return f"Cancelled{by} {words.ago(batch.action_at or now, now)}: {progress(summary)}."
     which = "its job" if batch.total == 1 else f"{amount(summary, summary.failed)} of its {batch.total:,} jobs"
-    return f"Ended{when}: {which} did not complete{', which it allows' * batch.allow_failures}.{acted}"
+    return f"Ended{when}: {which} did not complete{', which it allows' * summary.tolerates_failures}.{acted}"
 
 
 def waiter_stands(summary: Summary) -> str:
@@ -103,6 +108,8 @@ def waiter_stands(summary: Summary) -> str:
     batch, waiter = summary.batch, summary.waiter
     if not waiter:
         return ""
+    if summary.raises and summary.dead and waiter.state == State.DEAD and not summary.left_behind_by:
+        return "is dead of it"
     if batch.failed_when_let_go is not None:
         return "no longer waits for it"
     if waiter.finished_at:
@@ -203,7 +210,7 @@ def waits_for(wait: Wait, now: datetime) -> str:
 def died_of(job: Job, wait: Wait, now: datetime) -> str:
     """For a job that is dead of a wait. It names the step, so the caller masks it."""
     step, summary = wait
-    ago = words.relative(job.changed_at, now)
+    ago = words.ago(job.changed_at, now)
     if not step.batch_id:
         return f"Dead {ago}: no value was sent for “{step.name}” in time. A requeue waits for it afresh."
     said = f"Dead {ago}, because batch {step.batch_id} failed"

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from queueops.display.words import counted
-from queueops.models import BulkAction, BulkStatus, Event
+from queueops.models import BulkAction, BulkStatus, Event, Job
 from queueops.rules.states import Kind
 from queueops.store import db
 from queueops.store.families import Count
@@ -39,9 +39,12 @@ def trial(bulk: BulkAction) -> Verdict | None:
     if bulk.status != BulkStatus.STOPPED or bulk.changed != bulk.trial or bulk.action not in ("requeue", "run_now"):
         return None
     endings = db.rows(Event).filter(job_id__in=bulk.examples, at__gte=bulk.at, kind__in=[*_FAILURES, Kind.COMPLETED])
-    latest = list(dict(endings.order_by("id").values_list("job_id", "kind")).values())
-    completed = latest.count(Kind.COMPLETED)
-    failed, tried = len(latest) - completed, bulk.changed
+    # Only each job's first ending is the trial's. What became of it later does not change the record.
+    firsts = list(dict(endings.order_by("-id").values_list("job_id", "kind")).values())
+    completed = firsts.count(Kind.COMPLETED)
+    failed, tried = len(firsts) - completed, bulk.changed
+    if len(firsts) < tried and db.rows(Job).filter(id__in=bulk.examples).count() < tried:
+        return Verdict("Some of the trial's jobs are no longer stored, so how it went cannot be told.", "neutral")
     if failed == tried:
         return Verdict(f"All {tried} failed again. Mend the cause before you go on.", "bad")
     if failed:

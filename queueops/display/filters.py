@@ -7,7 +7,7 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from queueops.display import masking
+from queueops.display.visibility import is_visible
 from queueops.queries.keyset import Position
 from queueops.queries.long_search import Progress
 from queueops.queries.search import Cursor, Search
@@ -119,4 +119,4 @@ def search_of(values: dict[str, Any], among: tuple[State, ...] = tuple(State)) -
     states = tuple(state for state in among if chosen in ("", state))
     filters = {name: values[name] for name in Filter.base_fields if name not in ("state", "after")}
     sets_apart = wants_suspended or (states == (State.SCHEDULED,) and not values["reason"] and not values["cause"])
-    return Search(states, masking.is_visible, **filters, suspended=wants_suspended if sets_apart else None)
+    return Search(states, is_visible, **filters, suspended=wants_suspended if sets_apart else None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from queueops.display import words
-from queueops.display.masking import mask_of
+from queueops.masking import mask_of
 from queueops.models import Job
 from queueops.rules.masks import MASKED, load
 
@@ -43,7 +43,7 @@ def _may_show(value: str, job: Job) -> bool:
     mask = mask_of(job)
     if (visible := mask.payload) is None:  # The row is damaged, so its secrets are not known.
         return False
-    has_secret = visible != load(job.payload) or (job.meta_json and mask.meta != load(job.meta_json))
+    has_secret = visible != load(job.payload) or mask.meta != job.meta
     return not has_secret or value in _texts(visible)
 
 

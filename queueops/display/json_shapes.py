@@ -9,11 +9,9 @@ from datetime import datetime
 from typing import Any
 
 from queueops.display import flow_values
-from queueops.display.problems import describe
-from queueops.models import Acknowledgement, Job, Step
+from queueops.models import Job, Step
 from queueops.queries.clock import seconds_between
 from queueops.queries.events import History
-from queueops.queries.problem_kinds import Problem
 from queueops.queries.status import QueueStatus
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.flow import Flow
@@ -66,15 +64,6 @@ def worker(judged: JudgedWorker, now: datetime) -> dict[str, Any]:
         "heartbeat_seconds": seconds_between(judged.worker.heartbeat_at, now),
         "verdict": judged.finding.verdict,
         "evidence": judged.finding.evidence,
-    }
-
-
-def problem(found: Problem, known: Acknowledgement | None, now: datetime) -> dict[str, Any]:
-    said = describe(found, now)
-    return _fields(found, ("kind", "subject", "since")) | {
-        "title": said.title,
-        "detail": said.in_full,
-        "acknowledged": _fields(known, ("actor", "note", "until")) if known else None,
     }
 
 

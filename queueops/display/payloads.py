@@ -1,9 +1,16 @@
-"""A job's arguments and meta as text, masked."""
+"""A job's arguments as text, masked."""
 
-from queueops.display.masking import readable
+import json
+from typing import Any
+
 from queueops.rules.masks import Mask
 
 LINE = 200
+
+
+def readable(masked: Any, indent: int | None = None) -> str:
+    """A lone surrogate, which no page can carry, stays escaped."""
+    return json.dumps(masked, indent=indent, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def as_call(mask: Mask) -> str:
@@ -23,8 +30,3 @@ def as_json(mask: Mask) -> str:
         case [list(args), dict(kwargs)]:
             return readable({"args": args, "kwargs": kwargs}, indent=2)
     return "The stored payload is damaged and cannot be read."
-
-
-def meta_as_json(mask: Mask) -> str:
-    """Empty for a job without any."""
-    return readable(meta, indent=2) if (meta := mask.meta) else ""

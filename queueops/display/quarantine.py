@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.display import words
+from queueops.display.shown import ShownJob
 from queueops.models import Job
 from queueops.queries.quarantine import Doubt, Evidence
 from queueops.rules.states import Reason
@@ -39,7 +40,7 @@ def explain(job: Job, evidence: Evidence) -> str:
     said = _about_the_work(job, evidence)
     if evidence.step and job.on_crash == "quarantine":  # Its code outside the steps is not safe to repeat either.
         said += " Either answer starts the handler again, so whatever it does outside its steps is done twice."
-    return said
+    return ShownJob(job).text(said)
 
 
 def _about_the_work(job: Job, evidence: Evidence) -> str:
@@ -60,18 +61,19 @@ def _about_the_work(job: Job, evidence: Evidence) -> str:
     return EXPLANATIONS[job.reason].text
 
 
-def doubt_in_brief(doubt: Doubt | None) -> str:
+def doubt_in_brief(job: ShownJob, doubt: Doubt | None) -> str:
+    step = job.text(doubt.step or "") if doubt else ""
     if doubt and doubt.happened is not None:
-        subject = "Its work" if doubt.step is None else f"Step “{doubt.step}”"
+        subject = "Its work" if doubt.step is None else f"Step “{step}”"
         return f"{subject} {'happened' if doubt.happened else 'did not happen'}, its worker reported too late"
-    return f"Step “{doubt.step}” may or may not have happened" if doubt and doubt.step is not None else ""
+    return f"Step “{step}” may or may not have happened" if doubt and doubt.step is not None else ""
 
 
-def pending_cancel(evidence: Evidence) -> str:
+def pending_cancel(job: ShownJob, evidence: Evidence) -> str:
     if not (cancel := evidence.cancel):
         return ""
     asked = f"{cancel.actor or 'Someone'} cancelled this job earlier" + (f" (“{cancel.note}”)" * bool(cancel.note))
-    return f"{asked}. That stands unless you override it."
+    return job.text(f"{asked}. That stands unless you override it.")
 
 
 def former_owner(evidence: Evidence, now: datetime) -> str:
@@ -79,6 +81,6 @@ def former_owner(evidence: Evidence, now: datetime) -> str:
     if evidence.handler_ended:
         return "Its handler is known to have ended, so nothing more will happen by itself."
     if owner := evidence.worker:
-        heartbeat = words.relative(owner.worker.heartbeat_at, now)
+        heartbeat = words.ago(owner.worker.heartbeat_at, now)
         return f"It is {owner.status} (last heartbeat {heartbeat}); {owner.finding.evidence}."
     return "It is no longer registered." if evidence.worker_id else ""

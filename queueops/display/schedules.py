@@ -45,6 +45,10 @@ def line(status: ScheduleStatus) -> Line:
     )
 
 
+def meta_of(row: StoredSchedule) -> str:
+    return payloads.readable(meta) if (meta := mask_of(row).meta) else ""
+
+
 def in_words(when: Timing) -> str:
     if isinstance(when, Cron):
         return when.in_words() if timing.is_readable(when) else "At times that this server cannot work out"

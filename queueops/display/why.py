@@ -4,6 +4,7 @@ from typing import assert_never
 
 from queueops.conf import config
 from queueops.display import batches, flow, flow_values, history, words
+from queueops.display.shown import ShownJob
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry, StepError
 from queueops.queries.clock import seconds_between
 from queueops.queries.why import (
@@ -23,7 +24,9 @@ from queueops.queries.why import (
 )
 from queueops.rules.isolation import Precaution
 from queueops.rules.states import WAITING, Kind, Reason, State
+from queueops.store.orders import DISCARD
 
+KEPT_APART = "each has lost a worker, and one of them may be the cause, so they do not share one again"
 _REQUEUE = "A requeue runs it again from the start, except for any step that has finished."
 _ENDINGS: dict[str, str] = {
     Reason.ERROR: "raised an error",
@@ -36,12 +39,19 @@ _ENDINGS: dict[str, str] = {
 def sentence(why: Why) -> str:
     line = f"It is also {_uncapitalized(_in_line(why.stalled_line, why))}" if why.stalled_line else ""
     others = flow.holds_others(why.job, why.behind)
-    return " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why), others]))
+    said = " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why), others]))
+    return ShownJob(why.job).text(said)
+
+
+def requeue_is_futile(why: Why) -> bool:
+    """Whether the job is dead of something that a requeue of it alone would only meet again."""
+    batch = why.wait.batch if why.wait else None
+    return why.job.state == State.DEAD and bool(why.failure_stands or (batch and batch.failed))
 
 
 def still_held(why: Why) -> str:
     """What keeps a due job from starting, if that is more than its turn for a worker."""
-    if not isinstance(why.obstacle, Gate | Paused | Unserved):
+    if not isinstance(why.obstacle, Gate | Paused | Unserved | KeptFromSuspect):
         return ""
     return f"But it is still {_uncapitalized(_waiting(why.obstacle, why))}"
 
@@ -88,7 +98,7 @@ def _attempt(why: Why, ahead: int = 0) -> str:
 
 
 def _ended(why: Why) -> str:
-    job, ago = why.job, words.relative(why.job.changed_at, why.now)
+    job, ago = why.job, words.ago(why.job.changed_at, why.now)
     if why.last_change and why.last_change.reason == Reason.EXPIRED:
         return _expired(why, why.last_change.note)
     manual = why.last_change if why.last_change and why.last_change.token is None else None
@@ -109,6 +119,8 @@ def _ended(why: Why) -> str:
             if _raised(why) == _path_of(Discard):
                 return f"Discarded {ago}: attempt {_attempt(why)} raised Discard. That is no failure."
             return f"Discarded {ago}: attempt {_attempt(why)} {ending}, which its task expects. That is no failure."
+        case State.CANCELLED if manual and manual.detail == DISCARD:
+            return f"Discarded{by} {ago}{note}"
         case State.CANCELLED:
             return f"Cancelled{by or ' on request'} {ago}{note}"
         case State.QUARANTINED:
@@ -145,7 +157,7 @@ def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
 
 def _expired(why: Why, note: str) -> str:
     """The note says what the job was waiting for."""
-    ago = words.relative(why.job.changed_at, why.now)
+    ago = words.ago(why.job.changed_at, why.now)
     if why.job.state == State.CANCELLED:
         return f"Cancelled {ago}, and never started. {note}"
     return f"Dead {ago}, after an earlier attempt. {note} A requeue runs it with no expiry."
@@ -208,11 +220,10 @@ def _waiting(obstacle: Obstacle, why: Why) -> str:
             return "Held until a worker has worked out its ordered_by or rate_by, which normally takes a second."
         case RunsAlone(why=because, none_can_start=True):
             return f"Waiting for an executor of its own, because {because}. No worker can start one: see Workers."
-        case RunsAlone(why=because, one_at_a_time=one_at_a_time):
-            turns = "Each worker runs such jobs one at a time" if one_at_a_time else "Each worker has only a few"
-            return f"Waiting for an executor of its own, because {because}. {turns}."
+        case RunsAlone(why=because):
+            return f"Waiting for an executor of its own, because {because}. Each worker has only a few."
         case KeptFromSuspect(job_id=job_id):
-            return f"Waiting for job {job_id} to end: each has lost a worker, and that one may have been the cause."
+            return f"Waiting for job {job_id} to end: {KEPT_APART}."
         case WaitingItsTurn(busy=busy, slots=slots):
             if busy >= slots:
                 return f"Waiting for a free slot: the workers that serve {queue} have {busy} of {slots} in use."

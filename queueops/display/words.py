@@ -46,6 +46,11 @@ def relative(moment: datetime, now: datetime) -> str:
     return f"{span(round(-seconds / unit) * unit)} ago"
 
 
+def ago(moment: datetime, now: datetime) -> str:
+    """For what has happened. That may have been a moment after ``now`` was read."""
+    return relative(moment, now) if seconds_between(moment, now) > 0 else "just now"
+
+
 def local(moment: datetime) -> datetime:
     """In the active time zone."""
     aware = moment if timezone.is_aware(moment) else timezone.make_aware(moment, timezone.get_default_timezone())

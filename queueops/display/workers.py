@@ -9,6 +9,18 @@ from queueops.queries.workers import JudgedWorker, Status
 from queueops.rules.liveness import Verdict
 
 _MOST_NAMED = 5
+_WORKERS = {
+    Status.DEAD: "bad",
+    Status.BROKEN: "bad",
+    Status.SILENT: "warn",
+    Status.UNVERIFIED: "warn",
+    Status.LATE: "warn",
+    Status.LIVE: "good",
+}
+
+
+def worker_tone(worker: JudgedWorker) -> str:
+    return _WORKERS.get(worker.status, "neutral")
 
 
 def consequence(worker: JudgedWorker) -> str:

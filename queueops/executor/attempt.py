@@ -18,7 +18,6 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
@@ -28,7 +27,7 @@ from django.db.transaction import TransactionManagementError
 from queueops import registry, signals
 from queueops.conf import config
 from queueops.context import Context
-from queueops.context.base import Suspension
+from queueops.context.base import Suspension, current
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, Snooze, StepError, Suspended, UncertainOutcome
 from queueops.executor import around
@@ -44,7 +43,6 @@ from queueops.store.records import Claim
 from queueops.store.vendors.base import Vendor
 
 logger = logging.getLogger("queueops.executor")
-current: ContextVar[Context | None] = ContextVar("queueops_context", default=None)
 
 Rest = Callable[[], Coroutine[Any, Any, Outcome]]
 
@@ -311,6 +309,7 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
             value.close()
             raise _DidNoWork("atomic=True needs a plain def, but the handler returned a coroutine.") from None
         return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
+    context.list_secrets_in(result)
     outcome = Outcome(Ending.RETURNED, result)
     timeout = context.claim.timeout
     if timeout and context.time_used() > timeout:
@@ -363,8 +362,9 @@ def _suspended(context: Context, suspension: Suspension, error: BaseException | 
 
 def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:
     raised = storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
-    text, signature = traceback_of(error, mask), signature_of(error, mask)
-    return Outcome(ending, note=headline_of(error, mask), error=text, signature=signature, raised=raised)
+    real = errors.behind(error)
+    text, signature = traceback_of(error, mask), signature_of(real, mask)
+    return Outcome(ending, note=headline_of(real, mask), error=text, signature=signature, raised=raised)
 
 
 def _unstorable(context: Context, note: str) -> Outcome:

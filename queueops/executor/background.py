@@ -18,8 +18,8 @@ from typing import Any
 import psutil
 
 from queueops.context import Context
+from queueops.context.base import current
 from queueops.executor import connections
-from queueops.executor.attempt import current
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import enqueue_guard
 

@@ -14,7 +14,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from queueops.executor import attempt, connections
+from queueops.context.base import current
+from queueops.executor import connections
 
 _LONGEST_TURN = 2  # seconds
 
@@ -56,7 +57,7 @@ def install(sock: socket.socket | None, our_signals: Collection[int]) -> None:
     inherited: list[Any] = []
 
     def in_child() -> None:
-        attempt.current.set(None)
+        current.set(None)
         if sock:
             sock.close()
         for number in our_signals:

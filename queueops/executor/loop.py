@@ -15,8 +15,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from queueops.context import Context
+from queueops.context.base import current
 from queueops.executor import background
-from queueops.executor.attempt import current
 from queueops.rules.endings import Outcome
 from queueops.rules.isolation import Precaution
 

@@ -19,6 +19,7 @@ from django.urls import set_script_prefix
 
 from queueops import protocol
 from queueops.context import Context
+from queueops.context.base import current
 from queueops.declare import Task
 from queueops.exceptions import Aborted
 from queueops.executor import attempt, background, connections, forks, logs
@@ -166,7 +167,7 @@ class Runner:
                 has_thread = context.background and context.background.has_called
                 if has_thread and (undone := await sync_to_async(connections.clean_up)(keep=False)):
                     outcome = outcome.noting(undone)
-                attempt.current.set(None)  # what asgiref starts from here on is not the job's
+                current.set(None)  # what asgiref starts from here on is not the job's
             self._report(context, loop.finish(context, outcome))
         except BaseException:
             crash()

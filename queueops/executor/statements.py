@@ -8,7 +8,7 @@ import functools
 from contextlib import suppress
 from typing import Any
 
-from queueops.executor.attempt import current
+from queueops.context.base import current
 from queueops.store import sessions
 
 # A value that the project has chosen stays.

@@ -7,7 +7,7 @@ executor has the exception and the scope, so it prepares the event if it can.
 import functools
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("queueops.middleware")
 
-_WITH_USERS_TEXT = ("breadcrumbs", "contexts", "exception", "extra", "logentry", "message", "tags", "threads", "user")
+# The SDK calls one of these with each thing that it sends. Which of them it has depends on its version.
+_HOOKS = ("before_send", "before_send_transaction", "before_send_log", "before_send_span", "before_send_metric")
+_WITH_USERS_TEXT = (
+    *("breadcrumbs", "contexts", "exception", "extra", "logentry", "message", "tags", "threads", "user"),
+    *("attributes", "body", "name", "spans"),  # of logs, spans and transactions
+)
 _FLUSH_WITHIN = 2  # seconds
 
 
@@ -131,15 +136,17 @@ def _tags(task: str, job_id: int, queue: str | None, attempt: int | None) -> dic
 
 def _masking(client: "BaseClient", context: Context) -> "BaseClient":
     """A copy for one attempt. An event processor would come too early: the SDK adds stacks after those."""
-    projects_own = client.options.get("before_send")
+    masking = _twin(client)
+    masking.options = client.options | {hook: _masking_hook(client.options.get(hook), context) for hook in _HOOKS}
+    return masking
 
-    def before_send(event: "Event", hint: "Hint") -> Any:
+
+def _masking_hook(projects_own: Any, context: Context) -> Callable[[Any, "Hint"], Any]:
+    def before_send(event: Any, hint: "Hint") -> Any:
         wanted = projects_own(event, hint) if projects_own else event
         return wanted and _masked(wanted, context.mask)
 
-    masking = _twin(client)
-    masking.options = client.options | {"before_send": before_send}
-    return masking
+    return before_send
 
 
 def _masked(event: Any, mask: Mask) -> Any:

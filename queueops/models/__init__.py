@@ -1,6 +1,6 @@
 """What is stored. Read these freely; only ``queueops.store`` writes them."""
 
-from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, Receipt
+from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, LoginTry, Receipt
 from queueops.models.audit import Audit
 from queueops.models.batches import Batch, Member
 from queueops.models.flow import Deadline, Place, RateUse, Recheck, UniqueValue
@@ -30,6 +30,7 @@ __all__ = [
     "Kind",
     "Lock",
     "Log",
+    "LoginTry",
     "Member",
     "Origin",
     "Pause",

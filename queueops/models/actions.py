@@ -1,4 +1,4 @@
-"""What operators have asked for: bulk actions, and the forms that have been carried out."""
+"""What operators have asked for: bulk actions, the forms that have been carried out, and tries to log in."""
 
 from enum import StrEnum, auto
 
@@ -95,3 +95,17 @@ class BulkBatch(QueueModel):
 
     def __str__(self) -> str:
         return f"{len(self.job_ids)} jobs of bulk action {self.bulk_id}"
+
+
+class LoginTry(QueueModel):
+    """A recent wrong password at one of our own login pages."""
+
+    key = NameField(max_length=64, help_text="A keyed digest of where it came from, with or without the account.")
+    at = InstantField()
+
+    class Meta:
+        default_permissions = ()
+        indexes = [models.Index(name="queueops_login_key", fields=["key"])]
+
+    def __str__(self) -> str:
+        return f"a try at {self.at}"

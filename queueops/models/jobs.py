@@ -1,14 +1,15 @@
 """A job, and the key that makes enqueuing it idempotent."""
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from django.db import models
 from django.db.models import F, Q
 
 from queueops.fields import InstantField, NameField, PartialIndex
-from queueops.models.base import QueueModel
+from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.declarations import Duration
 from queueops.rules.flow import Flow, decode
@@ -56,6 +57,30 @@ class Keywords(dict[str, Any]):
         from queueops import results
 
         return results.arguments_by_name(self._task, self._args)
+
+
+Deleted = tuple[int, dict[str, int]]  # as Django has it: how many rows in all, and of each model
+
+
+def _delete(job_ids: Iterable[int], actor: str, note: str) -> Deleted:
+    from queueops.store import erasure
+
+    deleted = erasure.delete(job_ids, actor=actor, note=note)
+    return deleted.total(), dict(deleted)
+
+
+class JobQuerySet(QueueQuerySet["Job"]):
+    def delete(self, *, actor: str = "", note: str = "") -> Deleted:
+        """As ``Job.delete``. If one job is refused, none is deleted."""
+        deleted = _delete(list(self.values_list("pk", flat=True)), actor, note)
+        self._result_cache = None
+        return deleted
+
+    delete.alters_data = True  # type: ignore[attr-defined]
+
+
+class JobManager(QueueManager["Job"]):
+    _queryset_class = JobQuerySet
 
 
 class Job(QueueModel):
@@ -113,6 +138,8 @@ class Job(QueueModel):
     error = models.TextField(db_default="")
     cause = models.CharField(max_length=16, null=True, help_text="The fingerprint of its last failure's Cause.")
 
+    objects: ClassVar[models.Manager["Job"]] = JobManager()
+
     class Meta:
         default_permissions = ("add", "view")
         permissions = [("operate_job", "Can requeue, cancel and resolve jobs, and control queues and workers")]
@@ -156,6 +183,18 @@ class Job(QueueModel):
     def refresh_from_db(self, *args: Any, **kwargs: Any) -> None:
         if not self.pruned:
             super().refresh_from_db(*args, **kwargs)
+
+    def delete(self, using: Any = None, keep_parents: bool = False, *, actor: str = "", note: str = "") -> Deleted:
+        """Cancel the job if it is unfinished, and remove all that is stored of it, its key included.
+
+        Raises ``InvalidTransition`` if it is running or quarantined, or is a member of a batch that a job waits for.
+        """
+        if not self.pruned:
+            return _delete([self.pk], actor, note)
+        from queueops.store import erasure
+
+        erasure.forget_key(self.key or "")
+        return 0, {}
 
     @property
     def args(self) -> list[Any]:

@@ -49,6 +49,7 @@ class Alert(QueueModel):
     title = models.TextField()
     body = models.TextField()
     good_news = models.BooleanField()
+    incident = models.CharField(max_length=64, db_default="", help_text="Its key at a paging service.")
     tries = models.IntegerField(default=0)
     try_at = InstantField(help_text="When the next try may begin.")
     error = models.CharField(max_length=255, default="", help_text="Why the last try failed.")

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from django.db.models import OuterRef, Q, Subquery
 
-from queueops.fields import SECOND, to_micros
+from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Batch, Job, Member, Step
-from queueops.queries import causes, members
+from queueops.queries import causes, jobs, members
 from queueops.queries.causes import CauseGroup
 from queueops.queries.members import Breakdown, Part
+from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason, State
-from queueops.rules.workflows import THEN, BatchAction, Failure, Standing
+from queueops.rules.workflows import THEN, BatchAction, Failure, Standing, StepKind
 from queueops.store import db, families
 from queueops.store.families import Count
 
@@ -43,10 +44,15 @@ class Summary:
     parts: Counter[Part]  # They add up to the batch's total.
     estimated: bool  # It has too many pending or failed members to count them all.
     seconds_left: float | None  # for the members that go on by themselves; None if they are not moving
-    causes: list[CauseGroup]  # of the dead members, the largest first
+    causes: list[CauseGroup]  # of the members that are dead or were discarded, the largest first
     waiter: Job | None  # None also if it has been pruned
     left_behind_by: int | None  # the workflow that has gone on from the failure of its members
+    raises: bool  # It is the child of `context.run`, whose failure is raised in the workflow.
     reach: dict[BatchAction, Count] = field(default_factory=dict)  # of each action; only for a batch on its own page
+
+    @property
+    def tolerates_failures(self) -> bool:
+        return self.batch.allow_failures and not self.raises
 
     @property
     def completed(self) -> int:
@@ -111,16 +117,23 @@ def summary(batch_id: int, now: datetime) -> Summary | None:
 def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) -> list[Summary]:
     """In the order given."""
     breakdowns = members.breakdowns(batches)
-    waiters = db.rows(Job).defer("result_json").in_bulk({batch.waiter_id for batch in batches} - {None})
+    waiters = jobs.for_lists().in_bulk({batch.waiter_id for batch in batches} - {None})
     left = _seconds_left(breakdowns, to_micros(now))
     gone_on = families.left_behind([batch.pk for batch in batches if breakdowns[batch.pk].parts[Part.DEAD]])
+    waiting_for_one = {batch.waiter_id for batch in batches if batch.total == 1 and batch.waiter_id}
+    runs = db.rows(Step).filter(job_id__in=waiting_for_one, kind=StepKind.RUN)
+    raising = set(runs.values_list("batch_id", flat=True))
     found = []
     for batch in batches:
         breakdown = breakdowns[batch.pk]
         dead = causes.of_counted(State.DEAD, breakdown.causes, breakdown.examples, most_causes) if most_causes else []
         waiter = waiters.get(batch.waiter_id)
         seconds_left, gone_on_in = left.get(batch.pk), gone_on.get(batch.pk)
-        found.append(Summary(batch, breakdown.parts, breakdown.estimated, seconds_left, dead, waiter, gone_on_in))
+        found.append(
+            Summary(
+                batch, breakdown.parts, breakdown.estimated, seconds_left, dead, waiter, gone_on_in, batch.pk in raising
+            )
+        )
     return found
 
 
@@ -131,18 +144,21 @@ def _seconds_left(breakdowns: dict[int, Breakdown], now: int) -> dict[int, float
     with db.read() as tx:
         last = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.COMPLETED}'"
         sql = (
-            "SELECT COUNT(*) AS size, MIN(j.started_at) AS began, MAX(j.changed_at) AS ended "
+            "SELECT COUNT(*) AS size, MIN(j.started_at) AS began, MAX(j.changed_at) AS ended, "
+            "MAX(j.queue) AS queue "
             f"FROM ({last} ORDER BY id DESC LIMIT {_PACE_FROM}) m CROSS JOIN {tx.jobs('')} WHERE j.id = m.id"
         )
         paces = tx.fetch_each(sql, [(batch_id,) for batch_id in to_do])
-    found = {}
-    for batch_id, [(done, began, ended)] in zip(to_do, paces, strict=True):
+    found, snapshot = {}, Snapshot(from_micros(now))
+    for batch_id, [(done, began, ended, queue)] in zip(to_do, paces, strict=True):
+        if not began or queue in snapshot.pauses or not snapshot.serving(queue):
+            continue
         breakdown = breakdowns[batch_id]
         until_due = (breakdown.last_due - now) / SECOND
-        is_moving = began and (breakdown.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND)
+        is_moving = breakdown.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND
         if is_moving:
             found[batch_id] = max(to_do[batch_id] * (now - began) / SECOND / done, until_due, 0)
-        elif began and until_due > 0:
+        elif until_due > 0:
             found[batch_id] = until_due
     return found
 

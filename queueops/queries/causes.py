@@ -29,6 +29,7 @@ class CauseCount(NamedTuple):
     jobs: counts.Size
     latest_at: int  # microseconds
     latest_id: int
+    earliest_at: int = 0  # when the job that has been in that state longest entered it
 
 
 class _GroupName(NamedTuple):
@@ -74,14 +75,10 @@ class CauseGroup:
     @property
     def kinds(self) -> dict[str, list[CauseCount]]:
         """Its causes, under each kind of message. Those without a job help to tell which words of a message vary."""
-        sizes = {each.cause.message: each.jobs.number for each in self.struck}
-        kinds = messages.blanked({cause.message: 0 for cause in self.stored} | sizes)
-        alike = defaultdict(list)
+        kinds = messages.kinds(cause.message for cause in (*self.stored, *(each.cause for each in self.struck)))
+        found = defaultdict(list)
         for each in self.struck:
-            alike[kinds[each.cause.message]].append(each)
-        found: dict[str, list[CauseCount]] = defaultdict(list)
-        for struck in alike.values():
-            found[messages.in_common(each.cause.message for each in struck)] += struck
+            found[kinds[each.cause.message]].append(each)
         return dict(found)
 
     @property
@@ -109,7 +106,11 @@ def find(reference: str) -> Named | None:
         wanted = next((name for name in names if name.reference == reference), None)
         return Named(_stored([wanted])[0], None) if wanted else None
     found = list(db.rows(Cause).filter(pk__in=reference.split("-")).order_by("pk"))
-    return Named(found, messages.in_common(cause.message for cause in found)) if found else None
+    if not found:
+        return None
+    kinds = messages.kinds(cause.message for cause in (*found, *_stored([_GroupName.of(found[0])])[0]))
+    named = {kinds[cause.message] for cause in found}
+    return Named(found, named.pop() if len(named) == 1 else messages.BLANK)
 
 
 def fingerprints(reference: str) -> list[str]:
@@ -152,6 +153,14 @@ def tasks_with_new_group(since: datetime) -> set[str]:
     return {task for task, *_ in names.annotate(first=Min("first_seen")).filter(first__gte=since)}
 
 
+def groups_with_jobs(state: State) -> set[str]:
+    """Their references."""
+    one = db.rows(Job).filter(state=state, cause=OuterRef("pk")).values("id")[:1]
+    with db.read():
+        names = db.rows(Cause).alias(job=Subquery(one)).filter(job__isnull=False).values_list(*_GroupName._fields)
+        return {_GroupName(*name).reference for name in names}
+
+
 def named_group(state: State, reference: str) -> list[CauseGroup]:
     """The one that is named, if it has jobs in this state."""
     return groups(state, 1, Q(pk__in=fingerprints(reference)))
@@ -182,12 +191,15 @@ def _count(state: State, among: Q) -> list[CauseCount]:
     latest = db.rows(Job).filter(state=state, cause=OuterRef("pk")).order_by("-changed_at", "-id")
     with db.read() as tx:
         found = db.rows(Cause).filter(among).annotate(latest=Subquery(latest.values("id")[:1]))
-        latest_ids = {fingerprint: job_id for fingerprint, job_id in found.values_list("pk", "latest") if job_id}
+        found = found.annotate(earliest=Subquery(latest.reverse().values("id")[:1]))
+        ends = [row for row in found.values_list("pk", "latest", "earliest") if row[1]]
+        latest_ids = {fingerprint: job_id for fingerprint, job_id, _ in ends}
+        earliest_ids = {fingerprint: job_id for fingerprint, _, job_id in ends}
         sizes = counts.by_cause(state, list(latest_ids))
         sql = f"SELECT id, changed_at FROM queueops_job WHERE id {tx.IN_IDS}"
-        times = dict(tx.fetch(sql, [tx.ids(latest_ids.values())])) if latest_ids else {}
+        times = dict(tx.fetch(sql, [tx.ids({*latest_ids.values(), *earliest_ids.values()})])) if latest_ids else {}
     return [
-        CauseCount(cause, sizes[cause.pk], times[job_id], job_id)
+        CauseCount(cause, sizes[cause.pk], times[job_id], job_id, times.get(earliest_ids[cause.pk], times[job_id]))
         for cause in db.rows(Cause).in_bulk(latest_ids).values()
         if (job_id := latest_ids[cause.pk]) in times and sizes[cause.pk].number
     ]
@@ -216,7 +228,7 @@ def _largest_first(drafts: list[_Draft]) -> list[_Draft]:
 
 def _with_samples(state: State, drafts: list[_Draft]) -> list[CauseGroup]:
     ids = [_latest(draft.struck).latest_id for draft in drafts]
-    samples = db.rows(Job).defer("result_json").in_bulk(ids)
+    samples = jobs.for_lists().in_bulk(ids)
     notes = jobs.failure_notes(samples.values())
     return [
         CauseGroup(draft.key, state, draft.struck, draft.stored, draft.message, samples[job_id], notes.get(job_id, ""))

@@ -3,21 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.db.models.functions import Substr
 
 from queueops.models import Event, Job
+from queueops.rules.payloads import LARGE
 from queueops.store import db, operate
-
-PAYLOAD_LIMIT = 10_000  # a list does not read more than this of each
 
 
 @dataclass(frozen=True)
 class ListedJob:
-    job: Job  # its payload and result are deferred
-    payload: str | None  # None if it is too large for a list
+    job: Job  # from `for_lists`
     version: int  # see store.operate
     failure_note: str
+
+
+def for_lists() -> QuerySet[Job]:
+    """Jobs without their payload and result. Each has the ``head`` of its payload, which is all of a small one."""
+    return db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, LARGE))
 
 
 def listed(ids: list[int]) -> list[ListedJob]:
@@ -25,13 +28,11 @@ def listed(ids: list[int]) -> list[ListedJob]:
     # The events are read first: if a job changes in between, its button is refused rather than aimed at the change.
     changes = db.rows(Event).filter(operate.STALES_FORMS, job_id__in=ids).order_by().values("job_id")
     versions = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
-    jobs = db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, PAYLOAD_LIMIT))
-    found = {job.id: job for job in jobs.filter(id__in=ids)}
+    found = for_lists().in_bulk(ids)
     notes = failure_notes(found.values())
     return [
         ListedJob(
             job=job,
-            payload=job.head if len(job.head) < PAYLOAD_LIMIT else None,
             version=versions.get(job.id, 0),
             failure_note=notes.get(job.id, ""),
         )

@@ -32,6 +32,14 @@ class Progress:
         latest = max((place.changed_at for place in (self.rest or {}).values() if place), default=0)
         return from_micros(min(latest, self.began)) if latest and self.began else None
 
+    def reopened(self, size: int) -> "Progress | None":
+        """For a link that is opened again. A search that had ended must find what has arrived since."""
+        if not self.began:
+            return self
+        if len(self.ids) >= size:
+            return None
+        return replace(self, rest=None, second_pass=self.began - SECOND) if self.finished else self
+
     def next_page(self) -> "Progress":
         return Progress(self.rest, second_pass=self.second_pass)
 

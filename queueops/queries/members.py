@@ -40,7 +40,7 @@ class Part(StrEnum):
 @dataclass
 class Breakdown:
     parts: Counter[Part] = field(default_factory=Counter)
-    causes: Counter[str] = field(default_factory=Counter)  # of the dead, by fingerprint
+    causes: Counter[str] = field(default_factory=Counter)  # of the dead and the discarded, by fingerprint
     examples: dict[str, int] = field(default_factory=dict)  # a dead member for each of those
     last_due: int = 0  # of the delayed and retrying members, in microseconds
     estimated: bool = False
@@ -48,7 +48,7 @@ class Breakdown:
     def add(self, state: str, reason: str, cause: str | None, run_after: int, job_id: int, number: int) -> None:
         part = part_of(state, reason, cause)
         self.parts[part] += number
-        if part is Part.DEAD and cause:
+        if part in (Part.DEAD, Part.CANCELLED) and cause:
             self.causes[cause] += number
             self.examples[cause] = max(job_id, self.examples.get(cause, 0))
         if state == State.SCHEDULED and part is not Part.SUSPENDED:

@@ -198,7 +198,7 @@ class Search:
 
     def _visibly_matching(self, ids: list[int], batch: int) -> Iterator[int]:
         """Drop jobs that match only inside a masked field, or a search could spell a secret out letter by letter."""
-        pattern, start = re.compile(patterns.in_text(self.q)), 0
+        pattern, start = patterns.exactly(self.q), 0
         while some := ids[start : start + batch]:
             said: dict[int, list[str]] = defaultdict(list)
             for job_id, *texts in _failures().filter(job_id__in=some).values_list("job_id", "note", "detail"):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.models import Event, Job, Pause, Worker
-from queueops.queries import attempts, batches, blocked, lines, rates, workflows
+from queueops.queries import attempts, batches, blocked, lines, rates, suspects, workflows
 from queueops.queries.clock import seconds_between
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import KEYS_HOLD, LINE_HOLD, Rate
-from queueops.rules.isolation import ISOLATED, WHY_ALONE, Precaution
+from queueops.rules.isolation import IN_A_WORKERS_DEATH, ISOLATED, WHY_ALONE
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.store import contradictions, db, declarations
 
@@ -60,13 +60,12 @@ class RunsAlone:
     """It needs an executor of its own, and each worker has only a few of those."""
 
     why: str
-    one_at_a_time: bool
     none_can_start: bool
 
 
 @dataclass(frozen=True)
 class KeptFromSuspect:
-    """It has been in the death of a worker, and a job that may have caused that is running."""
+    """It has been in the death of a worker, and so has a running job. One of them may have been the cause."""
 
     job_id: int
 
@@ -176,14 +175,14 @@ def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
     if job.state == State.BLOCKED and (gate := _of_blocked_job(job, snapshot)):
         return gate
     serving = snapshot.serving(job.queue)
+    if job.precaution in IN_A_WORKERS_DEATH:
+        other = suspects.Running(snapshot).in_the_way_of(job.queue, job.precaution)
+        if other:
+            return KeptFromSuspect(other)
     if why := WHY_ALONE.get(job.precaution) or _isolated(job, serving):
-        return RunsAlone(why, job.precaution == Precaution.WORKER_SUSPECT, all(each.start_error for each in serving))
+        return RunsAlone(why, all(each.start_error for each in serving))
     running = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving])
     with db.read():
-        if job.precaution == Precaution.WORKER_DIED:
-            suspects = running.filter(precaution=Precaution.WORKER_SUSPECT).values_list("id", flat=True)
-            if len(suspects) >= len(serving):
-                return KeptFromSuspect(suspects[0])
         return WaitingItsTurn(running.count(), sum(worker.slots for worker in serving))
 
 

@@ -81,5 +81,13 @@ def running_jobs() -> defaultdict[str, list[RunningJob]]:
 
 def lost(since: datetime) -> list[Audit]:
     """Recovery removes a dead worker's registration within a second, so this record is all that is left of it."""
-    latest = db.rows(Audit).filter(action="worker_lost").order_by("-id")[:MOST_LOST]
+    return _on_record("worker_lost", since)
+
+
+def replaced_executors(since: datetime) -> list[Audit]:
+    return _on_record("executor_replaced", since)
+
+
+def _on_record(action: str, since: datetime) -> list[Audit]:
+    latest = db.rows(Audit).filter(action=action).order_by("-id")[:MOST_LOST]
     return [entry for entry in latest if seconds_between(since, entry.at) >= 0]

@@ -11,6 +11,7 @@ from django.db.models import F
 from queueops.models import Batch, Event, Job, Step
 from queueops.queries import batches, lines
 from queueops.queries.batches import Summary
+from queueops.queries.jobs import for_lists
 from queueops.rules.flow import LINE_HOLD
 from queueops.rules.states import STOPPED, State
 from queueops.rules.workflows import MAX_DEPTH, Failure, Standing
@@ -68,7 +69,7 @@ def parent_of(job: Job) -> tuple[Batch | None, Job | None]:
     batch = db.rows(Batch).filter(id=job.batch_id).first() if job.batch_id else None
     if not (batch and batch.waiter_id):
         return batch, None
-    return batch, db.rows(Job).defer("result_json").filter(id=batch.waiter_id).first()
+    return batch, for_lists().filter(id=batch.waiter_id).first()
 
 
 class Relatives(NamedTuple):

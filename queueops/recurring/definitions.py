@@ -46,7 +46,7 @@ def definition(request: Request, **when: object) -> Definition:
         checked.get("overlap", "allow"),
         request.task,
         request.payload,
-        payloads.encode_meta(meta),
+        with_secrets_of(request.meta, payloads.encode_meta(meta)),
         delay=request.run_after or None,
         parameters=request.parameters,
         incidental=request.incidental,
@@ -68,7 +68,13 @@ def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
     ).request(*task.arguments(schedule.payload))
     # Middleware may add to the meta. But a worker has no tenant or language, and must not overwrite those stored.
     meta = payloads.encode_meta(payloads.decode_meta(request.meta) | kept) if kept else request.meta
+    meta = with_secrets_of(schedule.meta_json, with_secrets_of(request.meta, meta))
     return request._replace(payload=schedule.payload, meta=meta)
+
+
+def with_secrets_of(other: str | None, meta: str | None) -> str | None:
+    secrets = payloads.listed_secrets(other)
+    return meta if secrets is None else payloads.listing_secrets(meta, secrets)
 
 
 def tick_of(schedule: AnySchedule, task: Task[..., Any]) -> Tick:

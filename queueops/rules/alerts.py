@@ -1,6 +1,6 @@
 """Decide, from one look at the problems to the next, what is worth a message. Times are seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -22,6 +22,8 @@ class Seen(NamedTuple):
     latest: float | None = None  # when it last grew, if that is worth another message
     acknowledged: bool = False
     oldest: float | None = None  # of its jobs, if it is a new incident whenever all that were told of have gone
+    kind: str = ""
+    subject: str = ""
 
 
 @dataclass
@@ -37,6 +39,14 @@ class Watched:
     remind: bool = False  # it has been acknowledged since
     missing_since: float | None = None
     cleared: bool = False
+    dormant: bool = False  # it is off the list without having been mended
+    kind: str = ""
+    subject: str = ""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether people have been told of it, and not that it is over."""
+        return self.told_at is not None and not self.cleared
 
 
 class Change(Enum):
@@ -44,6 +54,7 @@ class Change(Enum):
     GREW = auto()
     STILL_OPEN = auto()  # when its acknowledgement ended
     CLEARED = auto()
+    ENDED = auto()  # It has only grown old, or given way to a new one. Nobody is told, but its incident is resolved.
 
 
 class News(NamedTuple):
@@ -51,24 +62,34 @@ class News(NamedTuple):
     change: Change
     watched: Watched
 
+    @property
+    def incident(self) -> str:
+        """For paging services. With the time in it, it differs between two queues that share a service."""
+        return f"queueops-{self.key}-{round(self.watched.first_seen * 1000)}"
+
 
 class Message(NamedTuple):
     title: str
     body: str
     good_news: bool = False
+    incident: str = ""  # that it opens, adds to or, as good news, resolves
 
 
 def review(
-    before: Mapping[str, Watched], seen: Mapping[str, Seen], now: float
+    before: Mapping[str, Watched], seen: Mapping[str, Seen], now: float, unmended: Collection[str] = ()
 ) -> tuple[dict[str, Watched], list[News]]:
-    """What to remember after this look, and what to tell. Both mappings are by the problem's key."""
+    """What to remember after this look, and what to tell. Both mappings are by the problem's key.
+
+    The ``unmended`` are not seen, and have not cleared either.
+    """
     watched = {key: _still_there(before.get(key), problem, now) for key, problem in seen.items()}
     unacknowledged = {key: problem for key, problem in seen.items() if not problem.acknowledged}
     changes = {key: _change(watched[key], problem, now) for key, problem in unacknowledged.items()}
     if any(changes.values()):  # Those that would follow in a moment go along.
         untold = (key for key, problem in unacknowledged.items() if not problem.wavers and watched[key].told_at is None)
         changes |= dict.fromkeys(untold, Change.OPENED)
-    news = []
+    renewed = [key for key, known in before.items() if key in seen and watched[key].first_seen != known.first_seen]
+    news = [News(key, Change.ENDED, before[key]) for key in renewed if before[key].is_open]
     for key, change in changes.items():
         if change:
             problem = seen[key]
@@ -78,18 +99,23 @@ def review(
             watched[key].remind = False
             news.append(News(key, change, watched[key]))
     for key, known in before.items():
-        if key not in seen and (kept := _missing(known, now)):
+        if key in seen:
+            continue
+        if key in unmended and known.is_open:
+            watched[key] = replace(known, dormant=True, missing_since=None)
+        elif kept := _missing(known, now):
             watched[key] = kept
-            if kept.cleared and not known.cleared and kept.clears:
-                news.append(News(key, Change.CLEARED, kept))
+            if kept.cleared and not known.cleared:
+                news.append(News(key, Change.CLEARED if kept.clears else Change.ENDED, kept))
     return watched, news
 
 
 def _still_there(known: Watched | None, problem: Seen, now: float) -> Watched:
-    if known is None or (problem.oldest and known.told_up_to and problem.oldest > known.told_up_to):
-        return Watched(now, wavers=problem.wavers)
+    new = Watched(now, wavers=problem.wavers, kind=problem.kind, subject=problem.subject)
+    if known is None or known.dormant or (problem.oldest and known.told_up_to and problem.oldest > known.told_up_to):
+        return new
     if known.cleared:
-        return Watched(now, wavers=problem.oldest is None)
+        return replace(new, wavers=problem.oldest is None)
     return replace(known, missing_since=None, remind=known.remind or problem.acknowledged)
 
 

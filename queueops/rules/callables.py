@@ -31,3 +31,8 @@ def job_signature(func: Callable[..., Any], takes_context: bool, *, follow_wrapp
     if takes_context and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
         del parameters[0]
     return inspect.Signature(parameters)
+
+
+def positional_names(signature: inspect.Signature) -> list[str]:
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [parameter.name for parameter in signature.parameters.values() if parameter.kind in kinds]

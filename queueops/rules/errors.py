@@ -74,6 +74,18 @@ def holds_this(error: BaseException, wanted: BaseException) -> bool:
     return any(each is wanted for path in _paths(error) for each in path)
 
 
+def behind(error: BaseException) -> BaseException:
+    """The error that says what went wrong. ``Retry`` does not, nor does a ``GiveUp`` or the like without a message."""
+    seen = set()
+    while isinstance(error, tuple(_RAISED_ON_PURPOSE)) and id(error) not in seen:
+        seen.add(id(error))
+        earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if earlier is None or (error.args and not isinstance(error, Retry)):
+            break
+        error = earlier
+    return error
+
+
 def retry_delay(error: BaseException) -> float | None:
     """The longest delay that a ``Retry`` in it asks for."""
     asked = []

@@ -5,6 +5,7 @@ import json
 from typing import NamedTuple
 
 from queueops.rules.options import Limit, Policy
+from queueops.rules.payloads import without_listed_secrets
 from queueops.rules.requests import Request
 from queueops.rules.states import Reason, State
 
@@ -28,7 +29,8 @@ class Hook(NamedTuple):
         return Request(
             self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
             run_after=self.delay, limit=self.limit, backend=self.backend,
-            provisional=not self.known, known=self.known, meta=meta, hook_of=job_id, expires=self.expires,
+            provisional=not self.known, known=self.known, hook_of=job_id, expires=self.expires,
+            meta=without_listed_secrets(meta),
         )  # fmt: skip
 
 

@@ -1,48 +1,23 @@
-"""Keep a job's secrets out of what is shown of it, and out of the texts that it produces."""
+"""Find a job's secrets, and keep them out of what is shown of it and of the texts that it produces."""
 
-import base64
 import functools
-import html
 import json
 import re
-import shlex
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import unquote
 
-from queueops.rules.text import CUT, storable
+from queueops.rules.payloads import LISTED_SECRETS
+from queueops.rules.scrubbing import MASKED as MASKED
+from queueops.rules.scrubbing import SHORTEST_WORD, Scrubber
+from queueops.rules.secret_names import is_secret
+from queueops.rules.text import storable
 
-MASKED = "••••••"
-_SHORTEST = 6  # Anything shorter is as likely to be an innocent word or number.
-_PIECE = 12  # So many characters in a row give a secret away, even without the rest of it.
-_MOST_PIECES = 20_000  # Of a payload with more, every so many are looked for, and then followed to their ends.
-_FEW_PIECES = 200  # Up to so many, it is quicker to look for each than to try each place in the text.
-# A name and a short value, as in cvv=737 or {'cvv': '737'}. A value that is itself a name is left for the next match.
-_SHORT_FIELD = re.compile(r"""(?<![\w-])([\w-]+)(["'\\]*[:=] ?["'\\]*)(\w{1,5})\b(?!["'\\]*[:=])""")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="backslashreplace")
-
-
-# How text is commonly written into other text. One may follow another, as in the repr of a JSON body.
-_ESCAPES: tuple[Callable[[str], str], ...] = (
-    lambda text: storable(text, 10**9),
-    lambda text: repr(text)[1:-1],
-    lambda text: repr(f'{text}"')[1:-2],  # Within a text that has both kinds of quote, one kind is escaped.
-    lambda text: ascii(text)[1:-1],
-    lambda text: repr(_bytes(text))[2:-1],
-    lambda text: repr(_bytes(f'{text}"'))[2:-2],
-    lambda text: json.dumps(text)[1:-1],
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: quote(_bytes(text)),
-    lambda text: quote(_bytes(text), safe=""),
-    lambda text: quote_plus(_bytes(text)),
-    lambda text: text.replace("'", "''"),
-    lambda text: shlex.quote(f"{text} ")[1:-2],
-    html.escape,
-    functools.partial(html.escape, quote=False),
-)
+# A name and a tiny value, as in pin=42 or {'pin': '42'}. A value that is itself a name is left for the next match.
+_TINY_FIELD = re.compile(r"""(?<![\w-])([\w-]+)(["'\\]*[:=] ?["'\\]*)(\w{1,2})\b(?!["'\\]*[:=])""")
+# The password of postgres://user:password@host. People leave an @ in it unescaped, so it runs to the last one.
+_URL_PASSWORD = re.compile(r"""(://[^\s/:@"']{0,256}:)([^\s/"]{1,1024})(?=@)""")
+_URL_PARAMETER = re.compile(r"""[?&]([\w.-]{1,100})=([^\s&#"'<>]+)""")
 
 
 def load(stored: str) -> Any:
@@ -54,13 +29,18 @@ def load(stored: str) -> Any:
 
 
 class Mask:
-    """Of one job. A value is a secret if its field, or the parameter that it is passed to, has one of the ``words``."""
+    """Of one job. A value is a secret if the name of its field or parameter says so, or if the job's meta lists it.
+
+    ``words`` are those that mark a name as secret, beside the default ones.
+    """
 
     def __init__(
         self, payload: Any = None, words: tuple[str, ...] = (), parameters: Sequence[str] = (), meta: Any = None
     ) -> None:
-        self._payload, self._words, self._meta = payload, words, meta
-        self._secret_places = {place for place, name in enumerate(parameters) if _holds_any(name, words)}
+        self._payload, self._words = payload, words
+        self._meta = dict(meta) if isinstance(meta, dict) else {}
+        self._listed: list[str] = self._meta.pop(LISTED_SECRETS, [])
+        self._secret_places = {place for place, name in enumerate(parameters) if is_secret(name, words)}
 
     @property
     def payload(self) -> Any:
@@ -74,139 +54,92 @@ class Mask:
     def meta(self) -> Any:
         return self.value(self._meta)
 
+    @functools.cached_property
+    def secrets(self) -> frozenset[str]:
+        given = [self._payload, self._meta]
+        match self._payload:
+            case [list(args), _]:
+                given.append({"secret": [arg for place, arg in enumerate(args) if place in self._secret_places]})
+        return self._secrets_of(given).union(self._listed)
+
+    def knowing(self, value: Any) -> "Mask":
+        """A mask that also hides the secrets of this JSON value. It is this very one if there are no new ones."""
+        new = self._secrets_of(value)
+        if not new or new <= self.secrets:
+            return self
+        wider = Mask(self._payload, self._words, meta=self._meta)
+        wider._secret_places = self._secret_places
+        wider.secrets = self.secrets | new
+        return wider
+
+    def secrets_in(self, text: str) -> set[str]:
+        """Those that the text gives away."""
+        if not self.secrets or self._scrubber.scrub(text) == text:
+            return set()
+        whole = {secret for secret in self.secrets if len(secret) >= SHORTEST_WORD and secret in text}
+        rest = Scrubber(whole).scrub(text)
+        if self._scrubber.scrub(rest) == rest:
+            return whole
+        return whole | {secret for secret in self.secrets - whole if Scrubber([secret]).scrub(rest) != rest}
+
     def value(self, value: Any) -> Any:
         """A copy of a JSON value without its own secret fields, at any depth, and without the job's secrets."""
         if isinstance(value, dict):
             return {
-                self.text(name): MASKED if _holds_any(name, self._words) else self.value(item)
+                self.text(name): MASKED if is_secret(name, self._words) else self.value(item)
                 for name, item in value.items()
             }
         if isinstance(value, list):
             return [self.value(item) for item in value]
-        return value if not self._values or (masked := self.text(str(value))) == str(value) else masked
+        if isinstance(value, bool | None):
+            return value
+        masked = self.text(str(value))
+        return value if masked == str(value) else masked
 
     def text(self, text: str) -> str:
-        if self._short_values:
-            text = _SHORT_FIELD.sub(self._without_short_value, text)
-        if len(text) < _SHORTEST or not self._forms:
-            return text
-        for form in self._forms:
-            if form in text:  # A number is not a secret for having the digits of one among its own.
-                text = re.sub(rf"(?<!\d){form}(?!\d)", MASKED, text) if form.isdigit() else text.replace(form, MASKED)
-        return self._without_stubs(self._without_pieces(text))
+        if self.secrets:
+            text = self._scrubber.scrub(text)
+        if self._tiny_secrets:
+            text = _TINY_FIELD.sub(self._without_tiny_value, text)
+        return _URL_PASSWORD.sub(rf"\1{MASKED}", text) if "://" in text else text
 
     def cut(self, text: str, limit: int) -> str:
         """Masked and storable. A huge text is roughly cut first, so that this stays quick."""
         return storable(self.text(storable(text, limit + 100_000) if len(text) > limit else text), limit)
 
     @functools.cached_property
-    def _forms(self) -> list[str]:
-        """Each way in which a secret may be written, the longest first."""
-        return _all_forms(self._values)
+    def _scrubber(self) -> Scrubber:
+        return Scrubber(self.secrets)
 
     @functools.cached_property
-    def _values(self) -> set[str]:
-        secrets = set(self._secrets([self._payload, self._meta], inside=False))
-        match self._payload:
-            case [list(args), _]:
-                passed = [arg for place, arg in enumerate(args) if place in self._secret_places]
-                secrets.update(self._secrets(passed, inside=True))
-        # The credentials of "Bearer abc123" are printed without their scheme too.
-        return secrets | {found[1] for secret in secrets if (found := re.fullmatch(r"\w+ (\S+)", secret))}
+    def _tiny_secrets(self) -> set[str]:
+        return {secret for secret in self.secrets if len(secret) < SHORTEST_WORD}
 
-    @functools.cached_property
-    def _short_values(self) -> set[str]:
-        return {secret for secret in self._values if 0 < len(secret) < _SHORTEST}
-
-    def _without_short_value(self, field: re.Match[str]) -> str:
-        """A short secret can be told from an innocent word only by the name in front of it."""
+    def _without_tiny_value(self, field: re.Match[str]) -> str:
+        """A tiny secret can be told from an innocent word only by the name in front of it."""
         name, between, value = field.groups()
-        return name + between + MASKED if value in self._short_values and _holds_any(name, self._words) else field[0]
+        return name + between + MASKED if value in self._tiny_secrets and is_secret(name, self._words) else field[0]
 
-    def _secrets(self, value: Any, inside: bool) -> Iterator[str]:
-        if isinstance(value, dict):
-            for name, item in value.items():
-                yield from self._secrets(item, inside or _holds_any(name, self._words))
-        elif isinstance(value, list):
-            for item in value:
-                yield from self._secrets(item, inside)
-        elif inside:
-            yield str(value)
+    def _secrets_of(self, value: Any) -> frozenset[str]:
+        found = frozenset(filter(None, self._walk([value], in_a_secret_field=False)))
+        # The credentials of "Bearer abc123" are printed without their scheme too.
+        return found | {match[1] for secret in found if (match := re.fullmatch(r"\w+ (\S{6,})", secret))}
 
-    @functools.cached_property
-    def _pieces(self) -> dict[str, tuple[str, int]]:
-        """With the form that each is from, and where in it."""
-        # A secret address shares its beginning with innocent ones.
-        telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self._values}
-        forms = self._forms if telling == self._values else _all_forms(telling)
-        every = 1 + sum(map(len, forms)) // _MOST_PIECES
-        return {
-            form[at : at + _PIECE]: (form, at)
-            for form in forms
-            if len(form) >= _PIECE
-            for at in (*range(0, len(form) - _PIECE, every), len(form) - _PIECE)
-        }
+    def _walk(self, values: Iterable[Any], in_a_secret_field: bool) -> Iterator[str]:
+        for value in values:
+            if isinstance(value, dict):
+                for name, item in value.items():
+                    yield from self._walk([item], in_a_secret_field or is_secret(name, self._words))
+            elif isinstance(value, list):
+                yield from self._walk(value, in_a_secret_field)
+            elif not isinstance(value, bool | None):
+                if in_a_secret_field:
+                    yield str(value)
+                if isinstance(value, str) and "://" in value:
+                    yield from self._in_urls(value)
 
-    def _without_pieces(self, text: str) -> str:
-        """A library may shorten a value, wrap it or indent its lines."""
-        pieces, done = self._pieces, 0
-        if len(pieces) <= _FEW_PIECES and not any(piece in text for piece in pieces):
-            return text
-        parts: list[str] = []
-        for at in range(len(text) - _PIECE + 1):
-            if at + _PIECE > done and (found := pieces.get(text[at : at + _PIECE])):
-                form, place = found
-                origin = at - place  # where in the text the whole form would begin
-                start, end = at, at + _PIECE
-                while start > max(done, origin) and text[start - 1] == form[start - 1 - origin]:
-                    start -= 1
-                while end < min(len(text), origin + len(form)) and text[end] == form[end - origin]:
-                    end += 1
-                if start > done or not parts:
-                    parts += text[done:start], MASKED
-                done = end
-        return "".join(parts) + text[done:]
-
-    def _without_stubs(self, text: str) -> str:
-        """Where a text was cut through a secret before it was masked, the least bit on either side is a part of it."""
-        parts = text.split(CUT, 20)
-        for number in range(len(parts) - 1):
-            before, after = parts[number : number + 2]
-            lengths = range(_PIECE - 1, 2, -1)
-            if stub := next((n for n in lengths if any(form.startswith(before[-n:]) for form in self._forms)), 0):
-                parts[number] = before and before[:-stub] + MASKED
-            if stub := next((n for n in lengths if any(form.endswith(after[:n]) for form in self._forms)), 0):
-                parts[number + 1] = after and MASKED + after[stub:]
-        return CUT.join(parts)
-
-
-def _all_forms(secrets: Iterable[str]) -> list[str]:
-    forms = {form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)}
-    return sorted(forms, key=lambda form: (-len(form), form))
-
-
-def _forms_of(secret: str) -> Iterator[str]:
-    forms = {secret}
-    if not re.fullmatch(r"[\w.-]+", secret, re.ASCII):  # which no escape changes
-        for _ in range(2):
-            forms |= {escape(form) for form in forms for escape in _ESCAPES}
-    yield from forms
-    yield from (line for line in map(str.strip, secret.splitlines()) if len(line) >= _SHORTEST)
-    data = _bytes(secret)
-    yield data.hex()
-    for encode in (base64.b64encode, base64.urlsafe_b64encode):
-        yield encode(data).decode()
-        for offset in range(3):  # Inside longer data, as in a Basic header, it can start at three places in a group.
-            inner = encode(bytes(offset) + data).decode()[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
-            if len(inner) >= _SHORTEST:
-                yield inner
-
-
-@functools.lru_cache(maxsize=1024)
-def _holds_any(name: str, words: tuple[str, ...]) -> bool:
-    """However the name is spelled: ``X-Api-Key``, ``resetToken``."""
-    return any(_letters(word) in _letters(name) for word in words)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[-_ ]", "", name).casefold()
+    def _in_urls(self, text: str) -> Iterator[str]:
+        found = [password for _, password in _URL_PASSWORD.findall(text)]
+        found += [value for name, value in _URL_PARAMETER.findall(text) if is_secret(name, self._words)]
+        yield from found
+        yield from map(unquote, found)

@@ -1,112 +1,67 @@
-"""Tell the messages of one cause apart, by blanking only the values that have been seen to vary.
+"""Sort error messages into kinds, by two rules.
 
-"returned 503" and "returned 404" stay two messages. A hundred of "No such customer: cus_a81Kf" become one.
-"""
+1. Ids and numbers are blanked, so "No such customer: cus_a81Kf" is "No such customer: …". Error codes are kept.
+2. Many messages that differ in one word only, as in a user's name, are one kind: "No user ∗".
+"""  # noqa: RUF002
 
 import functools
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from http import HTTPStatus
 
 BLANK = "…"
+ANY_WORD = "\N{ASTERISK OPERATOR}"
+MOST_VARIANTS = 12  # messages that differ in one word only, and are still told apart
 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese put no space before a number.
-_WORD = rf"[^\W{_UNSPACED}]+"
-_VALUE = re.compile(
-    rf"""(
-        \w+://\S+
-        | (?<!\w)'[^'\s]*(?:\s[^'\s]*)?' | "[^"\s]*(?:\s[^"\s]*)?"  # More than two quoted words are a sentence.
-        | (?<=\[)\d+(?:,\ \d+)+(?=\])  # a list of ids
-        | [{_UNSPACED}]+ | {_WORD}(?:[-.@+:,]{_WORD})* | {BLANK}
-    )""",
+_LETTERS = rf"[^\W{_UNSPACED}]+"
+_WORD = re.compile(rf"{_LETTERS}(?:[-.@+]+{_LETTERS})*|{BLANK}|{ANY_WORD}")
+_URL_PATH = re.compile(r"""(://[^/?\s'"]*)[/?][^\s'"]*""")
+_ID = re.compile(
+    r"""
+    \d | @
+    | ^[a-f]{8,}$                          # hexadecimal
+    | ^[a-z]+_(?=\w*[A-Z])\w{8,}$          # as Stripe writes them
+    | ^(?=.{10})(?=.*[A-Z]{2}).*[a-z][A-Z].*[a-z][A-Z]  # random letters
+    """,
     re.VERBOSE,
 )
-_HOST_AND_PATH = re.compile(r"(\w+://[^/]*)(/)(.+)")
-_LIKE_AN_ID = re.compile(r"\b(?=\w{4})\w*\d|\d[.:,]\d|@|://")
-_LIKE_A_CODE = re.compile(r"""['"]?([a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+)['"]?""")
-_BEFORE_A_CODE = {"code", "errno", "error", "status"}
-_STATUSES = {str(status.value) for status in HTTPStatus}
-_MOST_VARIETY = 12  # One place can hold so many words, a third as many ids, or four times as many codes.
-_COMMON_JOBS, _COMMON_SHARE = 3, 0.05  # A value that so many have is kept, however much the others vary.
-
-Parts = tuple[str, ...]  # by turns the text between two values, and a value
-Pile = dict[Parts, int]  # messages of one shape, each with its number of jobs
+_RUN_OF_BLANKS = re.compile(rf"""[-+]*{BLANK}(?:['"]?[-+:,./ ]{{1,2}}['"]?{BLANK})*[-=]*""")  # a time, or a list
+_BEFORE_A_CODE = re.compile(r"""(?<![a-z])(code|errno|error|status)['"]?[ :=]*['"(]?$""", re.IGNORECASE)
+_BEFORE_A_STATUS = re.compile(r"\b(answered|http|responded|returned)( with)? $", re.IGNORECASE)
+_STATUSES = {str(status.value): status.phrase for status in HTTPStatus}
+_CODE = re.compile(r"\d+|[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+")
 
 
-def blanked(messages: Mapping[str, int]) -> dict[str, str]:
-    """Each message, with a blank wherever it and those like it differ too much for anyone to read them all.
-
-    The messages come with how many jobs have each.
-    """
-    found: dict[str, str] = {}
-    pending = _sorted_by({_parts(message): jobs for message, jobs in messages.items()}, lambda parts: parts[::2])
-    while pending:
-        pile = pending.pop()
-        if smaller := _split(pile):
-            pending += smaller
-        else:
-            texts = ["".join(parts) for parts in pile]
-            found |= dict.fromkeys(texts, in_common(texts))
-    return found
-
-
-def in_common(messages: Iterable[str]) -> str:
-    """What they all say, with a blank wherever they differ."""
-    split = list(map(_parts, messages))
-    if len(set(map(len, split))) > 1:
-        return BLANK
-    return "".join(values[0] if len(set(values)) == 1 else BLANK for values in zip(*split, strict=True))
-
-
-def _split(pile: Pile) -> list[Pile]:
-    """By the place that best sorts it into kinds, if any does. What varies in one kind says nothing about another."""
-    differing = {n: values for n, values in enumerate(map(set, zip(*pile, strict=True))) if len(values) > 1}
-    if differing and all(map(_are_few, differing.values())):
-        return _sorted_by(pile, lambda parts: parts)
-    for n in sorted(differing, key=lambda n: len(differing[n])):
-        if kept := _telling(pile, n):
-            return _sorted_by(pile, lambda parts: parts[n] if parts[n] in kept else None)  # noqa: B023
-    return []
-
-
-def _telling(pile: Pile, n: int) -> set[str]:
-    """The values in this place that say what kind of failure it was, and not merely whose."""
-    jobs: Counter[str] = Counter()
-    for parts, count in pile.items():
-        jobs[parts[n]] += count
-    values = jobs.keys() - {BLANK}
-    if values <= _STATUSES or (_are_few(jobs) and not any(value[0].isdigit() for value in values)):
-        return values
-    is_named_a_code = n > 1 and all(parts[n - 2].lower() in _BEFORE_A_CODE for parts in pile)
-    if is_named_a_code and all(value.isdigit() and len(value) <= 6 for value in values):
-        return values
-    least = max(_COMMON_JOBS, _COMMON_SHARE * sum(jobs[value] for value in values))
-    return {value for value in values if jobs[value] >= least}
-
-
-def _sorted_by(pile: Pile, key: Callable[[Parts], Hashable]) -> list[Pile]:
-    piles: defaultdict[Hashable, Pile] = defaultdict(dict)
-    for parts, jobs in pile.items():
-        piles[key(parts)][parts] = jobs
-    return list(piles.values())
-
-
-def _are_few(values: Iterable[str]) -> bool:
-    return sum(map(_variety, values)) <= _MOST_VARIETY
+def kinds(messages: Iterable[str]) -> dict[str, str]:
+    """The kind of each message. Their order makes no difference, and a kind is its own kind."""
+    blanked = {message: without_ids(message) for message in messages}
+    texts = set(blanked.values())
+    variants = Counter(pattern for text in texts for pattern in _with_any_word(text))
+    wide = {pattern for pattern, count in variants.items() if count > MOST_VARIANTS or pattern in texts}
+    return {message: min(wide & _with_any_word(text), default=text) for message, text in blanked.items()}
 
 
 @functools.lru_cache(2_000)
-def _parts(message: str) -> Parts:
-    parts: list[str] = []
-    for part in _VALUE.split(message):  # An address is two values: its host says which service failed.
-        parts += address.groups() if (address := _HOST_AND_PATH.fullmatch(part)) else [part]
-    return tuple(parts)
+def without_ids(message: str) -> str:
+    text = _URL_PATH.sub(rf"\1/{BLANK}", message)  # The host stays, since it says which service has failed.
+    text = _WORD.sub(lambda word: BLANK if _ID.search(word[0]) and not _is_error_code(word) else word[0], text)
+    return _RUN_OF_BLANKS.sub(BLANK, text)
+
+
+def _is_error_code(word: re.Match[str]) -> bool:
+    """Only the words around a number can tell: "Shop 404" is no missing page."""
+    before, after = word.string[: word.start()], word.string[word.end() :].lstrip(": ")
+    if word[0].isdigit() and len(word[0]) <= 5 and _BEFORE_A_CODE.search(before):
+        return True
+    if word[0] not in _STATUSES:
+        return False
+    return bool(_BEFORE_A_STATUS.search(before)) or after.startswith((_STATUSES[word[0]], "Client ", "Server "))
 
 
 @functools.lru_cache(2_000)
-def _variety(value: str) -> float:
-    if value == BLANK:
-        return math.inf
-    return 0.25 if _LIKE_A_CODE.fullmatch(value) else 3 if _LIKE_AN_ID.search(value) else 1
+def _with_any_word(text: str) -> frozenset[str]:
+    """The text with each of its words left open in turn. A code, such as 503 or card_declined, never is."""
+    words = [word for word in _WORD.finditer(text) if not _CODE.fullmatch(word[0])]
+    return frozenset(text[: word.start()] + ANY_WORD + text[word.end() :] for word in words)

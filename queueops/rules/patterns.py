@@ -6,12 +6,13 @@ The databases disagree on what "ignore case" means beyond ASCII, so each letter 
 import json
 import re
 
-from queueops.rules.messages import BLANK
+from queueops.rules.messages import ANY_WORD, BLANK
 
 # What a row, a job's page and a stored payload put around and between values, each in its own way.
 _GAP = r"""[\s"'\\=\:,\{\}\[\]]"""
 _STORED_GAP = f"{_GAP}{_GAP[:-1]}nrt]*"  # JSON writes a line break or a tab as a backslash and a letter.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"  # A phone types these for straight ones.
+_PAIR = re.compile(r"""\w(\s*=|["']\s*:)[\s"'\[{]*[^\s"'\\=:,{}\[\]]""")  # name=value, or "name": value
 _ANY_VALUE = r'[^\s"]*'  # for the blank in a cause's message
 
 
@@ -22,6 +23,22 @@ def in_text(sought: str) -> str:
         return re.escape(sought)
     before, after = "" if words[0] else f"(?:^|{_GAP})", "" if words[-1] else f"(?:{_GAP}|$)"
     return before + f"{_GAP}+".join(filter(None, words)) + after
+
+
+def exactly(sought: str) -> re.Pattern[str]:
+    """What counts as a match: ``in_text``, except that ``name=value`` finds no longer name and no longer value.
+
+    This is for Python alone. The databases only rule jobs out.
+    """
+    is_cut_short = sought.count('"') % 2  # in the middle of a value, as the arguments of a row can be
+    if is_cut_short or not _PAIR.search(sought):
+        return re.compile(in_text(sought))
+    *first, last = ["".join(map(_in_any_case, word)) for word in _words(sought) if word]
+    start = "".join(f"{word}{_GAP}+" for word in first)
+    # A value that JSON has put in quotes ends only with them. Any other ends where its word does.
+    in_quotes = f'{last}"'
+    bare = rf"""(?<!": "){last}(?![\w@]|[-.:/]\w)"""
+    return re.compile(rf"(?<![\w-]){start}(?:{in_quotes}|{bare})")
 
 
 def in_stored_json(sought: str) -> str:
@@ -48,7 +65,7 @@ def _cases(character: str) -> list[str]:
 
 
 def _in_any_case(character: str) -> str:
-    if character == BLANK:
+    if character in (BLANK, ANY_WORD):
         return _ANY_VALUE
     cases = _cases(character)
     # MariaDB compares bytes, so to it a set cannot hold a letter of several.
@@ -56,7 +73,7 @@ def _in_any_case(character: str) -> str:
 
 
 def _escaped_in_any_case(character: str) -> str:
-    if character == BLANK:
+    if character in (BLANK, ANY_WORD):
         return _ANY_VALUE
     escapes = [json.dumps(case)[1:-1] for case in _cases(character)]
     if len(set(map(len, escapes))) > 1:  # The Turkish dotless i is one of the few whose other case is in ASCII.

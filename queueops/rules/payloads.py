@@ -5,13 +5,17 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from queueops.exceptions import InvalidJob
 
 MAX_BYTES = 1024 * 1024
+LARGE = 10_000  # characters of a payload, beyond which lists do not read it
+# Under this name a job's meta lists those of its secrets that a reader could not tell from the names in its payload.
+# For a large payload it lists them all.
+LISTED_SECRETS = "queueops.secrets"
 MAX_META_BYTES = 8 * 1024
 MAX_DEPTH = 64
 
@@ -87,7 +91,24 @@ def encode_meta(meta: object) -> str | None:
 
 
 def decode_meta(text: str | None) -> dict[str, Any]:
-    return dict(json.loads(text)) if text else {}
+    """What the project has put there."""
+    meta = dict(json.loads(text)) if text else {}
+    meta.pop(LISTED_SECRETS, None)
+    return meta
+
+
+def listed_secrets(meta: str | None) -> list[str] | None:
+    return json.loads(meta).get(LISTED_SECRETS) if meta and LISTED_SECRETS in meta else None
+
+
+def listing_secrets(meta: str | None, secrets: Iterable[str]) -> str:
+    """The meta, with these added to its list of secrets."""
+    listed = sorted({*(listed_secrets(meta) or ()), *secrets})
+    return json.dumps(decode_meta(meta) | {LISTED_SECRETS: listed}, separators=(",", ":"))
+
+
+def without_listed_secrets(meta: str | None) -> str | None:
+    return meta if listed_secrets(meta) is None else encode_meta(decode_meta(meta))
 
 
 def check_size(name: str, value: Any) -> None:

@@ -124,7 +124,7 @@ def without(value: Any, text: str) -> str:
             pending += inside
         elif isinstance(item, str | bytes | int) and (piece := _as_text(item))[:12] in text:
             quoted.append(piece)
-    return Mask({"value": quoted[:100]}, ("value",)).cut(text, 300)
+    return Mask({"secret": quoted[:100]}).cut(text, 300)
 
 
 def _as_text(item: str | bytes | int) -> str:

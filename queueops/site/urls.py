@@ -4,14 +4,17 @@ from django.contrib.auth.views import LoginView, LogoutView, PasswordChangeDoneV
 from django.urls import include, path
 from django.views.generic import RedirectView
 
+from queueops.dashboard.logins import throttled
+
 _PASSWORD = "queueops/password.html"
 
 urlpatterns = [
-    path("login/", LoginView.as_view(template_name="queueops/login.html"), name="login"),
+    path("login/", throttled(LoginView.as_view(template_name="queueops/login.html")), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("password/", PasswordChangeView.as_view(template_name=_PASSWORD), name="password_change"),
     path("password/done/", PasswordChangeDoneView.as_view(template_name=_PASSWORD), name="password_change_done"),
     path("favicon.ico", RedirectView.as_view(url=f"{settings.STATIC_URL}queueops/icon.svg")),  # The admin names none.
+    path("admin/login/", throttled(admin.site.login)),
     path("admin/", admin.site.urls),
     path("", include("queueops.urls")),
 ]

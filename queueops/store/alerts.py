@@ -3,7 +3,7 @@
 A message is stored in the transaction that remembers having told it, so it is made once and outlives any worker.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 
 from queueops.fields import SECOND, to_micros
@@ -37,28 +37,34 @@ def _take_turn(tx: Vendor, watch: int, last_began_at: int) -> bool:
     return bool(tx.execute(sql, [tx.now, watch, last_began_at]))
 
 
+def watched() -> dict[str, Watched]:
+    remembered = db.rows(Watch).filter(id=Watch.ALERTS).values_list("problems", flat=True).first() or {}
+    return {key: Watched(**values) for key, values in remembered.items()}
+
+
 @db.write
 def record_look(
     tx: Vendor,
     at: int,
     seen: Mapping[str, Seen],
-    word: Callable[[list[News]], list[Message]],
+    word: Callable[[list[News], Channel], list[Message]],
     channels: Sequence[Channel],
+    unmended: Collection[str] = (),
 ) -> None:
     """Remember what the look that began ``at`` has seen, and queue what is news for each channel."""
     watch = db.rows(Watch).select_for_update().filter(id=Watch.ALERTS).first()
     if watch is None or (watch.seen_at and at <= to_micros(watch.seen_at) <= tx.now):
         return  # This look was slow, and a later one has overtaken it.
     before = {key: Watched(**values) for key, values in watch.problems.items()}
-    watched, news = review(before, seen, at / SECOND)
+    watched, news = review(before, seen, at / SECOND, unmended)
     remembered = {key: asdict(each) for key, each in watched.items()}
     db.rows(Watch).filter(id=Watch.ALERTS).update(seen_at=at, problems=remembered)
     if cleared := [each.key for each in news if each.change is Change.CLEARED]:
         db.rows(Acknowledgement).filter(problem__in=cleared, at__lte=at).delete()
     db.rows(Alert).bulk_create(
         Alert(channel=channel.digest, channel_name=channel.name, at=tx.now, try_at=tx.now, **message._asdict())
-        for message in word(news)
         for channel in channels
+        for message in word(news, channel)
     )
     db.rows(Alert).filter(at__lt=tx.now - GIVE_UP_AFTER * SECOND).delete()
 
@@ -67,11 +73,15 @@ def claim(channel: Channel) -> Alert | None:
     """The channel's next message, if it is due and nobody else is sending it. Only a refused one can be overtaken."""
     waiting = list(db.rows(Alert).filter(channel=channel.digest).defer("body").order_by("id"))
     now = db.vendor().now if waiting else 0
+    held_up: set[str] = set()  # An incident that is resolved before it is opened would stay open.
     for alert in waiting:
+        if alert.incident and alert.incident in held_up:
+            continue
         if to_micros(alert.try_at) <= now:
             return db.rows(Alert).filter(id=alert.pk, tries=alert.tries + 1).first() if _claim(alert) else None
         if not is_refusal(alert.error):
             break
+        held_up.add(alert.incident)
     return None
 
 

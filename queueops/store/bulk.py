@@ -48,9 +48,7 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
         return earlier
     ids = list(dict.fromkeys(ids))[: plan.total]
     described = [(name, storable(value, 500)) for name, value in plan.described]
-    target = f"{plan.total:,} job{'s' * (plan.total != 1)}"
-    if described:
-        target += f" ({', '.join(f'{name}: {value}' for name, value in described)})"
+    target = target_of(plan.total, described)
     only_job = ids[0] if ids and plan.total == 1 else None
     gone = plan.total - len(ids)
     bulk = db.rows(BulkAction).create(
@@ -76,6 +74,13 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
     parts = [BulkBatch(bulk_id=bulk.pk, job_ids=ids[n : n + PART_SIZE]) for n in range(0, len(ids), PART_SIZE)]
     db.rows(BulkBatch).bulk_create(parts, batch_size=100)
     return db.rows(BulkAction).get(pk=bulk.pk)
+
+
+def target_of(total: int, described: Sequence[tuple[str, str]]) -> str:
+    """For the audit."""
+    jobs = "1 job" if total == 1 else f"{total:,} jobs"
+    filters = ", ".join(f"{name}: {value}" for name, value in described)
+    return f"{jobs} ({filters})" if filters else jobs
 
 
 def running() -> list[int]:

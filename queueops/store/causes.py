@@ -1,17 +1,19 @@
-"""Store the causes of failures: a row for each message, until the messages are seen to vary."""
+"""Store the causes of failures: a row for each kind of message."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 
-from queueops.models import Cause
+from django.db.models import Exists, OuterRef, Q
+
+from queueops.models import Cause, Job
 from queueops.rules import messages
 from queueops.rules.causes import Signature
+from queueops.rules.states import State
+from queueops.rules.text import storable
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
-# Of one task, exception and place. The first messages are stored whole, so that it can be seen which of them repeat.
-WHOLE_MESSAGES = 24
-MOST_MESSAGES = 100  # Any further kind of message is stored as a blank.
+MOST_MESSAGES = 100  # of one task, exception and place; any further kind is stored as a blank
 
 Failure = tuple[str, Signature]  # with its task
 
@@ -23,7 +25,7 @@ def remember(tx: Vendor, failures: Iterable[Failure]) -> dict[Failure, str]:
     for task, signature in dict.fromkeys(failures):
         if (group := (task, signature.exception, signature.place)) not in known:
             known[group] = _stored_messages(tx, *group)
-        stored = replace(signature, message=_to_store(signature.message, known[group]))
+        stored = replace(signature, message=storable(_to_store(signature.message, known[group]), 255))
         found[task, signature] = fingerprint = stored.fingerprint(task)
         if stored.message not in known[group]:
             known[group].add(stored.message)
@@ -40,7 +42,13 @@ def _stored_messages(tx: Vendor, task: str, exception: str, place: str) -> set[s
 
 
 def _to_store(message: str, known: set[str]) -> str:
-    if message in known or len(known) < WHOLE_MESSAGES:
-        return message
-    kind = messages.blanked(dict.fromkeys([message, *known], 1))[message]
-    return messages.BLANK if kind == message and len(known) >= MOST_MESSAGES else kind
+    kind = messages.without_ids(message)
+    if kind not in known:
+        kind = messages.kinds([kind, *known])[kind]
+    return kind if kind in known or len(known) < MOST_MESSAGES else messages.BLANK
+
+
+def forget_unused(among: Q) -> None:
+    """Delete those of these causes that no job has."""
+    in_use = db.rows(Job).filter(state__in=list(State), cause=OuterRef("pk"))
+    db.rows(Cause).filter(among, ~Exists(in_use)).delete()

@@ -7,6 +7,7 @@ too late, so the contradiction goes in the audit, where it is a problem.
 from collections.abc import Sequence
 
 from queueops.models import Audit, Event, Step
+from queueops.rules.masks import load
 from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
 from queueops.store import audit, db, transitions
 from queueops.store.late_outcomes import LateOutcome
@@ -16,6 +17,7 @@ from queueops.store.vendors.base import Vendor
 _ACTION = "answer_contradicted"
 _CAN_BE_HELD = (*WAITING, *STOPPED)
 _DONE_TWICE = "Work that a person said had not happened did happen, its worker reported, so it may be done twice."
+_OTHER_RESULT = "A person gave a step another result than the one that its worker has since reported."
 _SKIPPED = "A step that a person said had happened did not, its worker reported, so it may never be done."
 
 
@@ -30,6 +32,13 @@ def act_on(tx: Vendor, outcomes: Sequence[LateOutcome]) -> None:
             _about_the_job(tx, job, event)
 
 
+def differs(answered: str | None, reported: str | None) -> bool:
+    """Whether a person has given a step another result than its worker. To give none is no contradiction."""
+    if answered in (None, "null") or not reported:
+        return False
+    return bool(load(answered or "") != load(reported))
+
+
 def too_late(most: int, job_id: int | None = None) -> list[Audit]:
     """The newest first."""
     entries = db.rows(Audit).filter(action=_ACTION).order_by("-id")
@@ -42,6 +51,8 @@ def _about_a_step(tx: Vendor, job: JobRow, late: NewEvent, happened: bool) -> No
     step = rows.first()
     said_not_done = step is None or step.token != late.token
     said_done = not said_not_done and (rows.exclude(finished_at=None).exists() or job.state == State.COMPLETED)
+    if happened and said_done and step and differs(step.result_json, late.detail):
+        audit.record(tx, late.actor, _ACTION, job.task, _OTHER_RESULT, job.id)
     if not (said_not_done if happened else said_done):
         return
     if job.state not in _CAN_BE_HELD or (step and said_not_done):  # or a later attempt has begun the step again

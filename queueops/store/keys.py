@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from queueops.exceptions import IdempotencyConflict
 from queueops.fields import SECOND
+from queueops.masking import mask_for, mask_of
 from queueops.models import Job, Key
 from queueops.rules import meta, payloads
 from queueops.rules.requests import Request
@@ -50,8 +51,11 @@ def check_same(request: Request, first: Key) -> None:
         owner = f"job {first.job_id}" if first.job_id else "an earlier request in this call"
         if first.finished_as:
             owner += f" ({first.finished_as}, and pruned since)"
+        key = mask_for(request.task, request.payload, request.meta).text(request.key or "")
+        if job := db.rows(Job).filter(id=first.job_id).first():
+            key = mask_of(job).text(key)
         raise IdempotencyConflict(
-            f"The key {request.key!r} already belongs to {owner}, and {' and '.join(differences)}. {advice}"
+            f"The key {key!r} already belongs to {owner}, and {' and '.join(differences)}. {advice}"
         )
 
 

@@ -24,6 +24,8 @@ class Action(StrEnum):
     RUN_NOW = auto()
 
 
+DISCARD = "discard"  # what a cancel is called when its job is dead or quarantined
+
 LEGAL_FROM: dict[Action, tuple[State, ...]] = {
     Action.REQUEUE: STOPPED,
     Action.CANCEL: (*WAITING, State.RUNNING, *STOPPED),
@@ -64,7 +66,8 @@ def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
     changes = []
     for job, (kind, values) in zip(jobs, _DECIDE[order.action](tx, jobs, order), strict=True):
         reason = str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
-        event = NewEvent(job.id, tx.now, kind, values.get("state", ""), reason, actor, note=note)
+        detail = DISCARD if _is_discard(order, [job]) else ""
+        event = NewEvent(job.id, tx.now, kind, values.get("state", ""), reason, actor, note=note, detail=detail)
         changes.append(Change(job, values, event))
     transitions.apply(tx, changes)
     tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
@@ -99,12 +102,17 @@ def requeue_waiters(tx: Vendor, job_ids: Sequence[int], actor: str, note: str) -
     return requeued
 
 
+def _is_discard(order: Order, jobs: Sequence[JobRow]) -> bool:
+    return order.action is Action.CANCEL and all(job.state in STOPPED for job in jobs)
+
+
 def _audit(tx: Vendor, jobs: Sequence[JobRow], order: Order, others: Count) -> None:
     if len(jobs) == 1:
         target, job_id = jobs[0].task, jobs[0].id
     else:
         target, job_id = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}", None
-    audit.record(tx, order.actor, order.action, target + and_others(order.action, others), order.note, job_id)
+    action = DISCARD if _is_discard(order, jobs) else order.action
+    audit.record(tx, order.actor, action, target + and_others(order.action, others), order.note, job_id)
 
 
 def and_others(action: str, others: Count) -> str:
@@ -119,11 +127,15 @@ def and_others(action: str, others: Count) -> str:
 def _cancel(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
     cleared, asked = _cleared(tx), {"cancel_requested": True}
     cancel = Kind.CANCELLED, cleared | {"state": State.CANCELLED}
+    discard = Kind.CANCELLED, {"changed_at": tx.now, "reason": "", "state": State.CANCELLED}  # It keeps its cause.
     ask_to_stop = Kind.CANCEL_REQUESTED, asked
     # As when it is cancelled inside a step: a person must say whether that happened.
     hold = Kind.QUARANTINED, cleared | asked | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
     in_doubt = step_rows.awaiting_check(tx, jobs)
-    return [ask_to_stop if job.state == State.RUNNING else hold if job.id in in_doubt else cancel for job in jobs]
+    by_state: dict[str, tuple[Kind, dict[str, Any]]] = {State.RUNNING: ask_to_stop, State.DEAD: discard}
+    return [
+        hold if job.id in in_doubt and job.state != State.RUNNING else by_state.get(job.state, cancel) for job in jobs
+    ]
 
 
 def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:

@@ -1,15 +1,16 @@
 """Delete old completed and cancelled jobs. Dead and quarantined ones are never pruned."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, QuerySet
+from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, Q, QuerySet
 
 from queueops.conf import config
 from queueops.fields import SECOND, from_micros
-from queueops.models import Batch, Cause, Job, Member, Rollup
+from queueops.models import Batch, Job, Member, Rollup
 from queueops.rules.states import FINISHED, Kind, State
-from queueops.store import db, keys, rollups
+from queueops.store import causes, db, keys, rollups
+from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
 AT_ONCE = 500
@@ -74,14 +75,19 @@ def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
 def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
     jobs = tx.lock_jobs(wanted, wait=False)
     keys.outlive(tx, jobs)
+    delete_history(tx, jobs)
+    tx.delete(Job, jobs)
+    return len(jobs)
+
+
+def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
+    """Of these locked, finished jobs. Their batches go on counting them."""
     for table in ("event", "step", "log"):
         tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
     tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
     failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)
     for batch_id, more in sorted(failed.items()):
         db.rows(Batch).filter(id=batch_id).update(failed_and_pruned=F("failed_and_pruned") + more)
-    tx.delete(Job, jobs)
-    return len(jobs)
 
 
 def _delete_batches(cutoff: int) -> bool:
@@ -140,5 +146,4 @@ def _forget_totals(tx: Vendor, ids: list[int]) -> None:
 
 @db.write
 def _forget_causes(tx: Vendor) -> None:
-    in_use = db.rows(Job).filter(state__in=list(State), cause=OuterRef("pk"))
-    db.rows(Cause).filter(~Exists(in_use), first_seen__lt=tx.now - _FORGET_CAUSE_AFTER * SECOND).delete()
+    causes.forget_unused(Q(first_seen__lt=tx.now - _FORGET_CAUSE_AFTER * SECOND))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q, QuerySet
 
 from queueops.exceptions import InvalidJob, InvalidTransition
-from queueops.fields import SECOND, to_micros
+from queueops.fields import SECOND, to_micros, utc
 from queueops.models import Pause
 from queueops.rules import options
 from queueops.rules.text import NOTE_LIMIT, storable
@@ -34,7 +34,8 @@ def pause(
     _record_ending(queue)
     values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
     db.rows(Pause).update_or_create(queue=queue, defaults=values)
-    audit.record(tx, actor, "pause", queue, reason)
+    ends = "" if end is None else f", until {utc(end):%Y-%m-%d %H:%M:%S} UTC"
+    audit.record(tx, actor, "pause", queue + ends, reason)
     return db.rows(Pause).get(queue=queue)
 
 

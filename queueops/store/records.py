@@ -147,7 +147,7 @@ class Change(NamedTuple):
 class Survey(NamedTuple):
     """What a worker needs to know before it claims."""
 
-    registered: bool
+    registered: bool  # and not asked to stop
     queues: list[str]  # with ready jobs, and not paused
     next_due: int | None  # of the earliest scheduled job
     next_recheck: int | None
@@ -228,6 +228,7 @@ class StepAction(StrEnum):
     KEEP_ERROR = auto()
     RELEASE_ERROR = auto()
     BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called. It names no step.
+    LIST_SECRETS = auto()  # Its text is a JSON list of secrets, for the job's meta. It names no step.
     RECALL = auto()  # It asks for the record of all the job's steps, and names none.
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -73,8 +74,11 @@ def after_restore(judge: Judge, *, actor: str = "") -> list[Quarantined]:
 
 
 def unfinished() -> list[Quarantined]:
-    jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state")
-    return [Quarantined(*row) for row in jobs.annotate(Count("id")).order_by("task", "state")]
+    jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state", "reason").order_by()
+    found: Counter[tuple[str, str]] = Counter()
+    for task, state, reason, count in jobs.annotate(Count("id")):
+        found[task, reason if reason == Reason.SUSPENDED else state] += count
+    return [Quarantined(task, was, count) for (task, was), count in sorted(found.items())]
 
 
 def held_only_by_restore() -> QuerySet[Job]:

@@ -3,9 +3,11 @@
 from typing import Any
 
 from queueops.exceptions import IdempotencyConflict, InvalidTransition
-from queueops.models import Job
+from queueops.fields import to_micros
+from queueops.masking import mask_of
+from queueops.models import Job, Step
 from queueops.rules import options, payloads, workflows
-from queueops.rules.states import FINISHED, Kind
+from queueops.rules.states import FINISHED, STOPPED, WAITING, Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import StepKind
 from queueops.store import audit, db, orders, step_rows, waiting, waits
@@ -27,7 +29,40 @@ def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: st
 def send_by_hand(tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str) -> Job:
     """An operator's send is also in the audit. That is never pruned, so a program's is not."""
     job = send(job_id, name, value, actor=actor, note=note)
-    audit.record(tx, actor, "send", f"{job.task}: {name}", note, job.id)
+    audit.record(tx, actor, "send", f"{job.task}: {mask_of(job).text(name)}", note, job.id)
+    return job
+
+
+def correctable(job_id: int, state: str, cause: str | None) -> list[Step]:
+    """The values that a job has been sent, while it is stopped or retrying."""
+    if not (state in STOPPED or (state in WAITING and cause)):
+        return []
+    return list(db.rows(Step).filter(job_id=job_id, kind=StepKind.RECEIVE, result_json__isnull=False))
+
+
+@db.write
+def correct(
+    tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str, sent_at: int | None = None
+) -> Job:
+    """``sent_at`` is when the value that a form showed was sent, in microseconds. A later one is not replaced."""
+    text = payloads.encode_value(value)
+    locked = orders.lock_one(tx, job_id)
+    job = db.rows(Job).get(id=locked.id)
+    shown = mask_of(job).text(name)
+    step = next((step for step in correctable(job.id, job.state, job.cause) if step.name == name), None)
+    if step is None:
+        raise InvalidTransition(
+            f"Job {job.id} is {job.state}, and has no value {shown!r} that can be corrected. "
+            "That needs a job that has been sent it, and is dead, quarantined or retrying."
+        )
+    if sent_at is not None and step.finished_at and sent_at != to_micros(step.finished_at):
+        raise InvalidTransition("The value was corrected since this form was shown. Look at it again first.")
+    was_early = step.started_at == step.finished_at
+    times = {"finished_at": tx.now, "started_at": tx.now if was_early else step.started_at}
+    db.rows(Step).filter(id=step.id).update(result_json=text, **times)
+    said = "its value was corrected"
+    audit.event(tx, job.id, Kind.STEP_ANSWERED, actor, note, step=name, detail=said).save(using=db.alias())
+    audit.record(tx, actor, "correct_value", f"{job.task}: {shown}", note, job.id)
     return job
 
 
@@ -38,7 +73,7 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str) 
     step = step_rows.named(tx, [(job.id, name)], tx.FOR_UPDATE).get((job.id, name))
     if step and step.kind == StepKind.RECEIVE and step.result_json is not None:
         if payloads.digest(step.result_json) != payloads.digest(text):
-            raise IdempotencyConflict(f"Job {job.id} has already been sent another value for {name!r}.")
+            raise IdempotencyConflict(f"Job {job.id} has already been sent another value for {_shown(job, name)!r}.")
         return db.rows(Job).get(id=job.id)
     _check_in_time(tx, job, name, step)
     if step:
@@ -54,11 +89,15 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str) 
 def _check_in_time(tx: Vendor, job: JobRow, name: str, step: StepRow | None) -> None:
     if step and step.kind != StepKind.RECEIVE:
         raise InvalidTransition(
-            f"Step {name!r} of job {job.id} is a call of {step.kind or 'once'}(), not of receive()."
+            f"Step {_shown(job, name)!r} of job {job.id} is a call of {step.kind or 'once'}(), not of receive()."
         )
     if step and (step.finished_at or (step.until is not None and step.until <= tx.now)):
-        raise InvalidTransition(f"The value is too late: job {job.id} has timed out waiting for {name!r}.")
+        raise InvalidTransition(f"The value is too late: job {job.id} has timed out waiting for {_shown(job, name)!r}.")
     if job.state in FINISHED:
         raise InvalidTransition(f"The value is too late: job {job.id} is {job.state}.")
     if not step and step_rows.count_limited(tx, [job.id])[job.id] >= workflows.MAX_STEPS:
-        raise InvalidTransition(workflows.too_many_steps(job.id, name))
+        raise InvalidTransition(workflows.too_many_steps(job.id, _shown(job, name)))
+
+
+def _shown(job: JobRow, name: str) -> str:
+    return mask_of(db.rows(Job).get(id=job.id)).text(name)

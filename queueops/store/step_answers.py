@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from queueops.conf import config
 from queueops.exceptions import InvalidTransition, TransitionCode
+from queueops.masking import mask_of
 from queueops.models import Event, Job, Step
 from queueops.rules import payloads
-from queueops.rules.masks import Mask, load
 from queueops.rules.states import Kind
-from queueops.store import audit, db, late_outcomes, safeguards
+from queueops.store import audit, contradictions, db, late_outcomes, safeguards
 from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
@@ -50,7 +49,7 @@ def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
     correcting = not steps and answer.result is not None
     if not (step := _meant(job, answered_by_hand(job.id) if correcting else still_open or steps, answer.step)):
         raise InvalidTransition(
-            f"Job {job.id} has no open step{f' named {answer.step!r}' if answer.step else ''}.",
+            f"Job {job.id} has no open step{_named(job, answer)}.",
             "If its work is done, complete it; to run it again, requeue it without happened.",
             code=TransitionCode.NO_OPEN_STEP,
         )
@@ -61,8 +60,7 @@ def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
 def correct(tx: Vendor, job: JobRow, answer: Answer) -> None:
     """The job is locked, and not running."""
     if answer.happened is None or not (step := _meant(job, answered_by_hand(job.id), answer.step)):
-        named = f" named {answer.step!r}" if answer.step else ""
-        raise InvalidTransition(f"Job {job.id} has no step{named} that an operator has said happened.")
+        raise InvalidTransition(f"Job {job.id} has no step{_named(job, answer)} that an operator has said happened.")
     _record(tx, job, step, answer, correcting=True)
 
 
@@ -73,18 +71,16 @@ def answered_by_hand(job_id: int) -> list[Step]:
         return []
     last = dict(events.values_list("step", "kind"))
     names = [name for name, kind in last.items() if kind == Kind.STEP_ANSWERED]
-    return list(db.rows(Step).filter(job_id=job_id, name__in=names, result_json__isnull=False))
-
-
-def reference(step: Step, mask: Mask) -> str:
-    """How an answer names the step: by its number, if its name holds a secret."""
-    return step.name if mask.text(step.name) == step.name else f"#{step.id}"
+    return list(db.rows(Step).filter(job_id=job_id, name__in=names, kind=None, result_json__isnull=False))
 
 
 def _shown(step: Step) -> str:
-    payload, meta = db.rows(Job).values_list("payload", "meta_json").get(id=step.job_id)
-    name = Mask(load(payload), config().mask, meta=meta and load(meta)).text(step.name)
+    name = mask_of(db.rows(Job).get(id=step.job_id)).text(step.name)
     return repr(name) if name == step.name else f"'#{step.id}' ({name})"
+
+
+def _named(job: JobRow, answer: Answer) -> str:
+    return f" named {mask_of(db.rows(Job).get(id=job.id)).text(answer.step)!r}" if answer.step else ""
 
 
 def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
@@ -114,6 +110,8 @@ def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: boo
     said = "it happened" if happened else "it did not happen"
     if correcting:
         said = "its result was corrected" if happened else "it did not happen after all"
+    if happened and contradictions.differs(payloads.encode_result(answer.result), late_outcomes.result_of(report)):
+        said += ", with another result than its worker reported"
     event = audit.event(tx, job.id, Kind.STEP_ANSWERED, answer.actor, answer.note, step=step.name, detail=said)
     event.save(using=db.alias())
     audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {name}: {said}", answer.note, job.id)

@@ -1,8 +1,10 @@
 """Store what attempts say about their steps. Each mark may be written again after a commit whose answer was lost."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from queueops.models import Event, Step
+from queueops.models import Event, Job, Step
+from queueops.rules import payloads
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import contradictions, db, late_outcomes, step_record, step_rows
@@ -26,6 +28,8 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     replies, late = [], []
     for mark in marks:
         job_id = mark.claim.job_id
+        if mark.action is StepAction.LIST_SECRETS and job_id in locked:  # A late outcome may quote them too.
+            _list_secrets(tx, job_id, json.loads(mark.text or "[]"))
         if not holds_lease(tx, locked, mark.claim):
             replies.append(StepReply(Permit.LOST))
             if mark.action in (StepAction.FINISH, StepAction.UNDO):
@@ -51,6 +55,11 @@ def rehearsal(job_id: int) -> Play:
     counts = {job_id: sum(step.kind is not None for step in found)}
     still_open = [step for step in found if not step.finished_at]
     return Play(tx.now, {(job_id, step.name): step for step in found}, counts, _reported_done(still_open))
+
+
+def _list_secrets(tx: Vendor, job_id: int, secrets: list[str]) -> None:
+    meta = db.rows(Job).select_for_update().values_list("meta_json", flat=True).get(id=job_id)
+    tx.update(Job, {job_id: {"meta_json": payloads.listing_secrets(meta, secrets)}})
 
 
 def _reported_done(steps: Iterable[StepRow]) -> set[int]:

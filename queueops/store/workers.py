@@ -89,6 +89,11 @@ def give_up_exclusive(tx: Vendor, worker_id: str, name: str, why: str) -> None:
 
 
 @db.write
+def note_replaced_executor(tx: Vendor, worker_id: str, note: str) -> None:
+    audit.record(tx, worker_id, "executor_replaced", worker_id, note)
+
+
+@db.write
 def ask_to_stop(tx: Vendor, worker_id: str, *, actor: str, note: str = "") -> None:
     """The worker sees it within about a second, and shuts down as it would on SIGTERM."""
     if not db.rows(Worker).filter(id=worker_id).update(stopping=True):

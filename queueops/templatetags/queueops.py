@@ -8,7 +8,7 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from queueops.dashboard import rendering, tones
+from queueops.dashboard import rendering
 from queueops.display import activity, bulk, failures, history, words, workers
 from queueops.fields import to_micros
 
@@ -19,13 +19,14 @@ register.filter(words.counted)
 register.filter(words.worker_name)
 register.filter(activity.count_of)
 register.filter(activity.time_to_drain)
+register.filter(failures.cause_example)
 register.filter(failures.cause_message)
 register.filter(failures.sample_traceback)
 register.filter(history.shown_state)
 register.filter(workers.consequence)
 register.filter(workers.lease_trouble)
 register.filter(workers.slowness)
-register.filter(tones.worker_tone)
+register.filter(workers.worker_tone)
 
 
 @register.filter
@@ -55,6 +56,12 @@ def when(moment: datetime, now: datetime) -> SafeString:
     """Relative, and exact on hover."""
     parts = words.local(moment).isoformat(), exact(moment), words.relative(moment, now)
     return format_html('<time datetime="{}" title="{}">{}</time>', *parts)
+
+
+@register.filter
+def ago(moment: datetime, now: datetime) -> SafeString:
+    """As ``when``, for what has happened. That may have been a moment after the page's ``now`` was read."""
+    return when(moment, max(now, moment, key=to_micros))
 
 
 @register.filter

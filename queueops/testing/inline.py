@@ -17,8 +17,7 @@ from django.db import DatabaseError, connections
 from queueops.context import Context
 from queueops.declare import Task
 from queueops.exceptions import Aborted, Suspended
-from queueops.executor import attempt
-from queueops.executor.logs import CaptureHandler
+from queueops.executor import attempt, log_levels, logs
 from queueops.rules import errors
 from queueops.rules.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
@@ -161,16 +160,16 @@ def _is_broken(connection: Any) -> bool:
 @contextmanager
 def capturing_logs() -> Iterator[None]:
     """Keep logs with their jobs as an executor does, and put the test's logging back afterwards."""
-    root, handler = logging.getLogger(), CaptureHandler()
-    apart = [log for log in root.manager.loggerDict.values() if isinstance(log, logging.Logger) and not log.propagate]
+    root, handler = logging.getLogger(), logs.CaptureHandler()
     with ExitStack() as stack:
         if "root" not in settings.LOGGING and "" not in settings.LOGGING.get("loggers", {}):
-            stack.callback(root.setLevel, root.level)
-            root.setLevel(min(root.level, logging.INFO))
+            stack.callback(log_levels.put_back, log_levels.let_info_through(root.level))
+        stack.callback(logging.setLogRecordFactory, logging.getLogRecordFactory())
+        logging.setLogRecordFactory(logs.masking_records(logging.getLogRecordFactory()))
         if not root.handlers and logging.lastResort:  # which Python stops using once there is any handler
             root.addHandler(logging.lastResort)
             stack.callback(root.removeHandler, logging.lastResort)
-        for log in (root, *apart):
+        for log in logs.where_records_end():
             log.addHandler(handler)
             stack.callback(log.removeHandler, handler)
         yield

@@ -7,18 +7,16 @@ from datetime import datetime
 
 from django.db import Error
 
+from queueops import problems
 from queueops.conf import config
-from queueops.delivery import Delivery
-from queueops.display.alerts import messages
-from queueops.display.problems import describe
+from queueops.delivery import Delivery, keeps_incidents
 from queueops.fields import SECOND, to_micros
 from queueops.models import Watch
-from queueops.queries import problem_kinds as kinds
-from queueops.queries import problems
+from queueops.problems import messages
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.alerts import Message, News, Seen
 from queueops.rules.channels import Channel
-from queueops.store import acknowledgements, alerts
+from queueops.store import acknowledgements, alerts, db
 from queueops.worker.log import logger
 from queueops.worker.maintenance import Chore, Rest
 
@@ -58,21 +56,27 @@ def look(snapshot: Snapshot) -> None:
     acknowledged = problems.acknowledgements(found.values(), now) if found else {}
     seen = {
         key: Seen(
-            title=describe(problem, now).title,
+            title=problem.describe(now).title,
             wavers=problem.wavers,
             clears=problem.clears,
             latest=_seconds(problem.latest),
             acknowledged=key in acknowledged,
-            oldest=_seconds(problem.since) if isinstance(problem, kinds.QuarantinedJobs) else None,
+            oldest=_seconds(problem.oldest),
+            kind=problem.kind,
+            subject=problem.subject,
         )
         for key, problem in found.items()
     }
+    missing = {key: known for key, known in alerts.watched().items() if key not in found and known.is_open}
+    unmended = problems.unmended(snapshot, found.values(), missing)
+    pagers = set(filter(keeps_incidents, config().alerts))
 
-    def word(news: list[News]) -> list[Message]:
-        unmended = problems.superseded(snapshot, found.values()) - found.keys() if news else set()
-        return messages([each for each in news if each.key not in unmended], found, now)
+    def word(news: list[News], channel: Channel) -> list[Message]:
+        # A channel would hear of its own outage only once that is over.
+        news = [each for each in news if each.watched.subject != channel.digest]
+        return (messages.one_for_each if channel in pagers else messages.together)(news, found, now)
 
-    alerts.record_look(to_micros(now), seen, word, config().alerts)
+    alerts.record_look(to_micros(now), seen, word, config().alerts, unmended)
 
 
 def _seconds(moment: datetime | None) -> float | None:
@@ -82,7 +86,7 @@ def _seconds(moment: datetime | None) -> float | None:
 def send(channel: Channel) -> Iterator[Rest]:
     """Send the channel's messages that are due. A worker that stops meanwhile leaves the message to another."""
     while alert := alerts.claim(channel):
-        with closing(Delivery(channel, Message(alert.title, alert.body, alert.good_news))) as delivery:
+        with closing(Delivery(channel, messages.as_sent(alert, db.now()))) as delivery:
             while (error := delivery.outcome()) is None:
                 yield Rest(0.1)
         alerts.settle(alert, error)

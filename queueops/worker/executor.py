@@ -15,6 +15,7 @@ from queueops.worker.loners import Loners
 from queueops.worker.process import ExecutorProcess
 
 ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
+STOPPED = "stayed stopped by a signal such as SIGSTOP, so it was killed and replaced"
 _INTERRUPT_AFTER = 3.0  # seconds of those, after which the abort is raised inside a handler on the main thread
 _START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 _QUIT_WITHIN = 2
@@ -46,11 +47,14 @@ class Executor:
         self._loners = loners
         self._has_worked = False
         self._kill_at = time.monotonic() + _START_WITHIN
-        self._killed = self._dead = False
+        self._killed = self._dead = self._was_stopped = False
         self._killed_for = ""  # whom the others are killed along with
         self._left_behind_by: int | None = None  # the job that has ended, and whose task blocks the event loop
         self._last_roll_call = 0.0
         self._unanswered_calls = 0
+
+    def takes_jobs(self) -> bool:
+        return self.ready and not self.process.is_stopped()
 
     def assign(self, attempt: Attempt) -> None:
         self.attempts[attempt.claim.id] = attempt
@@ -170,6 +174,14 @@ class Executor:
             logger.info(text, self.process.pid, used, megabytes)
             self.retired = True
 
+    def kill_if_stopped(self) -> bool:
+        if self._killed or not self.process.stays_stopped():
+            return False
+        logger.error("Executor %s %s.", self.process.pid, STOPPED)
+        self._was_stopped = True
+        self.kill()
+        return True
+
     def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float], news: News) -> None:
         """Retire it when a handler in it ignores its abort, and kill it once its other jobs are done or can go."""
         aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
@@ -245,7 +257,7 @@ class Executor:
         if self.ready and not self._killed and (self.attempts or not self.retired):
             text, extra = "Executor %s %s, with %s job(s) in it.", {ABOUT_A_JOB: True} if self.attempts else None
             logger.error(text, self.process.pid, death, len(self.attempts), extra=extra)
-        said = f"Its executor, pid {self.process.pid}, {death}."
+        said = f"Its executor, pid {self.process.pid}, {STOPPED if self._was_stopped else death}."
         for attempt in self.attempts.values():
             if not self.ready:
                 news.never_started(attempt, f"{said} {self.start_error or ''}".strip())

@@ -11,7 +11,7 @@ from queueops.rules.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 from queueops.worker import project
 from queueops.worker.attempts import NEVER, Attempt, News, WaitingMark
-from queueops.worker.executor import ABORT_GRACE, Executor
+from queueops.worker.executor import ABORT_GRACE, STOPPED, Executor
 from queueops.worker.log import logger
 from queueops.worker.loners import Loners
 from queueops.worker.options import WorkerError, WorkerOptions
@@ -45,6 +45,7 @@ class Executors:
         self._failed_starts = 0
         self._start_error: str | None = None
         self._spawn_after = 0.0
+        self._replaced: list[str] = []
         self._registered = self._roster()
 
     # For the dispatcher
@@ -54,7 +55,7 @@ class Executors:
         options = self._options
         with self._lock:
             attempts = self._attempts()
-            accepting = [executor for executor in self._regular() if executor.ready and executor.listed]
+            accepting = [executor for executor in self._regular() if executor.takes_jobs() and executor.listed]
             shared = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
             # A job in a retired executor still has its slot.
             slots = min(shared, self._throttle.most_jobs(time.monotonic()) - len(attempts))
@@ -104,7 +105,8 @@ class Executors:
     def note_registered(self, roster: Roster) -> bool:
         """Its executors are in the registration now, and may be given jobs. Returns whether any is new there."""
         with self._lock:
-            self._registered = roster
+            self._registered = roster._replace(replaced=())
+            del self._replaced[: len(roster.replaced)]
             new = [executor for executor in self._all if executor.process in roster.processes and not executor.listed]
             for executor in new:
                 executor.listed = True
@@ -143,6 +145,8 @@ class Executors:
             heard = self._receive()  # first, so that a job which has ended is not taken for late
             for executor in list(self._all):
                 executor.retire_if_larger_than(self._options.max_memory)
+                if executor.kill_if_stopped():
+                    self._replaced.append(f"Its executor, pid {executor.process.pid}, {STOPPED}.")
                 heard |= self._remove_if_dead(executor)
             while len(self._regular()) < self._options.processes and not self._stop.requested and self._spawn():
                 pass
@@ -176,7 +180,7 @@ class Executors:
 
     def _roster(self) -> Roster:
         broken = self._start_error is not None and not any(executor.ready for executor in self._regular())
-        return Roster([executor.process for executor in self._all], self._start_error, broken)
+        return Roster([executor.process for executor in self._all], self._start_error, broken, tuple(self._replaced))
 
     def _attempts(self) -> list[Attempt]:
         return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
@@ -187,7 +191,7 @@ class Executors:
     def _assign(self) -> None:
         """A job for which no executor can be had is given back, so that another worker can take it."""
         waiting, self._unassigned = self._unassigned, []
-        regular = [executor for executor in self._regular() if executor.ready]
+        regular = [executor for executor in self._regular() if executor.takes_jobs()]
         for attempt in waiting:
             if regular and not attempt.claim.alone:
                 only = regular[0] if len(regular) == 1 else None

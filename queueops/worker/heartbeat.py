@@ -123,6 +123,8 @@ class Heartbeat:
         asked_at = time.monotonic()
         renewed = workers.heartbeat(self.worker_id, self._lease, leases, **facts)
         self._leases.extend(renewed, asked_at + self._lease)
+        for note in roster.replaced:
+            workers.note_replaced_executor(self.worker_id, note)
         if self._executors.note_registered(roster):
             self._wakeups.ring(work=True)
         self._beat_at = asked_at + settings.heartbeat
@@ -138,6 +140,8 @@ class Heartbeat:
         if standing.asked_to_stop:
             self._stop.request()
         if not standing.registered:
+            if workers.stop_request(self.worker_id):  # It was frozen or cut off then, and has been taken for lost.
+                self._stop.request()
             logger.warning("The registration of worker %s is gone. Registering afresh.", self.worker_id)
             self._start_afresh()
             self._executors.abort_all(Outcome(Ending.INTERRUPTED, note="Stopped: its worker's registration was gone."))

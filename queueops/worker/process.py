@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from typing import cast
 
@@ -20,6 +21,8 @@ _WATCHDOG = (
     "import os, signal as s; [s.signal(n, s.SIG_IGN) for n in (s.SIGHUP, s.SIGINT, s.SIGTERM)]; "
     "os.read(0, 1); os.killpg(0, s.SIGKILL)  # queueops watchdog"
 )
+_LOOK_EVERY = 0.05  # seconds
+_STAYS_STOPPED_AFTER = 50  # looks
 
 
 class ExecutorProcess:
@@ -43,6 +46,8 @@ class ExecutorProcess:
         self.stats = psutil.Process(self.pid)
         self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
         self.hung_up = self._torn = self._outlived_socket = False
+        self._looked_at = 0.0
+        self._times_seen_stopped = 0
         self._unsent = bytearray()
         self._reader = protocol.Reader(self._socket)
         self.send(project.boot._replace(slots=slots))
@@ -77,6 +82,22 @@ class ExecutorProcess:
             return self.stats.memory_info().rss
         except psutil.Error:
             return 0
+
+    def is_stopped(self) -> bool:
+        """By a signal such as SIGSTOP. A busy worker asks all the time, so the answer may be a moment old."""
+        now = time.monotonic()
+        if now >= self._looked_at + _LOOK_EVERY:
+            self._looked_at = now
+            try:
+                is_stopped = self.stats.status() == psutil.STATUS_STOPPED
+            except psutil.Error:
+                is_stopped = False
+            self._times_seen_stopped = self._times_seen_stopped + 1 if is_stopped else 0
+        return self._times_seen_stopped > 0
+
+    def stays_stopped(self) -> bool:
+        """Looks are counted, not seconds: the worker may have been stopped with it, and woken a moment sooner."""
+        return self.is_stopped() and self._times_seen_stopped >= _STAYS_STOPPED_AFTER
 
     def interrupt(self) -> None:
         self._process.send_signal(protocol.INTERRUPT)

@@ -16,6 +16,7 @@ class Roster(NamedTuple):
     processes: list[ExecutorProcess]
     start_error: str | None
     broken: bool
+    replaced: tuple[str, ...] = ()  # a sentence on each stopped executor that is not on record yet
 
 
 class Slots(Protocol):

@@ -78,7 +78,7 @@ def test_a_try_that_gets_no_answer_is_ended_and_recorded(sqlite, settings, webho
     monkeypatch.setattr(delivery, "SEND_WITHIN", 0.2)
     [channel] = conf.config().alerts
     alerts.take_turn()
-    alerts.record_look(ago(0), {}, lambda news: [Message("title", "body")], [channel])
+    alerts.record_look(ago(0), {}, lambda news, channel: [Message("title", "body")], [channel])
     steps = alerting.send(channel)
     wait_until(lambda: next(steps, None) is None)
     assert Alert.objects.get().error == "no answer within 0.2 s"

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 
 import queueops
+from queueops import problems
 from queueops.conf import config
 from queueops.models import Acknowledgement, Alert, Job, Watch, Worker
-from queueops.queries import failure_problems, problems
+from queueops.problems import failures as failure_problems
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.alerts import Message
 from queueops.store import acknowledgements, alerts, db, restore
@@ -58,7 +59,7 @@ def test_a_look_that_was_overtaken_changes_nothing(sqlite):
     ended("permanent")
     look(-20, -10)
     before = Watch.objects.get().problems
-    alerts.record_look(ago(15), {}, lambda news: [Message("stale", "")], config().alerts)
+    alerts.record_look(ago(15), {}, lambda news, channel: [Message("stale", "")], config().alerts)
     assert (Watch.objects.get().problems, look()) == (before, ["1 job in quarantine"])
 
 
@@ -119,7 +120,7 @@ def test_a_second_quarantined_job_is_told_after_a_while(sqlite):
 @pytest.mark.slow_on_servers
 def test_a_failed_message_is_retried_before_later_ones_and_its_channel_is_a_problem(database, channel):
     alerts.take_turn()
-    alerts.record_look(ago(0), {}, lambda news: [Message("first", ""), Message("second", "")], [channel])
+    alerts.record_look(ago(0), {}, lambda news, channel: [Message("first", ""), Message("second", "")], [channel])
     alerts.settle(alerts.claim(channel), "the service answered with status 503")
     assert alerts.claim(channel) is None
     [problem] = cli("status", "--json").json["problems"]
@@ -224,7 +225,7 @@ def test_without_channels_an_acknowledgement_ends_once_its_problem_has_stayed_aw
 def test_later_messages_pass_those_that_the_service_refuses(database, channel):
     alerts.take_turn()
     alerts.record_look(
-        ago(0), {}, lambda news: [Message(title, "") for title in ("long", "longer", "short")], [channel]
+        ago(0), {}, lambda news, channel: [Message(title, "") for title in ("long", "longer", "short")], [channel]
     )
     for _ in range(2):
         alerts.settle(alerts.claim(channel), "the service answered with status 413")
@@ -234,7 +235,7 @@ def test_later_messages_pass_those_that_the_service_refuses(database, channel):
 
 def test_no_message_passes_another_while_the_service_is_broken(sqlite, channel):
     alerts.take_turn()
-    alerts.record_look(ago(0), {}, lambda news: [Message("opened", ""), Message("Cleared", "")], [channel])
+    alerts.record_look(ago(0), {}, lambda news, channel: [Message("opened", ""), Message("Cleared", "")], [channel])
     alerts.settle(alerts.claim(channel), "the service answered with status 500")
     assert alerts.claim(channel) is None
 

@@ -130,7 +130,15 @@ def send():
     return Form(f"jobs/{suspended(approve).id}/", {"value": "true"})
 
 
+def correct_value():
+    job = suspended(approve)
+    queueops.send(job.id, job.awaits, "wrong")
+    Puppet().work("hopeless")
+    return Form(f"jobs/{job.id}/", {"value": "true", "note": "a typo"})
+
+
 FORMS = {
+    "correct-value": correct_value,
     "retry-batch": retry_batch,
     "cancel-batch": cancel_batch,
     "send": send,
@@ -184,6 +192,8 @@ def filled_in(page, address, route, form):
             found.locator(f"[name=answer][value={value}]").check()
         else:
             found.locator(f"[name={name}]").fill(value)
+    for box in found.locator("[type=checkbox][required]").all():
+        box.check()
     return found.locator(form.button).first
 
 

@@ -10,7 +10,7 @@ from tests.support.shop.tasks import echo
 
 
 @pytest.mark.slow
-def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
+def test_the_next_runs_follow_the_typing_and_enter_saves(tab):
     page = tab.open("schedules/")
     page.get_by_role("link", name="New schedule").click()
     sent = []
@@ -24,13 +24,13 @@ def test_the_next_runs_follow_the_typing_and_only_the_button_saves(tab):
     page.get_by_label("Time zone").fill("Asia/Tokyo")
     expect(page.locator("#preview li")).to_have_text([re.compile("Mon .* 09:00:00 JST")] * 3)
     with page.expect_response(lambda response: response.request.method == "POST"):
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Preview").click()
     expect(page.locator("form.htmx-request")).to_have_count(0)
     assert not StoredSchedule.objects.exists() and not any("private" in url for url in sent)
 
     page.get_by_label("Time zone").fill("Asia/Seoul")
     expect(page.locator("#preview")).to_contain_text("09:00:00 KST")
-    page.get_by_role("button", name="Create").click()
+    page.get_by_label("Time zone").press("Enter")
     expect(page.locator("#list")).to_contain_text('echo(value="private")')
     assert StoredSchedule.objects.get().timezone == "Asia/Seoul"
 
@@ -55,3 +55,19 @@ def test_a_refresh_does_not_aim_an_open_form_at_what_has_changed_behind_it(tab):
     page.get_by_role("button", name="Delete this schedule").click()
     expect(page.locator("#notice")).to_contain_text("has been changed")
     assert StoredSchedule.objects.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [(1366, 650), (375, 667)])
+@pytest.mark.parametrize("path", ["schedules/edit/?task=echo&every=60", "enqueue/?task=echo"])
+def test_the_error_of_a_refused_form_is_in_view_and_has_the_focus(tab, size, path):
+    tab.page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    page = tab.open(path)
+    if "schedules" in path:
+        page.get_by_label("Name").fill("digest")
+    for arguments, said in (("{oops", "This is not JSON"), ('{"colour": 1}', "do not fit")):
+        page.get_by_label("Arguments", exact=True).fill(arguments)
+        page.locator("form.measure .button.primary").click()
+        expect(page.locator("#form-errors")).to_contain_text(said)
+        expect(page.locator("#form-errors")).to_be_focused()
+        expect(page.locator("#form-errors")).to_be_in_viewport(ratio=0.99)

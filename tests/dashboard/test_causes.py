@@ -4,14 +4,19 @@ import html
 import random
 import re
 import string
+import uuid
 
 import pytest
+from hypothesis import Phase, assume, example, given, settings
+from hypothesis import strategies as st
 
 import queueops
 from queueops.models import Cause, Job
 from queueops.store import causes
-from tests.dashboard.situations import enqueue_many, failed, failure, listed, settle, text
+from tests.dashboard.situations import client_with, enqueue_many, failed, failure, field, listed, settle, text
 from tests.store.puppet import Puppet
+from tests.support.databases import delete_all_rows
+from tests.workflows.scripts import deploy, outcome_of, scripted  # noqa: F401
 
 
 def fail_with(errors, at_a_time=10):
@@ -38,7 +43,7 @@ def test_messages_that_differ_only_in_an_id_are_one_and_are_stored_as_few(databa
     ids = ["".join(chance.choices(string.ascii_letters + string.digits, k=14)) for _ in range(100)]
     fail_with([LookupError(f"No such customer: cus_{each}") for each in ids])
     assert "100 LookupError in echo No such customer: … First seen" in text(viewer.get("/queue/dead/"))
-    assert Cause.objects.count() == causes.WHOLE_MESSAGES + 1
+    assert Cause.objects.count() == 1
 
 
 def test_each_message_of_a_group_has_its_own_count_and_its_own_jobs(database, viewer, operator):
@@ -58,20 +63,71 @@ def test_each_message_of_a_group_has_its_own_count_and_its_own_jobs(database, vi
     assert asked == ["30", "20", "8", "1", "1"]
 
 
-@pytest.mark.parametrize(
-    ("sentence", "rare"),
-    [
-        ("Twilio error {code}", [30001, 30002, 30003, 30004]),
-        ("Twilio said {code}", [30001, 30002, 30003, 30004, 30005]),
-        ("payment {id} failed: {code}", [f"reason{letter}" for letter in "abcdefghijkl"]),
-    ],
+IDS = {
+    "repeating": lambda chance: chance.randrange(395, 415),
+    "numbers": lambda chance: chance.randrange(10**6),
+    "uuids": lambda chance: uuid.UUID(int=chance.getrandbits(128)),
+    "codes": lambda chance: f"SKU-{chance.randrange(10**4):04}",
+    "names": lambda chance: "".join(chance.choices("ghijklmnop", k=7)),
+}
+SHAPES = [
+    "Shop {} is rate limited", "Shop {} has no plan", "Shop {} is suspended",
+    "missing '{}'", "missing 'address'", "missing 'vat_number'",
+    "returned 503 for {}", "returned 404 for {}",
+]  # fmt: skip
+
+
+@settings(max_examples=6, phases=[Phase.explicit, Phase.generate])
+@given(
+    shapes=st.dictionaries(st.sampled_from(SHAPES), st.sampled_from(sorted(IDS)), min_size=2, max_size=4),
+    seed=st.integers(0, 10**6),
 )
-def test_a_code_that_repeats_keeps_its_own_count_among_many_rare_ones(viewer, sentence, rare):
-    codes = [20429] * 30 + [21610] * 6 + rare
-    random.Random(3).shuffle(codes)
-    fail_with([OSError(sentence.format(id=5000 + n, code=code)) for n, code in enumerate(codes)])
-    largest = [(message, count) for message, (count, _) in messages(viewer).items()]
-    assert {(sentence.format(id="…", code=20429), 30), (sentence.format(id="…", code=21610), 6)} <= set(largest)
+@example(shapes=dict.fromkeys(SHAPES[:3], "repeating"), seed=1)
+@example(shapes=dict.fromkeys(SHAPES[3:6], "codes"), seed=0)
+@example(shapes=dict.fromkeys(SHAPES[:2], "names"), seed=3)
+def test_each_shape_of_message_is_one_row_whose_button_acts_on_exactly_its_jobs(sqlite, shapes, seed):
+    # Nothing tells the word "address" from a name.
+    assume(not (shapes.get("missing '{}'") == "names" and "missing 'address'" in shapes))
+    delete_all_rows()
+    operator, chance = client_with("view_job", "operate_job"), random.Random(seed)
+    said = [(shape, shape.format(IDS[ids](chance))) for shape, ids in shapes.items() for _ in range(30)]
+    if seed:
+        chance.shuffle(said)
+    ids = fail_with([OSError(message) for _, message in said])
+    rows = messages(operator)
+    assert [count for count, _ in rows.values()] == [30] * len(shapes)
+
+    requeued = []
+    for _, link in rows.values():
+        confirmation = operator.get(link.replace("/jobs/?", "/bulk/?action=requeue&scope=matching&"))
+        operator.post("/queue/bulk/", {"run": field(confirmation, "run")})
+        ready = set(Job.objects.filter(state="ready").values_list("id", flat=True))
+        requeued.append(sorted(ready.difference(*requeued)))
+    of_shapes = [[job_id for job_id, (its, _) in zip(ids, said, strict=True) if its == shape] for shape in shapes]
+    assert sorted(requeued) == sorted(of_shapes)
+
+
+def test_a_retry_is_named_and_grouped_by_the_error_behind_it(viewer, deploy):  # noqa: F811
+    errors = iter([KeyError("email"), TimeoutError("slow"), TimeoutError("slow")])
+
+    def handler(context):
+        try:
+            raise next(errors)
+        except Exception as error:
+            raise queueops.Retry(after=30) from error
+
+    deploy(handler)
+    jobs = [outcome_of() for _ in range(3)]
+    page = text(viewer.get("/queue/retrying/"))
+    assert f"2 TimeoutError in {scripted.name} slow" in page and f"1 KeyError in {scripted.name} 'email'" in page
+    assert "the last attempt asked for it." in text(viewer.get(f"/queue/jobs/{jobs[0].id}/"))
+
+
+def test_the_link_to_a_mended_cause_says_so(viewer):
+    [job_id] = failed()
+    link = re.search(r'href="(/queue/dead/\?group=\w+)"', viewer.get("/queue/").text)[1]
+    queueops.requeue(job_id)
+    assert "No dead letter has this cause any more It was KeyError in echo." in text(viewer.get(link))
 
 
 def test_the_overview_quotes_a_message_only_if_the_whole_group_has_it(viewer):
@@ -112,7 +168,6 @@ def test_the_rarer_messages_of_a_group_are_on_its_own_page(viewer):
 
 
 def test_messages_without_end_are_stored_within_a_limit_and_every_job_still_counts(viewer, monkeypatch):
-    monkeypatch.setattr(causes, "WHOLE_MESSAGES", 2)
     monkeypatch.setattr(causes, "MOST_MESSAGES", 3)
     fail_with([ValueError("la " * n) for n in range(2, 12)])
     assert Cause.objects.count() == 4

@@ -4,9 +4,10 @@ import pytest
 from django.db.models import F
 
 import queueops
-from queueops import metrics
+from queueops import metrics, problems
 from queueops.models import Deadline, Job
-from queueops.queries import expired, pace, problems
+from queueops.problems import jobs as job_problems
+from queueops.queries import pace
 from queueops.queries.snapshot import Snapshot
 from queueops.store import expiry
 from tests.cli.command import cli
@@ -106,7 +107,7 @@ def test_jobs_that_expired_unstarted_are_a_lesser_problem_for_an_hour(database, 
     assert "jobs/?state=cancelled&amp;reason=expired&amp;since=1h" in page.text
     assert text(viewer.get("/queue/jobs/?state=cancelled&reason=expired&since=1h")).count("default expired") == 2
     assert problems.urgent(Snapshot()) == []
-    monkeypatch.setattr(expired, "MOST_CANCELLED", 2)
+    monkeypatch.setattr(job_problems, "MOST_CANCELLED", 2)
     assert "2+ jobs expired without starting" in cli("status").out
     Job.objects.update(changed_at=ago(3601))
     assert problems.find(Snapshot()) == []

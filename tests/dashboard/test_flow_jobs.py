@@ -111,7 +111,7 @@ def test_an_expired_job_says_what_it_was_waiting_for_and_blames_no_person(viewer
     assert text(viewer.get("/queue/jobs/")).count("default expired") == 2
     assert re.search(f"expired in echo 1 dead letter, .*“{note}”", text(viewer.get("/queue/")))
     queueops.cancel(tried.id, actor="ana")
-    assert why(viewer, tried).startswith("Cancelled by ana")
+    assert why(viewer, tried).startswith("Discarded by ana")
 
 
 def test_a_job_whose_line_is_not_known_says_so_and_why_it_could_not_be_worked_out(viewer):

@@ -3,8 +3,9 @@
 import pytest
 
 import queueops
+from queueops import problems
 from queueops.models import Job
-from queueops.queries import blocked, holds, lines, problems
+from queueops.queries import blocked, holds, lines
 from queueops.queries.snapshot import Snapshot
 from tests.cli.command import cli
 from tests.dashboard.flowing import hook, pay, render, stalled

@@ -20,9 +20,9 @@ from tests.support.jobs import reaches
 SECRET = "hunter-two"
 
 
-def test_the_setting_replaces_the_list_of_words(settings):
+def test_the_setting_adds_to_the_list_of_words(settings):
     settings.QUEUEOPS = {"MASK": ["iban"]}
-    assert mask_for("echo", "[[], {}]").value({"IBAN": "x", "token": "y"}) == {"IBAN": MASKED, "token": "y"}
+    assert mask_for("echo", "[[], {}]").value({"IBAN": "x", "token": "y"}) == {"IBAN": MASKED, "token": MASKED}
 
 
 def test_no_page_shows_a_secret_even_where_an_error_or_a_log_quotes_it(operator):
@@ -84,7 +84,7 @@ LONG = "".join(f"qzxq{number}" for number in range(100))[:555]
 
 def start_afresh():
     for model in (Event, Step, Log, Key, Job, Cause, Audit):
-        model.objects.all().delete()
+        model.objects.all()._raw_delete("default")
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 import queueops
 from queueops import health
 from queueops.models import Acknowledgement, Audit, Cause, Event, Job, Worker
-from queueops.queries import failure_problems
+from queueops.problems import failures as failure_problems
 from tests.cli.command import cli
 from tests.dashboard.situations import busy_shop, ended, enqueue_many, failed, field, settle, text
 from tests.store.puppet import Puppet, ago, make_due, recover, report

@@ -52,7 +52,9 @@ def test_a_schedule_is_previewed_in_its_own_zone_then_created_edited_and_deleted
 
     shown = as_shown(operator, "digest:7")
     assert "Nothing in digest:7 was changed" in save(operator, "digest:7", shown)
-    assert "Saved digest:7" in save(operator, "digest:7", shown | {"cron": "", "every": 90, "priority": 3})
+    interval = shown | {"cron": "", "every": 90, "priority": 3}
+    assert "An interval has none" in save(operator, "digest:7", interval)
+    assert "Saved digest:7" in save(operator, "digest:7", interval | {"timezone": ""})
     assert "has been changed since" in save(operator, "digest:7", shown | {"queue": "stale"})
     assert "has been changed since" in post(operator, "delete", name="digest:7", revision=shown["seen"])
     assert "has been changed since" in post(operator, "run", name="digest:7", revision=shown["seen"])

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 import queueops
-from queueops.display import masking
+from queueops.display import visibility
 from queueops.models import Job
 from queueops.queries import search
 from queueops.rules import patterns
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow_on_servers
 
 def found(q):
     """What a list holds, which is also what a bulk action counts."""
-    everywhere = search.Search(tuple(State), masking.is_visible, q)
+    everywhere = search.Search(tuple(State), visibility.is_visible, q)
     ids = everywhere.find(50).ids
     assert everywhere.count(datetime(2200, 1, 1, tzinfo=UTC)) == len(ids)
     return ids
@@ -184,7 +184,7 @@ def test_a_search_goes_the_same_way_whether_or_not_it_has_guessed_a_secret(db, m
     queueops.enqueue_many([queueops.get_task("echo").prepare(password="hunter-two")] * 40)
     for guess in ("hunter", "gather") * 3:
         queueops.enqueue("echo", {"value": guess})
-    right, wrong = (search.Search((State.READY,), masking.is_visible, q).find(3) for q in ("hunter", "gather"))
+    right, wrong = (search.Search((State.READY,), visibility.is_visible, q).find(3) for q in ("hunter", "gather"))
     assert len(right.ids) == len(wrong.ids) == 3
     assert (right.rest, right.looked, right.stopped_early) == (wrong.rest, wrong.looked, wrong.stopped_early)
 

@@ -7,12 +7,11 @@ from datetime import timedelta
 import pytest
 
 import queueops
+from queueops import problems
 from queueops.dashboard import job as job_page
 from queueops.dashboard.time_axis import Axis
-from queueops.display.problems import describe
 from queueops.fields import SECOND
 from queueops.models import Job, Step
-from queueops.queries import problems
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.cron import Cron
 from queueops.store import operate_many, prune, schedules
@@ -139,7 +138,7 @@ def test_a_line_behind_a_suspended_job_says_so_and_is_a_problem_only_after_a_whi
 
     def titles():
         snapshot = Snapshot()
-        return [title for each in problems.find(snapshot) if "line" in (title := describe(each, snapshot.now).title)]
+        return [title for each in problems.find(snapshot) if "line" in (title := each.describe(snapshot.now).title)]
 
     assert f"behind job {head.id} , which is suspended" in text(page_of(viewer, behind))
     assert "which is suspended" in text(viewer.get("/queue/held/"))

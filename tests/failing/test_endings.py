@@ -6,8 +6,8 @@ import pytest
 from django.db import DatabaseError
 
 import queueops
+from queueops import problems
 from queueops.models import Cause, Job, Rollup
-from queueops.queries import problems
 from queueops.queries.snapshot import Snapshot
 from queueops.store import failure_hooks
 from queueops.testing import assert_enqueued_once, assert_not_enqueued, run_jobs

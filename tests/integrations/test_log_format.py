@@ -5,6 +5,7 @@ import logging
 import re
 
 import pytest
+from django.utils.log import RequireDebugTrue
 
 import queueops
 from queueops.rules.masks import MASKED
@@ -52,13 +53,41 @@ def test_a_filter_adds_its_field_also_to_lines_below_its_handlers_level(stored_l
 
 
 @pytest.mark.parametrize("form", [None, "%(message)s"])
-def test_a_filter_redacts_each_line_but_drops_none(stored_log, form):
+def test_a_filter_redacts_each_line(stored_log, form):
     def redact(record):
         record.msg = record.msg.replace("Trying", "[gone]").replace("Slow", "[gone]")
         return True
 
-    lines = stored_log(form, lambda record: False, redact, level=logging.WARNING)
+    lines = stored_log(form, redact, level=logging.WARNING)
     assert ["[gone]" in line for line in lines] == [True, True]
+
+
+def test_what_a_filter_drops_is_not_kept(stored_log):
+    assert stored_log("%(message)s", lambda record: "Trying" not in record.getMessage()) == ["Slow"]
+
+
+def test_a_filter_that_is_about_its_handler_drops_nothing(stored_log):
+    assert len(stored_log("%(message)s", RequireDebugTrue())) == 2
+
+
+def test_nor_does_one_that_sends_a_record_to_another_handler(stored_log, monkeypatch):
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(io.StringIO())])
+    assert len(stored_log("%(message)s", lambda record: record.levelno >= logging.WARNING)) == 2
+
+
+@queueops.task
+def call_a_webhook():
+    logging.getLogger("urllib3.connectionpool").info("POST /hooks/T0K3N")
+    logging.getLogger("urllib3.connectionpool").warning("Retrying")
+    logging.getLogger("shop").info("Called")
+
+
+@pytest.mark.parametrize("runner", ["test", pytest.param("worker", marks=pytest.mark.slow)])
+def test_without_a_logging_setting_only_the_projects_own_info_is_kept(sqlite, workers, runner):
+    job = call_a_webhook.enqueue()
+    run_jobs() if runner == "test" else workers.burst(tasks=[__name__], settings={"LOGGING": {}})
+    assert [line.rpartition(": ")[2] for line in job.logs.get().text.splitlines()] == ["Retrying", "Called"]
+    assert logging.getLogger("urllib3").level == logging.NOTSET
 
 
 @pytest.mark.parametrize("form", [None, "%(missing)s"])

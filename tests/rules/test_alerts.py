@@ -17,9 +17,12 @@ def test_a_problem_is_told_once_when_it_opens_and_once_when_it_clears():
     assert told(lambda now: [now < 3000 and FACT], 6000) == [(5, "fact opened"), (3010, "fact cleared")]
 
 
-def test_what_one_incident_causes_is_one_message_and_a_death_never_clears():
+def test_what_one_incident_causes_is_one_message_and_a_death_only_ends():
     death = Seen("death", clears=False)
-    assert told(lambda now: [FACT, 5 <= now < 900 and death], 3000) == [(5, "fact opened", "death opened")]
+    assert told(lambda now: [FACT, 5 <= now < 900 and death], 3000) == [
+        (5, "fact opened", "death opened"),
+        (900, "death ended"),
+    ]
 
 
 def test_what_passes_at_once_is_never_told():

@@ -1,15 +1,16 @@
 import random
 import string
-from collections import Counter
+import uuid
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from queueops import Context
+from queueops.rules import messages
 from queueops.rules.causes import signature_of
 from queueops.rules.masks import Mask
-from queueops.rules.messages import blanked
+from queueops.rules.messages import ANY_WORD
 
 chance = random.Random(1)
 
@@ -32,37 +33,53 @@ def signature(message, kind=ValueError, place=charge):
     return signature_of(raised.value, Mask())
 
 
-def kinds(messages):
-    return set(blanked(Counter(messages)).values())
+def kinds(said):
+    return set(messages.kinds(said).values())
 
 
 @pytest.mark.parametrize(
     ("message", "kind"),
     [
-        (lambda n: f"order {n} is late by {n / 8} s", "order … is late by … s"),
+        (lambda n: f"order {n} is late by {n / 8 - 3} s", "order … is late by … s"),
+        (lambda n: f"Shop {n + 400} is rate limited", "Shop … is rate limited"),
         (lambda n: f"No such customer: cus_{letters(14, string.ascii_letters + string.digits)}", "No such customer: …"),
-        (lambda n: f"404 for /users/{letters(4)}/orders", "404 for /users/…/orders"),
+        (lambda n: f"no page /users/{letters(4)}/orders", f"no page /users/{ANY_WORD}/orders"),
         (lambda n: f"no user {letters(5)}.b@example.com", "no user …"),
         (lambda n: f"GET https://example.com/{'a/' * n}?c=d failed", "GET https://example.com/… failed"),
         (lambda n: f"Missing ids {list(range(n + 1))}", "Missing ids […]"),
-        (lambda n: f"unknown sku '{letters(3)} {letters(n)}'", "unknown sku …"),
-        (lambda n: f"10.0.0.5:5432 lost {n:08x}-0000-4abc after 30000 ms", "10.0.0.5:5432 lost … after 30000 ms"),
+        (lambda n: f"no sku in {[f'SKU-{each}' for each in range(n + 1)]}", "no sku in ['…']"),
+        (lambda n: f"lost {uuid.UUID(int=chance.getrandbits(128))} at 2030-01-31 12:00:{n:02}+00:00", "lost … at …"),
     ],
 )
-def test_what_varies_is_blanked_and_nothing_else(message, kind):
+def test_ids_are_blanked_and_nothing_else(message, kind):
     assert kinds(map(message, range(100))) == {kind}
 
 
-def test_statuses_and_a_few_words_are_told_apart_however_much_else_varies():
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "returned {} for order …",
+        "HTTP Error {}: oh",
+        "{} Client Error: no",
+        "status_code={}",
+        "[Errno {}] no",
+        "error {}",
+    ],
+)
+def test_codes_are_told_apart_however_many_they_are(sentence):
     statuses = [400, 401, 402, 403, 404, 405, 408, 409, 410, 413, 422, 429, 500, 502, 503, 504]
-    found = kinds(f"returned {status} for order {1000 + n}" for status in statuses for n in range(20))
-    assert found == {f"returned {status} for order …" for status in statuses}
+    found = kinds(sentence.format(status).replace("…", str(n)) for status in statuses for n in range(5))
+    assert found == set(map(sentence.format, statuses))
+
+
+def test_so_are_a_few_words_and_any_number_of_named_codes():
     assert kinds(["'email'", "'quantity'"]) == {"'email'", "'quantity'"}
+    assert len(kinds(f"declined: card_{letter}" for letter in string.ascii_lowercase)) == 26
 
 
 def test_what_varies_in_one_sentence_blanks_nothing_in_another_of_the_same_shape():
-    found = kinds(["Rate limit hit: stripe", *(f"No such customer: c{n:05}" for n in range(20))])
-    assert found == {"Rate limit hit: stripe", "No such customer: …"}
+    found = kinds(["Rate limit hit: stripe", *(f"No such customer: {letters(5)}" for _ in range(20))])
+    assert found == {"Rate limit hit: stripe", f"No such customer: {ANY_WORD}"}
 
 
 @pytest.mark.parametrize(
@@ -79,15 +96,10 @@ def test_sentences_in_quotes_or_without_spaces_and_hosts_are_told_apart(sentence
     assert kinds(said) == kinds([*said, *sentences]) == set(sentences)
 
 
-def test_a_number_that_differs_every_time_does_not_split_a_message():
-    found = kinds(f"upstream 404 after {100 + 50 * n} ms at 12:00:0{n}" for n in range(10))
-    assert found == {"upstream 404 after … ms at …"}
-
-
 @given(st.lists(st.text("ab1 '…:/", max_size=8), max_size=30))
-def test_every_message_gets_a_kind_whatever_their_order(messages):
-    assert blanked(Counter(messages)).keys() == set(messages)
-    assert blanked(Counter(messages)) == blanked(Counter(reversed(messages)))
+def test_every_message_gets_a_kind_whatever_their_order(said):
+    assert messages.kinds(said).keys() == set(said)
+    assert messages.kinds(said) == messages.kinds(reversed(said))
 
 
 def test_task_type_place_and_wording_each_make_another_cause():

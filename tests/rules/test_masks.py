@@ -1,5 +1,6 @@
 import reprlib
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -54,15 +55,49 @@ def test_masking_comes_before_cutting():
     assert mask_of(TOKEN).cut(f"refused {TOKEN}, twice", 30) == f"refused {MASKED}, twice"
 
 
-def test_a_short_secret_is_masked_behind_its_name_and_nowhere_else():
-    for text in ("no: {'password': '737'}", "no: password: 737", "/?password=737&a=1", r'"{\"password\":737}"'):
-        assert mask_of("737").text(f"order=737 {text}") == f"order=737 {text.replace('737', MASKED)}"
-    assert mask_of("737").text("password: wrong") == "password: wrong"
+def test_a_tiny_secret_is_masked_behind_its_name_and_nowhere_else():
+    for text in ("no: {'password': '73'}", "no: password: 73", "/?password=73&a=1", r'"{\"password\":73}"'):
+        assert mask_of("73").text(f"order=73 {text}") == f"order=73 {text.replace('73', MASKED)}"
+    assert mask_of("73").text("password: no") == "password: no"
+
+
+@pytest.mark.parametrize("secret", ["737", "4821", "ab3de", "a'b c"])
+def test_a_short_secret_is_masked_as_a_word_of_its_own(secret):
+    assert mask_of(secret).text(f"refused {secret!r}, not x{secret}y").count(MASKED) == 1
+
+
+SECRET_NAMES = """
+    private_key passphrase card_number API_KEY auth TOKEN key SECRET_KEY pass signature HTTP_COOKIE stripe_api
+    passwd apikey credentials mysql_pwd privatekey session csrftoken sessionid session_id x_csrftoken x_forwarded_for
+    set_cookie authorization aiohttp_session connect.sid _csrf PHPSESSID symfony XSRF-TOKEN x_real_ip ip_address
+    remote_addr jwt bearer sso saml identity PGPASSWORD password2 accessToken tokens cvv input_password
+"""
+INNOCENT_NAMES = """
+    token_type max_tokens prompt_tokens tokenizer author passenger keyword monkey capital secretary secret_id
+    api_version token_expires_at inside
+"""
+
+
+def test_what_django_and_sentry_hide_is_hidden_and_what_only_sounds_like_it_is_not():
+    assert [name for name in SECRET_NAMES.split() if Mask().value({name: "x"}) != {name: MASKED}] == []
+    for name in INNOCENT_NAMES.split():
+        mask = Mask([[], {name: "some-value"}], WORDS)
+        assert (mask.payload, mask.text("bad some-value")) == ([[], {name: "some-value"}], "bad some-value")
+
+
+def test_the_password_and_the_secret_parameters_of_a_url_are_secrets():
+    mask = Mask([["postgres://ann:p%40ssw0rd@db/shop", "https://x.test/?page=200&token=t0ken-123"], {}])
+    assert mask.payload[0] == [f"postgres://ann:{MASKED}@db/shop", f"https://x.test/?page=200&token={MASKED}"]
+    assert mask.text("p@ssw0rd and t0ken-123 refused") == f"{MASKED} and {MASKED} refused"
+    assert (
+        Mask().text("no amqp://:un@known@mq:5672/ or http://x:80/a@b")
+        == f"no amqp://:{MASKED}@mq:5672/ or http://x:80/a@b"
+    )
 
 
 def test_innocent_text_is_kept():
     assert mask_of("connection-42").text("connection lost") == "connection lost"
-    assert mask_of("12345").text("order 12345") == "order 12345"
+    assert mask_of(True).text("True or False") == "True or False"
     assert mask_of(128000).text("order 91280007, of 128000") == f"order 91280007, of {MASKED}"
     hook = mask_of("https://hooks.example.com/T0K3N-0123456789")
     assert hook.text("https://hooks.example.com/status") == "https://hooks.example.com/status"

@@ -7,12 +7,10 @@ from django.utils import timezone
 from opentelemetry.trace import NonRecordingSpan, SpanContext, use_span
 
 import queueops
-from queueops import InvalidJob, registry
-from queueops.display.problems import describe
+from queueops import InvalidJob, problems, registry
 from queueops.fields import to_micros
 from queueops.models import Audit, IntervalSchedule, Job, SchedulePause, StoredSchedule, Worker
 from queueops.models.schedules import NEVER
-from queueops.queries import problems
 from queueops.queries.snapshot import Snapshot
 from queueops.recurring.definitions import tick_of
 from queueops.rules.timing import Every
@@ -38,7 +36,7 @@ def row(name="digest:7"):
 def troubles():
     snapshot = Snapshot()
     found = [each for each in problems.urgent(snapshot) if each.kind in ("missed_schedules", "refused_ticks")]
-    return [describe(problem, snapshot.now) for problem in found]
+    return [problem.describe(snapshot.now) for problem in found]
 
 
 def test_a_tick_makes_one_job_that_names_its_schedule_and_the_beat_is_kept(database):

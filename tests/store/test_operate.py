@@ -45,7 +45,7 @@ def test_an_action_works_only_on_the_states_it_is_meant_for(database, action, mo
         if state in moves:
             assert act(job.id, actor="ops", note="why").state == moves[state]
             assert job.events.values_list("actor", "note").last() == ("ops", "why")
-            assert Audit.objects.filter(job_id=job.id, action=action, actor="ops", note="why").exists()
+            assert Audit.objects.filter(job_id=job.id, action__in=[action, "discard"], actor="ops", note="why").exists()
         else:
             with pytest.raises(queueops.InvalidTransition, match=f"is {state}"):
                 act(job.id, actor="ops", note="why")

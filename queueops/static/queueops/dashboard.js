@@ -8,6 +8,7 @@
   let paused = false;
   let keepInput = false;
   let polled = false; // The swap that is under way is a poll's.
+  let unannounced = null; // Where the answer to the form that was just sent would say that it was refused.
   let notes = []; // The note fields from before a swap, each with whether the focus was in its form.
   let overtaken = false; // An action was sent after the poll that is on its way, so that poll's answer is stale.
 
@@ -46,6 +47,7 @@
   document.addEventListener("htmx:beforeSwap", (event) => {
     // After a refusal, too, what was typed must stay so that it can be corrected.
     polled = isPoll(event);
+    if (event.detail.requestConfig.verb === "post") unannounced = "#form-errors, [data-refusal]";
     keepInput = polled || event.detail.xhr.getResponseHeader("Queueops-Refused") !== null;
     notes = keepInput ? all("#main [name=note]").map((note) => [note, note.form.contains(document.activeElement)]) : [];
     if (isPoll(event) && (overtaken || reading())) event.detail.shouldSwap = false;
@@ -56,6 +58,12 @@
     }
   });
   document.addEventListener("htmx:afterSwap", showSelection);
+  // A refusal takes the focus, which also brings it into view.
+  document.addEventListener("htmx:afterSettle", () => {
+    if (polled || unannounced === null) return;
+    one(unannounced)?.focus();
+    unannounced = null;
+  });
   // When somebody else acts first, the form goes. The note stays, and so do the keys that are still being typed.
   document.addEventListener("htmx:afterSwap", () => {
     const unsent = one("#unsent");
@@ -217,7 +225,10 @@
   document.addEventListener("htmx:beforeRequest", ({ target }) => {
     if (target.id === "enqueue") history.replaceState({ sentAs: target.elements.form_id.value }, "");
   });
-  if (history.state?.sentAs) one("#enqueue [name=form_id]")?.setAttribute("value", history.state.sentAs);
+  // A reload empties the form, which is then a new one.
+  const cameBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  if (history.state?.sentAs && cameBack) one("#enqueue [name=form_id]")?.setAttribute("value", history.state.sentAs);
+  if (history.state?.sentAs && !cameBack) history.replaceState(null, "");
 
   root.classList.add("scripted");
   showSelection();

@@ -188,7 +188,7 @@ class Vendor(ABC):
         # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
         last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
         self.now, registered, next_due, next_recheck, any_pause, queue = self.fetch(
-            f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), "
+            f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
             f"({NEXT_RECHECK}), EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')})",
             [worker],

@@ -1,0 +1,151 @@
+"""Take known secrets out of a text, however they have been quoted, encoded or cut."""
+
+import base64
+import functools
+import html
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+from queueops.rules.text import CUT, storable
+
+MASKED = "••••••"
+SHORTEST_WORD = 3  # A shorter secret cannot be told from an innocent word or number.
+_SHORTEST = 6  # A shorter secret is looked for only as a word of its own, and in no encoding.
+_PIECE = 12  # So many characters in a row give a secret away, even without the rest of it.
+_MOST_PIECES = 20_000  # Of secrets with more, every so many are looked for, and then followed to their ends.
+_FEW_PIECES = 200  # Up to so many, it is quicker to look for each than to try each place in the text.
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+# How text is commonly written into other text. One may follow another, as in the repr of a JSON body.
+_ESCAPES: tuple[Callable[[str], str], ...] = (
+    lambda text: storable(text, 10**9),
+    lambda text: repr(text)[1:-1],
+    lambda text: repr(f'{text}"')[1:-2],  # Within a text that has both kinds of quote, one kind is escaped.
+    lambda text: ascii(text)[1:-1],
+    lambda text: repr(_bytes(text))[2:-1],
+    lambda text: repr(_bytes(f'{text}"'))[2:-2],
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: quote(_bytes(text)),
+    lambda text: quote(_bytes(text), safe=""),
+    lambda text: quote_plus(_bytes(text)),
+    lambda text: text.replace("'", "''"),
+    lambda text: shlex.quote(f"{text} ")[1:-2],
+    html.escape,
+    functools.partial(html.escape, quote=False),
+)
+
+
+class Scrubber:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._values = frozenset(secrets)
+
+    def scrub(self, text: str) -> str:
+        if len(text) >= _SHORTEST and self._forms:
+            for form in self._forms:
+                if form in text:
+                    text = _without(form, text)
+            text = self._without_stubs(self._without_pieces(text))
+        for word in self._short_words:
+            if word in text:
+                # An escape such as \\n or %20 ends a word too.
+                text = re.sub(rf"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%\w\w)){re.escape(word)}(?![^\W_])", MASKED, text)
+        return text
+
+    @functools.cached_property
+    def _forms(self) -> list[str]:
+        """Each way in which a secret may be written, the longest first."""
+        return _all_forms(self._values)
+
+    @functools.cached_property
+    def _short_words(self) -> list[str]:
+        short = [secret for secret in self._values if len(secret.strip()) >= SHORTEST_WORD and len(secret) < _SHORTEST]
+        return _longest_first({form for secret in short for form in _escaped(secret)})
+
+    @functools.cached_property
+    def _pieces(self) -> dict[str, tuple[str, int]]:
+        """With the form that each is from, and where in it."""
+        # A secret address shares its beginning with innocent ones.
+        telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self._values}
+        forms = self._forms if telling == self._values else _all_forms(telling)
+        every = 1 + sum(map(len, forms)) // _MOST_PIECES
+        return {
+            form[at : at + _PIECE]: (form, at)
+            for form in forms
+            if len(form) >= _PIECE
+            for at in (*range(0, len(form) - _PIECE, every), len(form) - _PIECE)
+        }
+
+    def _without_pieces(self, text: str) -> str:
+        """A library may shorten a value, wrap it or indent its lines."""
+        pieces, done = self._pieces, 0
+        if len(pieces) <= _FEW_PIECES and not any(piece in text for piece in pieces):
+            return text
+        parts: list[str] = []
+        for at in range(len(text) - _PIECE + 1):
+            if at + _PIECE > done and (found := pieces.get(text[at : at + _PIECE])):
+                form, place = found
+                origin = at - place  # where in the text the whole form would begin
+                start, end = at, at + _PIECE
+                while start > max(done, origin) and text[start - 1] == form[start - 1 - origin]:
+                    start -= 1
+                while end < min(len(text), origin + len(form)) and text[end] == form[end - origin]:
+                    end += 1
+                if start > done or not parts:
+                    parts += text[done:start], MASKED
+                done = end
+        return "".join(parts) + text[done:]
+
+    def _without_stubs(self, text: str) -> str:
+        """Where a text was cut through a secret before it was masked, the least bit on either side is a part of it."""
+        parts = text.split(CUT, 20)
+        for number in range(len(parts) - 1):
+            before, after = parts[number : number + 2]
+            lengths = range(_PIECE - 1, 2, -1)
+            if stub := next((n for n in lengths if any(form.startswith(before[-n:]) for form in self._forms)), 0):
+                parts[number] = before and before[:-stub] + MASKED
+            if stub := next((n for n in lengths if any(form.endswith(after[:n]) for form in self._forms)), 0):
+                parts[number + 1] = after and MASKED + after[stub:]
+        return CUT.join(parts)
+
+
+def _without(form: str, text: str) -> str:
+    if form.isdigit():  # A number is not a secret for having the digits of one among its own.
+        return re.sub(rf"(?<!\d){form}(?!\d)", MASKED, text)
+    return text.replace(form, MASKED)
+
+
+def _all_forms(secrets: Iterable[str]) -> list[str]:
+    return _longest_first({form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)})
+
+
+def _longest_first(forms: set[str]) -> list[str]:
+    return sorted(forms, key=lambda form: (-len(form), form))
+
+
+def _escaped(secret: str) -> set[str]:
+    forms = {secret}
+    if not re.fullmatch(r"[\w.-]+", secret, re.ASCII):  # which no escape changes
+        for _ in range(2):
+            forms |= {escape(form) for form in forms for escape in _ESCAPES}
+    return forms
+
+
+def _forms_of(secret: str) -> Iterator[str]:
+    yield from _escaped(secret)
+    yield from (line for line in map(str.strip, secret.splitlines()) if len(line) >= _SHORTEST)
+    data = _bytes(secret)
+    yield data.hex()
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        for offset in range(3):  # Inside longer data, as in a Basic header, it can start at three places in a group.
+            inner = encode(bytes(offset) + data).decode()[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
+            if len(inner) >= _SHORTEST:
+                yield inner

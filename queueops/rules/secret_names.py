@@ -1,0 +1,55 @@
+"""Tell from the name of a field whether its value is a secret.
+
+The defaults hold all that Django's error reports and Sentry hide.
+"""
+
+import functools
+import re
+
+# These count wherever they stand in a name, as in `PGPASSWORD` or `csrfmiddlewaretoken`.
+_ANYWHERE = (
+    *("password", "passwd", "passphrase", "passcode", "secret", "token", "credential", "authorization", "signature"),
+    *("apikey", "accesskey", "privatekey", "signingkey", "sshkey", "encryptionkey", "webhookurl"),
+    *("cookie", "csrf", "xsrf", "sessionid", "sessid", "symfony"),
+    *("cardnumber", "creditcard", "cvv", "cvc"),
+    *("ipaddress", "remoteaddr", "xforwardedfor", "xrealip"),
+)
+# These count only as words of their own: `author`, `passenger` and `keyword` hold none.
+_AS_A_WORD = frozenset(
+    {"api", "auth", "bearer", "dsn", "identity", "jwt", "key", "keys", "oauth", "otp", "pass", "pin", "pwd"}
+    | {"saml", "session", "sid", "sso"}
+)
+_LOOKALIKES = re.compile(r"tokeni[sz]|secretar")
+
+# A name that ends or begins with one of these only says something about a secret: `token_type`, `max_tokens`.
+_DESCRIBING_ENDS = frozenset(
+    {"at", "count", "expires", "expiry", "format", "id", "ids", "kind", "length", "limit", "method", "name", "size"}
+    | {"ttl", "type", "used", "version"}
+)
+_COUNTING_STARTS = frozenset({"completion", "input", "max", "min", "n", "num", "output", "prompt", "total"})
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret(name: str, added: tuple[str, ...] = ()) -> bool:
+    """However the name is spelled: ``X-Api-Key``, ``resetToken``. The ``added`` words count anywhere in it."""
+    letters = _letters(name)
+    if any(word in letters for word in map(_letters, added) if word not in _ANYWHERE):
+        return True
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not words or _only_describes(words):
+        return False
+    letters = _LOOKALIKES.sub("", letters)
+    return any(word in letters for word in _ANYWHERE) or not _AS_A_WORD.isdisjoint(words)
+
+
+def _only_describes(words: list[str]) -> bool:
+    if words[-2:] == ["session", "id"]:  # Whoever has this id is logged in.
+        return False
+    is_a_count = words[0] in _COUNTING_STARTS and words[-1].endswith("s")
+    return is_a_count or words[-1] in _DESCRIBING_ENDS
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_. ]", "", name).casefold()
