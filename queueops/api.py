@@ -7,15 +7,16 @@ from typing import Any
 from asgiref.sync import sync_to_async
 
 from queueops import registry
+from queueops.context.base import current
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
-from queueops.rules import options
+from queueops.rules import options, payloads
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
-from queueops.store import batch_actions, batches
+from queueops.store import batch_actions, batches, sending
 from queueops.store import enqueue as store
 from queueops.store.operate import complete as complete
 from queueops.store.operate import correct_step as correct_step
@@ -23,7 +24,6 @@ from queueops.store.operate import requeue as requeue
 from queueops.store.operate import run_now as run_now
 from queueops.store.queues import pause as pause
 from queueops.store.queues import resume as resume
-from queueops.store.sending import send as send
 
 cancel = batch_actions.cancel_job
 
@@ -85,7 +85,19 @@ def batch(
     ``then`` runs once every member has ended. If any did not complete, it is dead instead, unless ``allow_failures``.
     """
     name = "" if name in ("", None) else options.name("The batch's name", name, 255)
+    if creator := current.get():
+        name = creator.mask.cut(name, 255)
     return batches.create(requests, name, then, bool(allow_failures), actor, note)
+
+
+def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: str = "") -> Job:
+    """Give the job the value that its ``context.receive(name)`` returns. It joins the caller's transaction.
+
+    The value may come before the job asks for it. Sending the same value again changes nothing.
+    """
+    sender = current.get()
+    secrets = sender.mask.secrets_in(f"{name} {payloads.encode_value(value)} {note}") if sender else set()
+    return sending.send(job_id, name, value, actor=actor, note=note, secrets=secrets)
 
 
 aenqueue = sync_to_async(enqueue)

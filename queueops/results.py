@@ -101,9 +101,20 @@ def of_members(batch: Batch, left_out: QuerySet[Member] | None) -> list[Any]:
         raise Job.DoesNotExist(f"The results of batch {batch.pk} are gone: some of its jobs have been pruned.")
     failed = set() if left_out is None else set(left_out.values_list("id", flat=True))
     stored = {job_id: json.loads(result) for job_id, _, result in rows if result is not None and job_id not in failed}
-    if reader := current.get():
-        reader.given(list(stored.values()))
+    as_given(list(stored.values()))
     return [_converted(task, stored[job_id]) if job_id in stored else None for job_id, task, _ in rows]
+
+
+def as_given(result: Any) -> Any:
+    """A handler that reads another job's result has that result's secrets masked too."""
+    reader = current.get()
+    return reader.given(result) if reader else result
+
+
+def note_arguments_read(job: Job) -> None:
+    """Likewise for its arguments, which a failure hook reads."""
+    if reader := current.get():
+        reader.has_read(mask_of(job))
 
 
 def arguments_by_name(task_name: str, args: list[Any]) -> dict[str, Any]:

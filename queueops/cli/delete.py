@@ -3,11 +3,13 @@
 from argparse import Namespace
 
 from django.core.management.base import CommandError
+from django.db.models import ProtectedError, RestrictedError
 
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.display.words import counted
+from queueops.exceptions import InvalidTransition
 from queueops.store import erasure
 
 _MOST_NAMED = 10
@@ -26,7 +28,10 @@ def delete(options: Namespace, console: Console) -> None:
     An unfinished job is cancelled first. Nothing is deleted if a job is running or quarantined, or is a member of a
     batch whose waiting job is not named too.
     """
-    ids = sorted(erasure.deletable(options.ids))
+    try:
+        ids = sorted(erasure.deletable(options.ids))
+    except (ProtectedError, RestrictedError) as refusal:
+        raise InvalidTransition(f"{refusal.args[0]} Nothing was deleted.") from None
     if missing := sorted(set(options.ids).difference(ids)):
         said = f"There is no job {_some(missing)}. Nothing was deleted."
         raise CommandError(said, returncode=Exit.NOT_FOUND)

@@ -86,7 +86,7 @@ class BaseContext:
     error_rules = ErrorRules()
     returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it has seen its abort
     logged = 0
-    _unlisted_secrets: frozenset[str] = frozenset()
+    _listed_secrets: frozenset[str] = frozenset()
 
     def __init__(self, claim: Claim, link: Link) -> None:
         self.job_id = claim.job_id
@@ -130,20 +130,24 @@ class BaseContext:
         """For whatever is stored of the text that the handler produces."""
         return mask_for(self.claim.task, self.claim.payload, self.claim.meta)
 
-    def given(self, value: Any) -> Any:
+    def given(self, value: Any, step: str = "") -> Any:
         """Pass a JSON value on to the handler, such as a step's result. Its secrets are the job's from now on."""
-        if isinstance(value, dict | list | str):
+        if value is not None:
             with _learning:
-                before = self.mask
-                self.mask = before.knowing(value)
-                if self.mask is not before:
-                    self._unlisted_secrets |= self.mask.secrets - before.secrets
+                self.mask = self.mask.knowing(value, step)
         return value
+
+    def has_read(self, other_job: Mask) -> None:
+        with _learning:
+            self.mask = self.mask.knowing_secrets(other_job.secrets)
 
     def list_secrets_in(self, text: str | None) -> None:
         """Call this before a name or a result is stored as it is. Pages cannot know what the handler was given."""
-        if text and self._unlisted_secrets and (found := self.mask.secrets_in(text) & self._unlisted_secrets):
-            self._unlisted_secrets -= found
+        mask = vars(self).get("mask")  # Most attempts never need one, and such an attempt has learned nothing.
+        if not (text and mask and mask.learned):
+            return
+        if found := (mask.secrets_in(text) & mask.learned) - self._listed_secrets:
+            self._listed_secrets |= found
             self.link.mark(Mark(self.claim, StepAction.LIST_SECRETS, "", json.dumps(sorted(found))))
 
     @property

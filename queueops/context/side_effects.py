@@ -213,4 +213,4 @@ class SideEffects(Steps):
         self._stop_if_lost(reply)
         if self.unstorable:
             raise self.unstorable
-        return self.given(json.loads(finish.text or "null"))  # as a later attempt would get it
+        return self.given(json.loads(finish.text or "null"), finish.step)  # as a later attempt would get it

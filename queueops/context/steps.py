@@ -345,7 +345,7 @@ class Steps(Holding):
     def _stored_result(self, mark: Mark, reply: StepReply) -> Any:
         """Of a step that calls a function: return or raise what that did."""
         if reply.permit is Permit.DONE_BEFORE:
-            return self.given(json.loads(reply.result or "null"))
+            return self.given(json.loads(reply.result or "null"), mark.step)
         error = kept_errors.rebuild(reply.result or "", lambda what: self._misfit(misfits.lost_error(mark.step, what)))
         self._failed_steps.add(mark, error, is_kept=True)
         if mark.kind is None:

@@ -57,7 +57,7 @@ class Workflow(Steps):
                 self._doubtful[mark.step] = save
             else:
                 self._stop_if_lost(self._reply(self._send_ending(save)))
-            return self.given(json.loads(save.text or "null"))
+            return self.given(json.loads(save.text or "null"), mark.step)
 
     async def acheckpoint(self, name: str, fn: Callable[[], Any], *, replaces: Replaces = None) -> Any:
         async with self._astep(self._checkpoint_mark(name, fn), replaces) as mark:
@@ -73,7 +73,7 @@ class Workflow(Steps):
                 self._doubtful[mark.step] = save
             else:
                 self._stop_if_lost(await self._areply(self._send_ending(save)))
-            return self.given(json.loads(save.text or "null"))
+            return self.given(json.loads(save.text or "null"), mark.step)
 
     def gather(
         self, name: str, requests: Iterable[Request], allow_failures: bool = False, *, replaces: Replaces = None
@@ -259,13 +259,13 @@ class Workflow(Steps):
             failure = results.failure_of(job) if batch.failed else None
         if failure is not None:
             self._raise_from_wait(mark, failure)
-        self.given(job.result)
+        self.given(job.result, mark.step)
         return results.result_of(job)
 
     def _value_of(self, mark: Mark, reply: StepReply) -> Any:
         if reply.permit is Permit.FAILED_BEFORE:
             self._raise_from_wait(mark, TimeoutError(f"No value was sent for {mark.step!r} in time."))
-        return self.given(json.loads(reply.result or "null"))
+        return self.given(json.loads(reply.result or "null"), mark.step)
 
     def _raise_from_wait(self, mark: Mark, error: Exception) -> NoReturn:
         self.raised_by_waits[mark.step] = error, len(self.step_names)

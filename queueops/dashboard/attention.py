@@ -64,6 +64,7 @@ def acknowledge(request: HttpRequest) -> str:
     if problem is None:
         raise Refusal("That problem is no longer open.")
     title = problem.describe(snapshot.now).title
+    acknowledgements.lock()
     if not (seconds := values["minutes"] * 60):
         if not acknowledgements.withdraw(problem.key, title, actor=actor(request)):
             raise Refusal(f"“{title}” was not acknowledged.")

@@ -166,6 +166,7 @@ def cancel(request: HttpRequest, batch_id: int) -> str:
 def _act(request: HttpRequest, batch_id: int, what: BatchAction) -> tuple[Summary, Summary]:
     """Returns the batch before and after."""
     values = cleaned(SeenForm(request.POST))
+    batch_actions.lock(batch_id)
     if not (before := batches.summary(batch_id, db.now())):
         raise Refusal(f"Batch {batch_id} does not exist.")
     batch, card = before.batch, card_of(before)

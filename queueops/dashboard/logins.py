@@ -42,7 +42,7 @@ def throttled(login_view: View) -> View:
         source = f"browser {browser}" if browser else _address(request)
         own_key, shared_key = _digest(f"{source} {account}"), _digest(source)
         if wait := logins.take_try({own_key: TRIES_FOR_AN_ACCOUNT, shared_key: TRIES_FOR_ALL_ACCOUNTS}):
-            return _refusal(request, wait)
+            return _refusal(request, wait, is_known=bool(browser))
         response = login_view(request, **arguments)
         if response.status_code == 302 and _is_logged_in_as(request, account):
             logins.succeeded(own_key, shared_key)
@@ -78,8 +78,9 @@ def _digest(text: str) -> str:
     return salted_hmac("queueops.logins", text.encode(errors="backslashreplace"), algorithm="sha256").hexdigest()
 
 
-def _refusal(request: HttpRequest, wait: float) -> HttpResponseBase:
-    advice = f"Try again in {words.span(wait)}, or from a browser in which you have logged in before."
+def _refusal(request: HttpRequest, wait: float, *, is_known: bool) -> HttpResponseBase:
+    elsewhere = "" if is_known else ", or from a browser in which you have logged in before"
+    advice = f"Try again in {words.span(wait)}{elsewhere}."
     response = rendering.problem(request, 429, "Too many wrong passwords", advice)
     response["Retry-After"] = str(math.ceil(wait))
     return response

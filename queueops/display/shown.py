@@ -15,6 +15,7 @@ from queueops.masking import mask_for_texts, mask_of
 from queueops.models import Event, Job, Step, context_key
 from queueops.rules.masks import MASKED, Mask, load
 from queueops.rules.payloads import LARGE
+from queueops.rules.states import Kind
 from queueops.rules.text import storable
 from queueops.rules.workflows import Failure
 from queueops.store import late_outcomes
@@ -48,10 +49,10 @@ class ShownJob(_Shown):
         """For a text that may quote the job."""
         return said and self._mask.text(said)
 
-    def value(self, stored: str, indent: int | None = None) -> str:
+    def value(self, stored: str, indent: int | None = None, step: str = "") -> str:
         """A result or a traceback. JSON that was cut to fit can no longer be masked, so it is withheld."""
         if (value := load(stored)) is not None:
-            return readable(self._mask.knowing(value).value(value), indent)
+            return readable(self._mask.knowing(value, step).value(value), indent)
         return "A result too large to show." if stored.startswith(("{", "[")) else self.text(stored)
 
     def step(self, step: Step) -> "ShownStep":
@@ -150,7 +151,7 @@ class ShownStep(_Shown):
         if self._row.failure == Failure.KEPT:
             raised = json.loads(self._row.result_json or "{}").get("raised")
             return f"{f'It raised {raised}' if raised else 'It was cancelled'}, and the handler went on without it."
-        return self._job.value(self._row.result_json or "")
+        return self._job.value(self._row.result_json or "", step=self._row.name)
 
     @property
     def result(self) -> str:
@@ -179,7 +180,7 @@ class ShownEvent(_Shown):
         return self._job.text(self._row.note)
 
     def detail(self, indent: int | None = None) -> str:
-        return self._job.value(self._row.detail, indent)
+        return self._job.value(self._row.detail, indent, self._row.step if self.kind == Kind.LATE_OUTCOME else "")
 
     @property
     def other_id(self) -> str:
@@ -189,4 +190,4 @@ class ShownEvent(_Shown):
     @property
     def reported_result(self) -> str:
         """Of a late outcome, cut to a line."""
-        return storable(self._job.value(late_outcomes.result_of(self._row) or ""), 200)
+        return storable(self._job.value(late_outcomes.result_of(self._row) or "", step=self._row.step), 200)

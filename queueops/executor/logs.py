@@ -3,6 +3,7 @@
 import copy
 import logging
 import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -129,7 +130,7 @@ def masking_records(make_record: RecordFactory) -> RecordFactory:
     def make_masked(*args: Any, **kwargs: Any) -> logging.LogRecord:
         record = make_record(*args, **kwargs)
         context = current.get()
-        if context and context.mask.secrets:
+        if context and context.mask.has_secrets:
             with suppress(Exception):  # A message that cannot be formatted is for the handlers to report.
                 _mask_message(record, context.mask)
         return record
@@ -140,6 +141,10 @@ def masking_records(make_record: RecordFactory) -> RecordFactory:
 def _mask_message(record: logging.LogRecord, mask: Mask) -> None:
     message = record.getMessage()
     masked = mask.text(message)
+    if record.exc_info and record.exc_info[1]:
+        trace = "".join(traceback.format_exception(record.exc_info[1])).rstrip()
+        if mask.text(trace) != trace:  # A handler would format the exception afresh, so it gets text instead.
+            masked, record.exc_info = f"{masked}\n{mask.text(trace)}", None
     if masked != message:
         # structlog passes a dict, and its formatter needs one.
         record.msg = mask.value(record.msg) if isinstance(record.msg, dict) else masked

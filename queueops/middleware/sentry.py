@@ -16,6 +16,7 @@ from sentry_sdk.envelope import Envelope
 from sentry_sdk.scope import add_global_event_processor
 
 from queueops.context import Context
+from queueops.context.base import current
 from queueops.declare import Task
 from queueops.executor.link import WorkerLink
 from queueops.rules.final_failures import ABOUT_A_JOB, FinalFailure
@@ -40,6 +41,7 @@ _FLUSH_WITHIN = 2  # seconds
 class Sentry:
     def __init__(self) -> None:
         _ignore_the_workers_lines_about_jobs()
+        _mask_events_outside_around()
 
     @contextmanager
     def around(self, task: Task[..., Any], context: Context) -> Iterator[None]:
@@ -141,6 +143,10 @@ def _masking(client: "BaseClient", context: Context) -> "BaseClient":
     return masking
 
 
+def _is_masking(client: "BaseClient") -> bool:
+    return getattr(client.options.get("before_send"), "__module__", "") == __name__
+
+
 def _masking_hook(projects_own: Any, context: Context) -> Callable[[Any, "Hint"], Any]:
     def before_send(event: Any, hint: "Hint") -> Any:
         wanted = projects_own(event, hint) if projects_own else event
@@ -166,3 +172,18 @@ def _ignore_the_workers_lines_about_jobs() -> None:
         return None if hasattr((hint or {}).get("log_record"), ABOUT_A_JOB) else event
 
     add_global_event_processor(ignore)
+
+
+@functools.cache
+def _mask_events_outside_around() -> None:
+    """A signal's receivers run outside the middleware, and django.tasks logs each failure from one."""
+
+    def mask(event: "Event", hint: "Hint") -> Any:
+        context = current.get()
+        if not (context and context.mask.has_secrets):
+            return event
+        if not _is_masking(sentry_sdk.get_client()):
+            event.setdefault("threads", {"values": []})  # or the SDK would add a stack after this, with its variables
+        return _masked(event, context.mask)
+
+    add_global_event_processor(mask)

@@ -59,6 +59,12 @@ class Keywords(dict[str, Any]):
         return results.arguments_by_name(self._task, self._args)
 
 
+def _note_that_it_is_read(job: "Job") -> None:
+    from queueops import results
+
+    results.note_arguments_read(job)
+
+
 Deleted = tuple[int, dict[str, int]]  # as Django has it: how many rows in all, and of each model
 
 
@@ -198,10 +204,12 @@ class Job(QueueModel):
 
     @property
     def args(self) -> list[Any]:
+        _note_that_it_is_read(self)
         return list(json.loads(self.payload)[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
+        _note_that_it_is_read(self)
         return Keywords(self.task, *json.loads(self.payload))
 
     @property
@@ -212,7 +220,9 @@ class Job(QueueModel):
     def result(self) -> Any:
         if self.pruned and self.state == State.COMPLETED:
             return PrunedResult()
-        return None if self.result_json is None else json.loads(self.result_json)
+        from queueops import results
+
+        return None if self.result_json is None else results.as_given(json.loads(self.result_json))
 
     @property
     def policy(self) -> Policy:

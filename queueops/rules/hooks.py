@@ -5,7 +5,6 @@ import json
 from typing import NamedTuple
 
 from queueops.rules.options import Limit, Policy
-from queueops.rules.payloads import without_listed_secrets
 from queueops.rules.requests import Request
 from queueops.rules.states import Reason, State
 
@@ -30,7 +29,7 @@ class Hook(NamedTuple):
             self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
             run_after=self.delay, limit=self.limit, backend=self.backend,
             provisional=not self.known, known=self.known, hook_of=job_id, expires=self.expires,
-            meta=without_listed_secrets(meta),
+            meta=meta,
         )  # fmt: skip
 
 

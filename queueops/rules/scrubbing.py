@@ -45,7 +45,7 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
 
 class Scrubber:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._values = frozenset(secrets)
+        self.secrets = frozenset(secrets)
 
     def scrub(self, text: str) -> str:
         if len(text) >= _SHORTEST and self._forms:
@@ -62,19 +62,19 @@ class Scrubber:
     @functools.cached_property
     def _forms(self) -> list[str]:
         """Each way in which a secret may be written, the longest first."""
-        return _all_forms(self._values)
+        return _all_forms(self.secrets)
 
     @functools.cached_property
     def _short_words(self) -> list[str]:
-        short = [secret for secret in self._values if len(secret.strip()) >= SHORTEST_WORD and len(secret) < _SHORTEST]
+        short = [secret for secret in self.secrets if len(secret.strip()) >= SHORTEST_WORD and len(secret) < _SHORTEST]
         return _longest_first({form for secret in short for form in _escaped(secret)})
 
     @functools.cached_property
     def _pieces(self) -> dict[str, tuple[str, int]]:
         """With the form that each is from, and where in it."""
         # A secret address shares its beginning with innocent ones.
-        telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self._values}
-        forms = self._forms if telling == self._values else _all_forms(telling)
+        telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self.secrets}
+        forms = self._forms if telling == self.secrets else _all_forms(telling)
         every = 1 + sum(map(len, forms)) // _MOST_PIECES
         return {
             form[at : at + _PIECE]: (form, at)

@@ -5,6 +5,7 @@ The defaults hold all that Django's error reports and Sentry hide.
 
 import functools
 import re
+from enum import IntEnum
 
 # These count wherever they stand in a name, as in `PGPASSWORD` or `csrfmiddlewaretoken`.
 _ANYWHERE = (
@@ -19,6 +20,10 @@ _AS_A_WORD = frozenset(
     {"api", "auth", "bearer", "dsn", "identity", "jwt", "key", "keys", "oauth", "otp", "pass", "pin", "pwd"}
     | {"saml", "session", "sid", "sso"}
 )
+_EVERYDAY = re.compile(
+    r"\b(cache|foreign|idempotency|natural|object|partition|primary|public|s|sort|unique) keys?$"  # "s" is of s3_key
+    r"|\b(date|endpoint|host|time|timeout|url)$"
+)
 _LOOKALIKES = re.compile(r"tokeni[sz]|secretar")
 
 # A name that ends or begins with one of these only says something about a secret: `token_type`, `max_tokens`.
@@ -31,17 +36,35 @@ _COUNTING_STARTS = frozenset({"completion", "input", "max", "min", "n", "num", "
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
+class Secrecy(IntEnum):
+    NONE = 0
+    LIKELY = 1  # by a short word, such as `session`
+    CERTAIN = 2
+
+
+def is_secret(name: str, chosen: tuple[str, ...] = ()) -> bool:
+    return secrecy(name, chosen) > Secrecy.NONE
+
+
 @functools.lru_cache(maxsize=4096)
-def is_secret(name: str, added: tuple[str, ...] = ()) -> bool:
-    """However the name is spelled: ``X-Api-Key``, ``resetToken``. The ``added`` words count anywhere in it."""
+def secrecy(name: str, chosen: tuple[str, ...] = ()) -> Secrecy:
+    """However the name is spelled: ``X-Api-Key``, ``resetToken``.
+
+    The ``chosen`` words count anywhere in it. One that begins with "!" is a whole name that is no secret.
+    """
     letters = _letters(name)
-    if any(word in letters for word in map(_letters, added) if word not in _ANYWHERE):
-        return True
+    added = [_letters(word) for word in chosen if not word.startswith("!")]
+    if any(word in letters for word in added if word not in _ANYWHERE):
+        return Secrecy.CERTAIN
     words = [word.lower() for word in _WORD.findall(name)]
-    if not words or _only_describes(words):
-        return False
+    if not words or _only_describes(words) or f"!{letters}" in map(_letters, chosen):
+        return Secrecy.NONE
     letters = _LOOKALIKES.sub("", letters)
-    return any(word in letters for word in _ANYWHERE) or not _AS_A_WORD.isdisjoint(words)
+    if any(word in letters for word in _ANYWHERE):
+        return Secrecy.CERTAIN
+    if _AS_A_WORD.isdisjoint(words) or _EVERYDAY.search(" ".join(words)):
+        return Secrecy.NONE
+    return Secrecy.LIKELY
 
 
 def _only_describes(words: list[str]) -> bool:

@@ -9,6 +9,8 @@ from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db
 from queueops.store.vendors.base import Vendor
 
+_LOCK = 1_000_021  # a row of the lock table
+
 
 @db.write
 def acknowledge(tx: Vendor, key: str, target: str, *, seconds: int, actor: str, note: str) -> None:
@@ -18,6 +20,12 @@ def acknowledge(tx: Vendor, key: str, target: str, *, seconds: int, actor: str, 
     times = {"at": tx.now, "lapses_at": tx.now, "until": tx.now + seconds * SECOND}
     db.rows(Acknowledgement).update_or_create(problem=key, defaults=values | times)
     audit.record(tx, actor, "acknowledge", target, note)
+
+
+@db.write
+def lock(tx: Vendor) -> None:
+    """Until the caller's transaction ends, so that of two operators the second sees what the first has done."""
+    tx.lock([_LOCK])
 
 
 @db.write

@@ -44,6 +44,12 @@ def begin(
     audit.record(tx, actor, f"{action}_batch", f"{target}: {changed.in_words('job')}", note)
 
 
+@db.write
+def lock(tx: Vendor, batch_id: int) -> None:
+    """Until the caller's transaction ends, so that of two operators the second sees what the first has done."""
+    db.rows(Batch).select_for_update().filter(id=batch_id).first()
+
+
 def finish(batch_ids: Collection[int]) -> None:
     """Carry out what was begun for these batches, and for those of their members."""
     for _ in in_steps(batch_ids):

@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.deletion import Collector
 
 from queueops.exceptions import InvalidTransition
-from queueops.models import Audit, Batch, Event, Job, Key, Member, Place, RateUse, Recheck
+from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Recheck
 from queueops.rules.states import FINISHED, WAITING, Kind, State
-from queueops.rules.workflows import THEN, BatchAction
+from queueops.rules.workflows import THEN
 from queueops.store import audit, batch_actions, causes, db, keys, mentions, orders, prune, step_rows
 from queueops.store.orders import Action, Order
 from queueops.store.records import JobRow
@@ -52,6 +53,8 @@ def deletable(job_ids: Iterable[int]) -> list[int]:
     for part in _in_parts(chosen):
         jobs = _read(part)
         _refuse_any(db.vendor(), jobs, chosen)
+        # This raises ProtectedError for a foreign key of the project's that forbids it.
+        Collector(db.alias()).collect(db.rows(Job).filter(id__in=part).only("id"))
         places |= {job.id: (job.awaits != THEN, job.awaits is None, job.id) for job in jobs}
     return sorted(places, key=places.__getitem__)
 
@@ -160,9 +163,7 @@ def _erase_from_batches(jobs: Mapping[int, JobRow]) -> list[int]:
     has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
     empty = list(db.rows(Batch).filter(~has_members, ~has_waiter, id__in=ids).values_list("id", flat=True))
     for batch_id in empty:
-        entries = db.rows(Audit).filter(action__in=[f"{action}_batch" for action in BatchAction])
-        named = Q(target__startswith=f"batch {batch_id} ") | Q(target__startswith=f"batch {batch_id}:")
-        entries.filter(named).update(target=f"batch {batch_id}", note="")
+        mentions.of_batch(batch_id).update(target=f"batch {batch_id}")
     db.rows(Batch).filter(id__in=empty).delete()
     return list(waited_for.filter(action_after__isnull=False).values_list("id", flat=True))
 

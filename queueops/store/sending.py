@@ -1,35 +1,36 @@
 """Send a value to a job that receives it."""
 
+import json
+from collections.abc import Collection
 from typing import Any
 
+from queueops.conf import config
 from queueops.exceptions import IdempotencyConflict, InvalidTransition
 from queueops.fields import to_micros
 from queueops.masking import mask_of
 from queueops.models import Job, Step
 from queueops.rules import options, payloads, workflows
+from queueops.rules.masks import Mask
 from queueops.rules.states import FINISHED, STOPPED, WAITING, Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import StepKind
-from queueops.store import audit, db, orders, step_rows, waiting, waits
+from queueops.store import audit, db, orders, step_rows, steps, waiting, waits
 from queueops.store.records import JobRow, NewEvent
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
 
-def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: str = "") -> Job:
-    """Give the job the value that its ``context.receive(name)`` returns. It joins the caller's transaction.
-
-    The value may come before the job asks for it. Sending the same value again changes nothing.
-    """
+def send(job_id: int, name: str, value: Any, *, actor: str, note: str, secrets: Collection[str] = ()) -> Job:
+    """``secrets`` are those of the job that sends, which are in the value."""
     name, text = options.name("The name of the value", name, 100), payloads.encode_value(value)
-    return _send(job_id, name, text, storable(actor, 255), storable(note, NOTE_LIMIT))
+    return _send(job_id, name, text, storable(actor, 255), storable(note, NOTE_LIMIT), secrets)
 
 
 @db.write
 def send_by_hand(tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str) -> Job:
     """An operator's send is also in the audit. That is never pruned, so a program's is not."""
     job = send(job_id, name, value, actor=actor, note=note)
-    audit.record(tx, actor, "send", f"{job.task}: {mask_of(job).text(name)}", note, job.id)
+    audit.record(tx, actor, "send", f"{job.task}: {mask_of(job).text(name)}", mask_of(job).text(note), job.id)
     return job
 
 
@@ -60,14 +61,16 @@ def correct(
     was_early = step.started_at == step.finished_at
     times = {"finished_at": tx.now, "started_at": tx.now if was_early else step.started_at}
     db.rows(Step).filter(id=step.id).update(result_json=text, **times)
-    said = "its value was corrected"
+    _list_secrets(tx, job.id, name, text)
+    job.refresh_from_db()
+    said, note = "its value was corrected", mask_of(job).text(note)
     audit.event(tx, job.id, Kind.STEP_ANSWERED, actor, note, step=name, detail=said).save(using=db.alias())
     audit.record(tx, actor, "correct_value", f"{job.task}: {shown}", note, job.id)
     return job
 
 
 @db.write
-def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str) -> Job:
+def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str, secrets: Collection[str]) -> Job:
     job = orders.lock_one(tx, job_id)
     # A locking read, because the caller's transaction may have a snapshot from before the job's lock.
     step = step_rows.named(tx, [(job.id, name)], tx.FOR_UPDATE).get((job.id, name))
@@ -80,10 +83,17 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str) 
         step_rows.update(tx, [step._replace(finished_at=tx.now, result_json=text)])
     else:
         step_rows.add(tx, [StepRow(0, job.id, name, 0, "", tx.now, tx.now, text, kind=StepKind.RECEIVE.value)])
+    _list_secrets(tx, job.id, name, text, secrets)
     tx.add_events([NewEvent(job.id, tx.now, Kind.VALUE_SENT, actor=actor, step=name, note=note)])
     if waits.is_suspended(job) and job.awaits == name:
         waiting.resume(tx, [job])
     return db.rows(Job).get(id=job.id)
+
+
+def _list_secrets(tx: Vendor, job_id: int, name: str, text: str, of_sender: Collection[str] = ()) -> None:
+    """From now on they are the job's, also in the sender's note."""
+    if secrets := Mask(words=config().mask).knowing(json.loads(text), name).secrets.union(of_sender):
+        steps.list_secrets(tx, job_id, secrets)
 
 
 def _check_in_time(tx: Vendor, job: JobRow, name: str, step: StepRow | None) -> None:

@@ -29,7 +29,7 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     for mark in marks:
         job_id = mark.claim.job_id
         if mark.action is StepAction.LIST_SECRETS and job_id in locked:  # A late outcome may quote them too.
-            _list_secrets(tx, job_id, json.loads(mark.text or "[]"))
+            list_secrets(tx, job_id, json.loads(mark.text or "[]"))
         if not holds_lease(tx, locked, mark.claim):
             replies.append(StepReply(Permit.LOST))
             if mark.action in (StepAction.FINISH, StepAction.UNDO):
@@ -57,7 +57,8 @@ def rehearsal(job_id: int) -> Play:
     return Play(tx.now, {(job_id, step.name): step for step in found}, counts, _reported_done(still_open))
 
 
-def _list_secrets(tx: Vendor, job_id: int, secrets: list[str]) -> None:
+def list_secrets(tx: Vendor, job_id: int, secrets: Iterable[str]) -> None:
+    """In the meta of this locked job."""
     meta = db.rows(Job).select_for_update().values_list("meta_json", flat=True).get(id=job_id)
     tx.update(Job, {job_id: {"meta_json": payloads.listing_secrets(meta, secrets)}})
 

@@ -97,7 +97,7 @@ def test_creating_and_editing_need_the_permissions_to_operate_and_to_enqueue(db,
 
 
 def test_an_edit_keeps_the_secrets_and_the_meta_that_it_does_not_show(operator):
-    request = sync.using(meta={"token": "in-the-meta"}).prepare("acme", SECRET, url=f"/in?key={SECRET}")
+    request = sync.using(meta={"token": "in-the-meta"}).prepare("acme", SECRET, url=f"/in?for={SECRET}")
     queueops.schedule("sync", request, every=60)
     assert SECRET not in operator.get(LIST).text + operator.get("/queue/task/?name=sync").text
     assert names(operator.get(LIST, {"q": "sk_live"})) == []
@@ -116,7 +116,7 @@ def test_an_edit_keeps_the_secrets_and_the_meta_that_it_does_not_show(operator):
     job = tick("sync")
     assert (job.args, job.kwargs, job.meta) == (
         ["globex", SECRET],
-        {"url": f"/in?key={SECRET}"},
+        {"url": f"/in?for={SECRET}"},
         {"token": "in-the-meta"},
     )
     assert SECRET not in operator.get("/queue/audit/").text

@@ -74,7 +74,7 @@ SECRET_NAMES = """
 """
 INNOCENT_NAMES = """
     token_type max_tokens prompt_tokens tokenizer author passenger keyword monkey capital secretary secret_id
-    api_version token_expires_at inside
+    api_version token_expires_at inside sort_key idempotency_key s3_key api_url session_date
 """
 
 
@@ -93,6 +93,28 @@ def test_the_password_and_the_secret_parameters_of_a_url_are_secrets():
         Mask().text("no amqp://:un@known@mq:5672/ or http://x:80/a@b")
         == f"no amqp://:{MASKED}@mq:5672/ or http://x:80/a@b"
     )
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "https://x.test/cb#access_token=hunter-two",
+        "postgres://ann:hunter-two/x@db/shop",
+        "user=ann&password=hunter-two",
+        '{"password": "hunter-two"}',
+        [["Accept", "*"], ["Authorization", "Bearer hunter-two"]],
+    ],
+)
+def test_so_are_secrets_in_the_other_usual_shapes_of_a_request(given):
+    assert "hunter" not in str(Mask([[], {"request": given}]).payload)
+
+
+def test_the_ordinary_values_in_a_session_stay_in_errors_and_a_name_can_be_exempted():
+    mask = Mask([[], {"session": {"user": 500, "last": "failed", "blob": "a1b2c3d4e5"}, "token": None}])
+    assert mask.text("500 failed a1b2c3d4e5") == f"500 failed {MASKED}"
+    assert mask.payload == [[], {"session": MASKED, "token": None}]
+    assert Mask().text("http://localhost:8000?to=ann@example.com") == "http://localhost:8000?to=ann@example.com"
+    assert Mask(words=("!key",)).value({"Key": "a", "api_key": "b"}) == {"Key": "a", "api_key": MASKED}
 
 
 def test_innocent_text_is_kept():

@@ -46,3 +46,13 @@ def test_migrate_makes_the_groups_and_leaves_changes_to_them_alone(site):
     site.run("shell", "-c", "Group.objects.get(name='Viewers').permissions.clear()", check=True)
     site.run("migrate", check=True)
     assert site.query(GRANTS) == operators
+
+
+@pytest.mark.parametrize("path", ["/login/", "/admin/login/"])
+def test_wrong_passwords_are_throttled(site, path):
+    stranger = Visitor(site.serve("--no-worker").url)
+    for _ in range(10):
+        assert "correct username" in send(stranger, path, username="admin", password="a guess")
+    with pytest.raises(HTTPError, match="429") as refusal:
+        send(stranger, path, username="admin", password="a guess")
+    refusal.value.close()

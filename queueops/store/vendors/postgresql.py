@@ -52,7 +52,7 @@ _INSERT = f"""
     RETURNING job_id, at, CASE WHEN %s THEN pg_notify('queueops', '') END"""
 _LAST_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' {} ORDER BY queue DESC LIMIT 1"
 _SURVEY = f"""
-    SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s), ARRAY(
+    SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), ARRAY(
         WITH RECURSIVE ready (name) AS (
             ({_LAST_QUEUE.format("")}) UNION ALL
             SELECT next.queue FROM ready, LATERAL ({_LAST_QUEUE.format("AND queue < name")}) next
