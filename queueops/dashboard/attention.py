@@ -74,5 +74,7 @@ def acknowledge(request: HttpRequest) -> str:
     if values["seen"] is not None and problem.last_grew > values["seen"]:
         raise Refusal(f"Nothing changed. The problem has grown since this form was shown, and is now “{title}”.")
     what = f"“{title}” for {words.span(seconds)}"
-    acknowledgements.acknowledge(problem.key, what, seconds=seconds, actor=actor(request), note=values["note"])
+    acknowledgements.acknowledge(
+        problem.key, what, seconds=seconds, actor=actor(request), note=values["note"], parts=problem.parts
+    )
     return f"Acknowledged {what}."

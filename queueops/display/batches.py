@@ -130,6 +130,10 @@ def also_changes(action: str, relatives: Relatives) -> str:
     if relatives.left_behind:
         refused = Count(len(relatives.left_behind)).in_words("job")
         said.append(f"This skips {refused} whose workflow has gone on without it, and may have made amends.")
+    if relatives.doomed:
+        first, *others = relatives.doomed
+        which = f"Job {first} and {len(others):,} more" if others else f"Job {first}"
+        said.append(f"{which} died of a job that has still failed, and will die again. Retry that job or its batch.")
     if relatives.changed and action == Action.CANCEL:
         children = relatives.changed.in_words("child job")
         said.append(f"This also cancels {children}. Any that is quarantined is cancelled only when it is resolved.")

@@ -24,7 +24,7 @@ def cause_example(group: CauseGroup) -> str:
 
 
 def latest_error(group: CauseGroup) -> str:
-    return ShownJob(group.sample).text(group.sample_note)[:255]
+    return storable(ShownJob(group.sample).text(group.sample_note), 400)
 
 
 def sample_traceback(group: CauseGroup) -> str:

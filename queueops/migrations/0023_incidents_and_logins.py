@@ -10,6 +10,13 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.AddField(
+            model_name="acknowledgement",
+            name="parts",
+            field=models.JSONField(
+                help_text="What the problem consisted of then. NULL: its kind has no parts.", null=True
+            ),
+        ),
+        migrations.AddField(
             model_name="alert",
             name="incident",
             field=models.CharField(db_default="", help_text="Its key at a paging service.", max_length=64),

@@ -15,6 +15,7 @@ class Acknowledgement(QueueModel):
     at = InstantField()
     until = InstantField()
     lapses_at = InstantField(help_text="From then on, a look that does not find the problem ends it.")
+    parts = models.JSONField(null=True, help_text="What the problem consisted of then. NULL: its kind has no parts.")
 
     class Meta:
         default_permissions = ()

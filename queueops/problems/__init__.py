@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from queueops.display import words
-from queueops.fields import to_micros
 from queueops.models import Acknowledgement
 from queueops.problems import failures, jobs, lines, queues, schedules, setup, workers
 from queueops.problems.base import Problem, Survey
@@ -73,10 +72,10 @@ def unmended(snapshot: Snapshot, found: Iterable[Problem], missing: Mapping[str,
 
 
 def acknowledgements(problems: Iterable[Problem], now: datetime) -> dict[str, Acknowledgement]:
-    """Those in force, under their problem's key. One lapses if its problem has begun or grown since it was given."""
+    """Those in force, under their problem's key."""
     stored = {row.problem: row for row in db.rows(Acknowledgement).filter(until__gt=now)}
     found = ((problem, stored[problem.key]) for problem in problems if problem.key in stored)
-    return {problem.key: row for problem, row in found if problem.last_grew <= to_micros(row.at)}
+    return {problem.key: row for problem, row in found if problem.is_covered_by(row)}
 
 
 def any_acknowledged() -> bool:

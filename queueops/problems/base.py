@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, ClassVar, Self
 
 from queueops.fields import to_micros
+from queueops.models import Acknowledgement
 from queueops.queries.activity import Activity
 from queueops.queries.snapshot import Snapshot
 
@@ -55,6 +56,7 @@ class Problem:
     subject: str = ""  # tells it from others of its kind
     since: datetime | None = None
     latest: datetime | None = None  # when it last grew, if that is worth another alert
+    parts: frozenset[str] = frozenset()  # If it has any, it grows only by a further one, whatever `latest` says.
     tone: str = "warn"
 
     @classmethod
@@ -81,6 +83,12 @@ class Problem:
         moment = self.latest or self.since
         # The `since` of a problem that wavers moves on although nothing new has happened.
         return 0 if self.wavers or moment is None else to_micros(moment)
+
+    def is_covered_by(self, acknowledgement: Acknowledgement) -> bool:
+        """Not if it has begun or grown since."""
+        if acknowledgement.parts:
+            return self.parts <= set(acknowledgement.parts)
+        return self.last_grew <= to_micros(acknowledgement.at)
 
     @property
     def oldest(self) -> datetime | None:

@@ -1,5 +1,6 @@
 """The problems that failing jobs make."""
 
+import hashlib
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -58,6 +59,7 @@ class DeadlyCause(Problem):
                 subject=group.key,
                 since=from_micros(min(firsts)) if min(firsts) >= recent else None,
                 latest=from_micros(max(firsts)),
+                parts=frozenset(hashlib.sha256(kind.encode()).hexdigest()[:8] for kind in group.kinds),
                 tone="bad",
             )
 

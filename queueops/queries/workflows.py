@@ -78,6 +78,7 @@ class Relatives(NamedTuple):
     changed: Count  # cancelled or requeued with them
     waiting: list[int]  # suspended until they end, and so let down by a cancel
     left_behind: Sequence[int] = ()  # those of the jobs themselves whose requeue needs a confirmation
+    doomed: Sequence[int] = ()  # and those that a requeue cannot help
 
 
 def relatives(action: str, job_ids: Collection[int], *, despite_amends: bool = True) -> Relatives:
@@ -86,7 +87,7 @@ def relatives(action: str, job_ids: Collection[int], *, despite_amends: bool = T
     if action == Action.REQUEUE:
         refused = set() if despite_amends else families.jobs_left_behind(job_ids)
         others = families.requeued_with([job_id for job_id in job_ids if job_id not in refused])
-        return Relatives(Count(len(others)), [], sorted(refused))
+        return Relatives(Count(len(others)), [], sorted(refused), families.would_die_again(job_ids))
     return Relatives(Count(), [])
 
 

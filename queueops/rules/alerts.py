@@ -1,6 +1,6 @@
 """Decide, from one look at the problems to the next, what is worth a message. Times are seconds."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class Seen(NamedTuple):
     oldest: float | None = None  # of its jobs, if it is a new incident whenever all that were told of have gone
     kind: str = ""
     subject: str = ""
+    parts: frozenset[str] = frozenset()  # If it has any, it grows only by a further one.
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Watched:
     title: str = ""  # as it was last told
     told_at: float | None = None
     told_up_to: float | None = None  # its `latest` then
+    told_parts: Sequence[str] = ()
     remind: bool = False  # it has been acknowledged since
     missing_since: float | None = None
     cleared: bool = False
@@ -96,6 +98,7 @@ def review(
             watched[key] = replace(
                 watched[key], title=problem.title, clears=problem.clears, told_at=now, told_up_to=problem.latest
             )
+            watched[key].told_parts = sorted(problem.parts.union(watched[key].told_parts))
             watched[key].remind = False
             news.append(News(key, change, watched[key]))
     for key, known in before.items():
@@ -123,7 +126,10 @@ def _change(known: Watched, problem: Seen, now: float) -> Change | None:
     if known.told_at is None:
         lasted = now - known.first_seen >= (OPEN_WAVERING_AFTER if problem.wavers else OPEN_AFTER)
         return Change.OPENED if lasted else None
-    grew = (problem.latest or 0) > (known.told_up_to or 0)
+    if problem.parts:
+        grew = not problem.parts.issubset(known.told_parts)
+    else:
+        grew = (problem.latest or 0) > (known.told_up_to or 0)
     if known.remind:
         return Change.GREW if grew else Change.STILL_OPEN
     return Change.GREW if grew and now - known.told_at >= TELL_MORE_AFTER else None

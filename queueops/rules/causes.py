@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from queueops.rules.masks import Mask
+from queueops.rules.messages import without_ids
 from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
@@ -15,7 +16,7 @@ _OURS = tuple(f"{Path(__file__).parent.parent / name}" for name in ("executor", 
 
 @dataclass(frozen=True)
 class Signature:
-    """How an attempt failed. The store blanks what varies in its message."""
+    """How an attempt failed. The store sorts its message into a kind."""
 
     exception: str
     place: str = ""
@@ -28,11 +29,11 @@ class Signature:
 def signature_of(error: BaseException, mask: Mask) -> Signature:
     while isinstance(error, BaseExceptionGroup):  # It only says how many errors there were.
         error = error.exceptions[0]
-    first_line = mask.text(message_of(error)[:100_000])[:500].strip().partition("\n")[0]
+    first_line = mask.text(message_of(error)[:100_000])[:2_000].strip().partition("\n")[0]
     return Signature(
         exception=storable(type(error).__qualname__, 255),
         place=storable(_place(error), 255),
-        message=storable(first_line, 255),
+        message=storable(without_ids(first_line), 255),  # Cut first, the length of an id would move the cut.
     )
 
 

@@ -27,6 +27,13 @@ _ID = re.compile(
     """,
     re.VERBOSE,
 )
+_NAME_WITH_DIGITS = re.compile(
+    r"""
+    [a-z]{4,}(_[a-z]+)*_(v|[a-z]{3,5})\d(_[a-z]+)*      # address_line1
+    | [a-z_]+_[0-9a-f]{8}_(uniq|idx|like|pk|check|fk\w*)  # a constraint, as Django names them
+    """,
+    re.VERBOSE,
+)
 _RUN_OF_BLANKS = re.compile(rf"""[-+]*{BLANK}(?:['"]?[-+:,./ ]{{1,2}}['"]?{BLANK})*[-=]*""")  # a time, or a list
 _BEFORE_A_CODE = re.compile(r"""(?<![a-z])(code|errno|error|status)['"]?[ :=]*['"(]?$""", re.IGNORECASE)
 _BEFORE_A_STATUS = re.compile(r"\b(answered|http|responded|returned)( with)? $", re.IGNORECASE)
@@ -46,14 +53,19 @@ def kinds(messages: Iterable[str]) -> dict[str, str]:
 @functools.lru_cache(2_000)
 def without_ids(message: str) -> str:
     text = _URL_PATH.sub(rf"\1/{BLANK}", message)  # The host stays, since it says which service has failed.
-    text = _WORD.sub(lambda word: BLANK if _ID.search(word[0]) and not _is_error_code(word) else word[0], text)
+    text = _WORD.sub(lambda word: BLANK if _is_id(word) else word[0], text)
     return _RUN_OF_BLANKS.sub(BLANK, text)
+
+
+def _is_id(word: re.Match[str]) -> bool:
+    return bool(_ID.search(word[0])) and not (_NAME_WITH_DIGITS.fullmatch(word[0]) or _is_error_code(word))
 
 
 def _is_error_code(word: re.Match[str]) -> bool:
     """Only the words around a number can tell: "Shop 404" is no missing page."""
     before, after = word.string[: word.start()], word.string[word.end() :].lstrip(": ")
-    if word[0].isdigit() and len(word[0]) <= 5 and _BEFORE_A_CODE.search(before):
+    leads_a_reply = before.endswith("(") and after.startswith((", b'", ", '", ', b"', ', "'))  # as SMTP and MySQL say
+    if word[0].isdigit() and len(word[0]) <= 5 and (leads_a_reply or _BEFORE_A_CODE.search(before)):
         return True
     if word[0] not in _STATUSES:
         return False

@@ -13,6 +13,7 @@ _GAP = r"""[\s"'\\=\:,\{\}\[\]]"""
 _STORED_GAP = f"{_GAP}{_GAP[:-1]}nrt]*"  # JSON writes a line break or a tab as a backslash and a letter.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d"  # A phone types these for straight ones.
 _PAIR = re.compile(r"""\w(\s*=|["']\s*:)[\s"'\[{]*[^\s"'\\=:,{}\[\]]""")  # name=value, or "name": value
+_EMPTY_VALUE = re.compile(r"""["']?([\w-]+)["']? ?[=:] ?(""|'')""")
 _ANY_VALUE = r'[^\s"]*'  # for the blank in a cause's message
 
 
@@ -30,6 +31,8 @@ def exactly(sought: str) -> re.Pattern[str]:
 
     This is for Python alone. The databases only rule jobs out.
     """
+    if empty := _EMPTY_VALUE.fullmatch(sought):
+        return re.compile(r"(?<![\w-])" + "".join(map(_in_any_case, empty[1])) + "[\"']? ?[=:] ?(\"\"|'')")
     is_cut_short = sought.count('"') % 2  # in the middle of a value, as the arguments of a row can be
     if is_cut_short or not _PAIR.search(sought):
         return re.compile(in_text(sought))
@@ -38,7 +41,8 @@ def exactly(sought: str) -> re.Pattern[str]:
     # A value that JSON has put in quotes ends only with them. Any other ends where its word does.
     in_quotes = f'{last}"'
     bare = rf"""(?<!": "){last}(?![\w@]|[-.:/]\w)"""
-    return re.compile(rf"(?<![\w-]){start}(?:{in_quotes}|{bare})")
+    not_in_a_list = "" if "[" in sought else r'(?<!\[)(?<!\[")'
+    return re.compile(rf"(?<![\w-]){start}{not_in_a_list}(?:{in_quotes}|{bare})")
 
 
 def in_stored_json(sought: str) -> str:

@@ -1,6 +1,6 @@
 """Say that a problem is known, for a while."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from queueops.fields import SECOND
 from queueops.models import Acknowledgement
@@ -13,10 +13,12 @@ _LOCK = 1_000_021  # a row of the lock table
 
 
 @db.write
-def acknowledge(tx: Vendor, key: str, target: str, *, seconds: int, actor: str, note: str) -> None:
+def acknowledge(
+    tx: Vendor, key: str, target: str, *, seconds: int, actor: str, note: str, parts: Collection[str] = ()
+) -> None:
     """It replaces any earlier one. ``target`` says in words, for the audit, what is acknowledged."""
     db.rows(Acknowledgement).filter(until__lte=tx.now).delete()
-    values = {"actor": storable(actor, 255), "note": storable(note, NOTE_LIMIT)}
+    values = {"actor": storable(actor, 255), "note": storable(note, NOTE_LIMIT), "parts": sorted(parts) or None}
     times = {"at": tx.now, "lapses_at": tx.now, "until": tx.now + seconds * SECOND}
     db.rows(Acknowledgement).update_or_create(problem=key, defaults=values | times)
     audit.record(tx, actor, "acknowledge", target, note)
@@ -38,11 +40,12 @@ def withdraw(tx: Vendor, key: str, target: str, *, actor: str) -> bool:
 
 
 @db.write
-def end_cleared(tx: Vendor, at: int, wavers: Mapping[str, bool]) -> None:
-    """End the acknowledgements of problems that have been gone for a while.
+def end_cleared(tx: Vendor, at: int, wavers: Mapping[str, bool], outgrown: Collection[str]) -> None:
+    """End the acknowledgements of problems that have been gone for a while, or have grown beyond them.
 
     ``wavers`` has the key of every problem that was open ``at``, and says whether it can come and go by itself.
     """
+    db.rows(Acknowledgement).filter(problem__in=outgrown, at__lt=at).delete()
     for key in db.rows(Acknowledgement).order_by("problem").values_list("problem", flat=True):
         row = db.rows(Acknowledgement).filter(problem=key)
         if key in wavers:

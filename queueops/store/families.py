@@ -197,6 +197,17 @@ def requeued_with(job_ids: Collection[int]) -> list[int]:
     return found
 
 
+def would_die_again(job_ids: Collection[int]) -> list[int]:
+    """Those of these jobs that are dead of a batch which has a failed member that is not among them."""
+    chosen, found = set(job_ids), []
+    for some in _in_parts(job_ids):
+        for job_id, batch_id in batches_died_of(some).items():
+            failed = db.rows(Member).filter(batch_id=batch_id, standing=Standing.FAILED).values_list("id", flat=True)
+            if not chosen.issuperset(failed[: len(chosen) + 1]):
+                found.append(job_id)
+    return sorted(found)
+
+
 def waiter_to_retry(batch_id: int) -> list[int]:
     """The job that is dead of this batch, if there is one and no cancelled member would make it die again."""
     failed = db.rows(Member).filter(batch_id=batch_id, standing=Standing.FAILED)

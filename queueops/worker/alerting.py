@@ -45,9 +45,11 @@ def _in_turn(watch: int, looking: Callable[[Snapshot], None]) -> Iterator[None]:
 
 
 def end_acknowledgements(snapshot: Snapshot) -> None:
-    """Those of problems that have cleared, which would otherwise hide the next incident."""
+    """Those of problems that have cleared or grown, which would otherwise hide the next incident."""
     found = problems.find(snapshot, every_cause=True)
-    acknowledgements.end_cleared(to_micros(snapshot.now), {problem.key: problem.wavers for problem in found})
+    wavers = {problem.key: problem.wavers for problem in found}
+    outgrown = wavers.keys() - problems.acknowledgements(found, snapshot.now).keys()
+    acknowledgements.end_cleared(to_micros(snapshot.now), wavers, outgrown)
 
 
 def look(snapshot: Snapshot) -> None:
@@ -64,6 +66,7 @@ def look(snapshot: Snapshot) -> None:
             oldest=_seconds(problem.oldest),
             kind=problem.kind,
             subject=problem.subject,
+            parts=problem.parts,
         )
         for key, problem in found.items()
     }

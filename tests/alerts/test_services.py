@@ -22,8 +22,8 @@ from queueops.store import acknowledgements, alerts, audit, db
 from queueops.worker import alerting
 from tests.alerts import services
 from tests.cli.command import cli
-from tests.dashboard.situations import ended, failed
-from tests.store.puppet import ago
+from tests.dashboard.situations import ended, failed, failure, settle
+from tests.store.puppet import Puppet, ago
 
 TASKS = [f"shop.{'billing_' * 28}.charge{number}" for number in range(8)]
 
@@ -110,12 +110,21 @@ def test_an_acknowledged_cause_is_told_again_for_another_message_and_not_for_the
     failed(2, OSError("No order 17"))
     person.wait(-60, 5)
     [problem] = problems.urgent(Snapshot())
-    acknowledgements.acknowledge(problem.key, "it", seconds=3600, actor="olga", note="")
+    acknowledgements.acknowledge(problem.key, "it", seconds=3600, actor="olga", note="", parts=problem.parts)
+    for job in Job.objects.all():  # They are requeued too soon, and die again.
+        queueops.requeue(job.id)
+    worker = Puppet()
+    settle(worker, [failure(claim, OSError("No order 17")) for claim in worker.claim()])
     failed(3, OSError("No order 18"))
     assert person.wait(5, 5) == []
-    failed(15, OSError("Disk full"))
+    others = failed(15, OSError("Disk full"))
     [told] = person.wait(5)
     assert "More: " in told and "20 dead letters with 2 different messages" in told
+
+    alerting.end_acknowledgements(Snapshot())
+    for job_id in others:
+        queueops.cancel(job_id)
+    assert problems.acknowledgements(problems.urgent(Snapshot()), db.now()) == {}
 
 
 def test_a_failure_that_returns_counts_from_its_return(on_call):

@@ -364,3 +364,15 @@ def test_back_and_the_button_again_enqueues_only_what_was_changed(tab):
         page.wait_for_url(re.compile(r"/jobs/\d+/$"))
         assert (Job.objects.count(), "acted only once" in page.inner_text("#notice")) == (jobs, repeat)
         page.go_back()
+
+
+@pytest.mark.slow
+def test_after_back_and_a_reload_the_enqueue_form_is_a_new_one(tab):
+    page = tab.open("enqueue/?task=echo")
+    for jobs in (1, 2):
+        page.get_by_label("Arguments").fill('{"value": 1}')
+        page.get_by_role("button", name="Enqueue").click()
+        page.wait_for_url(re.compile(r"/jobs/\d+/$"))
+        assert Job.objects.count() == jobs
+        page.go_back()
+        page.reload()

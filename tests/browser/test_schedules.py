@@ -71,3 +71,5 @@ def test_the_error_of_a_refused_form_is_in_view_and_has_the_focus(tab, size, pat
         expect(page.locator("#form-errors")).to_contain_text(said)
         expect(page.locator("#form-errors")).to_be_focused()
         expect(page.locator("#form-errors")).to_be_in_viewport(ratio=0.99)
+    page.get_by_role("link", name="Workers").click()
+    expect(page.locator("h1")).to_have_text("Workers")

@@ -67,7 +67,9 @@ def everything_shown(client):
     pages = {path: client.get(path) for path in paths}
     assert {page.status_code for page in pages.values()} == {200}
     commands = [("jobs",), ("status",), *(("show", job_id) for job_id in jobs)]
-    return {path: page.text for path, page in pages.items()} | {words: cli(*words).out for words in commands}
+    # A CSRF token is random letters, and now and then spells a short secret.
+    texts = {path: re.sub(r'"\w{64}"', "", page.text) for path, page in pages.items()}
+    return texts | {words: cli(*words).out for words in commands}
 
 
 def leaks(shown, secret):

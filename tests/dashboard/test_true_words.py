@@ -53,6 +53,8 @@ def test_name_equals_value_finds_just_that_name_and_that_value(database, operato
     exact.append(queueops.enqueue("echo", meta={"tenant": "42"}).id)
     for kwargs in ({"tenant": 420}, {"tenant": 42.5}, {"tenant": "42 b"}, {"tenant": "42-eu"}, {"parent_tenant": 42}):
         queueops.enqueue("echo", kwargs)
+    empty = [queueops.enqueue("echo", {"tenant": value}).id for value in ([42, 43], ["42"], "")][-1]
+    assert listed(operator.get("/queue/jobs/", {"q": 'tenant=""'})) == [empty]
     assert sorted(listed(operator.get("/queue/jobs/", {"q": sought}))) == exact
     assert "Cancel 3 jobs?" in text(
         operator.get("/queue/bulk/", {"action": "cancel", "scope": "matching", "q": sought})
@@ -89,6 +91,9 @@ def test_a_workflow_that_is_dead_of_its_child_offers_what_works_and_its_batch_ag
     assert "which it allows" not in said and "all the same" not in said
     page = operator.get(f"/queue/jobs/{workflow.id}/").text
     assert re.findall(r'<summary class="button[^"]*primary">([^<]*)', page) == ["Retry the failed…"]
+    for ids, warns in (([workflow.id], True), ([workflow.id, batch.jobs.get().id], False)):
+        count = operator.get("/queue/bulk/", {"action": "requeue", "scope": "selected", "id": ids})
+        assert ("will die again" in text(count)) == warns
     mend(batch.jobs.get())
     post(operator, f"batches/{batch.id}/retry/")
     run_jobs()

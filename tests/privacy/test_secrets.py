@@ -57,7 +57,7 @@ WAYS_IN = {
     "to a child": lambda secret: handlers.to_a_child.enqueue(secret),
 }
 # Each begins with a word that occurs nowhere else, even backwards, and that no escape changes.
-WORD = "qzxj"
+WORD = "qz_j"
 SECRETS = st.text("\\'<>&%+=9é😀", max_size=3).map(lambda joint: f"{WORD}{joint}wwwk")
 
 
@@ -184,3 +184,9 @@ def test_a_list_reads_no_large_payload(sqlite, admin_client, monkeypatch, path):
     monkeypatch.setattr(Job, "from_db", noting)
     page = admin_client.get(path).text
     assert max(read) < 20_000 and MASKED in page and WORD not in page
+
+
+def test_a_search_of_a_large_payload_finds_its_values_and_not_its_secrets(sqlite, admin_client):
+    job = queueops.enqueue("echo", {"a": "x" * 20_000, "shop": 7, "token": f"{WORD}-wwwk", "z": "wwwk elsewhere"})
+    found = {sought: listed(admin_client.get("/queue/jobs/", {"q": sought})) for sought in ("shop=7", "wwwk", WORD)}
+    assert found == {"shop=7": [job.id], "wwwk": [job.id], WORD: []}

@@ -64,6 +64,7 @@ def test_ids_are_blanked_and_nothing_else(message, kind):
         "status_code={}",
         "[Errno {}] no",
         "error {}",
+        "({}, b'… Message rejected')",
     ],
 )
 def test_codes_are_told_apart_however_many_they_are(sentence):
@@ -75,6 +76,17 @@ def test_codes_are_told_apart_however_many_they_are(sentence):
 def test_so_are_a_few_words_and_any_number_of_named_codes():
     assert kinds(["'email'", "'quantity'"]) == {"'email'", "'quantity'"}
     assert len(kinds(f"declined: card_{letter}" for letter in string.ascii_lowercase)) == 26
+
+
+def test_so_are_names_that_have_digits():
+    names = ["address_line1", "address_line2", "stripe_v2_token", "shop_order_user_id_3f2a9c1d_uniq"]
+    assert kinds([*names, "order_12", "cache_user_profile_7"]) == {*names, "…"}
+
+
+def test_the_length_of_an_id_does_not_move_the_cut_of_a_long_message():
+    said = [f"Max retries with url: /v1/orders/{10**n} {'and so on ' * 40}[Errno 111] refused" for n in range(6)]
+    [message] = {signature(each).message for each in said}
+    assert message.endswith("[Errno 111] refused")
 
 
 def test_what_varies_in_one_sentence_blanks_nothing_in_another_of_the_same_shape():

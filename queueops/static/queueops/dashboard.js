@@ -175,6 +175,10 @@
     for (const pop of all(".pop[open]")) pop.open = pop.contains(except);
   }
 
+  // A form that opens low on the page must not have its button below the fold.
+  const showPop = ({ target }) => target.matches(".pop[open]") && target.querySelector("form").scrollIntoView({ block: "nearest" });
+  document.addEventListener("toggle", showPop, { capture: true });
+
   document.addEventListener("click", (event) => {
     closePops(event.target);
     const button = event.target.closest("[data-command]");
