@@ -22,6 +22,8 @@ from queueops.exceptions import (
     UncertainOutcome,
 )
 
+__version__ = "0.3.0"
+
 __all__ = [
     "Aborted",
     "Context",
@@ -88,3 +90,6 @@ else:
         from queueops import api
 
         return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

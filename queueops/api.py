@@ -2,39 +2,48 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from asgiref.sync import sync_to_async
 
 from queueops import registry
 from queueops.context.base import current
+from queueops.control import cancel as cancel
+from queueops.control import complete as complete
+from queueops.control import correct_step as correct_step
+from queueops.control import pause as pause
+from queueops.control import requeue as requeue
+from queueops.control import resume as resume
+from queueops.control import run_now as run_now
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
 from queueops.rules import options, payloads
-from queueops.rules.declarations import Duration
+from queueops.rules.declarations import DjangoTask, Duration
 from queueops.rules.requests import Request
-from queueops.store import batch_actions, batches, sending
+from queueops.store import batches, sending
 from queueops.store import enqueue as store
-from queueops.store.operate import complete as complete
-from queueops.store.operate import correct_step as correct_step
-from queueops.store.operate import requeue as requeue
-from queueops.store.operate import run_now as run_now
-from queueops.store.queues import pause as pause
-from queueops.store.queues import resume as resume
-
-cancel = batch_actions.cancel_job
 
 
-def get_task(name: str) -> Task[..., Any]:
-    """The task of that name or, if this process does not know it, a stand-in with the default options."""
-    return registry.find_available(options.task_name(name)) or Task(None, {"name": name})
+def get_task(name: str | Task[..., Any] | DjangoTask) -> Task[..., Any]:
+    """The task of that name or, if this process does not know it, a stand-in with the default options.
+
+    It also takes a task of `django.tasks`, and so gives that `using(key=...)` and `prepare`.
+    """
+    if isinstance(name, Task):
+        return name
+    if hasattr(type(name), "module_path"):
+        from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
+
+        return backend.as_ours(cast(Any, name))
+    checked = options.task_name(name)
+    return registry.find_available(checked) or Task(None, {"name": checked})
 
 
 def enqueue(
-    task: str | Task[..., Any],
+    task: str | Task[..., Any] | DjangoTask,
     kwargs: Mapping[str, Any] | None = None,
     *,
     args: Sequence[Any] = (),
@@ -48,13 +57,16 @@ def enqueue(
     actor: str = "",
     note: str = "",
 ) -> Job:
-    """Store a job, naming its task. ``actor`` and ``note`` go on its first event."""
+    """Store a job of a task that is given by its name, with the keyword arguments in `kwargs`.
+
+    This process need not have the task's code. The options are those of `Task.using`, and it returns and raises what
+    `Task.enqueue` does. `actor` and `note` go on the job's timeline.
+    """
     if not isinstance(kwargs, Mapping | None):
         raise InvalidJob(f"The payload must be a dict of keyword arguments, not of type {type(kwargs).__name__}.")
     if not isinstance(args, list | tuple):
         raise InvalidJob(f"args must be a list or a tuple, not of type {type(args).__name__}.")
-    found = task if isinstance(task, Task) else get_task(task)
-    found = found.using(
+    found = get_task(task).using(
         key=key, queue_name=queue_name, priority=priority, run_after=run_after, max_attempts=max_attempts,
         meta=meta, expires=expires,
     )  # fmt: skip
@@ -64,9 +76,17 @@ def enqueue(
 def enqueue_many(
     requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
 ) -> list[int]:
-    """Store what ``task.prepare()`` made, all or nothing, and return the ids in order.
+    """Store many jobs at once, all or none, in your transaction. Returns their ids, in order.
 
-    ``on_stored`` is called with the size of each batch, for a progress bar.
+    Args:
+        requests: What `task.prepare()` made. They are read into a temporary file first, so any number will do.
+        actor: Who does it, for the timelines.
+        note: Why.
+        on_stored: For a progress bar: it is called with the size of each part that has been stored.
+
+    Raises:
+        InvalidJob: An item is no request.
+        IdempotencyConflict: A key belongs to another request.
     """
     return store.enqueue_many(_only_requests(requests), actor=actor, note=note, on_stored=on_stored)
 
@@ -80,9 +100,18 @@ def batch(
     actor: str = "",
     note: str = "",
 ) -> Batch:
-    """Store what ``task.prepare()`` made as one batch, all or nothing. It joins the caller's transaction.
+    """Store many jobs that count as one, all or none, in your transaction. Returns the `Batch`.
 
-    ``then`` runs once every member has ended. If any did not complete, it is dead instead, unless ``allow_failures``.
+    Args:
+        requests: What `task.prepare()` made, one for each member.
+        name: For the dashboard.
+        then: A job to run once every member has ended. It reads the batch as `context.batch`.
+        allow_failures: Run `then` even if some members did not complete. Otherwise it is dead then.
+        actor: Who does it, for the timelines.
+        note: Why.
+
+    Raises:
+        InvalidJob: A request has a key, or its task is unique.
     """
     name = "" if name in ("", None) else options.name("The batch's name", name, 255)
     if creator := current.get():
@@ -91,9 +120,13 @@ def batch(
 
 
 def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: str = "") -> Job:
-    """Give the job the value that its ``context.receive(name)`` returns. It joins the caller's transaction.
+    """Give a job the JSON value that its `context.receive(name)` returns, in your transaction. Returns the job.
 
     The value may come before the job asks for it. Sending the same value again changes nothing.
+
+    Raises:
+        IdempotencyConflict: Another value was sent under that name.
+        InvalidTransition: The wait has timed out, or the job is completed or cancelled.
     """
     sender = current.get()
     secrets = sender.mask.secrets_in(f"{name} {payloads.encode_value(value)} {note}") if sender else set()
@@ -101,8 +134,11 @@ def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: st
 
 
 aenqueue = sync_to_async(enqueue)
+"""`enqueue` for async code."""
 abatch = sync_to_async(batch)
+"""`batch` for async code."""
 asend = sync_to_async(send)
+"""`send` for async code."""
 
 
 def _only_requests(requests: Iterable[object]) -> Iterator[Request]:

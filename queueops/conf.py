@@ -33,6 +33,7 @@ class Config:
     keep_keys: float | None = None
     keep_connections: float = 1
     mask: tuple[str, ...] = ()  # beside the words of rules.secret_names
+    access: str | None = None  # a dotted path
     metrics_token: str | None = None
     alerts: tuple[channels.Channel, ...] = ()
     dashboard_url: str | None = None  # It ends in a slash.
@@ -66,6 +67,12 @@ def _class_paths(what: str, value: object) -> tuple[str, ...]:
     return _words(what, value)
 
 
+def _function_path(what: str, value: object) -> str:
+    if not (isinstance(value, str) and value):
+        raise InvalidJob(f"{what} must be the dotted path of a function, such as 'shop.queue.access', not {value!r}.")
+    return value
+
+
 def _secret(what: str, value: object) -> str | None:
     if not isinstance(value, str):
         raise InvalidJob(f"{what} must be a string, not of type {type(value).__name__}.")
@@ -95,6 +102,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "KEEP_KEYS": options.duration,
     "KEEP_CONNECTIONS": options.duration,
     "MASK": _words,
+    "ACCESS": _function_path,
     "METRICS_TOKEN": _secret,
     "ALERTS": channels.from_urls,
     "DASHBOARD_URL": _address,
@@ -103,7 +111,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "MIDDLEWARE": _class_paths,
     "ROUTES": routes.checked,
 }
-_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "KEEP_KEYS", "METRICS_TOKEN", "DASHBOARD_URL")
+_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "KEEP_KEYS", "ACCESS", "METRICS_TOKEN", "DASHBOARD_URL")
 
 
 def parse(given: object) -> tuple[Config, list[str]]:

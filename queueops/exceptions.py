@@ -31,19 +31,17 @@ class TransitionCode(StrEnum):
 
 
 class InvalidTransition(Exception):
-    """The job does not exist, or is not in a state that allows the action.
+    """The job does not exist, or is not in a state that allows the action. Nothing was changed."""
 
-    Where the remedy is an argument, the message is ``problem`` and then ``advice`` for a Python caller. ``code`` names
-    the case, so that an interface with other spellings can follow ``problem`` with advice of its own.
-    """
-
+    # Where the remedy is an argument, the message is `problem` and then `advice` for a Python caller. `code` names
+    # the case, so that an interface with other spellings can follow `problem` with advice of its own.
     def __init__(self, problem: str = "", advice: str = "", *, code: TransitionCode | None = None) -> None:
         super().__init__(f"{problem} {advice}" if advice else problem)
         self.problem, self.code = problem, code
 
 
 class OwnerMayBeActive(InvalidTransition):
-    """The former owner may still be doing the work, so running it again needs ``force=True``."""
+    """The former owner may still be doing the work, so running it again needs `force=True`."""
 
 
 class StepError(RuntimeError):
@@ -51,7 +49,7 @@ class StepError(RuntimeError):
 
 
 class NotHappened(Exception):
-    """Raise it in a step's ``check`` when the side effect is known not to have happened."""
+    """Raise it in a step's `check` when the side effect is known not to have happened."""
 
 
 class PermanentError(Exception):
@@ -79,7 +77,7 @@ class Discard(Exception):
 
 
 class Retry(Exception):
-    """Raise it in a handler to try again, whatever ``retry_on`` says. Without ``after``, the usual backoff applies."""
+    """Raise it in a handler to try again, whatever `retry_on` says. Without `after`, the usual backoff applies."""
 
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
         from queueops.rules.options import duration  # it imports this module
@@ -91,7 +89,7 @@ class Retry(Exception):
 
 
 class JobFailed(Exception):
-    """The job whose result was asked for is dead, cancelled or quarantined."""
+    """The job whose result was asked for is dead, cancelled or quarantined. `job` is that `Job`, as it ended."""
 
     def __init__(self, message: str, job: "Job") -> None:
         super().__init__(message, job)  # both, so that it can be pickled
@@ -102,7 +100,7 @@ class JobFailed(Exception):
 
 
 class Snooze(Exception):
-    """Raise it in a handler to run again after ``seconds`` without using up an attempt."""
+    """Raise it in a handler to run again after `seconds` without using up an attempt."""
 
     def __init__(self, seconds: float | timedelta) -> None:
         from queueops.rules.options import duration  # it imports this module
@@ -112,8 +110,8 @@ class Snooze(Exception):
 
 
 class Suspended(BaseException):
-    """The job waits, and its handler is left. Not an ``Exception``, so that ``except Exception`` lets it through."""
+    """The job waits, and its handler is left. Not an `Exception`, so that `except Exception` lets it through."""
 
 
 class Aborted(BaseException):
-    """The worker asks the handler to stop. Not an ``Exception``, so that ``except Exception`` lets it through."""
+    """The worker asks the handler to stop. Not an `Exception`, so that `except Exception` lets it through."""

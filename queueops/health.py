@@ -14,20 +14,31 @@ from queueops.store import origin
 
 @dataclass(frozen=True)
 class Thresholds:
-    """What counts as healthy. None turns a check off."""
+    """What counts as healthy. `None` turns a check off.
+
+    Attributes:
+        min_workers: At least so many workers are live.
+        max_wait: No due job has waited more seconds, in a queue that is not paused. Default: `MAX_WAIT`.
+        max_ready: At most so many jobs are ready.
+        max_dead: At most so many are dead.
+        max_quarantined: At most so many are quarantined.
+        queues: Look only at these, and want `min_workers` for each. Default: all.
+        host: Count only the workers on this host, with those on standby or late.
+    """
 
     min_workers: int = 1
-    # Seconds that a due job has waited. Paused queues are left out.
     max_wait: float | None = field(default_factory=lambda: config().max_wait)
     max_ready: int | None = None
     max_dead: int | None = None
     max_quarantined: int | None = None
-    queues: Collection[str] = ()  # empty: all of them
-    host: str | None = None  # count only the workers on this host, those on standby or late included
+    queues: Collection[str] = ()
+    host: str | None = None
 
 
 @dataclass(frozen=True)
 class Check:
+    """How one check came out: `value` was measured against `limit`, and `message` says so in words."""
+
     name: str
     ok: bool
     value: float

@@ -19,7 +19,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from queueops.conf import config
-from queueops.display.permissions import has_permission
+from queueops.display.permissions import VIEW, has_permission
 from queueops.models import Rollup
 from queueops.queries import counts, leases, lines, queues, rollups, suspended, waits
 from queueops.queries.snapshot import Snapshot
@@ -70,6 +70,7 @@ def _metrics_on_a_new_connection() -> list[Metric]:
 @never_cache
 @require_safe
 def view(request: HttpRequest) -> HttpResponse:
+    """The metrics, for `METRICS_TOKEN` or a person who may view jobs. It can be mounted alone, at any path."""
     try:
         if refusal := _refusal(request):
             return refusal
@@ -92,7 +93,7 @@ def _refusal(request: HttpRequest) -> HttpResponse | None:
         refusal = _text("Send QUEUEOPS['METRICS_TOKEN'] as a bearer token, or log in.", 401)
         refusal["WWW-Authenticate"] = 'Bearer realm="queueops"'
         return refusal
-    if not has_permission(user, "queueops.view_job"):
+    if not has_permission(request, VIEW):
         return _text("This needs the permission queueops.view_job.", 403)
     return None
 

@@ -5,5 +5,7 @@ The sender is the ``Task``. ``attempt_finished`` comes before the outcome is sto
 
 from django.dispatch import Signal
 
-attempt_started = Signal()  # context
-attempt_finished = Signal()  # context, outcome (a rules.endings.Outcome), error (the exception, or None)
+attempt_started = Signal()
+"""Just before the handler, with `context`."""
+attempt_finished = Signal()
+"""With `context`, `error` (the exception, or `None`) and `outcome`, whose `ending` is a word such as `returned`."""

@@ -24,6 +24,7 @@ def project(tmp_path, monkeypatch, settings):
     monkeypatch.syspath_prepend(tmp_path)
     registry.discover()
     monkeypatch.setattr(registry, "_tasks", {"echo": registry.find("echo")})
+    monkeypatch.setattr(registry, "_makers", {})
 
     def write(files, apps=(), **given):
         for name, source in {"store/__init__.py": "", "legacy/__init__.py": "", **files}.items():
@@ -80,6 +81,19 @@ def test_a_module_that_workers_would_miss_is_named_until_imports_has_it(project,
     assert "W102" in said() and "Add 'store.jobs' to QUEUEOPS['IMPORTS']" in said()
     project({}, IMPORTS=["store.jobs"])
     assert (said(), names()) == ("", ["store.jobs.job"])
+
+
+def test_a_task_of_django_tasks_is_named_only_if_workers_must_know_it_before_its_first_job(project):
+    project({"store/mail.py": "from django.tasks import task\n@task(priority=1)\ndef job(): ..."})
+    assert said() == ""
+    project({"store/jobs.py": "from django.tasks import task\n@task(cron='@daily')\ndef job(): ..."})
+    assert "W102" in said() and "Add 'store.jobs'" in said()
+
+
+@pytest.mark.parametrize("option", ["max_attempts=0", "max_attemps=5"])
+def test_a_mistake_in_a_declaration_is_not_answered_with_exclude_apps(project, option):
+    project({"store/tasks.py": f"import queueops\n@queueops.task({option})\ndef job(): ..."})
+    assert "Mend its declaration." in said() and "EXCLUDE_APPS" not in said()
 
 
 def test_no_module_is_named_that_workers_import_or_that_declares_nothing(project, settings):

@@ -13,7 +13,8 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
-from queueops.display.permissions import has_permission
+from queueops.conf import config
+from queueops.display.permissions import VIEW, has_permission
 from queueops.display.words import local
 from queueops.store import db
 
@@ -35,7 +36,10 @@ class Page:
 class ReadOnly:
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         own = f"queueops.view_{self.opts.model_name}"  # type: ignore[attr-defined]
-        return has_permission(request.user, "queueops.view_job") or request.user.has_perm(own)
+        return has_permission(request, VIEW) or (config().access is None and request.user.has_perm(own))
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
 
     def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False

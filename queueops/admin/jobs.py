@@ -15,6 +15,7 @@ from queueops.admin import steps
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link, preformatted
 from queueops.admin.events import EventInline
 from queueops.display import filters, history
+from queueops.display.permissions import OPERATE, has_permission
 from queueops.display.shown import ShownJob
 from queueops.display.why import sentence
 from queueops.display.words import counted
@@ -78,7 +79,7 @@ class JobAdmin(PagedAdmin):
         return {"state": filters.STATES, "reason": Reason, "queue": in_use.queues, "task": in_use.tasks}
 
     def has_operate_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("queueops.operate_job")
+        return has_permission(request, OPERATE)
 
     def response_action(self, request: HttpRequest, queryset: QuerySet[Job], *args: Any, **kwargs: Any) -> Any:
         if all(pk.isascii() and pk.isdigit() and len(pk) < 19 for pk in request.POST.getlist(ACTION_CHECKBOX_NAME)):

@@ -1,5 +1,6 @@
 """The ``django.tasks`` backend. Django builds it while tasks are imported, so models are imported where used."""
 
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,8 +10,8 @@ from typing import Any, cast
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
-from queueops import declare
-from queueops.backend import lookup, options, results, running
+from queueops import declare, registry
+from queueops.backend import declarations, lookup, options, results, running
 from queueops.backend.framework import DEFAULT, BaseTaskBackend, Framework, Task, TaskResult, framework_of, in_use
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
@@ -18,10 +19,12 @@ from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
-__all__ = ["Backend", "resolve"]
+__all__ = ["Backend", "as_ours", "resolve"]
 
 
 class Backend(BaseTaskBackend):
+    """For `TASKS`: it makes a queueops job of each enqueue."""
+
     supports_async_task = True
     supports_defer = True
     supports_get_result = True
@@ -32,9 +35,11 @@ class Backend(BaseTaskBackend):
         """Each framework builds backends of its own from ``TASKS``. This is the one that built this backend."""
         return next((each for each in in_use() if self in each.backends.all(initialized_only=True)), DEFAULT)
 
-    @cached_property
-    def task_class(self) -> "type[Task[..., Any]]":  # type: ignore[override]
-        return self.framework.task
+    def task_class(self, **given: Any) -> "Task[..., Any]":  # type: ignore[override]
+        """The framework's ``@task`` calls this with all its keywords, which from Django 6.1 may include ours."""
+        task = declarations.new_task(self.framework, given)
+        registry.register_on_demand(task.module_path, functools.partial(_registered, task.module_path))
+        return task
 
     def validate_task(self, task: "Task[..., Any]") -> None:
         framework_of(task).base_backend.validate_task(self, task)
@@ -42,6 +47,18 @@ class Backend(BaseTaskBackend):
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
         from queueops.store.enqueue import enqueue
 
+        declared = self.as_ours(task)
+        payloads.check_size("payload", args)
+        payloads.check_size("payload", kwargs)
+        job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs), own_errors=True))
+        result: Any = results.result_of(
+            task if job.queue == task.queue_name else results.as_enqueued(task, job), job, []
+        )
+        framework_of(task).signals.task_enqueued.send(type(self), task_result=result)
+        return cast("TaskResult[P, R]", result)
+
+    def as_ours(self, task: "Task[..., Any]") -> declare.Task[..., Any]:
+        """The task with this backend's options, its own, and what ``using()`` has changed."""
         self.validate_task(task)
         framework = framework_of(task)
         if task.func.__module__ == "__main__" or not (found := lookup.find(task.module_path)):
@@ -54,19 +71,12 @@ class Backend(BaseTaskBackend):
                 f"Two functions are called {task.module_path}, and a worker would run the other one. Give each task "
                 "a def of its own, at the top level of a module."
             )
-        payloads.check_size("payload", args)
-        payloads.check_size("payload", kwargs)
-        given = self.options_for(task.module_path) | {"queue_name": found.queue_name}
-        declared: declare.Task[..., Any] = declare.Task(task.func, given, task.takes_context, self.alias)
-        # The framework does not say that using() has chosen the queue, except that it is not the declared one.
-        chosen = task.queue_name if task.queue_name != found.queue_name else None
-        declared = declared.using(queue_name=chosen, priority=int(task.priority), run_after=task.run_after)
-        job = enqueue(declared.request(running.as_json(args), running.as_json(kwargs), own_errors=True))
-        result: Any = results.result_of(
-            task if job.queue == task.queue_name else results.as_enqueued(task, job), job, []
+        # The framework does not say what using() has chosen, except that it is not what was declared.
+        return self._declared(found).using(
+            queue_name=None if task.queue_name == found.queue_name else task.queue_name,
+            priority=None if task.priority == found.priority else int(task.priority),
+            run_after=task.run_after,
         )
-        framework.signals.task_enqueued.send(type(self), task_result=result)
-        return cast("TaskResult[P, R]", result)
 
     def get_result(self, result_id: str) -> "TaskResult[..., Any]":
         from queueops.models import Job
@@ -87,9 +97,19 @@ class Backend(BaseTaskBackend):
             return [checks.Error(str(error), id="queueops.E005")]
         return []
 
-    def options_for(self, name: str) -> Options:
-        """The backend's ``OPTIONS``, checked, as the options of one task."""
-        return cast(Options, {**self._plain_options, **self._hook_option, "name": name})
+    def options_for(self, name: str, *, with_hook: bool = True) -> Options:
+        """The backend's ``OPTIONS``, under those that the task was declared with."""
+        own = options.with_exceptions(declarations.own_options(name))
+        hook = own.pop("on_failure", None)
+        found = options.with_retry_rule(self._plain_options | own) | {"name": name}
+        if with_hook:
+            found |= self._hook_option if hook is None else {"on_failure": _hook(hook)}
+        return cast(Options, found)
+
+    def _declared(self, task: "Task[..., Any]", *, with_hook: bool = True) -> declare.Task[..., Any]:
+        given = self.options_for(task.module_path, with_hook=with_hook)
+        given |= {"queue_name": task.queue_name, "priority": int(task.priority)}
+        return declare.Task(task.func, given, task.takes_context, self.alias)
 
     @cached_property
     def _plain_options(self) -> dict[str, Any]:
@@ -101,7 +121,7 @@ class Backend(BaseTaskBackend):
                 f"{self._where} has the unknown key {unknown[0]!r}; the keys are {', '.join(options.NAMES)}."
             )
         with self._blaming_the_setting():
-            given = options.with_retry_rule(options.with_exceptions(self.options))
+            given = options.with_exceptions(self.options)
             given.pop("on_failure", None)
             declare.Task(None, cast(Options, {**given, "name": "any task"}))
         return given
@@ -111,9 +131,7 @@ class Backend(BaseTaskBackend):
         if (given := self.options.get("on_failure")) is None:
             return {}
         with self._blaming_the_setting():
-            hook: Any = options.hook_called(given) if isinstance(given, str) else given
-            if isinstance(hook, tuple(framework.task for framework in in_use())):
-                hook = _as_hook(cast("Task[..., Any]", hook))
+            hook = _hook(given)
             declare.Task(None, {"name": "any task", "on_failure": hook})
         return {"on_failure": hook}
 
@@ -129,10 +147,26 @@ class Backend(BaseTaskBackend):
             raise ImproperlyConfigured(f"{self._where}: {error}") from error.__cause__
 
 
-def _as_hook(task: "Task[..., Any]") -> declare.Task[..., Any]:
-    backend = _backend(framework_of(task), task.backend)
-    own = {"name": task.module_path, "queue_name": task.queue_name, "priority": int(task.priority)}
-    return declare.Task(task.func, cast(Options, backend._plain_options | own), task.takes_context, backend.alias)
+def as_ours(task: "Task[..., Any]") -> declare.Task[..., Any]:
+    backend = task.get_backend()
+    if not isinstance(backend, Backend):
+        raise InvalidJob(f"{task.module_path} is on the backend {task.backend!r}, which is not queueops's.")
+    return backend.as_ours(task)
+
+
+def _registered(module_path: str) -> declare.Task[..., Any] | None:
+    """None for a task that no worker could import."""
+    task = lookup.find(module_path)
+    return _backend(framework_of(task), task.backend)._declared(task) if task else None
+
+
+def _hook(given: Any) -> Any:
+    """``on_failure`` takes a task of either kind, or its dotted path."""
+    hook: Any = options.hook_called(given) if isinstance(given, str) else given
+    if not isinstance(hook, tuple(framework.task for framework in in_use())):
+        return hook
+    task = cast("Task[..., Any]", hook)
+    return _backend(framework_of(task), task.backend)._declared(task, with_hook=False)
 
 
 def resolve(claim: Claim) -> declare.Task[..., Any] | None:
@@ -140,7 +174,10 @@ def resolve(claim: Claim) -> declare.Task[..., Any] | None:
     if not (task := lookup.find(claim.task)):
         return None
     backend = _backend(framework_of(task), claim.backend or task.backend)
-    return running.Adapted(task, backend.options_for(claim.task), backend.alias, type(backend))
+    for_running = {
+        name: value for name, value in backend.options_for(claim.task).items() if name in ("name", *options.NAMES)
+    }
+    return running.Adapted(task, cast(Options, for_running), backend.alias, type(backend))
 
 
 def _backend(framework: Framework, alias: str) -> Backend:

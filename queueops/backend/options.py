@@ -27,6 +27,11 @@ NAMES = (
     "rate_name",
     "expires",
 )
+BY_PATH = ("retry_on", "discard_on", "on_failure")
+NOT_FOR_A_TASK = {
+    "name": "django.tasks names a task after its module and function. For another name, use @queueops.task.",
+    "typed": "django.tasks passes arguments as plain JSON. For typed ones, use @queueops.task.",
+}
 _ABOUT_RETRIES = ("max_attempts", "backoff_base", "backoff_max", "retry_on")
 
 
@@ -52,11 +57,11 @@ def hook_called(path: str) -> object:
     try:
         return _imported("on_failure", path)
     except InvalidJob:
-        if task := registry.find_available(path):
-            return task
         with suppress(Exception):  # the first error says what is wrong with the module
             if found := lookup.find(path):
                 return found
+        if task := registry.find_available(path):
+            return task
         raise
 
 

@@ -71,7 +71,8 @@ def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> 
 def as_enqueued(task: "Task[..., Any]", job: "Job") -> "Task[..., Any]":
     """The task with the job's options. ``using()`` would refuse a queue that has since left the settings."""
     run_after = None if job.run_after == job.enqueued_at else job.run_after
-    changes = {"queue_name": job.queue, "priority": job.priority, "backend": job.backend, "run_after": run_after}
+    changes: dict[str, Any] = {"queue_name": job.queue, "priority": job.priority, "run_after": run_after}
+    changes["backend"] = job.backend or task.backend
     changed = object.__new__(type(task))
     for field in dataclasses.fields(task):
         object.__setattr__(changed, field.name, changes.get(field.name, getattr(task, field.name)))

@@ -16,6 +16,7 @@ from queueops import declare
 from queueops.backend import results
 from queueops.backend.framework import Task, TaskContext, TaskResult, framework_of, normalize_json
 from queueops.context import Context
+from queueops.context.inner import running
 from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.rules.endings import Ending, Facts, Outcome, decide
@@ -45,16 +46,17 @@ def as_json(value: Any) -> Any:
 
 
 def _handler(task: "Task[..., Any]") -> Callable[..., Any]:
-    def context_for(context: Context) -> "TaskContext[..., Any]":
+    def context_for() -> "TaskContext[..., Any]":
+        context = running()
         with context.own_queries():
             return framework_of(task).context(task_result=_stored_result(task, context.claim))
 
     def handle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-        first = [context_for(context)] if task.takes_context else []
+        first = [context_for()] if task.takes_context else []
         return _returned(task.func(*first, *args, **kwargs))
 
     async def ahandle(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-        first = [await sync_to_async(context_for)(context)] if task.takes_context else []
+        first = [await sync_to_async(context_for)()] if task.takes_context else []
         return _returned(await task.func(*first, *args, **kwargs))
 
     return ahandle if iscoroutinefunction(task.func) else handle
@@ -75,8 +77,9 @@ async def _awaited(value: Awaitable[Any]) -> Any:
 
 
 @receiver(attempt_started)
-def _send_started(sender: object, context: Context, **_: Any) -> None:
+def _send_started(sender: object, **_: Any) -> None:
     if isinstance(sender, Adapted):
+        context = running()
         if _has_listeners(sender, sender.signals.task_started):
             result = _stored_result(sender.task, context.claim)
         else:
@@ -85,9 +88,10 @@ def _send_started(sender: object, context: Context, **_: Any) -> None:
 
 
 @receiver(attempt_finished)
-def _send_finished(sender: object, context: Context, outcome: Outcome, error: BaseException | None, **_: Any) -> None:
+def _send_finished(sender: object, outcome: Outcome, error: BaseException | None, **_: Any) -> None:
     if not isinstance(sender, Adapted):
         return
+    context = running()
     if outcome.ending is Ending.RETURNED and not _has_listeners(sender, sender.signals.task_finished):
         result = _sketch(sender.task, context.claim, State.COMPLETED)
     else:

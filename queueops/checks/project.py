@@ -9,6 +9,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 
 from queueops import conf, delivery
+from queueops.display import permissions
 from queueops.registry import middleware
 
 Messages = list[checks.CheckMessage]
@@ -18,10 +19,11 @@ Messages = list[checks.CheckMessage]
 def check_settings(**kwargs: Any) -> Messages:
     parsed, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
     if not problems:
-        try:
-            middleware.installed()
-        except ImproperlyConfigured as error:
-            problems.append(str(error))
+        for load in (middleware.installed, permissions.access):
+            try:
+                load()
+            except ImproperlyConfigured as error:
+                problems.append(str(error))
     problems += delivery.faults(parsed.alerts)
     found: Messages = [checks.Error(problem, id="queueops.E001") for problem in problems]
     if not apps.is_installed("django_htmx"):

@@ -30,7 +30,7 @@ def check_tasks(**kwargs: Any) -> list[checks.CheckMessage]:
     if getattr(settings, "ROOT_URLCONF", None):
         # Django's own checks import the URLs, before or after this one, so a worker knows what the views import.
         get_resolver().urlconf_module  # noqa: B018
-    return [*_modules(), *_exclusions(), *_queue_names()]
+    return [*_modules(), *_exclusions(), *_queue_names(), *_backend_tasks()]
 
 
 def _modules() -> Messages:
@@ -42,10 +42,16 @@ def _modules() -> Messages:
         return  # a module that failed may be the one that imports the others
     for module in unimported_task_modules():
         yield checks.Warning(
-            f"{module} declares tasks, but workers do not import it: its jobs end dead, and its crons never fire.",
+            f"{module} declares tasks, but workers do not import it: its jobs may end dead, and its crons never fire.",
             f"Add {module!r} to QUEUEOPS['IMPORTS'].",
             id="queueops.W102",
         )
+
+
+def _backend_tasks() -> Messages:
+    for fault in registry.faults_of_backend_tasks():
+        if not fault.startswith("TASKS["):  # check_backends reports those of the setting
+            yield checks.Warning(fault, "It cannot be enqueued, and its schedule never fires.", id="queueops.W106")
 
 
 def _exclusions() -> Messages:

@@ -12,6 +12,9 @@ from django.conf import settings
 
 from queueops.registry import discovery
 
+# A worker imports a task of django.tasks when it meets a job of it. For these options that is too late.
+_NEEDED_BEFORE_A_JOB = {"cron", "every", "isolate"}
+
 
 def unimported_task_modules() -> list[str]:
     """Call it once the URLs and the task modules have been imported."""
@@ -49,26 +52,36 @@ def _sources(package: str, root: Path) -> Iterator[tuple[str, Path]]:
 def _declares_tasks(path: Path) -> bool:
     try:
         source = path.read_bytes()
-        if b"queueops" not in source:
+        if not any(package in source for package in (b"queueops", b"django.tasks", b"django_tasks")):
             return False
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
     except (OSError, SyntaxError, ValueError):
         return False
+    ours, djangos = _spellings_of_task(tree, "queueops"), _spellings_of_task(tree, "django.tasks", "django_tasks")
+    for function, keywords in _called_at_import(tree):
+        spelling = ast.unparse(function)
+        if spelling in ours or (spelling in djangos and keywords & _NEEDED_BEFORE_A_JOB):
+            return True
+    return False
+
+
+def _spellings_of_task(tree: ast.AST, *packages: str) -> set[str]:
     spellings = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            spellings |= {f"{each.asname or each.name}.task" for each in node.names if each.name == "queueops"}
-        elif isinstance(node, ast.ImportFrom) and node.module == "queueops":
+            spellings |= {f"{each.asname or each.name}.task" for each in node.names if each.name in packages}
+        elif isinstance(node, ast.ImportFrom) and node.module in packages:
             spellings |= {each.asname or "task" for each in node.names if each.name in ("task", "*")}
-    return any(ast.unparse(used) in spellings for used in _called_at_import(tree))
+    return spellings
 
 
-def _called_at_import(node: ast.AST) -> Iterator[ast.expr]:
+def _called_at_import(node: ast.AST) -> Iterator[tuple[ast.expr, set[str | None]]]:
+    """Each function, with the keywords of its call."""
     if isinstance(node, ast.Call):
-        yield node.func
+        yield node.func, {keyword.arg for keyword in node.keywords}
     decorators = getattr(node, "decorator_list", [])
-    yield from decorators
+    yield from ((decorator, set()) for decorator in decorators)
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     for child in decorators if is_function else ast.iter_child_nodes(node):
         yield from _called_at_import(child)

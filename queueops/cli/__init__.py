@@ -4,13 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from importlib import metadata
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import CommandError, CommandParser, OutputWrapper, SystemCheckError
 from django.db import DatabaseError, InterfaceError, connections
 
+from queueops import __version__
 from queueops.cli import (
     alerts,
     backups,
@@ -56,7 +56,7 @@ ERRORS: dict[type[Exception], Exit] = {
 
 
 def version() -> str:
-    return f"queueops {metadata.version('queueops')}"
+    return f"queueops {__version__}"
 
 
 def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subcommands], None]) -> None:

@@ -1,7 +1,6 @@
 """enqueue: one job from the command line, or many from a file."""
 
 import difflib
-import functools
 import re
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Generator, Iterator
@@ -21,7 +20,6 @@ from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
 from queueops.queries.events import has_merges
-from queueops.rules import callables
 from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
 from queueops.store import audit, db
@@ -91,7 +89,6 @@ def _one(task: Task[..., Any], options: Namespace, console: Console) -> None:
     except payloads.BadPayload as error:
         hint = f"Put JSON in single quotes, as in '{payloads.EXAMPLE}'; a file goes after --file."
         raise InvalidJob(f"Cannot read the arguments: {error.problem}. {hint}") from error
-    _check_call(task, tuple(kwargs))
     job, merged = _store(task.using(key=options.key).request((), kwargs), options.actor, options.note)
     said = merged_into(job) if merged else f"Job {job.id} is {job.state}: {job.task} on queue {job.queue}."
     if job.pruned:
@@ -141,7 +138,6 @@ def _from_file(task: Task[..., Any], options: Namespace, console: Console, stori
 def _requests(task: Task[..., Any], stream: BinaryIO, options: Namespace) -> Iterator[Request]:
     for line, kwargs in payloads.read(stream, options.encoding):
         try:
-            _check_call(task, tuple(kwargs))
             keyed = task.using(key=_fill(options.key, kwargs)) if options.key else task
             yield keyed.request((), kwargs)
         except InvalidJob as error:
@@ -155,21 +151,6 @@ def _fill(pattern: str, kwargs: dict[str, Any]) -> str:
         return str(found)
 
     return PLACEHOLDER.sub(value, pattern)
-
-
-@functools.lru_cache
-def _check_call(task: Task[..., Any], names: tuple[str, ...]) -> None:
-    """Catch a misspelt argument now, not after every attempt of every job has failed on it."""
-    if task.func is None:
-        return
-    # A decorator may supply some of the arguments of the function that it wraps.
-    signature = callables.signature(task.func, follow_wrapped=False)
-    try:
-        signature.bind_partial(*[None] * task.takes_context, **dict.fromkeys(names))
-        signature.bind(*[None] * task.takes_context, **dict.fromkeys(names))
-    except TypeError as error:
-        takes = ", ".join(list(signature.parameters)[task.takes_context :])
-        raise InvalidJob(f"{task.name}({takes}) cannot be called like this: {error}.") from None
 
 
 def _meta(text: str) -> dict[str, Any]:

@@ -26,12 +26,12 @@ from queueops.rules.tracebacks import headline_of
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 if TYPE_CHECKING:
-    from queueops.context import Context
+    from queueops.context.inner import InnerContext
 
 _SLOW_MARK = 0.25  # seconds
 _learning = threading.Lock()  # Steps may end side by side, in threads.
 
-current: "ContextVar[Context | None]" = ContextVar("queueops_context", default=None)  # of the running job
+current: "ContextVar[InnerContext | None]" = ContextVar("queueops_context", default=None)  # of the running job
 inside_step: ContextVar[str | None] = ContextVar("queueops_step", default=None)  # of `once`
 
 
@@ -68,7 +68,7 @@ class Suspension(NamedTuple):
 
 
 class BaseContext:
-    # These are for the code that runs the handler. Most attempts never change them.
+    # Most attempts never change these.
     atomic = False
     abort_with: Outcome | None = None
     abort_seen = False
@@ -86,6 +86,7 @@ class BaseContext:
     error_rules = ErrorRules()
     returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it has seen its abort
     logged = 0
+    last_progress: dict[str, Any] | None = None
     _listed_secrets: frozenset[str] = frozenset()
 
     def __init__(self, claim: Claim, link: Link) -> None:
@@ -94,7 +95,6 @@ class BaseContext:
         self.max_attempts = claim.max_attempts
         self.queue_name = claim.queue
         self.key = claim.key
-        # The rest is for the code that runs the handler, too.
         self.claim = claim
         self.link = link
         self.outcome_of: Callable[[Any, BaseException], Outcome] = _outside_a_job  # if it ends in that exception
@@ -103,6 +103,7 @@ class BaseContext:
         # By step, with how many steps had been reached then. Every later attempt would get the same exception.
         self.raised_by_waits: dict[str, tuple[Exception, int]] = {}
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
+        self.discarded_by_steps: list[BaseException] = []  # likewise, its discard_on
         self._sleepers: list[threading.Event] = []
         self._to_be_checked: list[Mark] = []
         self._awaited: dict[str, str | None] = {}  # the kinds of the waits that async code is in just now
@@ -114,15 +115,12 @@ class BaseContext:
 
     @functools.cached_property
     def meta(self) -> dict[str, Any]:
-        """What ``using(meta=...)`` and the middleware gave the job. Changes to it are not stored."""
         return payloads.decode_meta(self.claim.meta)
 
     def state_after(self, error: BaseException | None) -> State:
-        """Where the job goes if the attempt ends in ``error``. None: the handler has returned."""
         return self.decide(self.returned if error is None else self.outcome_of(self, error)).state
 
     def is_final_failure(self, error: BaseException | None) -> bool:
-        """Whether ``error`` leaves the job dead or quarantined."""
         return self.state_after(error) in STOPPED
 
     @functools.cached_property
@@ -132,7 +130,7 @@ class BaseContext:
 
     def given(self, value: Any, step: str = "") -> Any:
         """Pass a JSON value on to the handler, such as a step's result. Its secrets are the job's from now on."""
-        if value is not None:
+        if value is not None and self.job_id:  # Outside a job nothing is stored, and Django may not be set up.
             with _learning:
                 self.mask = self.mask.knowing(value, step)
         return value
@@ -152,18 +150,15 @@ class BaseContext:
 
     @property
     def aborted(self) -> bool:
-        """Whether the worker wants the handler to stop. One that has seen True is never recorded as completed."""
         if self.abort_with:
             self.abort_seen = True
         return self.abort_seen
 
     def check(self) -> None:
-        """Raise ``Aborted`` if the worker wants the handler to stop."""
         if self.aborted and self.abort_with:
             raise Aborted(self.abort_with.note)
 
     def sleep(self, seconds: float | timedelta) -> None:
-        """Like ``time.sleep``, but an abort ends it at once by raising ``Aborted``."""
         woken = threading.Event()
         self._sleepers.append(woken)
         try:
@@ -174,11 +169,11 @@ class BaseContext:
             self._sleepers.remove(woken)
 
     def progress(self, done: float, total: float | None, note: str = "") -> None:
-        """Show on the dashboard how far the job is. Cheap enough to call in a tight loop."""
         if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
             raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
         done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
-        self.link.progress(self.claim, {"done": done, "total": total, "note": self.mask.cut(str(note), 200)})
+        self.last_progress = {"done": done, "total": total, "note": self.mask.cut(str(note), 200)}
+        self.link.progress(self.claim, self.last_progress)
 
     def abort(self, outcome: Outcome) -> None:
         """Ask the handler to stop. The first reason stands."""

@@ -29,17 +29,14 @@ class SideEffects(Steps):
         fn: Callable[[], Any],
         retry_on: ExceptionTypes = (),
         *,
+        discard_on: ExceptionTypes = (),
         check: Check | None = None,
         replaces: Replaces = None,
     ) -> Any:
-        """Call ``fn`` at most once for this job, and return its JSON result in this and every later attempt.
-
-        If it raises or is cut off, the job is quarantined; an exception in ``retry_on`` means "it did not happen".
-        With a ``check``, the next attempt asks that first: it returns the step's result, or raises ``NotHappened``.
-        After a deploy, ``replaces`` gives the step's former name, or is ``()`` for a step that is new.
-        """
-        mark, retry_on = self._before_once(name, fn, retry_on, check)
-        with self._step(mark, replaces) as start, self._under_way(start.step):
+        mark = self._before_once(name, fn, check)
+        discard_on = _exception_types("discard_on", discard_on)
+        harmless = _exception_types("retry_on", retry_on) + discard_on
+        with self._step(mark, replaces) as start, self._under_way(start.step), self._discarding(discard_on):
             reply = self._recalled(start) or self._enter(start)
             if reply.permit is Permit.LEFT_OPEN:
                 try:
@@ -50,7 +47,7 @@ class SideEffects(Steps):
                 reply = self._after_check(finding, self._enter(finding))
             if reply.permit is not Permit.OK:
                 return self._stored_result(start, reply)
-            with self._inside_step(start, retry_on):
+            with self._inside_step(start, harmless):
                 value = fn()
             if inspect.iscoroutine(value):
                 value.close()
@@ -65,14 +62,16 @@ class SideEffects(Steps):
         fn: Callable[[], Any],
         retry_on: ExceptionTypes = (),
         *,
+        discard_on: ExceptionTypes = (),
         check: Check | None = None,
         replaces: Replaces = None,
     ) -> Any:
-        """``once`` for async handlers. What ``fn`` or ``check`` returns is awaited, if it can be."""
-        mark, retry_on = self._before_once(name, fn, retry_on, check)
+        mark = self._before_once(name, fn, check)
+        discard_on = _exception_types("discard_on", discard_on)
+        harmless = _exception_types("retry_on", retry_on) + discard_on
         async with self._astep(mark, replaces) as start:
-            with self._under_way(start.step):
-                return await self._aonce(start, fn, retry_on, check)
+            with self._under_way(start.step), self._discarding(discard_on):
+                return await self._aonce(start, fn, harmless, check)
 
     def ask_no_check(self, why: str) -> None:
         """Leave the steps that are open to a person."""
@@ -80,7 +79,7 @@ class SideEffects(Steps):
         while self._to_be_checked:
             self.link.mark(self._to_be_checked.pop()._replace(action=StepAction.DOUBT, text=why))
 
-    async def _aonce(self, start: Mark, fn: Callable[[], Any], retry_on: ExceptionTypes, check: Check | None) -> Any:
+    async def _aonce(self, start: Mark, fn: Callable[[], Any], harmless: errors.Kinds, check: Check | None) -> Any:
         reply = self._recalled(start) or await self._aenter(start)
         if reply.permit is Permit.LEFT_OPEN:
             try:
@@ -91,20 +90,27 @@ class SideEffects(Steps):
             reply = self._after_check(finding, await self._aenter(finding))
         if reply.permit is not Permit.OK:
             return self._stored_result(start, reply)
-        with self._inside_step(start, retry_on):
+        with self._inside_step(start, harmless):
             value = await self._acall(fn)
         finish = self._finish(start, value)
         return self._left(finish, await self._areply(self._send_ending(finish)))
 
-    def _before_once(self, name: str, fn: object, retry_on: Any, check: object) -> tuple[Mark, ExceptionTypes]:
-        kinds = tuple(retry_on) if isinstance(retry_on, tuple | list | set) else (retry_on,)
+    def _before_once(self, name: str, fn: object, check: object) -> Mark:
         if not callable(fn):
             raise StepError(f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result.")
         if not (check is None or callable(check)):
             raise StepError(f"The check of step {name!r} must be a function, not its result.")
-        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-            raise StepError(f"retry_on takes exception types, not {retry_on!r}.")
-        return Mark(self.claim, StepAction.START, name, has_check=check is not None), kinds
+        return Mark(self.claim, StepAction.START, name, has_check=check is not None)
+
+    @contextmanager
+    def _discarding(self, discard_on: errors.Kinds) -> Iterator[None]:
+        try:
+            yield
+        except discard_on as error:
+            # A refusal of queueops's own, such as a StepError, is never an expected ending.
+            if any(error is raised for raised in self.retried_by_steps):
+                self.discarded_by_steps.append(error)
+            raise
 
     @contextmanager
     def _under_way(self, name: str) -> Iterator[None]:
@@ -181,13 +187,14 @@ class SideEffects(Steps):
         return StepReply(Permit.DONE_BEFORE, finding.text) if finding.action is StepAction.FOUND else reply
 
     @contextmanager
-    def _inside_step(self, start: Mark, retry_on: ExceptionTypes) -> Iterator[None]:
+    def _inside_step(self, start: Mark, harmless: errors.Kinds) -> Iterator[None]:
+        """The ``harmless`` errors mean that the step did not happen."""
         try:
             yield
             if self.abort_seen:  # it may have given up halfway, so its return proves nothing
                 self.check()
         except BaseException as error:
-            if isinstance(error, retry_on) and isinstance(error, Exception) and not self.abort_seen:
+            if isinstance(error, harmless) and isinstance(error, Exception) and not self.abort_seen:
                 self._note_failure(start._replace(action=StepAction.UNDO), error)
                 self.retried_by_steps.append(error)
             else:
@@ -196,6 +203,11 @@ class SideEffects(Steps):
                 self._to_be_checked += [start] * start.has_check
                 if errors.holds(error, _WANT_NO_REPEAT):
                     self.ask_no_check(f"Its check is not asked, because the step raised {type(error).__name__}.")
+                if isinstance(error, (Discard, *self.error_rules.discard_on)):
+                    error.add_note(
+                        f"The job is not discarded, because step {start.step!r} may have happened before this error. "
+                        f"If it cannot have, write once(..., discard_on={type(error).__name__})."
+                    )
             raise
 
     def _finish(self, start: Mark, value: Any) -> Mark:
@@ -214,3 +226,10 @@ class SideEffects(Steps):
         if self.unstorable:
             raise self.unstorable
         return self.given(json.loads(finish.text or "null"), finish.step)  # as a later attempt would get it
+
+
+def _exception_types(option: str, given: Any) -> errors.Kinds:
+    kinds = tuple(given) if isinstance(given, tuple | list | set) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise StepError(f"{option} takes exception types, not {given!r}.")
+    return kinds

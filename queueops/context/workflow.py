@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 class Workflow(Steps):
     @functools.cached_property
     def batch(self) -> "Batch | None":
-        """For a ``then`` job, the batch that it has waited for."""
         if not self.claim.has_waited:
             return None
         from queueops.models import Batch
@@ -45,7 +44,6 @@ class Workflow(Steps):
         return batch and batch.as_let_go()
 
     def checkpoint(self, name: str, fn: Callable[[], Any], *, replaces: Replaces = None) -> Any:
-        """Call ``fn``, which must be safe to repeat, and return its JSON result in this and every later attempt."""
         with self._step(self._checkpoint_mark(name, fn), replaces) as mark:
             reply = self._reach(mark)
             if reply.permit is not Permit.OK:
@@ -78,7 +76,6 @@ class Workflow(Steps):
     def gather(
         self, name: str, requests: Iterable[Request], allow_failures: bool = False, *, replaces: Replaces = None
     ) -> "Batch":
-        """Store what ``task.prepare()`` made as a batch, and wait for it to end. ``requests`` is read only once."""
         with self._waiting(self._wait_mark(name, StepKind.GATHER), replaces) as (mark, reply):
             return self._ended(mark, self._batch_of(mark, reply, requests, allow_failures))
 
@@ -96,7 +93,6 @@ class Workflow(Steps):
             return self._ended(mark, await sync_to_async(self._batch_of)(mark, reply, requests, allow_failures))
 
     def run(self, name: str, request: Request, *, replaces: Replaces = None) -> Any:
-        """Enqueue one job and wait for it. Returns its result, or raises ``JobFailed``."""
         with self._waiting(self._run_mark(name, request), replaces) as (mark, reply):
             batch = self._batch_of(mark, reply, [request], True)
             return self._result_of(mark, self._ended(mark, batch))
@@ -107,7 +103,6 @@ class Workflow(Steps):
             return await sync_to_async(self._result_of)(mark, self._ended(mark, batch))
 
     def receive(self, name: str, timeout: datetime | Duration | None = None, *, replaces: Replaces = None) -> Any:
-        """Wait for the value that ``queueops.send`` gives this job under that name, or raise ``TimeoutError``."""
         timing = None if timeout is None else _timing("timeout", timeout)
         with self._waiting(self._wait_mark(name, StepKind.RECEIVE, timing), replaces) as (mark, reply):
             return self._value_of(mark, reply)
@@ -120,7 +115,6 @@ class Workflow(Steps):
             return self._value_of(mark, reply)
 
     def suspend(self, name: str, until: datetime | Duration, *, replaces: Replaces = None) -> None:
-        """Sleep for a delay, or until a time, without holding a slot."""
         with self._waiting(self._wait_mark(name, StepKind.SUSPEND, _timing("until", until)), replaces):
             pass
 

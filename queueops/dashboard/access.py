@@ -24,10 +24,8 @@ from queueops.dashboard import notices, rendering, submissions
 from queueops.dashboard.forms import Refusal
 from queueops.dashboard.logins import throttled
 from queueops.dashboard.notices import FORM_ID, Answer
-from queueops.display.permissions import has_permission
+from queueops.display.permissions import OPERATE, VIEW, has_permission
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
-
-VIEW, OPERATE, ENQUEUE = "queueops.view_job", "queueops.operate_job", "queueops.add_job"
 
 View = Callable[..., HttpResponse]
 logger = logging.getLogger("queueops.dashboard")
@@ -42,7 +40,7 @@ def guarded(permission: str, *methods: str) -> Callable[[View], View]:
             try:
                 if not request.user.is_authenticated:
                     return _to_login(request)
-                if not has_permission(request.user, permission):
+                if not has_permission(request, permission):
                     return rendering.problem(request, 403, "Not allowed", f"This needs the permission {permission}.")
                 return allowed(request, **arguments)
             except Http404 as missing:

@@ -6,13 +6,14 @@ from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import bulk_choice, bulk_runner
-from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
+from queueops.dashboard.access import action, actor, answering, guarded, page
 from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, SeenForm, cleaned
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, snapshot_of, url
 from queueops.display import bulk as bulk_words
 from queueops.display import rows
 from queueops.display.batches import also_changes
+from queueops.display.permissions import OPERATE
 from queueops.fields import from_micros
 from queueops.models import BulkAction, BulkStatus
 from queueops.store import bulk, db

@@ -8,13 +8,13 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops import registry
 from queueops.dashboard import notices, submissions
-from queueops.dashboard.access import ENQUEUE, VIEW, actor, guarded
+from queueops.dashboard.access import actor, guarded
 from queueops.dashboard.forms import JSONField, NoteForm, default_locale
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, url
 from queueops.declare import Task
 from queueops.display.flow import key_of_pruned, merged_into
-from queueops.display.permissions import has_permission
+from queueops.display.permissions import ENQUEUE, VIEW, has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
@@ -85,7 +85,7 @@ def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
         job, new, merged = _enqueue_audited(wanted, actor(request), note)
         if job.pruned:
             return Answer(key_of_pruned(job), "warn")
-        page = url(request, "job", job.id) if has_permission(request.user, VIEW) else ""
+        page = url(request, "job", job.id) if has_permission(request, VIEW) else ""
         if merged:
             return Answer(merged_into(job), "good", page)
         if not new:

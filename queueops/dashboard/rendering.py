@@ -14,6 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRefresh
 
 from queueops.dashboard import notices, sidebar
+from queueops.display.permissions import ENQUEUE, OPERATE, has_permission
 from queueops.models import Event, Job, Log, Step
 from queueops.queries.snapshot import Snapshot
 
@@ -49,8 +50,8 @@ def render(request: HttpRequest, template: str, context: dict[str, Any], status:
         "notice": notice,
         "standalone": apps.is_installed("queueops.site"),
         "user": request.user,
-        "can_operate": request.user.has_perm("queueops.operate_job"),
-        "can_enqueue": request.user.has_perm("queueops.add_job"),
+        "can_operate": has_permission(request, OPERATE),
+        "can_enqueue": has_permission(request, ENQUEUE),
     }
     response = HttpResponse(
         engine().get_template(f"queueops/{template}").render(shell | context, request), status=status

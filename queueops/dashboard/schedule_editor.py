@@ -11,12 +11,12 @@ from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import notices, rendering, submissions
-from queueops.dashboard.access import ENQUEUE, OPERATE, actor, guarded
+from queueops.dashboard.access import actor, guarded
 from queueops.dashboard.forms import Refusal, cleaned
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.schedule_form import ScheduleForm, TimingForm
 from queueops.display import schedules
-from queueops.display.permissions import has_permission
+from queueops.display.permissions import ENQUEUE, OPERATE, has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.fields import to_micros
@@ -37,7 +37,7 @@ class Which(forms.Form):
 @guarded(OPERATE, "GET", "HEAD", "POST")
 def index(request: HttpRequest) -> HttpResponse:
     """With ``?name=`` it edits. The script asks for the page with another timing to refresh the preview."""
-    if not has_permission(request.user, ENQUEUE):
+    if not has_permission(request, ENQUEUE):
         return rendering.problem(request, 403, "Not allowed", f"This needs the permission {ENQUEUE}.")
     try:
         name = cleaned(Which(request.GET))["name"]

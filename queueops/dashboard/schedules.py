@@ -8,13 +8,14 @@ from django.http import HttpRequest, HttpResponse
 
 from queueops import api
 from queueops.dashboard import submissions
-from queueops.dashboard.access import OPERATE, action, actor, answering, guarded, page
+from queueops.dashboard.access import action, actor, answering, guarded, page
 from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale, refuse_a_blank_reason
 from queueops.dashboard.notices import Answer
 from queueops.dashboard.rendering import render, snapshot_of, url
 from queueops.declare import Task
 from queueops.display import words
 from queueops.display.flow import merged_into
+from queueops.display.permissions import OPERATE
 from queueops.display.schedules import line
 from queueops.models import Job
 from queueops.models.schedules import AnySchedule

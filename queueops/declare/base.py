@@ -21,6 +21,7 @@ from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin
 from queueops.rules.typed import Converter
 
+_MOST_SHAPES = 100  # of calls that a task remembers. One that takes **kwargs can meet any number.
 _SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
 _shared_policy = functools.lru_cache(Policy)  # one object for all the requests of a batch, which is spooled once
 
@@ -53,6 +54,7 @@ class BaseTask:
         self.signature = self.converter.signature if self.converter else calls.signature_of(func, takes_context)
         self._parameters: list[calls.Parameters] = []  # A list, so that the copies which using() makes share it.
         self._argument_names: list[Names] = []  # likewise
+        self._fitting_calls: set[tuple[object, ...]] = set()  # how many by position, then the keywords
         self.flow_keys = FlowKeys(self.options, self.signature, self.arguments)
         self._on_timeout = self.error_rules.on_timeout
         self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
@@ -61,6 +63,24 @@ class BaseTask:
         """A stored payload, as the function takes it."""
         args, kwargs = json.loads(payload)
         return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
+
+    def check_recurrence(self) -> None:
+        if self.func and self.options.keys() & {"cron", "every"}:
+            try:
+                callables.signature(self.func).bind(*[None] * self.takes_context)
+            except TypeError as error:
+                raise InvalidJob(f"{self.name} recurs, so it is called without arguments: {error}.") from None
+
+    def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Catch a misspelt argument now, and not after every attempt has failed on it."""
+        shape = (len(args), *kwargs)
+        if shape in self._fitting_calls:
+            return
+        if objection := self.signature.objection(len(args), kwargs):
+            takes = ", ".join(self.signature.signature.parameters)
+            raise InvalidJob(f"{self.name}({takes}) cannot be called like this: {objection}.")
+        if len(self._fitting_calls) < _MOST_SHAPES:
+            self._fitting_calls.add(shape)
 
     def stored_defaults(self) -> dict[str, Any]:
         """The function's defaults as a payload would hold them, less those that it could not hold."""

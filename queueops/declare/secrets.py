@@ -36,6 +36,7 @@ def names_of(task_name: str) -> Names:
     """For a stored job. A task of ``django.tasks`` is known once its module has been imported."""
     if task := registry.find_available(task_name):
         return task.argument_names()
+    # It may have been declared on another backend, and enqueued with using(backend=...).
     module, _, name = task_name.rpartition(".")
     found: Any = vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
     if not hasattr(type(found), "module_path"):

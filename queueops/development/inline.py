@@ -15,7 +15,7 @@ from django.urls import set_script_prefix
 
 from queueops import protocol
 from queueops.conf import config
-from queueops.context import Context
+from queueops.context.inner import InnerContext
 from queueops.development.debugger import is_under_debugger
 from queueops.development.slot import InlineSlot
 from queueops.exceptions import Aborted
@@ -57,7 +57,7 @@ def _behave_like_an_executor() -> None:
 class _MainThread:
     def __init__(self, slot: InlineSlot) -> None:
         self._slot = slot
-        self._in_handler: Context | None = None
+        self._in_handler: InnerContext | None = None
         self._note_signal: Any = signal.getsignal(signal.SIGINT)
 
     def serve(self) -> None:
@@ -76,7 +76,7 @@ class _MainThread:
         finally:
             signal.signal(protocol.INTERRUPT, before)
 
-    def _run(self, context: Context) -> Outcome:
+    def _run(self, context: InnerContext) -> Outcome:
         if settings.FORCE_SCRIPT_NAME:
             set_script_prefix(settings.FORCE_SCRIPT_NAME)
         task = attempt.resolve(context.claim)

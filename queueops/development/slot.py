@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from queueops import protocol
-from queueops.context import Context
+from queueops.context.inner import InnerContext
 from queueops.development import debugger
 from queueops.executor.link import WorkerLink
 from queueops.rules.endings import LEASE_LOST, Outcome
@@ -32,9 +32,9 @@ class InlineSlot:
         self._stop = stop
         self._lock = threading.RLock()
         self._link = WorkerLink(self._heard)
-        self._jobs: SimpleQueue[Context | None] = SimpleQueue()
+        self._jobs: SimpleQueue[InnerContext | None] = SimpleQueue()
         # More than one only if the database confirms a claim late.
-        self._attempts: dict[ClaimId, tuple[Attempt, Context]] = {}
+        self._attempts: dict[ClaimId, tuple[Attempt, InnerContext]] = {}
         self._news = News()
         self._registered = False
         self._bell, self._ringer = socket.socketpair()  # The dispatcher polls it for news.
@@ -43,7 +43,7 @@ class InlineSlot:
 
     # For the main thread
 
-    def next_job(self) -> Context | None:
+    def next_job(self) -> InnerContext | None:
         """Wait for one. None: the worker has ended."""
         while context := self._jobs.get():
             with self._lock:
@@ -55,7 +55,7 @@ class InlineSlot:
                 self._news.never_started(attempt, attempt.abort.note)
         return None
 
-    def report(self, context: Context, outcome: Outcome) -> None:
+    def report(self, context: InnerContext, outcome: Outcome) -> None:
         self._link.flush(context.claim.id)
         with self._lock:
             attempt, _ = self._attempts.pop(context.claim.id)
@@ -87,7 +87,7 @@ class InlineSlot:
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:
             for claim in claims:
-                context = Context(claim._replace(timeout=None), self._link)
+                context = InnerContext(claim._replace(timeout=None), self._link)
                 self._attempts[claim.id] = Attempt(claim), context
                 self._jobs.put(context)
 

@@ -2,6 +2,8 @@
 
 from typing import assert_never
 
+from django.conf import settings
+
 from queueops.conf import config
 from queueops.display import batches, flow, flow_values, history, words
 from queueops.display.shown import ShownJob
@@ -182,7 +184,11 @@ def _scheduled(why: Why) -> str:
         left_open = "the last attempt left a step open, and this one first checks whether it happened"
         return f"Retry {_attempt(why, ahead=1)} {due}: {left_open}."
     if job.reason == Reason.UNKNOWN_TASK:
-        lacking = f"Worker {words.worker_name(job.worker)} has no task of this name, as happens during a deploy."
+        lacking = f"Worker {words.worker_name(job.worker)} has no task of this name"
+        if settings.DEBUG:
+            lacking += ". If the task is new, restart the worker, or run it with --reload."
+        else:
+            lacking += ", as happens during a deploy. If none is under way, restart that worker."
         grace = f"{words.span(config().unknown_task_grace)} (UNKNOWN_TASK_GRACE)"
         return f"{lacking} It is offered again {due}, using no attempt, and waits for {grace} in all."
     if why.last_change and why.last_change.kind == Kind.GIVEN_BACK:

@@ -17,7 +17,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.db import connections
 
-from queueops.context import Context
+from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import PermanentError, UncertainOutcome
 from queueops.registry import middleware
@@ -26,11 +26,11 @@ from queueops.rules.errors import holds
 logger = logging.getLogger("queueops.executor")
 
 
-def enter(task: Task[..., Any], context: Context) -> ExitStack:
+def enter(task: Task[..., Any], context: InnerContext) -> ExitStack:
     """The first listed is outermost. If one raises, those outside it are left with its error."""
     with ExitStack() as stack:
         for path, around in middleware.installed().around:
-            manager = around(task, context)
+            manager = around(task, context.public)
             if not isinstance(manager, AbstractContextManager):
                 raise TypeError(f"{path}.around must return a context manager, not a {type(manager).__name__}.")
             stack.enter_context(_hiding_nothing(path, manager))
@@ -42,19 +42,19 @@ def needs_the_orm_thread() -> bool:
     return any(not around.__module__.startswith("queueops.") for _, around in middleware.installed().around)
 
 
-def aenter(task: Task[..., Any], context: Context) -> AbstractAsyncContextManager[None]:
+def aenter(task: Task[..., Any], context: InnerContext) -> AbstractAsyncContextManager[None]:
     """For an async handler."""
     return _in_the_orm_thread(task, context) if needs_the_orm_thread() else _on_the_loop(task, context)
 
 
 @asynccontextmanager
-async def _on_the_loop(task: Task[..., Any], context: Context) -> AsyncIterator[None]:
+async def _on_the_loop(task: Task[..., Any], context: InnerContext) -> AsyncIterator[None]:
     with enter(task, context):
         yield
 
 
 @asynccontextmanager
-async def _in_the_orm_thread(task: Task[..., Any], context: Context) -> AsyncIterator[None]:
+async def _in_the_orm_thread(task: Task[..., Any], context: InnerContext) -> AsyncIterator[None]:
     """Each async job has a thread for its ``sync_to_async`` calls, which hand context variables back to the caller."""
     entered: list[tuple[contextvars.Context, ExitStack]] = []
     raised: list[BaseException] = []

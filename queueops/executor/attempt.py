@@ -21,13 +21,14 @@ from contextlib import (
 from typing import Any, NamedTuple, NoReturn
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
+from django.conf import settings
 from django.db import Error, ProgrammingError, transaction
 from django.db.transaction import TransactionManagementError
 
 from queueops import registry, signals
 from queueops.conf import config
-from queueops.context import Context
 from queueops.context.base import Suspension, current
+from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, Snooze, StepError, Suspended, UncertainOutcome
 from queueops.executor import around
@@ -61,15 +62,16 @@ class _Unfinished(NamedTuple):
 def resolve(claim: Claim) -> Task[..., Any] | Outcome:
     """The claim's task, or the outcome of not having one."""
     try:
-        if claim.backend:
+        task = None if claim.backend else registry.find(claim.task)
+        if claim.backend or (task and task.backend):
             from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
 
             task = backend.resolve(claim)
-        else:
-            task = registry.find(claim.task)
     except BaseException as error:
         return _failure(Ending.UNKNOWN_TASK, error, Mask())._replace(grace=config().unknown_task_grace)
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
+    if settings.DEBUG:
+        note += " If the task is new, restart the worker, or run it with --reload."
     return task or Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
 
 
@@ -83,7 +85,7 @@ def starts_on_the_loop(task: Task[..., Any]) -> bool:
     return is_decorated and around.needs_the_orm_thread() and iscoroutinefunction(inspect.unwrap(func))
 
 
-def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
+def run(task: Task[..., Any], context: InnerContext) -> Outcome | Rest:
     """Call a sync handler, in a ``contextvars.Context`` of its own.
 
     One that returns an awaitable, as an ``async def`` does under a plain decorator, has not ended. Await the ``Rest``.
@@ -91,7 +93,7 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
     _begin(task, context)
     error = None
     if signals.attempt_started.receivers:
-        signals.attempt_started.send_robust(task, context=context)
+        signals.attempt_started.send_robust(task, context=context.public)
     try:
         outcome = _run_in_middleware(task, context) if middleware.installed().around else _run(task, context)
         if not isinstance(outcome, Outcome):
@@ -99,11 +101,12 @@ def run(task: Task[..., Any], context: Context) -> Outcome | Rest:
     except BaseException as raised:
         outcome, error = _raised(context, raised), raised
     if signals.attempt_finished.receivers:
-        signals.attempt_finished.send_robust(task, context=context, outcome=outcome, error=error)
+        signals.attempt_finished.send_robust(task, context=context.public, outcome=outcome, error=error)
+    context.release_public()
     return outcome
 
 
-def _run(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
+def _run(task: Task[..., Any], context: InnerContext) -> Outcome | _Unfinished:
     if task.atomic:
         return _run_atomically(task, context)
     if context.claim.has_waited and not context.claim.repeatable:
@@ -117,7 +120,7 @@ def _run(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
     return _returned(task, context, value)
 
 
-def _run_in_middleware(task: Task[..., Any], context: Context) -> Outcome | _Unfinished:
+def _run_in_middleware(task: Task[..., Any], context: InnerContext) -> Outcome | _Unfinished:
     def inside() -> Outcome | _Unfinished:
         ended: Outcome | _Unfinished | None = None
         try:
@@ -140,21 +143,21 @@ def _run_in_middleware(task: Task[..., Any], context: Context) -> Outcome | _Unf
     return ended
 
 
-def _begin(task: Task[..., Any], context: Context) -> None:
+def _begin(task: Task[..., Any], context: InnerContext) -> None:
     current.set(context)
     context.error_rules, context.outcome_of = task.error_rules, _raised
     context.began = time.monotonic()
 
 
-async def arun(task: Task[..., Any], context: Context) -> Outcome:
+async def arun(task: Task[..., Any], context: InnerContext) -> Outcome:
     """Await an async handler. An abort cancels it."""
     _begin(task, context)
     if signals.attempt_started.receivers:
-        await signals.attempt_started.asend_robust(task, context=context)
+        await signals.attempt_started.asend_robust(task, context=context.public)
     return await _await(task, context, None)
 
 
-async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | None) -> Outcome:
+async def _await(task: Task[..., Any], context: InnerContext, begun: _Unfinished | None) -> Outcome:
     ended: list[tuple[Outcome, BaseException | None]] = []
     wrapped = middleware.installed().around
 
@@ -180,11 +183,12 @@ async def _await(task: Task[..., Any], context: Context, begun: _Unfinished | No
     context.on_abort = context.handler_task = None
     outcome, error = ended[0]
     if signals.attempt_finished.receivers:
-        await signals.attempt_finished.asend_robust(task, context=context, outcome=outcome, error=error)
+        await signals.attempt_finished.asend_robust(task, context=context.public, outcome=outcome, error=error)
+    context.release_public()
     return outcome
 
 
-async def _acall(task: Task[..., Any], context: Context, begun: _Unfinished | None) -> Any:
+async def _acall(task: Task[..., Any], context: InnerContext, begun: _Unfinished | None) -> Any:
     context.check()
     if context.claim.has_waited:  # The handler could not run that query on the event loop.
         await sync_to_async(getattr)(context, "batch")
@@ -202,16 +206,16 @@ async def _acall(task: Task[..., Any], context: Context, begun: _Unfinished | No
     return value
 
 
-def _running_handler(task: Task[..., Any], context: Context) -> AbstractContextManager[None]:
+def _running_handler(task: Task[..., Any], context: InnerContext) -> AbstractContextManager[None]:
     return context.running_handler() if task.takes_context else nullcontext()
 
 
-def _call(task: Task[..., Any], context: Context) -> Any:
+def _call(task: Task[..., Any], context: InnerContext) -> Any:
     args, kwargs = task.arguments(context.claim.payload)
     func: Any = task.func
     pid = os.getpid()
     try:
-        return func(context, *args, **kwargs) if task.takes_context else func(*args, **kwargs)
+        return func(context.public, *args, **kwargs) if task.takes_context else func(*args, **kwargs)
     finally:
         if os.getpid() != pid:
             _end_forked_child(sys.exception())
@@ -225,7 +229,7 @@ def _end_forked_child(error: BaseException | None) -> NoReturn:
     os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
+def _run_atomically(task: Task[..., Any], context: InnerContext) -> Outcome:
     """Commit the handler's writes with the job's completion. The worker then finds the job settled."""
     context.atomic = True
     tx = db.vendor()
@@ -251,7 +255,7 @@ def _run_atomically(task: Task[..., Any], context: Context) -> Outcome:
             if outcome.ending is Ending.RETURNED:
                 if own:
                     tx.limit_idle_time()
-                if _complete(tx, context.claim, outcome, time.monotonic() - began):
+                if _complete(tx, context, outcome, time.monotonic() - began):
                     return outcome
                 outcome = LEASE_LOST
             transaction.set_rollback(True, tx.connection.alias)
@@ -283,9 +287,9 @@ def _no_block_left_open(connection: Any) -> Iterator[None]:
         raise error
 
 
-def _complete(tx: Vendor, claim: Claim, outcome: Outcome, ran: float) -> bool:
+def _complete(tx: Vendor, context: InnerContext, outcome: Outcome, ran: float) -> bool:
     try:
-        return settle.complete_with_handler(tx, claim, outcome, ran)
+        return settle.complete_with_handler(tx, context.claim, outcome, ran, context.last_progress)
     except ProgrammingError as error:
         error.add_note(
             "The handler returned, but its transaction could not complete the job. "
@@ -294,7 +298,7 @@ def _complete(tx: Vendor, claim: Claim, outcome: Outcome, ran: float) -> bool:
         raise
 
 
-def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
+def _returned(task: Task[..., Any], context: InnerContext, value: Any) -> Outcome:
     if context.step_error is not None or context.unstorable or context.suspension or context.misuse:
         context.ask_no_check("Its check is not asked, because the handler caught the step's error and went on.")
         return _raised(context, context.step_error)
@@ -319,7 +323,7 @@ def _returned(task: Task[..., Any], context: Context, value: Any) -> Outcome:
     return outcome
 
 
-def _raised(context: Context, error: Any) -> Outcome:
+def _raised(context: InnerContext, error: Any) -> Outcome:
     if context.unstorable:
         return _unstorable(context, str(context.unstorable))
     if context.step_error is not None and not context.abort_with:
@@ -338,7 +342,7 @@ def _raised(context: Context, error: Any) -> Outcome:
         return _failure(Ending.HOPELESS, TypeError(error), context.mask)
     if isinstance(error, Snooze):
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
-    ending = context.error_rules.ending(error, context.retried_by_steps)
+    ending = context.error_rules.ending(error, context.retried_by_steps, context.discarded_by_steps)
     failure = _failure(ending, error, context.mask)
     failure = failure._replace(retry_after=errors.retry_delay(error), renews_attempts=context.passed_a_wait)
     for step, (raised, steps_then) in context.raised_by_waits.items():
@@ -349,7 +353,7 @@ def _raised(context: Context, error: Any) -> Outcome:
     return failure
 
 
-def _suspended(context: Context, suspension: Suspension, error: BaseException | None) -> Outcome:
+def _suspended(context: InnerContext, suspension: Suspension, error: BaseException | None) -> Outcome:
     leaving = (Suspended, asyncio.CancelledError) if context.cancelled_to_suspend else (Suspended,)
     if not context.suspension_raised or (error is not None and errors.holds(error, leaving)):
         return Outcome(
@@ -367,5 +371,5 @@ def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:
     return Outcome(ending, note=headline_of(real, mask), error=text, signature=signature, raised=raised)
 
 
-def _unstorable(context: Context, note: str) -> Outcome:
+def _unstorable(context: InnerContext, note: str) -> Outcome:
     return Outcome(Ending.BAD_RESULT, note=context.mask.cut(note, 1000))

@@ -17,8 +17,8 @@ from typing import Any
 
 import psutil
 
-from queueops.context import Context
 from queueops.context.base import current
+from queueops.context.inner import InnerContext
 from queueops.executor import connections
 from queueops.rules.endings import Ending, Outcome
 from queueops.store import enqueue_guard
@@ -77,7 +77,7 @@ class Background:
             pool.shutdown(wait=False)
 
 
-def to_wait_for(context: Context, outcome: Outcome, *, is_async: bool) -> Work | None:
+def to_wait_for(context: InnerContext, outcome: Outcome, *, is_async: bool) -> Work | None:
     """Something that must end before the attempt can.
 
     A library may start a thread, a task or a helper process for good when a job first uses it. So those are waited for

@@ -14,8 +14,8 @@ from inspect import CO_COROUTINE
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from queueops.context import Context
 from queueops.context.base import current
+from queueops.context.inner import InnerContext
 from queueops.executor import background
 from queueops.rules.endings import Outcome
 from queueops.rules.isolation import Precaution
@@ -30,7 +30,7 @@ _WORTH_TELLING = 0.5  # seconds for which a job was held up
 
 @dataclass
 class _Job:
-    context: Context
+    context: InnerContext
     task: asyncio.Task[None] | None = None  # the loop keeps only a weak reference
     blocked_for: float = 0
     times_seen_blocking: int = 0
@@ -43,12 +43,14 @@ async def _leave_running(*args: object, **kwargs: object) -> None:
 
 
 class Loop:
-    def __init__(self, on_blocked: Callable[[Context | None], None], on_withdrawn: Callable[[Context], None]) -> None:
+    def __init__(
+        self, on_blocked: Callable[[InnerContext | None], None], on_withdrawn: Callable[[InnerContext], None]
+    ) -> None:
         """``on_blocked`` hears who blocks it, if a job does; ``on_withdrawn`` of each job that it then cannot start."""
         self._on_blocked, self._on_withdrawn = on_blocked, on_withdrawn
-        self._jobs: dict[Context, _Job] = {}
-        self._unstarted: dict[Context, bool] = {}  # whether each may be withdrawn; whoever pops one has it
-        self._owners: WeakKeyDictionary[asyncio.Task[Any], Context] = WeakKeyDictionary()
+        self._jobs: dict[InnerContext, _Job] = {}
+        self._unstarted: dict[InnerContext, bool] = {}  # whether each may be withdrawn; whoever pops one has it
+        self._owners: WeakKeyDictionary[asyncio.Task[Any], InnerContext] = WeakKeyDictionary()
         self._beginnings: deque[Callable[[], None]] = deque()
         self._called = False  # to take the beginnings
         self._has_jobs = threading.Event()
@@ -63,7 +65,9 @@ class Loop:
         for thread in (self._thread, threading.Thread(target=self._watch, name="queueops-loop-watch", daemon=True)):
             contextvars.Context().run(thread.start)  # they belong to no job
 
-    def start(self, context: Context, run: Callable[[], Coroutine[Any, Any, None]], scope: contextvars.Context) -> None:
+    def start(
+        self, context: InnerContext, run: Callable[[], Coroutine[Any, Any, None]], scope: contextvars.Context
+    ) -> None:
         job = self._jobs[context] = _Job(context)
         self._unstarted[context] = context.began is None
         if not self._has_jobs.is_set():
@@ -84,7 +88,7 @@ class Loop:
         while self._beginnings:
             self._beginnings.popleft()()
 
-    def finish(self, context: Context, outcome: Outcome) -> Outcome:
+    def finish(self, context: InnerContext, outcome: Outcome) -> Outcome:
         """The outcome, with what the job did to the loop or suffered from it."""
         job = self._jobs.pop(context)
         if job.blocked_at:
@@ -98,7 +102,7 @@ class Loop:
             )
         return outcome
 
-    def held(self) -> set[Context]:
+    def held(self) -> set[InnerContext]:
         """The jobs that can do nothing for now."""
         return set(self._jobs.copy()) if self._is_blocked else set()
 
@@ -148,7 +152,7 @@ class Loop:
         self._charge(blocker, own, time.monotonic() - last_look)
         return looks > 0
 
-    def _saw_blocking(self, blocker: Context | None, looks: int) -> None:
+    def _saw_blocking(self, blocker: InnerContext | None, looks: int) -> None:
         job = self._jobs.get(blocker) if blocker else None
         if job:
             job.times_seen_blocking += 1
@@ -160,7 +164,7 @@ class Loop:
             self._is_blocked = True
             self._withdraw_unstarted()
 
-    def _charge(self, blocker: Context | None, own: _Job | None, seconds: float) -> None:
+    def _charge(self, blocker: InnerContext | None, own: _Job | None, seconds: float) -> None:
         """The time is the blocker's, and does not count against the timeouts of the others."""
         if not blocker:
             return

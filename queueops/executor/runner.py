@@ -18,8 +18,8 @@ from django.conf import settings
 from django.urls import set_script_prefix
 
 from queueops import protocol
-from queueops.context import Context
 from queueops.context.base import current
+from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import Aborted
 from queueops.executor import attempt, background, connections, forks, logs
@@ -39,9 +39,9 @@ class Runner:
     def __init__(self, sock: socket.socket, slots: int) -> None:
         self._send = protocol.Writer(sock).send
         self._link = WorkerLink(self._send)
-        self._running: dict[ClaimId, Context] = {}
+        self._running: dict[ClaimId, InnerContext] = {}
         self._threads = MainThread(self._run_sync) if slots == 1 else Threads(self._run_sync)
-        self._in_handler: Context | None = None  # of use only with one slot
+        self._in_handler: InnerContext | None = None  # of use only with one slot
         self._interrupted = False
         self._loop: Loop | None = None
         self._loop_lock = threading.Lock()
@@ -90,7 +90,7 @@ class Runner:
     def _start(self, claims: list[Claim]) -> None:
         sync = []
         for claim in claims:
-            context = self._running[claim.id] = Context(claim, self._link)
+            context = self._running[claim.id] = InnerContext(claim, self._link)
             task = attempt.resolve(claim)
             if isinstance(task, Outcome):
                 self._report(context, task)
@@ -102,7 +102,7 @@ class Runner:
                 sync.append((task, context))
         self._threads.submit(sync)
 
-    def _abort(self, context: Context, outcome: Outcome) -> None:
+    def _abort(self, context: InnerContext, outcome: Outcome) -> None:
         """The worker counts a timeout from when it sent the job. Only here is it known how long the handler has had."""
         left = (context.claim.timeout or 0) - context.time_used()
         if outcome.ending is Ending.TIMEOUT and (left > _SOON_ENOUGH or context.began is None):
@@ -119,7 +119,7 @@ class Runner:
 
     # Running handlers
 
-    def _run_sync(self, job: tuple[Task[..., Any], Context]) -> None:
+    def _run_sync(self, job: tuple[Task[..., Any], InnerContext]) -> None:
         task, context = job
         try:
             if self._script_name:
@@ -141,7 +141,7 @@ class Runner:
         except BaseException:
             crash()  # our own code failed; dying is the one report that leaves no job stuck
 
-    def _call(self, task: Task[..., Any], context: Context) -> Outcome | attempt.Rest:
+    def _call(self, task: Task[..., Any], context: InnerContext) -> Outcome | attempt.Rest:
         try:
             self._in_handler = context
             outcome = attempt.run(task, context)
@@ -151,12 +151,12 @@ class Runner:
             return context.abort_with
         return outcome
 
-    def _start_async(self, context: Context, rest: attempt.Rest, scope: contextvars.Context) -> None:
+    def _start_async(self, context: InnerContext, rest: attempt.Rest, scope: contextvars.Context) -> None:
         with self._loop_lock:
             loop = self._loop = self._loop or Loop(self._loop_is_blocked, lambda each: self._report(each, _WITHDRAWN))
         loop.start(context, lambda: self._run_async(loop, context, rest), scope)
 
-    async def _run_async(self, loop: Loop, context: Context, rest: attempt.Rest) -> None:
+    async def _run_async(self, loop: Loop, context: InnerContext, rest: attempt.Rest) -> None:
         try:
             if self._script_name:
                 set_script_prefix(self._script_name)
@@ -172,10 +172,10 @@ class Runner:
         except BaseException:
             crash()
 
-    def _loop_is_blocked(self, by: Context | None) -> None:
+    def _loop_is_blocked(self, by: InnerContext | None) -> None:
         self._send(protocol.LoopBlocked(by.claim.id if by else None))
 
-    def _lingers(self, context: Context, outcome: Outcome, *, is_async: bool) -> bool:
+    def _lingers(self, context: InnerContext, outcome: Outcome, *, is_async: bool) -> bool:
         """Whether the attempt must wait for what its handler has left running. The worker hears of that once."""
         work = background.to_wait_for(context, outcome, is_async=is_async)
         if work and not context.lingered:
@@ -183,7 +183,7 @@ class Runner:
             self._send(protocol.Lingering(context.claim.id, outcome.noting(f"Its handler left {work} running.")))
         return bool(work)
 
-    def _report(self, context: Context, outcome: Outcome) -> None:
+    def _report(self, context: InnerContext, outcome: Outcome) -> None:
         claim_id = context.claim.id
         del self._running[claim_id]
         self._link.flush(claim_id)

@@ -17,6 +17,8 @@ logger = logging.getLogger("queueops.middleware")
 
 
 class Locale:
+    """Runs a job in the language and the time zone that were active where it was enqueued."""
+
     incidental = ("language", "timezone")
 
     def on_enqueue(self, task: Task[..., Any], meta: dict[str, Any]) -> None:

@@ -10,19 +10,22 @@ from opentelemetry import context as otel_context
 from opentelemetry import propagate, trace
 
 from queueops.context import Context
+from queueops.context.inner import InnerContext, running
 from queueops.declare import Task
-from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
+from queueops.middleware import trace_context
 from queueops.rules.endings import Ending
 from queueops.rules.states import State
 
 logger = logging.getLogger("queueops.middleware")
 
 _META = "otel"
+_DELAYED = "queueops-delayed"  # beside the headers
 _FLUSH_WITHIN = 1500  # milliseconds; an executor that is to go has two seconds
 
 
 class OpenTelemetry:
+    """Makes a span for each enqueue and each attempt. It needs the extra `otel`."""
+
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("queueops")
         atexit.unregister(_flush)
@@ -38,13 +41,21 @@ class OpenTelemetry:
                 propagate.inject(headers)
             except Exception:
                 logger.exception("The trace context of a job of %s could not be written.", task.name)
-        _store_what_fits(headers, meta)
+        if not headers:
+            return
+        if trace_context.is_delayed(task):
+            headers[_DELAYED] = "1"
+        essential = {name: value for name, value in headers.items() if name not in ("baggage", "tracestate")}
+        trace_context.add_what_fits(meta, whole={_META: headers}, essential={_META: essential})
 
     @contextmanager
     def around(self, task: Task[..., Any], context: Context) -> Iterator[None]:
-        carried = _carried(context.meta.get(_META))
+        inner = running()
+        headers = context.meta.get(_META)
+        carried = _carried(headers)
         producer = trace.get_current_span(carried).get_span_context()
-        if not context.claim.first:  # It may be hours later, so it starts a trace of its own.
+        is_delayed = isinstance(headers, dict) and _DELAYED in headers
+        if is_delayed or not inner.claim.first:  # It may be hours later, so it starts a trace of its own.
             carried = trace.set_span_in_context(trace.INVALID_SPAN, carried)
         attributes = _attributes("process", task, context.queue_name)
         attributes |= {"messaging.message.id": str(context.job_id), "queueops.attempt": context.attempt}
@@ -62,9 +73,9 @@ class OpenTelemetry:
         finally:
             otel_context.detach(token)
             if span.is_recording():
-                _describe_ending(span, context, error)
+                _describe_ending(span, inner, error)
             span.end()
-            if context.abort_raised:  # Its executor is about to be killed.
+            if inner.abort_raised:  # Its executor is about to be killed.
                 _flush()
 
 
@@ -78,23 +89,13 @@ def _attributes(operation: str, task: Task[..., Any], queue: str) -> dict[str, s
     }
 
 
-def _store_what_fits(headers: dict[str, str], meta: dict[str, Any]) -> None:
-    """Baggage comes from the caller's callers, and must not take the room that a later middleware needs."""
-    essential = {name: value for name, value in headers.items() if name not in ("baggage", "tracestate")}
-    for carrier, room in ((headers, payloads.MAX_META_BYTES // 2), (essential, payloads.MAX_META_BYTES)):
-        with suppress(InvalidJob):
-            if carrier and len(payloads.encode_meta(meta | {_META: carrier}) or "") <= room:
-                meta[_META] = carrier
-                return
-
-
 def _carried(headers: Any) -> otel_context.Context:
     with suppress(Exception):  # Anybody can put anything into meta.
         return propagate.extract(headers or {}, otel_context.Context())
     return otel_context.Context()
 
 
-def _describe_ending(span: trace.Span, context: Context, error: BaseException | None) -> None:
+def _describe_ending(span: trace.Span, context: InnerContext, error: BaseException | None) -> None:
     """From the outcome and not from the exception, because the outcome's texts are masked."""
     outcome = context.returned if error is None else context.outcome_of(context, error)
     state = context.decide(outcome).state

@@ -17,10 +17,14 @@ from sentry_sdk.scope import add_global_event_processor
 
 from queueops.context import Context
 from queueops.context.base import current
+from queueops.context.inner import InnerContext, running
 from queueops.declare import Task
 from queueops.executor.link import WorkerLink
+from queueops.middleware import trace_context
+from queueops.rules import payloads
 from queueops.rules.final_failures import ABOUT_A_JOB, FinalFailure
 from queueops.rules.masks import Mask
+from queueops.rules.meta import SENTRY_BAGGAGE, SENTRY_TRACE
 from queueops.rules.states import STOPPED
 
 if TYPE_CHECKING:
@@ -39,28 +43,42 @@ _FLUSH_WITHIN = 2  # seconds
 
 
 class Sentry:
+    """Sends one event for each job that ends dead or quarantined. It needs the extra `sentry`."""
+
     def __init__(self) -> None:
         _ignore_the_workers_lines_about_jobs()
         _mask_events_outside_around()
 
+    def on_enqueue(self, task: Task[..., Any], meta: dict[str, Any]) -> None:
+        if not sentry_sdk.get_client().is_active() or trace_context.is_delayed(task):
+            return
+        if trace := sentry_sdk.get_traceparent():
+            essential = {SENTRY_TRACE: trace}
+            whole = essential | {SENTRY_BAGGAGE: sentry_sdk.get_baggage() or ""}
+            trace_context.add_what_fits(meta, whole=whole, essential=essential)
+
     @contextmanager
     def around(self, task: Task[..., Any], context: Context) -> Iterator[None]:
+        inner = running()
         with sentry_sdk.isolation_scope() as scope:
+            _continue_trace(context.meta)
             scope.clear_breadcrumbs()
             scope.set_transaction_name(task.name, "task")
             scope.set_tags(_tags(task.name, context.job_id, context.queue_name, context.attempt))
             if (client := sentry_sdk.get_client()).is_active():
-                scope.set_client(_masking(client, context))
+                scope.set_client(_masking(client, inner))
             try:
                 yield
             except BaseException as error:
-                self._attempt_ended(context, error)
+                self._attempt_ended(inner, error)
                 raise
-            self._attempt_ended(context, None)
+            self._attempt_ended(inner, None)
 
     def report_final_failure(self, failure: FinalFailure) -> None:
         if failure.tracker_event is None:
-            sentry_sdk.capture_event(_plain_event(failure))
+            with sentry_sdk.isolation_scope():
+                _continue_trace(payloads.decode_meta(failure.meta))
+                sentry_sdk.capture_event(_plain_event(failure))
         elif (event := json.loads(failure.tracker_event)) and (transport := sentry_sdk.get_client().transport):
             event.setdefault("tags", {})["queueops.state"] = failure.state.value
             envelope = Envelope(headers={"event_id": event["event_id"]})
@@ -68,7 +86,7 @@ class Sentry:
             transport.capture_envelope(envelope)
         sentry_sdk.flush(_FLUSH_WITHIN)  # The SDK drops events once a hundred are waiting.
 
-    def _attempt_ended(self, context: Context, error: BaseException | None) -> None:
+    def _attempt_ended(self, context: InnerContext, error: BaseException | None) -> None:
         try:
             outcome = context.returned if error is None else context.outcome_of(context, error)
             if (state := context.decide(outcome).state) not in STOPPED:
@@ -77,12 +95,20 @@ class Sentry:
             if not isinstance(context.link, WorkerLink):  # as in queueops.testing, which has no worker
                 claim = context.claim
                 self.report_final_failure(
-                    FinalFailure(claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, tracker_event)
+                    FinalFailure(
+                        claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, tracker_event, claim.meta
+                    )
                 )
             elif tracker_event:
                 context.link.keep_tracker_event(context.claim.id, tracker_event)
         except Exception:  # The job's own ending must stand.
             logger.warning("The Sentry event of job %s could not be prepared.", context.job_id, exc_info=True)
+
+
+def _continue_trace(meta: dict[str, Any]) -> None:
+    """For the current scope. A job whose meta names no trace starts a new one."""
+    headers = {name: meta[name] for name in (SENTRY_TRACE, SENTRY_BAGGAGE) if isinstance(meta.get(name), str)}
+    sentry_sdk.continue_trace(headers)
 
 
 class _Keep(sentry_sdk.Transport):
@@ -101,7 +127,7 @@ def _twin(client: "BaseClient") -> "BaseClient":
     return twin
 
 
-def _prepared_event(error: BaseException, context: Context) -> str:
+def _prepared_event(error: BaseException, context: InnerContext) -> str:
     """As JSON, after the project's scrubbing and ``before_send``. It is null if the project does not want it."""
     client, kept = _twin(sentry_sdk.get_client()), _Keep()
     client.transport = kept
@@ -136,7 +162,7 @@ def _tags(task: str, job_id: int, queue: str | None, attempt: int | None) -> dic
     return {f"queueops.{name}": str(value) for name, value in known.items() if value is not None}
 
 
-def _masking(client: "BaseClient", context: Context) -> "BaseClient":
+def _masking(client: "BaseClient", context: InnerContext) -> "BaseClient":
     """A copy for one attempt. An event processor would come too early: the SDK adds stacks after those."""
     masking = _twin(client)
     masking.options = client.options | {hook: _masking_hook(client.options.get(hook), context) for hook in _HOOKS}
@@ -147,7 +173,7 @@ def _is_masking(client: "BaseClient") -> bool:
     return getattr(client.options.get("before_send"), "__module__", "") == __name__
 
 
-def _masking_hook(projects_own: Any, context: Context) -> Callable[[Any, "Hint"], Any]:
+def _masking_hook(projects_own: Any, context: InnerContext) -> Callable[[Any, "Hint"], Any]:
     def before_send(event: Any, hint: "Hint") -> Any:
         wanted = projects_own(event, hint) if projects_own else event
         return wanted and _masked(wanted, context.mask)

@@ -1,7 +1,7 @@
 """A batch of jobs, and how each of them counts in it."""
 
 import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from asgiref.sync import sync_to_async
 from django.db import models
@@ -13,7 +13,18 @@ from queueops.rules.workflows import THEN, BatchAction, Standing
 
 
 class Batch(QueueModel):
-    """Its counts are read from the members each time, so that members which end together do not queue for this row."""
+    """Many jobs that count as one.
+
+    Attributes:
+        id (int): It counts up.
+        name (str): As given to `queueops.batch`, or that of the step.
+        total (int): How many members it has.
+    """
+
+    # The counts are read from the members each time, so that members which end together do not queue for this row.
+
+    if TYPE_CHECKING:
+        id: int
 
     name = models.CharField(max_length=255)
     total = models.IntegerField()
@@ -53,15 +64,17 @@ class Batch(QueueModel):
 
     @property
     def pending(self) -> int:
+        """How many members have not ended. A quarantined one counts here."""
         return 0 if self._as_let_go else self._members().filter(standing=Standing.PENDING).count()
 
     @property
     def failed(self) -> int:
-        """Dead or cancelled."""
+        """How many members are dead or cancelled."""
         return (self.failed_when_let_go or 0) if self._as_let_go else self._count(Standing.FAILED)
 
     @property
     def completed(self) -> int:
+        """How many members have completed."""
         return self.total - (self.failed if self._as_let_go else self._count(Standing.FAILED, Standing.PENDING))
 
     @property
@@ -71,16 +84,24 @@ class Batch(QueueModel):
 
     @property
     def then(self) -> Job | None:
+        """The job that runs when the batch has ended, if it has one."""
         return Job.objects.filter(id=self.waiter_id).first() if self.waiter_id and self.step == THEN else None
 
     def results(self) -> list[Any]:
-        """The members' results in their order, with None for each that has not completed."""
+        """The members' results in their order, with `None` for each that has not completed.
+
+        For a very large batch, iterate over `jobs` instead.
+
+        Raises:
+            Job.DoesNotExist: A member has been pruned.
+        """
         from queueops import results
 
         left_out = self._members().filter(failed_when_let_go=True) if self._as_let_go else None
         return results.of_members(self, left_out)
 
     async def aresults(self) -> list[Any]:
+        """`results` for async code."""
         return await sync_to_async(self.results)()
 
     def cancel(self, *, actor: str = "", note: str = "") -> None:
@@ -90,7 +111,7 @@ class Batch(QueueModel):
     def retry(self, *, actor: str = "", note: str = "", despite_amends: bool = False) -> None:
         """Requeue the dead members, and theirs, and the job that waits if it is dead because of them.
 
-        If a workflow has gone on from their failure, that needs ``despite_amends``.
+        If a workflow has gone on from their failure, that needs `despite_amends`.
         """
         self._act(BatchAction.RETRY, actor, note, despite_amends)
 

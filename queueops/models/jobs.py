@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
 
 from django.db import models
 from django.db.models import F, Q
@@ -16,6 +16,9 @@ from queueops.rules.flow import Flow, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
+
+if TYPE_CHECKING:
+    from queueops.models.history import Event, Log
 
 
 def _check(name: str, condition: Q) -> models.CheckConstraint:
@@ -88,19 +91,64 @@ class JobQuerySet(QueueQuerySet["Job"]):
 class JobManager(QueueManager["Job"]):
     _queryset_class = JobQuerySet
 
+    if TYPE_CHECKING:  # for `delete(actor=...)`
+
+        def all(self) -> JobQuerySet: ...
+        def filter(self, *args: Any, **kwargs: Any) -> JobQuerySet: ...
+        def exclude(self, *args: Any, **kwargs: Any) -> JobQuerySet: ...
+
+
+class Progress(TypedDict):
+    """What a handler last gave to `context.progress`."""
+
+    done: float
+    total: float | None
+    note: str
+
 
 class Job(QueueModel):
-    pruned = False  # It has no row any more: an enqueue has found only its key.
+    """A stored call of a task. Query it as any model, but change it only through the functions of `queueops`.
+
+    An instance shows the job as it was read. Call `refresh_from_db()` to see what has become of it.
+
+    Attributes:
+        id (int): It counts up, so it can be guessed.
+        task (str): The task's name.
+        queue (str): The queue's name.
+        priority (int): Higher goes first.
+        state (str): `scheduled`, `ready`, `blocked`, `running`, `completed`, `cancelled`, `dead` or `quarantined`.
+        reason (str): Why it is in that state, such as `error`, `timeout` or `uncertain`. It may be empty.
+        attempts (int): How many it has used, of `max_attempts`, since its last requeue.
+        key (str | None): Its idempotency key.
+        error (str): The traceback of its last failure.
+        progress (dict | None): `{"done": 40, "total": 100, "note": ""}`, from its current or last attempt.
+        enqueued_at (datetime): When it was stored.
+        run_after (datetime): When it falls due, or last did.
+        started_at (datetime | None): When its current or last attempt began.
+        expires_at (datetime | None): If it is still waiting then, it never starts.
+        awaits (str | None): The step of a workflow in which it waits, or last did.
+        hook_of (int | None): For the job of an `on_failure` task, the id of the job that failed.
+        events (Manager): Its timeline. Each `Event` has `at`, `kind`, `state`, `reason`, `actor` and `note`.
+        logs (Manager): What each attempt has logged, as `text`.
+        pruned (bool): An enqueue has found only its idempotency key, since the job itself has been pruned.
+    """
+
+    pruned = False
+
+    if TYPE_CHECKING:  # Django adds these, and type checkers without its plugin cannot know.
+        id: int
+        events: "models.Manager[Event]"
+        logs: "models.Manager[Log]"
 
     # The request
-    task = NameField(max_length=255)
-    queue = NameField(max_length=100)
+    task: "models.Field[Any, str]" = NameField(max_length=255)
+    queue: "models.Field[Any, str]" = NameField(max_length=100)
     priority = models.SmallIntegerField()
     payload = models.TextField(help_text="[args, kwargs] as ASCII JSON.")
-    key = NameField(max_length=255, null=True)
+    key: "models.Field[Any, str | None]" = NameField(max_length=255, null=True)
     nonce = models.BigIntegerField(help_text="Random. With the id, it stands in for a key that was not given.")
     backend = models.CharField(max_length=100, null=True, help_text="The django.tasks backend that enqueued it.")
-    enqueued_at = InstantField()
+    enqueued_at: "models.Field[Any, datetime]" = InstantField()
     meta_json = models.TextField(null=True, help_text="An object as ASCII JSON. NULL: it is empty.")
     hook_of = models.BigIntegerField(null=True, help_text="The id of the job whose on_failure this is.")
     batch_id = models.BigIntegerField(null=True, help_text="The batch of which it is a member.")
@@ -118,18 +166,22 @@ class Job(QueueModel):
     limit_key = NameField(max_length=255, null=True)
     limit_size = models.IntegerField(null=True)
     flow_json = models.TextField(null=True, help_text="Its line, rate and unique value, as JSON. NULL: it has none.")
-    expires_at = InstantField(null=True, help_text="If it is still waiting then, it never starts.")
+    expires_at: "models.Field[Any, datetime | None]" = InstantField(
+        null=True, help_text="If it is still waiting then, it never starts."
+    )
 
     # Where it is
-    state = NameField(max_length=11, choices=choices_of(State))
+    state: "models.Field[Any, str]" = NameField(max_length=11, choices=choices_of(State))
     reason = models.CharField(max_length=12, choices=choices_of(Reason), db_default="")
-    run_after = InstantField()
-    changed_at = InstantField(help_text="When the state last changed.")
+    run_after: "models.Field[Any, datetime]" = InstantField()
+    changed_at: "models.Field[Any, datetime]" = InstantField(help_text="When the state last changed.")
     attempts = models.IntegerField(db_default=0)
     crashes = models.IntegerField(db_default=0, help_text="In a row.")
     precaution = models.CharField(max_length=20, null=True, help_text="What an earlier attempt asks of the next.")
     cancel_requested = models.BooleanField(db_default=False)
-    awaits = NameField(max_length=100, null=True, help_text="The step in which it waits, or last did.")
+    awaits: "models.Field[Any, str | None]" = NameField(
+        max_length=100, null=True, help_text="The step in which it waits, or last did."
+    )
 
     # The current or last attempt
     worker = NameField(max_length=100, db_default="")
@@ -138,13 +190,15 @@ class Job(QueueModel):
     owner_may_be_active = models.BooleanField(
         null=True, help_text="It was quarantined, outside any step, from a worker not known to have ended."
     )
-    started_at = InstantField(null=True)
-    progress = models.JSONField(null=True, help_text="An object with done, total and note.")
+    started_at: "models.Field[Any, datetime | None]" = InstantField(null=True)
+    progress: "models.Field[Any, Progress | None]" = models.JSONField(
+        null=True, help_text="An object with done, total and note."
+    )
     result_json = models.TextField(null=True)
     error = models.TextField(db_default="")
     cause = models.CharField(max_length=16, null=True, help_text="The fingerprint of its last failure's Cause.")
 
-    objects: ClassVar[models.Manager["Job"]] = JobManager()
+    objects: ClassVar[JobManager] = JobManager()
 
     class Meta:
         default_permissions = ("add", "view")
@@ -193,7 +247,8 @@ class Job(QueueModel):
     def delete(self, using: Any = None, keep_parents: bool = False, *, actor: str = "", note: str = "") -> Deleted:
         """Cancel the job if it is unfinished, and remove all that is stored of it, its key included.
 
-        Raises ``InvalidTransition`` if it is running or quarantined, or is a member of a batch that a job waits for.
+        Raises:
+            InvalidTransition: It is running or quarantined, or is a member of a batch that a job waits for.
         """
         if not self.pruned:
             return _delete([self.pk], actor, note)
@@ -204,20 +259,24 @@ class Job(QueueModel):
 
     @property
     def args(self) -> list[Any]:
+        """The arguments that went by position."""
         _note_that_it_is_read(self)
         return list(json.loads(self.payload)[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments. If this process has the task, a name also finds a positional one or a default."""
         _note_that_it_is_read(self)
         return Keywords(self.task, *json.loads(self.payload))
 
     @property
     def meta(self) -> dict[str, Any]:
+        """What `using(meta=...)` and middleware gave it."""
         return decode_meta(self.meta_json)
 
     @property
     def result(self) -> Any:
+        """What the handler returned, as JSON has it. It is `None` until the job has completed."""
         if self.pruned and self.state == State.COMPLETED:
             return PrunedResult()
         from queueops import results
@@ -242,19 +301,32 @@ class Job(QueueModel):
 
     @property
     def suspended(self) -> bool:
+        """Whether it waits in a workflow, or for its batch. Its state is then `scheduled`."""
         return self.state == State.SCHEDULED and self.reason == Reason.SUSPENDED
 
     @property
     def finished_at(self) -> datetime | None:
+        """When it became completed, cancelled, dead or quarantined."""
         return self.changed_at if self.state in FINISHED + STOPPED else None
 
     def get_result(self, timeout: Duration | None = None) -> Any:
-        """Wait for the job to complete, and return its result. Raises ``JobFailed`` or ``TimeoutError``."""
+        """Wait for the job to complete, and return its result.
+
+        Args:
+            timeout: Seconds or a `timedelta`. With 0 it only looks, and with `None` it waits for as long as it takes.
+
+        Raises:
+            JobFailed: The job is dead, cancelled or quarantined.
+            TimeoutError: It has not ended in time. It goes on.
+            Job.DoesNotExist: It was pruned, or its enqueue was rolled back.
+            TransactionManagementError: It would have to wait inside a transaction.
+        """
         from queueops import results
 
         return results.wait(self, timeout)
 
     async def aget_result(self, timeout: Duration | None = None) -> Any:
+        """`get_result` for async code."""
         from queueops import results
 
         return await results.wait_async(self, timeout)

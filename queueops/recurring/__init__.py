@@ -20,9 +20,23 @@ def schedule(
     actor: str = "",
     note: str = "",
 ) -> bool:
-    """Enqueue what ``task.prepare()`` made again and again. Returns whether this created or changed the schedule.
+    """Store a schedule, or change the one of that name, in your transaction. Returns whether anything changed.
 
-    It joins the caller's transaction. A new or changed timing counts from now, and a paused schedule stays paused.
+    A new or changed timing counts from now, and a paused schedule stays paused.
+
+    Args:
+        name: Up to 255 characters.
+        request: What `task.prepare()` made. Each tick enqueues it.
+        cron: A cron expression.
+        every: An interval, in place of `cron`.
+        timezone: In which to read `cron`. Default: `TIME_ZONE`.
+        overlap: `"skip"` drops a tick while the last job is unfinished.
+        actor: Who does it, for the audit.
+        note: Why.
+
+    Raises:
+        InvalidJob: The timing is bad, or the request has a key, a fixed time or `expires`.
+        IdempotencyConflict: The name is taken under other meta, such as another tenant's.
     """
     name = checked_name(name)
     wanted = definition(request, cron=cron, every=every, timezone=timezone, overlap=overlap)

@@ -10,7 +10,7 @@ from queueops.models import StoredSchedule
 from queueops.models.schedules import AnySchedule
 from queueops.rules import options, payloads, timing
 from queueops.rules.masks import Mask
-from queueops.rules.meta import TRACE_CONTEXT
+from queueops.rules.meta import SENTRY_BAGGAGE, SENTRY_TRACE, TRACE_CONTEXT
 from queueops.rules.requests import Request
 from queueops.rules.text import message_of
 from queueops.store.stored_schedules import Definition
@@ -72,6 +72,15 @@ def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
     return request._replace(payload=schedule.payload, meta=meta)
 
 
+def _outside_the_workers_trace(request: Request) -> Request:
+    """For Sentry, a worker is in one trace for as long as it runs. Each tick's job starts its own."""
+    meta = payloads.decode_meta(request.meta)
+    if meta.pop(SENTRY_TRACE, None) is None:
+        return request
+    meta.pop(SENTRY_BAGGAGE, None)
+    return request._replace(meta=with_secrets_of(request.meta, payloads.encode_meta(meta)))
+
+
 def with_secrets_of(other: str | None, meta: str | None) -> str | None:
     secrets = payloads.listed_secrets(other)
     return meta if secrets is None else payloads.listing_secrets(meta, secrets)
@@ -80,7 +89,7 @@ def with_secrets_of(other: str | None, meta: str | None) -> str | None:
 def tick_of(schedule: AnySchedule, task: Task[..., Any]) -> Tick:
     """Whatever goes wrong in making the request refuses this tick, and no other."""
     try:
-        request = request_for(schedule, task)
+        request = _outside_the_workers_trace(request_for(schedule, task))
     except (Exception, SystemExit) as error:
         said = message_of(error) if isinstance(error, InvalidJob) else f"{type(error).__name__}: {message_of(error)}"
         return Tick(schedule, error=mask_of(schedule).cut(said, _ERROR_LIMIT))

@@ -5,6 +5,8 @@
 """
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("queueops")
 
 _tasks: "dict[str, Task[..., Any]]" = {}
+# The tasks of django.tasks. Their options can name models and other tasks, so each is made only when it is asked for.
+_makers: "dict[str, Callable[[], Task[..., Any] | None]]" = {}
+_made: "dict[str, Task[..., Any]]" = {}
 _failures: list[discovery.Failure] | None = None  # None until the task modules have been imported
 
 
@@ -30,6 +35,31 @@ def register(task: "Task[..., Any]") -> None:
     if holder := _tasks.get(task.name):
         _take_name(holder, task)
     _tasks[task.name] = task
+
+
+def register_on_demand(name: str, make: "Callable[[], Task[..., Any] | None]") -> None:
+    _makers[name] = make
+    _made.pop(name, None)
+
+
+def _make(name: str) -> "Task[..., Any] | None":
+    """Raises ``ImproperlyConfigured``."""
+    if name in _makers and name not in _made:
+        try:
+            if task := _makers[name]():
+                _check_shared_rate(task)
+                _made[name] = task
+        except InvalidJob as error:
+            raise ImproperlyConfigured(f"{name}: {error}") from error
+    return _made.get(name)
+
+
+def _known(name: str) -> "Task[..., Any] | None":
+    if task := _tasks.get(name):
+        return task
+    with suppress(ImproperlyConfigured):  # A system check reports it, and so does each enqueue.
+        return _make(name)
+    return None
 
 
 def _take_name(holder: "Task[..., Any]", task: "Task[..., Any]") -> None:
@@ -47,7 +77,7 @@ def _take_name(holder: "Task[..., Any]", task: "Task[..., Any]") -> None:
 def _check_shared_rate(task: "Task[..., Any]") -> None:
     if not (rate := task.flow_keys.rate):
         return
-    for other in _tasks.values():
+    for other in [*_tasks.values(), *_made.values()]:
         if other.name == task.name or not (theirs := other.flow_keys.rate) or theirs.name != rate.name:
             continue
         if theirs != rate or other.flow_keys.rate_is_split != task.flow_keys.rate_is_split:
@@ -90,6 +120,8 @@ def _forget_imports(setting: str, **_: Any) -> None:
     global _failures
     if setting in ("QUEUEOPS", "INSTALLED_APPS"):
         _failures = None
+    if setting == "TASKS":
+        _made.clear()
 
 
 def discover() -> None:
@@ -99,10 +131,21 @@ def discover() -> None:
     middleware.installed()
 
 
+def faults_of_backend_tasks() -> list[str]:
+    """What is wrong with the options of the ``django.tasks`` tasks that have been imported."""
+    faults = []
+    for name in list(_makers):
+        try:
+            _make(name)
+        except ImproperlyConfigured as error:
+            faults.append(str(error))
+    return list(dict.fromkeys(faults))
+
+
 def find(name: str) -> "Task[..., Any] | None":
     if name not in _tasks:
         discover()
-    return _tasks.get(name)
+    return _known(name)
 
 
 def all_tasks() -> "list[Task[..., Any]]":
@@ -113,12 +156,12 @@ def all_tasks() -> "list[Task[..., Any]]":
 def find_available(name: str) -> "Task[..., Any] | None":
     if name not in _tasks:
         _import_once()
-    return _tasks.get(name)
+    return _known(name)
 
 
 def available_tasks() -> "list[Task[..., Any]]":
     _import_once()
-    return sorted(_tasks.values(), key=lambda task: task.name)
+    return [task for name in sorted({*_tasks, *_makers}) if (task := _known(name))]
 
 
 def _import_once() -> None:

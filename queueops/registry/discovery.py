@@ -10,6 +10,7 @@ from django.apps import AppConfig, apps
 from django.utils.module_loading import module_has_submodule
 
 from queueops.conf import config
+from queueops.exceptions import InvalidJob
 from queueops.rules.text import message_of
 
 
@@ -71,7 +72,7 @@ def _import_tree(name: str, advice: str) -> Iterator[Failure]:
     try:
         module = import_module(name)
     except (Exception, SystemExit) as error:
-        yield Failure(name, error, advice)
+        yield Failure(name, error, advice and _advice_on(error, advice))
         return
     if apps.is_installed(name):  # an app that happens to be called "tasks" is full of other things
         return
@@ -80,6 +81,14 @@ def _import_tree(name: str, advice: str) -> Iterator[Failure]:
         # What IMPORTS names inside an excluded app is wanted whole.
         if may_declare_tasks(found.name) and child not in config().exclude_apps:
             yield from _import_tree(child, _mend_or_exclude(child))
+
+
+def _advice_on(error: BaseException, usual: str) -> str:
+    """A mistake in a task's declaration is not mended by leaving its module out."""
+    if isinstance(error, TypeError) and "task() got an unexpected keyword argument" in message_of(error):
+        return "Django 6.0's @task passes no options on to its backend. Use Django 6.1, or @queueops.task."
+    is_declaration = isinstance(error, InvalidJob) or message_of(error).startswith("@task ")
+    return "Mend its declaration." if is_declaration else usual
 
 
 def _mend_or_exclude(name: str) -> str:

@@ -6,7 +6,7 @@ Binding refuses nothing. A decorator may change what a function takes, so a call
 import inspect
 import itertools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -30,6 +30,18 @@ class TaskSignature(NamedTuple):
             return self.signature.bind(*args, **kwargs)
         except TypeError:
             return None
+
+    def objection(self, count: int, names: Collection[str]) -> str | None:
+        """Why a call with so many positional arguments, and these keywords, cannot fit. None if it may."""
+        if not self.exact:
+            return None
+        args, kwargs = [None] * count, dict.fromkeys(names)
+        try:
+            self.signature.bind_partial(*args, **kwargs)  # First, so that a misspelt name is not called a missing one.
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            return str(error)
+        return None
 
 
 _UNKNOWN = TaskSignature(inspect.signature(lambda *args, **kwargs: None), exact=False)

@@ -20,6 +20,13 @@ class FailureHook(Protocol):
     def prepare(self, *, job_id: int) -> object: ...
 
 
+class DjangoTask(Protocol):
+    """A task of ``django.tasks``, or of its backport."""
+
+    @property
+    def module_path(self) -> str: ...
+
+
 class Options(TypedDict, total=False):
     """What ``@task`` takes. An option left out follows ``settings.QUEUEOPS``; ``timeout=None`` means no limit."""
 

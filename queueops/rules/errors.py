@@ -50,18 +50,23 @@ class ErrorRules(NamedTuple):
             return "discard"
         return None if issubclass(TimeoutError, self.retry_on) else "dead"
 
-    def ending(self, error: BaseException, retried_by_steps: Sequence[BaseException] = ()) -> Ending:
-        """``retried_by_steps`` are the errors that a step's own ``retry_on`` has matched."""
-        return _ENDINGS[max(self._wish(path, retried_by_steps) for path in _paths(error))]
+    def ending(
+        self,
+        error: BaseException,
+        retried_by_steps: Sequence[BaseException] = (),
+        discarded_by_steps: Sequence[BaseException] = (),
+    ) -> Ending:
+        """The last two are the errors that a step's own ``retry_on`` or ``discard_on`` has matched."""
+        retried, discarded = set(map(id, retried_by_steps)), set(map(id, discarded_by_steps))
+        return _ENDINGS[max(self._wish(path, retried, discarded) for path in _paths(error))]
 
-    def _wish(self, path: Sequence[BaseException], retried_by_steps: Sequence[BaseException]) -> _Wish:
+    def _wish(self, path: Sequence[BaseException], retried_ids: set[int], discarded_ids: set[int]) -> _Wish:
         for kind, wish in _RAISED_ON_PURPOSE.items():
             if any(isinstance(each, kind) for each in path):
                 return wish
-        if any(isinstance(each, self.discard_on) for each in path):
+        if any(isinstance(each, self.discard_on) or id(each) in discarded_ids for each in path):
             return _Wish.EXPECTED
-        of_steps = set(map(id, retried_by_steps))
-        retried = any(isinstance(each, self.retry_on) or id(each) in of_steps for each in path)
+        retried = any(isinstance(each, self.retry_on) or id(each) in retried_ids for each in path)
         return _Wish.RETRIED if retried else _Wish.NOT_RETRIED
 
 

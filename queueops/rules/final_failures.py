@@ -18,6 +18,7 @@ class FinalFailure(NamedTuple):
     queue: str | None = None  # Recovery knows neither this nor the next.
     attempt: int | None = None
     tracker_event: str | None = None  # JSON, which the middleware gathered while it had the exception
+    meta: str | None = None  # for the trace that it names. It is not masked.
 
 
 @runtime_checkable

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 from queueops.rules import flow, payloads
 from queueops.rules.calls import as_json
 
+SENTRY_TRACE, SENTRY_BAGGAGE = "sentry-trace", "baggage"
 # These tie a job to the trace that enqueued it.
-TRACE_CONTEXT = frozenset({"otel", "traceparent", "tracestate", "baggage", "sentry-trace"})
+TRACE_CONTEXT = frozenset({"otel", "traceparent", "tracestate", SENTRY_BAGGAGE, SENTRY_TRACE})
 ALWAYS_INCIDENTAL = TRACE_CONTEXT | {"request_id", "correlation_id"}
 
 _DIGEST_LENGTH = 32

@@ -17,6 +17,8 @@ class Declared(Protocol):
     """What the worker's own code says about a task."""
 
     @property
+    def backend(self) -> str | None: ...
+    @property
     def policy(self) -> Policy: ...
     @property
     def max_attempts(self) -> int: ...
@@ -45,6 +47,8 @@ def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Dec
     changes, adopted = [], {}
     for candidate in candidates:
         if not (task := declared.get((job := candidate.job).task)):
+            continue
+        if candidate.backend not in (None, task.backend):  # It was enqueued with another backend's options.
             continue
         outdated = candidate.provisional or (job.limit_size, job.policy) != terms[job.task]
         if not (outdated or job.limit_size or job.flow_json or task.flow_keys.used):

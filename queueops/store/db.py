@@ -22,6 +22,7 @@ R = TypeVar("R")
 M = TypeVar("M", bound=models.Model)
 
 _DEADLOCK_TRIES = 8
+_MIGRATE = "The tables of queueops are missing or out of date. Run `manage.py migrate`."
 
 
 def alias() -> str:
@@ -73,11 +74,18 @@ def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
                     return function(tx, *args, **kwargs)
             except DatabaseError as error:
                 tries += 1
+                advise_to_migrate(tx, error)
                 if not (own and _began_as_deadlock(tx, error, earlier) and tries < _DEADLOCK_TRIES):
                     raise
             time.sleep(random.uniform(0, 0.005 * 2**tries))
 
     return in_transaction
+
+
+def advise_to_migrate(tx: Vendor, error: DatabaseError) -> None:
+    """Add to the error's message, if it is about our schema. Its class stays, since callers may catch that."""
+    if tx.lacks_schema(error) and _MIGRATE not in str(error):
+        error.args = (*error.args[:-1], f"{str(error.args[-1]).strip()}\n{_MIGRATE}")
 
 
 def _began_as_deadlock(tx: Vendor, error: BaseException | None, earlier: BaseException | None) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from django.db import IntegrityError, transaction
+from django.db import DatabaseError, IntegrityError, transaction
 
 from queueops.fields import from_micros
 from queueops.models import Job, Key
@@ -19,7 +19,11 @@ def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
     actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
     tx = db.vendor()
     if request.key is None and tx.INSERTS_IN_ONE_STATEMENT and not insert.needs_side_tables(request):
-        return insert_one(tx, request, actor, note)
+        try:
+            return insert_one(tx, request, actor, note)
+        except DatabaseError as error:
+            db.advise_to_migrate(tx, error)
+            raise
     return _insert_one_atomically(request, actor, note)
 
 

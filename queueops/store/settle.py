@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queueops.fields import SECOND
 from queueops.models import Step, Tally
@@ -16,6 +16,7 @@ from queueops.store import (
     causes,
     contradictions,
     late_outcomes,
+    output,
     rollups,
     sessions,
     step_rows,
@@ -24,7 +25,7 @@ from queueops.store import (
 )
 from queueops.store.late_outcomes import LateOutcome
 from queueops.store.leases import holds_lease
-from queueops.store.records import Change, Claim, JobRow, NewEvent, Report, Settled
+from queueops.store.records import Change, Claim, JobRow, NewEvent, Output, Report, Settled
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
 
@@ -57,10 +58,14 @@ def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) 
     return settled + _settle_late(tx, locked.keys(), late) if late else settled
 
 
-def complete_with_handler(tx: Vendor, claim: Claim, outcome: Outcome, ran: float) -> bool:
+def complete_with_handler(
+    tx: Vendor, claim: Claim, outcome: Outcome, ran: float, progress: dict[str, Any] | None
+) -> bool:
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)
     if in_time := holds_lease(tx, locked, claim):
+        # The last progress is still on its way to the worker, which cannot write it once the job has completed.
+        output.save(tx, locked, [Output(claim, "", progress)])
         inherited = step_rows.left_open(tx, [claim.job_id]) if _may_inherit_a_step(claim) else []
         end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
     return in_time

@@ -20,7 +20,11 @@ _SHOWN = 10
 
 
 def enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> list[Job]:
-    """The matching jobs in any state, oldest first. ``task`` is a task, a ``django.tasks`` task, or a name."""
+    """The matching jobs in any state, oldest first. Without a task, all jobs.
+
+    `task` is a task, a `django.tasks` task, or a name. An argument that you leave out matches anything, as does
+    `mock.ANY`, and it makes no difference whether one went by position or by keyword.
+    """
     jobs = db.rows(Job).order_by("id")
     if task is None:
         if args or kwargs:
@@ -34,13 +38,14 @@ def enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> list[Job]:
 
 
 def assert_enqueued(task: Any, /, *args: Any, **kwargs: Any) -> Job:
-    """At least one job matches. Returns the latest, for assertions on its queue, key or time."""
+    """Assert that at least one job matches. Returns the latest, for assertions on its queue, key or time."""
     if not (found := enqueued(task, *args, **kwargs)):
         raise AssertionError(f"{_call(_name(task), args, kwargs)} was not enqueued. {_instead(task)}")
     return found[-1]
 
 
 def assert_enqueued_once(task: Any, /, *args: Any, **kwargs: Any) -> Job:
+    """Assert that exactly one job matches, and return it."""
     job = assert_enqueued(task, *args, **kwargs)
     if len(found := enqueued(task, *args, **kwargs)) > 1:
         raise AssertionError(f"{_call(_name(task), args, kwargs)} was enqueued {len(found)} times:{_listed(found)}")
@@ -48,7 +53,7 @@ def assert_enqueued_once(task: Any, /, *args: Any, **kwargs: Any) -> Job:
 
 
 def assert_not_enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> None:
-    """No job matches. Without a task: there is no job at all."""
+    """Assert that no job matches or, without a task, that there is no job at all."""
     if found := enqueued(task, *args, **kwargs):
         what = "no job" if task is None else f"no {_call(_name(task), args, kwargs)}"
         raise AssertionError(f"Expected {what}, but found:{_listed(found)}")

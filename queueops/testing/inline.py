@@ -14,7 +14,8 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db import DatabaseError, connections
 
-from queueops.context import Context
+from queueops.context.base import current
+from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import Aborted, Suspended
 from queueops.executor import attempt, log_levels, logs
@@ -38,7 +39,7 @@ class InlineAttempt:
 
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._context = Context(claim, self)
+        self._context = InnerContext(claim, self)
         self._rehearsal = steps.rehearsal(claim.job_id)
         self._record = None if claim.first else step_record.read(db.vendor(), [claim.job_id])[claim.job_id]
         self.marks: list[Mark] = []
@@ -98,8 +99,8 @@ class InlineAttempt:
             await asyncio.sleep(0.005)
         return outcome
 
-    def _note_error(self, context: Context, error: BaseException | None, **_: Any) -> None:
-        if context is self._context:
+    def _note_error(self, error: BaseException | None, **_: Any) -> None:
+        if current.get() is self._context:
             self._error = error
 
     def _time_out(self, timeout: float) -> None:

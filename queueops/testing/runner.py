@@ -17,10 +17,11 @@ from queueops.store.cycle import cycle
 from queueops.store.gates import rates
 from queueops.store.queues import paused
 from queueops.store.records import Claim
+from queueops.store.vendors import moved_clock
 from queueops.testing.inline import InlineAttempt, capturing_logs
 
 RUNAWAY = 1000  # attempts
-_LEASE = 86400  # nothing renews it, and a debugger may hold the handler for long
+_LEASE = 100 * 365 * 86400  # Nothing renews it, and a handler may wait at a debugger's prompt or move the clock.
 
 
 def run_jobs(
@@ -28,9 +29,16 @@ def run_jobs(
 ) -> list[Job]:
     """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
 
-    ``scheduled`` also runs what is not due yet, earliest first, and what a rate holds: that includes retries, and a
-    workflow's sleeps and timeouts. ``limit`` stops after that many attempts. A handler's exception is recorded on its
-    job, as in a worker; ``raise_errors`` then raises it too.
+    Args:
+        queues: Only these. A paused queue never runs.
+        scheduled: Also run what is not due yet, earliest first: retries, a workflow's sleeps and timeouts, and jobs
+            that a rate or a debounce holds.
+        limit: Stop after so many attempts.
+        raise_errors: Raise a handler's exception. Otherwise it is only logged and recorded on its job, as in a
+            worker. A discard is no error.
+
+    Raises:
+        AssertionError: Without a `limit`, there is still work after 1,000 attempts.
     """
     names = [options.queue_name(name) for name in ([queues] if isinstance(queues, str) else queues)]
     most = RUNAWAY if limit is None else options.whole("limit", limit)
@@ -58,6 +66,7 @@ def run_jobs(
 
 
 arun_jobs = sync_to_async(run_jobs)
+"""`run_jobs` for an `async def` test."""
 
 
 def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim | None:
@@ -67,7 +76,7 @@ def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim
             return found.claims[0]
         if found.more or _do_chores(claimant):
             continue
-        if found.due_in is not None and found.due_in <= 0.001:
+        if found.due_in is not None and found.due_in <= 0.001 and moved_clock.micros() is None:
             time.sleep(0.001)  # SQLite's clock has whole milliseconds, so timezone.now() can lie in its future
         elif not (scheduled and _skip_ahead(claimant)):
             return None

@@ -3,20 +3,24 @@
 from typing import Any
 
 from queueops import registry
+from queueops.api import get_task
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
 from queueops.recurring.definitions import tick_of
 from queueops.rules import timing
+from queueops.rules.declarations import DjangoTask
 from queueops.store import db, schedules, ticks
 
 
-def tick(schedule: str | Task[..., Any]) -> Job | None:
-    """Do what a worker does when a schedule is due: give a stored one's name, or a task that has ``cron`` or ``every``.
+def tick(schedule: str | Task[..., Any] | DjangoTask) -> Job | None:
+    """Do what a worker does when a schedule is due: give a stored one's name, or a task that has `cron` or `every`.
 
-    Returns the new job, or None if the schedule is paused or ``overlap="skip"`` dropped the tick. A tick that is
-    refused raises ``InvalidJob``.
+    Returns the new job, or None if the schedule is paused or `overlap="skip"` dropped the tick. A tick that is
+    refused raises `InvalidJob`.
     """
+    if not isinstance(schedule, str):
+        schedule = get_task(schedule)
     name, stored = (schedule.name, False) if isinstance(schedule, Task) else (schedule, True)
     if isinstance(schedule, Task) and (declared := timing.of(schedule.options)):
         schedules.declare({name: declared})

@@ -50,7 +50,14 @@ def note_settled(settled: Iterable[Settled]) -> None:
                 claim, outcome = report.claim, report.outcome
                 _note(
                     FinalFailure(
-                        claim.job_id, claim.task, state, outcome, claim.queue, claim.attempt, report.tracker_event
+                        claim.job_id,
+                        claim.task,
+                        state,
+                        outcome,
+                        claim.queue,
+                        claim.attempt,
+                        report.tracker_event,
+                        claim.meta,
                     )
                 )
 

@@ -6,13 +6,13 @@ import os
 import pickle
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import connections
 
+import queueops
 from queueops import protocol, registry
 from queueops.declare import Task
 from queueops.rules import timing
@@ -88,10 +88,7 @@ def _picklable(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def version() -> str:
-    try:
-        return f"{metadata.version('queueops')}+{protocol.VERSION}"
-    except metadata.PackageNotFoundError:  # it is a copy inside the project
-        return protocol.VERSION
+    return f"{queueops.__version__}+{protocol.VERSION}"
 
 
 def declarations() -> tuple[dict[str, dict[str, Any]], str]:

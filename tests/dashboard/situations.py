@@ -20,6 +20,7 @@ from queueops.rules.tracebacks import traceback_of
 from queueops.store import rollups, schedules
 from queueops.store.records import Report
 from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output
+from tests.support.jobs import without_code
 
 PAGES = [
     "", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "task/", "schedules/", "audit/",
@@ -101,7 +102,8 @@ def failed(count=1, error=None, *, task="echo", queue="failing", max_attempts=1)
 
 
 def claimed(task="echo", kwargs=None, *, queue="billing", **options):
-    queueops.enqueue(task, kwargs, queue_name=queue, **options)
+    takes_these = task != "echo" or set(kwargs or ()) <= {"value"}
+    queueops.enqueue(task if takes_these else without_code(task), kwargs, queue_name=queue, **options)
     worker = Puppet(f"on-{queue}", queues=[queue])
     return worker, worker.claim_one()
 

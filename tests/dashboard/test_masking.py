@@ -15,7 +15,7 @@ from tests.cli.command import cli
 from tests.dashboard import leaky
 from tests.dashboard.situations import PAGES, claimed, ended, failure, field, listed, next_link, settle, text
 from tests.store.puppet import expire, mark, recover, save_output
-from tests.support.jobs import reaches
+from tests.support.jobs import reaches, without_code
 
 SECRET = "hunter-two"
 
@@ -48,7 +48,7 @@ def test_a_search_cannot_spell_a_secret_out(operator):
 
 
 def test_nor_can_the_links_between_its_pages(operator, admin_client):
-    queueops.enqueue_many([queueops.get_task("echo").prepare(password=SECRET)] * 120)
+    queueops.enqueue_many([without_code("echo").prepare(password=SECRET)] * 120)
     Event.objects.update(note=f"with {SECRET}")
     assert next_link(operator.get("/queue/jobs/?q=passw"))
     assert not next_link(operator.get("/queue/jobs/?q=hunter"))

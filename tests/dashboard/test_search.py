@@ -17,6 +17,7 @@ from queueops.rules.states import State
 from tests.cli.command import cli
 from tests.dashboard.situations import POLL, claimed, enqueue_many, failed, failure, listed, next_link, settle, text
 from tests.store.puppet import ago
+from tests.support.jobs import without_code
 
 pytestmark = pytest.mark.slow_on_servers
 
@@ -52,8 +53,8 @@ def haystack(db, monkeypatch):
 
 def test_a_payload_is_found_as_any_page_prints_it(database):
     kwargs = {"order_id": 48213, "to": {"name": "Émile Иванов", "said": 'a "quote"', "path": "C:\\new (1).txt"}}
-    job = queueops.get_task("echo").enqueue(7, **kwargs)
-    queueops.enqueue("echo", {"order_id": 1, "total": 48213, "name": "Emile"})
+    job = without_code("echo").enqueue(7, **kwargs)
+    queueops.enqueue(without_code("echo"), {"order_id": 1, "total": 48213, "name": "Emile"})
     printed = ["order_id=48213", '"order_id": 48213', '7, order_id=48213, to={"name": "Émile', "name=émile иванов"]
     for q in (*printed, "émile", "ÉMILE", "ИВАНОВ", 'a "quote"', 'a \\"quote\\"', "C:\\new (1).t", '"Иванов"'):
         assert found(q) == [job.id], q
@@ -62,15 +63,15 @@ def test_a_payload_is_found_as_any_page_prints_it(database):
 
 
 def test_a_line_break_or_a_tab_in_a_payload_is_a_gap(database):
-    job = queueops.enqueue("echo", {"address": "12 High St\r\nLondon\tUK"})
+    job = queueops.enqueue(without_code("echo"), {"address": "12 High St\r\nLondon\tUK"})
     for q in ("High St London UK", '"London"', "St\\r\\nLondon"):
         assert found(q) == [job.id], q
-    queueops.enqueue("echo", {"address": "Low St nLondon"})
+    queueops.enqueue(without_code("echo"), {"address": "Low St nLondon"})
     assert found("Low St London") == []
 
 
 def test_curly_quotes_and_the_blank_of_a_cause_find_what_they_stand_for(database):
-    straight, curly = (queueops.enqueue("echo", {"name": name}).id for name in ("O'Neil", "O\u2019Neil"))
+    straight, curly = (queueops.enqueue(without_code("echo"), {"name": name}).id for name in ("O'Neil", "O\u2019Neil"))
     (dead,) = failed(error=OSError("Request req_81f: Your card was declined."))
     assert found("o\u2019neil") == [curly, straight]
     assert found("Request …: Your card was declined.") == [dead]
@@ -172,7 +173,7 @@ def test_a_refresh_keeps_the_list_but_for_jobs_that_no_longer_match(viewer, hays
 
 
 def test_a_link_cannot_put_a_job_on_the_list_or_ask_about_its_secret(viewer):
-    job = queueops.enqueue("echo", {"password": "hunter-two"}, key="for hunter-two")
+    job = queueops.enqueue(without_code("echo"), {"password": "hunter-two"}, key="for hunter-two")
     assert listed(get(viewer, q="passw", found=job.id, finished=1)) == [job.id]
     for query in ({"q": "hunter"}, {"q": "for hunter-two"}, {"task": "x"}, {"queue": "x"}, {"until": "1h"}):
         assert listed(get(viewer, found=job.id, finished=1, **query)) == [], query
@@ -181,7 +182,7 @@ def test_a_link_cannot_put_a_job_on_the_list_or_ask_about_its_secret(viewer):
 
 def test_a_search_goes_the_same_way_whether_or_not_it_has_guessed_a_secret(db, monkeypatch):
     monkeypatch.setattr(search, "WINDOW", 2)
-    queueops.enqueue_many([queueops.get_task("echo").prepare(password="hunter-two")] * 40)
+    queueops.enqueue_many([without_code("echo").prepare(password="hunter-two")] * 40)
     for guess in ("hunter", "gather") * 3:
         queueops.enqueue("echo", {"value": guess})
     right, wrong = (search.Search((State.READY,), visibility.is_visible, q).find(3) for q in ("hunter", "gather"))

@@ -27,7 +27,7 @@ from tests.dashboard.situations import (
     text,
 )
 from tests.store.puppet import Puppet, ago, mark, report
-from tests.support.jobs import fresh, where
+from tests.support.jobs import fresh, where, without_code
 from tests.support.shop.tasks import echo
 from tests.workflows.tasks import batch_of, halve_one, mend, suspended
 
@@ -49,11 +49,14 @@ def post(client, path, **data):
 
 @pytest.mark.parametrize("sought", ["tenant=42", '"tenant": 42', "TENANT = 42", 'tenant="42"'])
 def test_name_equals_value_finds_just_that_name_and_that_value(database, operator, sought):
-    exact = [queueops.enqueue("echo", kwargs).id for kwargs in ({"tenant": 42}, {"to": {"tenant": "42"}, "n": 1})]
+    exact = [
+        queueops.enqueue(without_code("echo"), kwargs).id
+        for kwargs in ({"tenant": 42}, {"to": {"tenant": "42"}, "n": 1})
+    ]
     exact.append(queueops.enqueue("echo", meta={"tenant": "42"}).id)
     for kwargs in ({"tenant": 420}, {"tenant": 42.5}, {"tenant": "42 b"}, {"tenant": "42-eu"}, {"parent_tenant": 42}):
-        queueops.enqueue("echo", kwargs)
-    empty = [queueops.enqueue("echo", {"tenant": value}).id for value in ([42, 43], ["42"], "")][-1]
+        queueops.enqueue(without_code("echo"), kwargs)
+    empty = [queueops.enqueue(without_code("echo"), {"tenant": value}).id for value in ([42, 43], ["42"], "")][-1]
     assert listed(operator.get("/queue/jobs/", {"q": 'tenant=""'})) == [empty]
     assert sorted(listed(operator.get("/queue/jobs/", {"q": sought}))) == exact
     assert "Cancel 3 jobs?" in text(

@@ -9,7 +9,7 @@ from tests.cli.command import cli
 from tests.crash.history import check_every_history
 from tests.deploys import releases
 from tests.store.puppet import ago
-from tests.support.jobs import fresh, kinds, reaches, where
+from tests.support.jobs import fresh, kinds, reaches, where, without_code
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 from tests.support.workers import QUICK
@@ -67,7 +67,10 @@ def test_a_job_waits_for_a_worker_that_has_its_task_and_uses_no_attempt(database
 
 
 def test_after_the_grace_the_job_is_dead_and_a_requeue_gives_it_the_grace_again(database, start):
-    job, other = releases.added.enqueue(), queueops.enqueue("echo", {"no": "such", "argument": 1}, max_attempts=1)
+    job, other = (
+        releases.added.enqueue(),
+        queueops.enqueue(without_code("echo"), {"no": "such", "argument": 1}, max_attempts=1),
+    )
     start("old")
     wait_until(lambda: "given_back" in kinds(job))
     Event.objects.filter(job=job).update(at=F("at") - 601_000_000)

@@ -89,12 +89,53 @@ queueops.unschedule(7)  # arg-type
 queueops.task(every="30")  # call-overload
 """
 
+RESULTS = """\
+import queueops
+from queueops.models import Job
+
+
+@queueops.task
+def total(order_id: int) -> int:
+    return order_id
+
+
+@queueops.task(takes_context=True, max_attempts=3)
+async def label(context: queueops.Context) -> str:
+    number: int = await context.aonce("a", lambda: total.call(1))
+    text: str = await context.aonce("b", lambda: label.enqueue().aget_result())
+    wrong: str = await context.arun("c", total.prepare(1))  # assignment
+    return f"{number} {text} {wrong}"
+
+
+@queueops.task(takes_context=True)
+def fulfil(context: queueops.Context) -> None:
+    context.once("a", lambda: 1).upper()  # attr-defined
+    context.checkpoint("b", lambda: "text").upper()
+    context.run("c", label.prepare()).upper()
+    context.gather("d", map(total.prepare, [1])).id + 1
+    context.lingered  # attr-defined
+
+
+job = total.enqueue(1)
+queueops.cancel(job.id).id.upper()  # attr-defined
+job.get_result().upper()  # attr-defined
+label.enqueue().get_result().upper()
+label.call().upper()
+job.state.upper() + job.error + job.reason + job.queue + queueops.__version__
+job.attempts.upper()  # attr-defined
+job.run_after.year + job.events.count()
+job.state.year  # attr-defined
+job.progress and job.progress["dne"]  # typeddict-item
+Job.objects.filter(key="a").delete(actor="ann")
+total.delay(1)  # attr-defined
+"""
+
 
 @pytest.mark.ci
 def test_mypy_catches_exactly_the_wrong_uses(tmp_path):
     """Each is marked with its error's code or, where any code will do, as wrong."""
     pytest.importorskip("mypy")
-    sources = {"enqueuing.py": ENQUEUING, "failing.py": FAILING, "schedules.py": SCHEDULES}
+    sources = {"enqueuing.py": ENQUEUING, "failing.py": FAILING, "schedules.py": SCHEDULES, "results.py": RESULTS}
     for name, source in sources.items():
         (tmp_path / name).write_text(source)
     # As in a user's project: no plugin, and none of this repository's configuration.

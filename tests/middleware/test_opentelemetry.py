@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 from opentelemetry import baggage, context, trace
@@ -84,6 +85,15 @@ def test_the_attempt_after_a_snooze_links_to_the_trace_too(sqlite, spans):
         None,
         send.context.span_id,
     )
+
+
+@pytest.mark.parametrize("delay", [86400, datetime(2090, 1, 1, tzinfo=UTC)])
+def test_a_delayed_job_starts_a_trace_that_links_to_its_enqueue(sqlite, spans, delay):
+    traced.expected.using(run_after=delay).enqueue("snooze")
+    run_jobs(scheduled=True, limit=1)
+    send, process = spans()
+    assert process.context.trace_id != send.context.trace_id
+    assert (process.parent, process.links[0].context.span_id) == (None, send.context.span_id)
 
 
 @pytest.mark.parametrize("how", ["snooze", "suspend"])

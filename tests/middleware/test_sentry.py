@@ -6,7 +6,7 @@ import sentry_sdk
 
 import queueops
 from queueops.models import Job
-from queueops.testing import run_jobs
+from queueops.testing import run_jobs, tick
 from tests.middleware import tracked
 from tests.support.waiting import wait_until
 
@@ -88,3 +88,24 @@ def test_a_projects_own_tests_get_the_same_events(sqlite, receiver, settings):
     wait_until(lambda: set(threading.enumerate()) <= before)  # No attempt has started a client of its own.
     assert reported(receiver) == expected
     check_event_of_the_exception(receiver)
+
+
+def test_a_jobs_error_is_in_the_trace_of_its_request_unless_the_job_was_delayed(sqlite, receiver, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": MIDDLEWARE}
+    trace = "0af7651916cd43dd8448eb211c80319c"
+    client = sentry_sdk.Client(**tracked.options(receiver.address), default_integrations=False)
+    sentry_sdk.get_global_scope().set_client(client)
+    try:
+        with sentry_sdk.isolation_scope():
+            sentry_sdk.continue_trace({"sentry-trace": f"{trace}-b7ad6b7169203331-1"})
+            jobs = [tracked.end.enqueue("raise", SECRET), tracked.end.enqueue("bad result")]
+            jobs.append(tracked.end.using(run_after=86400).enqueue("permanent"))
+            queueops.schedule("nightly", tracked.end.prepare("permanent"), cron="@daily")
+            jobs.append(tick("nightly"))
+        run_jobs(scheduled=True)
+    finally:
+        sentry_sdk.get_global_scope().set_client(None)
+        client.close()
+    traces = {int(each["tags"]["queueops.job_id"]): each["contexts"]["trace"]["trace_id"] for each in receiver.events}
+    assert [traces[job.id] == trace for job in jobs] == [True, True, False, False]
+    assert len(set(traces.values())) == 3

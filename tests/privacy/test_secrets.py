@@ -26,7 +26,7 @@ from tests.dashboard.situations import listed
 from tests.dashboard.test_masking import everything_shown
 from tests.privacy import handlers
 from tests.support.databases import delete_all_rows
-from tests.support.jobs import reaches
+from tests.support.jobs import reaches, without_code
 
 
 def send_to_a_workflow(secret):
@@ -187,6 +187,8 @@ def test_a_list_reads_no_large_payload(sqlite, admin_client, monkeypatch, path):
 
 
 def test_a_search_of_a_large_payload_finds_its_values_and_not_its_secrets(sqlite, admin_client):
-    job = queueops.enqueue("echo", {"a": "x" * 20_000, "shop": 7, "token": f"{WORD}-wwwk", "z": "wwwk elsewhere"})
+    job = queueops.enqueue(
+        without_code("echo"), {"a": "x" * 20_000, "shop": 7, "token": f"{WORD}-wwwk", "z": "wwwk elsewhere"}
+    )
     found = {sought: listed(admin_client.get("/queue/jobs/", {"q": sought})) for sought in ("shop=7", "wwwk", WORD)}
     assert found == {"shop=7": [job.id], "wwwk": [job.id], WORD: []}

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from queueops import Context
+from queueops.context.inner import InnerContext
 from queueops.rules import messages
 from queueops.rules.causes import signature_of
 from queueops.rules.masks import Mask
@@ -128,6 +129,6 @@ def test_an_exception_group_fails_as_the_first_error_inside_it():
 
 def test_the_place_of_an_error_that_the_context_raises_is_the_function_that_called_it():
     def misuse(error):
-        Context.detached().progress(float("nan"), 1)
+        Context(InnerContext.detached()).progress(float("nan"), 1)
 
     assert signature("", place=misuse).place == f"{__name__}.{misuse.__qualname__}"

@@ -60,7 +60,7 @@ def test_a_payload_and_a_result_come_back_unchanged(database):
 
 
 def test_the_job_that_enqueue_returns_is_the_one_stored(database):
-    for job in (echo.using(priority=-3, run_after=timedelta(hours=1)).enqueue(1, b=2), keyed.enqueue()):
+    for job in (echo.using(priority=-3, run_after=timedelta(hours=1)).enqueue(value=[1, 2]), keyed.enqueue()):
         assert [getattr(job, field.attname) for field in Job._meta.fields] == list(
             Job.objects.values_list().get(id=job.id)
         )

@@ -144,8 +144,9 @@ def test_jobs_that_fall_due_together_go_through_their_limit_by_priority(database
 
 
 def test_arguments_that_the_key_function_cannot_take_are_refused(sqlite):
+    options = {"name": "loose", "max_running": 1, "max_running_by": lambda customer: customer}
     with pytest.raises(queueops.InvalidJob, match="max_running_by"):
-        sync.enqueue(client="ann")
+        queueops.Task(lambda **anything: None, options).enqueue(client="ann")
 
 
 def test_a_key_without_a_size_is_no_limit(database):

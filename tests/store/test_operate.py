@@ -117,8 +117,8 @@ def test_an_answer_to_one_quarantine_cannot_land_on_a_later_one(database):
     job, worker = echo.enqueue(), Puppet()
     worker.work("uncertain")
     seen = operate.last_change(job.id)
-    queueops.requeue(job.id, seen=seen)
+    operate.requeue(job.id, seen=seen)
     worker.work("uncertain")
-    for act in (queueops.requeue, queueops.complete, queueops.cancel):
+    for act in (operate.requeue, operate.complete, operate.cancel):
         with pytest.raises(queueops.InvalidTransition, match="has changed"):
             act(job.id, seen=seen)

@@ -1,5 +1,6 @@
 """Reading a job's progress and history in tests."""
 
+import queueops
 from queueops.models import Job
 from queueops.store import db
 from tests.support.waiting import wait_until
@@ -31,3 +32,8 @@ def kinds(job):
 def outlast_the_lease(job):
     expiry = fresh(job).lease_expires_at
     wait_until(lambda: db.now() > expiry, interval=0.2)
+
+
+def without_code(name):
+    """The task as a process sees it that lacks its code, and so takes any arguments for it."""
+    return queueops.Task(None, {"name": name})

@@ -4,6 +4,7 @@ import pytest
 from django.db import transaction
 
 import queueops
+from queueops.context.inner import running
 from queueops.models import Job
 from queueops.testing import run_jobs
 from tests.support.jobs import fresh, where
@@ -31,7 +32,7 @@ def test_a_step_is_refused_inside_a_transaction_that_could_undo_its_work(databas
 @queueops.task(takes_context=True, timeout=0.05)
 def return_late(context):
     # Unlike `context.aborted`, these do not count as seeing the abort.
-    wait_until(lambda: context.abort_with and context.time_used() > 0.05)
+    wait_until(lambda: running().abort_with and running().time_used() > 0.05)
     return "done"
 
 

@@ -3,6 +3,7 @@ import logging
 import sys
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
@@ -12,6 +13,7 @@ from queueops.development.reloading import RESTART, ReloadedWorker, Reloader
 from queueops.exceptions import InvalidJob
 from queueops.executor.boot import become_executor
 from queueops.rules import options as check
+from queueops.worker.log import logger
 from queueops.worker.main import run_worker, with_executors
 from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.preflight import check_platform
@@ -68,6 +70,8 @@ class Command(BaseCommand):
             if given["reload"] and not self._reloaded:
                 sys.exit(Reloader(burst=options.burst).run())
             config()
+            if settings.DEBUG and not (given["reload"] or given["burst"]):
+                logger.info("This worker keeps the code that it starts with. To follow your edits, add --reload.")
             stop = Stop()
             if self._reloaded:
                 self._reloaded.listen(stop)

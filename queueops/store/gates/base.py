@@ -25,6 +25,8 @@ class DueJob(Protocol):
 
 class HasFlowKeys(Protocol):
     @property
+    def backend(self) -> str | None: ...
+    @property
     def flow_keys(self) -> FlowKeys: ...
 
 

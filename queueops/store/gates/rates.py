@@ -180,6 +180,8 @@ def _deployed_rate(job: JobRow, deployed: Deployed) -> Rate | None:
     stored, task = _rate_of(job), deployed(job.task)
     if not (stored and task):
         return stored
+    if task.backend:  # The job may have been enqueued on another django.tasks backend, with that one's rate.
+        return stored
     rate = task.flow_keys.rate
     same = rate and rate.name == stored.name and not task.flow_keys.are_missing_from(job.flow)
     return rate._replace(value=stored.value) if rate and same else None

@@ -12,6 +12,7 @@ from django.db.models import Model
 from queueops.conf import config
 from queueops.models import Job
 from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
+from queueops.store.vendors import moved_clock
 
 Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
@@ -42,7 +43,7 @@ def is_uniform(values: Sequence[Any]) -> bool:
 class Vendor(ABC):
     """The SQL of one database, bound to a connection for the length of one transaction."""
 
-    CLOCK: ClassVar[str]  # microseconds since 1970 UTC
+    CLOCK: str  # microseconds since 1970 UTC
     IN_IDS: ClassVar[str]  # follows a column; its one parameter comes from ids()
     FOR_UPDATE: ClassVar[str] = "FOR UPDATE"
     SKIP_LOCKED: ClassVar[str] = "FOR UPDATE SKIP LOCKED"
@@ -58,6 +59,8 @@ class Vendor(ABC):
         self.woke_workers = False
         self.recheck_at: int | None = None  # the earliest that this transaction has asked for
         self.rechecks_of_new_jobs: dict[str, set[str]] = {}  # the subjects, by gate
+        if (moved := moved_clock.micros()) is not None:
+            self.CLOCK = f"({moved})"
 
     # Running statements
 
@@ -134,6 +137,10 @@ class Vendor(ABC):
     @abstractmethod
     def is_busy(self, error: Exception) -> bool:
         """A wait for a lock ran out."""
+
+    @abstractmethod
+    def lacks_schema(self, error: Exception) -> bool:
+        """A table or a column is missing."""
 
     def is_refusal(self, error: Exception) -> bool:
         """The database objects to the values themselves. Any other error, such as a full disk, is an outage."""

@@ -78,6 +78,9 @@ class MySQL(Vendor):
     def is_busy(self, error: Exception) -> bool:
         return error.args[:1] == (_LOCK_WAIT_TIMEOUT,)
 
+    def lacks_schema(self, error: Exception) -> bool:
+        return error.args[:1] in ((1146,), (1054,))  # ER_NO_SUCH_TABLE, ER_BAD_FIELD_ERROR
+
     def is_refusal(self, error: Exception) -> bool:
         return super().is_refusal(error) or any(code in _REFUSALS for code in error.args[:1])
 

@@ -177,6 +177,12 @@ class PostgreSQL(Vendor):
     def is_busy(self, error: Exception) -> bool:
         return _sqlstate(error) == "55P03"
 
+    def lacks_schema(self, error: Exception) -> bool:
+        return _sqlstate(error) in ("42P01", "42703")  # undefined_table, undefined_column
+
+    def _on_our_clock(self, sql: str) -> str:
+        return sql if self.CLOCK is _CLOCK else sql.replace(_CLOCK, self.CLOCK)
+
     def is_refusal(self, error: Exception) -> bool:
         return super().is_refusal(error) or (_sqlstate(error) or "").startswith(_REFUSALS)
 
@@ -222,7 +228,7 @@ class PostgreSQL(Vendor):
         self.woke_workers = True
 
     def survey(self, worker: str) -> Survey:
-        registered, queues, next_due, next_recheck, self.now = self.fetch(_SURVEY, [worker])[0]
+        registered, queues, next_due, next_recheck, self.now = self.fetch(self._on_our_clock(_SURVEY), [worker])[0]
         return Survey(registered, queues, next_due, next_recheck)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
@@ -230,7 +236,7 @@ class PostgreSQL(Vendor):
         self.connection.close_if_health_check_failed()
         alike = groupby(jobs, lambda job: (job.terms, job.due, job.delay))
         runs = [(*shared, [job.payload for job in run]) for shared, run in alike]
-        rows = self.fetch(_INSERT, [json.dumps(runs), nonce, actor, note, notify])
+        rows = self.fetch(self._on_our_clock(_INSERT), [json.dumps(runs), nonce, actor, note, notify])
         self.session.inserts += 1
         if self.session.inserts == _PREPARE_AFTER:
             self._start_preparing()

@@ -88,6 +88,9 @@ class SQLite(Vendor):
     def is_busy(self, error: Exception) -> bool:
         return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
+    def lacks_schema(self, error: Exception) -> bool:
+        return any(words in str(error) for words in ("no such table", "no such column", "has no column named"))
+
     @staticmethod
     def dedicated_options(options: dict[str, Any]) -> dict[str, Any]:
         return {**options, "transaction_mode": None, "timeout": stall_timeout() / 2}

@@ -1,0 +1,133 @@
+"""What an operator can do, from Python.
+
+Each call joins the caller's transaction. ``actor`` and ``note`` go on the job's timeline and into the audit.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from queueops.models import Job, Pause
+from queueops.rules.declarations import Duration
+from queueops.store import batch_actions, operate, queues
+
+
+def cancel(job_id: int, *, actor: str = "", note: str = "") -> Job:
+    """Cancel a job for good, with the children that it waits for. Returns the job.
+
+    A running job is only asked to stop, and is still running when this returns.
+
+    Raises:
+        InvalidTransition: The job is completed or cancelled, or does not exist.
+    """
+    return batch_actions.cancel_job(job_id, actor=actor, note=note)
+
+
+def run_now(job_id: int, *, actor: str = "", note: str = "") -> Job:
+    """Make a scheduled job due now, and return it. In a workflow, this ends a `suspend` or times out a `receive`.
+
+    Raises:
+        InvalidTransition: The job is not scheduled, or waits for other jobs.
+    """
+    return operate.run_now(job_id, actor=actor, note=note)
+
+
+def requeue(
+    job_id: int,
+    *,
+    actor: str = "",
+    note: str = "",
+    happened: bool | None = None,
+    result: Any = None,
+    step: str | None = None,
+    force: bool = False,
+    despite_report: bool = False,
+    despite_cancel: bool = False,
+    despite_amends: bool = False,
+) -> Job:
+    """Run a dead or quarantined job again, with all its attempts, and return it. Finished steps are not repeated.
+
+    Args:
+        job_id: The job.
+        actor: Who does it.
+        note: Why.
+        happened: For a job with an open step, whether that step had its effect. `False` runs it again.
+        result: What the step returns, if it happened.
+        step: Which step, if several are open. The last answer requeues the job.
+        force: Although its former worker may still be doing the work.
+        despite_report: Although that worker has reported the opposite.
+        despite_cancel: Although it, its batch or its workflow was cancelled.
+        despite_amends: Although its workflow has gone on from its failure.
+
+    Raises:
+        InvalidTransition: The job is in another state, or it needs one of the answers or confirmations above.
+    """
+    return operate.requeue(
+        job_id,
+        actor=actor,
+        note=note,
+        happened=happened,
+        result=result,
+        step=step,
+        force=force,
+        despite_report=despite_report,
+        despite_cancel=despite_cancel,
+        despite_amends=despite_amends,
+    )
+
+
+def complete(job_id: int, *, actor: str = "", note: str = "", result: Any = None, despite_report: bool = False) -> Job:
+    """Mark a quarantined job as completed, and return it. Nothing more of it runs.
+
+    Without a `result`, it gets the one that its worker reported too late, if there is one.
+
+    Raises:
+        InvalidTransition: The job is not quarantined. Or its worker has reported that the work was not done, and
+            `despite_report` is not set.
+    """
+    return operate.complete(job_id, actor=actor, note=note, result=result, despite_report=despite_report)
+
+
+def correct_step(
+    job_id: int,
+    *,
+    actor: str = "",
+    note: str = "",
+    happened: bool = True,
+    result: Any = None,
+    step: str | None = None,
+    force: bool = False,
+    despite_report: bool = False,
+) -> Job:
+    """Change an earlier answer that a step happened, and return the job, which stays in its state.
+
+    Give another `result`, or `happened=False` to have the step run again. The other arguments are those of `requeue`.
+
+    Raises:
+        InvalidTransition: The job is running or finished, or no person has answered for the step.
+    """
+    return operate.correct_step(
+        job_id,
+        actor=actor,
+        note=note,
+        happened=happened,
+        result=result,
+        step=step,
+        force=force,
+        despite_report=despite_report,
+    )
+
+
+def pause(queue: str, *, actor: str = "", reason: str = "", until: datetime | Duration | None = None) -> Pause:
+    """Start no further job of this queue. Running ones finish, and enqueues go on.
+
+    `until` is an aware time, or how long from now. Without it, the pause lasts until `resume`.
+
+    Raises:
+        InvalidJob: `until` is not in the future.
+    """
+    return queues.pause(queue, actor=actor, reason=reason, until=until)
+
+
+def resume(queue: str, *, actor: str = "", note: str = "") -> bool:
+    """End a queue's pause. Returns whether it was paused."""
+    return queues.resume(queue, actor=actor, note=note)
