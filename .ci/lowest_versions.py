@@ -7,7 +7,7 @@ from pathlib import Path
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
 requirements = list(project["dependencies"])
 for extra, more in project["optional-dependencies"].items():
-    if extra not in ("lint", "test"):
+    if extra not in ("docs", "lint", "test"):
         requirements += more
 
 for requirement in requirements:

@@ -59,7 +59,7 @@ def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) 
 
 
 def complete_with_handler(
-    tx: Vendor, claim: Claim, outcome: Outcome, ran: float, progress: dict[str, Any] | None
+    tx: Vendor, claim: Claim, outcome: Outcome, ran: float, progress: dict[str, Any] | None = None
 ) -> bool:
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)

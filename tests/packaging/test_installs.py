@@ -73,7 +73,7 @@ def test_serve_runs_the_users_own_task_and_serves_styled_pages(programs, tmp_pat
         visitor.assert_styled(visitor.get("/admin/queueops/job/"))
 
 
-def test_four_steps_get_a_first_job_run_and_shown_in_a_fresh_django_project(programs, tmp_path):
+def test_a_first_job_is_run_and_shown_in_a_fresh_django_project(programs, tmp_path):
     with Site(tmp_path, [programs / "python", "manage.py"]) as site:
         site.run("startproject", "mysite", ".", program=[programs / "django-admin"], check=True)
         site.run("startapp", "shop", check=True)

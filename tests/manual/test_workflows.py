@@ -18,14 +18,14 @@ PAGE = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
 def test_the_examples_do_what_the_page_says(sqlite, monkeypatch):
     registry.discover()
     monkeypatch.setattr(registry, "_tasks", dict(registry._tasks))
-    batch, workflow, amends, _, check, test = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    batch, workflow, _, amends, _, test = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     carrier = mock.Mock(**{"ship.return_value": 9})
     names = {"__name__": "manual", "queueops": queueops, "timedelta": timedelta, "Job": Job, "run_jobs": run_jobs}
     names |= {"rows": [2, 3], "item_ids": lambda order: [2, 4], "mail_summary": mock.Mock(), "carrier": carrier}
     names |= dict.fromkeys(["import_row", "pick", "book_hotel"], halve)
     names |= dict.fromkeys(["make_label", "book_flight", "cancel_flight"], echo)
 
-    exec(batch + amends + check + workflow.partition("queueops.send")[0], names)
+    exec(batch + amends + workflow, names)
     trip = names["book_trip"].enqueue(3)
     run_jobs()
     names["mail_summary"].assert_called_once_with(7, imported=1, failed=1)

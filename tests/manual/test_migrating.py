@@ -15,7 +15,7 @@ from django.utils import timezone
 from queueops import registry
 from queueops.models import Job
 from queueops.testing import run_jobs
-from tests.integrations.stand_ins import Order, tenants
+from tests.manual.stand_ins import Order, tenants
 from tests.support.jobs import fresh, reaches, where
 
 GUIDE = (Path(__file__).parents[2] / "docs/migrating.md").read_text().partition("\n## From django-tasks-db")[0]
@@ -34,7 +34,7 @@ def run(place, **names):
 def tasks(sqlite, board, tmp_path, monkeypatch, settings):
     assert set(EXAMPLES) == {"shop/tasks.py", "settings.py", VIEW, PERIODIC}, "An example is run by no test."
     (tmp_path / "shop").mkdir()
-    (tmp_path / "shop/tasks.py").write_text(f"from tests.integrations.stand_ins import *\n{EXAMPLES['shop/tasks.py']}")
+    (tmp_path / "shop/tasks.py").write_text(f"from tests.manual.stand_ins import *\n{EXAMPLES['shop/tasks.py']}")
     monkeypatch.syspath_prepend(tmp_path)
     registry.discover()
     monkeypatch.setattr(registry, "_tasks", dict(registry._tasks))
