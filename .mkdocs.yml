@@ -23,6 +23,7 @@ plugins:
             docstring_options: { warn_missing_types: false }
             heading_level: 3
             members_order: source
+            show_attribute_values: false
             show_bases: false
             show_root_heading: true
             show_source: false

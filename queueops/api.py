@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, cast, overload
 
 from asgiref.sync import sync_to_async
 
@@ -15,26 +15,30 @@ from queueops.control import pause as pause
 from queueops.control import requeue as requeue
 from queueops.control import resume as resume
 from queueops.control import run_now as run_now
-from queueops.declare import Task
+from queueops.declare import P, R, Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
 from queueops.rules import options, payloads
-from queueops.rules.declarations import DjangoTask, Duration
+from queueops.rules.declarations import DjangoTask, Duration, is_django_task
 from queueops.rules.requests import Request
 from queueops.store import batches, sending
 from queueops.store import enqueue as store
 
 
-def get_task(name: str | Task[..., Any] | DjangoTask) -> Task[..., Any]:
+@overload
+def get_task(name: Task[P, R] | DjangoTask[P, R]) -> Task[P, R]: ...
+@overload
+def get_task(name: str) -> Task[..., Any]: ...
+def get_task(name: str | Task[..., Any] | DjangoTask[..., Any]) -> Task[..., Any]:
     """The task of that name or, if this process does not know it, a stand-in with the default options.
 
     It also takes a task of `django.tasks`, and so gives that `using(key=...)` and `prepare`.
     """
     if isinstance(name, Task):
         return name
-    if hasattr(type(name), "module_path"):
+    if is_django_task(name):
         from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
 
         return backend.as_ours(cast(Any, name))
@@ -43,7 +47,7 @@ def get_task(name: str | Task[..., Any] | DjangoTask) -> Task[..., Any]:
 
 
 def enqueue(
-    task: str | Task[..., Any] | DjangoTask,
+    task: str | Task[..., Any] | DjangoTask[..., Any],
     kwargs: Mapping[str, Any] | None = None,
     *,
     args: Sequence[Any] = (),

@@ -151,6 +151,13 @@ def config() -> Config:
     return parsed
 
 
+def our_backends() -> dict[str, Any]:
+    """The entries of ``TASKS`` that use queueops, by alias."""
+    given = getattr(settings, "TASKS", None)
+    entries = given.items() if isinstance(given, dict) else ()
+    return {alias: entry for alias, entry in entries if entry.get("BACKEND") == "queueops.backend.Backend"}
+
+
 class _HiddenUrl(str):
     def __repr__(self) -> str:
         return "'********************'"

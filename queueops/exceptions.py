@@ -53,7 +53,10 @@ class NotHappened(Exception):
 
 
 class PermanentError(Exception):
-    """Raise it in a handler when trying again cannot help: the job is quarantined at once."""
+    """Raise it in a handler when a person must look: the job is quarantined, and its batch or workflow waits.
+
+    For an ordinary failure that no retry can mend, raise `GiveUp`.
+    """
 
 
 class UncertainOutcome(Exception):
@@ -61,7 +64,7 @@ class UncertainOutcome(Exception):
 
 
 class GiveUp(Exception):
-    """Raise it in a handler when no retry is wanted: the job is dead at once."""
+    """Raise it in a handler when no retry can help: the job is a dead letter at once."""
 
 
 class ArgumentsDoNotFit(GiveUp):

@@ -19,7 +19,7 @@ from queueops.rules import payloads
 from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
-__all__ = ["Backend", "as_ours", "resolve"]
+__all__ = ["Backend", "as_hook", "as_ours", "import_task", "resolve"]
 
 
 class Backend(BaseTaskBackend):
@@ -100,10 +100,10 @@ class Backend(BaseTaskBackend):
     def options_for(self, name: str, *, with_hook: bool = True) -> Options:
         """The backend's ``OPTIONS``, under those that the task was declared with."""
         own = options.with_exceptions(declarations.own_options(name))
-        hook = own.pop("on_failure", None)
+        has_own_hook, hook = "on_failure" in own, own.pop("on_failure", None)
         found = options.with_retry_rule(self._plain_options | own) | {"name": name}
         if with_hook:
-            found |= self._hook_option if hook is None else {"on_failure": _hook(hook)}
+            found |= {"on_failure": _hook(hook)} if has_own_hook else self._hook_option
         return cast(Options, found)
 
     def _declared(self, task: "Task[..., Any]", *, with_hook: bool = True) -> declare.Task[..., Any]:
@@ -160,13 +160,18 @@ def _registered(module_path: str) -> declare.Task[..., Any] | None:
     return _backend(framework_of(task), task.backend)._declared(task) if task else None
 
 
+def as_hook(task: Any) -> declare.Task[..., Any]:
+    return _backend(framework_of(task), task.backend)._declared(task, with_hook=False)
+
+
 def _hook(given: Any) -> Any:
     """``on_failure`` takes a task of either kind, or its dotted path."""
-    hook: Any = options.hook_called(given) if isinstance(given, str) else given
-    if not isinstance(hook, tuple(framework.task for framework in in_use())):
-        return hook
-    task = cast("Task[..., Any]", hook)
-    return _backend(framework_of(task), task.backend)._declared(task, with_hook=False)
+    return options.hook_called(given) if isinstance(given, str) else given
+
+
+def import_task(module_path: str) -> None:
+    """Have the registry know this task, if there is one, wherever its module lives."""
+    lookup.find(module_path)
 
 
 def resolve(claim: Claim) -> declare.Task[..., Any] | None:

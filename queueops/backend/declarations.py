@@ -8,7 +8,7 @@ from queueops import declare
 from queueops.backend import options
 from queueops.backend.framework import Framework, Task
 from queueops.exceptions import InvalidJob
-from queueops.rules.declarations import Options
+from queueops.rules.declarations import Options, refuse_unknown
 
 _declared: "dict[str, tuple[Task[..., Any], dict[str, Any]]]" = {}  # by module path
 
@@ -36,5 +36,6 @@ def _check(task: "Task[..., Any]", own: Mapping[str, Any]) -> None:
     for name in own:
         if name in options.NOT_FOR_A_TASK:
             raise InvalidJob(f"{task.module_path} cannot have {name}=: {options.NOT_FOR_A_TASK[name]}")
+    refuse_unknown(own, [name for name in Options.__annotations__ if name not in options.NOT_FOR_A_TASK])
     direct = {name: value for name, value in own.items() if name not in options.BY_PATH}
     declare.Task(task.func, cast(Options, direct | {"name": task.module_path}), task.takes_context).check_recurrence()

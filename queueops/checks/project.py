@@ -35,7 +35,7 @@ def check_settings(**kwargs: Any) -> Messages:
 @checks.register("queueops")
 def check_backends(**kwargs: Any) -> Messages:
     """Django 5.2 ignores ``TASKS``, and the backport checks it only if it is an installed app."""
-    if not (ours := our_backends()):
+    if not (ours := conf.our_backends()):
         return []
     try:
         from queueops.backend import Backend
@@ -44,10 +44,3 @@ def check_backends(**kwargs: Any) -> Messages:
     if find_spec("django.tasks") or apps.is_installed("django_tasks"):
         return []
     return [message for alias, entry in ours.items() for message in Backend(alias, entry).check()]
-
-
-def our_backends() -> dict[str, Any]:
-    """The entries of ``TASKS`` that use queueops, by alias."""
-    given = getattr(settings, "TASKS", None)
-    entries = given.items() if isinstance(given, dict) else ()
-    return {alias: entry for alias, entry in entries if entry.get("BACKEND") == "queueops.backend.Backend"}

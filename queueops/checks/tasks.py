@@ -15,7 +15,6 @@ from django.core import checks
 from django.urls import get_resolver
 
 from queueops import conf, registry
-from queueops.checks.project import our_backends
 from queueops.checks.unimported import unimported_task_modules
 from queueops.registry import discovery
 from queueops.rules.options import queue_name_warning
@@ -76,7 +75,7 @@ def _exists(module: str) -> bool:
 
 def _queue_names() -> Messages:
     users = {task.queue_name: task.name for task in registry.available_tasks()}
-    for alias, entry in our_backends().items():
+    for alias, entry in conf.our_backends().items():
         users |= dict.fromkeys(map(str, entry.get("QUEUES", ())), f"TASKS[{alias!r}]")
     for queue, user in users.items():
         if warning := queue_name_warning(queue):

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from queueops.rules.declarations import Duration, ExceptionTypes
 from queueops.rules.requests import Request
@@ -130,8 +130,8 @@ class Context:
         Args:
             name: The step's name, up to 100 characters.
             fn: It takes no arguments, and returns a JSON value.
-            retry_on: Errors that mean "it did not happen, so try again", such as a refused connection.
-            discard_on: Errors that mean "it did not happen, and will not", such as a declined card. Unless the
+            retry_on: ExceptionTypes that mean "it did not happen, so try again", such as a refused connection.
+            discard_on: ExceptionTypes that mean "it did not happen, and will not", such as a declined card. Unless the
                 handler catches one, the job is cancelled and nobody is alerted.
             check: Asks the outside system instead of a person, in the next attempt. It returns the step's result, or
                 raises `NotHappened`.
@@ -142,6 +142,28 @@ class Context:
         """
         return cast(T, self._inner.once(name, fn, retry_on, discard_on=discard_on, check=check, replaces=replaces))
 
+    @overload
+    async def aonce(
+        self,
+        name: str,
+        fn: Callable[[], Awaitable[T]],
+        retry_on: ExceptionTypes = (),
+        *,
+        discard_on: ExceptionTypes = (),
+        check: Callable[[], Any] | None = None,
+        replaces: str | Sequence[str] | None = None,
+    ) -> T: ...
+    @overload
+    async def aonce(
+        self,
+        name: str,
+        fn: Callable[[], T],
+        retry_on: ExceptionTypes = (),
+        *,
+        discard_on: ExceptionTypes = (),
+        check: Callable[[], Any] | None = None,
+        replaces: str | Sequence[str] | None = None,
+    ) -> T: ...
     async def aonce(
         self,
         name: str,
@@ -166,6 +188,14 @@ class Context:
         """
         return cast(T, self._inner.checkpoint(name, fn, replaces=replaces))
 
+    @overload
+    async def acheckpoint(
+        self, name: str, fn: Callable[[], Awaitable[T]], *, replaces: str | Sequence[str] | None = None
+    ) -> T: ...
+    @overload
+    async def acheckpoint(
+        self, name: str, fn: Callable[[], T], *, replaces: str | Sequence[str] | None = None
+    ) -> T: ...
     async def acheckpoint(
         self, name: str, fn: Callable[[], Awaitable[T] | T], *, replaces: str | Sequence[str] | None = None
     ) -> T:

@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from queueops.context.base import inside_step
 from queueops.context.steps import Replaces, Steps
@@ -97,10 +97,20 @@ class SideEffects(Steps):
 
     def _before_once(self, name: str, fn: object, check: object) -> Mark:
         if not callable(fn):
-            raise StepError(f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result.")
+            self._refuse_a_result(name, fn)
         if not (check is None or callable(check)):
             raise StepError(f"The check of step {name!r} must be a function, not its result.")
         return Mark(self.claim, StepAction.START, name, has_check=check is not None)
+
+    def _refuse_a_result(self, name: str, result: object) -> NoReturn:
+        """The handler has forgotten ``lambda:``, and so has made its call already. Each retry would make it again."""
+        said = f"Step {name!r} needs a function, such as `lambda: charge(order)`, not its result."
+        if inspect.iscoroutine(result):
+            result.close()
+            self._misfit(f"{said} That coroutine never ran.")
+        self.step_error = StepError(f"{said} The call has probably happened, outside the step.")
+        self.ask_no_check("Its check is not asked, because a call has happened outside its step.")
+        raise self.step_error
 
     @contextmanager
     def _discarding(self, discard_on: errors.Kinds) -> Iterator[None]:

@@ -149,7 +149,7 @@ def _which(request: HttpRequest) -> tuple[str, bool, dict[str, Any]]:
 
 
 def _task_of(schedule: AnySchedule) -> Task[..., Any]:
-    task = api.get_task(schedule.task)
+    task: Task[..., Any] = api.get_task(schedule.task)
     if task.func:
         return task
     # Only the workers have its code. If none says where its jobs go, its last job is the best guide.

@@ -117,6 +117,8 @@ class Task(BaseTask, Generic[P, R]):
             changed.options["run_after"] = options.when("run_after", run_after)
         if max_attempts is not None:
             changed.options["max_attempts"] = options.whole("max_attempts", max_attempts)
+            if self.backend and max_attempts > 1 and not self.error_rules.retry_on:
+                raise InvalidJob(f"{self.name} does not retry errors. Give max_attempts in its @task instead.")
         if expires is not None:
             changed.options["expires"] = flow.checked_expiry(expires)
         if meta is not None:
@@ -153,7 +155,11 @@ class Task(BaseTask, Generic[P, R]):
         return cast("RequestOf[R]", self.request(args, kwargs, own_errors=True))
 
     def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run the function here and now, without a job, and return its result. Its `once` steps simply run."""
+        """Run the function here and now, without a job, and return its result. Its `once` steps simply run.
+
+        Raises:
+            StepError: It is a workflow, which cannot wait without a job. In a test, enqueue it and use `run_jobs`.
+        """
         func: Any = self.func
         value = func(Context(InnerContext.detached()), *args, **kwargs) if self.takes_context else func(*args, **kwargs)
         return cast(R, async_to_sync(_awaited)(value) if inspect.isawaitable(value) else value)

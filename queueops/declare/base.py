@@ -13,7 +13,7 @@ from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.masking import Names, mask_for
 from queueops.rules import callables, calls, flow, hooks, payloads, routes
-from queueops.rules.declarations import Options, checked
+from queueops.rules.declarations import Options, checked, is_django_task
 from queueops.rules.errors import ErrorRules
 from queueops.rules.flow import Flow
 from queueops.rules.flow_keys import FlowKeys
@@ -21,6 +21,7 @@ from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin
 from queueops.rules.typed import Converter
 
+_OPTIONS_OF_USING = ("key", "queue_name", "priority", "run_after", "max_attempts", "meta", "expires")
 _MOST_SHAPES = 100  # of calls that a task remembers. One that takes **kwargs can meet any number.
 _SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
 _shared_policy = functools.lru_cache(Policy)  # one object for all the requests of a batch, which is spooled once
@@ -78,9 +79,19 @@ class BaseTask:
             return
         if objection := self.signature.objection(len(args), kwargs):
             takes = ", ".join(self.signature.signature.parameters)
-            raise InvalidJob(f"{self.name}({takes}) cannot be called like this: {objection}.")
+            said = f"{self.name}({takes}) cannot be called like this: {objection}."
+            raise InvalidJob(f"{said} {self._likely_mistake(kwargs)}".rstrip())
         if len(self._fitting_calls) < _MOST_SHAPES:
             self._fitting_calls.add(shape)
+
+    def _likely_mistake(self, kwargs: Mapping[str, Any]) -> str:
+        parameters = self.signature.signature.parameters
+        for option in _OPTIONS_OF_USING:
+            if option in kwargs and option not in parameters:
+                return f"For the option, write .using({option}=...).enqueue(...)."
+        if next(iter(parameters), None) == "context" and not self.takes_context:
+            return "If it is to get a context, declare it with takes_context=True."
+        return ""
 
     def stored_defaults(self) -> dict[str, Any]:
         """The function's defaults as a payload would hold them, less those that it could not hold."""
@@ -225,8 +236,12 @@ class BaseTask:
 
 
 def _checked_hook(hook: object) -> BaseTask:
+    if is_django_task(hook):
+        from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
+
+        hook = backend.as_hook(hook)
     if not isinstance(hook, BaseTask):
-        raise InvalidJob(f"on_failure takes a task, declared with @queueops.task, not {hook!r}.")
+        raise InvalidJob(f"on_failure takes a task, not {hook!r}.")
     if hook.flow_keys.unique:
         raise InvalidJob(f"{hook.name} is enqueued for each failure, so it cannot be unique or debounced.")
     times = hook.options.get("run_after"), hook.expires

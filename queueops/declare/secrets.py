@@ -9,6 +9,7 @@ from queueops.context.base import current
 from queueops.masking import Names, mask_for
 from queueops.rules import payloads
 from queueops.rules.callables import job_signature, positional_names
+from queueops.rules.declarations import is_django_task
 from queueops.rules.secret_names import is_secret
 
 if TYPE_CHECKING:
@@ -39,6 +40,6 @@ def names_of(task_name: str) -> Names:
     # It may have been declared on another backend, and enqueued with using(backend=...).
     module, _, name = task_name.rpartition(".")
     found: Any = vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
-    if not hasattr(type(found), "module_path"):
+    if not is_django_task(found):
         return Names()
     return Names(positional_names(job_signature(found.func, found.takes_context)))

@@ -74,7 +74,8 @@ def _retries(given: Mapping[str, Any]) -> str:
     if (attempts := _attempts(given)) == 1:
         return "The job is dead at once: it has one attempt."
     if (retried := given.get("retry_on")) is not None and not retried:
-        return f"The job is dead at once, unless its handler raises Retry. It has {attempts:,} attempts."
+        further = f"For that, and for crashes, it has {attempts:,} attempts."
+        return f"The job is dead at once, unless its handler raises Retry. {further}"
     base, most = given.get("backoff_base", config().backoff_base), given.get("backoff_max", config().backoff_max)
     first, last = min(base, most), min(base * 2.0 ** min(attempts - 2, 64), most)
     delay = f"after about {words.duration(first)}" if first else "at once"

@@ -182,7 +182,7 @@ def _scheduled(why: Why) -> str:
     job, due = why.job, words.relative(why.job.run_after, why.now)
     if job.reason == Reason.UNCERTAIN:
         left_open = "the last attempt left a step open, and this one first checks whether it happened"
-        return f"Retry {_attempt(why, ahead=1)} {due}: {left_open}."
+        return f"Attempt {_attempt(why, ahead=1)} is due {due}: {left_open}."
     if job.reason == Reason.UNKNOWN_TASK:
         lacking = f"Worker {words.worker_name(job.worker)} has no task of this name"
         if settings.DEBUG:
@@ -195,7 +195,7 @@ def _scheduled(why: Why) -> str:
         return f"It is offered again {due}, using no attempt. {why.last_change.note}"
     if job.reason:
         ending = "asked for it" if _raised(why) == _path_of(Retry) else _ENDINGS.get(job.reason, "failed")
-        return f"Retry {_attempt(why, ahead=1)} {due}: the last attempt {ending}."
+        return f"Attempt {_attempt(why, ahead=1)} is due {due}: the last attempt {ending}."
     if why.last_change and why.last_change.kind == Kind.SNOOZED:
         return f"Snoozed by its handler; it runs again {due}."
     if most := flow.debounce_max(job):

@@ -195,14 +195,16 @@ def _ignore_the_workers_lines_about_jobs() -> None:
     """Sentry's logging integration would make a second event of each. The worker's own troubles still get through."""
 
     def ignore(event: "Event", hint: "Hint") -> "Event | None":
-        return None if hasattr((hint or {}).get("log_record"), ABOUT_A_JOB) else event
+        record = (hint or {}).get("log_record")
+        is_from_django_tasks = getattr(record, "funcName", "") == "log_task_finished" and current.get()
+        return None if is_from_django_tasks or hasattr(record, ABOUT_A_JOB) else event
 
     add_global_event_processor(ignore)
 
 
 @functools.cache
 def _mask_events_outside_around() -> None:
-    """A signal's receivers run outside the middleware, and django.tasks logs each failure from one."""
+    """A signal's receivers run outside the middleware, and may log a job's failure."""
 
     def mask(event: "Event", hint: "Hint") -> Any:
         context = current.get()

@@ -17,7 +17,7 @@ class Batch(QueueModel):
 
     Attributes:
         id (int): It counts up.
-        name (str): As given to `queueops.batch`, or that of the step.
+        name (str): As given to `queueops.batch`. That of a workflow's step is empty.
         total (int): How many members it has.
     """
 

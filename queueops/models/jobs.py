@@ -18,6 +18,7 @@ from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 
 if TYPE_CHECKING:
+    from queueops.models.batches import Batch
     from queueops.models.history import Event, Log
 
 
@@ -126,7 +127,7 @@ class Job(QueueModel):
         run_after (datetime): When it falls due, or last did.
         started_at (datetime | None): When its current or last attempt began.
         expires_at (datetime | None): If it is still waiting then, it never starts.
-        awaits (str | None): The step of a workflow in which it waits, or last did.
+        awaits (str | None): The step of a workflow in which it waits, or last did. See `suspended`.
         hook_of (int | None): For the job of an `on_failure` task, the id of the job that failed.
         events (Manager): Its timeline. Each `Event` has `at`, `kind`, `state`, `reason`, `actor` and `note`.
         logs (Manager): What each attempt has logged, as `text`.
@@ -308,6 +309,12 @@ class Job(QueueModel):
     def finished_at(self) -> datetime | None:
         """When it became completed, cancelled, dead or quarantined."""
         return self.changed_at if self.state in FINISHED + STOPPED else None
+
+    def batch_of(self, step: str) -> "Batch | None":
+        """The children of this workflow's `gather` or `run` of that name, or `None` if it has not got there yet."""
+        from queueops.models.batches import Batch
+
+        return Batch.objects.filter(waiter_id=self.id, step=step).first()
 
     def get_result(self, timeout: Duration | None = None) -> Any:
         """Wait for the job to complete, and return its result.

@@ -98,7 +98,17 @@ class IntervalSchedule(Declared):
 
 
 class StoredSchedule(Cursor):
-    """One that has a name and arguments of its own."""
+    """A schedule that `queueops.schedule` or the dashboard has stored. Change it only through those.
+
+    Attributes:
+        name (str): As it was given.
+        task (str): The name of the task that it enqueues.
+        cron (str | None): Its expression.
+        timezone (str | None): In which that is read.
+        every (float | None): Its interval in seconds, if it has no `cron`.
+        next_at (datetime): When its next tick is due.
+        last_job_id (int | None): The last job that it made.
+    """
 
     stored = True
 

@@ -29,6 +29,22 @@ class ByFunction:
                 return self._call_with(bound)
         return self._function(*args, **kwargs)
 
+    def unknown_name(self) -> str | None:
+        """A parameter that names no argument of the task, and whose position does not clearly stand for one."""
+        of_task = self._task.signature.parameters
+        if not self._task.exact or any(each.kind in STARRED for each in of_task.values()):
+            return None
+        required = [name for name in self._task_positions if of_task[name].default is Parameter.empty]
+        takes_all = Parameter.VAR_POSITIONAL in self._kinds or len(self._positions) >= len(required)
+        pairs = zip(self._positions, self._task_positions, strict=False)
+        keeps_the_order = all(ours == theirs or ours not in of_task for ours, theirs in pairs)
+        by_position = self._positions[: len(self._task_positions)] if takes_all and keeps_the_order else []
+        for name, parameter in self._signature.parameters.items():
+            is_required = parameter.default is Parameter.empty and parameter.kind not in STARRED
+            if is_required and name not in of_task and name not in by_position:
+                return name
+        return None
+
     def _knows_better(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether it names the positional arguments otherwise than the task, whose decorator may have moved them."""
         if self._task.exact:

@@ -1,17 +1,21 @@
 """The options of ``@task``, and which of them make sense together."""
 
+import difflib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar
 
 from asgiref.sync import iscoroutinefunction
 
 from queueops.exceptions import InvalidJob
 from queueops.rules import flow, options, timing
 
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
 Duration = float | timedelta
-ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+ExceptionTypes = type[BaseException] | Sequence[type[BaseException]]
 
 
 class FailureHook(Protocol):
@@ -20,11 +24,16 @@ class FailureHook(Protocol):
     def prepare(self, *, job_id: int) -> object: ...
 
 
-class DjangoTask(Protocol):
+class DjangoTask(Protocol[P, R_co]):
     """A task of ``django.tasks``, or of its backport."""
 
     @property
     def module_path(self) -> str: ...
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+
+def is_django_task(value: object) -> bool:
+    return hasattr(type(value), "module_path")
 
 
 class Options(TypedDict, total=False):
@@ -38,9 +47,9 @@ class Options(TypedDict, total=False):
     backoff_max: Duration
     timeout: Duration | None
     on_crash: Literal["retry", "quarantine"]
-    retry_on: ExceptionTypes | Sequence[type[BaseException]]
-    discard_on: ExceptionTypes | Sequence[type[BaseException]]
-    on_failure: FailureHook
+    retry_on: ExceptionTypes
+    discard_on: ExceptionTypes
+    on_failure: FailureHook | DjangoTask[..., Any]
     atomic: bool
     isolate: bool
     typed: bool
@@ -61,9 +70,28 @@ class Options(TypedDict, total=False):
     expires: datetime | Duration
 
 
+_FROM_CELERY = {
+    "autoretry_for": "retry_on",
+    "bind": "takes_context",
+    "max_retries": "max_attempts",
+    "queue": "queue_name",
+    "rate_limit": "rate",
+    "retry_backoff": "backoff_base",
+    "time_limit": "timeout",
+}
+
+
+def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
+    for name in sorted(set(given) - set(known)):
+        meant = (
+            [_FROM_CELERY[name]] if name in _FROM_CELERY else difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+        )
+        advice = f"did you mean {meant[0]}?" if meant else f"it has {', '.join(known)}."
+        raise TypeError(f"@task has no option {name!r}; {advice}")
+
+
 def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
-    if unknown := given.keys() - Options.__annotations__.keys():
-        raise TypeError(f"@task has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}.")
+    refuse_unknown(given, Options.__annotations__)
     found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
     if func and "name" not in found:
         if not hasattr(func, "__name__"):

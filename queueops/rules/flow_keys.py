@@ -24,6 +24,10 @@ class FlowKeys:
         self._task: str = options["name"]
         self._arguments = arguments
         self._functions = {name: ByFunction(options[name], signature) for name in _BY_OPTIONS if name in options}
+        for option, function in self._functions.items():
+            if unknown := function.unknown_name():
+                takes = ", ".join(signature.signature.parameters)
+                raise InvalidJob(f"{option} takes {unknown!r}, but {self._task}({takes}) has no such argument.")
         self.has_functions = bool(self._functions)
         self.rate = flow.rate_of(options)
         self.ordered, self.rate_is_split = "ordered_by" in options, "rate_by" in options

@@ -218,5 +218,7 @@ def _walk_items(value: Any, parents: tuple[int, ...], room: int) -> int:
 def _hint(value: Any) -> str:
     if hasattr(type(value), "_meta"):
         return "pass its primary key and load it in the task"
+    if hasattr(type(value), "values_list"):
+        return 'pass list(value.values_list("pk", flat=True))'
     found = (hint for kinds, hint in _HINTS.items() if issubclass(type(value), kinds))
-    return next(found, "pass str(value), or plain lists and dicts")
+    return next(found, "pass str(value) or plain lists and dicts, or declare the task with typed=True")

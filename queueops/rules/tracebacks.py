@@ -13,6 +13,7 @@ from queueops.rules.masks import Mask
 from queueops.rules.text import ERROR_LIMIT, message_of, storable
 
 _MOST_STACKS = 100
+_CALLERS_OF_HANDLERS = ("queueops.executor.", "queueops.backend.")
 
 
 class _Stack(traceback.StackSummary):
@@ -70,12 +71,21 @@ def _parts(error: BaseException) -> Iterator[str]:
 
 
 def _stack(first: TracebackType | None) -> _Stack:
+    first = _from_the_handler(first)
     key = tuple(_places(first))
     if (stack := _stacks.get(key)) is None:
         if len(_stacks) >= _MOST_STACKS:
             _stacks.clear()
         stack = _stacks[key] = _Stack(first)
     return stack
+
+
+def _from_the_handler(first: TracebackType | None) -> TracebackType | None:
+    """Without the frames that only call it. They stay if the error is their own."""
+    entry = first
+    while entry and str(entry.tb_frame.f_globals.get("__name__")).startswith(_CALLERS_OF_HANDLERS):
+        entry = entry.tb_next
+    return entry or first
 
 
 def _places(entry: TracebackType | None) -> Iterator[object]:

@@ -49,7 +49,14 @@ Decided = list[tuple[Kind, dict[str, Any]]]  # for each job, the kind of its eve
 
 def lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
     """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
-    return tx.lock_jobs([job_id for job_id in map(int, ids) if 0 < job_id < 2**63], wait=True)
+    return tx.lock_jobs([job_id for job_id in map(_as_id, ids) if 0 < job_id < 2**63], wait=True)
+
+
+def _as_id(given: Any) -> int:
+    try:
+        return int(given)
+    except (TypeError, ValueError):
+        raise InvalidTransition(f"Give a job's id, as in job.id, and not a {type(given).__name__}.") from None
 
 
 def lock_one(tx: Vendor, job_id: int) -> JobRow:

@@ -12,7 +12,8 @@ def unapplied() -> str | None:
     migrations = MigrationExecutor(connection)
     if not (missing := migrations.migration_plan(migrations.loader.graph.leaf_nodes("queueops"))):
         return None
-    names = ", ".join(migration.name for migration, _ in missing)
+    first, last = missing[0][0].name, missing[-1][0].name
+    names = first if first == last else f"{first} to {last}"
     command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
     return f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first."
 

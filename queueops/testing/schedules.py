@@ -13,7 +13,7 @@ from queueops.rules.declarations import DjangoTask
 from queueops.store import db, schedules, ticks
 
 
-def tick(schedule: str | Task[..., Any] | DjangoTask) -> Job | None:
+def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
     """Do what a worker does when a schedule is due: give a stored one's name, or a task that has `cron` or `every`.
 
     Returns the new job, or None if the schedule is paused or `overlap="skip"` dropped the tick. A tick that is

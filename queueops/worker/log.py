@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from queueops.rules.endings import Ending
+from queueops.rules.endings import Ending, Outcome
 from queueops.rules.final_failures import ABOUT_A_JOB
 from queueops.rules.states import STOPPED, State
 from queueops.store.records import Settled
@@ -72,6 +72,14 @@ class BackgroundLog:
                 logger.warning("%s lines of this log were dropped, because it was not read fast enough.", dropped)
 
 
+def _in_words(state: State, outcome: Outcome) -> str:
+    if state is not State.SCHEDULED:
+        return state
+    if outcome.ending is Ending.SNOOZED:
+        return "suspended" if outcome.step else "snoozed"
+    return "waiting for a retry"
+
+
 def log_endings(settled: Sequence[Settled]) -> None:
     completed = [report for report, state in settled if state is State.COMPLETED]
     if len(completed) > 3:  # a line each would cost more than the jobs did
@@ -88,7 +96,7 @@ def log_endings(settled: Sequence[Settled]) -> None:
             error = "" if outcome.ending is Ending.DISCARDED and state is State.CANCELLED else outcome.error
             level = logging.ERROR if state in STOPPED else logging.WARNING if error else logging.INFO
             text = "Job %s %s is %s after attempt %s. %s%s"
-            where = "suspended" if outcome.ending is Ending.SNOOZED and outcome.step else state
+            where = _in_words(state, outcome)
             traceback = error and f"\n{error.rstrip()}"
             logger.log(
                 level, text, claim.job_id, claim.task, where, claim.attempt, outcome.note, traceback, extra=extra

@@ -59,5 +59,6 @@ def _advise_on_the_journal() -> None:
         )
     if not uses_wal and wal_is_safe():
         logger.info(
-            "This SQLite file would be faster in WAL mode, where readers and writers never wait for each other."
+            "This SQLite file would be faster in WAL mode. To turn that on, give the database "
+            """OPTIONS = {"init_command": "PRAGMA journal_mode=WAL"}."""
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from django.db.models import Q, QuerySet
 
 from queueops import registry
-from queueops.conf import config
+from queueops.conf import config, our_backends
 from queueops.exceptions import InvalidJob
 from queueops.fields import SECOND, to_micros
 from queueops.models import StoredSchedule
@@ -29,6 +29,7 @@ class Scheduler:
         self._timings = {name: found for name, task in self._tasks.items() if (found := timing.of(task.options))}
         self._without = self._tasks.keys() - self._timings.keys()
         self._declare_at = 0.0
+        self._sought: set[str] = set()  # names that have been looked for among the tasks of django.tasks
 
     def round(self) -> Iterator[bool]:
         due = ticks.tables_with_due()
@@ -41,10 +42,27 @@ class Scheduler:
         for table in due:
             rows = ticks.due(table)
             tasks = set(rows.values_list("task", flat=True).distinct())
+            if table.stored:
+                self._import_django_tasks(tasks - self._tasks.keys() - self._sought)
             ours = tasks & (self._tasks if table.stored else self._timings).keys()
             yield from self._fire(rows.filter(task__in=ours), self._tick_of)
             if table is StoredSchedule and tasks - ours:
                 yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
+
+    def _import_django_tasks(self, names: set[str]) -> None:
+        """Such a task may live in any module, and is imported when it is first needed."""
+        self._sought |= names
+        if not (names and our_backends()):
+            return
+        from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
+
+        for name in names:
+            try:
+                backend.import_task(name)
+            except Exception:
+                logger.exception("The task %s, which a stored schedule runs, does not import.", name)
+            if task := registry.find(name):
+                self._tasks[name] = task
 
     def _tick_of(self, row: AnySchedule) -> Tick:
         """A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly."""

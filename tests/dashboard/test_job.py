@@ -48,7 +48,7 @@ def test_a_blocked_job_names_its_limit(viewer):
 def test_a_job_in_any_other_state_says_why(viewer):
     (retrying,) = failed(max_attempts=10)
     Job.objects.update(run_after=ago(-600))
-    assert why(viewer, retrying) == "Retry 2 of 10 in 10 min: the last attempt raised an error."
+    assert why(viewer, retrying) == "Attempt 2 of 10 is due in 10 min: the last attempt raised an error."
     assert why(viewer, queueops.enqueue("echo", run_after=7200).id) == "Scheduled to run in 2 h."
     assert why(viewer, failed()[0]).startswith("Dead: attempt 1 of 1 raised an error")
     assert "has no task of this name" in why(viewer, ended("unknown_task").id)

@@ -76,7 +76,7 @@ def test_a_setting_alone_discards_the_indexing_of_a_deleted_row(db, settings, ca
 def test_a_real_worker_follows_the_backends_options_and_the_routes(database, settings, workers):
     settings.TASKS, settings.QUEUEOPS = backends(**OPTIONS), {"ROUTES": {"tests.failing.*": "library"}}
     results = enqueue_for_a_deleted_row_and_a_failure()
-    worker = workers.burst("--queues", "library", settings={"TASKS": settings.TASKS})
+    worker = workers.burst("--queues", "library", settings={"TASKS": settings.TASKS}, **settings.QUEUEOPS)
     check_the_discard_and_the_hook(*results)
     assert f"INFO Job {results[0].id} tests.failing.library.index is cancelled" in worker.output
 

@@ -83,3 +83,27 @@ def test_a_function_that_raises_refuses_the_job_and_leaves_the_transaction_usabl
         with pytest.raises(queueops.InvalidJob, match=f"{option} of raises in {option} failed .*KeyError: 'customer'"):
             task.enqueue({})
         assert not Job.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "unknown"),
+    [
+        (lambda page: page, "page"),
+        (lambda page, **_: page, "page"),
+        (lambda page_id, site: site, "site"),
+        (lambda a, b, c: c, "c"),
+        (lambda page_id: page_id, None),
+        (lambda site, page: page, None),
+        (lambda site, *_: site, None),
+        (lambda page_id, shard=1: page_id, None),
+    ],
+)
+def test_a_by_function_that_would_get_another_argument_than_it_names_is_refused(function, unknown):
+    def declare():
+        return queueops.Task(lambda site_id, page_id: None, {"name": "reindex", "unique_by": function})
+
+    if unknown is None:
+        assert declare().prepare(1, 2).flow.unique
+    else:
+        with pytest.raises(queueops.InvalidJob, match=rf"unique_by takes '{unknown}', but reindex\(site_id, page_id\)"):
+            declare()

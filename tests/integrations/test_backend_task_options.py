@@ -13,13 +13,14 @@ from queueops.models import Job
 from queueops.testing import run_jobs, tick
 from tests.integrations import library
 from tests.support.jobs import fresh, where
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.skipif(django.VERSION[:2] == (6, 0), reason="Django 6.0's @task passes no options on")
 
 MODULE = "tests.integrations.with_options"
 TASKS = {
     "default": {"BACKEND": "queueops.backend.Backend", "OPTIONS": {"max_attempts": 7, "timeout": 60}},
-    "other": {"BACKEND": "queueops.backend.Backend", "OPTIONS": {"timeout": 5}},
+    "other": {"BACKEND": "queueops.backend.Backend", "OPTIONS": {"timeout": 5, "on_failure": f"{MODULE}.note_failure"}},
 }
 
 
@@ -92,6 +93,26 @@ def test_it_can_be_scheduled_keyed_and_batched(database, tasks, board):
     assert batch.results() == [2, 3]
 
 
+def test_a_task_of_ours_can_have_it_as_its_hook_and_it_can_do_without_its_backends(sqlite, tasks):
+    ours = queueops.Task(plain, {"name": "unknown to the worker", "on_failure": tasks.note_failure}).enqueue()
+    tasks.fail_without_a_hook.enqueue()
+    run_jobs()
+    assert Job.objects.get(hook_of__isnull=False).result == ours.id
+
+
+def test_more_attempts_are_refused_where_they_would_bring_no_retry(sqlite, tasks):
+    with pytest.raises(queueops.InvalidJob, match="does not retry errors"):
+        queueops.get_task(tasks.fail_without_a_hook).using(max_attempts=3)
+    assert queueops.get_task(tasks.fail).using(max_attempts=4).enqueue("error").max_attempts == 4
+
+
+@pytest.mark.slow
+def test_a_worker_imports_the_task_of_a_stored_schedule(sqlite, tasks, workers):
+    queueops.schedule("often", queueops.get_task(library.add).prepare(1, 2), every=1)
+    workers.start(settings={"TASKS": {"default": TASKS["default"]}})
+    wait_until(Job.objects.filter(state="completed", result_json="3").exists)
+
+
 def test_a_job_from_an_enqueuer_without_the_code_runs(sqlite, tasks):
     job = queueops.Task(None, {"name": tasks.send.module_path}).enqueue(7, "a")
     run_jobs(raise_errors=True)
@@ -128,6 +149,8 @@ def test_a_path_that_does_not_import_is_reported_by_the_checks(tasks, monkeypatc
 def test_the_dashboard_shows_its_options(sqlite, tasks, admin_client):
     page = admin_client.get("/queue/task/", {"name": tasks.fail.module_path}).text
     assert "KeyError" in page and tasks.note_failure.module_path in page
+    job = job_of(tasks.fail.using(backend="other").enqueue("error"))
+    assert "other, of django.tasks" in admin_client.get(f"/queue/jobs/{job.id}/").text
 
 
 @pytest.mark.slow_on_servers

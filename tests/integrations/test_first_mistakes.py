@@ -1,5 +1,7 @@
 """What a newcomer gets wrong first is answered at once, with what to do."""
 
+import asyncio
+import contextlib
 import copy
 import functools
 import inspect
@@ -13,6 +15,7 @@ from queueops import health, testing
 from queueops.models import Batch, Job
 from queueops.rules.declarations import Options
 from queueops.testing import run_jobs
+from tests.support.board import board
 from tests.support.jobs import fresh, where
 from tests.support.waiting import wait_until
 
@@ -65,6 +68,27 @@ async def acharge(context):
 @queueops.task(takes_context=True, discard_on=CardDeclined)
 def charge_without_saying(context):
     context.once("charge", decline)
+
+
+@queueops.task(takes_context=True)
+def forget_the_lambda(context, catch):
+    with contextlib.suppress(*[Exception] * catch):
+        context.once("charge", board.note("charged"))
+
+
+@queueops.task(takes_context=True)
+async def aforget_the_lambda(context):
+    await context.aonce("charge", asyncio.sleep(0))
+
+
+@queueops.task
+def forget_the_context(context, order_id):
+    pass
+
+
+@queueops.task(takes_context=True)
+def export(context):
+    context.gather("parts", map(decorated.using(queue_name="parts").prepare, range(3)))
 
 
 @queueops.task(takes_context=True, atomic=True)
@@ -127,6 +151,46 @@ def test_under_debug_a_worker_without_the_task_says_to_restart_it(sqlite, worker
     assert "add --reload" in worker.output
     page = admin_client.get(f"/queue/jobs/{job.id}/").text
     assert "restart the worker, or run it with --reload" in page and "during a deploy" not in page
+
+
+@pytest.mark.parametrize("catch", [False, True])
+def test_a_call_that_lacks_its_lambda_is_not_repeated(database, board, catch):
+    job, never_ran = forget_the_lambda.enqueue(catch), aforget_the_lambda.enqueue()
+    run_jobs(scheduled=True)
+    assert (where(job), len(board.notes("charged"))) == ("quarantined uncertain", 1)
+    assert "has probably happened" in fresh(job).error
+    assert (where(never_ran), fresh(never_ran).attempts) == ("dead error", 1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: ship.enqueue(1, run_after=60), ".using(run_after=...)"),
+        (lambda: forget_the_context.enqueue(1), "takes_context=True"),
+        (lambda: ship.enqueue(Job.objects.all()), "values_list"),
+        (lambda: queueops.task(max_retries=3)(decline), "did you mean max_attempts?"),
+        (lambda: queueops.cancel(ship.enqueue(1)), "as in job.id"),
+        (lambda: queueops.send("a key", "approval"), "as in job.id"),
+    ],
+)
+def test_a_likely_mistake_is_named(sqlite, mistake, advice):
+    with pytest.raises((queueops.InvalidJob, queueops.InvalidTransition, TypeError)) as raised:
+        mistake()
+    assert advice in str(raised.value)
+
+
+def test_a_traceback_begins_in_the_handler(sqlite):
+    job = charge_without_saying.enqueue()
+    run_jobs()
+    assert fresh(job).error.splitlines()[1].endswith("in charge_without_saying")
+
+
+def test_a_workflows_children_can_be_counted_while_it_waits(sqlite):
+    job = export.enqueue()
+    assert job.batch_of("parts") is None
+    run_jobs(queues=["default"])
+    run_jobs(limit=2)
+    assert (job.batch_of("parts").completed, job.batch_of("parts").total) == (2, 3)
 
 
 def test_a_declined_card_is_tried_once_and_alerts_nobody(database):

@@ -91,6 +91,7 @@ queueops.task(every="30")  # call-overload
 
 RESULTS = """\
 import queueops
+from django.tasks import task as django_task
 from queueops.models import Job
 
 
@@ -101,10 +102,13 @@ def total(order_id: int) -> int:
 
 @queueops.task(takes_context=True, max_attempts=3)
 async def label(context: queueops.Context) -> str:
-    number: int = await context.aonce("a", lambda: total.call(1))
-    text: str = await context.aonce("b", lambda: label.enqueue().aget_result())
-    wrong: str = await context.arun("c", total.prepare(1))  # assignment
-    return f"{number} {text} {wrong}"
+    number = await context.aonce("a", lambda: total.call(1), discard_on=[KeyError])
+    text = await context.aonce("b", lambda: label.enqueue().aget_result())
+    stored = await context.acheckpoint("c", label.enqueue().aget_result)
+    child = await context.arun("d", total.prepare(1))
+    number.upper()  # attr-defined
+    child.upper()  # attr-defined
+    return text.upper() + stored.upper()
 
 
 @queueops.task(takes_context=True)
@@ -128,6 +132,16 @@ job.state.year  # attr-defined
 job.progress and job.progress["dne"]  # typeddict-item
 Job.objects.filter(key="a").delete(actor="ann")
 total.delay(1)  # attr-defined
+
+
+@django_task
+def of_django(job_id: int) -> int:
+    return job_id
+
+
+queueops.task(on_failure=of_django)
+queueops.get_task(of_django).enqueue("1")  # arg-type
+queueops.get_task("by name").enqueue("1")
 """
 
 

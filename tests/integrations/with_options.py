@@ -31,6 +31,11 @@ def poll(context):
     board.note("polled", context.task_result.id)
 
 
+@task(on_failure=None, backend="other")
+def fail_without_a_hook():
+    raise ConnectionError
+
+
 @task(isolate=True)
 def alone():
     return os.getpid()

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from unittest import mock
 
+import time_machine
 from django.contrib.auth.models import User
 from django.core import mail
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -84,6 +85,17 @@ class OtherTests(TestCase):
         tick(tasks.abandon_old_orders)
         run_jobs(raise_errors=True)
         self.assertEqual([order.status for order in Order.objects.order_by("id")], ["abandoned", "new"])
+
+    def test_a_reminder_can_be_moved_and_called_off(self):
+        kept, moved, paid = (Order.objects.create(email=f"{name}@example.com", total=1) for name in "abc")
+        for order in (kept, moved, moved, paid):
+            tasks.plan_reminder(order, timedelta(days=3))
+        Order.objects.filter(id=paid.id).update(status="paid")
+        tasks.plan_reminder(moved, timedelta(days=10))
+        for days, wanted in ((2, []), (4, [kept.email]), (11, [kept.email, moved.email])):
+            with time_machine.travel(timezone.now() + timedelta(days=days)):
+                run_jobs(raise_errors=True)
+            self.assertEqual([message.to[0] for message in mail.outbox], wanted)
 
     def test_webhooks_arrive_in_order_although_the_endpoint_fails(self):
         queueops.enqueue_many(tasks.send_webhook.prepare(7, event) for event in range(5))

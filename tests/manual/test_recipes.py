@@ -24,4 +24,4 @@ def test_each_recipe_does_what_its_page_says(tmp_path):
         shutil.copy(Path(__file__).with_name("recipe_checks.py"), tmp_path / "shop/tests.py")
 
         site.run("makemigrations", "shop", check=True)
-        assert "Ran 9 tests" in site.run("test", check=True).stderr
+        assert "Ran 10 tests" in site.run("test", check=True).stderr

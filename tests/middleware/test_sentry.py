@@ -109,3 +109,19 @@ def test_a_jobs_error_is_in_the_trace_of_its_request_unless_the_job_was_delayed(
     traces = {int(each["tags"]["queueops.job_id"]): each["contexts"]["trace"]["trace_id"] for each in receiver.events}
     assert [traces[job.id] == trace for job in jobs] == [True, True, False, False]
     assert len(set(traces.values())) == 3
+
+
+def test_a_failed_task_of_django_tasks_is_one_event_although_the_framework_logs_it(sqlite, receiver, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": MIDDLEWARE}
+    settings.TASKS = {"default": {"BACKEND": "queueops.backend.Backend"}}
+    from tests.failing import library
+
+    client = sentry_sdk.Client(**tracked.options(receiver.address), default_integrations=False)
+    sentry_sdk.get_global_scope().set_client(client)
+    try:
+        result = library.divide.enqueue(0)
+        run_jobs()
+    finally:
+        sentry_sdk.get_global_scope().set_client(None)
+        client.close()
+    assert reported(receiver) == [(int(result.id), "dead")]
