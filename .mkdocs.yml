@@ -25,6 +25,7 @@ plugins:
             members_order: source
             show_attribute_values: false
             show_bases: false
+            show_overloads: false
             show_root_heading: true
             show_source: false
 

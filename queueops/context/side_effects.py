@@ -117,9 +117,7 @@ class SideEffects(Steps):
         try:
             yield
         except discard_on as error:
-            # A refusal of queueops's own, such as a StepError, is never an expected ending.
-            if any(error is raised for raised in self.retried_by_steps):
-                self.discarded_by_steps.append(error)
+            self.discarded_by_steps.append(error)
             raise
 
     @contextmanager

@@ -212,6 +212,8 @@ def test_the_test_opens_a_real_incident_and_resolves_it(settings, monkeypatch, t
 def test_djangos_error_mail_hides_the_channels(settings, rf):
     settings.QUEUEOPS = {"ALERTS": ["slack://T0KEN"]}
     settings.ADMINS = [("ops", "ops@shop.example")] if django.VERSION < (6,) else ["ops@shop.example"]
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
     record = logging.makeLogRecord({"levelname": "ERROR", "msg": "Boom", "request": rf.get("/")})
     AdminEmailHandler(include_html=True).emit(record)
     [sent] = mail.outbox

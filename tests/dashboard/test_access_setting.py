@@ -21,7 +21,7 @@ def by_role(request, permission):
 
 
 def everybody(request, permission):
-    return True
+    return request.user.email is not None  # An anonymous user has none, and would raise.
 
 
 async def awaited(request, permission):
@@ -54,9 +54,10 @@ def test_it_decides_on_the_dashboard_in_the_admin_and_for_the_metrics(db, settin
     assert where(job) == "ready"
 
 
-def test_it_never_lets_in_someone_who_is_not_logged_in(db, settings, client):
+def test_it_is_never_asked_about_someone_who_is_not_logged_in(db, settings, client):
     settings.QUEUEOPS = {"ACCESS": f"{__name__}.everybody"}
     assert (client.get("/queue/").status_code, client.get("/queue/metrics").status_code) == (302, 401)
+    assert client.get("/admin/login/").status_code == 200
 
 
 @pytest.mark.parametrize(

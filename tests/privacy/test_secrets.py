@@ -177,11 +177,11 @@ def test_a_list_reads_no_large_payload(sqlite, admin_client, monkeypatch, path):
     run_jobs()
     read, from_db = [], Job.from_db
 
-    def noting(alias, names, values, **options):
+    def noting(cls, alias, names, values, **options):
         read.extend(len(value) for value in values if isinstance(value, str))
         return from_db(alias, names, values, **options)
 
-    monkeypatch.setattr(Job, "from_db", noting)
+    monkeypatch.setattr(Job, "from_db", classmethod(noting))
     page = admin_client.get(path).text
     assert max(read) < 20_000 and MASKED in page and WORD not in page
 
