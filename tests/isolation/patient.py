@@ -1,5 +1,5 @@
-"""A worker that imports this never gives up on an executor that a signal has stopped."""
+"""A worker that imports this cannot tell an executor that a signal has stopped from one that is only slow."""
 
-from queueops.worker import process
+from queueops.worker.process import ExecutorProcess
 
-process._STAYS_STOPPED_AFTER = float("inf")
+ExecutorProcess.is_stopped = lambda self: False

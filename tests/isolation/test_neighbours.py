@@ -196,7 +196,7 @@ def test_a_large_batch_reaches_its_handlers_in_time(sqlite, workers):
 
 @pytest.mark.slow
 def test_the_clock_starts_with_the_handler(sqlite, workers):
-    workers.start(tasks=[*workers.tasks, "tests.isolation.patient"])
+    workers.start(tasks=["tests.isolation.patient"])
     executor = psutil.Process(reaches(handlers.leak.enqueue(0), "completed").result)
     stop_tree(executor)
     job = reaches(neighbours.measure.enqueue("late"), "running")

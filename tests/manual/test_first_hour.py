@@ -125,6 +125,7 @@ def test_the_tutorial_leads_to_a_requeued_job_and_a_project_that_mypy_accepts(tm
 
         follow(1)
         wait_until(lambda: reader.worker.output.count(" started: ") == 2)
+        wait_until(lambda: reader.server.output.count("CONTROL-C") == 2)  # It has reloaded too.
         page.goto(f"{dashboard}/jobs/2/")
         page.get_by_role("button", name="Requeue", exact=True).click()
         expect(page.locator("main")).to_contain_text("Thank you for paying ¥3000.")
