@@ -38,6 +38,7 @@ def debounced(customer, text=""):
 
 def pass_time(seconds):
     """Back-date everything that flow control reads."""
+    seconds += 0.001  # SQLite's clock has whole milliseconds, and may not tick between two claims.
     times = {
         Job: ["run_after", "enqueued_at", "changed_at", "expires_at"],
         RateUse: ["at", "until"],
