@@ -179,6 +179,7 @@ def resolve(claim: Claim) -> declare.Task[..., Any] | None:
     if not (task := lookup.find(claim.task)):
         return None
     backend = _backend(framework_of(task), claim.backend or task.backend)
+    # The handler's signature is not the task's, so it gets none of the options that depend on that, such as `_by`.
     for_running = {
         name: value for name, value in backend.options_for(claim.task).items() if name in ("name", *options.NAMES)
     }

@@ -130,8 +130,8 @@ class Context:
         Args:
             name: The step's name, up to 100 characters.
             fn: It takes no arguments, and returns a JSON value.
-            retry_on: ExceptionTypes that mean "it did not happen, so try again", such as a refused connection.
-            discard_on: ExceptionTypes that mean "it did not happen, and will not", such as a declined card. Unless the
+            retry_on: Errors that mean "it did not happen, so try again", such as a refused connection.
+            discard_on: Errors that mean "it did not happen, and will not", such as a declined card. Unless the
                 handler catches one, the job is cancelled and nobody is alerted.
             check: Asks the outside system instead of a person, in the next attempt. It returns the step's result, or
                 raises `NotHappened`.

@@ -76,7 +76,7 @@ class Task(BaseTask, Generic[P, R]):
         def __getattr__(self, name):
             if name in _FROM_CELERY:
                 raise AttributeError(f"{self.name} is a queueops task, which has no .{name}. Use {_FROM_CELERY[name]}.")
-            return self.__getattribute__(name)  # It raises what it did before.
+            return self.__getattribute__(name)  # The look-up fails again, with Python's own message.
 
     def using(
         self,

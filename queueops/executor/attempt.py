@@ -69,10 +69,12 @@ def resolve(claim: Claim) -> Task[..., Any] | Outcome:
             task = backend.resolve(claim)
     except BaseException as error:
         return _failure(Ending.UNKNOWN_TASK, error, Mask())._replace(grace=config().unknown_task_grace)
+    if task:
+        return task
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
     if settings.DEBUG:
         note += " If the task is new, restart the worker, or run it with --reload."
-    return task or Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
+    return Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
 
 
 def starts_on_the_loop(task: Task[..., Any]) -> bool:

@@ -18,8 +18,8 @@ class ByFunction:
         self._task = task
         self._signature = callables.signature(function)
         self._kinds = {each.kind for each in self._signature.parameters.values()}
-        self._positions = _positional_names(self._signature)
-        self._task_positions = _positional_names(task.signature)
+        self._positions = callables.positional_names(self._signature)
+        self._task_positions = callables.positional_names(task.signature)
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
         bound = self._task.bind(args, kwargs)
@@ -91,7 +91,3 @@ class ByFunction:
         """The task's own order, and then by name what its ``**kwargs`` takes."""
         declared = [name for name in self._task.signature.parameters if name in values]
         return declared + sorted(values.keys() - set(declared))
-
-
-def _positional_names(signature: inspect.Signature) -> list[str]:
-    return [name for name, each in signature.parameters.items() if each.kind in BY_POSITION]

@@ -108,7 +108,7 @@ class Parameters(NamedTuple):
 def parameters_of(task: TaskSignature, stored_defaults: Mapping[str, Any]) -> Parameters:
     """``stored_defaults`` has the defaults that JSON can carry, as a payload would hold them."""
     parameters = task.signature.parameters
-    positional = tuple(name for name, each in parameters.items() if each.kind in BY_POSITION)
+    positional = tuple(callables.positional_names(task.signature))
     positional_only = [name for name, each in parameters.items() if each.kind is Parameter.POSITIONAL_ONLY]
     defaults = [(name, as_json(value)) for name, value in stored_defaults.items() if name not in positional_only]
     if not task.exact:  # What the caller leaves out may come from the decorator, and not from the default.

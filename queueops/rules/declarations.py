@@ -82,12 +82,14 @@ _FROM_CELERY = {
 
 
 def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
-    for name in sorted(set(given) - set(known)):
-        meant = (
-            [_FROM_CELERY[name]] if name in _FROM_CELERY else difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-        )
-        advice = f"did you mean {meant[0]}?" if meant else f"it has {', '.join(known)}."
-        raise TypeError(f"@task has no option {name!r}; {advice}")
+    unknown = set(given) - set(known)
+    if not unknown:
+        return
+    name = min(unknown)
+    similar = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    meant = _FROM_CELERY.get(name) or next(iter(similar), None)
+    advice = f"did you mean {meant}?" if meant else f"it has {', '.join(known)}."
+    raise TypeError(f"@task has no option {name!r}; {advice}")
 
 
 def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import GiveUp
 from queueops.models import Job
+from queueops.rules.callables import positional_names
 from queueops.rules.calls import signature_of
 from queueops.store import db
 
@@ -81,8 +82,7 @@ def _signature(task: Any) -> inspect.Signature | None:
 
 def _by_name(signature: inspect.Signature | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Any, Any]:
     """So that it makes no difference whether an argument went by position or by keyword."""
-    parameters = signature.parameters.values() if signature else ()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = positional_names(signature) if signature else []
     return {**{names[n] if n < len(names) else n: value for n, value in enumerate(args)}, **kwargs}
 
 
