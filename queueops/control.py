@@ -26,7 +26,7 @@ def run_now(job_id: int, *, actor: str = "", note: str = "") -> Job:
     """Make a scheduled job due now, and return it. In a workflow, this ends a `suspend` or times out a `receive`.
 
     Raises:
-        InvalidTransition: The job is not scheduled, or waits for other jobs.
+        InvalidTransition: The job is neither scheduled nor suspended, or waits for other jobs.
     """
     return operate.run_now(job_id, actor=actor, note=note)
 

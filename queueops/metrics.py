@@ -21,7 +21,7 @@ from prometheus_client.utils import floatToGoString
 from queueops.conf import config
 from queueops.display.permissions import VIEW, has_permission
 from queueops.models import Rollup
-from queueops.queries import counts, leases, lines, queues, rollups, suspended, waits
+from queueops.queries import counts, leases, lines, queues, rollups, waits
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import Status
 from queueops.rules import histograms
@@ -123,9 +123,7 @@ def _queues(snapshot: Snapshot) -> Iterator[Metric]:
             jobs.add_metric([queue, state.value], depths[state, queue])
     yield jobs
     serving = {queue: len(snapshot.serving(queue)) for queue in names}
-    asleep = suspended.by_queue([queue for queue in names if depths[State.SCHEDULED, queue]], counts.CAP)
     for name, text, values in (
-        ("suspended_jobs", "Those of the counted scheduled jobs that are suspended in a workflow.", asleep),
         ("oldest_ready_age_seconds", "How long the oldest due job has waited for a worker.", oldest),
         ("expired_leases", "Running jobs whose lease has run out.", expired),
         ("queue_paused", "1 while the queue is paused.", dict.fromkeys(snapshot.pauses, 1)),

@@ -14,14 +14,13 @@ from django.http import HttpRequest
 from queueops.admin import steps
 from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link, preformatted
 from queueops.admin.events import EventInline
-from queueops.display import filters, history
+from queueops.display import filters
 from queueops.display.permissions import OPERATE, has_permission
 from queueops.display.shown import ShownJob
 from queueops.display.why import sentence
 from queueops.display.words import counted
-from queueops.fields import from_micros, to_micros
+from queueops.fields import from_micros
 from queueops.models import Job
-from queueops.models.schedules import NEVER
 from queueops.queries import queues, why
 from queueops.queries.jobs import for_lists
 from queueops.queries.snapshot import Snapshot
@@ -30,7 +29,7 @@ from queueops.rules.text import NOTE_LIMIT
 from queueops.store import db, operate, operate_many, orders
 
 _SKIPS_SHOWN = 10
-_SUMMARY = ("task", "shown_state", "reason", "why", "attempt", "member_of", "its_steps", "dashboard", "all_events")
+_SUMMARY = ("task", "state", "reason", "why", "attempt", "member_of", "its_steps", "dashboard", "all_events")
 _NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}
 
 
@@ -50,7 +49,7 @@ class RequeueForm(ActionForm):
 class JobAdmin(PagedAdmin):
     query_form = filters.Filter
     dashboard_page = "jobs"
-    list_display = ("id", "task", "shown_state", "reason", "queue", "attempt", "masked_key", "changed")
+    list_display = ("id", "task", "state", "reason", "queue", "attempt", "masked_key", "changed")
     list_display_links = ("task",)
     search_fields = ("task",)
     search_help_text = "An id or a whole key finds any job. Text is sought in tasks, keys, payloads, meta and errors."
@@ -109,10 +108,6 @@ class JobAdmin(PagedAdmin):
             said = f"Skipped {counted(len(reasons), 'job')}: {'; '.join(reasons[:_SKIPS_SHOWN])}{more}."
             self.message_user(request, said, messages.WARNING)
 
-    @admin.display(description="State")
-    def shown_state(self, job: Job) -> str:
-        return history.shown_state(job)
-
     def changed(self, job: Job) -> str:
         return clock(job.changed_at)
 
@@ -139,7 +134,8 @@ class JobAdmin(PagedAdmin):
 
     @admin.display(description="Run after")
     def due(self, job: Job) -> str:
-        return clock(job.run_after) if to_micros(job.run_after) < NEVER else "No deadline"
+        due = job.wakes_at if job.suspended else job.run_after
+        return clock(due) if due else "No deadline"
 
     @admin.display(description="Batch")
     def member_of(self, job: Job) -> str:

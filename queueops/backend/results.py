@@ -1,8 +1,6 @@
 """A job and its events, told as a ``TaskResult``."""
 
-import builtins
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +40,7 @@ def history(job: "Job") -> "list[Event]":
     from queueops.store import db
 
     telling = Q(kind=Kind.CLAIMED) | Q(state=State.CANCELLED) | ~Q(reason="")
-    events = list(db.rows(Event).filter(telling, job_id=job.id).exclude(reason=Reason.SUSPENDED))
+    events = list(db.rows(Event).filter(telling, job_id=job.id))
     given_back = {event.token for event in events if event.kind == Kind.GIVEN_BACK}
     return [event for event in events if event.token not in given_back]
 
@@ -84,22 +82,6 @@ def _error_of(framework: Framework, event: "Event") -> TaskError:
         by = f" by {event.actor}" if event.actor and not event.token else ""
         said = f"Cancelled{by}. {event.note}"
         return framework.error(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
-    raised = _raised_according_to_text(event) if event.exception is None else event.exception
-    path = raised or _STAND_INS.get(event.reason, _CUT_OFF)
+    path = event.exception or _STAND_INS.get(event.reason, _CUT_OFF)
     # A traceback is stored without the newline that ends it in Python, and so in the framework's other backends.
     return framework.error(exception_class_path=path, traceback=f"{event.detail}\n" if event.detail else event.note)
-
-
-def _raised_according_to_text(event: "Event") -> str | None:
-    """Only for the events of queueops 0.1, which stored the exception's class in no column of its own.
-
-    The note starts with the exception's name, and the traceback's last line of that name adds its module.
-    """
-    name = event.note.partition(":")[0]
-    if not name.isidentifier():
-        return None
-    paths = re.findall(rf"^(?:  \| )?((?:[\w<>]+\.)*{name})(?::|$)", event.detail, re.MULTILINE)
-    path = paths[-1] if paths else name
-    if hasattr(builtins, path):
-        return f"builtins.{path}"
-    return path if "." in path else None

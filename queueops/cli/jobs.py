@@ -22,7 +22,7 @@ def add_to(subcommands: Subcommands) -> None:
     examples = "--state quarantined", "--state dead --task shop.tasks.charge --json", "--search order_id=48213"
     parser = subcommands.add("jobs", jobs, *examples)
     parser.add_argument("--search", type=_sought, metavar="TEXT", help="in tasks, keys, payloads, meta and errors")
-    parser.add_argument("--state", choices=filters.STATES, help="scheduled includes suspended")
+    parser.add_argument("--state", choices=filters.STATES)
     parser.add_argument("--reason", choices=[reason.value for reason in Reason])
     parser.add_argument("--task", type=arguments.name)
     parser.add_argument("--queue", type=arguments.name)
@@ -41,10 +41,6 @@ def jobs(options: Namespace, console: Console) -> None:
     --search finds what the dashboard's search finds, the latest change first. It reads jobs until it has --limit
     matches or has looked at them all.
     """
-    if options.state == Reason.SUSPENDED:
-        if options.reason not in (None, Reason.SUSPENDED):
-            raise InvalidJob(f"--state suspended does not go with --reason {options.reason}.")
-        options.state, options.reason = State.SCHEDULED.value, Reason.SUSPENDED.value
     rows = db.rows(Job).only(*SUMMARY)
     if options.batch is not None:
         if options.search:
@@ -81,13 +77,14 @@ def _matches(options: Namespace, console: Console) -> list[int]:
         console.warn(f"There is also a job with this id: queueops show {job_id}")
     with console.bar("Searching") as bar:
         progress = long_search.advance(search, size)
+        first_step = progress
         while not progress.finished and len(progress.ids) < size:
             bar.update(progress.looked - bar.n)
             progress = long_search.advance(search, size, progress, recheck=False)
+    if progress is not first_step:
+        console.warn("The search took several steps, so a job that changed meanwhile may be missing.")
     return progress.ids
 
 
 def state_and_reason(job: Job) -> str:
-    if job.suspended:
-        return "suspended"
     return f"{job.state} ({job.reason})" if job.reason else job.state

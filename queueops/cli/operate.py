@@ -178,7 +178,7 @@ def _now(job: Job) -> str:
         return f"Job {job.id} is running, and has been asked to stop"
     if job.state == State.QUARANTINED:
         return f"Job {job.id} is still quarantined: it has another open step to answer"
-    return f"Job {job.id} is now {'suspended' if job.suspended else job.state}"
+    return f"Job {job.id} is now {job.state}"
 
 
 def _on_group(action: Action, options: Namespace, console: Console) -> None:

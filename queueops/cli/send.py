@@ -54,7 +54,7 @@ def send(options: Namespace, console: Console) -> None:
     elif repeated:
         said = f"Job {job.id} already has this value for {name!r}; nothing was changed."
     elif step:
-        said = f"Sent {name!r} to job {job.id}, which is now {'suspended' if job.suspended else job.state}."
+        said = f"Sent {name!r} to job {job.id}, which is now {job.state}."
     else:
         said = f"Sent {name!r} to job {job.id}, which has not asked for it yet. It is kept until it does."
     console.result(job_summary(job) | {"repeated": repeated, "early": step is None}, said)

@@ -9,7 +9,7 @@ from django.core.management.base import CommandError
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, commands, in_sections, table
-from queueops.cli.job_json import has_deadline, job_in_full
+from queueops.cli.job_json import job_in_full
 from queueops.cli.jobs import state_and_reason
 from queueops.display import flow, history, words
 from queueops.display.payloads import readable
@@ -76,8 +76,10 @@ def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
     yield "Kwargs", readable(kwargs)
     if meta := job.meta():
         yield "Meta", meta
-    if job.state == State.SCHEDULED and has_deadline(reasons.job):
-        yield "Waits until" if job.suspended else "Due", job.run_after
+    if job.state == State.SCHEDULED:
+        yield "Due", job.run_after
+    if job.suspended and job.wakes_at:
+        yield "Waits until", job.wakes_at
     yield from job.flow_facts.items()
     if job.expires_at:
         yield "Expiry", job.expires_at

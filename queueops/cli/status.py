@@ -47,7 +47,6 @@ def status(options: Namespace, console: Console) -> None:
         data,
         *table([["queue", *State], *rows, ["(all)", *counts.values()]]),
         "",
-        *(_suspended_line(queue) for queue in queues if queue.suspended),
         *filter(None, map(_queue_line, queues)),
         *([_worker_line(judged, snapshot.now) for judged in workers] or [NO_WORKER]),
         "",
@@ -72,11 +71,6 @@ def _problem_as_json(problem: Problem, known: Acknowledgement | None, now: datet
 def _problem_line(problem: Problem, known: Acknowledgement | None, now: datetime) -> str:
     said = problem.describe(now)
     return f"  {said.title}. {said.in_full}" + (f"\n    {problems.acknowledged(known, now)}" if known else "")
-
-
-def _suspended_line(queue: QueueStatus) -> str:
-    verb = "is" if queue.suspended == 1 else "are"
-    return f"{queue.name}: {queue.suspended:,} of the scheduled jobs {verb} suspended"
 
 
 def _queue_line(queue: QueueStatus) -> str:

@@ -3,11 +3,10 @@
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard import bulk_runner
 from queueops.dashboard.access import page
 from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
 from queueops.dashboard.rendering import render
-from queueops.models import Audit, BulkAction, BulkStatus
+from queueops.models import Audit, BulkAction
 from queueops.store import db
 
 PAGE = 50
@@ -27,9 +26,6 @@ def index(request: HttpRequest) -> HttpResponse:
     entries = list((newest.filter(id__lt=before) if before else newest)[: PAGE + 1])
     older = entries[PAGE - 1].pk if len(entries) > PAGE else None
     bulks = db.rows(BulkAction).in_bulk([entry.pk for entry in entries], field_name="audit_id")
-    for bulk in bulks.values():
-        if bulk.status == BulkStatus.RUNNING:  # It is shown as under way, so somebody must be doing it.
-            bulk_runner.in_background(bulk.pk)
     shown = [(entry, _around_link(entry, bulks.get(entry.pk)), bulks.get(entry.pk)) for entry in entries[:PAGE]]
     return render(request, "audit.html", {"here": "audit", "entries": shown, "older": older, "paged": before})
 

@@ -1,6 +1,5 @@
 """The list of batches, one batch with its members, and what can be done to a batch as a whole."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -194,7 +193,4 @@ def cancel_with_children(job_id: int, **signed: Any) -> tuple[Job, str]:
 
 def carry_on(batch_ids: Collection[int]) -> None:
     """Long enough to finish with a small batch, so that this works with no worker running."""
-    deadline = time.monotonic() + CARRY_ON_FOR
-    for _ in batch_actions.in_steps(batch_ids):
-        if time.monotonic() > deadline:
-            return
+    batch_actions.finish(batch_ids, within=CARRY_ON_FOR)

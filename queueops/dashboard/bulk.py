@@ -15,11 +15,13 @@ from queueops.display import rows
 from queueops.display.batches import also_changes
 from queueops.display.permissions import OPERATE
 from queueops.fields import from_micros
-from queueops.models import BulkAction, BulkStatus
+from queueops.models import BulkAction
+from queueops.queries.clock import seconds_between
 from queueops.store import bulk, db
 from queueops.store.orders import Action
 
 TRIAL = 5
+_STALLED_AFTER = 15  # seconds in which an action that is under way has got no further
 
 
 class Terms(NoteForm):
@@ -79,14 +81,13 @@ def show(request: HttpRequest, bulk_id: int) -> HttpResponse:
     record = db.rows(BulkAction).filter(pk=min(bulk_id, MAX_ID)).first()
     if record is None:
         raise Http404(f"There is no bulk action {bulk_id}.")
-    if record.status == BulkStatus.RUNNING:
-        bulk_runner.in_background(record.pk)
     history: list[dict[str, Any]] = [turn | {"at": from_micros(turn["at"])} for turn in record.history]
     context = {
         "here": "audit",
         "bulk": record,
         "verb": bulk_words.verb(record.action, record.discards),
         "history": history,
+        "is_stalled": seconds_between(record.advanced_at, snapshot_of(request).now) > _STALLED_AFTER,
         "falling_due": _falling_due(request, record),
         "trial": bulk_words.trial(record),
         "rows": rows.read(record.examples),

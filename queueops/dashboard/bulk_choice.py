@@ -16,7 +16,7 @@ from queueops.display import rows
 from queueops.display.filters import Filter, filters_in, search_of
 from queueops.display.rows import Row
 from queueops.fields import from_micros, to_micros
-from queueops.models import Batch, BulkAction, BulkBatch, BulkStatus, Job
+from queueops.models import Batch, BulkAction, BulkPart, BulkStatus, Job
 from queueops.queries import causes, workflows
 from queueops.queries.keyset import Position
 from queueops.queries.search import Cursor, Search
@@ -136,7 +136,7 @@ def earlier_action(choice: Choice) -> BulkAction | None:
     search = choice.search()
     ids = set(choice.selected or search.find(_IDS_AT_ONCE, choice.start(search)).ids)
     for record in candidates:
-        part = db.rows(BulkBatch).filter(bulk_id=record.pk).order_by("id").first()
+        part = db.rows(BulkPart).filter(bulk_id=record.pk).order_by("id").first()
         if ids.intersection(record.examples + (part.job_ids if part else [])):
             return record
     return None

@@ -1,4 +1,4 @@
-"""Carry bulk actions on in the web process, so that they need neither a worker nor an open tab."""
+"""Carry bulk actions on in the web process, after the request that begins or resumes them."""
 
 import logging
 import threading
@@ -19,11 +19,11 @@ _with_thread: set[int] = set()  # the ids of the actions that a thread of this p
 def carry_on(bulk_id: int) -> None:
     """Work for a moment, which is enough for a small action or a trial, and leave the rest to a thread."""
     if not _work(bulk_id, time.monotonic() + REQUEST_SECONDS):
-        in_background(bulk_id)
+        _in_background(bulk_id)
 
 
-def in_background(bulk_id: int) -> None:
-    """The thread ends with its process. A worker then takes over, as does a visit to the action or the audit."""
+def _in_background(bulk_id: int) -> None:
+    """The thread ends with its process. A worker then takes over."""
     with _lock:
         if bulk_id not in _with_thread:
             threading.Thread(target=_finish, args=[bulk_id], name=f"queueops-bulk-{bulk_id}", daemon=True).start()

@@ -13,7 +13,7 @@ from queueops.display.filters import STATES, Filter, Place, filters_in, place_qu
 from queueops.fields import from_micros
 from queueops.queries import causes, long_search, queues
 from queueops.queries.long_search import Progress
-from queueops.rules.states import FINISHED, WAITING, Reason, State
+from queueops.rules.states import FINISHED, WAITING, State
 from queueops.store.orders import LEGAL_FROM, Action
 
 PAGE = 50
@@ -31,18 +31,14 @@ def index(request: HttpRequest) -> HttpResponse:
         "task": _options(in_use.tasks, asked("task", "")),
         "worker": _options([each.worker.id for each in snapshot_of(request).workers], asked("worker", "")),
     }
-    # Bulk actions pass over suspended jobs.
-    states = context["search"].states if "search" in context and not context["search"].suspended else ()
+    states = context["search"].states if "search" in context else ()
+    in_bulk = set(states) - {State.QUARANTINED, State.SUSPENDED}  # Bulk actions pass over those.
     context |= {
-        "here": asked("state") if asked("state") in (*WAITING, *FINISHED, Reason.SUSPENDED) else "jobs",
+        "here": asked("state") if asked("state") in (*WAITING, *FINISHED) else "jobs",
         "typed": {name: asked(name, "") for name in ("q", "since", "until")},
         "zone": timezone.get_current_timezone_name(),
         "selects": [(name, values, asked(name, "")) for name, values in options.items()],
-        "bulk_actions": {
-            action: label
-            for action, label in _BULK.items()
-            if set(LEGAL_FROM[action]) & set(states) - {State.QUARANTINED}
-        },
+        "bulk_actions": {action: label for action, label in _BULK.items() if set(LEGAL_FROM[action]) & in_bulk},
     }
     if search := context.get("search"):
         context["cause"] = causes.find(search.cause) if search.cause else None
@@ -73,7 +69,6 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
         "searching": searching,
         "looked": progress.looked if kept or search.q else 0,
         "looked_everywhere": progress.finished,
-        "catching_up": bool(progress.second_pass),
         "back_to": progress.back_to,
         "began": from_micros(progress.began) if kept and progress.began else None,
         "resume": _link(request, progress) if kept else "",

@@ -19,9 +19,7 @@ from queueops.display import schedules
 from queueops.display.permissions import ENQUEUE, OPERATE, has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob, InvalidTransition
-from queueops.fields import to_micros
 from queueops.models import StoredSchedule
-from queueops.models.schedules import NEVER
 from queueops.recurring.definitions import checked_name
 from queueops.rules.cron import Cron
 from queueops.rules.options import queue_name_warning
@@ -80,8 +78,8 @@ def _save(request: HttpRequest, form: ScheduleForm) -> Answer:
         changed = stored_schedules.put(name, wanted, actor=actor(request), note=values["note"], seen=seen)
         next_at = db.rows(StoredSchedule).get(name=name).next_at
         done = f"{'Saved' if form.old else 'Created'} {name}." if changed else f"Nothing in {name} was changed."
-        when = f"Its next run is on {schedules.in_own_zone(next_at, wanted.timing)}."
-        said = f"{done} {'It stays paused.' if to_micros(next_at) == NEVER else when} {warning}"
+        when = f"Its next run is on {schedules.in_own_zone(next_at, wanted.timing)}." if next_at else "It stays paused."
+        said = f"{done} {when} {warning}"
         return Answer(said.strip(), "warn" if warning else "good", _list(request, q=name))
 
     return submissions.once(request, act)
@@ -96,7 +94,7 @@ def _preview(typed: Mapping[str, Any], old: StoredSchedule | None, now: datetime
         return {"problem": str(refusal)}
     if when is None:
         return {}
-    paused = bool(old and to_micros(old.next_at) == NEVER)
+    paused = bool(old and old.paused_at)
     due = old.next_at if old and old.timing == when and not paused else None
     return {
         "said": schedules.in_words(when) + (f", in {when.timezone}" if isinstance(when, Cron) else ""),

@@ -168,5 +168,5 @@ def _plain(seconds: float | None) -> float | None:
 
 def _task_names() -> set[str]:
     """The dashboard may run without the project's code, so the workers' tasks count too."""
-    theirs = (name for each in declarations.of_live_workers() for name in each.tasks or ())
+    theirs = (name for each in declarations.of_live_workers() for name in each.tasks)
     return {*theirs, *(task.name for task in registry.available_tasks())}

@@ -17,8 +17,7 @@ from queueops.display import words
 from queueops.display.flow import merged_into
 from queueops.display.permissions import OPERATE
 from queueops.display.schedules import line
-from queueops.models import Job
-from queueops.models.schedules import AnySchedule
+from queueops.models import Job, Schedule
 from queueops.queries import schedules as queries
 from queueops.queries import tasks
 from queueops.queries.clock import seconds_between
@@ -26,7 +25,7 @@ from queueops.queries.events import has_merges
 from queueops.queries.schedules import Show
 from queueops.recurring.definitions import tick_of
 from queueops.rules.states import State
-from queueops.store import db, schedules, stored_schedules, ticks
+from queueops.store import db, declared_schedules, schedules, stored_schedules, ticks
 
 PAGE = 50
 _CHOICES = {
@@ -128,7 +127,7 @@ def forget(request: HttpRequest) -> str:
     name, stored, values = _which(request)
     if stored:
         raise Refusal(f"{name} is a stored schedule, so delete it instead.")
-    schedules.forget(name, actor=actor(request), note=values["note"])
+    declared_schedules.forget(name, actor=actor(request), note=values["note"])
     return f"Forgot the schedule of {name}. A worker that still declares it will bring it back."
 
 
@@ -148,7 +147,7 @@ def _which(request: HttpRequest) -> tuple[str, bool, dict[str, Any]]:
     return name, bool(values["name"]), values
 
 
-def _task_of(schedule: AnySchedule) -> Task[..., Any]:
+def _task_of(schedule: Schedule) -> Task[..., Any]:
     task: Task[..., Any] = api.get_task(schedule.task)
     if task.func:
         return task

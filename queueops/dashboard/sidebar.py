@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from queueops.display import words
-from queueops.queries import counts, suspended
-from queueops.queries.counts import Size
+from queueops.queries import counts
 from queueops.queries.snapshot import CAP, Snapshot
 from queueops.rules.states import State
 
@@ -24,14 +23,14 @@ class Link:
 
 
 def links(snapshot: Snapshot) -> list[list[Link]]:
-    def shown(count: int, capped: bool = False) -> str:
-        return words.compact(count) + "+" * (capped or count >= CAP) if count else ""
+    def shown(count: int) -> str:
+        if count >= CAP:
+            return f"{words.compact(count)}+"
+        return words.compact(count) if count else ""
 
     by_state, retrying = snapshot.counts, counts.retrying(CAP)
-    quiet = (State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
+    quiet = (State.SCHEDULED, State.SUSPENDED, State.READY, State.BLOCKED, State.COMPLETED, State.CANCELLED)
     states = {state.value: shown(by_state[state]) for state in quiet}
-    asleep, delayed = suspended.split(CAP) if by_state[State.SCHEDULED] else (Size(0, False), Size(0, False))
-    states = {"scheduled": shown(*delayed), "suspended": shown(*asleep)} | states
     return [
         [
             Link("overview", "Overview", "o"),

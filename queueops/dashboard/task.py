@@ -16,7 +16,7 @@ from queueops.display.filters import STATES
 from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
 from queueops.display.visibility import is_visible
-from queueops.queries import activity, causes, counts, queues, schedules, suspended, tasks
+from queueops.queries import activity, causes, counts, queues, schedules, tasks
 from queueops.queries.activity import Activity
 from queueops.queries.search import Search
 from queueops.rules.states import State
@@ -81,9 +81,5 @@ def _by_state(groups: list[counts.GroupCount]) -> list[tuple[str, int, bool]]:
     numbers: Counter[str] = Counter()
     for each in groups:
         numbers[each.group.state] += each.count
-    numbers["suspended"] = sum(suspended.among(groups).values())
-    numbers[State.SCHEDULED] -= numbers["suspended"]
     capped = {each.group.state.value for each in groups if each.capped}
-    if State.SCHEDULED in capped:
-        capped.add("suspended")
     return [(state, numbers[state], state in capped) for state in STATES if numbers[state]]

@@ -100,7 +100,7 @@ def _of_step(job: ShownJob, step: ShownStep, now: datetime) -> Row:
 
 def _of_child(job: Job, now: datetime) -> Row:
     enqueued, end = to_micros(job.enqueued_at), to_micros(job.finished_at or now)
-    state = part_of(job.state, job.reason, job.cause).value
+    state = part_of(job.state, job.cause).value
     # Only the last start is on a job's row, which for a workflow is merely when it last resumed.
     began = job.enqueued_at if job.awaits is not None else job.started_at
     has_run = began and (job.finished_at or job.state == State.RUNNING or job.awaits is not None)

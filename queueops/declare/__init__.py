@@ -180,7 +180,7 @@ class Task(BaseTask, Generic[P, R]):
         payload = payloads.encode_call(args, kwargs)
         self._check_call(args, kwargs)
         given_meta = self.options.get("meta")
-        limit, job_flow = self._limit_and_flow(payload, given_meta)
+        job_flow = self._flow(payload, given_meta)
         meta = middleware.meta_after_on_enqueue(self, given_meta, own_errors=own_errors)
         return Request(
             task=self.name,
@@ -191,7 +191,6 @@ class Task(BaseTask, Generic[P, R]):
             policy=self.policy,
             key=self.options.get("key"),
             run_after=self.options.get("run_after", 0),
-            limit=limit,
             backend=self.backend,
             provisional=self.func is None and "max_attempts" not in self.options,
             known=self.func is not None,

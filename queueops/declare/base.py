@@ -210,13 +210,13 @@ class BaseTask:
         with self._masking(payload, meta):
             return self.flow_keys.filled_in(stored, payload, self._limit(payload))
 
-    def _limit_and_flow(self, payload: str, meta: str | None) -> tuple[Limit | None, Flow | None]:
+    def _flow(self, payload: str, meta: str | None) -> Flow | None:
         """For a new job."""
         if not (self.flow_keys.used or self.flow_keys.has_functions):
-            return self.limit_of_stored(None), None
+            limit = self.limit_of_stored(None)
+            return Flow(limit=limit) if limit else None
         with self._masking(payload, meta):
-            limit = self._limit(payload)
-            return limit, self.flow_keys.of(payload, self.parameters(), limit)
+            return self.flow_keys.of(payload, self.parameters(), self._limit(payload))
 
     def _limit(self, payload: str) -> Limit | None:
         if not self.limit_is_split:

@@ -14,8 +14,7 @@ from queueops.queries.search import Cursor, Search
 from queueops.rules.states import Reason, State
 from queueops.store import db
 
-# A suspended job is stored as scheduled, but people look for it apart from the delayed and retrying ones.
-STATES = (State.SCHEDULED.value, Reason.SUSPENDED.value, *(state.value for state in State if state != State.SCHEDULED))
+STATES = tuple(state.value for state in State)
 _AGE = re.compile(r"\s*(\d{1,4}) ?([smhd])\s*")
 _DAMAGED = "This link is damaged; go back to the newest jobs."
 
@@ -82,7 +81,6 @@ class Place(forms.Form):
     found = forms.RegexField(r"^\d{1,18}(-\d{1,18}){0,99}\Z", required=False, error_messages={"invalid": _DAMAGED})
     looked = forms.IntegerField(required=False, min_value=0, max_value=10**15)
     began = forms.IntegerField(required=False, min_value=0, max_value=10**16)
-    second_pass = forms.IntegerField(required=False, min_value=0, max_value=10**16)
     finished = forms.BooleanField(required=False)
 
     def clean(self) -> dict[str, Any]:
@@ -90,7 +88,7 @@ class Place(forms.Form):
         if self.errors or not any(values.values()):
             return {"progress": None}
         ids = list(map(int, values["found"].split("-"))) if values["found"] else []
-        numbers = (values[name] or 0 for name in ("looked", "began", "second_pass"))
+        numbers = (values[name] or 0 for name in ("looked", "began"))
         return {"progress": Progress({} if values["finished"] else values["after"], ids, *numbers)}
 
 
@@ -101,7 +99,6 @@ def place_query(progress: Progress) -> dict[str, str]:
         "found": "-".join(map(str, progress.ids)),
         "looked": progress.looked,
         "began": progress.began,
-        "second_pass": progress.second_pass,
         "finished": int(progress.finished),
     }
     return {name: str(value) for name, value in values.items() if value}
@@ -113,10 +110,7 @@ def filters_in(query: QueryDict) -> dict[str, str]:
 
 
 def search_of(values: dict[str, Any], among: tuple[State, ...] = tuple(State)) -> Search:
-    """From the values of a ``Filter``. A search of the scheduled jobs alone leaves the suspended ones out."""
-    wants_suspended = values["state"] == Reason.SUSPENDED
-    chosen = State.SCHEDULED if wants_suspended else values["state"]
-    states = tuple(state for state in among if chosen in ("", state))
+    """From the values of a ``Filter``."""
+    states = tuple(state for state in among if values["state"] in ("", state))
     filters = {name: values[name] for name in Filter.base_fields if name not in ("state", "after")}
-    sets_apart = wants_suspended or (states == (State.SCHEDULED,) and not values["reason"] and not values["cause"])
-    return Search(states, is_visible, **filters, suspended=wants_suspended if sets_apart else None)
+    return Search(states, is_visible, **filters)

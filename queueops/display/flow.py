@@ -9,7 +9,7 @@ from queueops.queries import tasks
 from queueops.queries.clock import seconds_between
 from queueops.queries.counts import Size
 from queueops.queries.lines import Head
-from queueops.rules.flow import Rate
+from queueops.rules.flow import GateName, Rate
 from queueops.rules.states import STOPPED, WAITING, State
 
 _PERIODS = {1: "a second", 60: "a minute", 3600: "an hour", 86400: "a day"}
@@ -88,9 +88,9 @@ def head_is(head: Head, now: datetime) -> str:
         return f"whose queue {job.queue} has no live worker"
     if job.state == State.SCHEDULED and seconds_between(now, job.run_after) > 0:
         return f"which is {'retried' if job.reason else 'scheduled to run'} {words.relative(job.run_after, now)}"
-    if job.state == State.BLOCKED and job.flow and (rate := job.flow.rate) and job.limit_key == rate.hold:
-        return f"which is held by the rate {rate.name}"
-    if job.state == State.BLOCKED and job.limit and job.limit_key == job.limit.key:
+    if job.state == State.BLOCKED and job.gate == GateName.RATE and job.flow and job.flow.rate:
+        return f"which is held by the rate {job.flow.rate.name}"
+    if job.state == State.BLOCKED and job.gate == GateName.LIMIT:
         return "which is held by its limit"
     return "which has just ended" if job.finished_at else "which is waiting for a worker"
 

@@ -11,11 +11,6 @@ _UNFINISHED_STEP: dict[str, str] = {
 }
 
 
-def shown_state(job: Job) -> str:
-    """A suspended job is stored as scheduled."""
-    return "suspended" if job.suspended else job.state
-
-
 def attempt_of(attempt: int, job: Job, earlier: int) -> str:
     """A requeue gives a job its attempts anew, but they are numbered on from the ``earlier`` ones."""
     allowed = f"{attempt} of {job.max_attempts}"

@@ -5,15 +5,15 @@ from datetime import datetime
 
 from queueops.display import flow, flow_values
 from queueops.models import Job
-from queueops.queries.holds import Hold
+from queueops.queries.holds import HeldJobs
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.flow import KEYS_HOLD
+from queueops.rules.flow import GateName
 from queueops.rules.states import STOPPED
 
 
 @dataclass(frozen=True)
 class Row:
-    hold: Hold
+    hold: HeldJobs
     kind: str
     name: str
     value: str  # masked
@@ -22,7 +22,7 @@ class Row:
     stopped_as: str = ""  # the state of a head that needs a person
 
 
-def row(hold: Hold, snapshot: Snapshot) -> Row:
+def row(hold: HeldJobs, snapshot: Snapshot) -> Row:
     if hold.head:
         return _of_line(hold, snapshot.now)
     job = hold.oldest
@@ -30,13 +30,13 @@ def row(hold: Hold, snapshot: Snapshot) -> Row:
     stalled = f" Queue {job.queue} is paused." if job.queue in snapshot.pauses else ""
     if not stalled and not snapshot.serving(job.queue):
         stalled = f" No live worker serves {job.queue}."
-    if rate and hold.key == rate.hold:
+    if rate and hold.gate == GateName.RATE:
         why = f"At most {flow.speed(rate)} may start.{stalled}"
         return Row(hold, "rate", rate.name, _value(rate.value, job), why, job.id)
-    if limit and hold.key == limit.key:
+    if limit and hold.gate == GateName.LIMIT:
         value = _value(flow_values.of_limit(job), job)
         return Row(hold, "limit", job.task, value, f"At most {limit.size} may run at once.{stalled}", job.id)
-    if hold.key == KEYS_HOLD:
+    if hold.gate == GateName.KEYS:
         why = f"A worker has yet to work out their ordered_by or rate_by values.{stalled}"
         return Row(hold, "pending", "Jobs whose line or rate is not known yet", "", why, job.id)
     return Row(hold, "other", job.task, "", f"Held under {_value(hold.key, job)}.{stalled}", job.id)
@@ -46,7 +46,7 @@ def _value(value: str | None, *jobs: Job) -> str:
     return "" if value is None else flow_values.short(value, *jobs)
 
 
-def _of_line(hold: Hold, now: datetime) -> Row:
+def _of_line(hold: HeldJobs, now: datetime) -> Row:
     assert hold.head
     head = hold.head.job
     # The two jobs may have come by the one value in different ways, and either may know it for a secret.

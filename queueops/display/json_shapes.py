@@ -15,6 +15,7 @@ from queueops.queries.events import History
 from queueops.queries.status import QueueStatus
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.flow import Flow
+from queueops.rules.states import State
 
 SUMMARY = ("id", "task", "queue", "state", "reason", "attempts", "max_attempts", "key", "run_after", "changed_at")
 _DETAILS = ("priority", "enqueued_at", "worker", "lease_expires_at", "progress", "args", "kwargs", "result", "error")
@@ -54,7 +55,7 @@ def queue(status: QueueStatus) -> dict[str, Any]:
         "counts": status.counts,
         "oldest_ready_seconds": status.oldest_wait,
         "paused": pause,
-        "suspended": status.suspended,
+        "suspended": status.counts[State.SUSPENDED],
     }
 
 

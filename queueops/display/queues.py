@@ -11,7 +11,7 @@ from queueops.store import declarations
 
 def declared() -> set[str]:
     """The queues of the tasks that this process or a live worker has."""
-    of_workers = (options for each in declarations.of_live_workers() for options in (each.tasks or {}).values())
+    of_workers = (options for each in declarations.of_live_workers() for options in each.tasks.values())
     here = {task.queue_name for task in registry.available_tasks()}
     return here | {options.get("queue_name", "default") for options in of_workers}
 

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from queueops.display import payloads, words
 from queueops.fields import to_micros, utc
-from queueops.models import StoredSchedule
-from queueops.models.schedules import AnySchedule, Refused
+from queueops.models import Schedule
+from queueops.models.schedules import Refused
 from queueops.queries.schedules import ScheduleStatus, Trouble
 from queueops.recurring.definitions import mask_of
 from queueops.rules import timing
@@ -31,7 +31,7 @@ class Line:
 
 def line(status: ScheduleStatus) -> Line:
     row, when = status.schedule, status.schedule.timing
-    arguments = payloads.as_call(mask_of(row)) if isinstance(row, StoredSchedule) else ""
+    arguments = payloads.as_call(mask_of(row)) if row.stored else ""
     # A search cannot match a secret, so it is for the arguments before the first one.
     whole = arguments.partition(MASKED)[0].rpartition(", ")[0] if MASKED in arguments else arguments
     return Line(
@@ -40,12 +40,12 @@ def line(status: ScheduleStatus) -> Line:
         when if isinstance(when, Cron) else None,
         arguments,
         f"{whole}," if 0 < len(whole) < payloads.LINE else "",  # The comma ends the last value, or 7 would find 70.
-        "" if status.pause else in_own_zone(row.next_at, when),
+        in_own_zone(row.next_at, when) if row.next_at else "",
         _trouble(status),
     )
 
 
-def meta_of(row: StoredSchedule) -> str:
+def meta_of(row: Schedule) -> str:
     return payloads.readable(meta) if (meta := mask_of(row).meta) else ""
 
 
@@ -77,23 +77,23 @@ def next_runs(when: Timing, now: datetime, count: int, due: datetime | None = No
 
 def names(trouble: Trouble) -> str:
     more = f" and {trouble.count - 1:,}{'+' * trouble.capped} more" if trouble.count > 1 else ""
-    return trouble.oldest.name + more
+    return f"{trouble.oldest.name}{more}"
 
 
-def why_refused(row: AnySchedule) -> str:
+def why_refused(row: Schedule) -> str:
     """Without the error's own words, which can hold a payload's data."""
     if row.refused == Refused.UNKNOWN_TASK:
         return f"No running worker had the task {row.task}."
     return "Its job could not be enqueued."
 
 
-def why_missed(row: AnySchedule) -> str:
+def why_missed(row: Schedule) -> str:
     return f"no running worker {'has fired it' if row.stored else 'declares it'}"
 
 
 def _trouble(status: ScheduleStatus) -> str:
     row = status.schedule
-    if not isinstance(row, StoredSchedule) and row.undeclared_at:
+    if row.undeclared_at:
         retires = in_own_zone(row.undeclared_at + timing.RETIRE_AFTER, row.timing)
         undeclared = f"No running worker declares it. Unless one does by {retires}, it is retired."
         return f"Missed. {undeclared}" if status.missed else undeclared

@@ -37,8 +37,18 @@ class _Shown:
 class ShownJob(_Shown):
     _HARMLESS = frozenset(
         {"id", "task", "queue", "priority", "enqueued_at", "batch_id", "state", "reason", "suspended", "cause"}
-        | {"run_after", "changed_at", "started_at", "finished_at", "expires_at", "lease_expires_at", "token", "worker"}
-        | {"attempts", "max_attempts", "crashes", "cancel_requested", "timeout", "on_crash", "backend"}
+        | {"run_after", "changed_at", "started_at", "finished_at", "expires_at", "wakes_at", "lease_expires_at"}
+        | {
+            "token",
+            "worker",
+            "attempts",
+            "max_attempts",
+            "crashes",
+            "cancel_requested",
+            "timeout",
+            "on_crash",
+            "backend",
+        }
     )
     _row: Job
 

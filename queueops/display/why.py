@@ -81,7 +81,7 @@ def _expiry(why: Why) -> str:
 
 def _where(why: Why) -> str:
     job = why.job
-    if why.not_yet_due or job.suspended:
+    if why.not_yet_due:
         stalled = isinstance(why.obstacle, Paused | Unserved) and _stalled(why.obstacle, job.queue)
         return _scheduled(why) + (f" But for now {stalled}." if stalled else "")
     if why.obstacle:

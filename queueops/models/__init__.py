@@ -1,15 +1,16 @@
 """What is stored. Read these freely; only ``queueops.store`` writes them."""
 
-from queueops.models.actions import BulkAction, BulkBatch, BulkStatus, LoginTry, Receipt
+from queueops.models.actions import BulkAction, BulkPart, BulkStatus, LoginTry, Receipt
 from queueops.models.audit import Audit
 from queueops.models.batches import Batch, Member
-from queueops.models.flow import Deadline, Place, RateUse, Recheck, UniqueValue
+from queueops.models.flow import Place, RateUse, UniqueValue
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
 from queueops.models.origin import Origin
 from queueops.models.problems import Acknowledgement, Alert, Watch
 from queueops.models.rollups import Rollup, Tally
-from queueops.models.schedules import IntervalSchedule, Schedule, SchedulePause, StoredSchedule
+from queueops.models.schedules import Schedule, StoredSchedule
+from queueops.models.timers import Timer
 from queueops.models.workers import Lock, Pause, Worker
 from queueops.rules.states import Kind, Reason, State
 
@@ -19,12 +20,10 @@ __all__ = [
     "Audit",
     "Batch",
     "BulkAction",
-    "BulkBatch",
+    "BulkPart",
     "BulkStatus",
     "Cause",
-    "Deadline",
     "Event",
-    "IntervalSchedule",
     "Job",
     "Key",
     "Kind",
@@ -38,14 +37,13 @@ __all__ = [
     "RateUse",
     "Reason",
     "Receipt",
-    "Recheck",
     "Rollup",
     "Schedule",
-    "SchedulePause",
     "State",
     "Step",
     "StoredSchedule",
     "Tally",
+    "Timer",
     "UniqueValue",
     "Watch",
     "Worker",

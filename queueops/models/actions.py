@@ -83,8 +83,8 @@ class BulkAction(QueueModel):
         return self.status in (BulkStatus.RUNNING, BulkStatus.IN_COMMAND)
 
 
-class BulkBatch(QueueModel):
-    """One part of a bulk action: some of the jobs that it has yet to come to. It is unrelated to ``Batch``."""
+class BulkPart(QueueModel):
+    """One part of a bulk action: some of the jobs that it has yet to come to."""
 
     bulk_id = models.BigIntegerField()
     job_ids = models.JSONField()

@@ -22,9 +22,7 @@ class Event(QueueModel):
     step = models.CharField(max_length=100, db_default="")
     note = models.TextField(db_default="")
     detail = models.TextField(db_default="", help_text="A traceback, or the JSON result that came too late.")
-    exception = models.CharField(
-        max_length=255, null=True, help_text="The dotted path of what the handler raised. NULL: it was not recorded."
-    )
+    exception = models.CharField(max_length=255, null=True, help_text="The dotted path of what the handler raised.")
     happened = models.BooleanField(
         null=True, help_text="Of a late outcome: whether the work was done. NULL: it does not say."
     )

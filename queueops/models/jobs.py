@@ -12,7 +12,7 @@ from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.declarations import Duration
-from queueops.rules.flow import Flow, decode
+from queueops.rules.flow import Flow, GateName, Hold, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
@@ -117,7 +117,8 @@ class Job(QueueModel):
         task (str): The task's name.
         queue (str): The queue's name.
         priority (int): Higher goes first.
-        state (str): `scheduled`, `ready`, `blocked`, `running`, `completed`, `cancelled`, `dead` or `quarantined`.
+        state (str): `scheduled`, `suspended`, `ready`, `blocked`, `running`, `completed`, `cancelled`, `dead` or
+            `quarantined`.
         reason (str): Why it is in that state, such as `error`, `timeout` or `uncertain`. It may be empty.
         attempts (int): How many it has used, of `max_attempts`, since its last requeue.
         key (str | None): Its idempotency key.
@@ -127,7 +128,8 @@ class Job(QueueModel):
         run_after (datetime): When it falls due, or last did.
         started_at (datetime | None): When its current or last attempt began.
         expires_at (datetime | None): If it is still waiting then, it never starts.
-        awaits (str | None): The step of a workflow in which it waits, or last did. See `suspended`.
+        awaits (str | None): The step of a workflow in which it waits, or last did.
+        wakes_at (datetime | None): When that wait ends at the latest, if it has a deadline.
         hook_of (int | None): For the job of an `on_failure` task, the id of the job that failed.
         events (Manager): Its timeline. Each `Event` has `at`, `kind`, `state`, `reason`, `actor` and `note`.
         logs (Manager): What each attempt has logged, as `text`.
@@ -157,16 +159,14 @@ class Job(QueueModel):
     # The policy
     max_attempts = models.IntegerField()
     provisional = models.BooleanField(help_text="The task was unknown at enqueue, so max_attempts is a default.")
-    known = models.BooleanField(null=True, help_text="Whether its enqueuer had the task. NULL: it was not recorded.")
+    known = models.BooleanField(default=False, help_text="Whether its enqueuer had the task.")
     on_crash = models.CharField(max_length=10)
     backoff_base = models.FloatField()
     backoff_max = models.FloatField()
     timeout = models.FloatField(null=True)
     on_timeout = models.CharField(max_length=10, null=True, help_text="dead or discard. NULL: it is retried.")
     on_failure = models.TextField(null=True, help_text="The task to enqueue if it fails, and its options, as JSON.")
-    limit_key = NameField(max_length=255, null=True)
-    limit_size = models.IntegerField(null=True)
-    flow_json = models.TextField(null=True, help_text="Its line, rate and unique value, as JSON. NULL: it has none.")
+    flow_json = models.TextField(null=True, help_text="Its line, rate, limit and unique value, as JSON.")
     expires_at: "models.Field[Any, datetime | None]" = InstantField(
         null=True, help_text="If it is still waiting then, it never starts."
     )
@@ -183,6 +183,14 @@ class Job(QueueModel):
     awaits: "models.Field[Any, str | None]" = NameField(
         max_length=100, null=True, help_text="The step in which it waits, or last did."
     )
+    wakes_at: "models.Field[Any, datetime | None]" = InstantField(null=True, help_text="The deadline of that wait.")
+    gate = NameField(
+        max_length=10,
+        null=True,
+        choices=choices_of(GateName),
+        help_text="What holds it while it is blocked. While it is ready or running, what counts it.",
+    )
+    gate_key = NameField(max_length=255, null=True, help_text="Which line, rate or limit that is.")
 
     # The current or last attempt
     worker = NameField(max_length=100, db_default="")
@@ -215,9 +223,9 @@ class Job(QueueModel):
                 name="queueops_due", fields=["queue", "-priority", "run_after", "id"], only=Q(state="scheduled")
             ),
             PartialIndex(
-                name="queueops_limited",
-                fields=["state", "limit_key", "queue", "-priority", "run_after", "id"],
-                only=Q(limit_key__isnull=False),
+                name="queueops_gated",
+                fields=["state", "gate", "gate_key", "queue", "-priority", "run_after", "id"],
+                only=Q(gate__isnull=False),
             ),
             PartialIndex(
                 name="queueops_failing", fields=["state", "cause", "changed_at", "id"], only=Q(cause__isnull=False)
@@ -226,7 +234,7 @@ class Job(QueueModel):
             models.Index(name="queueops_census", fields=["state", "queue", "task", "changed_at", "id"]),
         ]
         constraints = [
-            _check("state", Q(state__in=[state.value for state in State])),
+            _check("known_state", Q(state__in=[state.value for state in State])),
             _check(
                 "leased_when_running",
                 Q(state="running", token__isnull=False, lease_expires_at__isnull=False) & ~Q(worker="")
@@ -234,7 +242,7 @@ class Job(QueueModel):
             ),
             _check("attempts", Q(attempts__gte=0, max_attempts__gte=1, attempts__lte=F("max_attempts"))),
             _check("priority", Q(priority__range=(-100, 100))),
-            _check("blocked_by_a_limit", ~Q(state="blocked") | Q(limit_key__isnull=False)),
+            _check("blocked_at_a_gate", ~Q(state="blocked") | Q(gate__isnull=False, gate_key__isnull=False)),
             _check("stopped_for_a_reason", ~Q(state__in=[state.value for state in STOPPED]) | ~Q(reason="")),
         ]
 
@@ -296,14 +304,16 @@ class Job(QueueModel):
 
     @property
     def limit(self) -> Limit | None:
-        if self.flow_json:
-            return decode(self.flow_json).limit
-        return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
+        return decode(self.flow_json).limit if self.flow_json else None
+
+    @property
+    def hold(self) -> Hold | None:
+        return Hold(self.gate, self.gate_key) if self.state == State.BLOCKED else None
 
     @property
     def suspended(self) -> bool:
-        """Whether it waits in a workflow, or for its batch. Its state is then `scheduled`."""
-        return self.state == State.SCHEDULED and self.reason == Reason.SUSPENDED
+        """Whether it waits in a workflow, or for its batch."""
+        return self.state == State.SUSPENDED
 
     @property
     def finished_at(self) -> datetime | None:
@@ -347,7 +357,7 @@ class Key(QueueModel):
     task = NameField(max_length=255)
     payload_digest = models.CharField(max_length=64)
     max_attempts = models.IntegerField()
-    meta_digests = models.TextField(null=True, help_text="JSON, by name. NULL: only its job has the meta.")
+    meta_digests = models.TextField(default="{}", help_text="JSON, by name.")
     tells_unset = models.BooleanField(
         null=True, help_text="Its payload tells a model's unset fields from set ones. NULL: it has them all as set."
     )

@@ -25,20 +25,19 @@ class Acknowledgement(QueueModel):
 
 
 class Watch(QueueModel):
-    """A row through which workers take turns to look for problems, and agree on what has been said."""
+    """The one row in which workers keep what has been said about each problem."""
 
-    ALERTS, ACKNOWLEDGEMENTS = 1, 2  # the ids, by what the looks are for
+    ID = 1
 
     id = models.IntegerField(primary_key=True)
-    began_at = InstantField(help_text="When the latest look began.")
-    seen_at = InstantField(null=True, help_text="When the look began that was recorded last.")
+    seen_at = InstantField(null=True, help_text="When the search for problems began that was recorded last.")
     problems = models.JSONField(default=dict, help_text="A rules.alerts.Watched under each problem's key.")
 
     class Meta:
         default_permissions = ()
 
     def __str__(self) -> str:
-        return f"the look at {self.began_at}"
+        return f"the problems at {self.seen_at}"
 
 
 class Alert(QueueModel):

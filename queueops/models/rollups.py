@@ -25,10 +25,9 @@ class Rollup(QueueModel):
     run_seconds = models.FloatField(default=0)
     waits = models.JSONField(default=list, help_text="Counts in the bins of rules.histograms.")
     runs = models.JSONField(default=list, help_text="Counts in the bins of rules.histograms.")
-    # These are NULL in a row that only an older worker has added to.
-    untimed = models.BigIntegerField(null=True, help_text="The attempts that recovery ended, whose times are unknown.")
-    fine_waits = models.JSONField(null=True, help_text="Counts in the fine bins, except for all time.")
-    fine_runs = models.JSONField(null=True, help_text="Counts in the fine bins, except for all time.")
+    untimed = models.BigIntegerField(default=0, help_text="The attempts that recovery ended, whose times are unknown.")
+    fine_waits = models.JSONField(default=dict, help_text="Counts in the fine bins, except for all time.")
+    fine_runs = models.JSONField(default=dict, help_text="Counts in the fine bins, except for all time.")
 
     class Meta:
         default_permissions = ()

@@ -26,13 +26,13 @@ class Worker(QueueModel):
     stopping = models.BooleanField(default=False, help_text="It has been asked to stop, and claims no more.")
     cpu_percent = models.FloatField(default=0)
     memory_bytes = models.BigIntegerField(default=0)
-    # These are NULL for a worker whose queueops does not record them.
-    version = models.CharField(max_length=64, null=True, help_text="Of queueops: its number and a digest of its code.")
-    declares = models.JSONField(null=True, help_text="The options of each task that it has, by name.")
-    declares_digest = models.CharField(max_length=12, null=True)
+    version = models.CharField(max_length=64, default="", help_text="Of queueops: its number and a digest of its code.")
+    declares = models.JSONField(default=dict, help_text="The options of each task that it has, by name.")
+    declares_digest = models.CharField(max_length=12, default="")
+    team = models.CharField(max_length=12, default="", help_text="The same for workers that share one leader.")
     start_error = models.TextField(null=True, help_text="Why its last executor could not start.")
-    broken = models.BooleanField(null=True, help_text="It has no working executor, and cannot start one.")
-    heartbeat_every = models.FloatField(null=True, help_text="Seconds.")
+    broken = models.BooleanField(default=False, help_text="It has no working executor, and cannot start one.")
+    heartbeat_every = models.FloatField(default=5, help_text="Seconds.")
 
     class Meta:
         default_permissions = ("view",)

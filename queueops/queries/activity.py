@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from django.db.models import F, Min, Sum
-from django.db.models.functions import Coalesce
 
 from queueops.models import Rollup
-from queueops.queries import counts, pace, rollups, suspended, waits
+from queueops.queries import counts, pace, rollups, waits
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import QueueTask
 from queueops.queries.rollups import FAILED, Period
@@ -22,7 +21,7 @@ _RECENT = Period("5 minutes", Rollup.MINUTE, 60, 6)
 _OVER_THE_PERIOD = {
     "completed": F("completed"),
     "failed": FAILED,
-    "timed": F("completed") + FAILED + F("snoozed") + F("cancelled") - Coalesce("untimed", 0),
+    "timed": F("completed") + FAILED + F("snoozed") + F("cancelled") - F("untimed"),
     "wait_seconds": F("wait_seconds"),
     "run_seconds": F("run_seconds"),
 }
@@ -109,15 +108,11 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
     with db.read():
         counted = counts.by_group([*BACKLOG, State.RUNNING], budget=counts.BUDGET, task=task)
         if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
-            counted += counts.by_group([State.SCHEDULED], budget=counts.BUDGET)
+            counted += counts.by_group([State.SCHEDULED, State.SUSPENDED], budget=counts.BUDGET)
         overdue, paces = waits.overdue(snapshot.now), pace.read(counted, snapshot.now)
-        asleep = suspended.among(counted)
     for each in counted:
         names, state = each.group.names, each.group.state
-        of_which_suspended = asleep[names] if state is State.SCHEDULED else 0
-        found[names].count("backlog" if state in BACKLOG else state.value, each.count - of_which_suspended, each.capped)
-        if of_which_suspended:
-            found[names].count("suspended", of_which_suspended, each.capped)
+        found[names].count("backlog" if state in BACKLOG else state.value, each.count, each.capped)
     for names, due in overdue.items():
         found[names].count("backlog", due.number, due.capped)
     for names, wait in waits.by_task((each.group for each in counted), overdue, snapshot.now).items():

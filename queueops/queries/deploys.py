@@ -33,7 +33,7 @@ def differences(workers: Sequence[Worker]) -> dict[str, Differences]:
 
 
 def _between(one: Declaration, latest: Declaration) -> Differences:
-    its, theirs = ({}, {}) if one.tasks is None or latest.tasks is None else (one.tasks, latest.tasks)
+    its, theirs = one.tasks, latest.tasks
     options: dict[str, dict[str, tuple[object, object]]] = {}
     for task in sorted(its.keys() & theirs.keys()):
         for name in sorted(its[task].keys() | theirs[task].keys()):

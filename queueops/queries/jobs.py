@@ -47,9 +47,7 @@ def failure_notes(jobs: Iterable[Job]) -> dict[int, str]:
     # A restore gives a reason too, but leaves no error. Of the events without a token, only an expiry, a failed batch
     # and the failure of a `_by` function do. The ORM would take longer to build this than the database takes to run it.
     tx = db.vendor()
-    left_error = (
-        "reason NOT IN ('', 'suspended') AND (token IS NOT NULL OR reason IN ('error', 'expired', 'batch_failed'))"
-    )
+    left_error = "reason != '' AND (token IS NOT NULL OR reason IN ('error', 'expired', 'batch_failed'))"
     failures = f"queueops_event WHERE job_id {tx.IN_IDS} AND {left_error}"
     last = f"SELECT MAX(id) AS id FROM {failures} GROUP BY job_id"
     sql = f"SELECT e.job_id, e.note FROM ({last}) latest JOIN queueops_event e ON e.id = latest.id"

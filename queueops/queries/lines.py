@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from queueops.fields import SECOND, to_micros
-from queueops.models import Job
-from queueops.models.schedules import NEVER
+from queueops.models import Job, Place
 from queueops.queries import blocked
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.states import STOPPED, WAITING, Reason, State
+from queueops.rules.states import STOPPED, WAITING, State
 from queueops.store import db
+from queueops.store.gates.lines import idle_until
 
 CAP = 1_000  # jobs of one line that are counted
 MOST_STALLED = 200
@@ -31,11 +31,15 @@ class FrontJob(NamedTuple):
     run_after: int
     queue: str
     task: str
-    reason: str
+    wakes_at: int | None
 
     @property
     def suspended(self) -> bool:
-        return self.state == State.SCHEDULED and self.reason == Reason.SUSPENDED
+        return self.state == State.SUSPENDED
+
+    @property
+    def idle_until(self) -> int:
+        return idle_until(self.state, self.run_after, self.wakes_at) or 0
 
 
 @dataclass(frozen=True)
@@ -103,19 +107,9 @@ def head_of(job: Job, snapshot: Snapshot) -> Head:
     return Head(job, waits and job.queue in snapshot.pauses, waits and not snapshot.serving(job.queue))
 
 
-def names(most: int) -> list[str]:
-    """The first lines by name, at one probe each however long they are."""
-    found: list[str] = []
-    sql = "SELECT line FROM queueops_place WHERE line > %s ORDER BY line LIMIT 1"
-    with db.read() as tx:
-        while len(found) < most and (rows := tx.fetch(sql, [found[-1] if found else ""])):
-            found.append(rows[0][0])
-    return found
-
-
 def stopped() -> Stalled | None:
     """The lines whose head is dead or quarantined, and has a job behind it."""
-    candidates, capped = with_idle_job(NEVER, NEVER)
+    candidates, capped = with_idle_job(Place.INDEFINITELY, Place.INDEFINITELY)
     found = [
         _StalledLine(max(front[0].changed_at, front[1].enqueued_at), front[0].id, name)
         for name, front in fronts(candidates, 2).items()
@@ -130,12 +124,12 @@ def delayed(now: datetime, seconds: float) -> Stalled | None:
     A suspended head may resume at any moment, so it counts only once it has held that job up for as long.
     """
     horizon = to_micros(now) + round(seconds * SECOND)
-    candidates, capped = with_idle_job(min(horizon, NEVER) + 1, NEVER - 1)
-    endless, may_be_more = with_idle_job(NEVER, NEVER)
+    candidates, capped = with_idle_job(min(horizon, Place.INDEFINITELY) + 1, Place.INDEFINITELY - 1)
+    endless, may_be_more = with_idle_job(Place.INDEFINITELY, Place.INDEFINITELY)
     found = []
     for name, (head, *rest) in fronts({*candidates, *endless}).items():
         due = [each.changed_at for each in rest if each.state == State.BLOCKED]
-        if not (due and head.state == State.SCHEDULED and head.run_after > horizon):
+        if not (due and head.state in WAITING and head.idle_until > horizon):
             continue
         since = max(head.changed_at, min(due))
         if not head.suspended or to_micros(now) - since > seconds * SECOND:
@@ -148,7 +142,7 @@ def with_idle_job(earliest: int, latest: int) -> tuple[list[str], bool]:
     """Lines of several jobs, one of which is idle until a time in this range, and whether there may be more of them.
 
     A scheduled job is idle until it is due. One that is dead, quarantined or suspended without a deadline is idle
-    until ``NEVER``.
+    indefinitely.
     """
     idle = "SELECT id, line FROM queueops_place WHERE idle_until BETWEEN %s AND %s ORDER BY idle_until DESC"
     other = "SELECT 1 FROM queueops_place other WHERE other.line = idle.line AND other.id <> idle.id LIMIT 1"

@@ -10,7 +10,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from queueops.models import Batch, Job, Member
-from queueops.rules.states import Reason, State
+from queueops.rules.states import State
 from queueops.rules.workflows import Standing, standing_of
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
@@ -45,13 +45,13 @@ class Breakdown:
     last_due: int = 0  # of the delayed and retrying members, in microseconds
     estimated: bool = False
 
-    def add(self, state: str, reason: str, cause: str | None, run_after: int, job_id: int, number: int) -> None:
-        part = part_of(state, reason, cause)
+    def add(self, state: str, cause: str | None, run_after: int, job_id: int, number: int) -> None:
+        part = part_of(state, cause)
         self.parts[part] += number
         if part in (Part.DEAD, Part.CANCELLED) and cause:
             self.causes[cause] += number
             self.examples[cause] = max(job_id, self.examples.get(cause, 0))
-        if state == State.SCHEDULED and part is not Part.SUSPENDED:
+        if state == State.SCHEDULED:
             self.last_due = max(self.last_due, run_after)
 
 
@@ -60,9 +60,7 @@ class Page(NamedTuple):
     after: int | None  # what to ask for next, if there may be more
 
 
-def part_of(state: str, reason: str, cause: str | None) -> Part:
-    if state == State.SCHEDULED and reason == Reason.SUSPENDED:
-        return Part.SUSPENDED
+def part_of(state: str, cause: str | None) -> Part:
     if state == State.SCHEDULED and cause:
         return Part.RETRYING
     return Part.WAITING if state in (State.SCHEDULED, State.READY, State.BLOCKED) else Part(state)
@@ -79,14 +77,14 @@ def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
         large = sum(totals[batch_id] > LEAST for batch_id, _ in last_ids)
         cap = min(max(BUDGET // max(large, 1), LEAST), CAP)
         sql = (
-            "SELECT j.state, j.reason, j.cause, MAX(j.run_after) AS due, MAX(j.id) AS latest, COUNT(*) AS size "
+            "SELECT j.state, j.cause, MAX(j.run_after) AS due, MAX(j.id) AS latest, COUNT(*) AS size "
             f"FROM (SELECT id {_OF} ORDER BY id LIMIT {cap:d}) m CROSS JOIN {tx.jobs('')} WHERE j.id = m.id "
-            "GROUP BY j.state, j.reason, j.cause"
+            "GROUP BY j.state, j.cause"
         )
         for (batch_id, standing), rows in zip(last_ids, tx.fetch_each(sql, list(last_ids)), strict=True):
             counted, reached = 0, 0
-            for state, reason, cause, due, latest, size in rows:
-                found[batch_id].add(state, reason, cause, due, latest, size)
+            for state, cause, due, latest, size in rows:
+                found[batch_id].add(state, cause, due, latest, size)
                 counted, reached = counted + size, max(reached, latest)
             if counted >= cap and (unread := range(reached + 1, last_ids[batch_id, standing] + 1)):
                 _estimate(tx, found[batch_id], batch_id, standing, unread)
@@ -101,10 +99,10 @@ def _estimate(tx: Vendor, breakdown: Breakdown, batch_id: int, standing: str, id
     count = min(PROBES, len(ids))
     stretches = [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]
     weights = {each[int(n * 0.618034 % 1 * len(each))]: len(each) for n, each in enumerate(stretches)}
-    sql = f"SELECT batch_id, state, reason, cause, run_after, id FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
-    for its_batch, state, reason, cause, run_after, job_id in tx.fetch(sql, [tx.ids(weights)]):
+    sql = f"SELECT batch_id, state, cause, run_after, id FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
+    for its_batch, state, cause, run_after, job_id in tx.fetch(sql, [tx.ids(weights)]):
         if its_batch == batch_id and standing_of(state) == standing:
-            breakdown.add(state, reason, cause, run_after, job_id, weights[job_id])
+            breakdown.add(state, cause, run_after, job_id, weights[job_id])
     breakdown.estimated |= count < len(ids)
 
 
@@ -129,9 +127,7 @@ def page(batch_id: int, part: Part | None, size: int, after: int = 0) -> Page:
         ids = sorted({job_id for each in standings for job_id in members.filter(standing=each)[:reach]})[:reach]
         hits: list[int] = []
         for start in range(0, len(ids), _AT_ONCE):
-            jobs = (
-                db.rows(Job).filter(id__in=ids[start : start + _AT_ONCE]).values_list("id", "state", "reason", "cause")
-            )
+            jobs = db.rows(Job).filter(id__in=ids[start : start + _AT_ONCE]).values_list("id", "state", "cause")
             hits += sorted(job[0] for job in jobs if part in (None, part_of(*job[1:])))
             if len(hits) > size:
                 return Page(hits[:size], hits[size - 1])

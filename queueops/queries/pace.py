@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queueops.fields import SECOND, to_micros
-from queueops.models.schedules import NEVER
+from queueops.models import Place
 from queueops.queries import groups, lines, rates
 from queueops.queries.counts import GroupCount
 from queueops.queries.groups import QueueTask
@@ -55,7 +55,7 @@ def _add_rates(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
     waiting: dict[QueueTask, Counter[Rate]] = {
         names: Counter(flow.rate for flow in flows if flow.rate) for names, flows in held.items()
     }
-    sharers = Counter(rate.hold for counts in waiting.values() for rate in counts)
+    sharers = Counter(rate.key for counts in waiting.values() for rate in counts)
     for names, counts in waiting.items():
         pace, unread = paces[names], max(paces[names].held - len(held[names]), 0)
         longest = counts.most_common(max(MOST_RATES // len(waiting), 1))
@@ -63,7 +63,7 @@ def _add_rates(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
             holds_unread = rate.value is None and len(counts) == 1  # With one rate and no rate_by, all jobs have it.
             ahead = count - 1 + (unread if holds_unread else 0)
             pace.least_seconds = max(pace.least_seconds, rates.wait_behind(ahead, rate, now))
-            pace.may_be_longer |= sharers[rate.hold] > 1 or (unread > 0 and not holds_unread)
+            pace.may_be_longer |= sharers[rate.key] > 1 or (unread > 0 and not holds_unread)
         pace.may_be_longer |= len(longest) < len(counts)
 
 
@@ -72,7 +72,7 @@ def _add_lines(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
     in_line = {names: [flow.line for flow in flows if flow.line] for names, flows in held.items()}
     if not any(in_line.values()):
         return
-    idle, capped = lines.with_idle_job(now + 1, NEVER)
+    idle, capped = lines.with_idle_job(now + 1, Place.INDEFINITELY)
     fronts = lines.fronts({*idle, *(each[0] for each in in_line.values() if each)})
     behind = {(names, line) for names, each in in_line.items() for line in each if line in fronts}
     for line, (_, *rest) in fronts.items():
@@ -81,7 +81,7 @@ def _add_lines(paces: Mapping[QueueTask, Pace], held: Mapping[QueueTask, list[Fl
         if pace := paces.get(names):
             head = fronts[line][0]
             pace.stuck |= head.state in STOPPED or head.suspended
-            if head.state == State.SCHEDULED and head.run_after > now and not head.suspended:
+            if head.state == State.SCHEDULED and head.run_after > now:
                 pace.least_seconds = max(pace.least_seconds, (head.run_after - now) / SECOND)
                 pace.may_be_longer = True
     for names, each in in_line.items():

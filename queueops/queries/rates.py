@@ -6,7 +6,7 @@ from queueops.fields import SECOND, to_micros
 from queueops.models import Job
 from queueops.queries.counts import CAP
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.flow import Rate
+from queueops.rules.flow import GateName, Rate
 from queueops.store import db
 from queueops.store.gates import backlogs
 from queueops.store.gates.rates import windows
@@ -23,34 +23,36 @@ class Turn:
 
 def turn_of(job: Job, rate: Rate, snapshot: Snapshot) -> Turn:
     with db.read() as tx:
-        ahead = _ahead_of(tx, job, rate.hold, snapshot)
-        let_through = "state = 'ready' AND limit_key = %s" + " AND queue <> %s" * len(snapshot.pauses)
-        ahead += tx.count("limited", let_through, [rate.hold, *snapshot.pauses], CAP)
+        ahead = _ahead_of(tx, job, rate.key, snapshot)
+        let_through = f"state = 'ready' AND gate = '{GateName.RATE}' AND gate_key = %s" + " AND queue <> %s" * len(
+            snapshot.pauses
+        )
+        ahead += tx.count("gated", let_through, [rate.key, *snapshot.pauses], CAP)
         return Turn(wait_behind(ahead, rate, to_micros(snapshot.now)), ahead >= CAP)
 
 
 def wait_behind(ahead: int, rate: Rate, now: int) -> float:
     """Seconds until the rate has room for a job that has so many others before it."""
     with db.read() as tx:
-        used = windows(tx, [rate])[rate.hold].used
+        used = windows(tx, [rate])[rate.key].used
         # Each window lets `size` jobs through, and each of those takes the place of one start in the window before.
         whole_windows, place = divmod(ahead, rate.size)
         first = _until_gone(tx, rate, used - rate.size + place + 1, now)
     return first + whole_windows * rate.seconds
 
 
-def _ahead_of(tx: Vendor, job: Job, hold: str, snapshot: Snapshot) -> int:
-    held, due = backlogs.under_key(tx), to_micros(job.run_after)
+def _ahead_of(tx: Vendor, job: Job, key: str, snapshot: Snapshot) -> int:
+    held, due = backlogs.held_by(tx, GateName.RATE), to_micros(job.run_after)
     earlier = "priority > %s OR (priority = %s AND (run_after < %s OR (run_after = %s AND id < %s)))"
     next_queue = f"SELECT queue {held} AND queue > %s ORDER BY queue LIMIT 1"
     ahead, queue = 0, ""
     for _ in range(_MOST_QUEUES):
-        if ahead >= CAP or not (rows := tx.fetch(next_queue, [hold, queue])):
+        if ahead >= CAP or not (rows := tx.fetch(next_queue, [key, queue])):
             break
         [(queue,)] = rows
         if not snapshot.is_stalled(queue):
             front = f"SELECT priority, run_after, id {held} AND queue = %s {CLAIM_ORDER} LIMIT {CAP - ahead}"
-            params = [hold, queue, job.priority, job.priority, due, due, job.id]
+            params = [key, queue, job.priority, job.priority, due, due, job.id]
             ahead += tx.fetch(f"SELECT COUNT(*) FROM ({front}) front WHERE {earlier}", params)[0][0]
     return ahead
 
@@ -60,8 +62,9 @@ def _until_gone(tx: Vendor, rate: Rate, starts: int, now: int) -> float:
     if starts <= 0:
         return 0
     opened = now - rate.seconds * SECOND
-    sql = "SELECT at, total_after - total_before FROM queueops_rateuse WHERE hold = %s AND at > %s ORDER BY at LIMIT %s"
-    for at, count in tx.fetch(sql, [rate.hold, opened, min(starts, CAP)]):
+    uses = "FROM queueops_rateuse WHERE rate_key = %s AND at > %s"
+    sql = f"SELECT at, total_after - total_before {uses} ORDER BY at LIMIT %s"
+    for at, count in tx.fetch(sql, [rate.key, opened, min(starts, CAP)]):
         if (starts := starts - count) <= 0:
             return float(at - opened) / SECOND
     return rate.seconds

@@ -80,15 +80,15 @@ def catch_up(snapshot: Snapshot) -> None:
 def series(period: Period, now: datetime, task: str = "") -> Series:
     starts = period.starts(now)
     by_bucket = defaultdict(list)
-    columns = ("start", *OUTCOMES, "waits", "fine_waits", "runs", "fine_runs")
+    columns = ("start", *OUTCOMES, "fine_waits", "fine_runs")
     for row in period.rollups(now).filter(task=task).values_list(*columns, named=True):
         by_bucket[(to_micros(row.start) - starts.start) // starts.step].append(row)
     buckets = [by_bucket[n] for n in range(period.buckets)]
     return Series(
         starts=[from_micros(start) for start in starts],
         outcomes={name: [sum(getattr(row, name) for row in bucket) for bucket in buckets] for name in OUTCOMES},
-        waits=_durations([[histograms.finest(row.waits, row.fine_waits) for row in bucket] for bucket in buckets]),
-        runs=_durations([[histograms.finest(row.runs, row.fine_runs) for row in bucket] for bucket in buckets]),
+        waits=_durations([[row.fine_waits for row in bucket] for bucket in buckets]),
+        runs=_durations([[row.fine_runs for row in bucket] for bucket in buckets]),
     )
 
 
@@ -111,7 +111,7 @@ def usual_run_times(tasks: set[str], now: datetime) -> dict[str, float | None]:
             ids.append(row_id)
             seen[task] += completed
     hours = defaultdict(list)
-    for task, coarse, fine in db.rows(Rollup).filter(id__in=ids).values_list("task", "runs", "fine_runs"):
-        hours[task].append(histograms.finest(coarse, fine))
+    for task, fine in db.rows(Rollup).filter(id__in=ids).values_list("task", "fine_runs"):
+        hours[task].append(fine)
     merged = {task: histograms.merge_fine(*runs) for task, runs in hours.items()}
     return {task: Percentiles.of(runs).p95 for task, runs in merged.items() if sum(runs.values()) >= _FEWEST_RUNS}

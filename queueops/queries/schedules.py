@@ -9,10 +9,9 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Lower
 
 from queueops.fields import SECOND, to_micros
-from queueops.models import Job, SchedulePause, StoredSchedule
-from queueops.models.schedules import DECLARED, TABLES, AnySchedule
+from queueops.models import Job, Schedule
 from queueops.rules.timing import MISSED_AFTER
-from queueops.store import db, declarations
+from queueops.store import db, declarations, schedules
 
 CAP = 1000
 _IS_REFUSED = Q(refused_at__gt=0)  # as a range, which every database reads from the index
@@ -27,10 +26,9 @@ class Show(StrEnum):
 
 @dataclass(frozen=True)
 class ScheduleStatus:
-    schedule: AnySchedule
+    schedule: Schedule
     last_job: Job | None
     missed: bool
-    pause: SchedulePause | None
     skips_overlap: bool
     has_worker: bool  # a live worker could fire it, as far as the workers say
     lacks_task: bool  # there are live workers, and none could
@@ -40,7 +38,7 @@ class ScheduleStatus:
 class Trouble:
     """Some schedules that have the same thing wrong with them."""
 
-    oldest: AnySchedule
+    oldest: Schedule
     count: int
     capped: bool
     since: datetime
@@ -65,17 +63,16 @@ def page(
     now: datetime, size: int, *, after: str = "", text: str = "", task: str = "", show: Show | None = None
 ) -> Page:
     """By name. ``text`` is looked for in names and tasks, and never in arguments, which may hold secrets."""
-    found: list[AnySchedule] = []
-    of_one_kind = DECLARED if show is Show.DECLARED else (StoredSchedule,)
-    for table in of_one_kind if show in (Show.DECLARED, Show.STORED) else TABLES:
-        name = "name" if table.stored else "task"
-        rows = db.rows(table).filter(**{f"{name}__gt": after}, **({"task": task} if task else {}))
-        if show is Show.PAUSED:
-            rows = rows.filter(**{f"{name}__in": db.rows(SchedulePause).filter(stored=table.stored).values("name")})
-        if show is Show.TROUBLED:
-            rows = rows.filter(_is_missed(now) | _IS_REFUSED)
-        found += _containing(rows, name, text).order_by(name)[: size + 1]
-    found.sort(key=lambda row: row.name)
+    rows = schedules.current().filter(name__gt=after)
+    if task:
+        rows = rows.filter(task=task)
+    if show in (Show.DECLARED, Show.STORED):
+        rows = rows.filter(stored__in=[show is Show.STORED])  # SQLite would use no index for a bare boolean.
+    if show is Show.PAUSED:
+        rows = rows.filter(next_at=None)
+    if show is Show.TROUBLED:
+        rows = rows.filter(_is_missed(now) | _IS_REFUSED)
+    found = list(_containing(rows, text).order_by("name", "stored")[: size + 2])
     # A declared and a stored schedule may share a name, and the next page begins after that name.
     shown = [row for row in found if row.name <= found[:size][-1].name]
     return Page(statuses(shown, now), shown[-1].name if len(found) > len(shown) else None)
@@ -87,26 +84,27 @@ def of_task(task: str, now: datetime, most: int) -> tuple[list[ScheduleStatus], 
     return own.statuses + stored.statuses, stored.more_after is not None
 
 
-def statuses(rows: Sequence[AnySchedule], now: datetime) -> list[ScheduleStatus]:
+def statuses(rows: Sequence[Schedule], now: datetime) -> list[ScheduleStatus]:
     if not rows:
         return []
     last_jobs = db.rows(Job).only("state", "reason").in_bulk([row.last_job_id for row in rows if row.last_job_id])
-    named = db.rows(SchedulePause).filter(name__in=[row.name for row in rows])
-    pauses = {(pause.stored, pause.name): pause for pause in named}
     live = [each.tasks for each in declarations.of_live_workers()]
     found = []
     for row in rows:
-        declared = [tasks[row.task] for tasks in live if tasks and row.task in tasks]
-        if isinstance(row, StoredSchedule):
-            overlap = row.overlap
-        else:
+        declared = [tasks[row.task] for tasks in live if row.task in tasks]
+        overlap = row.overlap
+        if not row.stored:
             declared = [options for options in declared if options.keys() & {"cron", "every"}]
             overlap = declared[0].get("overlap", "allow") if declared else "allow"
-        pause = pauses.get((row.stored, row.name))
-        late = to_micros(row.next_at) < _missed_before(now) and not pause
-        has_worker = bool(declared) or None in live
-        last_job, lacks_task = last_jobs.get(row.last_job_id), bool(live) and not has_worker
-        found.append(ScheduleStatus(row, last_job, late, pause, overlap == "skip", has_worker, lacks_task))
+        status = ScheduleStatus(
+            schedule=row,
+            last_job=last_jobs.get(row.last_job_id),
+            missed=row.next_at is not None and to_micros(row.next_at) < _missed_before(now),
+            skips_overlap=overlap == "skip",
+            has_worker=bool(declared),
+            lacks_task=bool(live) and not declared,
+        )
+        found.append(status)
     return found
 
 
@@ -119,28 +117,21 @@ def _is_missed(now: datetime) -> Q:
 
 
 def _trouble(column: str, test: Q) -> Trouble | None:
-    firsts: list[AnySchedule] = []
-    lasts: list[datetime] = []
-    count = 0
-    for table in TABLES:
-        rows = db.rows(table).filter(test)
-        if not table.stored:  # A worker of an earlier release may have given a paused one a next tick.
-            rows = rows.exclude(task__in=db.rows(SchedulePause).filter(stored=False).values("name"))
-        if first := rows.order_by(column).first():
-            firsts.append(first)
-            lasts += rows.order_by(f"-{column}").values_list(column, flat=True)[:1] or [getattr(first, column)]
-            count += rows[:CAP].count() or 1
-    if not firsts:
+    rows = db.rows(Schedule).filter(test)
+    oldest = rows.order_by(column).first()
+    if oldest is None:
         return None
-    oldest = min(firsts, key=lambda row: getattr(row, column))
-    return Trouble(oldest, min(count, CAP), count >= CAP, getattr(oldest, column), max(lasts))
+    since = getattr(oldest, column)
+    # These two may find that the trouble has just ended.
+    latest = rows.order_by(f"-{column}").values_list(column, flat=True).first() or since
+    count = rows[:CAP].count() or 1
+    return Trouble(oldest, count, count >= CAP, since, latest)
 
 
-def _containing(rows: QuerySet[AnySchedule], name: str, text: str) -> QuerySet[AnySchedule]:
+def _containing(rows: QuerySet[Schedule], text: str) -> QuerySet[Schedule]:
     """Not ``icontains``, which on MySQL follows these columns' exact collation."""
     if not text:
         return rows
-    test = Q(task__contains=text) | Q(**{f"{name}__contains": text})
+    test = Q(task__contains=text) | Q(name__contains=text)
     test |= Q(lower_task__contains=text.lower()) | Q(lower_name__contains=text.lower())
-    rows = rows.alias(lower_task=Lower("task"), lower_name=Lower(name))
-    return rows.filter(test)
+    return rows.alias(lower_task=Lower("task"), lower_name=Lower("name")).filter(test)

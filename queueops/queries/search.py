@@ -16,7 +16,7 @@ from queueops.models import Event, Job, Key
 from queueops.queries import causes, groups, keyset
 from queueops.queries.keyset import Entry, Position
 from queueops.rules import patterns
-from queueops.rules.states import Reason, State
+from queueops.rules.states import State
 from queueops.store import db, keys
 
 # For a filter that no index serves, one request reads this many jobs of each state, or more of each of fewer states.
@@ -52,7 +52,6 @@ class Search:
     until: datetime | None = None
     reason: str = ""
     cause: str = ""  # a reference, as ``causes`` describes it, or "any"
-    suspended: bool | None = None  # None: whether they are or not
 
     def page(self, size: int, cursor: Cursor | None = None) -> Found:
         """Like ``find``, but a job that the text names by id or key leads the first page, and is on no other."""
@@ -161,8 +160,6 @@ class Search:
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":
             test &= Q(cause__isnull=False)
-        if self.suspended is not None:
-            test &= Q(reason=Reason.SUSPENDED) if self.suspended else ~Q(reason=Reason.SUSPENDED)
         if self.worker:
             test &= Q(worker=self.worker) | Q(worker__startswith=f"{self.worker}:")
         return test

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from queueops.models import Pause
-from queueops.queries import counts, suspended, waits
+from queueops.queries import counts, waits
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import State
 
@@ -14,19 +14,16 @@ class QueueStatus:
     counts: dict[State, int]
     oldest_wait: float | None
     pause: Pause | None
-    suspended: int  # of the scheduled ones
 
 
 def read(snapshot: Snapshot) -> list[QueueStatus]:
     oldest, sizes = waits.by_queue(snapshot.now), counts.exact_by_queue()
-    asleep = suspended.exact_by_queue()
     return [
         QueueStatus(
             name,
             {state: sizes[state, name] for state in State},
             oldest.get(name),
             snapshot.pauses.get(name),
-            asleep.get(name, 0),
         )
         for name in sorted({queue for _, queue in sizes} | snapshot.pauses.keys())
     ]

@@ -16,7 +16,7 @@ class Declared:
 
 def declared(task: str, here: Mapping[str, Any] | None) -> Declared | None:
     """As the latest worker to start has it, since that is the code which runs; or else as it is ``here``."""
-    live = [(each.worker.id, each.tasks.get(task)) for each in declarations.of_live_workers() if each.tasks is not None]
+    live = [(each.worker.id, each.tasks.get(task)) for each in declarations.of_live_workers()]
     for worker, options in live:
         if options is not None:
             return Declared(options, worker, sum(theirs != options for _, theirs in live))

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from queueops.fields import SECOND, to_micros
+from queueops.models.timers import TimerKind
 from queueops.queries import counts, groups
 from queueops.queries.clock import seconds_between
 from queueops.queries.groups import Group, QueueTask
@@ -18,7 +19,7 @@ from queueops.store.vendors.base import CLAIM_ORDER, Vendor
 
 
 class Overdue(NamedTuple):
-    """Jobs that have fallen due, and are still scheduled."""
+    """Jobs that have fallen due, and are still scheduled or suspended."""
 
     number: int
     capped: bool  # there may be more
@@ -54,7 +55,25 @@ def overdue(now: datetime) -> dict[QueueTask, Overdue]:
                 for names, due in more.items():
                     first = found.get(names, due)
                     found[names] = Overdue(max(first.number, due.number), due.capped, min(first.since, due.since))
+        for names, due in _past_their_deadline(tx, to_micros(now)).items():
+            first = found.get(names, Overdue(0, False, due.since))
+            found[names] = Overdue(first.number + due.number, first.capped or due.capped, min(first.since, due.since))
     return found
+
+
+def _past_their_deadline(tx: Vendor, now: int) -> dict[QueueTask, Overdue]:
+    """Suspended jobs that no worker has woken."""
+    timers = f"SELECT subject FROM queueops_timer WHERE kind = '{TimerKind.WAKE}' AND at <= %s ORDER BY at"
+    ids = [int(subject) for (subject,) in tx.fetch(f"{timers} LIMIT {counts.CAP}", [now])]
+    if not ids:
+        return {}
+    rows = tx.fetch(
+        f"SELECT queue, task, COUNT(*), MIN(wakes_at) FROM {tx.jobs('')} "
+        f"WHERE id {tx.IN_IDS} AND state = 'suspended' AND wakes_at <= %s GROUP BY queue, task",
+        [tx.ids(ids), now],
+    )
+    capped = len(ids) >= counts.CAP
+    return {QueueTask(queue, task): Overdue(number, capped, since) for queue, task, number, since in rows}
 
 
 def _due(tx: Vendor, index: str, rest: str, params: list[object], cap: int) -> dict[QueueTask, Overdue]:

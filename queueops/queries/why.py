@@ -8,7 +8,7 @@ from queueops.queries import attempts, batches, blocked, lines, rates, suspects,
 from queueops.queries.clock import seconds_between
 from queueops.queries.counts import Size
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.flow import KEYS_HOLD, LINE_HOLD, Rate
+from queueops.rules.flow import GateName, Rate
 from queueops.rules.isolation import IN_A_WORKERS_DEATH, ISOLATED, WHY_ALONE
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.store import contradictions, db, declarations
@@ -109,7 +109,8 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
         # Its worker or recovery ended it, but who and why is on the request.
         requests = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED)
         last_change = requests.values_list("id", flat=True).last() or last_change
-    not_yet_due = job.state == State.SCHEDULED and seconds_between(snapshot.now, job.run_after) > 0
+    is_delayed = job.state == State.SCHEDULED and seconds_between(snapshot.now, job.run_after) > 0
+    not_yet_due = is_delayed or job.suspended
     obstacle = stalled_line = None
     if job.state in WAITING:
         in_line = _in_line(job, snapshot)
@@ -160,11 +161,12 @@ def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:
 
 
 def _of_blocked_job(job: Job, snapshot: Snapshot) -> Gate | None:
-    if job.limit_key == KEYS_HOLD:
+    if job.gate == GateName.KEYS:
         return KeysPending()
-    if job.limit_key == LINE_HOLD:
+    if job.gate == GateName.LINE:
         return FirstInLine()
-    if job.flow and (rate := job.flow.rate) and job.limit_key == rate.hold:
+    if job.gate == GateName.RATE and job.flow and job.flow.rate:
+        rate = job.flow.rate
         return AtRate(rate, rates.turn_of(job, rate, snapshot))
     if limit := job.limit:
         return AtLimit(limit.key, limit.size)
@@ -187,5 +189,5 @@ def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
 
 
 def _isolated(job: Job, serving: list[Worker]) -> str | None:
-    declared = ((each.tasks or {}).get(job.task, {}) for each in declarations.of(serving))
+    declared = (each.tasks.get(job.task, {}) for each in declarations.of(serving))
     return ISOLATED if any(options.get("isolate") for options in declared) else None

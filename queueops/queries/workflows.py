@@ -12,7 +12,7 @@ from queueops.models import Batch, Event, Job, Step
 from queueops.queries import batches, lines
 from queueops.queries.batches import Summary
 from queueops.queries.jobs import for_lists
-from queueops.rules.flow import LINE_HOLD
+from queueops.rules.flow import GateName
 from queueops.rules.states import STOPPED, State
 from queueops.rules.workflows import MAX_DEPTH, Failure, Standing
 from queueops.store import db, families, members
@@ -134,7 +134,8 @@ def _waited_for_by(job: Job) -> Job | None:
     if job.suspended:
         step = db.rows(Step).filter(job_id=job.id, name=job.awaits, batch_id__isnull=False).first()
         ids = list(members.last_pending(db.vendor(), [step.batch_id or 0] if step else []).values())
-    elif job.limit_key == LINE_HOLD and (line := job.flow and job.flow.line):
+    elif job.state == State.BLOCKED and job.gate == GateName.LINE:
+        line = job.gate_key
         ids = lines.first_ids([line], 1).get(line, [])
     else:
         return None

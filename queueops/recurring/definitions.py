@@ -6,8 +6,7 @@ from typing import Any
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
-from queueops.models import StoredSchedule
-from queueops.models.schedules import AnySchedule
+from queueops.models import Schedule
 from queueops.rules import options, payloads, timing
 from queueops.rules.masks import Mask
 from queueops.rules.meta import SENTRY_BAGGAGE, SENTRY_TRACE, TRACE_CONTEXT
@@ -54,9 +53,9 @@ def definition(request: Request, **when: object) -> Definition:
     )
 
 
-def request_for(schedule: AnySchedule, task: Task[..., Any]) -> Request:
+def request_for(schedule: Schedule, task: Task[..., Any]) -> Request:
     """This runs the project's code, so call it outside any transaction."""
-    if not isinstance(schedule, StoredSchedule):
+    if not schedule.stored:
         return task.request((), {})
     kept = payloads.decode_meta(schedule.meta_json)
     request = task.using(
@@ -86,18 +85,18 @@ def with_secrets_of(other: str | None, meta: str | None) -> str | None:
     return meta if secrets is None else payloads.listing_secrets(meta, secrets)
 
 
-def tick_of(schedule: AnySchedule, task: Task[..., Any]) -> Tick:
+def tick_of(schedule: Schedule, task: Task[..., Any]) -> Tick:
     """Whatever goes wrong in making the request refuses this tick, and no other."""
     try:
         request = _outside_the_workers_trace(request_for(schedule, task))
     except (Exception, SystemExit) as error:
         said = message_of(error) if isinstance(error, InvalidJob) else f"{type(error).__name__}: {message_of(error)}"
         return Tick(schedule, error=mask_of(schedule).cut(said, _ERROR_LIMIT))
-    overlap = schedule.overlap if isinstance(schedule, StoredSchedule) else task.options.get("overlap")
+    overlap = schedule.overlap if schedule.stored else task.options.get("overlap")
     return Tick(schedule, request, skip_overlap=overlap == "skip")
 
 
-def mask_of(schedule: AnySchedule) -> Mask:
-    if isinstance(schedule, StoredSchedule):
+def mask_of(schedule: Schedule) -> Mask:
+    if schedule.stored:
         return mask_for(schedule.task, schedule.payload, schedule.meta_json)
     return Mask()

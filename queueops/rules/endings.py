@@ -119,7 +119,7 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return to(State.CANCELLED)
     if ending == Ending.SNOOZED and outcome.step is not None:
         # Each stretch of a workflow, from one wait to the next, has all the attempts.
-        return to(State.SCHEDULED, Reason.SUSPENDED)._replace(attempts=0)
+        return to(State.SUSPENDED)._replace(attempts=0)
     if ending == Ending.SNOOZED:
         return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:

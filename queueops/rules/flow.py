@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import datetime
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from asgiref.sync import iscoroutinefunction
@@ -16,15 +17,25 @@ from queueops.rules import options
 from queueops.rules.options import Limit
 from queueops.rules.text import storable
 
-# A blocked job's `limit_key` says what holds it: the key of its limit, or one of these.
-LINE_HOLD = "(line)"  # the same for every line, since the table of places says who is next
-RATE_HOLD = "(rate) "  # followed by the rate's key
-RATE_HOLDS_END = "(rate)!"  # sorts after all of those
-KEYS_HOLD = "(keys)"  # it lacks the value of its task's ordered_by or rate_by, which a worker is working out
-
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 DEBOUNCES = 10  # the default of debounce_max, as a multiple of debounce
 _RATE = re.compile(r"([0-9]{1,10}) ?/ ?([smhd])")
+
+
+class GateName(StrEnum):
+    """What can hold a due job back as ``blocked``. The comments say what a job's ``gate_key`` is at each gate."""
+
+    LINE = auto()  # Flow.line
+    RATE = auto()  # Rate.key
+    LIMIT = auto()  # Limit.key
+    KEYS = auto()  # The task's name. The job waits here until a worker has called the task's `_by` functions.
+
+
+class Hold(NamedTuple):
+    """Where a blocked job waits."""
+
+    gate: str
+    key: str
 
 
 class Rate(NamedTuple):
@@ -36,19 +47,19 @@ class Rate(NamedTuple):
     value: str | None = None  # of rate_by
 
     @property
-    def hold(self) -> str:
+    def key(self) -> str:
         """The key under which its starts are counted and its jobs are held."""
-        name = RATE_HOLD + self.name.replace("\\", "\\\\").replace(":", "\\:")  # A colon begins the value.
+        name = self.name.replace("\\", "\\\\").replace(":", "\\:")  # A colon begins the value.
         return fitted(name if self.value is None else f"{name}:{self.value}")
 
 
 class Flow(NamedTuple):
-    """What the gates need to know of a job that has a line, a rate or a unique value."""
+    """What the gates need to know of a job that has a line, a rate, a limit or a unique value."""
 
     line: str | None = None  # the task's name, a colon, and the value of ordered_by
     rate: Rate | None = None
     unique: str | None = None  # a digest of the task's name and the value
-    limit: Limit | None = None  # kept here too, because `limit_key` is otherwise used while a line or a rate holds it
+    limit: Limit | None = None
 
 
 class Debounce(NamedTuple):
@@ -59,7 +70,7 @@ class Debounce(NamedTuple):
 
 
 def encode(flow: Flow | None) -> str | None:
-    return _encode(flow) if flow and (flow.line or flow.rate or flow.unique) else None
+    return _encode(flow) if flow and any(flow) else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,9 +80,13 @@ def _encode(flow: Flow) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def decode(text: str) -> Flow:
-    """What a later release has added is left out."""
-    get = json.loads(text).get
-    return Flow(get("line"), get("rate") and Rate(*get("rate")), get("unique"), get("limit") and Limit(*get("limit")))
+    stored = json.loads(text)
+    return Flow(
+        line=stored.get("line"),
+        rate=Rate(*stored["rate"]) if "rate" in stored else None,
+        unique=stored.get("unique"),
+        limit=Limit(*stored["limit"]) if "limit" in stored else None,
+    )
 
 
 def fitted(key: str, length: int = 255) -> str:

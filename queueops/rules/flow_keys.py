@@ -38,7 +38,7 @@ class FlowKeys:
     def of(self, payload: str, parameters: Parameters, limit: Limit | None) -> Flow | None:
         """For a new job."""
         if not self.used:
-            return None
+            return Flow(limit=limit) if limit else None
         found = self.filled_in(None, payload, limit)
         if not self.unique:
             return found

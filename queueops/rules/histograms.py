@@ -43,14 +43,6 @@ def merge_fine(*histograms: Fine) -> Fine:
     return merged
 
 
-def finest(coarse: list[int], fine: Fine | None) -> Fine:
-    """An older worker counts in the coarse bins alone. Then each duration is taken to be in the middle of its bin."""
-    if fine is not None and sum(fine.values()) == sum(coarse):
-        return fine
-    bins = zip(coarse, (0, *BOUNDS), (*BOUNDS, BOUNDS[-1]), strict=False)
-    return {str(_fine_bin((low + high) / 2)): count for count, low, high in bins if count}
-
-
 def quantile(histogram: Fine, share: float) -> float | None:
     """The duration that ``share`` (0..1) of the samples do not exceed, or None if there are none."""
     rank = sum(histogram.values()) * share

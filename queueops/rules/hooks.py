@@ -4,6 +4,7 @@ import functools
 import json
 from typing import NamedTuple
 
+from queueops.rules.flow import Flow
 from queueops.rules.options import Limit, Policy
 from queueops.rules.requests import Request
 from queueops.rules.states import Reason, State
@@ -26,11 +27,21 @@ class Hook(NamedTuple):
     def request(self, job_id: int, meta: str | None) -> Request:
         payload = f'[[],{{"job_id":{job_id:d}}}]'
         return Request(
-            self.task, self.queue, self.priority, payload, self.max_attempts, self.policy,
-            run_after=self.delay, limit=self.limit, backend=self.backend,
-            provisional=not self.known, known=self.known, hook_of=job_id, expires=self.expires,
+            task=self.task,
+            queue=self.queue,
+            priority=self.priority,
+            payload=payload,
+            max_attempts=self.max_attempts,
+            policy=self.policy,
+            run_after=self.delay,
+            backend=self.backend,
+            provisional=not self.known,
+            known=self.known,
             meta=meta,
-        )  # fmt: skip
+            hook_of=job_id,
+            flow=Flow(limit=self.limit) if self.limit else None,
+            expires=self.expires,
+        )
 
 
 def is_called_for(state: str | None, reason: str | None) -> bool:
@@ -45,8 +56,7 @@ def encode(hook: Hook) -> str:
 
 @functools.lru_cache
 def decode(text: str) -> Hook:
-    """What a later release has added is left out."""
     stored = json.loads(text)
-    stored["policy"] = Policy(*stored["policy"][: len(Policy._fields)])
+    stored["policy"] = Policy(*stored["policy"])
     stored["limit"] = stored["limit"] and Limit(*stored["limit"])
-    return Hook(*(stored[name] for name in Hook._fields if name in stored))
+    return Hook(**stored)

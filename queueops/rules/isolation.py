@@ -24,10 +24,9 @@ PROVEN = (Precaution.HUNG, Precaution.BLOCKED_LOOP)
 ALONE = (*PROVEN, Precaution.CRASH_SUSPECT, Precaution.WORKER_SUSPECT)
 IN_A_WORKERS_DEATH = (Precaution.WORKER_DIED, Precaution.WORKER_SUSPECT)
 
-_CRASHED = "it has crashed, and may have been the cause"
 WHY_ALONE: dict[str | None, str] = {
     Precaution.WORKER_SUSPECT: "its worker was lost while it ran, and it may have been the cause",
-    Precaution.CRASH_SUSPECT: _CRASHED,
+    Precaution.CRASH_SUSPECT: "it has crashed, and may have been the cause",
     Precaution.HUNG: "it has had to be killed",
     Precaution.BLOCKED_LOOP: "it has blocked the event loop",
 }
@@ -54,13 +53,12 @@ class Room(NamedTuple):
     backends_alone: frozenset[str] = frozenset()  # the django.tasks backends with isolate=True
     is_inline: bool = False  # it runs every job in its own process
 
-    def why_alone(self, task: str, backend: str | None, precaution: str | None, crashes: int) -> str | None:
+    def why_alone(self, task: str, backend: str | None, precaution: str | None) -> str | None:
         if self.is_inline:
             return None
         if backend in self.backends_alone:
             return ISOLATED
-        # An older worker counts crashes, and records no precaution.
-        return WHY_ALONE.get(precaution) or (_CRASHED if crashes >= SUSPECT_AFTER else self.tasks_alone.get(task))
+        return WHY_ALONE.get(precaution) or self.tasks_alone.get(task)
 
     @property
     def barred(self) -> tuple[str, ...]:

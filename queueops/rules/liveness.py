@@ -62,9 +62,9 @@ def judge_worker(runworker: Finding, executors: Sequence[Finding]) -> Finding:
     return runworker
 
 
-def is_late(since_heartbeat: float, heartbeat_every: float | None) -> bool:
+def is_late(since_heartbeat: float, heartbeat_every: float) -> bool:
     """Whether two heartbeats are missing. The second gets a moment to arrive."""
-    return heartbeat_every is not None and since_heartbeat > 2 * heartbeat_every + 1
+    return since_heartbeat > 2 * heartbeat_every + 1
 
 
 def may_take_exclusive(verdict: Verdict, *, stale: bool) -> bool:

@@ -18,7 +18,6 @@ class Request(NamedTuple):
     policy: Policy
     key: str | None = None
     run_after: datetime | float = 0  # a time, or a delay in seconds
-    limit: Limit | None = None
     backend: str | None = None
     provisional: bool = False
     known: bool = False  # whether the enqueuer has the task's code
@@ -32,3 +31,7 @@ class Request(NamedTuple):
     parameters: Parameters = Parameters()
     incidental: frozenset[str] = ALWAYS_INCIDENTAL  # the names in meta that do not say whose job it is
     payload_all_set: str | None = None  # of a typed task with a key: the payload as if no model had an unset field
+
+    @property
+    def limit(self) -> Limit | None:
+        return self.flow.limit if self.flow else None

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 class State(StrEnum):
     SCHEDULED = auto()
+    SUSPENDED = auto()  # in a workflow's wait, or until its batch has ended
     READY = auto()
     BLOCKED = auto()
     RUNNING = auto()
@@ -14,7 +15,7 @@ class State(StrEnum):
     QUARANTINED = auto()
 
 
-WAITING = (State.SCHEDULED, State.READY, State.BLOCKED)
+WAITING = (State.SCHEDULED, State.SUSPENDED, State.READY, State.BLOCKED)
 STOPPED = (State.DEAD, State.QUARANTINED)
 FINISHED = (State.COMPLETED, State.CANCELLED)
 
@@ -31,7 +32,6 @@ class Reason(StrEnum):
     RESTORED = auto()
     DISCARDED = auto()
     EXPIRED = auto()
-    SUSPENDED = auto()
     BATCH_FAILED = auto()
 
 

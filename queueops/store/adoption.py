@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from queueops.rules import flow
-from queueops.rules.flow import Flow
+from queueops.rules.flow import Flow, GateName, Hold
 from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
 from queueops.store import gates, insert, transitions
@@ -43,36 +43,36 @@ def lacks_keys(task: Declared, job: JobRow) -> bool:
 def adopt(tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], Declared | None]) -> dict[int, Candidate]:
     """Returns the candidates that changed, by id. One that lacks keys is now blocked: no claim calls a function."""
     declared = {name: task for name in {each.job.task for each in candidates} if (task := find(name))}
-    terms = {name: (task.limit_size, task.policy) for name, task in declared.items()}
+    policies = {name: task.policy for name, task in declared.items()}
+    with_flow = {name for name, task in declared.items() if task.flow_keys.used or task.limit_size}
     changes, adopted = [], {}
     for candidate in candidates:
-        if not (task := declared.get((job := candidate.job).task)):
+        job = candidate.job
+        task = declared.get(job.task)
+        if task is None:
             continue
         if candidate.backend not in (None, task.backend):  # It was enqueued with another backend's options.
             continue
-        outdated = candidate.provisional or (job.limit_size, job.policy) != terms[job.task]
-        if not (outdated or job.limit_size or job.flow_json or task.flow_keys.used):
+        outdated = candidate.provisional or job.policy != policies[job.task]
+        if not (outdated or job.flow_json or job.task in with_flow):
             continue
-        limit = task.limit_of_stored(job.limit)
-        flow_json = flow.encode(task.flow_keys.applied_to(job.flow, limit))
+        flow_json = flow.encode(task.flow_keys.applied_to(job.flow, task.limit_of_stored(job.limit)))
         set_aside = lacks_keys(task, job)
-        if outdated or set_aside or (limit, flow_json) != (job.limit, job.flow_json):
-            values = _declared_values(candidate, task, limit, flow_json)
-            if set_aside:
-                values |= gates.waiting(tx, job, flow.KEYS_HOLD)
-            changes.append(Change(job, {**values, "provisional": False}))
-            adopted[job.id] = candidate._replace(job=job._replace(**values))
+        if not (outdated or set_aside or flow_json != job.flow_json):
+            continue
+        values = _declared_values(candidate, task, flow_json)
+        if set_aside:
+            values |= gates.waiting(tx, job._replace(**values), Hold(GateName.KEYS.value, job.task))
+        changes.append(Change(job, {**values, "provisional": False}))
+        adopted[job.id] = candidate._replace(job=job._replace(**values))
     transitions.apply(tx, changes)
     return adopted
 
 
-def _declared_values(
-    candidate: Candidate, task: Declared, limit: Limit | None, flow_json: str | None
-) -> dict[str, Any]:
+def _declared_values(candidate: Candidate, task: Declared, flow_json: str | None) -> dict[str, Any]:
     job = candidate.job
-    key, size = limit or (None, None)
-    key, size = gates.key_columns(job._replace(limit_key=key, limit_size=size, flow_json=flow_json))
-    values = task.policy._asdict() | {"limit_key": key, "limit_size": size, "flow_json": flow_json}
+    values = task.policy._asdict() | {"flow_json": flow_json}
+    values |= gates.columns(job._replace(flow_json=flow_json))
     if candidate.provisional:
         values["max_attempts"] = max(task.max_attempts, job.attempts + 1)
         due = max(job.run_after, candidate.enqueued_at)

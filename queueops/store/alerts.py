@@ -1,4 +1,4 @@
-"""The workers' turns at looking for problems, and the messages that wait to be sent.
+"""What has been said about each problem, and the messages that wait to be sent.
 
 A message is stored in the transaction that remembers having told it, so it is made once and outlives any worker.
 """
@@ -14,31 +14,13 @@ from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
 # These are seconds.
-LOOK_EVERY = 2.9  # Each worker asks once a second.
 RETRY_AFTER, RETRY_AT_LEAST_EVERY = 5, 5 * 60
 GIVE_UP_AFTER = 24 * 3600
 _TAKE_OVER_AFTER = SEND_WITHIN + 10  # a try that has no outcome by then has lost its worker
 
 
-def take_turn(watch: int = Watch.ALERTS) -> bool:
-    """Whether the caller is the one to look for problems now. All the others only read one row."""
-    tx = db.vendor()
-    since = tx.fetch(f"SELECT ABS({tx.CLOCK} - began_at), began_at FROM queueops_watch WHERE id = %s", [watch])
-    if since and since[0][0] < LOOK_EVERY * SECOND:
-        return False
-    return _take_turn(watch, since[0][1] if since else 0)
-
-
-@db.write
-def _take_turn(tx: Vendor, watch: int, last_began_at: int) -> bool:
-    if not last_began_at:
-        db.rows(Watch).bulk_create([Watch(id=watch, began_at=0)], ignore_conflicts=True)
-    sql = "UPDATE queueops_watch SET began_at = %s WHERE id = %s AND began_at = %s"
-    return bool(tx.execute(sql, [tx.now, watch, last_began_at]))
-
-
 def watched() -> dict[str, Watched]:
-    remembered = db.rows(Watch).filter(id=Watch.ALERTS).values_list("problems", flat=True).first() or {}
+    remembered = db.rows(Watch).filter(id=Watch.ID).values_list("problems", flat=True).first() or {}
     return {key: Watched(**values) for key, values in remembered.items()}
 
 
@@ -52,13 +34,15 @@ def record_look(
     unmended: Collection[str] = (),
 ) -> None:
     """Remember what the look that began ``at`` has seen, and queue what is news for each channel."""
-    watch = db.rows(Watch).select_for_update().filter(id=Watch.ALERTS).first()
-    if watch is None or (watch.seen_at and at <= to_micros(watch.seen_at) <= tx.now):
+    if not db.rows(Watch).filter(id=Watch.ID).exists():
+        db.rows(Watch).bulk_create([Watch(id=Watch.ID)], ignore_conflicts=True)
+    watch = db.rows(Watch).select_for_update().get(id=Watch.ID)
+    if watch.seen_at and at <= to_micros(watch.seen_at) <= tx.now:
         return  # This look was slow, and a later one has overtaken it.
     before = {key: Watched(**values) for key, values in watch.problems.items()}
     watched, news = review(before, seen, at / SECOND, unmended)
     remembered = {key: asdict(each) for key, each in watched.items()}
-    db.rows(Watch).filter(id=Watch.ALERTS).update(seen_at=at, problems=remembered)
+    db.rows(Watch).filter(id=Watch.ID).update(seen_at=at, problems=remembered)
     if cleared := [each.key for each in news if each.change is Change.CLEARED]:
         db.rows(Acknowledgement).filter(problem__in=cleared, at__lte=at).delete()
     db.rows(Alert).bulk_create(

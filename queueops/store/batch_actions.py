@@ -1,19 +1,20 @@
 """Cancel or retry a batch as a whole.
 
 The action is stored on the batch and carried out a few members at a time, by whoever gets there first: the caller, or
-any worker. So a batch of a million takes no long transaction, and a crash halfway loses nothing.
+the leader, whom a timer reminds. So a batch of a million takes no long transaction, and a crash halfway loses nothing.
 """
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Job
+from queueops.models.timers import TimerKind
 from queueops.rules.states import FINISHED, Kind, State
 from queueops.rules.workflows import BatchAction, Standing
-from queueops.store import audit, db, families, members, operate, orders, safeguards, transitions, waits
-from queueops.store.gates import rechecks
+from queueops.store import audit, db, families, members, operate, orders, safeguards, timers, transitions, waits
 from queueops.store.orders import Action, Order
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.safeguards import Confirmed
@@ -50,19 +51,15 @@ def lock(tx: Vendor, batch_id: int) -> None:
     db.rows(Batch).select_for_update().filter(id=batch_id).first()
 
 
-def finish(batch_ids: Collection[int]) -> None:
-    """Carry out what was begun for these batches, and for those of their members."""
-    for _ in in_steps(batch_ids):
-        pass
-
-
-def in_steps(batch_ids: Collection[int]) -> Iterator[bool]:
-    """``finish``, which yields after each short transaction whether it got anywhere."""
+def finish(batch_ids: Collection[int], within: float = math.inf) -> None:
+    """Carry out what was begun for these batches, and for those of their members. ``within`` is in seconds."""
+    deadline = time.monotonic() + within
     left, stalled = sorted(batch_ids), 0
     while left and stalled < _GIVE_WAY_AFTER:
         left, moved = _one_step(left)
+        if time.monotonic() > deadline:
+            return
         stalled = 0 if moved else stalled + 1
-        yield moved
         if left:
             db.breathe()
             time.sleep(0.005 * stalled)
@@ -86,15 +83,25 @@ def _one_step(tx: Vendor, batch_ids: list[int]) -> tuple[list[int], bool]:
     first, rest = batch_ids[:MEMBERS_AT_ONCE], batch_ids[MEMBERS_AT_ONCE:]
     batches = list(db.rows(Batch).select_for_update().filter(id__in=first).order_by("id"))
     before = [batch.action_after for batch in batches]
-    reached = carry_on(tx, batches)
+    reached = _carry_on(tx, batches)
     left = [*(batch.pk for batch in batches if batch.action_after is not None), *rest, *_under_way_for(reached)]
     were_done = all(cursor is None for cursor in before)
     return left, were_done or before != [batch.action_after for batch in batches]
 
 
-def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
+def carry_on_unless_locked(tx: Vendor, batch_ids: Collection[int]) -> None:
+    """For a timer."""
+    under_way = db.rows(Batch).filter(id__in=batch_ids, action_after__isnull=False).order_by("id")
+    batches = list(under_way.select_for_update(skip_locked=True))
+    locked_by_others = set(under_way.values_list("id", flat=True)) - {batch.pk for batch in batches}
+    timers.set_in(tx, TimerKind.BATCH_ACTION, locked_by_others, timers.WHILE_LOCKED)
+    _carry_on(tx, batches)
+
+
+def _carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
     """Take the actions of these locked batches a step further. Returns the changed members that are workflows."""
-    room, reached = MEMBERS_AT_ONCE, []
+    room = MEMBERS_AT_ONCE
+    reached, done_with = [], []
     for batch in batches:
         if batch.action_after is None:
             continue
@@ -110,8 +117,11 @@ def carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
             room, held_up = room - len(ids), bool(busy)
             batch.action_after = max(done, default=batch.action_after) if busy or len(ids) == MEMBERS_AT_ONCE else None
             tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
-        if batch.action_after is not None:
-            members.ask_for_look(tx, [batch.pk], rechecks.WHILE_LOCKED if held_up else 0)
+        if batch.action_after is None:
+            done_with.append(batch.pk)
+        else:
+            timers.set_in(tx, TimerKind.BATCH_ACTION, [batch.pk], timers.WHILE_LOCKED if held_up else 0)
+    members.look_for_end(tx, done_with)  # A batch does not end while its action is under way.
     return reached
 
 

@@ -1,7 +1,7 @@
 """End the batches whose members have all ended, and let the jobs that wait for them go on.
 
 That takes the locks of the batch and of the job that waits. A requeued member takes the first and a job that is
-suspending holds the second, so neither can be missed. Nothing here waits for a lock: it asks for another look.
+suspending holds the second, so neither can be missed. Nothing here waits for a lock: it sets another timer.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -10,10 +10,10 @@ from django.db.models import Count, Min
 
 from queueops.fields import to_micros
 from queueops.models import Batch, Job, Member
+from queueops.models.timers import TimerKind
 from queueops.rules.states import Reason, State
-from queueops.rules.workflows import BatchAction, Standing, StepKind, standing_of
-from queueops.store import batch_actions, db, members, unstarted, waiting, waits
-from queueops.store.gates import rechecks
+from queueops.rules.workflows import BatchAction, Standing, StepKind
+from queueops.store import db, members, timers, unstarted, waiting, waits
 from queueops.store.records import JobRow
 from queueops.store.step_rows import StepRow
 from queueops.store.unstarted import Unstarted
@@ -23,12 +23,11 @@ _SWEEP_WINDOW = 1000  # open batches that one round reads
 _swept_to = 0  # the id after which the next round reads
 
 
-def look_at(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
+def end_if_over(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
     """Returns the jobs that are dead because their batch has failed."""
     batches = list(db.rows(Batch).select_for_update(skip_locked=True).filter(id__in=batch_ids).order_by("id"))
     missed = set(batch_ids) - {batch.pk for batch in batches}  # locked by somebody else, or pruned
     later = set(db.rows(Batch).filter(id__in=missed).values_list("id", flat=True)) if missed else set()
-    batch_actions.carry_on(tx, batches)
     over = members.without_pending(tx, [batch.pk for batch in batches if batch.action_after is None])
     batches = [batch for batch in batches if batch.pk in over]
 
@@ -36,11 +35,12 @@ def look_at(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
     waiters = tx.lock_jobs(wanted, wait=False)
     busy = tx.existing_jobs(wanted - waiters.keys())
     later |= {batch.pk for batch in batches if batch.waiter_id in busy}
-    members.ask_for_look(tx, later, rechecks.WHILE_LOCKED)
+    timers.set_in(tx, TimerKind.BATCH_END, later, timers.WHILE_LOCKED)
     batches = [batch for batch in batches if batch.pk not in later]
 
     tx.update(Batch, {batch.pk: {"ended_at": tx.now} for batch in batches if not batch.ended_at})
-    awaited = {step.batch_id: step for step in waits.awaited(tx, list(filter(waits.is_suspended, waiters.values())))}
+    suspended = [job for job in waiters.values() if job.state == State.SUSPENDED]
+    awaited = {step.batch_id: step for step in waits.awaited(tx, suspended)}
     ready = [(batch, waiters[step.job_id], step) for batch in batches if (step := awaited.get(batch.pk))]
     return _decide(tx, ready) if ready else []
 
@@ -84,25 +84,13 @@ def _in_words(batch: Batch, failed: int, first: Job | None) -> str:
 
 
 def sweep() -> Iterator[bool]:
-    """Find a batch whose last members ended side by side, in a process that died before it could look again.
-
-    It also carries on a cancel, because a worker whose slots are full of the members makes no claim.
-    """
+    """Find the batches that are over although no timer has said so. Yields whether there were any."""
     global _swept_to
     with db.read() as tx:
-        sql = "SELECT id, action_after FROM queueops_batch WHERE ended_at IS NULL AND id > %s ORDER BY ended_at, id"
-        found = dict(tx.fetch(f"{sql} LIMIT {_SWEEP_WINDOW}", [_swept_to]))
-        _swept_to = max(found) if len(found) == _SWEEP_WINDOW else 0
-        pending = members.last_pending(tx, found)
-        over = found.keys() - pending.keys()
-        over -= members.with_look_asked_for(tx, over)
-        jobs = db.rows(Job).filter(id__in=pending.values()).values_list("batch_id", "state")
-        # These have a member that still counts as pending, although its job has ended.
-        behind = [batch_id for batch_id, state in jobs if batch_id and standing_of(state) is not Standing.PENDING]
+        sql = "SELECT id FROM queueops_batch WHERE ended_at IS NULL AND id > %s ORDER BY ended_at, id"
+        batch_ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {_SWEEP_WINDOW}", [_swept_to])]
+        _swept_to = max(batch_ids) if len(batch_ids) == _SWEEP_WINDOW else 0
+        over = members.without_pending(tx, batch_ids)
     if over:
-        db.write(members.ask_for_look)(over)
+        db.write(members.look_for_end)(over)
     yield bool(over)
-    for batch_id in behind:
-        while members.catch_up(batch_id):
-            yield True
-    yield from batch_actions.in_steps([batch_id for batch_id, after in found.items() if after is not None])

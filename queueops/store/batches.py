@@ -8,10 +8,9 @@ from django.db import Error
 from queueops.exceptions import InvalidJob, LimitReached
 from queueops.fields import from_micros
 from queueops.models import Batch, Job, Step
-from queueops.models.schedules import NEVER
 from queueops.rules import flow, workflows
 from queueops.rules.requests import Request
-from queueops.rules.states import Kind, Reason, State
+from queueops.rules.states import Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import THEN, StepKind
 from queueops.store import db, enqueue_guard, insert, members, transitions
@@ -102,7 +101,7 @@ def _checked_then(then: object) -> Request:
     request = workflows.check_own_job("then", then)
     if request.run_after != 0:
         raise InvalidJob(f"then, {request.task}, starts when the batch ends, so it can have no run_after.")
-    return request._replace(run_after=from_micros(NEVER), expires=None)
+    return request._replace(expires=None)
 
 
 def _lines_above(job_id: int) -> set[str]:
@@ -136,16 +135,16 @@ def _store(tx: Vendor, batch: Batch, spool: Spool, actor: str, note: str) -> Bat
 
 def _add_then(tx: Vendor, batch: Batch, request: Request, actor: str, note: str) -> None:
     """After the members, so that in a line which they share it stands behind them."""
-    (batch.waiter_id,) = insert.insert(tx, [request if batch.total else request._replace(run_after=0)], actor, note)
+    awaits = THEN if batch.total else None
+    (batch.waiter_id,) = insert.insert(tx, [request], actor, note, awaits=awaits)
     batch.save(using=db.alias(), update_fields=["waiter_id"])
     _add_step(tx, batch, StepKind.THEN, 0, "")
-    (job,) = tx.lock_jobs([batch.waiter_id], wait=True).values()
-    change = Change(job, {"awaits": THEN})
     if batch.total:
         said = f"It waits for batch {batch.pk}."
-        event = NewEvent(job.id, tx.now, Kind.SUSPENDED, State.SCHEDULED, Reason.SUSPENDED, actor, note=said)
-        change = Change(job, {"awaits": THEN, "reason": Reason.SUSPENDED}, event)
-    transitions.apply(tx, [change])
+        tx.add_events([NewEvent(batch.waiter_id, tx.now, Kind.SUSPENDED, State.SUSPENDED, actor=actor, note=said)])
+    else:
+        (job,) = tx.lock_jobs([batch.waiter_id], wait=True).values()
+        transitions.apply(tx, [Change(job, {"awaits": THEN})])
 
 
 def _add_step(tx: Vendor, batch: Batch, kind: StepKind, token: int, worker: str, call: str | None = None) -> None:

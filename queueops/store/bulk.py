@@ -11,7 +11,7 @@ from datetime import datetime
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import BulkAction, BulkBatch, BulkStatus
+from queueops.models import BulkAction, BulkPart, BulkStatus
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db, operate_many
 from queueops.store.families import Count
@@ -71,8 +71,8 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
         status=status if ids else BulkStatus.FINISHED,
         skipped={operate_many.CHANGED_SINCE: {"count": gone, "ids": []}} if gone else {},
     )
-    parts = [BulkBatch(bulk_id=bulk.pk, job_ids=ids[n : n + PART_SIZE]) for n in range(0, len(ids), PART_SIZE)]
-    db.rows(BulkBatch).bulk_create(parts, batch_size=100)
+    parts = [BulkPart(bulk_id=bulk.pk, job_ids=ids[n : n + PART_SIZE]) for n in range(0, len(ids), PART_SIZE)]
+    db.rows(BulkPart).bulk_create(parts, batch_size=100)
     return db.rows(BulkAction).get(pk=bulk.pk)
 
 
@@ -153,7 +153,7 @@ def abandon_all(tx: Vendor, actor: str, note: str) -> None:
     for bulk in db.rows(BulkAction).select_for_update().filter(status__in=[*_UNDER_WAY, BulkStatus.STOPPED]):
         _set_status(tx, bulk, BulkStatus.ABANDONED, "Abandoned", actor, note)
         bulk.save(using=db.alias())
-    db.rows(BulkBatch).delete()
+    db.rows(BulkPart).delete()
 
 
 def _lock(bulk_id: int) -> BulkAction:
@@ -163,9 +163,9 @@ def _lock(bulk_id: int) -> BulkAction:
 
 
 def _take(bulk: BulkAction, most: int) -> list[int]:
-    part = db.rows(BulkBatch).filter(bulk_id=bulk.pk).earliest("id")
+    part = db.rows(BulkPart).filter(bulk_id=bulk.pk).earliest("id")
     ids: list[int] = part.job_ids
-    row = db.rows(BulkBatch).filter(pk=part.pk)
+    row = db.rows(BulkPart).filter(pk=part.pk)
     if ids[most:]:
         row.update(job_ids=ids[most:])
     else:

@@ -1,31 +1,18 @@
 """Claim ready jobs for a worker's free slots."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
 from queueops.models import Event, context_key
-from queueops.rules.isolation import SUSPECT_AFTER, Precaution, Room
+from queueops.rules.isolation import Precaution, Room
 from queueops.rules.states import Kind, State
-from queueops.store import (
-    batch_actions,
-    batch_ends,
-    db,
-    expiry,
-    gates,
-    members,
-    starts,
-    transitions,
-    unique_values,
-    waiting,
-)
+from queueops.store import batch_actions, db, expiry, gates, starts, transitions, unique_values
 from queueops.store.adoption import Declared, adopt
-from queueops.store.gates import rechecks
 from queueops.store.records import Candidate, Change, Claim, NewEvent, Survey
 from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
-
-_LOCKED_JOB_DUE_IN = 0.1  # seconds; a due job that another transaction holds is not worth a closer watch
 
 
 @dataclass(frozen=True)
@@ -42,40 +29,79 @@ class Claimant:
 class Claimed:
     claims: list[Claim] = field(default_factory=list)
     more: bool = False  # another try would find work at once
-    due_in: float | None = None  # seconds until the next scheduled job or recheck
-    unstarted: list[Unstarted] = field(default_factory=list)  # they have expired, or their batch has failed
-
-    def look_again(self, seconds: float) -> None:
-        self.due_in = max(seconds if self.due_in is None else min(seconds, self.due_in), 0)
+    met_a_lock: bool = False  # a job could start once another transaction has ended
+    expired: list[Unstarted] = field(default_factory=list)
 
 
-def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str) -> Claimed:
-    """Queues take turns, starting after ``last_queue``."""
+def may_claim(tx: Vendor, claimant: Claimant, survey: Survey) -> bool:
+    if not survey.registered:
+        return False
+    return not claimant.exclusive or _holds_exclusive(tx, claimant)
+
+
+def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequence[str], last_queue: str) -> Claimed:
+    """``queues`` have ready jobs. They take turns, starting after ``last_queue``."""
     result = Claimed()
-    if candidates := _candidates(tx, claimant, slots, last_queue, result):
-        _start(tx, claimant, token, _fit_to_start(tx, claimant, candidates, result), result)
-    if tx.recheck_at is not None:
-        result.look_again((tx.recheck_at - tx.now) / SECOND)
+    candidates = _lock_candidates(tx, claimant, slots, queues, last_queue, result)
+    if candidates:
+        candidates = _without_cancelled(tx, candidates, result)
+        candidates = _under_deployed_options(tx, claimant, candidates, result)
+        candidates = _able_to_start(tx, candidates, result)
+        _start(tx, claimant, token, candidates, result)
     return result
 
 
-def _fit_to_start(tx: Vendor, claimant: Claimant, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
-    """The candidates under the deployed options, less those that lack a key, have expired or are being merged into."""
+def _lock_candidates(
+    tx: Vendor, claimant: Claimant, slots: int, queues: Sequence[str], last_queue: str, result: Claimed
+) -> list[Candidate]:
+    served = [queue for queue in queues if not claimant.queues or queue in claimant.queues]
+    served.sort(key=lambda queue: (queue <= last_queue, queue))
+    only, params = _only_what_fits(claimant.room) if claimant.room else ("", [])
+    found: list[Candidate] = []
+    for turn, queue in enumerate(served):
+        share = math.ceil((slots - len(found)) / (len(served) - turn))
+        if not share:
+            break
+        jobs = tx.lock_ready(queue, share, only, params)
+        if not jobs:
+            unique_values.ask_for_front(tx, queue)
+        if len(jobs) == share:
+            result.more = True
+        found += jobs
+    return found
+
+
+def _without_cancelled(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
+    """A batch's cancel takes time to reach all its members, and none may start meanwhile."""
     cancelled = batch_actions.cancel_ahead(tx, [candidate.job for candidate in candidates])
-    if cancelled:
-        candidates = [candidate for candidate in candidates if candidate.job.id not in cancelled]
-        result.more = True
-    if adopted := adopt(tx, candidates, claimant.declared):
-        candidates = [adopted.get(candidate.job.id, candidate) for candidate in candidates]
-        result.more |= tx.woke_workers
-    if not (unusual := [job for job, *_ in candidates if job.flow_json or job.expires_at or job.state != State.READY]):
+    if not cancelled:
         return candidates
-    expired = expiry.expire(tx, [job for job in unusual if expiry.is_expired(job, tx.now)])
-    result.unstarted += expired
-    gone = {job.id for job in unusual if job.state != State.READY} | {each.job_id for each in expired}
+    result.more = True
+    return [candidate for candidate in candidates if candidate.job.id not in cancelled]
+
+
+def _under_deployed_options(
+    tx: Vendor, claimant: Claimant, candidates: list[Candidate], result: Claimed
+) -> list[Candidate]:
+    adopted = adopt(tx, candidates, claimant.declared)
+    if not adopted:
+        return candidates
+    result.more |= tx.woke_workers
+    return [adopted.get(candidate.job.id, candidate) for candidate in candidates]
+
+
+def _able_to_start(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
+    """Less the jobs that were set aside for want of a key, that have expired, or that an enqueue is merging into."""
+    jobs = [candidate.job for candidate in candidates]
+    unusual = [job for job in jobs if job.flow_json or job.expires_at or job.state != State.READY]
+    if not unusual:
+        return candidates
+    result.expired = expiry.expire(tx, [job for job in unusual if expiry.is_expired(job, tx.now)])
+    gone = {job.id for job in unusual if job.state != State.READY}
+    gone |= {each.job_id for each in result.expired}
+    merging = unique_values.being_merged(tx, [job for job in unusual if job.id not in gone])
     result.more |= bool(gone)
-    if merging := unique_values.being_merged(tx, [job for job in unusual if job.id not in gone]):
-        result.look_again(_LOCKED_JOB_DUE_IN)
+    result.met_a_lock = bool(merging)
     return [each for each in candidates if each.job.id not in gone and each.job.id not in merging]
 
 
@@ -83,26 +109,36 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
     alone, no_room = _fit(candidates, claimant.room)
     if no_room:
         candidates = [candidate for candidate in candidates if candidate.job.id not in no_room]
-        result.more = True
-    jobs = [candidate.job for candidate in candidates]
-    refused = gates.refuse(tx, jobs)
-    result.more |= bool(refused)
-    changes = [Change(job, gates.waiting(tx, job, refused[job.id])) for job in jobs if job.id in refused]
+    refused = gates.refuse(tx, [candidate.job for candidate in candidates])
+    result.more |= bool(no_room or refused)
 
     now, worker = tx.now, claimant.worker
-    running = {"state": State.RUNNING, "reason": "", "progress": None, "worker": worker, "token": token}
-    running |= {"lease_expires_at": now + round(claimant.lease * SECOND), "started_at": now, "changed_at": now}
+    running = {
+        "state": State.RUNNING,
+        "reason": "",
+        "progress": None,
+        "worker": worker,
+        "token": token,
+        "lease_expires_at": now + round(claimant.lease * SECOND),
+        "started_at": now,
+        "changed_at": now,
+    }
+    blocked, started = [], []
     for candidate in candidates:
-        if (job := candidate.job).id not in refused:
-            attempt = job.attempts + 1
-            note = f"It runs alone, because {alone[job.id]}." if job.id in alone else ""
-            event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt, "", note)
-            values = {**running, "attempts": attempt}
-            if job.id in alone:
-                values["started_at"] = None  # until its executor is ready; see starts.py
-            changes.append(Change(job, values, event))
-            result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
-    transitions.apply(tx, changes)
+        job = candidate.job
+        if job.id in refused:
+            blocked.append(Change(job, gates.waiting(tx, job, refused[job.id])))
+            continue
+        attempt = job.attempts + 1
+        values = {**running, "attempts": attempt}
+        note = ""
+        if job.id in alone:
+            values["started_at"] = None  # until its executor is ready; see starts.py
+            note = f"It runs alone, because {alone[job.id]}."
+        event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt, note=note)
+        started.append(Change(job, values, event))
+        result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
+    transitions.apply(tx, blocked + started)
 
 
 def claimed_with(worker: str, token: int) -> list[Claim]:
@@ -123,9 +159,10 @@ def _fit(candidates: Sequence[Candidate], room: Room | None) -> tuple[dict[int, 
     alone, no_room = {}, set()
     for candidate in candidates:
         job = candidate.job
-        if not (job.precaution or job.crashes or candidate.backend or job.task in room.tasks_alone):
+        if not (job.precaution or candidate.backend or job.task in room.tasks_alone):
             continue
-        if why := room.why_alone(job.task, candidate.backend, job.precaution, job.crashes):
+        why = room.why_alone(job.task, candidate.backend, job.precaution)
+        if why:
             alone[job.id] = why
         if left := room.after_starting(job.precaution, alone=bool(why)):
             room = left
@@ -141,7 +178,6 @@ def _only_what_fits(room: Room) -> tuple[str, list[str]]:
     sql = ""
     if not room.executors:
         barred |= {"task": room.tasks_alone, "backend": room.backends_alone}
-        sql = f"AND crashes < {SUSPECT_AFTER}"
     for column, values in barred.items():
         if values:
             sql += f" AND ({column} IS NULL OR {column} NOT IN ({', '.join(['%s'] * len(values))}))"
@@ -176,47 +212,6 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         meta=candidate.meta_json,
         has_waited=job.awaits is not None,
     )
-
-
-def _candidates(tx: Vendor, claimant: Claimant, slots: int, last_queue: str, result: Claimed) -> list[Candidate]:
-    survey = tx.survey(claimant.worker)
-    if not survey.registered or (claimant.exclusive and not _holds_exclusive(tx, claimant)):
-        return []
-    survey = _after_what_is_due(tx, claimant, survey, result)
-    served = (queue for queue in survey.queues if not claimant.queues or queue in claimant.queues)
-    queues = sorted(served, key=lambda queue: (queue <= last_queue, queue))
-    found: list[Candidate] = []
-    only, params = _only_what_fits(claimant.room) if claimant.room else ("", [])
-    for turn, queue in enumerate(queues):
-        share = -((len(found) - slots) // (len(queues) - turn))  # of the slots left, rounded up
-        if not share:
-            break
-        jobs = tx.lock_ready(queue, share, only, params)
-        if not jobs:
-            unique_values.ask_for_front(tx, queue)
-        result.more |= len(jobs) == share
-        found += jobs
-    return found
-
-
-def _after_what_is_due(tx: Vendor, claimant: Claimant, survey: Survey, result: Claimed) -> Survey:
-    """Promote the scheduled jobs and act on the rechecks whose time has come, and say when the next are due."""
-    done_up_to, tx.recheck_at = tx.now, None
-    promoting, rechecking = (at is not None and at <= done_up_to for at in (survey.next_due, survey.next_recheck))
-    if promoting:
-        result.more |= waiting.promote_oldest(tx) == waiting.AT_ONCE
-    if rechecking:
-        due, more = rechecks.take_due(tx)
-        result.more |= more
-        waiting.recheck(tx, due, claimant.declared)
-        if batches := due.get(members.RECHECK):
-            result.unstarted += batch_ends.look_at(tx, list(map(int, batches)))
-    if promoting or rechecking:
-        survey = tx.survey(claimant.worker)
-    for at in (survey.next_due, survey.next_recheck):
-        if at is not None:
-            result.look_again(_LOCKED_JOB_DUE_IN if at <= done_up_to else (at - tx.now) / SECOND)
-    return survey
 
 
 def _holds_exclusive(tx: Vendor, claimant: Claimant) -> bool:

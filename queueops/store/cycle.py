@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from queueops.fields import SECOND
 from queueops.rules.states import State
-from queueops.store import batch_actions, claims, db, output, settle, starts, steps
-from queueops.store.claims import Claimant, Claimed
-from queueops.store.records import JobRow, Mark, Output, Report, Settled, StepAction, StepReply
+from queueops.store import batch_actions, claims, db, due, output, settle, starts, steps, timers
+from queueops.store.claims import Claimant
+from queueops.store.records import Claim, JobRow, Mark, Output, Report, Settled, StepAction, StepReply
+from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
 
 @dataclass
-class Cycle(Claimed):
-    replies: list[StepReply] = field(default_factory=list)  # to the marks that were not postponed
-    settled: list[Settled] = field(default_factory=list)
-    postponed: set[int] = field(default_factory=set)  # jobs that another transaction holds locked: offer them again
+class Cycle:
+    """What came of one cycle."""
+
+    postponed: set[int]  # jobs that another transaction holds locked: offer again what their attempts have said
+    replies: list[StepReply]  # to the marks that were not postponed
+    settled: list[Settled]
+    claims: list[Claim] = field(default_factory=list)
+    unstarted: list[Unstarted] = field(default_factory=list)  # they have expired, or their batch has failed
+    more: bool = False  # another cycle would find work at once
+    due_in: float | None = None  # seconds until another cycle may find work
 
 
 @db.write
@@ -32,21 +40,56 @@ def cycle(
 
     It waits for no job's row. Writing the same again changes nothing and gives the same answers.
     """
-    committed = [Settled(report, State.COMPLETED) for report in reports if report.committed]
-    reports = [report for report in reports if not report.committed] if committed else reports
-    ids = {said.claim.job_id for kind in (outputs, marks, reports) for said in kind}
-    jobs = tx.lock_jobs(ids, wait=False)
-    result = Cycle(postponed=tx.existing_jobs(ids - jobs.keys()))
-    output.save(tx, jobs, outputs)
-    marks = [mark for mark in marks if mark.claim.job_id not in result.postponed]
-    jobs |= _with_cancels_from_above(tx, [jobs[mark.claim.job_id] for mark in marks if mark.claim.job_id in jobs])
-    result.replies = _replies(tx, jobs, marks)
-    reports = [report for report in reports if report.claim.job_id not in result.postponed]
-    result.settled = committed + settle.settle(tx, jobs, reports)
+    result = _write_news(tx, reports, outputs, marks)
     if slots:
-        claimed = claims.claim(tx, claimant, token, slots, last_queue)
-        vars(result).update(vars(claimed))
+        _fill_slots(tx, claimant, token, slots, last_queue, result)
     return result
+
+
+def _write_news(tx: Vendor, reports: Sequence[Report], outputs: Sequence[Output], marks: Sequence[Mark]) -> Cycle:
+    committed = [Settled(report, State.COMPLETED) for report in reports if report.committed]
+    reports = [report for report in reports if not report.committed]
+    ids = {news.claim.job_id for kind in (outputs, marks, reports) for news in kind}
+    jobs = tx.lock_jobs(ids, wait=False)
+    postponed = tx.existing_jobs(ids - jobs.keys())
+    marks = [mark for mark in marks if mark.claim.job_id not in postponed]
+    reports = [report for report in reports if report.claim.job_id not in postponed]
+
+    output.save(tx, jobs, outputs)
+    at_a_step = [jobs[mark.claim.job_id] for mark in marks if mark.claim.job_id in jobs]
+    jobs |= _with_cancels_from_above(tx, at_a_step)
+    replies = _replies(tx, jobs, marks)
+    settled = settle.settle(tx, jobs, reports)
+    return Cycle(postponed, replies, committed + settled)
+
+
+def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str, result: Cycle) -> None:
+    """What has fallen due comes first, so that the jobs which it makes ready start in this same transaction."""
+    survey = tx.survey(claimant.worker)
+    if not claims.may_claim(tx, claimant, survey):
+        return
+    done_up_to = tx.now
+    done = due.make_work(tx, survey, claimant.declared)
+    if done:
+        result.more = done.more
+        result.unstarted += done.unstarted
+        survey = tx.survey(claimant.worker)
+    tx.next_timer = None  # The survey has seen those that were set so far.
+
+    claimed = claims.claim(tx, claimant, token, slots, survey.queues, last_queue)
+    result.claims = claimed.claims
+    result.more |= claimed.more
+    result.unstarted += claimed.expired
+
+    # What was due and is still there is locked by another transaction, and is not worth a closer watch.
+    after_lock = tx.now + timers.WHILE_LOCKED
+    times = [at if at > done_up_to else after_lock for at in (survey.next_due, *survey.next_timers) if at is not None]
+    if tx.next_timer is not None:
+        times.append(tx.next_timer)
+    if claimed.met_a_lock:
+        times.append(after_lock)
+    if times:
+        result.due_in = max(min(times) - tx.now, 0) / SECOND
 
 
 def _replies(tx: Vendor, jobs: dict[int, JobRow], marks: Sequence[Mark]) -> list[StepReply]:

@@ -16,7 +16,7 @@ _by_digest: dict[str, Tasks] = {}  # a digest always stands for the same tasks, 
 
 class Declaration(NamedTuple):
     worker: Worker
-    tasks: Tasks | None  # None: its queueops does not record them
+    tasks: Tasks
 
 
 def registrations() -> QuerySet[Worker]:
@@ -33,13 +33,13 @@ def of_live_workers() -> list[Declaration]:
     return of(registrations().filter(expires_at__gt=db.Clock()).order_by("-started_at"))
 
 
-def _tasks(digest: str | None) -> Tasks | None:
-    if digest is None:
-        return None
-    if (tasks := _by_digest.get(digest)) is None:
+def _tasks(digest: str) -> Tasks:
+    tasks = _by_digest.get(digest)
+    if tasks is None:
         tasks = db.rows(Worker).filter(declares_digest=digest).values_list("declares", flat=True).first()
-        if len(_by_digest) >= _MOST_REMEMBERED:
-            _by_digest.clear()
-        if tasks is not None:
-            _by_digest[digest] = tasks
+    if tasks is None:  # The last such worker has just gone.
+        return {}
+    if len(_by_digest) >= _MOST_REMEMBERED:
+        _by_digest.clear()
+    _by_digest[digest] = tasks
     return tasks

@@ -104,7 +104,7 @@ def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str
             with transaction.atomic(tx.connection.alias):
                 return _insert_unknown(tx, requests, wanted, dict(known), actor, note)
         except IntegrityError:
-            tx.rechecks_of_new_jobs.clear()  # Some have been rolled back.
+            tx.holds_with_timer.clear()  # Some of those timers have been rolled back.
             # Somebody took a key meanwhile. Only a locking read is sure to see it under REPEATABLE READ.
             before, known = len(known), {key.digest: key for key in taken.all()}
             if len(known) <= before:

@@ -8,7 +8,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.deletion import Collector
 
 from queueops.exceptions import InvalidTransition
-from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Recheck
+from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Timer
+from queueops.rules.flow import GateName
 from queueops.rules.states import FINISHED, WAITING, Kind, State
 from queueops.rules.workflows import THEN
 from queueops.store import audit, batch_actions, causes, db, keys, mentions, orders, prune, step_rows
@@ -143,15 +144,15 @@ def _erase_from_gates(jobs: Iterable[JobRow]) -> None:
         if job.flow and job.flow.line:
             names.add(job.flow.line)
         if job.flow and job.flow.rate and job.flow.rate.value is not None:
-            rates.add(job.flow.rate.hold)
+            rates.add(job.flow.rate.key)
     names |= rates
     if not names:
         return
-    unfinished = db.rows(Job).filter(state__in=[*WAITING, State.RUNNING], limit_key__in=names)
-    names -= set(unfinished.values_list("limit_key", flat=True).distinct())
+    unfinished = db.rows(Job).filter(state__in=[*WAITING, State.RUNNING], gate__in=list(GateName), gate_key__in=names)
+    names -= set(unfinished.values_list("gate_key", flat=True).distinct())
     names -= set(db.rows(Place).filter(line__in=names).values_list("line", flat=True).distinct())
-    db.rows(Recheck).filter(subject__in=names).delete()
-    db.rows(RateUse).filter(hold__in=names & rates).delete()
+    db.rows(Timer).filter(kind__in=list(GateName), subject__in=names).delete()
+    db.rows(RateUse).filter(rate_key__in=names & rates).delete()
 
 
 def _erase_from_batches(jobs: Mapping[int, JobRow]) -> list[int]:

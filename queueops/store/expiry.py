@@ -1,17 +1,20 @@
-"""End the jobs that are still waiting when they expire. A chore finds them, and a claim ends any that it meets."""
+"""End the jobs that are still waiting when they expire. A timer finds them, and a claim ends any that it meets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from queueops.models import Deadline
-from queueops.rules.flow import LINE_HOLD, Flow
+from queueops.rules.flow import Flow, GateName
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db, queues, unstarted
 from queueops.store.records import JobRow
 from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor
 
-_AT_ONCE = 500
 ACTOR = "expiry"
+_HELD_BY = {
+    GateName.LINE: "an earlier job held its line",
+    GateName.RATE: "its rate held it",
+    GateName.LIMIT: "max_running held it",
+}
 
 
 def is_expired(job: JobRow, now: int) -> bool:
@@ -30,27 +33,6 @@ def expire(tx: Vendor, jobs: Sequence[JobRow]) -> list[Unstarted]:
     return unstarted.end(tx, endings, Reason.EXPIRED, ACTOR)
 
 
-def expire_due() -> Iterator[list[Unstarted]]:
-    """Yields after each short step the jobs that it has ended."""
-    while True:
-        with db.read() as tx:
-            sql = f"SELECT id FROM queueops_deadline WHERE at <= %s ORDER BY at LIMIT {_AT_ONCE}"
-            ids = [job_id for (job_id,) in tx.fetch(sql, [tx.now])]
-        if not ids or not (ended := _expire_by_id(ids)):
-            return
-        yield ended
-
-
-@db.write
-def _expire_by_id(tx: Vendor, ids: list[int]) -> list[Unstarted]:
-    jobs = tx.lock_jobs(ids, wait=False)
-    # Somebody has deleted these jobs, or has changed them with a release that knows no expiry.
-    unlocked = set(ids) - jobs.keys()
-    gone = unlocked - tx.existing_jobs(unlocked)
-    tx.delete(Deadline, [*gone, *(job.id for job in jobs.values() if job.state not in WAITING or not job.expires_at)])
-    return expire(tx, [job for job in jobs.values() if is_expired(job, tx.now)])
-
-
 @db.write
 def expire_now(tx: Vendor, job_id: int) -> None:
     """For tests, which do not wait for a job to expire."""
@@ -66,13 +48,10 @@ def _waiting_for(job: JobRow, paused: set[str], now: int) -> str:
     if job.run_after >= expired_at:
         return "it was not yet due"
     flow = job.flow or Flow()
-    gates = {
-        "an earlier job held its line": flow.line and LINE_HOLD,
-        "its rate held it": flow.rate and flow.rate.hold,
-        "max_running held it": job.limit and job.limit.key,
-    }
+    gates = {GateName.LINE: flow.line, GateName.RATE: flow.rate, GateName.LIMIT: flow.limit}
+    holding = []
     if job.state == State.BLOCKED:
-        holding = [words for words, hold in gates.items() if hold == job.limit_key]
-    else:  # A gate may have let it through after its time, before anybody noticed.
-        holding = [words for words, hold in gates.items() if hold and job.changed_at >= expired_at]
-    return " or ".join(holding) or f"it waited for a worker in queue {job.queue}"
+        holding = [gate for gate in gates if gate == job.gate]
+    elif job.changed_at >= expired_at:  # A gate may have let it through after its time, before anybody noticed.
+        holding = [gate for gate, has_one in gates.items() if has_one]
+    return " or ".join(_HELD_BY[gate] for gate in holding) or f"it waited for a worker in queue {job.queue}"

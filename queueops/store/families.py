@@ -222,7 +222,7 @@ def waiting_for(job_ids: Collection[int]) -> list[int]:
     found: set[int] = set()
     for some in _in_parts(set(_batches_of(job_ids, unfinished))):
         awaited = db.rows(Batch).filter(id__in=some, failed_when_let_go=None)
-        waiters = db.rows(Job).filter(id__in=awaited.values("waiter_id"), reason=Reason.SUSPENDED)
+        waiters = db.rows(Job).filter(id__in=awaited.values("waiter_id"), state=State.SUSPENDED)
         found.update(waiters.values_list("id", flat=True))
     return sorted(found.difference(job_ids))
 

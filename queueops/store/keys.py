@@ -63,17 +63,10 @@ def outlive(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
     """Copy to the keys of these jobs, which are about to be pruned, what a later enqueue will ask."""
     # A key that has been pruned before is left alone: a restored database may have given its job's id out again.
     keys = db.rows(Key).filter(job_id__in=list(jobs), finished_as=None)
-    found = list(keys.values_list("digest", "job_id", "meta_digests"))
-    if not found:
-        return
-    lacking = [job_id for _, job_id, digests in found if digests is None]
-    metas = dict(db.rows(Job).filter(id__in=lacking).values_list("id", "meta_json"))
-    rows = [
-        (jobs[job_id].state, jobs[job_id].changed_at, digests or _meta_digests(metas[job_id]), digest)
-        for digest, job_id, digests in sorted(found)
-    ]
-    sql = "UPDATE queueops_key SET finished_as = %s, finished_at = %s, meta_digests = %s WHERE digest = %s"
-    tx.execute_many(sql, rows)
+    found = sorted(keys.values_list("digest", "job_id"))
+    rows = [(jobs[job_id].state, jobs[job_id].changed_at, digest) for digest, job_id in found]
+    if rows:
+        tx.execute_many("UPDATE queueops_key SET finished_as = %s, finished_at = %s WHERE digest = %s", rows)
 
 
 def forget(older_than: float) -> Iterator[None]:
@@ -98,14 +91,7 @@ def _has_same_payload(request: Request, first: Key) -> bool:
 
 
 def _differing_meta(request: Request, first: Key) -> list[str]:
-    stored = first.meta_digests
-    if stored is None:  # An earlier release stored the key, so the job has to say.
-        metas = list(db.rows(Job).filter(id=first.job_id).values_list("meta_json", flat=True))
-        if metas:
-            stored = _meta_digests(metas[0])
-        else:  # It has been pruned since the key was read.
-            stored = db.rows(Key).filter(digest=first.digest).values_list("meta_digests", flat=True).first()
-    return meta.differing(json.loads(stored or "{}"), meta.digests(request.meta), request.incidental)
+    return meta.differing(json.loads(first.meta_digests), meta.digests(request.meta), request.incidental)
 
 
 def _meta_digests(meta_json: str | None) -> str:

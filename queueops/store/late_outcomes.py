@@ -31,8 +31,6 @@ def of_steps(steps: Sequence[Step]) -> dict[int, Event]:
     for event in db.rows(Event).filter(job_id__in={step.job_id for step in steps}, kind=Kind.LATE_OUTCOME):
         if step_id := wanted.get((event.job_id, event.token, event.step)):
             found[step_id] = event
-            if event.happened is None and event.detail:
-                event.happened = True  # A worker that does not record `happened` gives a result only if it did.
     return found
 
 

@@ -1,22 +1,19 @@
 """Keep each member's standing in step with its job, and notice when a batch has no member left to wait for.
 
-Nothing here ends a batch. It leaves a ``Recheck``, on which the next claim calls ``batch_ends``.
+Nothing here ends a batch. It sets a timer, which calls ``batch_ends``.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from django.db import transaction
-
+from queueops.fields import SECOND
 from queueops.models import Batch, Member
+from queueops.models.timers import TimerKind
 from queueops.rules.workflows import Standing, standing_of
-from queueops.store import db
-from queueops.store.gates import rechecks
+from queueops.store import db, timers
 from queueops.store.records import Change
 from queueops.store.vendors.base import Vendor
 
-RECHECK = "batch"  # in place of a gate's name
-# Last first: the front of the index is littered with the entries of members that have ended.
-_PENDING = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.PENDING}' ORDER BY id DESC"
+_AFTER_COMMIT = SECOND // 20  # long enough that no transaction fires its own timer, and few timers fire at all
 
 
 def add(tx: Vendor, batch_id: int, job_ids: Sequence[int]) -> None:
@@ -25,29 +22,33 @@ def add(tx: Vendor, batch_id: int, job_ids: Sequence[int]) -> None:
 
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
-    standings, ended_in, back_in = {}, set(), {}
+    standings = {}
+    ended_in = set()
+    back_in = {}
     for job, values, _ in changes:
-        if job.batch_id and (standing := standing_of(values.get("state", job.state))) != standing_of(job.state):
-            standings[job.id] = {"standing": standing.value}
-            if standing is Standing.PENDING:
-                back_in[job.id] = job.batch_id
-            else:
-                ended_in.add(job.batch_id)
+        standing = standing_of(values.get("state", job.state))
+        if not job.batch_id or standing == standing_of(job.state):
+            continue
+        standings[job.id] = {"standing": standing.value}
+        if standing is Standing.PENDING:
+            back_in[job.id] = job.batch_id
+        else:
+            ended_in.add(job.batch_id)
     tx.update(Member, standings)
     if back_in:
         _reopen(tx, back_in)
     if ended_in:
         over = without_pending(tx, ended_in)
-        ask_for_look(tx, over)
-        if not tx.ONE_WRITER and (others := ended_in - over):
-            # The last members may be ending in another transaction, where this one's still look pending.
-            # Not a partial: Django logs a failed callback by its __qualname__, and raises if it has none.
-            transaction.on_commit(lambda: _look_again(others), tx.connection.alias, robust=True)
+        look_for_end(tx, over)
+        if not tx.ONE_WRITER:  # The other members may be ending in a transaction where these still look pending.
+            timers.set_in(tx, TimerKind.BATCH_END, ended_in - over, _AFTER_COMMIT)
 
 
 def last_pending(tx: Vendor, batch_ids: Collection[int]) -> dict[int, int]:
     """For each batch that has one, a pending member."""
-    found = tx.fetch_each(f"{_PENDING} LIMIT 1", [(batch_id,) for batch_id in batch_ids])
+    # Last first: the front of the index is littered with the entries of members that have ended.
+    pending = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.PENDING}'"
+    found = tx.fetch_each(f"{pending} ORDER BY id DESC LIMIT 1", [(batch_id,) for batch_id in batch_ids])
     return {batch_id: rows[0][0] for batch_id, rows in zip(batch_ids, found, strict=True) if rows}
 
 
@@ -55,35 +56,11 @@ def without_pending(tx: Vendor, batch_ids: Collection[int]) -> set[int]:
     return set(batch_ids) - last_pending(tx, batch_ids).keys()
 
 
-@db.write
-def catch_up(tx: Vendor, batch_id: int) -> bool:
-    """Count some members that a worker of a version without batches has ended. Returns whether there were any."""
-    ids = [job_id for (job_id,) in tx.fetch(f"{_PENDING} LIMIT 500", [batch_id])]
-    standings = {job.id: standing_of(job.state) for job in tx.lock_jobs(ids, wait=False).values()}
-    ended = {job_id: {"standing": each.value} for job_id, each in standings.items() if each is not Standing.PENDING}
-    tx.update(Member, ended)
-    ask_for_look(tx, without_pending(tx, [batch_id]))
-    return bool(ended)
-
-
-def ask_for_look(tx: Vendor, batch_ids: Iterable[int], delay: int = 0) -> None:
-    """Have a claim pass these batches to ``batch_ends.look_at``, in ``delay`` microseconds."""
-    if times := {str(batch_id): tx.now + delay for batch_id in batch_ids}:
-        rechecks.add(tx, RECHECK, times)
-        if not delay:
-            tx.wake_workers()
-
-
-def with_look_asked_for(tx: Vendor, batch_ids: Collection[int]) -> set[int]:
-    rows = tx.fetch_among("SELECT gate, subject FROM queueops_recheck WHERE subject = %s", list(map(str, batch_ids)))
-    return {int(subject) for gate, subject in rows if gate == RECHECK}
-
-
-def _look_again(batch_ids: Collection[int]) -> None:
-    with db.read() as tx:
-        over = without_pending(tx, batch_ids)
-    if over:
-        db.write(ask_for_look)(over)
+def look_for_end(tx: Vendor, batch_ids: Collection[int]) -> None:
+    """Have a worker see at once whether these batches are over."""
+    if batch_ids:
+        timers.set_in(tx, TimerKind.BATCH_END, batch_ids)
+        tx.wake_workers()
 
 
 def _reopen(tx: Vendor, batch_of: dict[int, int]) -> None:

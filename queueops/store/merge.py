@@ -98,8 +98,7 @@ def _under_their_digests(tx: Vendor, requests: Sequence[Request]) -> list[Reques
 
 
 def _terms(tx: Vendor, request: Request) -> Terms:
-    at, delay = insert.start_of(tx, request)
-    due = tx.now + delay if at is None else max(at, tx.now)
+    due = insert.start_of(tx, request).not_before(tx.now)
     soonest = tx.now + (round(request.debounce.quiet * SECOND) if request.debounce else 0)
     owner = merging.owner_of(request, request.meta)
     return Terms(owner, request.queue, request.max_attempts, due, delayed=due > soonest)
@@ -155,7 +154,7 @@ def _merged_values(job: JobRow, requests: Sequence[Request], enqueued: Mapping[i
     # The newer arguments may belong to another line, rate or limit. So the gates must see it afresh.
     if request.flow != job.flow:
         values |= {"state": State.SCHEDULED, "changed_at": now, "flow_json": flow.encode(request.flow)}
-        values["limit_key"], values["limit_size"] = gates.key_columns(request)
+        values |= gates.columns(request)
     # The job now stands for all the enqueues, so it lasts as long as any would.
     if job.expires_at:
         ends = [insert.expiry_of(each.expires, max(due, now)) or 0 for each in requests]

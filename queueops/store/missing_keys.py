@@ -7,10 +7,12 @@ transaction, where neither a claim nor a heartbeat waits for them.
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from django.db.models import Q
+
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
 from queueops.rules import flow
-from queueops.rules.flow import KEYS_HOLD, Flow
+from queueops.rules.flow import Flow, GateName
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db, gates, transitions, unstarted
 from queueops.store.adoption import Declared, lacks_keys
@@ -42,12 +44,14 @@ def work_out(
         with db.read() as tx:
             candidates = tx.candidates("", f"id {tx.IN_IDS} ORDER BY id", [tx.ids(ids[start : start + _AT_ONCE])])
         flows = {}
+        began = time.monotonic()
         for each in candidates:
             found = _flow_of(each, declared(each.job.task), call)
             flows[each.job.id] = each.job.flow_json, found
-            if isinstance(found, InvalidJob):  # It may have been slow, and the next may be too.
+            if isinstance(found, InvalidJob) or time.monotonic() - began > _LONGEST_STEP:
                 yield _store(flows)
                 flows = {}
+                began = time.monotonic()
         yield _store(flows)
 
 
@@ -55,7 +59,7 @@ def with_split_limits(tasks: Sequence[str], queues: Sequence[str]) -> list[int]:
     """The waiting jobs of these tasks, roughly in the order in which they will start."""
     ids: list[int] = []
     with db.read() as tx:
-        for state in (State.READY, State.BLOCKED, State.SCHEDULED):
+        for state in (State.READY, State.BLOCKED, State.SCHEDULED, State.SUSPENDED):
             served = queues or list(tx.distinct("census", state, "queue"))
             jobs = db.rows(Job).filter(state=state, queue__in=served, task__in=tasks)
             ids += sorted(jobs.values_list("id", flat=True))
@@ -96,9 +100,9 @@ def renew_limits(declared: Callable[[str], Declared | None], ids: list[int], cal
 def _to_work_out(declared: Callable[[str], Declared | None], queues: Sequence[str]) -> list[int]:
     """The jobs that were set aside and their tasks' other jobs without keys, by id, so that none is overtaken."""
     with db.read() as tx:
-        if not tx.count("limited", "state = 'blocked' AND limit_key = %s", [KEYS_HOLD], 1):
+        if not tx.count("gated", "state = 'blocked' AND gate = %s", [GateName.KEYS.value], 1):
             return []
-        aside = db.rows(Job).filter(state=State.BLOCKED, limit_key=KEYS_HOLD)
+        aside = db.rows(Job).filter(state=State.BLOCKED, gate=GateName.KEYS)
         aside = aside.filter(queue__in=queues) if queues else aside
         after_deploy = set(aside.filter(known=True, hook_of=None).values_list("task", flat=True))
         ids: set[int] = set()
@@ -113,7 +117,9 @@ def _lacking_keys(tx: Vendor, name: str, task: Declared, after_deploy: bool) -> 
     """Only a deploy leaves held and running jobs without keys. Enqueues by name go on, and must not scan those."""
     for state in (*WAITING, State.RUNNING) if after_deploy else (State.SCHEDULED, State.READY):
         jobs = db.rows(Job).filter(state=state, queue__in=list(tx.distinct("census", state, "queue")), task=name)
-        for job_id, text in (jobs if after_deploy else jobs.filter(flow_json=None)).values_list("id", "flow_json"):
+        if not after_deploy:  # Such a job has no flow at all, or only the limit that a failure hook brings along.
+            jobs = jobs.filter(Q(flow_json=None) | Q(hook_of__isnull=False))
+        for job_id, text in jobs.values_list("id", "flow_json"):
             if task.flow_keys.are_missing_from(flow.decode(text) if text else None):
                 yield job_id
 
@@ -122,7 +128,7 @@ def _flow_of(candidate: Candidate, task: Declared | None, call: Call) -> Flow | 
     """A job whose task has no such function, or is not known here, goes back to the claims as it is."""
     job = candidate.job
     if not (task and lacks_keys(task, job)):
-        return (job.flow or Flow())._replace(limit=job.limit)
+        return job.flow or Flow()
     try:
         return call(task, candidate)
     except InvalidJob as error:
@@ -142,7 +148,7 @@ def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]
                 changes.append(Change(job, {"flow_json": flow.encode(found._replace(limit=job.limit))}))
         elif isinstance(found, InvalidJob):
             refused.append((job, State.DEAD, str(found)))
-        elif (flow.encode(found), found.limit) != (was, job.limit) or job.limit_key == KEYS_HOLD:
+        elif flow.encode(found) != was or job.gate == GateName.KEYS:
             changes.append(Change(job, _with_keys(job, found, tx.now)))
     transitions.apply(tx, changes)
     tx.wake_workers()
@@ -152,6 +158,7 @@ def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]
 def _with_keys(job: JobRow, found: Flow, now: int) -> dict[str, object]:
     """The gates see the job when it is promoted, which for a due job is at the next claim."""
     text = flow.encode(found)
-    key, size = found.limit or (None, None)
-    key, size = gates.key_columns(job._replace(flow_json=text, limit_key=key, limit_size=size))
-    return {"state": State.SCHEDULED, "changed_at": now, "limit_key": key, "limit_size": size, "flow_json": text}
+    values = {"flow_json": text, **gates.columns(job._replace(flow_json=text))}
+    if job.state == State.SUSPENDED:
+        return values
+    return values | {"state": State.SCHEDULED, "changed_at": now}

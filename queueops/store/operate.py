@@ -133,7 +133,7 @@ def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: i
     """For a suspended job, this ends a ``suspend`` or times out a ``receive``."""
     order = Order(Action.RUN_NOW, actor, note)
     job = _lock_for(tx, order, job_id, seen)
-    for step in waits.awaited(tx, [job] if waits.is_suspended(job) else []):
+    for step in waits.awaited(tx, [job] if job.state == State.SUSPENDED else []):
         if step.batch_id:
             raise InvalidTransition(
                 f"Job {job.id} waits for batch {step.batch_id}, and cannot run before that has ended."
@@ -164,7 +164,7 @@ def _is_stale(job: JobRow, order: Order, seen: int) -> bool:
     """A job that only goes on with its attempts changes all the time, and can still be cancelled or run now."""
     if seen == version(job.id):
         return False
-    if job.state in STOPPED or (order.action is Action.RUN_NOW and waits.is_suspended(job)):
+    if job.state in STOPPED or (order.action is Action.RUN_NOW and job.state == State.SUSPENDED):
         return True
     events = db.rows(Event).filter(job_id=job.id)
     state_shown = events.filter(id__lte=seen).exclude(state="").values_list("state", flat=True).last()

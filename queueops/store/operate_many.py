@@ -10,7 +10,7 @@ from queueops.exceptions import TransitionCode
 from queueops.fields import SECOND, to_micros
 from queueops.models import Event
 from queueops.rules.states import Kind, State
-from queueops.store import db, families, orders, safeguards, step_rows, waits
+from queueops.store import db, families, orders, safeguards, step_rows
 from queueops.store.families import Count
 from queueops.store.orders import LEGAL_FROM, Action, Order
 from queueops.store.records import JobRow
@@ -94,7 +94,7 @@ def _act_on_part(tx: Vendor, order: Order, ids: list[int], before: datetime | No
     def why_skipped(job: JobRow) -> str | None:
         if job.state not in LEGAL_FROM[order.action]:
             return f"is {job.state}"
-        if waits.is_suspended(job):
+        if job.state == State.SUSPENDED:
             return "is suspended: act on its page"
         if job.id in with_open_step and order.action is Action.REQUEUE:
             return "has an open step: say on its page whether it happened"

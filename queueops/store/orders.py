@@ -7,7 +7,6 @@ from typing import Any
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND
-from queueops.models.schedules import NEVER
 from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import THEN
@@ -30,7 +29,7 @@ LEGAL_FROM: dict[Action, tuple[State, ...]] = {
     Action.REQUEUE: STOPPED,
     Action.CANCEL: (*WAITING, State.RUNNING, *STOPPED),
     Action.COMPLETE: (State.QUARANTINED,),
-    Action.RUN_NOW: (State.SCHEDULED,),
+    Action.RUN_NOW: (State.SCHEDULED, State.SUSPENDED),
 }
 
 
@@ -153,23 +152,19 @@ def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
 
 
 def _run_now(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
-    moves = _to_waiting(tx, jobs, order, _before_their_batch(tx, jobs))
-    return [
-        (Kind.EXPEDITED, values | {"run_after": min(job.run_after, values["run_after"])})
-        for job, values in zip(jobs, moves, strict=True)
-    ]
+    decided = []
+    for job, values in zip(jobs, _to_waiting(tx, jobs, order), strict=True):
+        if job.state == State.SCHEDULED:
+            values["run_after"] = min(job.run_after, values["run_after"])
+        decided.append((Kind.EXPEDITED, values))
+    return decided
 
 
 def _requeue(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
     # `crashes` stays: a job that kept killing its process is still a suspect, and must not take neighbours with it.
     afresh = _cleared(tx) | {"attempts": 0, "cancel_requested": False, "owner_may_be_active": None}
     afresh |= {"error": "", "expires_at": None}
-    suspended = {"reason": Reason.SUSPENDED, "run_after": NEVER}
-    early = _before_their_batch(tx, jobs)
-    return [
-        (Kind.REQUEUED, afresh | values | (suspended if job.id in early else {}))
-        for job, values in zip(jobs, _to_waiting(tx, jobs, order, early), strict=True)
-    ]
+    return [(Kind.REQUEUED, afresh | values) for values in _to_waiting(tx, jobs, order)]
 
 
 _DECIDE = {Action.CANCEL: _cancel, Action.COMPLETE: _complete, Action.RUN_NOW: _run_now, Action.REQUEUE: _requeue}
@@ -184,10 +179,19 @@ def _before_their_batch(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
     return {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
 
 
-def _to_waiting(tx: Vendor, jobs: Sequence[JobRow], order: Order, early: set[int]) -> list[dict[str, Any]]:
-    """The column values that make each job ready or blocked, or scheduled if it has a delay or is ``early``."""
+def _to_waiting(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[dict[str, Any]]:
+    """The column values that make each job ready or blocked, or else scheduled for its delay."""
     delays = {job.id: round(order.delay(job.id) * SECOND) for job in jobs}
+    early = _before_their_batch(tx, jobs)
     due = [job for job in jobs if delays[job.id] <= 0 and job.id not in early]
-    places = {job.id: gates.waiting(tx, job, hold) for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
-    scheduled = {"state": State.SCHEDULED, "changed_at": tx.now}
-    return [places.get(job.id, scheduled) | {"run_after": tx.now + delays[job.id]} for job in jobs]
+    holds = {job.id: hold for job, hold in zip(due, gates.holds_for(tx, due), strict=True)}
+    moves = []
+    for job in jobs:
+        if job.id in holds:
+            values = gates.waiting(tx, job, holds[job.id])
+        elif job.id in early:
+            values = {"state": State.SUSPENDED, "changed_at": tx.now, "wakes_at": None}
+        else:
+            values = {"state": State.SCHEDULED, "changed_at": tx.now}
+        moves.append(values | {"run_after": tx.now + delays[job.id]})
+    return moves

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, Q, QuerySet
 
@@ -14,6 +15,7 @@ from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
 AT_ONCE = 500
+_LONGEST_TRANSACTION = 60 * SECOND  # that a bookmark allows for, between a job's finishing and its commit
 _FORGET_CAUSE_AFTER = 30 * 86400
 # A batch's members stay while it is open, and while the job that waits for it may read their results.
 _STILL_READ = (
@@ -45,21 +47,39 @@ def count(older_than: float) -> int:
     return sum(tx.fetch(sql.format(state), [cutoff])[0][0] for state in FINISHED)
 
 
-def prune(older_than: float) -> Iterator[int]:
+@dataclass
+class Bookmark:
+    """How far pruning has read, in microseconds.
+
+    Old jobs that others still read must stay, and there may be a million of them. A call that is given the bookmark
+    of an earlier one does not read them again.
+    """
+
+    since: int = 0
+
+
+def prune(older_than: float, bookmark: Bookmark | None = None) -> Iterator[int]:
     """Delete jobs with all that belongs to them but their keys. Yields after each short step how many are gone."""
+    bookmark = bookmark or Bookmark()
     cutoff = db.vendor().now - round(older_than * SECOND)
     for state in FINISHED:
-        since = 0  # The jobs before it that remain are still wanted, and there may be a million of them.
-        while found := _oldest(state, since, cutoff):
-            yield (deleted := _delete_jobs([job_id for job_id, _ in found]))
-            if len(found) < AT_ONCE or not deleted:
-                break
-            since = found[-1][1]
-    while _delete_batches(cutoff):
+        yield from _prune_jobs(state, bookmark.since, cutoff)
+    while _delete_batches(bookmark.since, cutoff):
         yield 0
-    if (keep_keys := config().keep_keys) is not None:
+    bookmark.since = cutoff - _LONGEST_TRANSACTION
+    keep_keys = config().keep_keys
+    if keep_keys is not None:
         for _ in keys.forget(keep_keys):
             yield 0
+
+
+def _prune_jobs(state: State, since: int, cutoff: int) -> Iterator[int]:
+    while found := _oldest(state, since, cutoff):
+        deleted = _delete_jobs([job_id for job_id, _ in found])
+        yield deleted
+        if len(found) < AT_ONCE or not deleted:
+            return
+        _, since = found[-1]
 
 
 def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
@@ -90,14 +110,14 @@ def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
         db.rows(Batch).filter(id=batch_id).update(failed_and_pruned=F("failed_and_pruned") + more)
 
 
-def _delete_batches(cutoff: int) -> bool:
+def _delete_batches(since: int, cutoff: int) -> bool:
     """Some of those that have no member left. Returns whether there were any."""
     with db.read() as tx:
         sql = (
-            f"SELECT id FROM queueops_batch b WHERE ended_at <= %s AND NOT {_STILL_READ} "
+            f"SELECT id FROM queueops_batch b WHERE ended_at BETWEEN %s AND %s AND NOT {_STILL_READ} "
             "AND (SELECT 1 FROM queueops_member m WHERE m.batch_id = b.id LIMIT 1) IS NULL"
         )
-        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {AT_ONCE}", [cutoff])]
+        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {AT_ONCE}", [since, cutoff])]
     if ids:
         _delete(Batch, ids)
     return bool(ids)

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from queueops.rules.endings import Outcome
-from queueops.rules.flow import Flow, decode
+from queueops.rules.flow import Flow, Hold, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import Kind, State
 from queueops.rules.step_calls import StepCall
@@ -30,13 +30,14 @@ class JobTerms(NamedTuple):
     timeout: float | None
     on_timeout: str | None
     on_failure: str | None
-    limit_key: str | None
-    limit_size: int | None
+    gate: str | None
+    gate_key: str | None
     flow_json: str | None
     expires_at: int | None
     meta_json: str | None
     hook_of: int | None
     batch_id: int | None
+    awaits: str | None
     state: str
 
 
@@ -72,8 +73,8 @@ class JobRow(NamedTuple):
     backoff_base: float
     backoff_max: float
     timeout: float | None
-    limit_key: str | None
-    limit_size: int | None
+    gate: str | None
+    gate_key: str | None
     precaution: str | None
     on_timeout: str | None
     on_failure: str | None
@@ -81,6 +82,7 @@ class JobRow(NamedTuple):
     expires_at: int | None
     batch_id: int | None
     awaits: str | None
+    wakes_at: int | None
 
     @property
     def policy(self) -> Policy:
@@ -94,9 +96,13 @@ class JobRow(NamedTuple):
 
     @property
     def limit(self) -> Limit | None:
-        if self.flow_json:
-            return decode(self.flow_json).limit
-        return Limit(self.limit_key, self.limit_size) if self.limit_key and self.limit_size else None
+        return decode(self.flow_json).limit if self.flow_json else None
+
+    @property
+    def hold(self) -> Hold | None:
+        if self.state == State.BLOCKED and self.gate and self.gate_key:
+            return Hold(self.gate, self.gate_key)
+        return None
 
     def leased_at(self, now: int) -> bool:
         return self.lease_expires_at is not None and self.lease_expires_at > now
@@ -150,7 +156,7 @@ class Survey(NamedTuple):
     registered: bool  # and not asked to stop
     queues: list[str]  # with ready jobs, and not paused
     next_due: int | None  # of the earliest scheduled job
-    next_recheck: int | None
+    next_timers: Sequence[int | None]  # the earliest of each kind in MAKE_WORK
 
 
 class Claim(NamedTuple):

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from queueops.store.workers import Judge
 
 _AT_ONCE = 1000
 # Quarantined jobs first, so that none is taken twice; then blocked ones, before the others make room for them.
-_ORDER = (State.QUARANTINED, State.BLOCKED, State.READY, State.RUNNING, State.SCHEDULED, State.DEAD)
+_ORDER = (State.QUARANTINED, State.BLOCKED, State.READY, State.RUNNING, State.SCHEDULED, State.SUSPENDED, State.DEAD)
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,8 @@ def after_restore(judge: Judge, *, actor: str = "") -> list[Quarantined]:
 
 
 def unfinished() -> list[Quarantined]:
-    jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state", "reason").order_by()
-    found: Counter[tuple[str, str]] = Counter()
-    for task, state, reason, count in jobs.annotate(Count("id")):
-        found[task, reason if reason == Reason.SUSPENDED else state] += count
-    return [Quarantined(task, was, count) for (task, was), count in sorted(found.items())]
+    jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state").order_by()
+    return [Quarantined(*group) for group in sorted(jobs.annotate(Count("id")))]
 
 
 def held_only_by_restore() -> QuerySet[Job]:

@@ -137,10 +137,10 @@ def _add(total: _Sum, rows: list[Rollup]) -> None:
     for row in rows:
         for outcome, count in total.outcomes.items():
             setattr(row, outcome, getattr(row, outcome) + count)
-        row.untimed = (row.untimed or 0) + total.outcomes.total() - len(total.runs)
+        row.untimed += total.outcomes.total() - len(total.runs)
         row.wait_seconds += sum(total.waits)
         row.run_seconds += sum(total.runs)
         if row.span != Rollup.EVER:
-            row.fine_waits = histograms.merge_fine(histograms.finest(row.waits, row.fine_waits), fine_waits)
-            row.fine_runs = histograms.merge_fine(histograms.finest(row.runs, row.fine_runs), fine_runs)
+            row.fine_waits = histograms.merge_fine(row.fine_waits, fine_waits)
+            row.fine_runs = histograms.merge_fine(row.fine_runs, fine_runs)
         row.waits, row.runs = histograms.merge(row.waits, waits), histograms.merge(row.runs, runs)

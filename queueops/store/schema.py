@@ -1,9 +1,14 @@
 """Whether the database has the schema that this code needs."""
 
+import math
+
 from django.db.migrations.executor import MigrationExecutor
 
+from queueops.models import Worker
+from queueops.rules.liveness import Verdict
 from queueops.store import db
 from queueops.store.vendors import mysql_columns
+from queueops.store.workers import Judge
 
 
 def unapplied() -> str | None:
@@ -16,6 +21,20 @@ def unapplied() -> str | None:
     names = first if first == last else f"{first} to {last}"
     command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
     return f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first."
+
+
+def workers_in_the_way(judge: Judge) -> list[str]:
+    """A sentence on each worker that may still be running. It reads only the columns that every release has."""
+    if Worker._meta.db_table not in db.vendor().connection.introspection.table_names():
+        return []
+    now = db.now()
+    who = ("host", "pid", "boot_id", "pid_namespace", "pid_started", "executors", "started_at", "expires_at")
+    found = []
+    for worker in db.rows(Worker).filter(expires_at__gt=now).only(*who).order_by("id"):
+        if judge(worker, now).verdict is not Verdict.DEAD:
+            seconds = math.ceil((worker.expires_at - now).total_seconds())
+            found.append(f"Worker {worker.id} is registered, and its heartbeat is good for another {seconds} s.")
+    return found
 
 
 def convert_text_columns() -> None:

@@ -11,10 +11,10 @@ from queueops.masking import mask_of
 from queueops.models import Job, Step
 from queueops.rules import options, payloads, workflows
 from queueops.rules.masks import Mask
-from queueops.rules.states import FINISHED, STOPPED, WAITING, Kind
+from queueops.rules.states import FINISHED, STOPPED, WAITING, Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import StepKind
-from queueops.store import audit, db, orders, step_rows, steps, waiting, waits
+from queueops.store import audit, db, orders, step_rows, steps, waiting
 from queueops.store.records import JobRow, NewEvent
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
@@ -85,7 +85,7 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str, 
         step_rows.add(tx, [StepRow(0, job.id, name, 0, "", tx.now, tx.now, text, kind=StepKind.RECEIVE.value)])
     _list_secrets(tx, job.id, name, text, secrets)
     tx.add_events([NewEvent(job.id, tx.now, Kind.VALUE_SENT, actor=actor, step=name, note=note)])
-    if waits.is_suspended(job) and job.awaits == name:
+    if job.state == State.SUSPENDED and job.awaits == name:
         waiting.resume(tx, [job])
     return db.rows(Job).get(id=job.id)
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from queueops.fields import SECOND
 from queueops.models import Step, Tally
-from queueops.models.schedules import NEVER
 from queueops.rules.causes import Signature
 from queueops.rules.endings import CUT_OFF, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
@@ -119,17 +118,21 @@ def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | Non
     completed, uncaught = [], []
     for (job, values, event), name in zip(changes, names, strict=True):
         step = steps.get((job.id, name or ""))
-        if name and event and values["reason"] == Reason.SUSPENDED:
-            # Its value may have come since the handler asked.
-            until = tx.now if step is None or step.finished_at else max(step.until or NEVER, tx.now)
-            values = {**values, "run_after": until, "awaits": name, "expires_at": None, "error": ""}
-            event = event._replace(kind=Kind.SUSPENDED, step=name)
+        if name and event and values["state"] is State.SUSPENDED:
+            values = {**values, "awaits": name, "wakes_at": _deadline(step, tx.now), "expires_at": None}
+            event = event._replace(step=name)
         elif step and values["state"] is State.DEAD:
             values = {**values, "awaits": name}
             uncaught.append(step._replace(failure=Failure.UNCAUGHT.value))
         completed.append(Change(job, values, event))
     step_rows.update(tx, uncaught)
     return completed
+
+
+def _deadline(wait: StepRow | None, now: int) -> int | None:
+    if wait is None or wait.finished_at:  # Its value has come since the handler asked.
+        return now
+    return None if wait.until is None else max(wait.until, now)
 
 
 def _noting_steps(attempt: Ended) -> Outcome:
@@ -144,7 +147,7 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     state, reason = decision.state, decision.reason or ""
     if outcome.renews_attempts and job.attempts > 1:
         outcome = outcome.noting("It had got past a wait, so its attempts count afresh from this one.")
-    elif reason == Reason.SUSPENDED and job.attempts > 1:
+    elif state is State.SUSPENDED and job.attempts > 1:
         outcome = outcome.noting("After the wait, its attempts count from 1 again.")
     note = outcome.note and storable(outcome.note, NOTE_LIMIT)
     error = outcome.error and storable(outcome.error, ERROR_LIMIT)
@@ -184,6 +187,8 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
 def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
     if decision.state is State.COMPLETED:
         return Kind.COMPLETED
+    if decision.state is State.SUSPENDED:
+        return Kind.SUSPENDED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
     if decision.attempts < job.attempts and not outcome.renews_attempts:
@@ -196,7 +201,7 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
 def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | None:
     if reason is Reason.INTERRUPTED and state not in STOPPED:
         return None  # an interruption by a deploy is no cause of failure
-    if reason in (Reason.DISCARDED, Reason.SUSPENDED):
+    if reason is Reason.DISCARDED:
         return None
     return outcome.signature or Signature(reason.value)
 

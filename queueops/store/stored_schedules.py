@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from queueops.exceptions import IdempotencyConflict, InvalidTransition
-from queueops.fields import to_micros, utc
-from queueops.models import StoredSchedule
-from queueops.models.schedules import NEVER
+from queueops.fields import utc
+from queueops.models import Schedule
 from queueops.rules import meta
 from queueops.rules.calls import Parameters
 from queueops.rules.timing import Timing, as_options
 from queueops.store import audit, db
-from queueops.store.schedules import NOT_REFUSED, missing, pause_of, row_of
+from queueops.store.schedules import NOT_REFUSED, insert_or_lock, missing, new_revision, row_of
 from queueops.store.vendors.base import Vendor
 
 NEW = 0  # as ``seen``: there must be no schedule of that name yet
@@ -44,16 +43,17 @@ class Definition:
 @db.write
 def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = "", seen: int | None = None) -> bool:
     """Create or change a schedule, and return whether it differs now. ``seen`` is the revision that a form showed."""
-    revision = db.random_id() or 1
+    revision = new_revision()
     # Not a locking read: of a row that is missing, that can lock a gap on MySQL, and two creators would deadlock.
-    row = db.rows(StoredSchedule).filter(name=name).first()
+    row = db.rows(Schedule).filter(name=name, stored=True).first()
     if row and seen is None and row.meta_json == new.meta_json and not _changes(row, new):
         return False  # without a lock, which would hold up its ticks until the caller commits
     row = row and _lock(name)
     if row is None:
         if seen:
             raise InvalidTransition(f"{name} has been deleted since this form was shown.")
-        row = _insert_or_lock(tx, name, new, revision)
+        next_at = new.timing.next_after(utc(tx.now))
+        row = insert_or_lock(tx, Schedule(name=name, stored=True, revision=revision, next_at=next_at, **new.columns()))
     if row.revision == revision:
         audit.record(tx, actor, "schedule_added", name, f"It runs {new.task}, {new.timing}. {note}".strip())
         return True
@@ -67,7 +67,7 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
             row_of(row).update(meta_json=new.meta_json)
         return False
     values = new.columns() | NOT_REFUSED | {"revision": revision}
-    if to_micros(row.next_at) != NEVER and row.timing != new.timing:
+    if not row.paused_at and row.timing != new.timing:
         values["next_at"] = new.timing.next_after(utc(tx.now))
     row_of(row).update(**values)
     audit.record(tx, actor, "schedule_changed", name, " ".join([*changes, note]).strip())
@@ -83,29 +83,20 @@ def delete(tx: Vendor, name: str, *, actor: str = "", note: str = "", seen: int 
         return False
     _require_as_seen(row, seen)
     row_of(row).delete()
-    pause_of(name, stored=True).delete()
     audit.record(tx, actor, "schedule_removed", name, f"It ran {row.task}, {row.timing}. {note}".strip())
     return True
 
 
-def _lock(name: str) -> StoredSchedule | None:
-    return db.rows(StoredSchedule).select_for_update().filter(name=name).first()
+def _lock(name: str) -> Schedule | None:
+    return db.rows(Schedule).select_for_update().filter(name=name, stored=True).first()
 
 
-def _insert_or_lock(tx: Vendor, name: str, new: Definition, revision: int) -> StoredSchedule:
-    """In one statement, so that callers who race for a name take turns."""
-    row = StoredSchedule(name=name, revision=revision, next_at=new.timing.next_after(utc(tx.now)), **new.columns())
-    target = ["name"] if tx.connection.features.supports_update_conflicts_with_target else None
-    db.rows(StoredSchedule).bulk_create([row], update_conflicts=True, update_fields=["name"], unique_fields=target)
-    return db.rows(StoredSchedule).select_for_update().get(name=name)
-
-
-def _require_as_seen(row: StoredSchedule, seen: int | None) -> None:
+def _require_as_seen(row: Schedule, seen: int | None) -> None:
     if seen not in (None, row.revision):
         raise InvalidTransition(f"{row.name} has been changed since this form was shown. Look at it again first.")
 
 
-def _require_same_owner(row: StoredSchedule, new: Definition) -> None:
+def _require_same_owner(row: Schedule, new: Definition) -> None:
     """Or one tenant's schedule would silently replace another's."""
     if names := meta.differing(meta.digests(row.meta_json), meta.digests(new.meta_json), new.incidental):
         differences = " and ".join(f"meta[{name!r}] differs" for name in names)
@@ -115,7 +106,7 @@ def _require_same_owner(row: StoredSchedule, new: Definition) -> None:
         )
 
 
-def _changes(old: StoredSchedule, new: Definition) -> list[str]:
+def _changes(old: Schedule, new: Definition) -> list[str]:
     """A sentence for each. The arguments are not quoted, because they may hold secrets."""
     said = [f"From {old.timing} to {new.timing}."] if old.timing != new.timing else []
     for name in _PLAIN:

@@ -1,4 +1,4 @@
-"""Turn due schedules into jobs. Every worker ticks; the cursor, moved in the enqueue's transaction, lets only one fire.
+"""Turn due schedules into jobs. ``next_at`` moves in the enqueue's transaction, so each tick fires only once.
 
 The requests are made beforehand, because that runs a project's code. A schedule that has changed since is left alone.
 """
@@ -14,8 +14,8 @@ from django.db.models.functions import Length
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, to_micros, utc
-from queueops.models import Event, Job, SchedulePause, StoredSchedule
-from queueops.models.schedules import NEVER, TABLES, AnySchedule, Refused
+from queueops.models import Event, Job, Schedule
+from queueops.models.schedules import Refused
 from queueops.rules import timing
 from queueops.rules.cron import Cron
 from queueops.rules.requests import Request
@@ -36,30 +36,29 @@ Values = Mapping[str, Any]
 class Tick:
     """A due schedule as it was read, with the request for its job or else the reason why there is none."""
 
-    schedule: AnySchedule
+    schedule: Schedule
     request: Request | None = None
     skip_overlap: bool = False
     refused: Refused = Refused.ERROR
     error: str = ""
 
 
-def tables_with_due() -> list[type[AnySchedule]]:
+def any_due() -> bool:
     """One cheap statement, since it is all that most rounds need."""
     tx = db.vendor()
-    soonest = ", ".join(f"(SELECT MIN(next_at) FROM {table._meta.db_table})" for table in TABLES)
-    now, *firsts = tx.fetch(f"SELECT {tx.CLOCK}, {soonest}")[0]
-    return [table for table, first in zip(TABLES, firsts, strict=True) if first is not None and first <= now]
+    [(now, soonest)] = tx.fetch(f"SELECT {tx.CLOCK}, (SELECT MIN(next_at) FROM queueops_schedules)")
+    return soonest is not None and soonest <= now
 
 
-def due(table: type[AnySchedule]) -> QuerySet[AnySchedule]:
+def due() -> QuerySet[Schedule]:
     # With the time as a value: PostgreSQL seeks in no index by its running clock.
-    return db.rows(table).filter(next_at__lte=db.vendor().now)
+    return db.rows(Schedule).filter(next_at__lte=db.vendor().now)
 
 
-def in_parts(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
+def in_parts(rows: QuerySet[Schedule]) -> Iterator[list[Any]]:
     """The primary keys, in lists that are small enough for one transaction."""
     keys, size = [], 0
-    for key, length in rows.values_list("pk", Length("payload" if rows.model.stored else "task")).order_by("next_at"):
+    for key, length in rows.values_list("pk", Length("payload")).order_by("next_at"):
         keys.append(key)
         size += length
         if len(keys) >= AT_ONCE or size >= _BYTES_AT_ONCE:
@@ -70,7 +69,7 @@ def in_parts(rows: QuerySet[AnySchedule]) -> Iterator[list[Any]]:
 
 
 def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
-    """Act on ticks of one table, and return those that no other worker has dealt with or is dealing with.
+    """Act on the ticks, and return those that no other worker has dealt with or is dealing with.
 
     However many ticks a schedule has missed, it makes one job.
     """
@@ -81,14 +80,14 @@ def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
 
 @db.write
 def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], actor: str) -> list[Tick]:
-    ticks = _unpaused(_still_due(ticks))
+    ticks = _still_due(ticks)
     busy = _unfinished([job_id for tick in ticks if tick.skip_overlap for job_id in tick.schedule.job_ids])
     skipped, refused, firing = [], [], []
     for tick in ticks:
         row, when = tick.schedule, tick.schedule.timing
         next_at = next_ticks[when] if isinstance(when, Cron) else 0
         if next_at <= tx.now:
-            next_at = to_micros(timing.following(when, utc(to_micros(row.next_at)), utc(tx.now)))
+            next_at = to_micros(timing.following(when, _due_since(row), utc(tx.now)))
         moved = {"next_at": next_at}
         if tick.request is None:
             since = to_micros(row.refused_at) if row.refused_at else tx.now
@@ -112,10 +111,10 @@ def run_by_hand(tx: Vendor, tick: Tick, *, actor: str, note: str, seen: int | No
     if tick.request is None:
         raise InvalidTransition(tick.error)
     row = schedules.lock(tx, tick.schedule.name, stored=tick.schedule.stored)
-    if getattr(row, "revision", None) != getattr(tick.schedule, "revision", None):
+    if row.revision != tick.schedule.revision:
         raise InvalidTransition(f"{row.name} has just been changed. Look at it again first.")
     # A frequent schedule always ticks while its form is being filled in, so there only a run by hand is news.
-    is_frequent = row.last_at and to_micros(row.next_at) - to_micros(row.last_at) <= _FREQUENT
+    is_frequent = row.last_at and row.next_at and to_micros(row.next_at) - to_micros(row.last_at) <= _FREQUENT
     if seen is not None and (since := (row.hand_job_id or 0) if is_frequent else row.newest_job_id) > seen:
         raise InvalidTransition(f"{row.name} has run since this form was shown, as job {since}.")
     job = insert_one(tx, tick.request, actor, f"By hand, from the schedule {row.name}. {note}".strip())
@@ -127,40 +126,28 @@ def run_by_hand(tx: Vendor, tick: Tick, *, actor: str, note: str, seen: int | No
 
 
 @db.write
-def make_due(tx: Vendor, schedule: AnySchedule) -> None:
+def make_due(tx: Vendor, schedule: Schedule) -> None:
     """For tests, which do not wait for the next tick."""
-    row_of(schedule).exclude(next_at=NEVER).update(next_at=tx.now)
+    row_of(schedule).filter(paused_at=None).update(next_at=tx.now)
 
 
 @db.write
 def resume_from_now(tx: Vendor) -> None:
     """Skip every tick that has been missed. What is paused stays so."""
-    for table in TABLES:
-        for keys in list(in_parts(db.rows(table).exclude(next_at=NEVER))):
-            rows = [row for row in db.rows(table).filter(pk__in=keys) if timing.is_readable(row.timing)]
-            _update(tx, [(row, {"next_at": to_micros(row.timing.next_after(utc(tx.now)))}) for row in rows])
+    running = db.rows(Schedule).filter(next_at__isnull=False)
+    for keys in list(in_parts(running)):
+        rows = [row for row in running.filter(pk__in=keys) if timing.is_readable(row.timing)]
+        _update(tx, [(row, {"next_at": to_micros(row.timing.next_after(utc(tx.now)))}) for row in rows])
 
 
 def _still_due(ticks: Sequence[Tick]) -> list[Tick]:
     """Lock the schedules that are as they were read. One that somebody holds is left for the next round."""
     if not ticks:
         return []
-    table = type(ticks[0].schedule)
-    columns = ["pk", "next_at", "last_job_id", "hand_job_id", *["revision"] * table.stored]
-    rows = db.rows(table).filter(pk__in=[tick.schedule.pk for tick in ticks])
+    columns = ("pk", "next_at", "last_job_id", "hand_job_id", "revision")
+    rows = db.rows(Schedule).filter(pk__in=[tick.schedule.pk for tick in ticks])
     locked = set(rows.select_for_update(skip_locked=True).values_list(*columns))
     return [tick for tick in ticks if tuple(getattr(tick.schedule, column) for column in columns) in locked]
-
-
-def _unpaused(ticks: list[Tick]) -> list[Tick]:
-    """A worker of an earlier release knows no pause, and gives a schedule a next tick when it adds or changes it."""
-    if not (names := [tick.schedule.name for tick in ticks if not tick.schedule.stored]):
-        return ticks
-    paused = set(db.rows(SchedulePause).filter(stored=False, name__in=names).values_list("name", flat=True))
-    for tick in ticks:
-        if tick.schedule.name in paused:
-            row_of(tick.schedule).update(next_at=NEVER)
-    return [tick for tick in ticks if tick.schedule.name not in paused]
 
 
 def _unfinished(job_ids: Collection[int]) -> set[int]:
@@ -168,12 +155,12 @@ def _unfinished(job_ids: Collection[int]) -> set[int]:
     return {job_id for job_id, state in states if state not in (*FINISHED, State.DEAD)}
 
 
-def _counted_from_tick(request: Request, row: AnySchedule, now: int) -> Request:
+def _counted_from_tick(request: Request, row: Schedule, now: int) -> Request:
     """An enqueue would count a delay and an expiry from now, however late the tick is."""
     delay, expires = request.run_after, request.expires
     if isinstance(delay, datetime) or not (delay or expires):
         return request
-    tick = timing.last_tick(row.timing, utc(to_micros(row.next_at)), utc(now))
+    tick = timing.last_tick(row.timing, _due_since(row), utc(now))
     quiet = request.debounce.quiet if request.debounce else 0
     due = tick + timedelta(seconds=max(delay or 0, quiet))
     if isinstance(expires, float):
@@ -181,8 +168,13 @@ def _counted_from_tick(request: Request, row: AnySchedule, now: int) -> Request:
     return request._replace(run_after=due if delay and to_micros(due) > now else 0, expires=expires)
 
 
-def _note(row: AnySchedule) -> str:
-    return f"By the schedule {row.name}, {row.timing}, due since {utc(to_micros(row.next_at)):%Y-%m-%d %H:%M:%S} UTC."
+def _due_since(row: Schedule) -> datetime:
+    assert row.next_at
+    return utc(to_micros(row.next_at))
+
+
+def _note(row: Schedule) -> str:
+    return f"By the schedule {row.name}, {row.timing}, due since {_due_since(row):%Y-%m-%d %H:%M:%S} UTC."
 
 
 def _enqueue(tx: Vendor, jobs: Sequence[tuple[Request, str]], actor: str) -> list[int]:
@@ -196,9 +188,6 @@ def _enqueue(tx: Vendor, jobs: Sequence[tuple[Request, str]], actor: str) -> lis
     return ids
 
 
-def _update(tx: Vendor, changes: Sequence[tuple[AnySchedule, Values]]) -> None:
-    """Set the same columns in rows of one table."""
-    tx.update(StoredSchedule, {row.pk: values for row, values in changes if row.stored})
-    for row, values in changes:
-        if not row.stored:
-            row_of(row).update(**values)
+def _update(tx: Vendor, changes: Sequence[tuple[Schedule, Values]]) -> None:
+    """Set the same columns in each row."""
+    tx.update(Schedule, {row.pk: values for row, values in changes})

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from django.db import DatabaseError
 
 from queueops.rules.states import State
-from queueops.store import deadlines, failure_hooks, gates, members, unique_values, waits
+from queueops.store import failure_hooks, gates, members, timers, unique_values, waits
 from queueops.store.records import Change
 from queueops.store.vendors.base import Vendor
 
@@ -35,7 +35,7 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Whatever must happen because a job has changed belongs here. It commits with the change."""
     if State.READY in {change.values.get("state") for change in changes}:
         tx.wake_workers()
-    deadlines.follow(tx, changes)
+    timers.follow(tx, changes)
     unique_values.follow(tx, changes)
     for moves in gates.release(tx, changes):
         apply(tx, moves)

@@ -4,22 +4,22 @@ An enqueue locks the value's row until it commits, and a job's first claim must 
 merged into cannot start before the merge has committed, and an enqueue never locks a job that is running.
 
 Enqueues that overlap hand that lock from one to the next, and a claim waits for no lock. So a claim that finds it held
-leaves word that it has come for the job, and the next enqueue makes a new one.
+marks the job as wanted, by a timer, and the next enqueue makes a new job.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from queueops.fields import SECOND
+from queueops.models.timers import TimerKind
 from queueops.rules.states import WAITING
-from queueops.store.gates import rechecks
+from queueops.store import timers
 from queueops.store.records import Change, JobRow
 from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
 
 # One row at a time, by its key: a scan, which a small table invites on MySQL, would meet other people's locks.
 _HOLDER = "SELECT job_id FROM queueops_uniquevalue WHERE digest = %s"
-# A claim leaves its word as a `Recheck` with this in place of a gate's name. When that is due, it is only deleted.
-_WANTED, _WANTED_FOR = "wanted", 60 * SECOND
-_FRONT = 20  # how many of a queue's ready jobs a claim looks at, to leave word
+_WANTED_FOR = 60 * SECOND
+_FRONT = 20  # how many of a queue's ready jobs a claim looks at, to mark them as wanted
 
 
 def lock(tx: Vendor, digests: Collection[str]) -> dict[str, int]:
@@ -52,13 +52,11 @@ def ask_for_front(tx: Vendor, queue: str) -> None:
     """For a claim that could lock none of this queue's ready jobs."""
     sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {CLAIM_ORDER}"
     held = being_merged(tx, list(map(JobRow._make, tx.fetch(f"{sql} LIMIT {_FRONT}", [queue]))))
-    rechecks.add(tx, _WANTED, {f"job {job_id}": tx.now + _WANTED_FOR for job_id in held - asked_for(tx, held)})
+    timers.set_in(tx, TimerKind.WANTED, held - asked_for(tx, held), _WANTED_FOR)
 
 
 def asked_for(tx: Vendor, job_ids: Collection[int]) -> set[int]:
-    subjects = {f"job {job_id}": job_id for job_id in job_ids}
-    rows = tx.fetch_among("SELECT gate, subject FROM queueops_recheck WHERE subject = %s", subjects)
-    return {subjects[subject] for gate, subject in rows if gate == _WANTED}
+    return set(map(int, timers.are_set(tx, TimerKind.WANTED, job_ids)))
 
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:

@@ -15,15 +15,14 @@ def delays(tx: Vendor, graces: Mapping[JobRow, float]) -> dict[int, float]:
     if not graces:
         return {}
     ids = tx.ids([job.id for job in graces])
-    rows = tx.fetch(f"SELECT id, known, provisional FROM {tx.jobs('')} WHERE id {tx.IN_IDS}", [ids])
-    # An older enqueuer does not say whether it knew the task, but only one that did not leaves a job provisional.
-    known = {job_id for job_id, known, provisional in rows if (not provisional if known is None else known)}
+    sql = f"SELECT id, known FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
+    known = {job_id for job_id, is_known in tx.fetch(sql, [ids]) if is_known}
     first_miss, live = _first_misses(tx, ids), declarations.of_live_workers()
     found = {}
     for job, grace in graces.items():
         waited = (tx.now - first_miss.get(job.id, tx.now)) / SECOND
         # However long a worker that has the task takes to get to the job, the job is not given up meanwhile.
-        if any(job.task in (each.tasks or ()) and each.worker.serves(job.queue) for each in live):
+        if any(job.task in each.tasks and each.worker.serves(job.queue) for each in live):
             found[job.id] = unknown_task_delay(waited)
         elif waited < grace and (job.id in known or job.id in first_miss or job.attempts > 1):
             found[job.id] = min(unknown_task_delay(waited), grace - waited)

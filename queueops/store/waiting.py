@@ -1,6 +1,6 @@
 """Moves between the waiting states: scheduled jobs fall due, and blocked ones are let through."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 
 from queueops.rules.states import State
@@ -52,11 +52,11 @@ def promote_urgent() -> Iterator[bool]:
         yield False
 
 
-def recheck(tx: Vendor, due: Mapping[str, Collection[str]], deployed: Deployed) -> None:
-    """``due`` has the subjects to look at, by the name of their gate."""
-    for gate in gates.GATES:
-        if subjects := due.get(gate.name):
-            _recheck(tx, gate, subjects, deployed)
+def recheck(tx: Vendor, gate: Gate, keys: Collection[str], deployed: Deployed) -> bool:
+    """Let through the jobs of these keys that have room now. Returns whether any job has moved."""
+    moves = gates.let_through(tx, gate, gate.recheck(tx, keys, deployed))
+    transitions.apply(tx, moves)
+    return bool(moves)
 
 
 def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
@@ -65,8 +65,8 @@ def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
     Yields after each short step whether it made any job ready.
     """
     for gate in gates.GATES:
-        for subjects in gate.stranded(deployed):
-            yield bool(subjects) and db.write(_recheck)(gate, subjects, deployed)
+        for keys in gate.stranded(deployed):
+            yield bool(keys) and db.write(recheck)(gate, keys, deployed)
 
 
 @db.write
@@ -80,7 +80,7 @@ def place(tx: Vendor, jobs: Sequence[JobRow]) -> None:
     """Make each of these due, locked jobs ready, or blocked at the gate that holds it."""
     changes = []
     for job, hold in zip(jobs, gates.holds_for(tx, jobs), strict=True):
-        if job.state != State.BLOCKED or hold != job.limit_key:
+        if job.state != State.BLOCKED or hold != job.hold:
             values = gates.waiting(tx, job, hold)
             if expiry.is_expired(job, tx.now):  # A later time would say that a gate had held it.
                 values["changed_at"] = job.changed_at
@@ -90,12 +90,16 @@ def place(tx: Vendor, jobs: Sequence[JobRow]) -> None:
 
 def resume(tx: Vendor, jobs: Sequence[JobRow]) -> None:
     """Make these suspended, locked jobs due now."""
-    holds = zip(jobs, gates.holds_for(tx, jobs), strict=True)
-    transitions.apply(tx, [Change(job, gates.waiting(tx, job, hold) | {"run_after": tx.now}) for job, hold in holds])
+    _end_suspension(tx, jobs, lambda job: tx.now)
 
 
-def _recheck(tx: Vendor, gate: Gate, subjects: Collection[str], deployed: Deployed) -> bool:
-    """Returns whether any job has moved."""
-    moves = gates.let_through(tx, gate, gate.recheck(tx, subjects, deployed))
-    transitions.apply(tx, moves)
-    return bool(moves)
+def wake(tx: Vendor, jobs: Sequence[JobRow]) -> None:
+    """The same for jobs whose deadline has passed. They have been due since then."""
+    _end_suspension(tx, jobs, lambda job: job.wakes_at)
+
+
+def _end_suspension(tx: Vendor, jobs: Sequence[JobRow], due_since: Callable[[JobRow], int | None]) -> None:
+    changes = []
+    for job, hold in zip(jobs, gates.holds_for(tx, jobs), strict=True):
+        changes.append(Change(job, gates.waiting(tx, job, hold) | {"run_after": due_since(job)}))
+    transitions.apply(tx, changes)

@@ -9,10 +9,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from queueops.models import Batch, Member, Step
-from queueops.rules.states import Kind, Reason, State
+from queueops.models.timers import TimerKind
+from queueops.rules.states import Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.rules.workflows import BatchAction, Failure, StepKind
-from queueops.store import db, families, members, step_rows
+from queueops.store import db, families, members, step_rows, timers
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.step_rows import StepRow
 from queueops.store.vendors.base import Vendor
@@ -33,10 +34,6 @@ class WaitEnd(NamedTuple):
         return NewEvent(
             step.job_id, now, Kind.WAIT_ENDED, step=step.name, note=self.note, detail="failed" * self.raises
         )
-
-
-def is_suspended(job: JobRow) -> bool:
-    return job.reason == Reason.SUSPENDED and job.state == State.SCHEDULED
 
 
 def awaited(tx: Vendor, jobs: Sequence[JobRow]) -> list[StepRow]:
@@ -63,9 +60,9 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     cancelled = defaultdict(list)
     for change in changes:
         job, values, event = change
-        if values.get("reason") == Reason.SUSPENDED:
+        if values.get("state") == State.SUSPENDED:
             suspended.append(change.after)
-        elif is_suspended(job) and values.get("state") in (State.READY, State.BLOCKED):
+        elif job.state == State.SUSPENDED and values.get("state") in (State.READY, State.BLOCKED):
             due.append(job)
         elif event and (values.get("cancel_requested") or values.get("state") == State.CANCELLED):
             cancelled[event.actor, event.note].append(job)
@@ -76,7 +73,7 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
         _wait_again(tx, requeued)
     if for_batches := [step.batch_id for step in awaited(tx, suspended) if step.batch_id]:
         # A batch that is still open needs no look: it cannot end while this transaction has its waiter locked.
-        members.ask_for_look(tx, members.without_pending(tx, for_batches))
+        members.look_for_end(tx, members.without_pending(tx, for_batches))
     for (actor, note), workflows in cancelled.items():
         _cancel_children(tx, workflows, actor, note)
 
@@ -98,7 +95,7 @@ def start_action(tx: Vendor, batch_ids: Collection[int], action: BatchAction, ac
         values = {"action": action.value, "action_at": tx.now, "action_after": 0}
         values |= {"action_actor": storable(actor, 255), "action_note": storable(note, NOTE_LIMIT)}
         tx.update(Batch, dict.fromkeys(sorted(batch_ids), values))
-        members.ask_for_look(tx, batch_ids)
+        timers.set_in(tx, TimerKind.BATCH_ACTION, batch_ids)
 
 
 def _wait_again(tx: Vendor, job_ids: Collection[int]) -> None:

@@ -1,7 +1,6 @@
 """Registrations, heartbeats and the exclusive lease."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -16,16 +15,6 @@ from queueops.store.records import ClaimId
 from queueops.store.vendors.base import Vendor
 
 Judge = Callable[[Worker, datetime], Finding]
-
-
-@dataclass(frozen=True)
-class Standing:
-    """How the database sees a worker."""
-
-    registered: bool
-    exclusive: str | None
-    asked_to_stop: bool
-    leases: dict[ClaimId, bool]  # each live lease, and whether a cancel has been requested
 
 
 @db.write
@@ -51,16 +40,21 @@ def heartbeat(
     return leases.renew(tx, claims, expires) if registered else set()
 
 
-def standing(worker_id: str) -> Standing:
+def registered() -> tuple[list[Worker], datetime]:
+    """Every registration and the database's time, in the one statement that each worker makes each second."""
+    found: list[Any] = list(declarations.registrations().annotate(read_at=db.Clock()))
+    return found, from_micros(found[0].read_at) if found else db.now()
+
+
+def live_leases(worker_id: str) -> dict[ClaimId, bool]:
+    """For each, whether a cancel has been requested."""
     with db.read() as tx:
-        row = tx.fetch("SELECT w.exclusive, stopping FROM queueops_worker w WHERE id = %s", [worker_id])
         live = tx.fetch(
             f"SELECT id, token, cancel_requested FROM {tx.jobs('recent')} "
             f"WHERE state = 'running' AND worker = %s AND lease_expires_at > {tx.CLOCK}",
             [worker_id],
         )
-    exclusive, stopping = row[0] if row else (None, False)
-    return Standing(bool(row), exclusive, bool(stopping), {(job, token): bool(cancel) for job, token, cancel in live})
+    return {(job_id, token): bool(cancel_requested) for job_id, token, cancel_requested in live}
 
 
 @db.write

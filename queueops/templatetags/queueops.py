@@ -9,7 +9,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from queueops.dashboard import rendering
-from queueops.display import activity, bulk, failures, history, words, workers
+from queueops.display import activity, bulk, failures, words, workers
 from queueops.fields import to_micros
 
 register = template.Library()
@@ -22,7 +22,6 @@ register.filter(activity.time_to_drain)
 register.filter(failures.cause_example)
 register.filter(failures.cause_message)
 register.filter(failures.sample_traceback)
-register.filter(history.shown_state)
 register.filter(workers.consequence)
 register.filter(workers.lease_trouble)
 register.filter(workers.slowness)

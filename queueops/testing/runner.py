@@ -4,15 +4,14 @@ import time
 from collections.abc import Sequence
 
 from asgiref.sync import sync_to_async
-from django.db.models import F, QuerySet
+from django.db.models import QuerySet
 
 from queueops import identity, registry
 from queueops.models import Job
-from queueops.models.schedules import NEVER
 from queueops.rules import options
-from queueops.rules.flow import RATE_HOLD
-from queueops.rules.states import Reason, State
-from queueops.store import claims, db, expiry, missing_keys, operate, rollups, waiting, workers
+from queueops.rules.flow import GateName
+from queueops.rules.states import State
+from queueops.store import claims, db, due, expiry, missing_keys, operate, rollups, waiting, workers
 from queueops.store.cycle import cycle
 from queueops.store.gates import rates
 from queueops.store.queues import paused
@@ -43,7 +42,7 @@ def run_jobs(
     names = [options.queue_name(name) for name in ([queues] if isinstance(queues, str) else queues)]
     most = RUNAWAY if limit is None else options.whole("limit", limit)
     worker = identity.registration()
-    worker.slots, worker.queues = 1, names
+    worker.slots, worker.queues, worker.heartbeat_every = 1, names, _LEASE
     claimant = claims.Claimant(worker.id, _LEASE, names, declared=registry.find)
     ran: list[Claim] = []
     workers.register(worker, _LEASE)
@@ -55,8 +54,7 @@ def run_jobs(
     finally:
         workers.deregister(worker.id)
     list(rollups.add_tallies())  # A generator, which works only as it is read.
-    would_run = [State.READY, State.SCHEDULED] if scheduled else [State.READY]
-    if limit is None and len(ran) == RUNAWAY and _next_job_id(claimant, would_run):
+    if limit is None and len(ran) == RUNAWAY and _has_work(claimant, scheduled):
         raise AssertionError(
             f"There is still work after {RUNAWAY:,} attempts, the last at {ran[-1].task}. "
             "Does a job enqueue itself or snooze for ever? Pass limit= to say when to stop."
@@ -84,21 +82,22 @@ def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim
 
 def _do_chores(claimant: claims.Claimant) -> bool:
     """Returns whether any job has moved."""
-    steps = [*expiry.expire_due(), *missing_keys.work_out(registry.find, claimant.queues)]
+    steps = [*due.fire_timers(registry.find), *missing_keys.work_out(registry.find, claimant.queues)]
     return any(waiting.sweep(registry.find)) or bool(steps)
 
 
 def _skip_ahead(claimant: claims.Claimant) -> bool:
     """Do what would happen next, given time. Returns whether there was anything."""
-    held = _served(claimant).filter(state=State.BLOCKED, limit_key__startswith=RATE_HOLD)
-    if rates.skip_waits({str(hold) for hold in held.values_list("limit_key", flat=True).distinct()}):
+    held = _served(claimant).filter(state=State.BLOCKED, gate=GateName.RATE)
+    if rates.skip_waits({str(key) for key in held.values_list("gate_key", flat=True).distinct()}):
         return True
-    if not (job_id := _next_job_id(claimant, [State.SCHEDULED])):
+    job = _next_to_fall_due(claimant)
+    if job is None:
         return False
-    if db.rows(Job).filter(id=job_id, expires_at__lte=F("run_after")).exists():
-        expiry.expire_now(job_id)
+    if job.expires_at and job.expires_at <= job.run_after:
+        expiry.expire_now(job.id)
     else:
-        operate.run_now(job_id, actor="queueops.testing")
+        operate.run_now(job.id, actor="queueops.testing")
     return True
 
 
@@ -107,10 +106,19 @@ def _served(claimant: claims.Claimant) -> QuerySet[Job]:
     return jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
 
 
-def _next_job_id(claimant: claims.Claimant, states: Sequence[State]) -> int | None:
-    """The earliest job in these states that this worker would take, given time."""
-    jobs = _served(claimant).filter(state__in=states).exclude(reason=Reason.SUSPENDED, run_after__gte=NEVER)
-    return jobs.order_by("run_after", "id").values_list("id", flat=True).first()
+def _next_to_fall_due(claimant: claims.Claimant) -> Job | None:
+    jobs = _served(claimant)
+    scheduled = jobs.filter(state=State.SCHEDULED).order_by("run_after", "id").first()
+    sleeping = jobs.filter(state=State.SUSPENDED, wakes_at__isnull=False).order_by("wakes_at", "id").first()
+    if scheduled and sleeping and sleeping.wakes_at:
+        return min((scheduled.run_after, scheduled.id, scheduled), (sleeping.wakes_at, sleeping.id, sleeping))[-1]
+    return scheduled or sleeping
+
+
+def _has_work(claimant: claims.Claimant, scheduled: bool) -> bool:
+    if _served(claimant).filter(state=State.READY).exists():
+        return True
+    return scheduled and _next_to_fall_due(claimant) is not None
 
 
 def _work(claimant: claims.Claimant, claim: Claim, raise_errors: bool) -> None:

@@ -10,7 +10,7 @@ from queueops.models import Job
 from queueops.recurring.definitions import tick_of
 from queueops.rules import timing
 from queueops.rules.declarations import DjangoTask
-from queueops.store import db, schedules, ticks
+from queueops.store import db, declared_schedules, schedules, ticks
 
 
 def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
@@ -23,13 +23,13 @@ def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
         schedule = get_task(schedule)
     name, stored = (schedule.name, False) if isinstance(schedule, Task) else (schedule, True)
     if isinstance(schedule, Task) and (declared := timing.of(schedule.options)):
-        schedules.declare({name: declared})
+        declared_schedules.declare({name: declared})
     if (before := schedules.find(name, stored=stored)) is None:
         raise AssertionError(str(schedules.missing(name, stored=stored)))
     if (task := registry.find(before.task)) is None:
         raise InvalidJob(f"The schedule {name} runs {before.task}, and there is no such task.")
     ticks.make_due(before)
-    due = [tick_of(row, task) for row in ticks.due(type(before)).filter(pk=before.pk)]
+    due = [tick_of(row, task) for row in ticks.due().filter(pk=before.pk)]
     for done in ticks.fire(due, "queueops.testing"):
         if done.request is None:
             raise InvalidJob(done.error)

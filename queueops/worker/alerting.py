@@ -11,37 +11,40 @@ from queueops import problems
 from queueops.conf import config
 from queueops.delivery import Delivery, keeps_incidents
 from queueops.fields import SECOND, to_micros
-from queueops.models import Watch
 from queueops.problems import messages
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.alerts import Message, News, Seen
 from queueops.rules.channels import Channel
 from queueops.store import acknowledgements, alerts, db
 from queueops.worker.log import logger
-from queueops.worker.maintenance import Chore, Rest
+from queueops.worker.maintenance import Chore, Lane, Rest
+
+_LOOK_EVERY = 3  # seconds
 
 
 def chores() -> list[Chore]:
-    """Each channel has its own, so that one which hangs does not hold up another."""
-    sending = [Chore(each.name, functools.partial(send, each), 1, while_stopping=True) for each in config().alerts]
-    watching = [Chore("problems", lambda: _in_turn(Watch.ALERTS, look), 1)] if sending else []
-    return [*watching, *sending, Chore("acknowledgements", _watch_acknowledged, 5)]
+    """Each channel has a chore of its own, so that one which hangs does not hold up another."""
+    found = [Chore(Lane.SLOW, _watch_acknowledged, every=5)]
+    if config().alerts:
+        found.append(Chore(Lane.SLOW, lambda: _with_snapshot(look), every=_LOOK_EVERY))
+    for channel in config().alerts:
+        found.append(Chore(Lane.PROMPT, functools.partial(send, channel), every=1, while_stopping=True))
+    return found
 
 
 def _watch_acknowledged() -> Iterator[None]:
     if problems.any_acknowledged():
-        yield from _in_turn(Watch.ACKNOWLEDGEMENTS, end_acknowledgements)
+        yield from _with_snapshot(end_acknowledgements)
 
 
-def _in_turn(watch: int, looking: Callable[[Snapshot], None]) -> Iterator[None]:
-    if alerts.take_turn(watch):
-        try:
-            looking(Snapshot())
-        except Error:
-            raise
-        except Exception:  # It reads rows of every kind and age, and jobs must go on whatever it finds there.
-            logger.exception("Could not look for problems, so no alert is sent about them.")
-        yield None
+def _with_snapshot(looking: Callable[[Snapshot], None]) -> Iterator[None]:
+    try:
+        looking(Snapshot())
+    except Error:
+        raise
+    except Exception:  # It reads rows of every kind and age, and jobs must go on whatever it finds there.
+        logger.exception("Could not look for problems, so no alert is sent about them.")
+    yield None
 
 
 def end_acknowledgements(snapshot: Snapshot) -> None:

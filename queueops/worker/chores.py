@@ -1,42 +1,43 @@
-"""The housekeeping that all workers share.
-
-A chore is a generator. It yields after each short step, and yields true when that step may have made a job ready.
-"""
+"""The housekeeping that a team's leader does."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from queueops import identity, registry
 from queueops.conf import config
-from queueops.store import batch_ends, expiry, missing_keys, prune, recovery, rollups, waiting
+from queueops.store import batch_ends, bulk, due, missing_keys, prune, queues, receipts, recovery, rollups, waiting
 from queueops.store.gates import rates
 from queueops.store.unstarted import Unstarted
-from queueops.worker import alerting, final_failures, key_functions, operations
+from queueops.worker import alerting, final_failures, key_functions
 from queueops.worker.key_functions import DeployedLimits
+from queueops.worker.leadership import Leadership
 from queueops.worker.log import logger
-from queueops.worker.maintenance import Chore
+from queueops.worker.maintenance import Chore, Lane
 from queueops.worker.schedules import Scheduler
 
+_ROUNDS_PER_BOOKMARK = 120  # of pruning; then it starts from the oldest job again, which may no longer be needed
 
-def all_chores(worker_id: Callable[[], str], queues: Sequence[str], limits: DeployedLimits) -> list[Chore]:
-    with_keys = any(task.flow_keys.has_functions for task in registry.all_tasks())
-    chores = [
-        Chore("recovery", lambda: recover(worker_id()), 1),
-        Chore("schedules", Scheduler(worker_id).round, Scheduler.EVERY),
-        Chore("sweep", lambda: waiting.sweep(registry.find), 1),
-        Chore("batches", batch_ends.sweep, 1),
-        Chore("expiry", lambda: _noting(expiry.expire_due()), 1),
-        Chore("keys", lambda: _work_out_keys(queues), 0.25 if with_keys else 10),
-        Chore("urgent", waiting.promote_urgent, 0.5),
-        Chore("rollups", rollups.add_tallies, 1, while_stopping=True),
-        Chore("prune", _prune_jobs, min(max((config().keep_completed or 0) / 10, 1), 30)),
-        Chore("rates", rates.prune, 30),
-        Chore("summaries", prune.prune_summaries, 600),
-        *operations.chores(),
+
+def all_chores(
+    worker_id: Callable[[], str], served: Sequence[str], limits: DeployedLimits, leadership: Leadership
+) -> list[Chore]:
+    has_by_functions = any(task.flow_keys.has_functions for task in registry.all_tasks())
+    prune_every = min(max((config().keep_completed or 0) / 10, 1), 30)
+    return [
+        Chore(Lane.PROMPT, lambda: recover(worker_id()), every=1, also_when=lambda: leadership.sees_dead_worker),
+        Chore(Lane.PROMPT, lambda: _noting(due.fire_timers(registry.find)), every=0.5),
+        Chore(Lane.PROMPT, waiting.promote_urgent, every=0.5),
+        Chore(Lane.PROJECT, Scheduler(worker_id).round, every=Scheduler.EVERY),
+        Chore(Lane.PROJECT, lambda: _work_out_keys(served), every=0.25 if has_by_functions else 10),
+        Chore(Lane.PROJECT, limits.steps, every=5, also_when=limits.are_pending),
+        Chore(Lane.SLOW, repair, every=1),
+        Chore(Lane.SLOW, rollups.add_tallies, every=1, while_stopping=True),
+        Chore(Lane.SLOW, _advance_bulk_actions, every=1),
+        Chore(Lane.SLOW, tidy, every=5),
+        Chore(Lane.SLOW, _Pruner().round, every=prune_every),
+        Chore(Lane.SLOW, rates.prune, every=30),
+        Chore(Lane.SLOW, prune.prune_summaries, every=600),
         *alerting.chores(),
     ]
-    if limits.tasks:
-        chores.append(Chore("limits", limits.steps, 5))
-    return chores
 
 
 def recover(actor: str) -> Iterator[bool]:
@@ -49,8 +50,14 @@ def recover(actor: str) -> Iterator[bool]:
             return
 
 
-def _work_out_keys(queues: Sequence[str]) -> Iterator[bool]:
-    return _noting(missing_keys.work_out(registry.find, queues, key_functions.call_with_time_limit))
+def repair() -> Iterator[bool]:
+    """The one sweep, for blocked jobs and open batches that nothing else has moved on."""
+    yield from waiting.sweep(registry.find)
+    yield from batch_ends.sweep()
+
+
+def _work_out_keys(served: Sequence[str]) -> Iterator[bool]:
+    return _noting(missing_keys.work_out(registry.find, served, key_functions.call_with_time_limit))
 
 
 def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:
@@ -59,7 +66,35 @@ def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:
         yield True
 
 
-def _prune_jobs() -> Iterator[None]:
-    if (keep := config().keep_completed) is not None:
-        for _ in prune.prune(keep):
+def _advance_bulk_actions() -> Iterator[bool]:
+    """A part of each in turn, so that a large action does not keep a small one waiting."""
+    advanced = True
+    while advanced:
+        advanced = False
+        for bulk_id in bulk.running():
+            done = bulk.advance(bulk_id, wait=False)
+            if done:
+                advanced = True
+                yield bool(done.changed)
+
+
+def tidy() -> Iterator[None]:
+    queues.record_ended_pauses()
+    while receipts.prune() == receipts.AT_ONCE:
+        yield None
+
+
+class _Pruner:
+    def __init__(self) -> None:
+        self._bookmark = prune.Bookmark()
+        self._rounds = 0
+
+    def round(self) -> Iterator[None]:
+        keep = config().keep_completed
+        if keep is None:
+            return
+        self._rounds += 1
+        if self._rounds % _ROUNDS_PER_BOOKMARK == 0:
+            self._bookmark = prune.Bookmark()
+        for _ in prune.prune(keep, self._bookmark):
             yield None

@@ -6,6 +6,7 @@ vouch for a worker whose dispatcher is stuck.
 
 import threading
 import time
+from collections.abc import Set
 from contextlib import closing, suppress
 
 import psutil
@@ -15,9 +16,11 @@ from queueops import identity
 from queueops.conf import config
 from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Outcome
 from queueops.store import workers
+from queueops.store.records import ClaimId
 from queueops.store.vendors.base import stall_timeout
 from queueops.worker import project
 from queueops.worker.connection import Connection
+from queueops.worker.leadership import Leadership, team_of
 from queueops.worker.leases import Leases
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError, WorkerOptions
@@ -33,13 +36,22 @@ _SURELY_STUCK_AFTER = 10  # such looks; it also seems so for a moment when the w
 class Heartbeat:
     """Other threads read ``worker_id`` and ``may_claim``, and call the public methods other than ``run``."""
 
-    def __init__(self, options: WorkerOptions, stop: Stop, executors: Slots, leases: Leases, wakeups: Wakeups) -> None:
+    def __init__(
+        self,
+        options: WorkerOptions,
+        stop: Stop,
+        executors: Slots,
+        leases: Leases,
+        wakeups: Wakeups,
+        leadership: Leadership,
+    ) -> None:
         self._options = options
         self._lease = options.lease or config().lease
         self._stop = stop
         self._executors = executors
         self._leases = leases
         self._wakeups = wakeups
+        self._leadership = leadership
         self._process = psutil.Process()
         self._hurry = threading.Event()
         self._finished = False
@@ -83,6 +95,7 @@ class Heartbeat:
         self._row.heartbeat_every = config().heartbeat
         self._row.version = project.version()
         self._row.declares, self._row.declares_digest = self._declarations
+        self._row.team = team_of(self._row)
         self.worker_id: str = self._row.id
         self._beat_at = self._check_at = 0.0
 
@@ -134,29 +147,37 @@ class Heartbeat:
             self._beat_at = min(self._beat_at, time.monotonic() + _RENEW_AGAIN_AFTER)
 
     def _check_standing(self) -> None:
-        """Learn of cancelled jobs, lost leases and requests to stop, and take the exclusive lease if it is free."""
+        """Learn of requests to stop, of who leads, and of cancels and lost leases. Take a free exclusive lease."""
         claims = self._leases.ends()  # first, so that a job which is claimed meanwhile is not taken for lost
-        standing = workers.standing(self.worker_id)
-        if standing.asked_to_stop:
-            self._stop.request()
-        if not standing.registered:
+        registered, now = workers.registered()
+        own = next((worker for worker in registered if worker.id == self.worker_id), None)
+        if own is None:
             if workers.stop_request(self.worker_id):  # It was frozen or cut off then, and has been taken for lost.
                 self._stop.request()
             logger.warning("The registration of worker %s is gone. Registering afresh.", self.worker_id)
             self._start_afresh()
             self._executors.abort_all(Outcome(Ending.INTERRUPTED, note="Stopped: its worker's registration was gone."))
             return
+        if own.stopping:
+            self._stop.request()
+        self._leadership.update(own, registered, now)
         name = self._options.exclusive
-        if name and self.may_claim and standing.exclusive != name:
+        if name and self.may_claim and own.exclusive != name:
             self.may_claim = False
             self._executors.abort_all(Outcome(Ending.INTERRUPTED, note=f"Stopped: the lease {name!r} was lost."))
-        lost = dict.fromkeys(claims.keys() - standing.leases.keys(), LEASE_LOST)
-        self._executors.abort(lost | {claim: CANCELLED for claim, cancel in standing.leases.items() if cancel})
+        if claims:
+            self._abort_lost_and_cancelled(claims.keys())
         if name and self._executors.roster().broken:
-            if standing.exclusive == name and not claims:
+            if own.exclusive == name and not claims:
                 self._give_way(name)
         elif name and not self.may_claim and not self._stop.requested:
             self._seek_exclusive(name)
+
+    def _abort_lost_and_cancelled(self, claims: Set[ClaimId]) -> None:
+        live = workers.live_leases(self.worker_id)
+        lost = dict.fromkeys(claims - live.keys(), LEASE_LOST)
+        cancelled = {claim: CANCELLED for claim, cancel_requested in live.items() if cancel_requested}
+        self._executors.abort(lost | cancelled)
 
     def _give_way(self, name: str) -> None:
         self.may_claim = False

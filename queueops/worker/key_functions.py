@@ -29,6 +29,9 @@ class DeployedLimits:
         self.tasks = [task.name for task in registry.all_tasks() if "max_running_by" in task.options]
         self._left: list[int] | None = None
 
+    def are_pending(self) -> bool:
+        return bool(self.tasks) and self._left != []
+
     def steps(self) -> Iterator[bool]:
         """A chore. It goes on from where it was left."""
         if self._left is None:

@@ -3,9 +3,9 @@
 - The main thread keeps the deadlines: timeouts, aborts, kills and the shutdown. It never waits on the database.
 - The ``Dispatcher`` claims jobs and stores what comes of them.
 - The ``Heartbeat`` keeps the registration and the leases alive.
-- ``Maintenance`` runs the chores, such as recovery and pruning.
+- ``Maintenance`` runs the chores, such as recovery and pruning, while this worker leads its team.
 
-They share the ``Executors``, ``Leases``, ``Wakeups`` and ``Stop``, through methods that any thread may call.
+They share the ``Executors``, ``Leases``, ``Leadership``, ``Wakeups`` and ``Stop``, which any thread may use.
 """
 
 import gc
@@ -28,6 +28,7 @@ from queueops.worker.executor import ABORT_GRACE
 from queueops.worker.executors import Executors
 from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.key_functions import DeployedLimits
+from queueops.worker.leadership import Leadership
 from queueops.worker.leases import Leases
 from queueops.worker.log import BackgroundLog, logger
 from queueops.worker.maintenance import Maintenance
@@ -67,11 +68,12 @@ class Worker:
         self._stop = stop
         self._executors = executors
         self._leases = leases = Leases()
-        self._wakeups = wakeups = Wakeups()
-        self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups)
+        leadership = Leadership(always_leads=options.burst)
+        self._wakeups = wakeups = Wakeups(leadership)
+        self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups, leadership)
         self._limits = DeployedLimits(options.queues)
-        all_chores = chores.all_chores(lambda: heartbeat.worker_id, options.queues, self._limits)
-        self._maintenance = Maintenance(all_chores, stop, wakeups)
+        all_chores = chores.all_chores(lambda: heartbeat.worker_id, options.queues, self._limits, leadership)
+        self._maintenance = Maintenance(all_chores, leadership, stop, wakeups)
         self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance)
 
     def run(self) -> None:

@@ -10,11 +10,11 @@ from queueops import registry
 from queueops.conf import config, our_backends
 from queueops.exceptions import InvalidJob
 from queueops.fields import SECOND, to_micros
-from queueops.models import StoredSchedule
-from queueops.models.schedules import AnySchedule, Refused
+from queueops.models import Schedule
+from queueops.models.schedules import Refused
 from queueops.recurring.definitions import tick_of
 from queueops.rules import timing
-from queueops.store import db, declarations, schedules, ticks
+from queueops.store import db, declarations, declared_schedules, ticks
 from queueops.store.ticks import Tick
 from queueops.worker import key_functions
 from queueops.worker.log import logger
@@ -32,22 +32,28 @@ class Scheduler:
         self._sought: set[str] = set()  # names that have been looked for among the tasks of django.tasks
 
     def round(self) -> Iterator[bool]:
-        due = ticks.tables_with_due()
+        is_any_due = ticks.any_due()
+        is_declared_due = is_any_due and ticks.due().filter(stored=False).exists()
         # Again and again, because what is right changes as other workers come and go.
-        if time.monotonic() >= self._declare_at or any(not table.stored for table in due):
+        if is_declared_due or time.monotonic() >= self._declare_at:
             began = time.monotonic()
-            if not schedules.declare(self._timings, self._without, self._worker_id()):
+            if not declared_schedules.declare(self._timings, self._without, self._worker_id()):
                 return
             self._declare_at = began + 1.5 * self.EVERY
-        for table in due:
-            rows = ticks.due(table)
-            tasks = set(rows.values_list("task", flat=True).distinct())
-            if table.stored:
-                self._import_django_tasks(tasks - self._tasks.keys() - self._sought)
-            ours = tasks & (self._tasks if table.stored else self._timings).keys()
+        if is_declared_due:
+            yield from self._fire(ticks.due().filter(stored=False, task__in=list(self._timings)), self._tick_of)
+        if is_any_due:
+            yield from self._fire_stored()
+
+    def _fire_stored(self) -> Iterator[bool]:
+        rows = ticks.due().filter(stored=True)
+        tasks = set(rows.values_list("task", flat=True).distinct())
+        self._import_django_tasks(tasks - self._tasks.keys() - self._sought)
+        ours = tasks & self._tasks.keys()
+        if ours:
             yield from self._fire(rows.filter(task__in=ours), self._tick_of)
-            if table is StoredSchedule and tasks - ours:
-                yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
+        if tasks - ours:
+            yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
 
     def _import_django_tasks(self, names: set[str]) -> None:
         """Such a task may live in any module, and is imported when it is first needed."""
@@ -64,7 +70,7 @@ class Scheduler:
             if task := registry.find(name):
                 self._tasks[name] = task
 
-    def _tick_of(self, row: AnySchedule) -> Tick:
+    def _tick_of(self, row: Schedule) -> Tick:
         """A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly."""
         task = self._tasks[row.task]
         if not task.flow_keys.has_functions:
@@ -74,9 +80,11 @@ class Scheduler:
         except InvalidJob as error:
             return Tick(row, error=str(error))
 
-    def _fire(self, rows: QuerySet[AnySchedule], prepare: Callable[[AnySchedule], Tick]) -> Iterator[bool]:
+    def _fire(self, rows: QuerySet[Schedule], prepare: Callable[[Schedule], Tick]) -> Iterator[bool]:
         parts = list(ticks.in_parts(rows))
-        random.shuffle(parts)  # so that workers share the work rather than each prepare the same requests
+        random.shuffle(
+            parts
+        )  # so that the leaders of several teams share the work rather than each prepare the same requests
         for keys in parts:
             # A worker that lacks a schedule's time zone leaves it to the others.
             found = [row for row in rows.filter(pk__in=keys) if timing.is_readable(row.timing)]
@@ -88,9 +96,9 @@ class Scheduler:
             yield bool(done)
 
 
-def _orphans(due: QuerySet[AnySchedule], tasks: set[str]) -> QuerySet[AnySchedule]:
+def _orphans(due: QuerySet[Schedule], tasks: set[str]) -> QuerySet[Schedule]:
     """Those whose task no live worker has. The first such tick is kept for a while, in case a deploy is under way."""
     for each in declarations.of_live_workers():
-        tasks = tasks - (each.tasks or {}).keys()
+        tasks = tasks - each.tasks.keys()
     waited = Q(next_at__lte=to_micros(db.now()) - round(config().unknown_task_grace * SECOND))
     return due.filter(waited | Q(refused=Refused.UNKNOWN_TASK), task__in=tasks)

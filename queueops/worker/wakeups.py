@@ -8,16 +8,19 @@ from contextlib import suppress
 
 from queueops.store.vendors.base import Vendor
 from queueops.worker.attempts import NEVER
+from queueops.worker.leadership import Leadership
 
 _LOOK_EVERY = 1.0  # seconds; this backs up every other way of hearing of work
 _LOOK_AGAIN_AFTER = (0.015, 0.1)  # seconds after a notification, for the jobs that were enqueued without one
+_POLLING_AT_FULL_SPEED = 3  # A team of any size polls as often as so many workers would.
 _LONGEST_SILENCE = 0.5  # seconds; a server ends a connection of ours that stands idle for long
 
 
 class Wakeups:
     """Any thread may call ``ring``. The rest is for the dispatcher's."""
 
-    def __init__(self) -> None:
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
         self._bell, self._ringer = socket.socketpair()
         self._ringer.setblocking(False)
         self._told_of_work = False
@@ -59,7 +62,7 @@ class Wakeups:
         listener = vendor.listener()
         if listener is not None and wants_work:
             poll.register(listener, select.POLLIN)
-        interval = vendor.POLL if wants_work and listener is None else NEVER
+        interval = self._poll_interval(vendor) if wants_work and listener is None else NEVER
         while (left := until - time.monotonic()) > 0:
             if wants_work and (version := vendor.version()) != self._version:
                 self._version, self._look_at = version, 0
@@ -70,6 +73,10 @@ class Wakeups:
                 self._bell.recv(4096)
             if heard and heard != [listener]:
                 return
+
+    def _poll_interval(self, vendor: Vendor) -> float:
+        """A large team shares the polling, since any of its workers can take a new job."""
+        return min(vendor.POLL * max(self._leadership.team_size / _POLLING_AT_FULL_SPEED, 1), _LONGEST_SILENCE)
 
     def close(self) -> None:
         self._bell.close()

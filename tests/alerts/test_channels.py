@@ -77,7 +77,6 @@ def test_a_try_that_gets_no_answer_is_ended_and_recorded(sqlite, settings, webho
     settings.QUEUEOPS = {"ALERTS": [webhooks(None).url]}
     monkeypatch.setattr(delivery, "SEND_WITHIN", 0.2)
     [channel] = conf.config().alerts
-    alerts.take_turn()
     alerts.record_look(ago(0), {}, lambda news, channel: [Message("title", "body")], [channel])
     steps = alerting.send(channel)
     wait_until(lambda: next(steps, None) is None)

@@ -36,16 +36,13 @@ def look(*seconds_ahead):
 def test_without_channels_a_worker_only_watches_acknowledgements(settings):
     assert len(alerting.chores()) == 3
     settings.QUEUEOPS = {}
-    assert [each.name for each in alerting.chores()] == ["acknowledgements"]
+    assert [each.steps for each in alerting.chores()] == [alerting._watch_acknowledged]
 
 
 @pytest.mark.slow_on_servers
-def test_of_racing_workers_one_looks_one_makes_the_message_and_one_sends_it(database, channel):
-    assert sorted(at_once(*[alerts.take_turn] * 4)) == [False, False, False, True]
-    Watch.objects.update(began_at=ago(60))
-    assert sorted(at_once(*[alerts.take_turn] * 4)) == [False, False, False, True]
+def test_of_racing_workers_one_makes_the_message_and_one_sends_it(database, channel):
     ended("permanent")
-    look(0)
+    assert all(isinstance(each, list) for each in at_once(*[lambda: look(0)] * 4))
     assert all(isinstance(each, list) for each in at_once(*[lambda: look(5)] * 4))
     assert look() == ["1 job in quarantine"]
     assert sorted(type(each).__name__ for each in at_once(*[lambda: alerts.claim(channel)] * 4)) == [
@@ -55,7 +52,6 @@ def test_of_racing_workers_one_looks_one_makes_the_message_and_one_sends_it(data
 
 
 def test_a_look_that_was_overtaken_changes_nothing(sqlite):
-    alerts.take_turn()
     ended("permanent")
     look(-20, -10)
     before = Watch.objects.get().problems
@@ -64,7 +60,6 @@ def test_a_look_that_was_overtaken_changes_nothing(sqlite):
 
 
 def test_an_outage_that_stalls_many_lines_is_one_message_which_names_a_head_and_no_value(sqlite):
-    alerts.take_turn()
     heads, _ = stalled(210)
     assert look(0, 5, 30) == ["200+ lines are stalled, and 1 more"]  # The other is the cause of the deaths.
     body = Alert.objects.get().body
@@ -74,7 +69,6 @@ def test_an_outage_that_stalls_many_lines_is_one_message_which_names_a_head_and_
 
 
 def test_a_message_has_no_error_text_or_url_and_names_cannot_pose_as_markup(sqlite):
-    alerts.take_turn()
     failed(2, ValueError("no card 4242-4242"), task="@everyone <!here> [pay](https://evil.example) www.evil.test/x")
     Worker.objects.update(broken=True, start_error="bad password hunter2")
     look(0, 5)
@@ -89,7 +83,6 @@ def test_a_message_has_no_error_text_or_url_and_names_cannot_pose_as_markup(sqli
 
 
 def test_retries_pauses_and_late_workers_call_nobody(sqlite):
-    alerts.take_turn()
     failed(1, max_attempts=5)
     queueops.pause("mail")
     Worker.objects.update(heartbeat_every=5, heartbeat_at=ago(20))
@@ -98,7 +91,6 @@ def test_retries_pauses_and_late_workers_call_nobody(sqlite):
 
 
 def test_an_acknowledged_problem_is_told_again_when_the_time_is_up(sqlite):
-    alerts.take_turn()
     ended("permanent")
     Worker.objects.all().delete()
     look(0, 5)
@@ -109,7 +101,6 @@ def test_an_acknowledged_problem_is_told_again_when_the_time_is_up(sqlite):
 
 
 def test_a_second_quarantined_job_is_told_after_a_while(sqlite):
-    alerts.take_turn()
     Job.objects.filter(id=ended("permanent").id).update(changed_at=ago(5))
     look(0, 5)
     ended("permanent")
@@ -119,7 +110,6 @@ def test_a_second_quarantined_job_is_told_after_a_while(sqlite):
 
 @pytest.mark.slow_on_servers
 def test_a_failed_message_is_retried_before_later_ones_and_its_channel_is_a_problem(database, channel):
-    alerts.take_turn()
     alerts.record_look(ago(0), {}, lambda news, channel: [Message("first", ""), Message("second", "")], [channel])
     alerts.settle(alerts.claim(channel), "the service answered with status 503")
     assert alerts.claim(channel) is None
@@ -139,24 +129,21 @@ def test_a_failed_message_is_retried_before_later_ones_and_its_channel_is_a_prob
 
 def test_a_look_that_breaks_is_logged_and_does_not_stop_the_worker(sqlite, monkeypatch, caplog):
     monkeypatch.setattr(problems, "urgent", lambda snapshot: 1 / 0)
-    list(alerting.chores()[0].steps())
+    list(alerting.chores()[1].steps())
     assert "Could not look for problems" in caplog.text
 
 
 def test_after_a_restore_its_quarantine_is_news(sqlite):
-    alerts.take_turn()
     ended("permanent")
     look(0, 5)
     Puppet()
     queueops.enqueue("echo")
     restore.after_restore(judging("dead"))
-    alerts.take_turn()
     assert look(10, 15) == ["2 jobs in quarantine"]
 
 
 @pytest.mark.parametrize("empty_looks", [(), (10,), (10, 25)])
 def test_a_job_that_enters_an_empty_quarantine_is_told_at_once_every_time(sqlite, empty_looks):
-    alerts.take_turn()
     for number, start in enumerate((-300, -240, -180), 1):
         job = ended("permanent")
         Worker.objects.all().delete()
@@ -175,7 +162,6 @@ def acknowledged():
 
 
 def test_a_job_that_nobody_acknowledged_resurfaces(sqlite):
-    alerts.take_turn()
     ended("permanent")
     acknowledge_all()
     assert (look(-20, -15), acknowledged()) == ([], [True])
@@ -188,7 +174,6 @@ def test_a_job_that_nobody_acknowledged_resurfaces(sqlite):
 
 
 def test_cleared_ends_the_acknowledgement(sqlite):
-    alerts.take_turn()
     job = queueops.enqueue("echo")
     look(0, 60)
     acknowledge_all()
@@ -223,7 +208,6 @@ def test_without_channels_an_acknowledgement_ends_once_its_problem_has_stayed_aw
 
 @pytest.mark.slow_on_servers
 def test_later_messages_pass_those_that_the_service_refuses(database, channel):
-    alerts.take_turn()
     alerts.record_look(
         ago(0), {}, lambda news, channel: [Message(title, "") for title in ("long", "longer", "short")], [channel]
     )
@@ -234,7 +218,6 @@ def test_later_messages_pass_those_that_the_service_refuses(database, channel):
 
 
 def test_no_message_passes_another_while_the_service_is_broken(sqlite, channel):
-    alerts.take_turn()
     alerts.record_look(ago(0), {}, lambda news, channel: [Message("opened", ""), Message("Cleared", "")], [channel])
     alerts.settle(alerts.claim(channel), "the service answered with status 500")
     assert alerts.claim(channel) is None
@@ -242,7 +225,6 @@ def test_no_message_passes_another_while_the_service_is_broken(sqlite, channel):
 
 @pytest.mark.parametrize("then", [lambda: Worker.objects.all().delete(), lambda: queueops.pause("default")])
 def test_a_long_wait_that_turns_into_another_problem_has_not_cleared(sqlite, then):
-    alerts.take_turn()
     Puppet()
     queueops.enqueue("echo")
     Job.objects.update(changed_at=ago(86400))
@@ -252,7 +234,6 @@ def test_a_long_wait_that_turns_into_another_problem_has_not_cleared(sqlite, the
 
 
 def test_a_dead_letter_that_grows_old_has_not_cleared(sqlite):
-    alerts.take_turn()
     failed(1, KeyError("a"))
     Worker.objects.all().delete()
     assert look(0, 5, 3700, 3720, 4100) == ["New failure: KeyError in echo"]
@@ -260,7 +241,6 @@ def test_a_dead_letter_that_grows_old_has_not_cleared(sqlite):
 
 def test_a_new_cause_is_told_behind_larger_ones_and_failures_crowd_out_no_other_kind(sqlite, monkeypatch):
     monkeypatch.setattr(failure_problems, "_MOST_CAUSES", 4)
-    alerts.take_turn()
     for task in "abcd":
         failed(2, task=task)
     look(-20, -15)

@@ -32,14 +32,14 @@ def watched():
 
 
 def hurry(condition, field):
-    """Bring the next look and the end of a wait forward, until the condition holds."""
+    """Bring the end of a wait forward, until the condition holds."""
 
     @db.write
     def back_date(tx):
         watch = Watch.objects.select_for_update().first()
         for each in watch.problems.values() if watch else ():
             each[field] = each[field] and each[field] - 60
-        Watch.objects.update(began_at=ago(60), problems=watch.problems if watch else {})
+        Watch.objects.update(problems=watch.problems if watch else {})
 
     wait_until(lambda: condition() or back_date(), interval=0.2)
 

@@ -52,7 +52,6 @@ def on_call(sqlite, settings, monkeypatch):
         service = kind()
         service.install(monkeypatch.setattr)
         settings.QUEUEOPS = {"ALERTS": [service.url], "DASHBOARD_URL": "https://shop.example/queue/"}
-        alerts.take_turn()
         return OnCall(service)
 
     for name in ("socket_connect_timeout", "socket_read_timeout"):  # The sender sets them for its whole process.

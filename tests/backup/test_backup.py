@@ -10,7 +10,7 @@ import pytest
 import queueops
 from queueops.models import Event, Job, Schedule, Worker
 from queueops.rules.cron import Cron
-from queueops.store import db, schedules
+from queueops.store import db, declared_schedules
 from queueops.store.backup import BackupError, backup
 from queueops.store.restore import restore
 from tests.cli.command import cli
@@ -95,7 +95,7 @@ def test_restore_quarantines_every_unfinished_state_and_resumes_schedules_from_n
     jobs["running"] = queueops.enqueue("echo")
     mark(Puppet().claim_one(), "start", "charge")
     jobs |= {"ready": queueops.enqueue("echo"), "scheduled": queueops.enqueue("echo", run_after=60)}
-    schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
+    declared_schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
     Schedule.objects.update(next_at=ago(3 * 86400))
 
     cli("backup", tmp_path / "backup")

@@ -41,7 +41,8 @@ def grow_to(size, largest):
         "worker": f"CASE WHEN {ran} THEN 'web:' || (n % {WORKERS}) || ':abc' ELSE '' END",
         "token": "CASE WHEN s = 'running' THEN n END",
         "lease_expires_at": f"CASE WHEN s = 'running' THEN {now + HOUR} END",
-        "limit_key": "CASE WHEN s = 'blocked' THEN 'customer ' || (n % 50) END",
+        "gate": "CASE WHEN s = 'blocked' THEN 'limit' END",
+        "gate_key": "CASE WHEN s = 'blocked' THEN 'customer ' || (n % 50) END",
         "run_after": f"CASE WHEN s = 'scheduled' THEN {now + HOUR} + n ELSE t END",
         **dict.fromkeys(("enqueued_at", "changed_at", "started_at"), "t"),
         "priority": 0,
@@ -101,7 +102,9 @@ def _surroundings(now):
     beat = {"started_at": now, "heartbeat_at": now, "expires_at": now + HOUR}
     Worker.objects.bulk_create(Worker(id=f"web:{n}:abc", host="web", pid=n, slots=8, **beat) for n in range(WORKERS))
     nightly = {"cron": "0 3 * * *", "timezone": "UTC", "next_at": now + HOUR}
-    Schedule.objects.bulk_create(Schedule(task=task, **nightly) for _, task in names[:10])
+    Schedule.objects.bulk_create(
+        Schedule(name=task, task=task, stored=False, revision=1, **nightly) for _, task in names[:10]
+    )
     chance = random.Random(1)
     seconds = [chance.expovariate(2) for _ in range(100)]
     times = dict.fromkeys(("waits", "runs"), histograms.of(seconds))

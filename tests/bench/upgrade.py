@@ -1,9 +1,10 @@
-"""How long `migrate` holds up a worker of the last release, on a large table in a durable database."""
+"""How long `migrate` takes from the last release, on a large table in a durable database."""
 
 import argparse
 import contextlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import django
@@ -19,8 +20,7 @@ SQLITE = {"init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL", "t
 
 def measure(server, rows):
     from tests.support.databases import connected_to
-    from tests.upgrade.large import fill, migrate_under_a_worker
-    from tests.upgrade.rows import kinds
+    from tests.upgrade.large import fill
     from tests.upgrade.versions import Version
 
     with contextlib.ExitStack() as stack:
@@ -35,12 +35,9 @@ def measure(server, rows):
         old, new = Version(name, export(commit, scratch), workers), Version("this checkout", ROOT, workers)
         old.manage("migrate")
         fill(old, rows)
-        migrated = migrate_under_a_worker(old, new)
-        lease = "kept" if kinds(migrated.held) == ["enqueued", "claimed", "completed"] else "LOST"
-        return (
-            f"{rows:,} jobs from {name}: migrate took {migrated.seconds:.1f} s, and held the worker up for at most "
-            f"{migrated.longest_hold_up():.2f} s; its lease was {lease}"
-        )
+        began = time.monotonic()
+        new.manage("migrate", timeout=3600)
+        return f"{rows:,} jobs from {name}: migrate took {time.monotonic() - began:.0f} s"
 
 
 def main():

@@ -79,7 +79,7 @@ def suspend(contender):
         wait_for(lambda: not contender.unfinished(), process, interval=0.5)
     if db.vendor().connection.vendor == "postgresql":
         db.vendor().execute("VACUUM ANALYZE")  # Or autovacuum would do it during one of the drains.
-    return Job.objects.filter(state="scheduled", reason="suspended").count()
+    return Job.objects.filter(state="suspended").count()
 
 
 def resuming(contender):

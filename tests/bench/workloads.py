@@ -102,7 +102,7 @@ class Mix:
         states = Counter(Job.objects.filter(attempts=1).values_list("state", flat=True))
         assert states == {"dead": kinds["failing"], "completed": count - kinds["failing"]}, states
         assert (Step.objects.exclude(finished_at=None).count(), Log.objects.count()) == (2 * kinds["steps"], count)
-        assert Job.objects.exclude(limit_key=None).count() == kinds["limited"]
+        assert Job.objects.exclude(gate=None).count() == kinds["limited"]
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Workload:
             "jobs": list(Job.objects.values_list("state", "reason", "result_json", "attempts").annotate(Count("id"))),
             "steps": Step.objects.exclude(finished_at=None).count(),
             "logs": Log.objects.count(),
-            "limit keys": Job.objects.exclude(limit_key=None).values("limit_key").distinct().count(),
+            "limit keys": Job.objects.exclude(gate=None).values("gate_key").distinct().count(),
         }
         intended = {
             "jobs": [(self.state, self.reason, self.result, 1, count)],

@@ -12,7 +12,7 @@ import queueops
 from queueops import urls
 from queueops.models import Audit, BulkAction, BulkStatus, Event, Job, Schedule
 from queueops.rules.cron import Cron
-from queueops.store import bulk, schedules
+from queueops.store import bulk, declared_schedules, schedules
 from queueops.store.orders import Action
 from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import failed, lost_inside
@@ -90,7 +90,7 @@ def resume():
 
 
 def run_schedule():
-    schedules.declare({"echo": Cron("@daily", "UTC"), "fail": Cron("@daily", "UTC")})
+    declared_schedules.declare({"echo": Cron("@daily", "UTC"), "fail": Cron("@daily", "UTC")})
     Schedule.objects.update(next_at=ago(3600))
     return Form("schedules/")
 

@@ -102,14 +102,14 @@ def test_the_causes_of_a_batch_are_masked():
 def test_a_job_that_waits_for_a_batch_is_suspended_and_has_no_date():
     job = suspended(halve_all, [2, 4])
     shown = cli("show", job.id, "--json").json
-    assert [shown[key] for key in ("state", "suspended", "awaits", "run_after")] == ["scheduled", True, "all", None]
+    assert [shown[key] for key in ("state", "suspended", "awaits", "run_after")] == ["suspended", True, "all", None]
     [step] = shown["steps"]
     assert step["kind"] == "gather"
     text = cli("show", job.id).out
     assert f"until batch {step['batch']} has ended: 0 of 2 completed" in text
     assert f"all  gather  waiting, batch {step['batch']}" in text and "9000-" not in text and "8999-" not in text
     halve.using(run_after=60).enqueue(2)
-    assert "1 of the scheduled jobs is suspended" in cli("status").out
+    assert cli("status", "--json").json["counts"]["suspended"] == 1
     listed = cli("jobs", "--state", "suspended").out
     assert "suspended" in listed and "scheduled" not in listed
-    assert cli("jobs", "--reason", "suspended", "--json").json[0]["run_after"] is None
+    assert cli("jobs", "--state", "suspended", "--json").json[0]["run_after"] is None

@@ -256,10 +256,8 @@ def test_a_database_without_the_tables_says_to_migrate(tmp_path):
 
 def test_a_database_of_the_last_release_says_which_migrations_it_lacks(tmp_path):
     with connected_to({"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "old.sqlite3")}):
-        call_command("migrate", "queueops", verbosity=0)
-        job = queueops.get_task("elsewhere").enqueue()
         call_command("migrate", "queueops", "0001", verbosity=0)
-        assert "not applied (0002_event_exception" in cli("show", job.id, code=5).err
+        assert "not applied (0002_event_exception" in cli("show", 1, code=5).err
 
 
 def test_serve_is_refused_in_a_project_with_its_own_settings():

@@ -11,8 +11,8 @@ BY_THE_OWNER = {"step_started", "step_checked", "checkpoint", "batch_stored"}
 
 
 def coarse(state):
-    """Falling due and unblocking write no event, so the three waiting states count as one."""
-    return "waiting" if state in ("scheduled", "ready", "blocked") else state
+    """Falling due and unblocking write no event, so the waiting states count as one."""
+    return "waiting" if state in ("scheduled", "suspended", "ready", "blocked") else state
 
 
 def replay(events):
@@ -63,6 +63,6 @@ def check_every_wait():
     for batch in Batch.objects.all():
         assert batch.jobs.count() == batch.total
         assert Step.objects.get(job=batch.waiter_id, name=batch.step).batch_id == batch.id, "a step made two batches"
-    for job in Job.objects.filter(reason="suspended"):
+    for job in Job.objects.filter(state="suspended"):
         step = job.steps.get(name=job.awaits)
         assert not step.finished_at and (not step.batch_id or Batch.objects.get(id=step.batch_id).pending), job

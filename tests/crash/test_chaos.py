@@ -16,7 +16,7 @@ import pytest
 from django.db import OperationalError, connection
 
 import queueops
-from queueops.models import Audit, Batch, Deadline, Event, Job, Place, Step, UniqueValue
+from queueops.models import Audit, Batch, Event, Job, Place, Step, Timer, UniqueValue
 from tests.crash.chaos_operators import UNFINISHED, Operators, check_operators, enqueue_orders, their_jobs, tidy_up
 from tests.crash.chaos_orders import TASK_NAMES, WAITS
 from tests.crash.chaos_tasks import (
@@ -98,7 +98,7 @@ class Chaos:
     def backlog(self, *states):
         self.supervise()
         jobs = Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED)
-        return jobs.exclude(reason="suspended", awaits__in=["inner", *WAITS]).count()  # A child may be quarantined.
+        return jobs.exclude(state="suspended", awaits__in=["inner", *WAITS]).count()  # A child may be quarantined.
 
     def enqueue(self, count):
         batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 16)]
@@ -224,7 +224,7 @@ def check_flow_control(chaos, board):
     for job in Job.objects.filter(task=edited.name):
         kinds = list(job.events.values_list("kind", flat=True))
         assert "merged" not in kinds[kinds.index("claimed") :], "an enqueue was merged into a job that had started"
-    assert not (Place.objects.exists() or UniqueValue.objects.exists() or Deadline.objects.exists())
+    assert not (Place.objects.exists() or UniqueValue.objects.exists() or Timer.objects.filter(kind="expiry").exists())
 
 
 @pytest.mark.slow

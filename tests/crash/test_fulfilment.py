@@ -120,7 +120,7 @@ async def fulfil_asynchronously(context, stop_at):
 
 def move_on(jobs, but=()):
     """Approve the orders that wait for it, and end their sleeps."""
-    for job in Job.objects.filter(id__in=[job.id for job in jobs], reason="suspended"):
+    for job in Job.objects.filter(id__in=[job.id for job in jobs], state="suspended"):
         if job.awaits == "approval" and "waiting for approval" not in set(but) & set(job.args):
             queueops.send(job.id, "approval", "by finance")
         elif job.awaits == "cool-off" and "cooling off" not in set(but) & set(job.args):
@@ -142,7 +142,7 @@ def test_a_kill_at_any_point_of_a_workflow_makes_each_child_once_and_ships_once(
     in_threads = ["preparing picks", "entering ship", "leaving ship", "checking"]
     jobs = [*map(fulfil.enqueue, POINTS), *map(fulfil_asynchronously.enqueue, in_threads)]
     doomed = workers.start("--concurrency", len(jobs) + 4, tasks=[__name__])
-    at_rest = Job.objects.filter(reason="suspended", awaits__in=["approval", "cool-off"])
+    at_rest = Job.objects.filter(state="suspended", awaits__in=["approval", "cool-off"])
 
     def all_at_their_points():
         move_on(jobs, but=POINTS)

@@ -17,7 +17,7 @@ from queueops.rules.endings import Ending, Outcome
 from queueops.rules.masks import Mask
 from queueops.rules.text import storable
 from queueops.rules.tracebacks import traceback_of
-from queueops.store import rollups, schedules
+from queueops.store import declared_schedules, rollups, schedules
 from queueops.store.records import Report
 from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output
 from tests.support.jobs import without_code
@@ -154,7 +154,7 @@ def busy_shop(word="plain"):
     waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}").id for _ in range(2)]
     queueops.cancel(waiting[0], actor=word, note=word)
     queueops.pause(f"q{word}", actor=word, reason=word)
-    schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
+    declared_schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
     Schedule.objects.update(next_at=ago(3600))
     queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
     schedules.pause(word, stored=True, actor=word, reason=word)

@@ -42,7 +42,7 @@ def unattended(monkeypatch):
     monkeypatch.setattr(bulk, "PART_SIZE", 4)
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(bulk_runner, "in_background", lambda bulk_id: None)
+        patch.setattr(bulk_runner, "_in_background", lambda bulk_id: None)
         yield patch
 
 
@@ -173,14 +173,18 @@ def test_an_action_is_stopped_and_resumed_and_a_stale_form_undoes_no_later_stop(
 
 
 @pytest.mark.parametrize("in_audit", [False, True])
-def test_a_look_carries_on_an_action_whose_process_has_gone(operator, viewer, unattended, in_audit):
+def test_no_page_carries_on_an_action_whose_process_has_gone_but_its_own_says_what_will(
+    operator, viewer, unattended, in_audit
+):
     failed(5)
     confirm(operator, count(operator))
     assert "Stop" not in text(viewer.get(page_of_action()))
     unattended.undo()
     viewer.get("/queue/audit/" if in_audit else page_of_action())
     threads_end()
-    assert states() == {"ready": 5}
+    assert states() == {"dead": 5}
+    BulkAction.objects.update(advanced_at=ago(60))
+    assert "A worker carries it on. If none is running, stop this" in text(viewer.get(page_of_action()))
 
 
 def test_a_backup_that_was_copied_into_place_is_not_carried_on(sqlite, operator):

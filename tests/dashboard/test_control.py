@@ -10,7 +10,7 @@ import queueops
 from queueops import identity
 from queueops.models import Audit, Job, Pause, Schedule, Worker
 from queueops.rules.cron import Cron
-from queueops.store import audit, queues, schedules, workers
+from queueops.store import audit, declared_schedules, queues, workers
 from tests.dashboard.situations import claimed, ended, failed, next_link, text
 from tests.store.puppet import Puppet, ago, expire, recover
 
@@ -73,7 +73,7 @@ def test_a_worker_elsewhere_is_judged_by_its_heartbeat_and_remembered_once_lost(
 def test_a_worker_can_be_asked_to_stop(operator):
     worker = Puppet()
     assert "Asked worker ann to stop" in post(operator, "workers/stop/", worker=worker.id, note="deploy")
-    assert workers.standing(worker.id).asked_to_stop
+    assert Worker.objects.get(id=worker.id).stopping
     assert "ann stopping" in text(operator.get("/queue/workers/"))
     assert "no longer registered" in post(operator, "workers/stop/", worker="nobody")
 
@@ -96,7 +96,7 @@ def test_a_stale_page_does_not_replace_a_colleagues_pause(operator):
 
 
 def test_a_schedule_is_told_in_words_and_can_run_now_without_moving(operator):
-    schedules.declare({"echo": Cron("0 3 * * *", "Europe/Paris")})
+    declared_schedules.declare({"echo": Cron("0 3 * * *", "Europe/Paris")})
     next_at = Schedule.objects.get().next_at
     assert "At 03:00 every day · Europe/Paris" in text(operator.get("/queue/schedules/"))
     post(operator, "schedules/run/", task="echo", note="catching up")
@@ -107,7 +107,7 @@ def test_a_schedule_is_told_in_words_and_can_run_now_without_moving(operator):
 
 
 def test_a_schedule_whose_code_only_the_workers_have_runs_in_its_last_queue(operator):
-    schedules.declare({"elsewhere": Cron("@daily", "UTC")})
+    declared_schedules.declare({"elsewhere": Cron("@daily", "UTC")})
     Schedule.objects.update(last_job_id=ended("returned", task="elsewhere", queue="reports").id)
     post(operator, "schedules/run/", task="elsewhere")
     assert Job.objects.get(state="ready").queue == "reports"

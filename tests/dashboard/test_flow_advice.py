@@ -5,11 +5,11 @@ from django.db.models import F
 
 import queueops
 from queueops import metrics, problems
-from queueops.models import Deadline, Job
+from queueops.models import Job, Timer
 from queueops.problems import jobs as job_problems
 from queueops.queries import pace
 from queueops.queries.snapshot import Snapshot
-from queueops.store import expiry
+from queueops.store import due
 from tests.cli.command import cli
 from tests.dashboard.flowing import call, hook, log_in, pay, poll, reindex, render, stalled, why
 from tests.dashboard.situations import enqueue_many, settle, text
@@ -100,8 +100,8 @@ def test_jobs_that_expired_unstarted_are_a_lesser_problem_for_an_hour(database, 
     for _ in range(2):
         pay.using(expires=60).enqueue()
     Job.objects.update(expires_at=ago(1))
-    Deadline.objects.update(at=ago(1))
-    list(expiry.expire_due())
+    Timer.objects.filter(kind="expiry").update(at=ago(1))
+    list(due.fire_timers())
     page = viewer.get("/queue/")
     assert "2 jobs expired without starting In the last hour, of flowing.pay." in text(page)
     assert "jobs/?state=cancelled&amp;reason=expired&amp;since=1h" in page.text

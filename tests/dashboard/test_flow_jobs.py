@@ -9,9 +9,9 @@ import queueops
 from queueops import registry
 from queueops.declare import Task
 from queueops.display.flow import ordinal
-from queueops.models import Audit, Deadline, Event, Job, RateUse
+from queueops.models import Audit, Event, Job, RateUse, Timer
 from queueops.queries import events, lines, rates
-from queueops.store import db, expiry, missing_keys
+from queueops.store import db, due, missing_keys
 from tests.cli.command import cli
 from tests.dashboard.flowing import call, hook, pay, reindex, stalled, why
 from tests.dashboard.situations import text
@@ -101,9 +101,9 @@ def test_an_expired_job_says_what_it_was_waiting_for_and_blames_no_person(viewer
     untried = pay.using(expires=60).enqueue()
     queueops.pause("default")
     Job.objects.update(expires_at=ago(3600))
-    Deadline.objects.update(at=ago(3600))
+    Timer.objects.filter(kind="expiry").update(at=ago(3600))
     assert why(viewer, untried).endswith("is paused. It expired 1 h ago, and will not start.")
-    list(expiry.expire_due())
+    list(due.fire_timers())
     note = "It expired while queue default was paused."
     assert re.fullmatch(rf"Cancelled .*, and never started\. {note}", why(viewer, untried))
     assert re.fullmatch(rf"Dead .*, after an earlier attempt\. {note} A requeue runs .*", why(viewer, tried))

@@ -10,8 +10,8 @@ import queueops
 from queueops.fields import to_micros
 from queueops.models import Audit, Job, Pause, Receipt, Schedule, Step
 from queueops.rules.cron import Cron
-from queueops.store import queues, receipts, schedules
-from queueops.worker import operations
+from queueops.store import declared_schedules, queues, receipts
+from queueops.worker import chores
 from tests.dashboard.situations import claimed, client_with, failed, field, lost_inside, text
 from tests.store.puppet import Puppet, ago, report
 
@@ -21,8 +21,7 @@ def post(client, path, **data):
 
 
 def tidy():
-    (chore,) = (each for each in operations.chores() if each.name == "tidy")
-    list(chore.steps())
+    list(chores.tidy())
 
 
 def test_copies_of_a_form_that_arrive_together_act_once_and_get_the_same_answer(database, operator):
@@ -113,7 +112,7 @@ def test_a_stale_page_does_not_replace_a_colleagues_correction(operator):
 
 
 def test_running_a_schedule_by_hand_is_its_last_run_and_a_stale_page_adds_no_second(database, operator):
-    schedules.declare({"echo": Cron("0 3 * * *", "UTC")})
+    declared_schedules.declare({"echo": Cron("0 3 * * *", "UTC")})
     post(operator, "schedules/run/", task="echo", seen=0, note="catching up")
     assert "has run since" in post(operator, "schedules/run/", task="echo", seen=0)
     assert Schedule.objects.get().last_job_id == Job.objects.get().id

@@ -6,7 +6,7 @@ import queueops
 from queueops.models import Cause, Job, Schedule, Worker
 from queueops.queries import counts
 from queueops.rules.cron import Cron
-from queueops.store import schedules
+from queueops.store import declared_schedules
 from tests.dashboard.situations import claimed, ended, enqueue_many, failed, text
 from tests.store.puppet import Puppet, ago, expire, recover, report
 
@@ -33,7 +33,7 @@ def test_each_kind_of_trouble_links_to_its_fix(viewer):
     queueops.enqueue("echo", queue_name="mail")
     queueops.enqueue("echo", queue_name="news")
     queueops.pause("news", reason="wrong draft")
-    schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
+    declared_schedules.declare({"nightly": Cron("0 3 * * *", "UTC")})
     Schedule.objects.update(next_at=ago(600))
     assert problems(viewer) == {
         "No live worker serves mail": "workers/",

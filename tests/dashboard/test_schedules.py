@@ -6,10 +6,10 @@ import pytest
 
 import queueops
 from queueops.dashboard import schedules as view
-from queueops.models import Audit, Job, SchedulePause, StoredSchedule, Worker
+from queueops.models import Audit, Job, Schedule, StoredSchedule, Worker
 from queueops.rules.masks import MASKED
 from queueops.rules.timing import Every
-from queueops.store import schedules
+from queueops.store import declared_schedules, schedules
 from queueops.testing.schedules import tick
 from tests.dashboard.situations import client_with, field, listed, next_link, text
 from tests.schedules.rounds import overdue
@@ -125,10 +125,10 @@ def test_an_edit_keeps_the_secrets_and_the_meta_that_it_does_not_show(operator):
 @pytest.mark.parametrize("which", ["name", "task"])
 def test_a_schedule_is_paused_run_by_hand_and_resumed_apart_from_its_namesake(operator, which):
     queueops.schedule("echo", digest.prepare(7), every=60)
-    schedules.declare({"echo": Every(60)})
+    declared_schedules.declare({"echo": Every(60)})
     it = {which: "echo"}
     assert re.search("Paused by olga .*: outage", post(operator, "pause", **it, note="outage"))
-    assert SchedulePause.objects.get().stored == (which == "name")
+    assert Schedule.objects.get(paused_by="olga").stored == (which == "name")
     assert "already paused by olga (outage)" in post(operator, "pause", **it)
     assert "Enqueued" in post(operator, "run", **it, seen=0, note="once")
     job = Job.objects.get()
@@ -164,7 +164,7 @@ def test_the_list_is_paged_and_searched_and_points_to_trouble(database, viewer, 
     monkeypatch.setattr(view, "PAGE", 2)
     for name in ("a", "echo", "Ünï 100%", "z"):
         queueops.schedule(name, digest.prepare(), every=60, overlap="skip")
-    schedules.declare({"echo": Every(60)})
+    declared_schedules.declare({"echo": Every(60)})
     schedules.pause("a", stored=True)
     tick("z"), tick("z")
     overdue(120, name="z")

@@ -43,7 +43,7 @@ def steps(client, page):
 
 @pytest.fixture
 def haystack(db, monkeypatch):
-    """Thirty jobs, of which a step looks at eight. The oldest two and one in the middle hold a needle."""
+    """Thirty jobs, of which a step looks at nine. The oldest two and one in the middle hold a needle."""
     monkeypatch.setattr(search, "WINDOW", 1)
     ids = enqueue_many(30)
     Job.objects.update(changed_at=ago(3600))
@@ -139,9 +139,9 @@ def test_the_job_with_that_id_is_offered_apart_and_is_no_match(operator, admin_c
 def test_one_list_fills_and_says_how_far_it_has_looked(database, viewer, haystack):
     pages = list(steps(viewer, get(viewer, q="needle", state="ready")))
     middle, both = [haystack[15]], [haystack[15], haystack[1], haystack[0]]
-    assert list(map(listed, pages)) == [[], middle, middle, both, both]
+    assert list(map(listed, pages)) == [[], middle, middle, both]
     assert "Nothing found yet" in text(pages[0])
-    assert "Looked at 16 jobs so far, back to 1 h ago" in text(pages[1])
+    assert "Looked at 18 jobs so far, back to 1 h ago" in text(pages[1])
     assert "Looked at 30 jobs, and none is left." in text(pages[-1])
 
 
@@ -158,11 +158,14 @@ def test_no_jobs_match_only_once_all_have_been_looked_at(viewer, haystack):
     assert "No jobs match" in last
 
 
-def test_a_job_that_changes_behind_the_searchs_back_is_still_found(viewer, haystack):
+def test_a_long_search_says_that_it_may_have_missed_a_job_that_changed_and_its_link_finds_that(viewer, haystack):
     first = get(viewer, q="needle")
     queueops.cancel(haystack[0])
     *_, last = steps(viewer, first)
-    assert listed(last) == [haystack[0], haystack[15], haystack[1]]
+    assert listed(last) == [haystack[15], haystack[1]]
+    assert "a job that has arrived or changed since may be missing" in text(last)
+    again = viewer.get("/queue/jobs/" + html.unescape(re.search('data-resume="(.*?)"', last.text)[1]))
+    assert listed(again) == [haystack[0]]
 
 
 def test_a_refresh_keeps_the_list_but_for_jobs_that_no_longer_match(viewer, haystack):
@@ -211,6 +214,7 @@ def test_the_command_line_finds_the_same(haystack):
         return [job["id"] for job in cli("jobs", "--json", "--search", *words).json]
 
     assert ids("VALUE=needle") == [haystack[15], haystack[1], haystack[0]]
+    assert "changed meanwhile may be missing" in cli("jobs", "--search", "needle").err
     assert ids("needle", "--state", "dead") == ids("needle", "--task", "other") == []
     assert "Only 2 are listed" in cli("jobs", "--search", "needle", "--limit", 2).err
     assert f"queueops show {haystack[3]}" in cli("jobs", "--search", f"#{haystack[3]}").err

@@ -4,7 +4,7 @@ import pytest
 
 import queueops
 from queueops.rules.cron import Cron
-from queueops.store import schedules
+from queueops.store import declared_schedules
 from tests.dashboard.situations import ended, failed, listed, text
 
 
@@ -38,7 +38,7 @@ def test_it_shows_its_own_causes_jobs_and_schedule_and_no_other_task_s(database,
     ours = [*failed(2, OSError("Disk full"), task="gone"), *failed(1, TimeoutError(), task="gone", max_attempts=2)]
     ours.append(ended("returned", task="gone").id)
     failed(3, KeyError("elsewhere"), task="Gone")
-    schedules.declare({"gone": Cron("0 3 * * *", "Europe/Paris")})
+    declared_schedules.declare({"gone": Cron("0 3 * * *", "Europe/Paris")})
     page = page_of(viewer, "gone")
     assert sorted(listed(page)) == ours
     for said in ("2 OSError in gone Disk full", "1 TimeoutError in gone", "At 03:00", "Its options are not known"):

@@ -14,7 +14,7 @@ from queueops.fields import SECOND
 from queueops.models import Job, Step
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.cron import Cron
-from queueops.store import operate_many, prune, schedules
+from queueops.store import declared_schedules, operate_many, prune
 from queueops.testing import run_jobs
 from tests.dashboard.situations import PAGES, field, listed, text
 from tests.store.puppet import ago
@@ -118,15 +118,15 @@ def test_a_suspended_job_is_taken_for_neither_delayed_nor_retrying(operator):
         ("Suspended", "1"),
     ]
     metrics = operator.get("/queue/metrics").text
-    assert 'queueops_suspended_jobs{queue="default"} 1.0' in metrics
-    assert 'queueops_jobs{queue="default",state="scheduled"} 2.0' in metrics
+    assert 'queueops_jobs{queue="default",state="suspended"} 1.0' in metrics
+    assert 'queueops_jobs{queue="default",state="scheduled"} 1.0' in metrics
     for path in (*PAGES, f"jobs/{waiting.id}/"):
         assert not re.search(r'datetime="[89]\d{3}-|\d,\d{3} days', operator.get(f"/queue/{path}").text), path
     assert problems.find(Snapshot()) == []
 
 
 def test_a_schedule_whose_last_job_waits_shows_it_as_suspended(operator):
-    schedules.declare({approve.name: Cron("0 3 * * *", "UTC")})
+    declared_schedules.declare({approve.name: Cron("0 3 * * *", "UTC")})
     operator.post("/queue/schedules/run/", {"task": approve.name, "seen": 0})
     run_jobs()
     link = f'href="/queue/jobs/{Job.objects.get().id}/">suspended</a>'

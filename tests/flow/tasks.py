@@ -1,7 +1,7 @@
 """Tasks under flow control, and ways to move their time."""
 
 import queueops
-from queueops.models import Deadline, Job, RateUse, Recheck
+from queueops.models import Job, RateUse, Timer
 from queueops.store import db
 
 HOUR = 3600
@@ -40,10 +40,9 @@ def pass_time(seconds):
     """Back-date everything that flow control reads."""
     seconds += 0.001  # SQLite's clock has whole milliseconds, and may not tick between two claims.
     times = {
-        Job: ["run_after", "enqueued_at", "changed_at", "expires_at"],
+        Job: ["run_after", "enqueued_at", "changed_at", "expires_at", "wakes_at"],
         RateUse: ["at", "until"],
-        Recheck: ["at"],
-        Deadline: ["at"],
+        Timer: ["at"],
     }
     for model, columns in times.items():
         moved = ", ".join(f"{column} = {column} - {round(seconds * 1_000_000)}" for column in columns)

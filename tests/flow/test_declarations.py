@@ -62,7 +62,7 @@ def test_a_value_must_have_a_text_that_is_the_same_everywhere_and_an_error_keeps
 
 
 def test_a_rates_name_cannot_pass_for_anothers_name_and_value():
-    assert Rate("api", 1, 1, "eu").hold != Rate("api:eu", 1, 1).hold
+    assert Rate("api", 1, 1, "eu").key != Rate("api:eu", 1, 1).key
 
 
 def test_debounce_max_is_ten_times_debounce():

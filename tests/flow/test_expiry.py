@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 import queueops
-from queueops.models import Deadline, Job
-from queueops.store import db, expiry
+from queueops.models import Job, Timer
+from queueops.store import db, due
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, claim_all, ids_of, ordered, pass_time, rated_each
 from tests.store.puppet import Puppet
@@ -23,7 +23,7 @@ def send_code():
 
 
 def expire_due():
-    return [job.job_id for ended in expiry.expire_due() for job in ended]
+    return [job.job_id for ended in due.fire_timers() for job in ended]
 
 
 def test_a_claim_never_starts_an_expired_job_and_its_hook_runs(database):
@@ -82,7 +82,7 @@ def test_a_running_job_is_left_alone_but_its_retry_is_dead_and_a_requeue_clears_
     assert (expire_due(), worker.settle(claim, "error")) == ([], "scheduled")
     assert (expire_due(), where(job), bool(fresh(job).cause)) == ([job.id], "dead expired", True)
     assert (queueops.requeue(job.id).expires_at, expire_due()) == (None, [])
-    assert (worker.work(), Deadline.objects.count()) == ("completed", 0)
+    assert (worker.work(), Timer.objects.filter(kind="expiry").count()) == ("completed", 0)
 
 
 def test_an_expired_head_lets_the_next_go_only_if_it_never_ran(database):

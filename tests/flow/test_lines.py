@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import queueops
-from queueops.models import Job, Place, Recheck
+from queueops.models import Job, Place, Timer
 from queueops.store import waiting
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, ordered, pass_time
@@ -139,7 +139,7 @@ def test_a_cancel_that_is_still_open_does_not_hold_up_the_running_head(database)
 
 def test_the_sweep_mends_a_line_whose_head_was_removed_from_outside(database):
     deleted, finished, behind = (ordered.enqueue("ann") for _ in range(3))
-    Recheck.objects.all().delete()
+    Timer.objects.all().delete()
     Job.objects.filter(id=deleted.id).delete()
     Job.objects.filter(id=finished.id).update(state="cancelled")
     list(waiting.sweep())
@@ -164,7 +164,7 @@ def test_a_long_line_adds_nothing_to_the_work_of_its_head(database):
     cost()
     alone = cost()
     queueops.enqueue_many([ordered.prepare("ann")] * 2001)
-    assert Recheck.objects.count() == 1
+    assert Timer.objects.count() == 1
     assert cost() < alone + 200
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import queueops
-from queueops.models import Deadline, Job, Place, UniqueValue
-from queueops.store import expiry
+from queueops.models import Job, Place, Timer, UniqueValue
+from queueops.store import due, waiting
 from tests.crash.history import check_every_history, coarse
-from tests.flow.tasks import claim_all, pass_time
+from tests.flow.tasks import claim_all, ids_of, pass_time
 from tests.store.puppet import Puppet, recover
 from tests.support.databases import delete_all_rows
 
@@ -29,7 +29,7 @@ def first(a, b, number):
 
 
 def second(a, b, number):
-    return b
+    return f"b{b}"  # Values that are equal by chance are left to the sweep, which has a test below.
 
 
 shared_rate = {"rate": f"{RATE}/h", "rate_name": "modelled"}
@@ -160,7 +160,7 @@ class Gates(RuleBasedStateMachine):
         self.expire()
 
     def expire(self):
-        list(expiry.expire_due())
+        list(due.fire_timers())
         for job in self.having("waiting"):
             if job.expires and job.expires <= self.now:
                 job.state = "dead" if job.started else "cancelled"
@@ -181,13 +181,26 @@ class Gates(RuleBasedStateMachine):
 
     def teardown(self):
         check_every_history()
-        unfinished, waiting = self.having("waiting", "running", "dead"), self.having("waiting")
+        unfinished, queued = self.having("waiting", "running", "dead"), self.having("waiting")
         assert set(Place.objects.values_list("id", flat=True)) == {job.id for job in unfinished if job.line}
-        assert set(Deadline.objects.values_list("id", flat=True)) == {job.id for job in waiting if job.expires}
-        holders = {job.id for job in self.holders.values() if job in waiting and not job.started}
+        expiring = Timer.objects.filter(kind="expiry").values_list("subject", flat=True)
+        assert set(map(int, expiring)) == {job.id for job in queued if job.expires}
+        holders = {job.id for job in self.holders.values() if job in queued and not job.started}
         assert set(UniqueValue.objects.values_list("job_id", flat=True)) == holders
 
 
 def test_the_gates_behave_as_a_simple_model_does(database, pytestconfig):
     examples = 300 if pytestconfig.option.long_chaos else 8
     run_state_machine_as_test(Gates, settings=settings(max_examples=examples, stateful_step_count=30))
+
+
+def test_the_sweep_reaches_a_job_behind_one_whose_rate_and_limit_have_the_same_value_by_chance(db):
+    crossed, worker = TASKS["crossed"], Puppet()
+    for number in range(RATE - 1):
+        crossed.enqueue("b1", 0, number)
+        worker.work()
+    holder, *_, behind = (crossed.enqueue(a, 1, 0) for a in ("b1", "b1", "b1", "other"))
+    (claim,) = claim_all(worker)
+    worker.settle(claim)
+    list(waiting.sweep()), list(waiting.sweep())
+    assert [claim.job_id, *ids_of(claim_all(worker))] == [holder.id, behind.id]

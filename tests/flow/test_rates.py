@@ -1,7 +1,7 @@
 import pytest
 
 import queueops
-from queueops.models import Job, RateUse, Recheck
+from queueops.models import Job, RateUse, Timer
 from queueops.store import waiting
 from queueops.store.gates import rates
 from queueops.testing import run_jobs
@@ -149,7 +149,7 @@ def test_nothing_is_left_of_a_rate_that_is_out_of_use(database):
         pass_time(HOUR + 100)
         claim_all(worker)
     list(rates.prune())
-    assert (RateUse.objects.count(), Recheck.objects.count()) == (0, 0)
+    assert (RateUse.objects.count(), Timer.objects.count()) == (0, 0)
 
 
 def test_a_test_sees_the_rate_hold_and_can_skip_the_wait(database):

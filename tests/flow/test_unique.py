@@ -5,7 +5,7 @@ from django.db import transaction
 
 import queueops
 from queueops.models import Job, UniqueValue
-from queueops.store import db, expiry, restore, unique_values
+from queueops.store import db, due, restore, unique_values
 from queueops.testing import run_jobs, tick
 from tests.flow.tasks import HOUR, by_customer, claim_all, debounced, ids_of, pass_time, unique
 from tests.store.puppet import Puppet, at_once, judging, left_open, recover
@@ -77,7 +77,7 @@ def test_the_value_is_then_free_for_good(database, event):
     elif event == "deletion":
         Job.objects.all().delete()
     second = unique.enqueue("ann", "new")
-    list(expiry.expire_due())
+    list(due.fire_timers())
     assert unique.enqueue("ann").id == second.id != first.id
     assert event == "deletion" or fresh(first).args == ["ann", "old"]
 

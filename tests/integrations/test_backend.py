@@ -198,7 +198,7 @@ def test_with_nobody_listening_an_attempt_is_logged_without_reading_its_result(s
 def test_the_backends_options_apply_to_its_jobs(sqlite, configure):
     configure(max_attempts=3, timeout=timedelta(minutes=1), on_crash="quarantine", max_running=2)
     job = Job.objects.get(id=library.add.enqueue(1).id)
-    assert (job.max_attempts, job.timeout, job.on_crash, job.limit_size) == (3, 60, "quarantine", 2)
+    assert (job.max_attempts, job.timeout, job.on_crash, job.limit.size) == (3, 60, "quarantine", 2)
 
 
 @pytest.mark.parametrize(

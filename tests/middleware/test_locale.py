@@ -3,7 +3,7 @@ from django.utils import timezone, translation
 
 from queueops.models import Job
 from queueops.rules.timing import Every
-from queueops.store import schedules
+from queueops.store import declared_schedules
 from queueops.testing import run_jobs
 from tests.middleware import localised
 
@@ -35,7 +35,7 @@ def test_the_dashboard_does_not_give_a_job_its_operators_language(sqlite, admin_
     with translation.override("fr"), timezone.override("Asia/Kolkata"):
         admin_client.post("/queue/enqueue/", {"task": "echo"})
         admin_client.post("/queue/schedules/edit/", {"name": "a", "task": "echo", "every": 60, "seen": 0, "save": 1})
-        schedules.declare({"echo": Every(60)})
+        declared_schedules.declare({"echo": Every(60)})
         for which in ({"name": "a"}, {"task": "echo"}):
             admin_client.post("/queue/schedules/run/", which)
     defaults = {"language": settings.LANGUAGE_CODE, "timezone": settings.TIME_ZONE}

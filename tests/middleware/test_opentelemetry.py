@@ -102,7 +102,7 @@ def test_a_snooze_a_suspension_and_a_discard_are_no_errors(sqlite, spans, how):
     traced.expected.enqueue("discard")
     run_jobs()
     endings = [(span.attributes["queueops.state"], span.status.is_unset, span.events) for span in spans()[2:]]
-    assert endings == [("scheduled", True, ()), ("cancelled", True, ())]
+    assert endings == [({"snooze": "scheduled", "suspend": "suspended"}[how], True, ()), ("cancelled", True, ())]
 
 
 @pytest.mark.parametrize(

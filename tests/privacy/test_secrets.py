@@ -18,7 +18,6 @@ from queueops.display.shown import ShownJob
 from queueops.models import Alert, Audit, Batch, Cause, Job, Log, Watch
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.masks import MASKED
-from queueops.store import alerts
 from queueops.testing import run_jobs
 from queueops.worker import alerting
 from tests.cli.command import cli
@@ -99,7 +98,6 @@ def raised_errors(secret):
 
 
 def ways_out(client, secret):
-    alerts.take_turn()
     alerting.look(Snapshot())
     Watch.objects.update(problems={key: each | {"first_seen": 1} for key, each in Watch.objects.get().problems.items()})
     alerting.look(Snapshot())

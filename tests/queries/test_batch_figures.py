@@ -6,7 +6,7 @@ import pytest
 
 import queueops
 from queueops.models import Job
-from queueops.queries import batches, counts, members, status, suspended, workflows
+from queueops.queries import batches, counts, members, status, waits, workflows
 from queueops.queries.batches import Which
 from queueops.queries.members import Part
 from queueops.queries.snapshot import Snapshot
@@ -63,11 +63,15 @@ def test_members_beyond_the_cap_are_estimated_and_the_time_left_follows_the_pace
 def test_suspended_jobs_are_counted_apart_from_delayed_ones(database):
     jobs = [suspend(approve), suspend(approve), suspend(nap, 3600), suspend(halve_one, 2)]
     nap.using(run_after=timedelta(hours=2)).enqueue(1)
-    assert suspended.split(10) == ((4, False), (1, False))
-    assert suspended.split(3) == ((4, True), (1, False))
-    by_task = suspended.among(counts.by_group([State.SCHEDULED]))
-    assert {names.task: n for names, n in by_task.items()} == {approve.name: 2, nap.name: 1, halve_one.name: 1}
-    assert suspended.by_queue(["default", "idle"], 10) == {"default": 4, "idle": 0}
-    assert [(queue.counts["scheduled"], queue.suspended) for queue in status.read(Snapshot())] == [(5, 4)]
+    assert counts.by_state([State.SUSPENDED, State.SCHEDULED]) == {"suspended": 4, "scheduled": 1}
+    by_task = {each.group.task: each.count for each in counts.by_group([State.SUSPENDED])}
+    assert by_task == {approve.name: 2, nap.name: 1, halve_one.name: 1}
+    assert [(queue.counts["scheduled"], queue.counts["suspended"]) for queue in status.read(Snapshot())] == [(1, 4)]
     batch = batch_of(jobs[-1])
     assert workflows.steps_of(jobs[-1].id, db.now(), 10).children == {batch.id: list(batch.jobs)}
+
+
+def test_a_job_that_sleeps_past_its_deadline_with_no_worker_counts_as_waiting(database):
+    suspend(approve), suspend(nap, 3600)
+    assert waits.by_queue(db.now()) == {}
+    assert waits.by_queue(db.now() + timedelta(minutes=70)) == {"default": pytest.approx(600, abs=60)}

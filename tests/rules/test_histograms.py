@@ -21,11 +21,5 @@ def test_a_percentile_is_within_5_percent_of_the_true_one(samples, share):
     assert histograms.quantile(merged, share) == pytest.approx(true, rel=0.05)
 
 
-def test_what_an_older_worker_counted_in_the_coarse_bins_alone_is_not_left_out():
-    finest = histograms.finest(histograms.of([0.01, 3, 3]), histograms.fine_of([0.01]))
-    assert sum(finest.values()) == 3
-    assert 2 < histograms.quantile(finest, 0.5) < 5
-
-
 def test_no_samples_give_no_estimate():
     assert histograms.quantile(histograms.fine_of([]), 0.95) is None

@@ -4,14 +4,11 @@ from uuid import uuid4
 
 import pytest
 
-from queueops.fields import to_micros
-from queueops.models import Audit, IntervalSchedule, Job, Schedule, Worker
-from queueops.models.schedules import NEVER
-from queueops.queries import schedules as found
+from queueops.models import Audit, Job, Schedule, Worker
 from queueops.rules import timing
 from queueops.rules.cron import Cron
 from queueops.rules.timing import Every
-from queueops.store import db, schedules, ticks
+from queueops.store import db, declared_schedules, schedules, ticks
 from queueops.store.ticks import Tick
 from tests.store.puppet import Puppet, ago
 from tests.support.shop.tasks import echo
@@ -29,7 +26,9 @@ class Release:
         self.declare()
 
     def declare(self):
-        assert schedules.declare({"echo": self.when} if self.when else {}, [] if self.when else ["echo"], self.id)
+        assert declared_schedules.declare(
+            {"echo": self.when} if self.when else {}, [] if self.when else ["echo"], self.id
+        )
 
     def replaced_by(self, when):
         Worker.objects.filter(id=self.id).delete()
@@ -37,15 +36,11 @@ class Release:
 
 
 def rows():
-    return [*Schedule.objects.all(), *IntervalSchedule.objects.all()]
+    return list(schedules.current())
 
 
 def timings():
     return [row.timing for row in rows()]
-
-
-def fire(table):
-    return ticks.fire([Tick(row, echo.prepare()) for row in ticks.due(table)], "ann")
 
 
 @pytest.mark.parametrize(("before", "after"), [(YEARLY, HOURLY), (HOURLY, YEARLY)])
@@ -53,26 +48,15 @@ def test_a_deploy_between_cron_and_every_leaves_one_row_and_no_stale_tick(databa
     old, new = Release(before), Release(after)
     old.declare()
     assert timings() == [before]
-    table = type(rows()[0])
-    table.objects.update(next_at=ago(60), last_job_id=5)
+    Schedule.objects.update(next_at=ago(60), last_job_id=5)
     stale = Tick(rows()[0], echo.prepare())
     Worker.objects.filter(id=old.id).delete()
     new.declare()
     assert (timings(), rows()[0].last_job_id) == ([after], 5)
-    assert (ticks.fire([stale], "ann"), ticks.tables_with_due()) == ([], [])
+    assert (ticks.fire([stale], "ann"), ticks.any_due()) == ([], False)
     assert Audit.objects.latest("id").note == f"From {before} to {after}."
     new.replaced_by(None)
     assert rows() == []
-
-
-@pytest.mark.parametrize("still_running", [True, False])
-def test_a_cron_that_an_earlier_release_adds_beside_an_interval_does_not_tick_as_well(db, still_running):
-    new = Release(HOURLY)
-    if still_running:
-        Release(YEARLY)
-    Schedule.objects.create(task="echo", cron="@yearly", timezone="UTC", next_at=ago(-60))  # as such a worker does
-    new.declare()
-    assert timings() == [YEARLY if still_running else HOURLY]
 
 
 def test_a_pause_survives_deploys(database):
@@ -80,21 +64,18 @@ def test_a_pause_survives_deploys(database):
     schedules.pause("echo", stored=False, actor="ana")
     for when in (Cron("@daily", "UTC"), HOURLY, None, YEARLY):
         release = release.replaced_by(when)
-        assert [to_micros(row.next_at) for row in rows()] == [NEVER] * bool(when)
+        assert [(row.next_at, row.paused_by) for row in rows()] == [(None, "ana")] * bool(when)
 
-    Schedule.objects.update(next_at=ago(600))  # A worker of an earlier release has changed it.
-    assert found.missed(db.now()) is None
-    assert (fire(Schedule), to_micros(rows()[0].next_at)) == ([], NEVER)
     schedules.resume("echo", stored=False)
     assert (rows()[0].next_at.year, Job.objects.count()) == (db.now().year + 1, 0)
 
 
 def test_a_schedule_that_no_live_worker_has_declared_for_an_hour_is_retired(database):
     def without_the_task():
-        assert schedules.declare({}, [], renamed)
+        assert declared_schedules.declare({}, [], renamed)
 
     def an_hour_later():
-        IntervalSchedule.objects.exclude(undeclared_at=None).update(undeclared_at=ago(3601))
+        Schedule.objects.filter(stored=False).exclude(undeclared_at=None).update(undeclared_at=ago(3601))
         without_the_task()
 
     old, renamed = Release(HOURLY), Puppet().id

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 import queueops
-from queueops.models import IntervalSchedule, Job, StoredSchedule
+from queueops.models import Job, Schedule, StoredSchedule
 from queueops.store import schedules
 from tests.schedules.tasks import MIDDLEWARE, digest
 from tests.support.waiting import wait_until
@@ -26,7 +26,7 @@ def test_workers_fire_intervals_and_stored_schedules_and_skip_overlaps(database,
     started = [workers.start("--concurrency", 4, tasks=TASKS, MIDDLEWARE=MIDDLEWARE) for _ in range(2)]
 
     board.wait_for("imports")
-    wait_until(IntervalSchedule.objects.filter(task="slow_import", skips__gte=1).exists)
+    wait_until(Schedule.objects.filter(stored=False).filter(task="slow_import", skips__gte=1).exists)
     assert Job.objects.filter(task="slow_import").count() == 1
     board.open("finish")
     board.wait_for("imports", 2)

@@ -8,13 +8,11 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, use_span
 
 import queueops
 from queueops import InvalidJob, problems, registry
-from queueops.fields import to_micros
-from queueops.models import Audit, IntervalSchedule, Job, SchedulePause, StoredSchedule, Worker
-from queueops.models.schedules import NEVER
+from queueops.models import Audit, Job, Schedule, StoredSchedule, Worker
 from queueops.queries.snapshot import Snapshot
 from queueops.recurring.definitions import tick_of
 from queueops.rules.timing import Every
-from queueops.store import db, prune, restore, schedules, ticks
+from queueops.store import db, declared_schedules, prune, restore, schedules, ticks
 from queueops.testing import run_jobs
 from queueops.testing.schedules import tick
 from tests.schedules.rounds import one_round, overdue
@@ -74,7 +72,7 @@ def test_the_same_call_again_changes_nothing_and_does_not_resume(db):
         assert not queueops.schedule("a", digest.prepare(y=2, x=1), every=timedelta(hours=1))
         assert (list(StoredSchedule.objects.values()), Audit.objects.count()) == before
     assert store("a", every=60)
-    assert to_micros(row("a").next_at) == NEVER
+    assert row("a").next_at is None
 
 
 def test_names_compare_exactly(database):
@@ -211,7 +209,7 @@ def test_a_worker_that_lacks_the_task_or_the_zone_leaves_the_tick_to_one_that_ha
     Worker.objects.update(declares={"elsewhere": {}}, declares_digest="has-elsewher")
     overdue(HOUR)
     one_round()
-    assert {left.name for left in ticks.due(StoredSchedule)} == {"theirs", "zoned"}
+    assert {left.name for left in ticks.due()} == {"theirs", "zoned"}
     assert Job.objects.count() == 1
     schedules.pause("zoned", stored=True)
     with pytest.raises(queueops.InvalidTransition, match="lacks the time zone"):
@@ -244,7 +242,7 @@ def test_a_resume_gives_no_tick_for_the_pause_and_a_deletion_ends_the_pause(data
     assert not Job.objects.exists() and row().next_at < db.now() + timedelta(hours=1, seconds=1)
     schedules.pause("digest:7", stored=True)
     recreate()
-    assert not SchedulePause.objects.exists() and tick("digest:7")
+    assert row("digest:7").paused_at is None and tick("digest:7")
 
 
 @pytest.mark.databases("postgresql", "mariadb")
@@ -278,12 +276,12 @@ def test_workers_that_tick_many_at_once_make_one_job_for_each_in_few_statements(
 
 def test_after_a_restore_schedules_go_on_from_now_and_a_pause_stays(database):
     store(), store("cron", cron="@hourly"), store("paused")
-    schedules.declare({"echo": Every(HOUR)})
+    declared_schedules.declare({"echo": Every(HOUR)})
     overdue(9 * HOUR)
-    IntervalSchedule.objects.update(next_at=ago(9 * HOUR))
+    Schedule.objects.filter(stored=False).update(next_at=ago(9 * HOUR))
     schedules.pause("paused", stored=True)
     restore.after_restore(judging("dead"))
-    assert (ticks.tables_with_due(), to_micros(row("paused").next_at)) == ([], NEVER)
+    assert (ticks.any_due(), row("paused").next_at) == (False, None)
 
 
 def test_a_project_s_tests_can_tick_and_run_a_schedule(db, monkeypatch):

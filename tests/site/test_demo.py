@@ -23,8 +23,8 @@ TROUBLE = {
     ("shop.send_newsletter", "cancelled", ""),
     ("shop.import_row", "completed", ""),
     ("shop.import_row", "dead", "error"),
-    ("shop.summarise_import", "scheduled", "suspended"),
-    ("shop.fulfil_order", "scheduled", "suspended"),
+    ("shop.summarise_import", "suspended", ""),
+    ("shop.fulfil_order", "suspended", ""),
 }
 
 

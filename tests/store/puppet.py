@@ -9,7 +9,7 @@ from threading import Barrier
 from django.db import connections, transaction
 
 from queueops import registry
-from queueops.models import Job, Worker
+from queueops.models import Job, Timer, Worker
 from queueops.rules.endings import Ending, Outcome
 from queueops.rules.liveness import Finding, Verdict
 from queueops.store import claims, db, recovery, workers
@@ -22,7 +22,7 @@ class Puppet:
     def __init__(self, name="ann", *, lease=300, **claimant):
         self.id = name
         self.claimant = claims.Claimant(name, lease, **{"declared": registry.find} | claimant)
-        workers.register(Worker(id=name, host="elsewhere", pid=1, slots=8), lease)
+        workers.register(Worker(id=name, host="elsewhere", pid=1, slots=8, heartbeat_every=lease), lease)
 
     def cycle(self, slots=0, reports=(), **more):
         return cycle(self.claimant, db.random_id(), slots, reports, **more)
@@ -88,7 +88,12 @@ def expire(claim):
 
 
 def make_due(job):
-    assert db.rows(Job).filter(id=job.id, state="scheduled").update(run_after=ago(1))
+    """Back-date a scheduled job, or the deadline of a suspended one."""
+    row = db.rows(Job).filter(id=job.id)
+    if row.filter(state="suspended", wakes_at__isnull=False).update(wakes_at=ago(1)):
+        assert db.rows(Timer).filter(kind="wake", subject=job.id).update(at=ago(1))
+    else:
+        assert row.filter(state="scheduled").update(run_after=ago(1))
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from django.core.management import CommandError, call_command
 from django.db import connections
 
 from queueops.exceptions import InvalidTransition
-from queueops.models import Audit, BulkAction, BulkBatch, Event, Job
+from queueops.models import Audit, BulkAction, BulkPart, Event, Job
 from queueops.store import bulk, db, restore
 from queueops.store.orders import Action
 from tests.dashboard.situations import failed
@@ -51,7 +51,7 @@ def test_several_carriers_at_once_count_each_job_once(database):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(carry, range(3)))
     assert list(BulkAction.objects.values_list("status", "changed", "skipped")) == [("finished", 20, {})]
-    assert (Audit.objects.count(), BulkBatch.objects.count()) == (1, 0)
+    assert (Audit.objects.count(), BulkPart.objects.count()) == (1, 0)
 
 
 @pytest.mark.slow

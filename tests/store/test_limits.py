@@ -2,6 +2,8 @@ import pytest
 
 import queueops
 from queueops.models import Job
+from queueops.rules.flow import Flow, encode
+from queueops.rules.options import Limit
 from queueops.store import waiting
 from tests.store.costs import statements_of, work_done_by
 from tests.store.puppet import Puppet, ago, at_once, left_open, recover
@@ -117,7 +119,7 @@ def test_a_blocked_job_that_is_locked_does_not_hold_up_the_one_behind_it(databas
 @pytest.mark.parametrize(("deployed", "running"), [(export, 2), (echo, 5)], ids=["raised", "removed"])
 def test_blocked_jobs_follow_a_limit_that_a_deploy_has_changed(database, deployed, running):
     queueops.enqueue_many([sync.prepare("ann")] * 5)
-    Job.objects.update(task=deployed.name, limit_key=export.name)
+    Job.objects.update(task=deployed.name, gate_key=export.name, flow_json=encode(Flow(limit=Limit(export.name, 1))))
     worker = Puppet()
     while worker.cycle(10).more:
         pass
@@ -149,9 +151,9 @@ def test_arguments_that_the_key_function_cannot_take_are_refused(sqlite):
         queueops.Task(lambda **anything: None, options).enqueue(client="ann")
 
 
-def test_a_key_without_a_size_is_no_limit(database):
+def test_a_limit_leaves_the_jobs_of_another_gate_alone(database):
     held, *others = queueops.enqueue_many([echo.prepare()] * 3)
-    Job.objects.update(limit_key="of another gate")
+    Job.objects.update(gate="keys", gate_key="echo")
     Job.objects.filter(id=held).update(state="blocked")
     assert not any(waiting.sweep())
     assert Puppet().claim_ids() == others

@@ -2,6 +2,7 @@ import queueops
 from queueops.models import Audit, Event, Job, Key, Log, Step
 from queueops.store import prune
 from queueops.store.records import Output
+from tests.store.costs import work_done_by
 from tests.store.puppet import Puppet, ago, mark
 from tests.support.shop.tasks import echo, fail
 
@@ -38,3 +39,16 @@ def test_pruning_goes_in_small_batches(database, monkeypatch):
     queueops.enqueue_many([echo.prepare()] * 9)
     Job.objects.update(state="completed")
     assert list(prune.prune(0)) == [4, 4, 1]
+
+
+def test_a_later_round_does_not_read_again_the_members_that_must_be_kept(database):
+    batch = queueops.batch(echo.prepare() for _ in range(2000))
+    kept = list(batch.jobs.values_list("id", flat=True))[1:]
+    Job.objects.filter(id__in=kept).update(state="completed", changed_at=ago(7200))
+    bookmark = prune.Bookmark()
+    first = work_done_by(lambda: list(prune.prune(3600, bookmark)))
+
+    newer = echo.enqueue()
+    Job.objects.filter(id=newer.id).update(state="completed", changed_at=ago(3601))
+    assert work_done_by(lambda: list(prune.prune(3600, bookmark))) < first / 10
+    assert (Job.objects.count(), Job.objects.filter(id=newer.id).exists()) == (2000, False)

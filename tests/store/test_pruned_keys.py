@@ -66,19 +66,6 @@ def test_a_pruned_key_is_not_mistaken_for_a_job_that_has_been_given_its_id(datab
     assert charge.enqueue(42).state == "completed"
 
 
-@pytest.mark.parametrize("pruned", [False, True])
-def test_a_key_of_an_earlier_release_knows_its_tenant_from_its_job(database, pruned):
-    ours, theirs = (charge.using(meta={"tenant": name}) for name in ("acme", "bolt"))
-    first = ours.enqueue(42)
-    Key.objects.update(meta_digests=None, tells_unset=None)
-    run_jobs()
-    if pruned:
-        list(prune.prune(0))
-    assert ours.enqueue(42).id == first.id
-    with pytest.raises(queueops.IdempotencyConflict, match="tenant"):
-        theirs.enqueue(42)
-
-
 def test_keep_keys_frees_a_key_that_long_after_its_job_has_finished(database, settings):
     settings.QUEUEOPS = {"KEEP_KEYS": HOUR}
     first = completed_and_pruned()

@@ -7,7 +7,12 @@ from tests.support.shop.tasks import echo
 
 
 def test_jobs_that_need_an_executor_do_not_keep_a_full_worker_from_those_behind_them(database):
-    needs = [{"precaution": "hung"}, {"crashes": 2}, {"task": "isolated"}, {"backend": "isolating"}]
+    needs = [
+        {"precaution": "hung"},
+        {"crashes": 2, "precaution": "crash_suspect"},
+        {"task": "isolated"},
+        {"backend": "isolating"},
+    ]
     for values in needs:
         Job.objects.filter(id=echo.enqueue().id).update(**values)
     ordinary = echo.enqueue()

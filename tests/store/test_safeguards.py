@@ -93,13 +93,6 @@ def test_a_late_outcome_is_about_its_own_step_whatever_the_case():
     assert refusal(queueops.requeue, claim.job_id, happened=False, step="charge") == "owner_may_be_active"
 
 
-def test_a_late_outcome_from_a_worker_that_records_no_verdict_counts_too():
-    claim = lost_inside("charge", verdict="unknown")
-    mark(claim, "finish", "charge", '"ch_9"')
-    Event.objects.update(happened=None)
-    assert refusal(queueops.requeue, claim.job_id, happened=False) == "reported_otherwise"
-
-
 @pytest.mark.parametrize("happened", [True, False])
 def test_a_cancel_inside_a_step_outlasts_the_answer(happened):
     job = queueops.requeue(cancelled_inside("charge"), happened=happened, actor="bo", note="saw it")

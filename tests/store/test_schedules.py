@@ -2,7 +2,7 @@ from django.db import transaction
 
 from queueops.models import Audit, Job, Schedule
 from queueops.rules.cron import Cron
-from queueops.store import db, prune, schedules, ticks
+from queueops.store import db, declared_schedules, prune, ticks
 from queueops.store.ticks import Tick
 from tests.store.puppet import Puppet, ago, at_once
 from tests.support.shop.tasks import echo
@@ -12,21 +12,21 @@ YEAR = 366 * 86400
 
 
 def fire_what_is_due():
-    return ticks.fire([Tick(schedule, echo.prepare()) for schedule in ticks.due(Schedule)], "ann")
+    return ticks.fire([Tick(schedule, echo.prepare()) for schedule in ticks.due()], "ann")
 
 
 def test_a_new_or_changed_schedule_does_not_fire_for_the_past(database):
-    schedules.declare({"echo": Cron("@monthly", "UTC")})
+    declared_schedules.declare({"echo": Cron("@monthly", "UTC")})
     assert fire_what_is_due() == []
     Schedule.objects.update(next_at=ago(60))
-    schedules.declare({"echo": YEARLY})
+    declared_schedules.declare({"echo": YEARLY})
     assert fire_what_is_due() == []
 
 
 def test_after_downtime_the_missed_ticks_make_one_job_and_pruning_does_not_refire_it(database):
-    schedules.declare({"echo": YEARLY})
+    declared_schedules.declare({"echo": YEARLY})
     Schedule.objects.update(next_at=ago(3 * YEAR))
-    schedules.declare({"echo": YEARLY})  # As a worker does when it starts again.
+    declared_schedules.declare({"echo": YEARLY})  # As a worker does when it starts again.
     assert len(fire_what_is_due()) == 1
     Puppet().work()
     assert (sum(prune.prune(0)), fire_what_is_due()) == (1, [])
@@ -34,16 +34,16 @@ def test_after_downtime_the_missed_ticks_make_one_job_and_pruning_does_not_refir
 
 
 def test_workers_that_tick_at_once_make_one_job(database):
-    assert at_once(*[lambda: schedules.declare({"echo": YEARLY})] * 3) == [True] * 3
+    assert at_once(*[lambda: declared_schedules.declare({"echo": YEARLY})] * 3) == [True] * 3
     assert Audit.objects.filter(action="schedule_added").count() == 1
     Schedule.objects.update(next_at=ago(1))
-    (schedule,) = ticks.due(Schedule)
+    (schedule,) = ticks.due()
     fired = at_once(*[lambda: ticks.fire([Tick(schedule, echo.prepare())], "ann")] * 4)
     assert (sorted(map(len, fired)), Job.objects.count()) == ([0, 0, 0, 1], 1)
 
 
 def test_the_cursor_moves_only_together_with_its_job(database):
-    schedules.declare({"echo": YEARLY})
+    declared_schedules.declare({"echo": YEARLY})
     Schedule.objects.update(next_at=ago(1))
     with transaction.atomic():
         fire_what_is_due()
@@ -52,6 +52,6 @@ def test_the_cursor_moves_only_together_with_its_job(database):
 
 
 def test_a_worker_drops_only_schedules_that_it_knows_to_be_removed(database):
-    schedules.declare({"echo": YEARLY, "another.service": YEARLY})
-    schedules.declare({}, without=["echo"])
+    declared_schedules.declare({"echo": YEARLY, "another.service": YEARLY})
+    declared_schedules.declare({}, without=["echo"])
     assert Schedule.objects.get().task == "another.service"

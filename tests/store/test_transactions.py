@@ -6,7 +6,7 @@ from django.db import DatabaseError, IntegrityError, OperationalError, transacti
 
 import queueops
 from queueops.models import Event, Job, Key, Step
-from queueops.store import db, members, operate_many
+from queueops.store import db, operate_many
 from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.databases import refusing
 from tests.support.shop.models import Entry
@@ -104,15 +104,3 @@ def test_a_deadlock_in_a_write_within_another_retries_the_outer_one(database):
 def test_a_deadlock_inside_the_callers_transaction_reaches_the_caller(database):
     results, runs = crossing_writers(transaction.atomic)
     assert {type(result) for result in results} == {int, OperationalError} and runs == 2
-
-
-@pytest.mark.databases("postgresql", "mariadb")
-def test_an_outage_just_after_a_members_commit_is_only_logged(database, monkeypatch, caplog):
-    def outage(batch_ids):
-        raise OperationalError("server closed the connection")
-
-    batch = queueops.batch([echo.prepare(), echo.prepare()])
-    monkeypatch.setattr(members, "_look_again", outage)
-    worker = Puppet()
-    assert worker.settle(worker.claim(1)[0]) == "completed"
-    assert batch.completed == 1 and "server closed the connection" in caplog.text

@@ -115,5 +115,5 @@ def test_a_key_tells_an_unset_field_from_a_set_one_unless_an_earlier_release_sto
     with pytest.raises(queueops.IdempotencyConflict):
         keyed.enqueue(Patch(name="Ann"))
     assert Key.objects.get().payload_digest == payloads.digest('[[{"name":"Ann","email":null,"tags":[]}],{}]')
-    Key.objects.update(meta_digests=None, tells_unset=None)
+    Key.objects.update(tells_unset=None)
     assert keyed.enqueue(Patch(name="Ann")).id == first.id

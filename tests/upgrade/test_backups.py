@@ -5,7 +5,7 @@ import pytest
 import queueops
 from tests.upgrade.backups import back_up, restore
 from tests.upgrade.history import STATES, assert_resumed, write_history
-from tests.upgrade.rows import kinds, layout, snapshot, state, wait_for_states
+from tests.upgrade.rows import as_released, kinds, layout, snapshot, state, wait_for_states
 
 pytestmark = pytest.mark.ci
 
@@ -26,7 +26,7 @@ def test_a_releases_backup_restores_whole_and_its_jobs_finish_once_requeued(
     restore(new, tmp_path / "backup")
     assert {name: state(ids[name]) for name in UNFINISHED} == dict.fromkeys(UNFINISHED, "quarantined restored")
     assert {kinds(ids[name])[-1] for name in UNFINISHED} == {"restored"}
-    after = snapshot(released)
+    after = as_released(released)
     assert not after["queueops_worker"]
     assert kept(after, before, ids) == kept(before, before, ids)
 
@@ -58,6 +58,8 @@ def kept(tables, backup, ids):
     tables = {table: dict(rows) for table, rows in tables.items() if table != "queueops_worker"}
     for table in ("queueops_event", "queueops_audit"):  # The restore adds its own.
         tables[table] = {key: row for key, row in tables[table].items() if key in backup[table]}
+    for task, row in tables.get("queueops_intervalschedule", {}).items():  # It counts from the restore.
+        tables["queueops_intervalschedule"][task] = row | {"next_at": None}
     for name in UNFINISHED:
         tables["queueops_job"][ids[name]] = tables["queueops_job"][ids[name]] | SET_BY_RESTORE
     return tables

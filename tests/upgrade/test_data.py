@@ -7,7 +7,7 @@ import queueops
 from queueops.models import Job, Schedule
 from tests.support.waiting import wait_until
 from tests.upgrade.history import AWKWARD, STATES, assert_pages_open, assert_resumed, write_history
-from tests.upgrade.rows import layout, snapshot, wait_for_states
+from tests.upgrade.rows import as_released, layout, snapshot, wait_for_states
 
 pytestmark = pytest.mark.ci
 
@@ -22,7 +22,7 @@ def test_what_a_release_wrote_is_whole_after_migrate_and_its_waiting_jobs_finish
     assert [table for table in FILLED if not before[f"queueops_{table}"]] == []
 
     new.manage("migrate")
-    assert snapshot(released) == before
+    assert as_released(released) == before
     assert_pages_say(ids)
     keyed = {"args": [AWKWARD], "key": "order:Zoë ", "priority": 7}
     assert new.script("enqueue", ["echo", {}, keyed]) == [ids["completed"]]

@@ -5,13 +5,13 @@ from collections import Counter
 import pytest
 
 import queueops
-from queueops.models import Batch, Job, StoredSchedule
+from queueops.models import Batch, Job, Schedule, StoredSchedule
 from tests.store.puppet import ago
 from tests.support.releases import RELEASES
 from tests.support.waiting import wait_until
 from tests.upgrade.backups import back_up, restore
 from tests.upgrade.history import assert_pages_open, kill
-from tests.upgrade.rows import layout, snapshot, state, wait_for_states
+from tests.upgrade.rows import as_released, layout, snapshot, state, wait_for_states
 
 pytestmark = [pytest.mark.ci, pytest.mark.releases(*list(RELEASES)[1:])]
 
@@ -28,7 +28,20 @@ STATES = {
     "unique": "ready",
     "keyed": "completed",
 }
-FILLED = ["batch", "member", "place", "rateuse", "uniquevalue", "deadline", "storedschedule", "key", "step"]
+FILLED = [
+    "batch",
+    "member",
+    "place",
+    "rateuse",
+    "uniquevalue",
+    "deadline",
+    "storedschedule",
+    "schedulepause",
+    "intervalschedule",
+    "recheck",
+    "key",
+    "step",
+]
 QUEUES = ["--queues", "default,mail"]
 
 
@@ -36,6 +49,7 @@ def begin_work(old):
     worker = old.start_worker(*QUEUES)
     ids = old.script("work_under_way")
     wait_for_states(ids, STATES)
+    old.script("pause_schedules")
     wait_until(lambda: not Job.objects.filter(queue="default", state__in=["ready", "running"]).exists())
     kill(worker)
     return ids
@@ -48,7 +62,7 @@ def test_the_work_that_a_release_began_goes_on_after_migrate(database, old, new,
     assert [table for table in FILLED if not before[f"queueops_{table}"]] == []
 
     new.manage("migrate")
-    assert snapshot(released) == before
+    assert as_released(released) == before
     assert_pages_open([*ids.values()], Batch.objects.values_list("id", flat=True))
     assert new.script("enqueue", ["reindex", {}, {"args": [5]}]) == [ids["unique"]]
     new.start_worker(*QUEUES)
@@ -70,7 +84,7 @@ def test_the_work_in_a_releases_backup_goes_on_once_it_is_requeued(
     board.open("stock")
     new.manage("queueops", "requeue", "--restored")
     new.start_worker(*QUEUES)
-    wait_for_states(ids, {"sleeping": "scheduled suspended"})
+    wait_for_states(ids, {"sleeping": "suspended"})
     finish_work(ids, old, new, board)
 
 
@@ -93,7 +107,11 @@ def finish_work(ids, old, new, board):
     for_another_tenant = new.start_script("enqueue", ["invoice", {"number": 42}, keyed | {"meta": {"tenant": "zeta"}}])
     assert for_another_tenant.wait() == 1 and "IdempotencyConflict" in for_another_tenant.output
 
-    assert StoredSchedule.objects.update(next_at=ago(1)) == 2
+    paused = {
+        (row.name, row.pause_reason, row.next_at, row.removed) for row in Schedule.objects.filter(paused_by="ana")
+    }
+    assert paused == {("on hold", "audit", None, False), ("yearly", "audit", None, False)}
+    assert StoredSchedule.objects.filter(paused_at=None).update(next_at=ago(1)) == 2
     wait_until(lambda: Job.objects.filter(task="invoice", state="completed").count() == 3)
 
     effects = [what for what, _ in board.notes("effects")]

@@ -14,7 +14,7 @@ POINTS = [
     "queueops.worker.project.describe",
     "queueops.worker.connection.Connection.connect",
     "queueops.store.workers.register",
-    "queueops.store.schedules.declare",
+    "queueops.store.declared_schedules.declare",
     "queueops.store.workers.heartbeat",
     "queueops.store.workers.take_exclusive",
     "queueops.store.recovery.recover",

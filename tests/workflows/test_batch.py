@@ -4,13 +4,13 @@ import pytest
 from django.db import transaction
 
 import queueops
-from queueops.models import Audit, Batch, Job, Member, Recheck
-from queueops.store import batch_actions, batch_ends, members, operate, prune, restore, spool
+from queueops.models import Audit, Batch, Job, Member, Timer
+from queueops.store import batch_actions, batch_ends, due, operate, prune, restore, spool
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_wait
 from tests.flow.tasks import claim_all, ids_of, ordered, pass_time, unique
 from tests.store.costs import statements_of
-from tests.store.puppet import Puppet, at_once, expire, judging, left_open, recover, report
+from tests.store.puppet import Puppet, ago, at_once, expire, judging, left_open, recover, report
 from tests.support.jobs import fresh, kinds, where
 from tests.support.shop.tasks import echo
 from tests.workflows.tasks import approve, batch_of, counts, halve, halve_all, mend, nap, nest, summarise, suspended
@@ -25,7 +25,7 @@ def halves(*numbers, **options):
 def test_then_runs_once_every_member_has_ended_and_reads_their_results_in_order(database):
     batch = halves(8, 2, 4, name="import 7")
     assert (batch.name, batch.total, counts(batch)) == ("import 7", 3, (0, 0, 3))
-    assert where(batch.then) == "scheduled suspended"
+    assert where(batch.then) == "suspended"
     worker = Puppet()
     first, second, third = claim_all(worker)
     worker.settle(third, result=2), worker.settle(first, result=4)
@@ -101,7 +101,7 @@ def test_a_failed_member_makes_then_dead_and_a_requeue_waits_for_requeued_member
     assert where(then) == "dead batch_failed"
 
     mend(failed), queueops.requeue(failed.id)
-    assert (where(then), counts(batch)) == ("scheduled suspended", (1, 0, 1))
+    assert (where(then), counts(batch)) == ("suspended", (1, 0, 1))
     assert [(job.id, job.state) for job in run_jobs()] == [(failed.id, "completed"), (then.id, "completed")]
 
 
@@ -112,7 +112,7 @@ def test_counts_follow_a_members_state_and_not_its_runs(database):
     again = worker.claim_one()
     assert (worker.settle(lost), counts(batch)) == (None, (0, 0, 1))
     assert (worker.settle(again, "permanent"), counts(batch)) == ("quarantined", (0, 0, 1))
-    assert (claim_all(worker), where(batch.then)) == ([], "scheduled suspended")
+    assert (claim_all(worker), where(batch.then)) == ([], "suspended")
     queueops.complete(again.job_id)
     assert (counts(batch), ids_of(claim_all(worker))) == ((1, 0, 0), [batch.then.id])
 
@@ -127,33 +127,34 @@ def test_what_then_reads_is_fixed_once_it_has_been_let_go(database):
     assert then.result == {"results": [1, None], "counts": [1, 1, 0]}
 
 
+def pass_time_for_timers(seconds):
+    """Those that have committed. It waits for no row of an open transaction."""
+    for timer in list(Timer.objects.all()):
+        Timer.objects.filter(id=timer.id).update(at=ago(seconds))
+
+
 @pytest.mark.databases("postgresql", "mariadb")
 def test_the_last_members_end_side_by_side_and_then_runs_once(database):
     batch, ann, bob = halves(2, 4), Puppet("ann"), Puppet("bob")
     hers, his = ann.claim_one(), bob.claim_one()
     with left_open(lambda: ann.settle(hers)):
         bob.settle(his)  # It does not wait for her, and each sees the other's member as pending.
+        pass_time_for_timers(1)
         assert claim_all(bob) == []
+    pass_time_for_timers(1)
     assert ids_of(claim_all(ann) + claim_all(bob)) == [batch.then.id]
 
 
 @pytest.mark.databases("postgresql", "mariadb")
-def test_the_sweep_ends_a_batch_whose_worker_died_just_after_the_last_commit(database, monkeypatch):
-    monkeypatch.setattr(members, "_look_again", lambda batch_ids: None)
+def test_the_sweep_ends_a_batch_whose_timers_are_lost(database):
     batch, ann, bob = halves(2, 4), Puppet("ann"), Puppet("bob")
     hers, his = ann.claim_one(), bob.claim_one()
     with left_open(lambda: ann.settle(hers)):
         bob.settle(his)
+    Timer.objects.all().delete()
     assert claim_all(bob) == []
     assert list(batch_ends.sweep()) == [True]
     assert (ids_of(claim_all(bob)), list(batch_ends.sweep())) == ([batch.then.id], [False])
-
-
-def test_the_sweep_counts_members_that_an_older_version_has_ended(database):
-    batch = halves(2, 3, 4, allow_failures=True)
-    batch.jobs.update(state="cancelled")
-    assert any(list(batch_ends.sweep()))
-    assert [job.result["counts"] for job in run_jobs()] == [[0, 3, 0]]
 
 
 def test_workers_that_race_to_end_many_batches_let_each_then_go_once(database):
@@ -197,7 +198,7 @@ def test_cancel_reaches_every_unfinished_member_but_the_quarantined(database, mo
     assert list(Audit.objects.values_list("action", "actor")) == [("cancel_batch", "ann")]
 
     assert worker.settle(running, "error") == "cancelled"
-    assert (claim_all(worker), where(batch.then)) == ([], "scheduled suspended")
+    assert (claim_all(worker), where(batch.then)) == ([], "suspended")
     with pytest.raises(queueops.InvalidTransition, match="was to be cancelled"):
         queueops.requeue(batch.jobs[1].id)
     queueops.cancel(batch.jobs[1].id)
@@ -210,21 +211,22 @@ def test_cancelling_a_workflow_cancels_its_children_and_theirs(database):
     queueops.cancel(outer.id, actor="ann")
     assert [job.state for job in Job.objects.all()] == ["cancelled"] * 5
     assert Job.objects.latest("id").events.last().actor == "ann"
-    assert (run_jobs(), Batch.objects.filter(ended_at=None).count(), Recheck.objects.count()) == ([], 0, 0)
+    assert (run_jobs(), Batch.objects.filter(ended_at=None).count(), Timer.objects.count()) == ([], 0, 0)
 
 
-def test_workers_carry_on_a_cancel_whose_caller_has_died(database, monkeypatch):
+def test_the_leader_carries_on_a_cancel_whose_caller_has_died(database, monkeypatch):
     monkeypatch.setattr(batch_actions, "MEMBERS_AT_ONCE", 2)
     batch = queueops.batch(halve.using(run_after=3600).prepare(number) for number in range(5))
     batch_actions.begin(batch.id, batch_actions.BatchAction.CANCEL)
-    assert (claim_all(Puppet()), counts(batch)) == ([], (0, 5, 0))
+    list(due.fire_timers())
+    assert (claim_all(Puppet()), counts(batch), Timer.objects.count()) == ([], (0, 5, 0), 0)
 
 
 def test_a_worker_with_no_free_slot_carries_on_a_cancel(database):
     job = suspended(halve_all, [2, 4])
     claim = Puppet().claim_one()
     operate.cancel(job.id)
-    list(batch_ends.sweep())
+    list(due.fire_timers())
     assert (Job.objects.get(id=claim.job_id).cancel_requested, counts(batch_of(job))) == (True, (0, 1, 1))
 
 
@@ -272,7 +274,7 @@ def test_after_a_restore_each_requeued_workflow_goes_on_from_where_it_was(databa
     for job in waiting:
         queueops.requeue(job.id)
     run_jobs()
-    assert [where(job) for job in waiting] == ["scheduled suspended"] * 4
+    assert [where(job) for job in waiting] == ["suspended"] * 4
     check_every_wait()
     for job in Job.objects.filter(state="quarantined"):
         queueops.requeue(job.id)

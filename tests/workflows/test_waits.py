@@ -17,7 +17,7 @@ from queueops.store.records import Mark, Report, StepAction
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_history
 from tests.flow.tasks import by_customer, claim_all, ids_of, ordered, pass_time
-from tests.store.puppet import Puppet, ago, at_once, expire, left_open, mark, recover
+from tests.store.puppet import Puppet, ago, at_once, expire, left_open, make_due, mark, recover
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
 from tests.workflows.scripts import outcome_of, scripted, scripted_asynchronously
@@ -33,7 +33,7 @@ def suspend(worker, claim, step):
 
 def reach_deadline(job):
     job.steps.exclude(until=None).update(until=ago(1))
-    Job.objects.filter(id=job.id).update(run_after=ago(1))
+    make_due(job)
 
 
 # gather and run
@@ -42,7 +42,7 @@ def reach_deadline(job):
 def test_the_outer_workflow_waits_for_all_of_an_inner_one_and_uses_one_attempt(database):
     outer = nest.enqueue(2, 10)
     run_jobs(limit=3)
-    assert [where(job) for job in Job.objects.order_by("id")] == ["scheduled suspended"] * 3 + ["ready"]
+    assert [where(job) for job in Job.objects.order_by("id")] == ["suspended"] * 3 + ["ready"]
     assert [job.id for job in run_jobs()] == [job.id for job in Job.objects.order_by("-id")]
     assert (fresh(outer).result, fresh(outer).attempts) == (5, 1)
 
@@ -178,7 +178,7 @@ def test_a_send_is_undone_with_the_callers_transaction(database):
 
 def test_a_timeout_is_dead_at_once_refuses_the_value_and_starts_afresh_after_a_requeue(database):
     job = suspended(approve, 3600)
-    assert timedelta(minutes=59) < job.run_after - db.now() <= timedelta(hours=1)
+    assert timedelta(minutes=59) < job.wakes_at - db.now() <= timedelta(hours=1)
     reach_deadline(job)
     with pytest.raises(queueops.InvalidTransition, match="timed out"):
         queueops.send(job.id, "approval", "late")
@@ -220,7 +220,7 @@ def test_a_bad_send_is_refused_with_its_cause(sqlite, name, value, error, said):
     job = suspended(nap, 60)
     with pytest.raises(error, match=said):
         queueops.send(job.id, name, value)
-    assert (where(job), job.steps.count()) == ("scheduled suspended", 1)
+    assert (where(job), job.steps.count()) == ("suspended", 1)
 
 
 # suspend, and what operators can do
@@ -235,7 +235,7 @@ def test_a_sleeping_job_holds_no_place_and_does_not_expire(database):
     jobs = [one_at_a_time.enqueue() for _ in range(2)]
     run_jobs()
     pass_time(3600), run_jobs()
-    assert [(where(job), fresh(job).attempts) for job in jobs] == [("scheduled suspended", 0)] * 2
+    assert [(where(job), fresh(job).attempts) for job in jobs] == [("suspended", 0)] * 2
     pass_time(86400), run_jobs()
     assert [where(job) for job in jobs] == ["completed"] * 2
 
@@ -255,9 +255,9 @@ class Workflows(TestCase):
     def test_run_jobs_drives_a_workflow_and_skips_time_only_when_asked(self):
         jobs = [nest.enqueue(1), nap.enqueue(86400), approve.enqueue(86400), approve.enqueue()]
         run_jobs(raise_errors=True)
-        assert [where(job) for job in jobs] == ["completed", *["scheduled suspended"] * 3]
+        assert [where(job) for job in jobs] == ["completed", *["suspended"] * 3]
         run_jobs(scheduled=True)
-        assert [where(job) for job in jobs] == ["completed", "completed", "dead error", "scheduled suspended"]
+        assert [where(job) for job in jobs] == ["completed", "completed", "dead error", "suspended"]
 
 
 # Going on from the top

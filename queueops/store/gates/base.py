@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
-from queueops.rules.flow import Flow
+from queueops.rules.flow import Flow, GateName
 from queueops.rules.flow_keys import FlowKeys
 from queueops.rules.options import Limit
 from queueops.store.records import Change, JobRow
@@ -34,31 +34,28 @@ Deployed = Callable[[str], HasFlowKeys | None]  # finds a task in this process's
 
 
 class Gate(Protocol):
-    """A rule that holds jobs back. It is asked about many jobs at once, and only about those that it has a subject for.
+    """A rule that holds jobs back. It is asked about many jobs at once, and only about those that it has a key for.
 
     Only ``refuse`` enforces the rule. The other methods keep held jobs off the claim's path, and may be wrong for a
-    moment: the claim catches a job that is wrongly ready, and a recheck or the sweep one that is wrongly blocked.
+    moment: the claim catches a job that is wrongly ready, and a timer or the sweep one that is wrongly blocked.
     """
 
-    name: str  # stored with its rechecks
+    name: GateName
 
-    def subject(self, job: DueJob) -> str | None:
+    def key_of(self, job: DueJob) -> str | None:
         """The job's line, rate or limit, if it has one."""
-
-    def hold(self, subject: str) -> str:
-        """The ``limit_key`` of the jobs that it holds."""
 
     def would_hold(self, tx: Vendor, jobs: Sequence[DueJob]) -> list[bool]:
         """Whether each job should wait as blocked now that it is due. It takes no lock."""
 
     def refuse(self, tx: Vendor, candidates: Sequence[JobRow]) -> list[bool]:
-        """Whether each candidate must not start. Their subjects are locked until this transaction ends."""
+        """Whether each candidate must not start. Their keys are locked until this transaction ends."""
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
         """Take note of these changes, and lock the jobs for which they have made room. It waits for no lock."""
 
-    def recheck(self, tx: Vendor, subjects: Collection[str], deployed: Deployed) -> list[JobRow]:
-        """Lock the jobs of these subjects that have room now. It waits for no lock."""
+    def recheck(self, tx: Vendor, keys: Collection[str], deployed: Deployed) -> list[JobRow]:
+        """Lock the jobs of these keys that have room now. It waits for no lock."""
 
     def stranded(self, deployed: Deployed) -> Iterator[list[str]]:
-        """Subjects whose jobs have room although nothing released them, a few at a time."""
+        """Keys whose jobs have room although nothing released them, a few at a time."""

@@ -11,6 +11,8 @@ from django.db.models import Model
 
 from queueops.conf import config
 from queueops.models import Job
+from queueops.models.timers import MAKE_WORK
+from queueops.rules.flow import Hold
 from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
 from queueops.store.vendors import moved_clock
 
@@ -18,12 +20,19 @@ Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
 JOB_COLUMNS = ", ".join(JobRow._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
-NEXT_RECHECK = "SELECT at FROM queueops_recheck ORDER BY at LIMIT 1"
 _JOB_WIDTH = len(JobRow._fields)
 _CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
 _ADD_EVENT = "INSERT INTO queueops_event ({}) VALUES ({})".format(
     ", ".join(NewEvent._fields), ", ".join(["%s"] * len(NewEvent._fields))
 )
+
+
+def next_timers(kinds: Iterable[str]) -> str:
+    """Columns for a SELECT: when the earliest timer of each kind is due."""
+    return ", ".join(f"(SELECT at FROM queueops_timer WHERE kind = '{kind}' ORDER BY at LIMIT 1)" for kind in kinds)
+
+
+_NEXT_TIMERS = next_timers(MAKE_WORK)
 
 
 def stall_timeout() -> float:
@@ -57,8 +66,8 @@ class Vendor(ABC):
         self.connection = connection
         self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # one of a worker's own
         self.woke_workers = False
-        self.recheck_at: int | None = None  # the earliest that this transaction has asked for
-        self.rechecks_of_new_jobs: dict[str, set[str]] = {}  # the subjects, by gate
+        self.next_timer: int | None = None  # the earliest that this transaction has set, of those that make work
+        self.holds_with_timer: set[Hold] = set()  # of the jobs that this transaction has inserted as blocked
         if (moved := moved_clock.micros()) is not None:
             self.CLOCK = f"({moved})"
 
@@ -180,9 +189,10 @@ class Vendor(ABC):
 
     # Reading
 
-    def distinct(self, index: str, state: str, column: str, after: str = "") -> Iterator[str]:
+    def distinct(self, index: str, state: str, column: str, after: str = "", where: str = "") -> Iterator[str]:
         """The values of an index's next column, at one probe each however many rows share them."""
-        sql = f"SELECT {column} FROM {self.jobs(index)} WHERE state = '{state}' AND {column} > %s ORDER BY {column}"
+        rows = f"{self.jobs(index)} WHERE state = '{state}' {where}"
+        sql = f"SELECT {column} FROM {rows} AND {column} > %s ORDER BY {column}"
         while found := self.fetch(f"{sql} LIMIT 1", [after]):
             after = found[0][0]
             yield after
@@ -194,10 +204,10 @@ class Vendor(ABC):
     def survey(self, worker: str) -> Survey:
         # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
         last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
-        self.now, registered, next_due, next_recheck, any_pause, queue = self.fetch(
+        self.now, registered, next_due, any_pause, queue, *timers = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
-            f"({NEXT_RECHECK}), EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')})",
+            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {_NEXT_TIMERS}",
             [worker],
         )[0]
         queues = []
@@ -207,7 +217,7 @@ class Vendor(ABC):
             queue = found[0][0] if found else None
         pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
         paused = {queue for (queue,) in self.fetch(pauses, [self.now])} if any_pause else ()
-        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due, next_recheck)
+        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due, timers)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)

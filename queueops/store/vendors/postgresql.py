@@ -17,8 +17,9 @@ from django.db import transaction
 from django.db.models import Model
 
 from queueops.models import Event, Job
+from queueops.models.timers import MAKE_WORK
 from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
-from queueops.store.vendors.base import NEXT_RECHECK, Columns, Vendor, is_uniform, stall_timeout
+from queueops.store.vendors.base import Columns, Vendor, is_uniform, next_timers, stall_timeout
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
@@ -60,7 +61,7 @@ _SURVEY = f"""
         SELECT name::text FROM ready WHERE NOT EXISTS (
             SELECT 1 FROM queueops_pause WHERE queue = name AND (until IS NULL OR until > {_CLOCK}))
     ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
-    ({NEXT_RECHECK}), {_CLOCK}"""
+    {_CLOCK}, {next_timers(MAKE_WORK)}"""
 
 
 class _Statement(NamedTuple):
@@ -228,8 +229,8 @@ class PostgreSQL(Vendor):
         self.woke_workers = True
 
     def survey(self, worker: str) -> Survey:
-        registered, queues, next_due, next_recheck, self.now = self.fetch(self._on_our_clock(_SURVEY), [worker])[0]
-        return Survey(registered, queues, next_due, next_recheck)
+        registered, queues, next_due, self.now, *timers = self.fetch(self._on_our_clock(_SURVEY), [worker])[0]
+        return Survey(registered, queues, next_due, timers)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         notify = not self.connection.get_autocommit() or self._may_notify()

@@ -1,6 +1,5 @@
 """What the app's own processes do: python -m tests.upgrade.project.scripts FUNCTION '[JSON arguments]'"""
 
-import itertools
 import json
 import sys
 from datetime import timedelta
@@ -10,27 +9,12 @@ import django
 django.setup()
 
 import queueops  # noqa: E402
-from tests.support.board import board  # noqa: E402
-from tests.support.waiting import wait_until  # noqa: E402
 from tests.upgrade.project import tasks  # noqa: E402
 
 
 def enqueue(*jobs):
     """Each is [task, kwargs, options]."""
     return [queueops.enqueue(task, kwargs, **options).id for task, kwargs, options in jobs]
-
-
-def enqueue_until(gate):
-    """A steady stream, by each way to enqueue. It stays a few jobs ahead of the workers."""
-    from queueops.models import Job
-
-    for number in itertools.takewhile(lambda _: not board.is_open(gate), itertools.count()):
-        keyed = tasks.echo.using(key=f"echo:{number}")
-        ids = [keyed.enqueue(number).id, tasks.pay.enqueue().id]
-        assert keyed.enqueue(number).id == ids[0]
-        ids += queueops.enqueue_many(tasks.sync.prepare(customer="busy") for _ in range(2))
-        board.note("enqueued", ids)
-        wait_until(lambda: Job.objects.exclude(state="completed").count() < 12)
 
 
 def jobs_of_every_kind(value):
@@ -62,6 +46,14 @@ def work_under_way():
     from tests.upgrade.project import workflows
 
     return workflows.work_under_way()
+
+
+def pause_schedules():
+    from queueops.store import schedules
+
+    queueops.schedule("on hold", tasks.echo.prepare(), every=86400)
+    schedules.pause("on hold", stored=True, actor="ana", reason="audit")
+    schedules.pause("yearly", stored=False, actor="ana", reason="audit")
 
 
 def framework_results(*ids):

@@ -67,6 +67,11 @@ def invoice(number):
     return effect(f"invoice {number}")
 
 
+@queueops.task(name="seldom", every=300 * 86400)
+def seldom():
+    pass
+
+
 def work_under_way():
     """A worker has to be running. Returns the ids by name."""
     queueops.pause("mail", actor="ana", reason="provider outage")

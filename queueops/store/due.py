@@ -1,0 +1,84 @@
+"""Act on what has fallen due: timers, and scheduled jobs."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, assert_never
+
+from queueops.models.timers import MAKE_WORK, TimerKind
+from queueops.store import batch_actions, batch_ends, db, expiry, gates, timers, waiting
+from queueops.store.gates.base import Deployed
+from queueops.store.records import Survey
+from queueops.store.unstarted import Unstarted
+from queueops.store.vendors.base import Vendor, next_timers
+
+
+class Done(NamedTuple):
+    more: bool  # more is due than one transaction takes
+    unstarted: list[Unstarted]  # the jobs that have ended instead of becoming ready
+
+
+def make_work(tx: Vendor, survey: Survey, deployed: Deployed) -> Done | None:
+    """For a worker that is about to claim: all that is due and can make a job ready. None if nothing is due."""
+    now = tx.now
+    has_due_jobs = survey.next_due is not None and survey.next_due <= now
+    kinds = [kind for kind, at in zip(MAKE_WORK, survey.next_timers, strict=True) if at is not None and at <= now]
+    if not (has_due_jobs or kinds):
+        return None
+    more = has_due_jobs and waiting.promote_oldest(tx) == waiting.AT_ONCE
+    unstarted = []
+    for kind in kinds:
+        fired = _fire(tx, kind, deployed)
+        more |= fired.more
+        unstarted += fired.unstarted
+    return Done(more, unstarted)
+
+
+def fire_timers(deployed: Deployed = lambda task: None) -> Iterator[list[Unstarted]]:
+    """For the leader: the due timers of every kind, in turn. Yields after each short step the jobs that it ended."""
+    while True:
+        fired_any = False
+        for kind in _kinds_due():
+            fired = _fire_alone(kind, deployed)
+            if fired is not None:
+                fired_any = True
+                yield fired
+        if not fired_any:
+            return
+
+
+def _kinds_due() -> list[TimerKind]:
+    with db.read() as tx:
+        [(now, *times)] = tx.fetch(f"SELECT {tx.CLOCK}, {next_timers(TimerKind)}")
+    return [kind for kind, at in zip(TimerKind, times, strict=True) if at is not None and at <= now]
+
+
+@db.write
+def _fire_alone(tx: Vendor, kind: TimerKind, deployed: Deployed) -> list[Unstarted] | None:
+    """None if others are firing all the due timers of this kind."""
+    taken = timers.take_due(tx, kind)
+    return _look_at(tx, kind, taken.subjects, deployed) if taken.subjects else None
+
+
+def _fire(tx: Vendor, kind: TimerKind, deployed: Deployed) -> Done:
+    taken = timers.take_due(tx, kind)
+    unstarted = _look_at(tx, kind, taken.subjects, deployed) if taken.subjects else []
+    return Done(taken.more, unstarted)
+
+
+def _look_at(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: Deployed) -> list[Unstarted]:
+    """What each kind of timer is for. Returns the jobs that have ended."""
+    match kind:
+        case TimerKind.LINE | TimerKind.RATE | TimerKind.LIMIT:
+            waiting.recheck(tx, gates.BY_NAME[kind], subjects, deployed)
+        case TimerKind.BATCH_END:
+            return batch_ends.end_if_over(tx, list(map(int, subjects)))
+        case TimerKind.BATCH_ACTION:
+            batch_actions.carry_on_unless_locked(tx, list(map(int, subjects)))
+        case TimerKind.WAKE:
+            waiting.wake(tx, timers.lock_due_jobs(tx, kind, subjects))
+        case TimerKind.EXPIRY:
+            return expiry.expire(tx, timers.lock_due_jobs(tx, kind, subjects))
+        case TimerKind.WANTED:
+            pass  # It has done its work by being there.
+        case _:
+            assert_never(kind)
+    return []

@@ -1,0 +1,115 @@
+"""Set and take timers. ``due.py`` fires them.
+
+Two transactions can each miss the other's change: one blocks a job while the other makes room for it. So the first
+sets a timer, which nobody sees before the job. Setting one only adds a row, and nothing here waits for a lock.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from queueops.fields import SECOND
+from queueops.models import Timer
+from queueops.models.timers import MAKE_WORK, TimerKind
+from queueops.rules.states import WAITING, State
+from queueops.store.records import Change, JobRow
+from queueops.store.vendors.base import Vendor
+
+AT_ONCE = 200
+WHILE_LOCKED = SECOND // 10  # how long to leave a row that another transaction holds
+
+Subject = str | int
+
+
+class Taken(NamedTuple):
+    subjects: set[str]
+    more: bool  # further timers of this kind may be due
+
+
+class _Row(NamedTuple):
+    id: int
+    kind: str
+    subject: str
+
+
+def set_at(tx: Vendor, kind: TimerKind, times: Mapping[str, int] | Mapping[int, int]) -> None:
+    """``times`` says when to look at each subject."""
+    if not times:
+        return
+    tx.add(Timer, {"kind": [kind.value] * len(times), "subject": list(map(str, times)), "at": list(times.values())})
+    if kind in MAKE_WORK:
+        earliest = min(times.values())
+        tx.next_timer = earliest if tx.next_timer is None else min(earliest, tx.next_timer)
+
+
+def set_in(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], delay: int = 0) -> None:
+    """``delay`` is in microseconds."""
+    set_at(tx, kind, {str(subject): tx.now + delay for subject in subjects})
+
+
+def cancel(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> None:
+    """A timer that somebody is firing just now is left to them."""
+    tx.delete(Timer, [row.id for row in _of(tx, kind, subjects, tx.SKIP_LOCKED)])
+
+
+def are_set(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> set[str]:
+    """Those of the subjects that have such a timer."""
+    return {row.subject for row in _of(tx, kind, subjects, "")}
+
+
+def take_due(tx: Vendor, kind: TimerKind) -> Taken:
+    """Delete some due timers, and the later ones of the same subjects. The caller sets again any that is needed."""
+    sql = f"SELECT id, subject FROM queueops_timer WHERE kind = '{kind}' AND at <= %s ORDER BY at"
+    due = dict(tx.fetch(f"{sql} LIMIT {AT_ONCE} {tx.SKIP_LOCKED}", [tx.now]))
+    subjects = set(due.values())
+    later = {row.id for row in _of(tx, kind, subjects, tx.SKIP_LOCKED)}
+    tx.delete(Timer, later | due.keys())
+    return Taken(subjects, more=len(due) == AT_ONCE)
+
+
+def lock_due_jobs(tx: Vendor, kind: TimerKind, subjects: Collection[str]) -> list[JobRow]:
+    """For expiry and wake timers that have been taken: the jobs whose time has really come."""
+    ids = set(map(int, subjects))
+    locked = tx.lock_jobs(ids, wait=False)
+    set_in(tx, kind, tx.existing_jobs(ids - locked.keys()), WHILE_LOCKED)
+    due, not_yet = [], {}
+    for job in locked.values():
+        at = _time_for(kind, job)
+        if at is None:
+            continue
+        if at <= tx.now:
+            due.append(job)
+        else:
+            not_yet[job.id] = at
+    set_at(tx, kind, not_yet)
+    return due
+
+
+def follow(tx: Vendor, changes: Sequence[Change]) -> None:
+    """Keep a timer for each waiting job that can expire, and for each suspended job that has a deadline."""
+    for kind, column in ((TimerKind.EXPIRY, "expires_at"), (TimerKind.WAKE, "wakes_at")):
+        outdated, times = [], {}
+        for change in changes:
+            if not (getattr(change.job, column) or change.values.get(column)):
+                continue
+            before = _time_for(kind, change.job)
+            after = _time_for(kind, change.after)
+            if before and before != after:
+                outdated.append(change.job.id)
+            if after and before != after:
+                times[change.job.id] = after
+        if outdated:
+            cancel(tx, kind, outdated)
+        set_at(tx, kind, times)
+
+
+def _time_for(kind: TimerKind, job: JobRow) -> int | None:
+    if kind is TimerKind.EXPIRY:
+        return job.expires_at if job.state in WAITING else None
+    return job.wakes_at if job.state == State.SUSPENDED else None
+
+
+def _of(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], locking: str) -> list[_Row]:
+    # The kind is compared here. In the SQL, it would tempt a planner to read all the timers of that kind.
+    sql = f"SELECT id, kind, subject FROM queueops_timer WHERE subject = %s {locking}"
+    rows = map(_Row._make, tx.fetch_among(sql, list(map(str, subjects))))
+    return [row for row in rows if row.kind == kind]
