@@ -20,11 +20,13 @@ from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
-from queueops.rules import options, payloads
+from queueops.rules import options
+from queueops.rules.arguments import payloads
 from queueops.rules.declarations import DjangoTask, Duration, is_django_task
 from queueops.rules.requests import Request
-from queueops.store import batches, sending
-from queueops.store import enqueue as store
+from queueops.store.batches import new_batches
+from queueops.store.jobs import enqueue as store
+from queueops.store.steps import sending
 
 
 @overload
@@ -120,7 +122,7 @@ def batch(
     name = "" if name in ("", None) else options.name("The batch's name", name, 255)
     if creator := current.get():
         name = creator.mask.cut(name, 255)
-    return batches.create(requests, name, then, bool(allow_failures), actor, note)
+    return new_batches.create(requests, name, then, bool(allow_failures), actor, note)
 
 
 def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: str = "") -> Job:

@@ -8,7 +8,8 @@ from typing import Any
 
 from queueops.models import Job, Pause
 from queueops.rules.declarations import Duration
-from queueops.store import batch_actions, operate, queues
+from queueops.store.batches import batch_actions
+from queueops.store.operator import one_job, queues
 
 
 def cancel(job_id: int, *, actor: str = "", note: str = "") -> Job:
@@ -28,7 +29,7 @@ def run_now(job_id: int, *, actor: str = "", note: str = "") -> Job:
     Raises:
         InvalidTransition: The job is neither scheduled nor suspended, or waits for other jobs.
     """
-    return operate.run_now(job_id, actor=actor, note=note)
+    return one_job.run_now(job_id, actor=actor, note=note)
 
 
 def requeue(
@@ -61,7 +62,7 @@ def requeue(
     Raises:
         InvalidTransition: The job is in another state, or it needs one of the answers or confirmations above.
     """
-    return operate.requeue(
+    return one_job.requeue(
         job_id,
         actor=actor,
         note=note,
@@ -84,7 +85,7 @@ def complete(job_id: int, *, actor: str = "", note: str = "", result: Any = None
         InvalidTransition: The job is not quarantined. Or its worker has reported that the work was not done, and
             `despite_report` is not set.
     """
-    return operate.complete(job_id, actor=actor, note=note, result=result, despite_report=despite_report)
+    return one_job.complete(job_id, actor=actor, note=note, result=result, despite_report=despite_report)
 
 
 def correct_step(
@@ -105,7 +106,7 @@ def correct_step(
     Raises:
         InvalidTransition: The job is running or finished, or no person has answered for the step.
     """
-    return operate.correct_step(
+    return one_job.correct_step(
         job_id,
         actor=actor,
         note=note,

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from queueops.conf import config
-from queueops.queries import counts, leases, waits
+from queueops.queries.figures import counts, oldest_wait
+from queueops.queries.jobs import leases
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import Status
 from queueops.rules.states import State
-from queueops.store import origin
+from queueops.store.upkeep import origin
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _check_workers(least: int, host: str | None, queue: str, snapshot: Snapshot)
 
 
 def _check_wait(most: float, only: Collection[str], snapshot: Snapshot) -> Check:
-    oldest = {queue: wait for queue, wait in waits.by_queue(snapshot.now).items() if queue not in snapshot.pauses}
+    oldest = {queue: wait for queue, wait in oldest_wait.by_queue(snapshot.now).items() if queue not in snapshot.pauses}
     wait, queue = max(((oldest[queue], queue) for queue in only or oldest if queue in oldest), default=(0.0, ""))
     said = f"the oldest due job has waited {wait:,.0f} s in {queue}" if queue else "no due job is waiting"
     return Check("wait", wait <= most, wait, most, f"{said} (at most {most:g} s)")

@@ -16,13 +16,13 @@ import psutil
 
 from queueops.fields import SECOND, to_micros
 from queueops.models import Worker
-from queueops.rules import liveness
-from queueops.rules.liveness import Finding, Sighting, Verdict
+from queueops.rules.failures import liveness
+from queueops.rules.failures.liveness import Finding, Sighting, Verdict
 from queueops.rules.text import storable
 
 
 @dataclass(frozen=True)
-class Place:
+class PidSpace:
     """Pids mean the same to two processes only if all of this is the same."""
 
     host: str
@@ -31,7 +31,7 @@ class Place:
 
 
 @functools.cache
-def here() -> Place:
+def here() -> PidSpace:
     try:
         boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         namespace = os.readlink("/proc/self/ns/pid")
@@ -39,7 +39,7 @@ def here() -> Place:
         boot_id = _boot_id_without_proc()
         # On a system with namespaces, and no way to read ours, trust nothing.
         namespace = secrets.token_hex(8) if psutil.LINUX else ""
-    return Place(storable(socket.gethostname(), 255), boot_id, namespace)
+    return PidSpace(storable(socket.gethostname(), 255), boot_id, namespace)
 
 
 def _boot_id_without_proc() -> str:

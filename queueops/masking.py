@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from queueops.conf import config
-from queueops.rules import payloads
-from queueops.rules.masks import Mask, load
+from queueops.rules.arguments import payloads
+from queueops.rules.secrets.masks import Mask, load
 
 if TYPE_CHECKING:
     from queueops.models import Job

@@ -21,12 +21,15 @@ from prometheus_client.utils import floatToGoString
 from queueops.conf import config
 from queueops.display.permissions import VIEW, has_permission
 from queueops.models import Rollup
-from queueops.queries import counts, leases, lines, queues, rollups, waits
+from queueops.queries import queues
+from queueops.queries.figures import counts, oldest_wait, rollups
+from queueops.queries.flow import lines
+from queueops.queries.jobs import leases
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import Status
 from queueops.rules import histograms
 from queueops.rules.states import STOPPED, WAITING, State
-from queueops.store.rollups import OUTCOMES
+from queueops.store.upkeep.rollups import OUTCOMES
 
 logger = logging.getLogger("queueops.metrics")
 
@@ -112,7 +115,7 @@ def _text(text: str, status: int) -> HttpResponse:
 
 def _queues(snapshot: Snapshot) -> Iterator[Metric]:
     depths = counts.by_queue(_UNFINISHED)
-    oldest, expired = waits.by_queue(snapshot.now), leases.expired_by_queue(snapshot.now)
+    oldest, expired = oldest_wait.by_queue(snapshot.now), leases.expired_by_queue(snapshot.now)
     # A queue that has run empty goes on reporting zeros: an alert on a series that vanishes never resolves cleanly.
     names = queues.known(snapshot, (queue for _, queue in depths))
 

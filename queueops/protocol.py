@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.step_calls import StepCall
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 

@@ -15,7 +15,7 @@ from queueops.context.base import current
 from queueops.exceptions import InvalidJob, JobFailed
 from queueops.masking import mask_of
 from queueops.models import Batch, Job, Member
-from queueops.queries import jobs
+from queueops.queries.jobs import job_rows
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.states import FINISHED, STOPPED, State
@@ -90,7 +90,7 @@ def failure_of(job: Job) -> JobFailed:
     if job.state not in (*STOPPED, State.CANCELLED):
         return JobFailed(f"Job {job.id}, {job.task}, failed. It has been requeued since.", job)
     reason = f" ({job.reason})" if job.reason else ""
-    said = mask_of(job).text(jobs.failure_note(job))
+    said = mask_of(job).text(job_rows.failure_note(job))
     return JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
 
 

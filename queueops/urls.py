@@ -4,7 +4,6 @@ from django.urls import path
 
 from queueops import metrics
 from queueops.dashboard import (
-    access,
     attention,
     audit,
     batches,
@@ -12,7 +11,6 @@ from queueops.dashboard import (
     enqueue,
     failures,
     held,
-    job,
     jobs,
     leases,
     overview,
@@ -20,10 +18,11 @@ from queueops.dashboard import (
     queues,
     schedule_editor,
     schedules,
-    sending,
     task,
     workers,
 )
+from queueops.dashboard.job_page import job, sending
+from queueops.dashboard.shell import access
 
 app_name = "queueops"
 urlpatterns = [

@@ -27,7 +27,7 @@ PAGE = 30  # rendering rows is most of what a list costs
 
 
 @dataclass(frozen=True)
-class Page:
+class AdminPage:
     rows: Sequence[Any] = ()
     older: str = ""  # the value of `after` for the next page
     stopped_early: str = ""  # what was looked at, if that was not everything
@@ -63,7 +63,7 @@ class PagedList(ChangeList):
         problems += [f"{form[name].label}: {' '.join(map(str, errors))}" for name, errors in form.errors.items()]
         for problem in problems:
             messages.error(request, problem)
-        self.page = Page() if problems else self.model_admin.find(form.cleaned_data)
+        self.page = AdminPage() if problems else self.model_admin.find(form.cleaned_data)
         self.newest = self.get_query_string() if "after" in request.GET else ""
         self.older = self.get_query_string({"after": self.page.older}) if self.page.older else ""
         self.result_list = self.page.rows
@@ -90,7 +90,7 @@ class PagedAdmin(ReadOnly, ModelAdmin):
     class Media:
         css = {"all": ["queueops/admin.css"]}
 
-    def find(self, asked: dict[str, Any]) -> Page:
+    def find(self, asked: dict[str, Any]) -> AdminPage:
         raise NotImplementedError
 
     def filter_choices(self) -> dict[str, Iterable[str]]:

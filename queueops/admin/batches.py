@@ -7,13 +7,13 @@ from django import forms
 from django.contrib import admin
 from django.utils.html import format_html, format_html_join
 
-from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link
+from queueops.admin.base import PAGE, AdminPage, PagedAdmin, clock, dashboard_link
 from queueops.display import batches as display
-from queueops.display.failures import cause_message
+from queueops.display.jobs.failures import cause_message
 from queueops.models import Batch, Job
-from queueops.queries import batches, members
-from queueops.queries.batches import Summary, Which
-from queueops.queries.members import Part
+from queueops.queries.batches import batch_summaries, members
+from queueops.queries.batches.batch_summaries import Summary, Which
+from queueops.queries.batches.members import Part
 from queueops.store import db
 
 LINKED = 20  # jobs in each part of a batch
@@ -43,12 +43,12 @@ class BatchAdmin(PagedAdmin):
         "dashboard",
     )
 
-    def find(self, asked: dict[str, Any]) -> Page:
-        found, before = batches.page(PAGE, asked["after"], Which(asked["status"] or Which.ALL))
-        for summary in batches.summaries(found, db.now(), most_causes=0):
+    def find(self, asked: dict[str, Any]) -> AdminPage:
+        found, before = batch_summaries.page(PAGE, asked["after"], Which(asked["status"] or Which.ALL))
+        for summary in batch_summaries.summaries(found, db.now(), most_causes=0):
             vars(summary.batch)["summary"] = summary
-        stopped_early = f"{batches.WINDOW:,} batches" if before and len(found) < PAGE else ""
-        return Page(found, str(before or ""), stopped_early)
+        stopped_early = f"{batch_summaries.WINDOW:,} batches" if before and len(found) < PAGE else ""
+        return AdminPage(found, str(before or ""), stopped_early)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
         return {"status": _FILTERS}
@@ -116,6 +116,6 @@ class BatchAdmin(PagedAdmin):
 def _summary(batch: Batch) -> Summary:
     """Read once for all the fields of a page, so that they agree."""
     if "summary" not in vars(batch):
-        vars(batch)["summary"] = batches.summaries([batch], db.now())[0]
+        vars(batch)["summary"] = batch_summaries.summaries([batch], db.now())[0]
     summary: Summary = vars(batch)["summary"]
     return summary

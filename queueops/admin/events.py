@@ -9,12 +9,12 @@ from django import forms
 from django.contrib import admin
 from django.db.models import Case, F, Prefetch, Q, QuerySet, When
 
-from queueops.admin.base import PAGE, Page, PagedAdmin, ReadOnly, clock, preformatted
+from queueops.admin.base import PAGE, AdminPage, PagedAdmin, ReadOnly, clock, preformatted
 from queueops.display import flow
-from queueops.display.shown import ShownEvent, ShownJob
+from queueops.display.jobs.shown import ShownEvent, ShownJob
 from queueops.models import Event, Job
-from queueops.queries.events import read as read_history
-from queueops.queries.jobs import for_lists
+from queueops.queries.jobs.events import read as read_history
+from queueops.queries.jobs.job_rows import for_lists
 from queueops.rules.states import Kind, Reason
 from queueops.store import db
 
@@ -104,7 +104,7 @@ class EventAdmin(Columns, PagedAdmin):
         "masked_detail",
     )
 
-    def find(self, asked: dict[str, Any]) -> Page:
+    def find(self, asked: dict[str, Any]) -> AdminPage:
         text, job_id = asked["q"], asked["job"]
         if job_id is None and re.fullmatch(r"#?[0-9]{1,18}", text):
             text, job_id = "", int(text.lstrip("#"))
@@ -119,8 +119,8 @@ class EventAdmin(Columns, PagedAdmin):
         visible = (row for row in candidates if text.casefold() in f"{row.actor}\n{self.masked_note(row)}".casefold())
         rows = list(islice(visible, PAGE + 1))
         if len(rows) > PAGE:
-            return Page(rows[:PAGE], str(rows[PAGE - 1].id))
-        return Page(rows, str(floor), f"{WINDOW:,} events") if floor else Page(rows)
+            return AdminPage(rows[:PAGE], str(rows[PAGE - 1].id))
+        return AdminPage(rows, str(floor), f"{WINDOW:,} events") if floor else AdminPage(rows)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
         return {"kind": Kind, "reason": Reason}

@@ -12,21 +12,23 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from queueops.admin import steps
-from queueops.admin.base import PAGE, Page, PagedAdmin, clock, dashboard_link, preformatted
+from queueops.admin.base import PAGE, AdminPage, PagedAdmin, clock, dashboard_link, preformatted
 from queueops.admin.events import EventInline
 from queueops.display import filters
+from queueops.display.jobs.shown import ShownJob
+from queueops.display.jobs.why import sentence
 from queueops.display.permissions import OPERATE, has_permission
-from queueops.display.shown import ShownJob
-from queueops.display.why import sentence
 from queueops.display.words import counted
 from queueops.fields import from_micros
 from queueops.models import Job
-from queueops.queries import queues, why
-from queueops.queries.jobs import for_lists
+from queueops.queries import queues
+from queueops.queries.jobs import why
+from queueops.queries.jobs.job_rows import for_lists
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason
 from queueops.rules.text import NOTE_LIMIT
-from queueops.store import db, operate, operate_many, orders
+from queueops.store import db
+from queueops.store.operator import many_jobs, one_job, orders
 
 _SKIPS_SHOWN = 10
 _SUMMARY = ("task", "state", "reason", "why", "attempt", "member_of", "its_steps", "dashboard", "all_events")
@@ -65,11 +67,11 @@ class JobAdmin(PagedAdmin):
     )
     readonly_fields = flatten_fieldsets(fieldsets)
 
-    def find(self, asked: dict[str, Any]) -> Page:
+    def find(self, asked: dict[str, Any]) -> AdminPage:
         found = filters.search_of(asked).page(PAGE, asked["after"])
         jobs = for_lists().defer("error", "progress").in_bulk(found.ids)
         looked_at = f"{found.stopped_early:,} jobs of each state" if found.stopped_early else ""
-        return Page(
+        return AdminPage(
             [jobs[job_id] for job_id in found.ids if job_id in jobs], filters.cursor_text(found.rest), looked_at
         )
 
@@ -91,7 +93,7 @@ class JobAdmin(PagedAdmin):
         """Only the ticked rows: the list has no "select all", and ``queryset`` would then be the whole table."""
         ids = list(dict.fromkeys(map(int, request.POST.getlist(ACTION_CHECKBOX_NAME))))
         shown_at = RequeueForm.base_fields["shown_at"].clean(request.POST.get("shown_at"))
-        result = operate_many.bulk(
+        result = many_jobs.bulk(
             orders.Action.REQUEUE,
             ids,
             actor=request.user.get_username(),
@@ -127,7 +129,7 @@ class JobAdmin(PagedAdmin):
         return clock(moment) if moment else self.get_empty_value_display()
 
     def why(self, job: Job) -> str:
-        return sentence(why.find(job, operate.last_change(job.id), Snapshot()))
+        return sentence(why.find(job, one_job.last_change(job.id), Snapshot()))
 
     def attempt(self, job: Job) -> str:
         return f"{job.attempts} of {job.max_attempts}"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from django.utils.html import format_html, format_html_join
 
 from queueops.admin.base import clock
-from queueops.display.shown import ShownJob
+from queueops.display.jobs.shown import ShownJob
 from queueops.models import Job, Step
 from queueops.store import db
 

@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin
 from django.template.defaultfilters import filesizeformat
 
-from queueops.admin.base import Page, PagedAdmin, clock
+from queueops.admin.base import AdminPage, PagedAdmin, clock
 from queueops.models import Worker
 from queueops.queries import workers
 from queueops.queries.workers import Status
@@ -37,7 +37,7 @@ class WorkerAdmin(PagedAdmin):
         "start_error",
     )
 
-    def find(self, asked: dict[str, Any]) -> Page:
+    def find(self, asked: dict[str, Any]) -> AdminPage:
         in_status = (each.worker for each in workers.read(db.now()) if asked["status"] in ("", each.status))
         rows = [
             worker
@@ -45,7 +45,7 @@ class WorkerAdmin(PagedAdmin):
             if asked["host"] in ("", worker.host)
             and asked["q"].casefold() in "\n".join([worker.id, worker.host, *worker.queues]).casefold()
         ]
-        return Page(rows)
+        return AdminPage(rows)
 
     def filter_choices(self) -> dict[str, Iterable[str]]:
         return {"status": Status, "host": sorted(set(db.rows(Worker).values_list("host", flat=True)))}

@@ -15,7 +15,7 @@ from queueops.backend import declarations, lookup, options, results, running
 from queueops.backend.framework import DEFAULT, BaseTaskBackend, Framework, Task, TaskResult, framework_of, in_use
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
@@ -45,7 +45,7 @@ class Backend(BaseTaskBackend):
         framework_of(task).base_backend.validate_task(self, task)
 
     def enqueue(self, task: "Task[P, R]", args: Sequence[Any], kwargs: Mapping[str, Any]) -> "TaskResult[P, R]":
-        from queueops.store.enqueue import enqueue
+        from queueops.store.jobs.enqueue import enqueue
 
         declared = self.as_ours(task)
         payloads.check_size("payload", args)

@@ -17,9 +17,9 @@ from queueops.backend import results
 from queueops.backend.framework import Task, TaskContext, TaskResult, framework_of, normalize_json
 from queueops.context import Context
 from queueops.context.inner import running
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 from queueops.rules.declarations import Options
-from queueops.rules.endings import Ending, Facts, Outcome, decide
+from queueops.rules.failures.endings import Ending, Facts, Outcome, decide
 from queueops.rules.states import Reason, State
 from queueops.signals import attempt_finished, attempt_started
 from queueops.store.records import Claim

@@ -9,7 +9,8 @@ from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 
 from queueops.rules.sqlite_options import wal_is_safe
-from queueops.store import db, flaws
+from queueops.store import db
+from queueops.store.upkeep import flaws
 from queueops.store.vendors import VENDORS
 
 Messages = list[checks.CheckMessage]

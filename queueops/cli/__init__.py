@@ -32,7 +32,7 @@ from queueops.cli.console import Console, Exit, printable
 from queueops.exceptions import IdempotencyConflict, InvalidJob, InvalidTransition
 from queueops.models import Job
 from queueops.store import db, schema
-from queueops.store.backup import BackupError
+from queueops.store.upkeep.backup import BackupError
 
 __all__ = ["DJANGO_OPTIONS", "build", "run", "version"]
 

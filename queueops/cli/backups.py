@@ -18,10 +18,11 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
 from queueops.display.words import counted
 from queueops.identity import judge
-from queueops.store import backup as backups
-from queueops.store import db, origin
-from queueops.store import restore as restores
-from queueops.store.restore import Quarantined
+from queueops.store import db
+from queueops.store.upkeep import backup as backups
+from queueops.store.upkeep import origin
+from queueops.store.upkeep import restore as restores
+from queueops.store.upkeep.restore import Quarantined
 
 NEXT = "Find out which of them ran, then use `queueops requeue`, `complete` or `cancel`, by id or with --restored."
 

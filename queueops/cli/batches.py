@@ -12,12 +12,12 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.confirmations import add_confirmations, with_advice
 from queueops.cli.console import Console, Exit, commands, in_sections, table
 from queueops.display import batches as display
-from queueops.display.failures import cause_message
+from queueops.display.jobs.failures import cause_message
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch
-from queueops.queries import batches as queries
-from queueops.queries.batches import Summary, Which
-from queueops.queries.members import Part
+from queueops.queries.batches import batch_summaries as queries
+from queueops.queries.batches.batch_summaries import Summary, Which
+from queueops.queries.batches.members import Part
 from queueops.rules.states import State
 from queueops.store import db
 

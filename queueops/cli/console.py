@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from queueops.display.words import local
 from queueops.fields import to_micros, utc
-from queueops.store.backup import Progress
+from queueops.store.upkeep.backup import Progress
 
 # Jobs write much of what is printed, and an escape sequence in it could rewrite the operator's screen.
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -10,7 +10,7 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.display.words import counted
 from queueops.exceptions import InvalidTransition
-from queueops.store import erasure
+from queueops.store.jobs import erasure
 
 _MOST_NAMED = 10
 

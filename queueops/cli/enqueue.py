@@ -19,11 +19,11 @@ from queueops.display.flow import key_of_pruned, merged_into
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
-from queueops.queries.events import has_merges
+from queueops.queries.jobs.events import has_merges
 from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
 from queueops.store import audit, db
-from queueops.store import enqueue as store
+from queueops.store.jobs import enqueue as store
 from queueops.store.vendors.base import Vendor
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")

@@ -4,7 +4,7 @@ from typing import Any
 
 from queueops.display import json_shapes
 from queueops.models import Job, Step
-from queueops.queries.events import History
+from queueops.queries.jobs.events import History
 
 SUMMARY = (*json_shapes.SUMMARY, "awaits", "wakes_at", "batch_id")  # the columns that `job_summary` reads
 

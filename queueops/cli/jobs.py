@@ -9,11 +9,11 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
 from queueops.cli.job_json import SUMMARY, job_summary
 from queueops.display import filters
-from queueops.display.visibility import is_visible
+from queueops.display.jobs.visibility import is_visible
 from queueops.exceptions import InvalidJob
 from queueops.models import Job, Member
-from queueops.queries import long_search
-from queueops.queries.search import Search
+from queueops.queries.jobs import long_search
+from queueops.queries.jobs.search import Search
 from queueops.rules.states import Reason, State
 from queueops.store import db
 

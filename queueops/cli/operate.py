@@ -18,12 +18,15 @@ from queueops.display.batches import also_changes
 from queueops.display.words import counted
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import BulkStatus, Job
-from queueops.queries import workflows
+from queueops.queries.batches import workflows
 from queueops.rules.states import Reason, State
-from queueops.store import batch_actions, bulk, db, operate, restore
-from queueops.store.families import Count
-from queueops.store.operate_many import BulkResult
-from queueops.store.orders import LEGAL_FROM, Action, and_others
+from queueops.store import db
+from queueops.store.batches import batch_actions
+from queueops.store.batches.families import Count
+from queueops.store.operator import bulk_actions, one_job
+from queueops.store.operator.many_jobs import BulkResult
+from queueops.store.operator.orders import LEGAL_FROM, Action, and_others
+from queueops.store.upkeep import restore
 
 DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
 
@@ -88,13 +91,13 @@ def requeue(options: Namespace, console: Console) -> None:
     say so. `show ID` has the evidence.
     """
     confirmed = {"despite_cancel": options.despite_cancel, "despite_amends": options.despite_amends}
-    _act(Action.REQUEUE, operate.requeue, options, console, **_answer(options), **confirmed)
+    _act(Action.REQUEUE, one_job.requeue, options, console, **_answer(options), **confirmed)
 
 
 def correct(options: Namespace, console: Console) -> None:
     """Change an earlier answer that a step happened, for the job's next attempt."""
     signed = {"actor": options.actor, "note": options.note}
-    _on_each(lambda job_id: _corrected(operate.correct_step(job_id, **signed, **_answer(options))), options, console)
+    _on_each(lambda job_id: _corrected(one_job.correct_step(job_id, **signed, **_answer(options))), options, console)
 
 
 def _answer(options: Namespace) -> dict[str, Any]:
@@ -104,7 +107,7 @@ def _answer(options: Namespace) -> dict[str, Any]:
 def complete(options: Namespace, console: Console) -> None:
     """Mark quarantined jobs as completed, because their work is done."""
     given = {"result": options.result, "despite_report": options.despite_report}
-    _act(Action.COMPLETE, operate.complete, options, console, **given)
+    _act(Action.COMPLETE, one_job.complete, options, console, **given)
 
 
 def cancel(options: Namespace, console: Console) -> None:
@@ -114,7 +117,7 @@ def cancel(options: Namespace, console: Console) -> None:
 
 def run_now(options: Namespace, console: Console) -> None:
     """Make scheduled jobs due now, such as a retry that is backing off."""
-    _act(Action.RUN_NOW, operate.run_now, options, console)
+    _act(Action.RUN_NOW, one_job.run_now, options, console)
 
 
 def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
@@ -190,7 +193,7 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
         _dry_run(action, ids, console)
         return
     described = [(name, value) for name in ("task", "queue", "reason") if (value := getattr(options, name))]
-    plan = bulk.Plan(
+    plan = bulk_actions.Plan(
         action,
         options.actor,
         options.note,
@@ -211,11 +214,11 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
         raise CommandError("\n".join(problems), returncode=Exit.REFUSED)
 
 
-def _carry_out(plan: bulk.Plan, ids: list[int], console: Console) -> BulkResult:
-    record, total = bulk.begin(plan, ids, BulkStatus.IN_COMMAND), BulkResult()
+def _carry_out(plan: bulk_actions.Plan, ids: list[int], console: Console) -> BulkResult:
+    record, total = bulk_actions.begin(plan, ids, BulkStatus.IN_COMMAND), BulkResult()
     try:
         with console.bar("Working", len(ids)) as bar:
-            while done := bulk.advance(record.pk, BulkStatus.IN_COMMAND):
+            while done := bulk_actions.advance(record.pk, BulkStatus.IN_COMMAND):
                 total.changed += done.changed
                 total.skipped |= done.skipped
                 total.others = total.others.plus(done.others)
@@ -223,7 +226,7 @@ def _carry_out(plan: bulk.Plan, ids: list[int], console: Console) -> BulkResult:
                 db.breathe()
     except KeyboardInterrupt:
         with suppress(InvalidTransition):  # It has just ended anyway.
-            record = bulk.stop(record.pk, actor=plan.actor, note="the command was interrupted.")
+            record = bulk_actions.stop(record.pk, actor=plan.actor, note="the command was interrupted.")
             console.warn(f"{DONE[plan.action]} {counted(record.changed, 'job')}; {record.left:,} not touched.")
         raise
     return total

@@ -8,7 +8,7 @@ from queueops.conf import config
 from queueops.display.words import counted, span
 from queueops.exceptions import InvalidJob
 from queueops.store import audit, db
-from queueops.store import prune as store
+from queueops.store.upkeep import prune as store
 
 
 def add_to(subcommands: Subcommands) -> None:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console, clock
 from queueops.display.queues import unknown_warning
-from queueops.store import queues
+from queueops.store.operator import queues
 
 
 def add_to(subcommands: Subcommands) -> None:

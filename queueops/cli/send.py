@@ -9,11 +9,12 @@ from queueops.cli import arguments, payloads
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.cli.job_json import job_summary
-from queueops.display.shown import ShownJob
+from queueops.display.jobs.shown import ShownJob
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import Job, Step
 from queueops.rules.workflows import StepKind
-from queueops.store import db, sending
+from queueops.store import db
+from queueops.store.steps import sending
 
 
 def add_to(subcommands: Subcommands) -> None:

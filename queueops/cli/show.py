@@ -11,19 +11,22 @@ from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit, commands, in_sections, table
 from queueops.cli.job_json import job_in_full
 from queueops.cli.jobs import state_and_reason
-from queueops.display import flow, history, words
-from queueops.display.payloads import readable
-from queueops.display.quarantine import explain, former_owner, pending_cancel
-from queueops.display.shown import ShownEvent, ShownJob, ShownStep
-from queueops.display.why import requeue_is_futile, sentence
+from queueops.display import flow, words
+from queueops.display.jobs import history
+from queueops.display.jobs.payloads import readable
+from queueops.display.jobs.quarantine import explain, former_owner, pending_cancel
+from queueops.display.jobs.shown import ShownEvent, ShownJob, ShownStep
+from queueops.display.jobs.why import requeue_is_futile, sentence
 from queueops.models import Batch, Job, Log, Step
-from queueops.queries import events, quarantine, why
-from queueops.queries.batches import Wait
+from queueops.queries.batches.batch_summaries import Wait
+from queueops.queries.jobs import events, quarantine, why
+from queueops.queries.jobs.why import Why
 from queueops.queries.snapshot import Snapshot
-from queueops.queries.why import Why
 from queueops.rules.states import Kind, Reason, State
 from queueops.rules.workflows import StepKind
-from queueops.store import db, operate, sending, step_answers
+from queueops.store import db
+from queueops.store.operator import one_job
+from queueops.store.steps import sending, step_answers
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -43,7 +46,7 @@ def show(options: Namespace, console: Console) -> None:
     past, steps = events.read(job.id), list(db.rows(Step).filter(job=job))
     log = "".join(db.rows(Log).filter(job=job).values_list("text", flat=True))
     shown, snapshot = ShownJob(job), Snapshot()
-    reasons = why.find(job, operate.last_change(job.id), snapshot)
+    reasons = why.find(job, one_job.last_change(job.id), snapshot)
     sections = {
         f"Job {job.id}: {job.task} is {state_and_reason(job)}": table(_facts(shown, reasons)),
         "Steps": table(
@@ -110,7 +113,7 @@ def _said(event: ShownEvent, merges: int | None) -> str:
 
 
 def _next(job: Job, reasons: Why, snapshot: Snapshot) -> Iterator[str]:
-    for answered in step_answers.answered_by_hand(job.id) if job.state in operate.CORRECTABLE else ():
+    for answered in step_answers.answered_by_hand(job.id) if job.state in one_job.CORRECTABLE else ():
         yield f"An operator answered {answered.name!r}. To change its result: queueops correct {job.id} --result JSON"
     for sent in sending.correctable(job.id, job.state, job.cause):
         yield f"If the value that it was sent is wrong: queueops send {job.id} {shlex.quote(sent.name)} JSON --correct"

@@ -12,8 +12,8 @@ from queueops.display.workers import start_error
 from queueops.models import Acknowledgement
 from queueops.problems.base import Problem
 from queueops.queries.clock import seconds_between
+from queueops.queries.figures.status import QueueStatus, read, totals
 from queueops.queries.snapshot import Snapshot
-from queueops.queries.status import QueueStatus, read, totals
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import State
 

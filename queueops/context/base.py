@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from queueops.exceptions import Aborted, InvalidJob, StepError
 from queueops.masking import mask_for
-from queueops.rules import options, payloads
-from queueops.rules.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
-from queueops.rules.errors import ErrorRules
-from queueops.rules.masks import Mask
+from queueops.rules import options
+from queueops.rules.arguments import payloads
+from queueops.rules.failures.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
+from queueops.rules.failures.errors import ErrorRules
+from queueops.rules.failures.tracebacks import headline_of
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.states import STOPPED, State
-from queueops.rules.tracebacks import headline_of
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from queueops.context import kept_errors
 from queueops.context.base import Link
 from queueops.exceptions import Retry, Snooze
-from queueops.rules import errors
+from queueops.rules.failures import errors
 from queueops.store.records import Mark, StepAction
 
 

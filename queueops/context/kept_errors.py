@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 from queueops.rules.text import message_of
 
 _LONGEST = 10_000  # characters, of one attribute or of the message

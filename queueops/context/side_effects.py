@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 from queueops.context.base import inside_step
 from queueops.context.steps import Replaces, Steps
 from queueops.exceptions import Discard, GiveUp, InvalidJob, NotHappened, PermanentError, StepError, UncertainOutcome
-from queueops.rules import errors, payloads
+from queueops.rules.arguments import payloads
 from queueops.rules.declarations import ExceptionTypes
-from queueops.rules.endings import CANCELLED, LEASE_LOST
+from queueops.rules.failures import errors
+from queueops.rules.failures.endings import CANCELLED, LEASE_LOST
 from queueops.rules.text import message_of
 from queueops.store.records import Mark, Permit, StepAction, StepReply
 

@@ -22,7 +22,7 @@ from queueops.rules.requests import Request
 from queueops.rules.step_calls import StepCall
 from queueops.rules.text import message_of
 from queueops.rules.workflows import WAITS, StepKind
-from queueops.store import enqueue_guard
+from queueops.store.jobs import enqueue_guard
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepRecord, StepReply
 
 Replaces = str | Sequence[str] | None

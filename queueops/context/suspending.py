@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from queueops.context.base import BaseContext, Suspension, inside_step, this_thread_and_task
 from queueops.exceptions import Aborted, StepError, Suspended
-from queueops.rules.endings import Ending
+from queueops.rules.failures.endings import Ending
 
 _LOOP_TURNS = 10  # of the event loop, which take a result through a few layers of tasks to the handler
 

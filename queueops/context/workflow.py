@@ -20,9 +20,10 @@ from queueops.context.base import inside_step
 from queueops.context.steps import Replaces, Steps
 from queueops.exceptions import InvalidJob, LimitReached, StepError
 from queueops.fields import SECOND, to_micros
-from queueops.rules import options, payloads, workflows
+from queueops.rules import options, workflows
+from queueops.rules.arguments import payloads
 from queueops.rules.declarations import Duration
-from queueops.rules.endings import CANCELLED
+from queueops.rules.failures.endings import CANCELLED
 from queueops.rules.requests import Request
 from queueops.rules.step_calls import Child, StepCall
 from queueops.rules.workflows import THEN, StepKind
@@ -221,22 +222,22 @@ class Workflow(Steps):
 
     def _batch_of(self, mark: Mark, reply: StepReply, requests: Iterable[Request], allow_failures: bool) -> "Batch":
         from queueops.models import Batch
-        from queueops.store import batches
+        from queueops.store.batches import new_batches
 
         if reply.permit is not Permit.OK:
             with self.own_queries():
                 batch = Batch.objects.get(id=int(reply.result or 0))
                 if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
-                    batches.set_allow_failures(batch.pk, bool(allow_failures))
+                    new_batches.set_allow_failures(batch.pk, bool(allow_failures))
             return batch
         self.link.store_marks()
         try:
             with self.own_queries(may_be_large=True):
-                return batches.create_for_step(mark, requests, bool(allow_failures))
-        except batches.LeaseLost:
+                return new_batches.create_for_step(mark, requests, bool(allow_failures))
+        except new_batches.LeaseLost:
             self._stop_if_lost(StepReply(Permit.LOST))
             raise
-        except batches.Cancelled:
+        except new_batches.Cancelled:
             self._stop_as_cancelled()
             raise
 

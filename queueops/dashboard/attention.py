@@ -7,15 +7,16 @@ from django import forms
 from django.http import HttpRequest
 
 from queueops import problems
-from queueops.dashboard.access import action, actor
-from queueops.dashboard.forms import Refusal, SeenForm, cleaned
-from queueops.dashboard.rendering import snapshot_of, url
+from queueops.dashboard.shell.access import action, actor
+from queueops.dashboard.shell.forms import Refusal, SeenForm, cleaned
+from queueops.dashboard.shell.rendering import snapshot_of, url
 from queueops.display import words
 from queueops.problems import acknowledged
 from queueops.problems.base import Description
-from queueops.queries.activity import Activity
+from queueops.queries.figures.activity import Activity
 from queueops.queries.snapshot import Snapshot
-from queueops.store import acknowledgements, db
+from queueops.store import db
+from queueops.store.operator import acknowledgements
 
 LENGTHS = {60: "1 hour", 4 * 60: "4 hours", 24 * 60: "1 day", 7 * 24 * 60: "7 days"}  # by minutes
 _MOST_SHOWN = 10  # Any more are folded away.

@@ -3,9 +3,9 @@
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard.access import page
-from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
-from queueops.dashboard.rendering import render
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.forms import MAX_ID, Refusal, cleaned
+from queueops.dashboard.shell.rendering import render
 from queueops.models import Audit, BulkAction
 from queueops.store import db
 

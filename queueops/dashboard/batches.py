@@ -7,21 +7,24 @@ from typing import Any
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.advice import with_dashboard_advice
-from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned
-from queueops.dashboard.rendering import render, snapshot_of
-from queueops.dashboard.time_axis import Stretch
+from queueops.dashboard.job_page.time_axis import Stretch
+from queueops.dashboard.shell.access import action, actor, page
+from queueops.dashboard.shell.advice import with_dashboard_advice
+from queueops.dashboard.shell.forms import MAX_ID, Refusal, SeenForm, cleaned
+from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display import batches as wording
-from queueops.display import rows, words
+from queueops.display import words
+from queueops.display.jobs import rows
 from queueops.fields import to_micros
 from queueops.models import Job
-from queueops.queries import batches, members
-from queueops.queries.batches import Summary, Which
-from queueops.queries.members import Part
+from queueops.queries.batches import batch_summaries, members
+from queueops.queries.batches.batch_summaries import Summary, Which
+from queueops.queries.batches.members import Part
 from queueops.rules.workflows import BatchAction
-from queueops.store import batch_actions, db, families, operate
-from queueops.store.orders import Action, and_others
+from queueops.store import db
+from queueops.store.batches import batch_actions, families
+from queueops.store.operator import one_job
+from queueops.store.operator.orders import Action, and_others
 
 PAGE = 20
 MEMBERS = 50
@@ -106,8 +109,8 @@ def index(request: HttpRequest) -> HttpResponse:
     except Refusal as refusal:
         return render(request, "batches.html", {"here": "batches", "problem": refusal})
     which = Which(asked["show"] or Which.ALL)
-    found = batches.page(PAGE, asked["before"], which, singles=asked["singles"])
-    summaries = batches.summaries(found.batches, snapshot_of(request).now, CAUSES_IN_LIST)
+    found = batch_summaries.page(PAGE, asked["before"], which, singles=asked["singles"])
+    summaries = batch_summaries.summaries(found.batches, snapshot_of(request).now, CAUSES_IN_LIST)
     context = {
         "here": "batches",
         "cards": list(map(card_of, summaries)),
@@ -123,7 +126,7 @@ def index(request: HttpRequest) -> HttpResponse:
 @page
 def show(request: HttpRequest, batch_id: int) -> HttpResponse:
     now = snapshot_of(request).now
-    if not (summary := batches.summary(batch_id, now)):
+    if not (summary := batch_summaries.summary(batch_id, now)):
         raise Http404(f"There is no batch {batch_id}. A batch is pruned after its jobs.")
     context: dict[str, Any] = {"here": "batches", "card": card_of(summary), "why": wording.sentence(summary, now)}
     try:
@@ -166,7 +169,7 @@ def _act(request: HttpRequest, batch_id: int, what: BatchAction) -> tuple[Summar
     """Returns the batch before and after."""
     values = cleaned(SeenForm(request.POST))
     batch_actions.lock(batch_id)
-    if not (before := batches.summary(batch_id, db.now())):
+    if not (before := batch_summaries.summary(batch_id, db.now())):
         raise Refusal(f"Batch {batch_id} does not exist.")
     batch, card = before.batch, card_of(before)
     has_work = card.cancels if what is BatchAction.CANCEL else card.retries
@@ -180,13 +183,13 @@ def _act(request: HttpRequest, batch_id: int, what: BatchAction) -> tuple[Summar
     with with_dashboard_advice():
         batch_actions.begin(batch_id, what, actor=actor(request), note=values["note"], despite_amends=confirmed)
     carry_on([batch_id])
-    return before, batches.summary(batch_id, db.now()) or before
+    return before, batch_summaries.summary(batch_id, db.now()) or before
 
 
 def cancel_with_children(job_id: int, **signed: Any) -> tuple[Job, str]:
     """Cancel one job. Returns it with the words for the children that go with it."""
     children = families.cancelled_with([min(job_id, MAX_ID)])
-    job = operate.cancel(job_id, **signed)
+    job = one_job.cancel(job_id, **signed)
     carry_on(families.batches_cancelled_with([job.id]))
     return job, and_others(Action.CANCEL, children)
 

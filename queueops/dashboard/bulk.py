@@ -6,19 +6,20 @@ from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import bulk_choice, bulk_runner
-from queueops.dashboard.access import action, actor, answering, guarded, page
-from queueops.dashboard.forms import MAX_ID, NoteForm, Refusal, SeenForm, cleaned
-from queueops.dashboard.notices import Answer
-from queueops.dashboard.rendering import render, snapshot_of, url
+from queueops.dashboard.shell.access import action, actor, answering, guarded, page
+from queueops.dashboard.shell.forms import MAX_ID, NoteForm, Refusal, SeenForm, cleaned
+from queueops.dashboard.shell.notices import Answer
+from queueops.dashboard.shell.rendering import render, snapshot_of, url
 from queueops.display import bulk as bulk_words
-from queueops.display import rows
 from queueops.display.batches import also_changes
+from queueops.display.jobs import rows
 from queueops.display.permissions import OPERATE
 from queueops.fields import from_micros
 from queueops.models import BulkAction
 from queueops.queries.clock import seconds_between
-from queueops.store import bulk, db
-from queueops.store.orders import Action
+from queueops.store import db
+from queueops.store.operator import bulk_actions
+from queueops.store.operator.orders import Action
 
 TRIAL = 5
 _STALLED_AFTER = 15  # seconds in which an action that is under way has got no further
@@ -57,7 +58,7 @@ def _begin(request: HttpRequest) -> Answer:
     choice, terms = bulk_choice.unsign(request, request.POST.get("run", "")), cleaned(Terms(request.POST))
     if choice.quarantine and not terms["note"]:
         raise Refusal("Resolving quarantine needs a note: say what you found out.")
-    plan = bulk.Plan(
+    plan = bulk_actions.Plan(
         action=Action(choice.action),
         actor=actor(request),
         note=terms["note"],
@@ -71,7 +72,7 @@ def _begin(request: HttpRequest) -> Answer:
         came_from=choice.came_from,
         key=choice.key,
     )
-    record = bulk.begin(plan, choice.ids())
+    record = bulk_actions.begin(plan, choice.ids())
     bulk_runner.carry_on(record.pk)
     return Answer("", leads_to=url(request, "bulk-action", record.pk))
 
@@ -98,14 +99,14 @@ def show(request: HttpRequest, bulk_id: int) -> HttpResponse:
 
 @action
 def stop(request: HttpRequest, bulk_id: int) -> str:
-    record = bulk.stop(min(bulk_id, MAX_ID), actor=actor(request), note=cleaned(NoteForm(request.POST))["note"])
+    record = bulk_actions.stop(min(bulk_id, MAX_ID), actor=actor(request), note=cleaned(NoteForm(request.POST))["note"])
     said = f"Stopped: {bulk_words.outcome(record)}, and {record.left:,} not touched."
     return f"{said} Those already scheduled will still run." if _falling_due(request, record) else said
 
 
 @action
 def resume(request: HttpRequest, bulk_id: int) -> str:
-    record = bulk.resume(min(bulk_id, MAX_ID), actor=actor(request), **cleaned(SeenForm(request.POST)))
+    record = bulk_actions.resume(min(bulk_id, MAX_ID), actor=actor(request), **cleaned(SeenForm(request.POST)))
     db.after_commit(lambda: bulk_runner.carry_on(record.pk))
     return f"Resumed, with {record.left:,} to go."
 

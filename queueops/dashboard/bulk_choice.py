@@ -10,19 +10,20 @@ from django import forms
 from django.core import signing
 from django.http import HttpRequest
 
-from queueops.dashboard.forms import MAX_ID, Refusal, cleaned
-from queueops.dashboard.rendering import snapshot_of, url
-from queueops.display import rows
+from queueops.dashboard.shell.forms import MAX_ID, Refusal, cleaned
+from queueops.dashboard.shell.rendering import snapshot_of, url
 from queueops.display.filters import Filter, filters_in, search_of
-from queueops.display.rows import Row
+from queueops.display.jobs import rows
+from queueops.display.jobs.rows import Row
 from queueops.fields import from_micros, to_micros
 from queueops.models import Batch, BulkAction, BulkPart, BulkStatus, Job
-from queueops.queries import causes, workflows
-from queueops.queries.keyset import Position
-from queueops.queries.search import Cursor, Search
+from queueops.queries.batches import workflows
+from queueops.queries.jobs import causes
+from queueops.queries.jobs.keyset import Position
+from queueops.queries.jobs.search import Cursor, Search
 from queueops.rules.states import STOPPED, State
 from queueops.store import db
-from queueops.store.orders import LEGAL_FROM, Action
+from queueops.store.operator.orders import LEGAL_FROM, Action
 
 MOST_SELECTED = 200
 _SHOWN = 5

@@ -6,7 +6,9 @@ import time
 
 from django.db import Error, connections
 
-from queueops.store import bulk, db, origin
+from queueops.store import db
+from queueops.store.operator import bulk_actions
+from queueops.store.upkeep import origin
 
 REQUEST_SECONDS = 0.5
 _WAITS_AFTER_ERRORS = (1, 5, 15)  # seconds
@@ -51,7 +53,7 @@ def _work(bulk_id: int, deadline: float) -> bool:
     if origin.is_a_copy():  # Workers refuse it too.
         return True
     while time.monotonic() < deadline:
-        if bulk.advance(bulk_id) is None:
+        if bulk_actions.advance(bulk_id) is None:
             return True
         db.breathe()
     return False

@@ -9,9 +9,9 @@ from django.http import HttpRequest
 
 from queueops.display import words
 from queueops.models import Rollup
-from queueops.queries import rollups
-from queueops.queries.activity import Report
-from queueops.queries.rollups import PERIODS, Durations, Period, Series
+from queueops.queries.figures import rollups
+from queueops.queries.figures.activity import Report
+from queueops.queries.figures.rollups import PERIODS, Durations, Period, Series
 
 # Each outcome's tone in the stylesheet, from the bottom of the stack up.
 OUTCOMES = {"completed": "completed", "retried": "scheduled", "quarantined": "quarantined", "dead": "dead"}

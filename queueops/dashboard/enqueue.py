@@ -7,11 +7,11 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops import registry
-from queueops.dashboard import notices, submissions
-from queueops.dashboard.access import actor, guarded
-from queueops.dashboard.forms import JSONField, NoteForm, default_locale
-from queueops.dashboard.notices import Answer
-from queueops.dashboard.rendering import render, url
+from queueops.dashboard.shell import notices, submissions
+from queueops.dashboard.shell.access import actor, guarded
+from queueops.dashboard.shell.forms import JSONField, NoteForm, default_locale
+from queueops.dashboard.shell.notices import Answer
+from queueops.dashboard.shell.rendering import render, url
 from queueops.declare import Task
 from queueops.display.flow import key_of_pruned, merged_into
 from queueops.display.permissions import ENQUEUE, VIEW, has_permission
@@ -19,12 +19,12 @@ from queueops.display.queues import unknown_warning
 from queueops.exceptions import IdempotencyConflict, InvalidJob
 from queueops.fields import to_micros
 from queueops.models import Job
-from queueops.queries.events import has_merges
-from queueops.rules.callables import job_signature
+from queueops.queries.jobs.events import has_merges
+from queueops.rules.arguments.callables import job_signature
 from queueops.rules.options import queue_name_warning
 from queueops.rules.requests import Request
 from queueops.store import audit, db
-from queueops.store.enqueue import enqueue
+from queueops.store.jobs.enqueue import enqueue
 from queueops.store.vendors.base import Vendor
 
 

@@ -6,11 +6,11 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard import jobs
-from queueops.dashboard.access import page
-from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import render, url
-from queueops.queries import causes
-from queueops.queries.causes import CauseGroup
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.forms import Refusal, cleaned
+from queueops.dashboard.shell.rendering import render, url
+from queueops.queries.jobs import causes
+from queueops.queries.jobs.causes import CauseGroup
 from queueops.rules.states import State
 
 CAUSES = 15

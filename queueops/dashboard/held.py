@@ -2,13 +2,14 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard.access import page
-from queueops.dashboard.rendering import render, snapshot_of
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display.holds import row
-from queueops.display.why import KEPT_APART
+from queueops.display.jobs.why import KEPT_APART
 from queueops.fields import from_micros
-from queueops.queries import holds, suspects
 from queueops.queries.clock import seconds_between
+from queueops.queries.flow import holds
+from queueops.queries.jobs import suspects
 
 SHOWN = 50
 

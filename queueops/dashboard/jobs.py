@@ -5,16 +5,17 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from queueops.dashboard.access import page
-from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import is_htmx, render, snapshot_of
-from queueops.display import rows
-from queueops.display.filters import STATES, Filter, Place, filters_in, place_query, search_of
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.forms import Refusal, cleaned
+from queueops.dashboard.shell.rendering import is_htmx, render, snapshot_of
+from queueops.display.filters import STATES, Filter, ProgressForm, filters_in, place_query, search_of
+from queueops.display.jobs import rows
 from queueops.fields import from_micros
-from queueops.queries import causes, long_search, queues
-from queueops.queries.long_search import Progress
+from queueops.queries import queues
+from queueops.queries.jobs import causes, long_search
+from queueops.queries.jobs.long_search import Progress
 from queueops.rules.states import FINISHED, WAITING, State
-from queueops.store.orders import LEGAL_FROM, Action
+from queueops.store.operator.orders import LEGAL_FROM, Action
 
 PAGE = 50
 _BULK = {Action.REQUEUE: "Requeue", Action.RUN_NOW: "Run now", Action.CANCEL: "Cancel"}
@@ -50,7 +51,7 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
     """What parts/rows.html and parts/pager.html need to show the jobs that match the URL and ``fixed``."""
     asked = filters_in(request.GET)
     try:
-        search, before = search_of(cleaned(Filter(asked | fixed))), cleaned(Place(request.GET))["progress"]
+        search, before = search_of(cleaned(Filter(asked | fixed))), cleaned(ProgressForm(request.GET))["progress"]
     except Refusal as refusal:
         return {"problem": refusal}
     size = size or PAGE
@@ -81,7 +82,7 @@ def listing(request: HttpRequest, size: int = 0, **fixed: str) -> dict[str, Any]
 def _link(request: HttpRequest, progress: Progress | None = None) -> str:
     """To the same list, at another place in it."""
     query = request.GET.copy()
-    for name in Place.base_fields:
+    for name in ProgressForm.base_fields:
         query.pop(name, None)
     query.update(place_query(progress) if progress else {})
     return f"?{query.urlencode()}" if query else request.path

@@ -2,10 +2,10 @@
 
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard.access import page
-from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display.shown import ShownJob
-from queueops.queries import jobs, leases
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.rendering import render, snapshot_of
+from queueops.display.jobs.shown import ShownJob
+from queueops.queries.jobs import job_rows, leases
 from queueops.rules.states import State
 
 SHOWN = 100
@@ -15,7 +15,7 @@ SHOWN = 100
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
     ids = leases.most_urgent(snapshot.now, SHOWN)
-    found = jobs.for_lists().in_bulk(ids)
+    found = job_rows.for_lists().in_bulk(ids)
     running = [found[job_id] for job_id in ids if job_id in found and found[job_id].state == State.RUNNING]
     context = {
         "here": "leases",

@@ -3,9 +3,9 @@
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard import attention, charts
-from queueops.dashboard.access import page
-from queueops.dashboard.rendering import render, snapshot_of
-from queueops.queries import activity
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.rendering import render, snapshot_of
+from queueops.queries.figures import activity
 
 TASKS = 25
 

@@ -7,22 +7,25 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops.dashboard import batches, jobs
-from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.advice import with_dashboard_advice
-from queueops.dashboard.forms import MAX_ID, JSONField, cleaned
-from queueops.dashboard.rendering import render
-from queueops.display import failures, flow
+from queueops.dashboard.shell.access import action, actor, page
+from queueops.dashboard.shell.advice import with_dashboard_advice
+from queueops.dashboard.shell.forms import MAX_ID, JSONField, cleaned
+from queueops.dashboard.shell.rendering import render
+from queueops.display import flow
 from queueops.display.batches import also_changes
-from queueops.display.quarantine import EXPLANATIONS, doubt_in_brief, explain, former_owner, pending_cancel
-from queueops.display.shown import ShownEvent, ShownJob, ShownStep
+from queueops.display.jobs import failures
+from queueops.display.jobs.quarantine import EXPLANATIONS, doubt_in_brief, explain, former_owner, pending_cancel
+from queueops.display.jobs.shown import ShownEvent, ShownJob, ShownStep
 from queueops.models import Job
-from queueops.queries import lines, quarantine, workflows
-from queueops.queries.quarantine import Evidence
+from queueops.queries.batches import workflows
+from queueops.queries.flow import lines
+from queueops.queries.jobs import quarantine
+from queueops.queries.jobs.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import Reason, State
 from queueops.rules.text import NOTE_LIMIT
-from queueops.store import operate, safeguards
-from queueops.store.orders import Action
+from queueops.store.operator import one_job, safeguards
+from queueops.store.operator.orders import Action
 
 
 @dataclass(frozen=True)
@@ -140,14 +143,14 @@ def resolve(request: HttpRequest, job_id: int) -> str:
     despite_undone = values.pop("despite_undone")
     if answer == "complete":
         with with_dashboard_advice():
-            operate.complete(job_id, despite_report=despite_undone, **signed)
+            one_job.complete(job_id, despite_report=despite_undone, **signed)
         return f"Marked job {job_id} completed."
     if answer == "discard":
         _, children = batches.cancel_with_children(job_id, **signed)
         return f"Discarded job {job_id}{children}."
     happened = {"happened": True, "not_happened": False}.get(answer)
     with with_dashboard_advice():
-        job = operate.requeue(job_id, happened=happened, **values | signed)
+        job = one_job.requeue(job_id, happened=happened, **values | signed)
     if job.state == State.QUARANTINED:
         return "Recorded. The job has another open step, and stays in quarantine until that is answered too."
     if job.state == State.CANCELLED:
@@ -161,7 +164,7 @@ def correct(request: HttpRequest, job_id: int) -> str:
     values = _read(Correction, request)
     happened, answered_at = values.pop("answer") == "happened", values.pop("seen")
     with with_dashboard_advice():
-        job = operate.correct_step(job_id, actor=actor(request), happened=happened, answered_at=answered_at, **values)
+        job = one_job.correct_step(job_id, actor=actor(request), happened=happened, answered_at=answered_at, **values)
     then = "gets the new result" if happened else "runs the step again"
     return f"Corrected. Job {job_id} is still {job.state}; its next attempt {then}."
 

@@ -5,16 +5,16 @@ from datetime import timedelta
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import Refusal, SeenForm, cleaned, refuse_a_blank_reason
-from queueops.dashboard.rendering import render, snapshot_of
+from queueops.dashboard.shell.access import action, actor, page
+from queueops.dashboard.shell.forms import Refusal, SeenForm, cleaned, refuse_a_blank_reason
+from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display.queues import declared
-from queueops.queries import activity
-from queueops.queries.activity import Activity
+from queueops.queries.figures import activity
+from queueops.queries.figures.activity import Activity
+from queueops.queries.figures.rollups import PERIODS
 from queueops.queries.queues import known
-from queueops.queries.rollups import PERIODS
-from queueops.store import queues
+from queueops.store.operator import queues
 
 
 class QueueForm(SeenForm):

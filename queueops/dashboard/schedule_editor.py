@@ -10,20 +10,21 @@ from urllib.parse import urlencode
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
-from queueops.dashboard import notices, rendering, submissions
-from queueops.dashboard.access import actor, guarded
-from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.notices import Answer
 from queueops.dashboard.schedule_form import ScheduleForm, TimingForm
+from queueops.dashboard.shell import notices, rendering, submissions
+from queueops.dashboard.shell.access import actor, guarded
+from queueops.dashboard.shell.forms import Refusal, cleaned
+from queueops.dashboard.shell.notices import Answer
 from queueops.display import schedules
 from queueops.display.permissions import ENQUEUE, OPERATE, has_permission
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.models import StoredSchedule
 from queueops.recurring.definitions import checked_name
-from queueops.rules.cron import Cron
 from queueops.rules.options import queue_name_warning
-from queueops.store import db, stored_schedules
+from queueops.rules.schedules.cron import Cron
+from queueops.store import db
+from queueops.store.schedules import stored_schedules
 
 RUNS = 3
 

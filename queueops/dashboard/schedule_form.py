@@ -7,18 +7,21 @@ from django import forms
 from django.conf import settings
 
 from queueops import api, registry
-from queueops.dashboard.forms import JSONField, SeenForm, default_locale
-from queueops.display.payloads import readable
+from queueops.dashboard.shell.forms import JSONField, SeenForm, default_locale
+from queueops.display.jobs.payloads import readable
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
 from queueops.models import StoredSchedule
 from queueops.recurring.definitions import definition, mask_of, with_secrets_of
-from queueops.rules import options, payloads, timing, unmasking
-from queueops.rules.callables import job_signature
-from queueops.rules.masks import MASKED, load
-from queueops.rules.timing import Timing
+from queueops.rules import options
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.callables import job_signature
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.timing import Timing
+from queueops.rules.secrets import unmasking
+from queueops.rules.secrets.masks import MASKED, load
 from queueops.store import declarations
-from queueops.store.stored_schedules import NEW, Definition
+from queueops.store.schedules.stored_schedules import NEW, Definition
 
 _CODE = {"class": "mono", "spellcheck": "false", "autocapitalize": "none"}
 _OWN = "Empty: the task's own."

@@ -7,11 +7,11 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 
 from queueops import api
-from queueops.dashboard import submissions
-from queueops.dashboard.access import action, actor, answering, guarded, page
-from queueops.dashboard.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale, refuse_a_blank_reason
-from queueops.dashboard.notices import Answer
-from queueops.dashboard.rendering import render, snapshot_of, url
+from queueops.dashboard.shell import submissions
+from queueops.dashboard.shell.access import action, actor, answering, guarded, page
+from queueops.dashboard.shell.forms import MAX_ID, Refusal, SeenForm, cleaned, default_locale, refuse_a_blank_reason
+from queueops.dashboard.shell.notices import Answer
+from queueops.dashboard.shell.rendering import render, snapshot_of, url
 from queueops.declare import Task
 from queueops.display import words
 from queueops.display.flow import merged_into
@@ -21,11 +21,12 @@ from queueops.models import Job, Schedule
 from queueops.queries import schedules as queries
 from queueops.queries import tasks
 from queueops.queries.clock import seconds_between
-from queueops.queries.events import has_merges
+from queueops.queries.jobs.events import has_merges
 from queueops.queries.schedules import Show
 from queueops.recurring.definitions import tick_of
 from queueops.rules.states import State
-from queueops.store import db, declared_schedules, schedules, stored_schedules, ticks
+from queueops.store import db
+from queueops.store.schedules import declared_schedules, schedule_rows, stored_schedules, ticks
 
 PAGE = 50
 _CHOICES = {
@@ -81,8 +82,8 @@ def run(request: HttpRequest) -> HttpResponse:
 
     def act() -> Answer:
         name, stored, values = _which(request)
-        if (schedule := schedules.find(name, stored=stored)) is None:
-            raise schedules.missing(name, stored=stored)
+        if (schedule := schedule_rows.find(name, stored=stored)) is None:
+            raise schedule_rows.missing(name, stored=stored)
         with default_locale():
             tick = tick_of(schedule, _task_of(schedule))
 
@@ -101,14 +102,14 @@ def run(request: HttpRequest) -> HttpResponse:
 def pause(request: HttpRequest) -> str:
     refuse_a_blank_reason(request.POST)
     name, stored, values = _which(request)
-    schedules.pause(name, stored=stored, actor=actor(request), reason=values["note"])
+    schedule_rows.pause(name, stored=stored, actor=actor(request), reason=values["note"])
     return f"Paused {name} until it is resumed. The jobs that it has made will still run."
 
 
 @action
 def resume(request: HttpRequest) -> str:
     name, stored, values = _which(request)
-    schedules.resume(name, stored=stored, actor=actor(request), note=values["note"], seen=values["seen"])
+    schedule_rows.resume(name, stored=stored, actor=actor(request), note=values["note"], seen=values["seen"])
     return f"Resumed {name}. It goes on from now, without the ticks that fell in the pause."
 
 
@@ -118,7 +119,7 @@ def delete(request: HttpRequest) -> str:
     if not stored:
         raise Refusal(f"The schedule of {name} is declared in the code. Remove it there, or pause it.")
     if not stored_schedules.delete(name, actor=actor(request), note=values["note"], seen=values["revision"]):
-        raise schedules.missing(name, stored=True)
+        raise schedule_rows.missing(name, stored=True)
     return f"Deleted the schedule {name}. The jobs that it has made stay."
 
 

@@ -8,17 +8,19 @@ from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops import registry
 from queueops.dashboard import charts, failures
-from queueops.dashboard.access import page
-from queueops.dashboard.forms import Refusal, cleaned
-from queueops.dashboard.rendering import render, snapshot_of
-from queueops.display import rows
+from queueops.dashboard.shell.access import page
+from queueops.dashboard.shell.forms import Refusal, cleaned
+from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display.filters import STATES
+from queueops.display.jobs import rows
+from queueops.display.jobs.visibility import is_visible
 from queueops.display.schedules import line as schedule_line
 from queueops.display.tasks import options_in_words
-from queueops.display.visibility import is_visible
-from queueops.queries import activity, causes, counts, queues, schedules, tasks
-from queueops.queries.activity import Activity
-from queueops.queries.search import Search
+from queueops.queries import queues, schedules, tasks
+from queueops.queries.figures import activity, counts
+from queueops.queries.figures.activity import Activity
+from queueops.queries.jobs import causes
+from queueops.queries.jobs.search import Search
 from queueops.rules.states import State
 
 CAUSES = 5

@@ -7,9 +7,9 @@ from datetime import timedelta
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
-from queueops.dashboard.access import action, actor, page
-from queueops.dashboard.forms import NoteForm, cleaned
-from queueops.dashboard.rendering import render, snapshot_of
+from queueops.dashboard.shell.access import action, actor, page
+from queueops.dashboard.shell.forms import NoteForm, cleaned
+from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display import workers as worker_words
 from queueops.models import Audit

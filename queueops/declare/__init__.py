@@ -29,8 +29,9 @@ from queueops.declare import secrets
 from queueops.declare.base import BaseTask
 from queueops.exceptions import InvalidJob
 from queueops.registry import middleware
-from queueops.rules import flow, options, payloads
-from queueops.rules.annotations import Unset
+from queueops.rules import flow, options
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.annotations import Unset
 from queueops.rules.declarations import Duration, Options
 from queueops.rules.origins import origin_of
 from queueops.rules.requests import Request
@@ -138,7 +139,7 @@ class Task(BaseTask, Generic[P, R]):
             InvalidJob: The arguments do not fit the function, are not JSON, or are over 1 MiB.
             IdempotencyConflict: The key belongs to another request.
         """
-        from queueops.store.enqueue import enqueue
+        from queueops.store.jobs.enqueue import enqueue
 
         return cast("JobOf[R]", enqueue(self.request(args, kwargs, own_errors=True)))
 

@@ -12,14 +12,16 @@ from asgiref.sync import iscoroutinefunction
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
 from queueops.masking import Names, mask_for
-from queueops.rules import callables, calls, flow, hooks, payloads, routes
+from queueops.rules import flow, routes
+from queueops.rules.arguments import callables, calls, payloads
+from queueops.rules.arguments.typed import Converter
 from queueops.rules.declarations import Options, checked, is_django_task
-from queueops.rules.errors import ErrorRules
+from queueops.rules.failures import hooks
+from queueops.rules.failures.errors import ErrorRules
 from queueops.rules.flow import Flow
-from queueops.rules.flow_keys import FlowKeys
+from queueops.rules.flow.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin
-from queueops.rules.typed import Converter
 
 _OPTIONS_OF_USING = ("key", "queue_name", "priority", "run_after", "max_attempts", "meta", "expires")
 _MOST_SHAPES = 100  # of calls that a task remembers. One that takes **kwargs can meet any number.

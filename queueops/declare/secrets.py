@@ -7,10 +7,10 @@ from queueops import registry
 from queueops.conf import config
 from queueops.context.base import current
 from queueops.masking import Names, mask_for
-from queueops.rules import payloads
-from queueops.rules.callables import job_signature, positional_names
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.callables import job_signature, positional_names
 from queueops.rules.declarations import is_django_task
-from queueops.rules.secret_names import is_secret
+from queueops.rules.secrets.secret_names import is_secret
 
 if TYPE_CHECKING:
     from queueops.declare.base import BaseTask

@@ -21,7 +21,7 @@ from queueops.development.slot import InlineSlot
 from queueops.exceptions import Aborted
 from queueops.executor import attempt, connections, forks, logs
 from queueops.executor.threads import usual_signals
-from queueops.rules.endings import Outcome
+from queueops.rules.failures.endings import Outcome
 from queueops.store import db
 from queueops.worker.log import logger
 from queueops.worker.main import Worker

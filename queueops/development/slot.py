@@ -14,12 +14,12 @@ from queueops import protocol
 from queueops.context.inner import InnerContext
 from queueops.development import debugger
 from queueops.executor.link import WorkerLink
-from queueops.rules.endings import LEASE_LOST, Outcome
-from queueops.rules.isolation import Room
+from queueops.rules.failures.endings import LEASE_LOST, Outcome
+from queueops.rules.failures.isolation import Room
 from queueops.store.records import Claim, ClaimId, Permit, Report, StepReply
-from queueops.worker.attempts import Attempt, News, WaitingMark
 from queueops.worker.log import logger
-from queueops.worker.slots import Roster
+from queueops.worker.pool.attempts import Attempt, News, WaitingMark
+from queueops.worker.pool.slots import Roster
 from queueops.worker.stop import Stop
 
 _INTERRUPT_AFTER = 1.0  # seconds for which an aborted handler may stop by itself

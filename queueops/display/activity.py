@@ -1,7 +1,7 @@
 """A queue's or a task's activity in words."""
 
 from queueops.display import words
-from queueops.queries.activity import Activity
+from queueops.queries.figures.activity import Activity
 
 
 def count_of(activity: Activity, field: str) -> str:

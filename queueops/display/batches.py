@@ -3,16 +3,16 @@
 from datetime import datetime
 
 from queueops.display import words
-from queueops.display.shown import ShownJob
+from queueops.display.jobs.shown import ShownJob
 from queueops.models import Job
-from queueops.queries.batches import Summary, Wait
+from queueops.queries.batches.batch_summaries import Summary, Wait
+from queueops.queries.batches.members import Part
+from queueops.queries.batches.workflows import Relatives
 from queueops.queries.clock import seconds_between
-from queueops.queries.members import Part
-from queueops.queries.workflows import Relatives
 from queueops.rules.states import Reason, State
 from queueops.rules.workflows import THEN, BatchAction, StepKind
-from queueops.store.families import Count
-from queueops.store.orders import Action
+from queueops.store.batches.families import Count
+from queueops.store.operator.orders import Action
 
 _KEPT_OPEN_BY = {
     Part.QUARANTINED: "in quarantine, until a person has decided",

@@ -6,8 +6,8 @@ from queueops.display.words import counted
 from queueops.models import BulkAction, BulkStatus, Event, Job
 from queueops.rules.states import Kind
 from queueops.store import db
-from queueops.store.families import Count
-from queueops.store.orders import and_others
+from queueops.store.batches.families import Count
+from queueops.store.operator.orders import and_others
 
 _VERBS = {"requeue": "Requeue", "cancel": "Cancel", "complete": "Complete", "run_now": "Run"}
 _DONE = {"requeue": "requeued", "cancel": "cancelled", "complete": "marked completed", "run_now": "made due now"}

@@ -7,10 +7,10 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from queueops.display.visibility import is_visible
-from queueops.queries.keyset import Position
-from queueops.queries.long_search import Progress
-from queueops.queries.search import Cursor, Search
+from queueops.display.jobs.visibility import is_visible
+from queueops.queries.jobs.keyset import Position
+from queueops.queries.jobs.long_search import Progress
+from queueops.queries.jobs.search import Cursor, Search
 from queueops.rules.states import Reason, State
 from queueops.store import db
 
@@ -74,7 +74,7 @@ class Filter(forms.Form):
         return until
 
 
-class Place(forms.Form):
+class ProgressForm(forms.Form):
     """How far a list has come. It only says where to look: each job that it names is checked against the filters."""
 
     after = CursorField(label="Page", required=False)
@@ -93,7 +93,7 @@ class Place(forms.Form):
 
 
 def place_query(progress: Progress) -> dict[str, str]:
-    """What ``Place`` reads."""
+    """What ``ProgressForm`` reads."""
     values = {
         "after": cursor_text(progress.rest or {}),
         "found": "-".join(map(str, progress.ids)),

@@ -7,8 +7,8 @@ from queueops.display import flow_values, words
 from queueops.models import Job
 from queueops.queries import tasks
 from queueops.queries.clock import seconds_between
-from queueops.queries.counts import Size
-from queueops.queries.lines import Head
+from queueops.queries.figures.counts import Size
+from queueops.queries.flow.lines import Head
 from queueops.rules.flow import GateName, Rate
 from queueops.rules.states import STOPPED, WAITING, State
 

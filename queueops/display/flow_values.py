@@ -6,7 +6,7 @@ from typing import Any
 from queueops.display import words
 from queueops.masking import mask_of
 from queueops.models import Job
-from queueops.rules.masks import MASKED, load
+from queueops.rules.secrets.masks import MASKED, load
 
 _IN_A_SENTENCE = 40  # characters
 

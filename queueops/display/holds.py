@@ -5,7 +5,7 @@ from datetime import datetime
 
 from queueops.display import flow, flow_values
 from queueops.models import Job
-from queueops.queries.holds import HeldJobs
+from queueops.queries.flow.holds import HeldJobs
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import GateName
 from queueops.rules.states import STOPPED

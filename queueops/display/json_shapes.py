@@ -11,8 +11,8 @@ from typing import Any
 from queueops.display import flow_values
 from queueops.models import Job, Step
 from queueops.queries.clock import seconds_between
-from queueops.queries.events import History
-from queueops.queries.status import QueueStatus
+from queueops.queries.figures.status import QueueStatus
+from queueops.queries.jobs.events import History
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.flow import Flow
 from queueops.rules.states import State

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils.module_loading import import_string
 
 from queueops.conf import config
-from queueops.rules import callables
+from queueops.rules.arguments import callables
 from queueops.rules.text import message_of
 
 VIEW, OPERATE, ENQUEUE = "queueops.view_job", "queueops.operate_job", "queueops.add_job"

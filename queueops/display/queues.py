@@ -3,7 +3,7 @@
 import difflib
 
 from queueops import registry
-from queueops.queries import groups
+from queueops.queries.figures import groups
 from queueops.queries.queues import known
 from queueops.queries.snapshot import Snapshot
 from queueops.store import declarations

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from queueops.display import payloads, words
+from queueops.display import words
+from queueops.display.jobs import payloads
 from queueops.fields import to_micros, utc
 from queueops.models import Schedule
 from queueops.models.schedules import Refused
 from queueops.queries.schedules import ScheduleStatus, Trouble
 from queueops.recurring.definitions import mask_of
-from queueops.rules import timing
-from queueops.rules.cron import Cron
-from queueops.rules.masks import MASKED
-from queueops.rules.timing import Timing
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
+from queueops.rules.schedules.timing import Timing
+from queueops.rules.secrets.masks import MASKED
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 

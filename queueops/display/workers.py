@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from queueops.display import words
 from queueops.queries.deploys import Differences
-from queueops.queries.leases import Lease
+from queueops.queries.jobs.leases import Lease
 from queueops.queries.workers import JudgedWorker, Status
-from queueops.rules.liveness import Verdict
+from queueops.rules.failures.liveness import Verdict
 
 _MOST_NAMED = 5
 _WORKERS = {

@@ -21,7 +21,7 @@ from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import PermanentError, UncertainOutcome
 from queueops.registry import middleware
-from queueops.rules.errors import holds
+from queueops.rules.failures.errors import holds
 
 logger = logging.getLogger("queueops.executor")
 

@@ -33,13 +33,15 @@ from queueops.declare import Task
 from queueops.exceptions import InvalidJob, Snooze, StepError, Suspended, UncertainOutcome
 from queueops.executor import around
 from queueops.registry import middleware
-from queueops.rules import errors, payloads
-from queueops.rules.causes import signature_of
-from queueops.rules.endings import LEASE_LOST, Ending, Outcome
-from queueops.rules.masks import Mask
+from queueops.rules.arguments import payloads
+from queueops.rules.failures import errors
+from queueops.rules.failures.causes import signature_of
+from queueops.rules.failures.endings import LEASE_LOST, Ending, Outcome
+from queueops.rules.failures.tracebacks import headline_of, traceback_of
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import storable
-from queueops.rules.tracebacks import headline_of, traceback_of
-from queueops.store import db, settle
+from queueops.store import db
+from queueops.store.attempts import settle
 from queueops.store.records import Claim
 from queueops.store.vendors.base import Vendor
 

@@ -20,8 +20,8 @@ import psutil
 from queueops.context.base import current
 from queueops.context.inner import InnerContext
 from queueops.executor import connections
-from queueops.rules.endings import Ending, Outcome
-from queueops.store import enqueue_guard
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.store.jobs import enqueue_guard
 
 _GAVE_UP_WAITING = ("builtins.TimeoutError", "subprocess.TimeoutExpired")
 

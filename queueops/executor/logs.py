@@ -13,7 +13,7 @@ from django.utils.log import RequireDebugFalse, RequireDebugTrue
 
 from queueops.context.base import current
 from queueops.executor import log_levels
-from queueops.rules.masks import Mask
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import LOG_LIMIT
 
 _LINE_LIMIT = 8_000

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 from queueops.context.base import current
 from queueops.context.inner import InnerContext
 from queueops.executor import background
-from queueops.rules.endings import Outcome
-from queueops.rules.isolation import Precaution
+from queueops.rules.failures.endings import Outcome
+from queueops.rules.failures.isolation import Precaution
 
 _TICK = 0.1  # seconds between two looks at the loop
 _REST = 0.02  # seconds after it has answered in time; at most so much of a block goes unseen

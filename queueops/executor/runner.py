@@ -27,7 +27,7 @@ from queueops.executor.boot import SHUTDOWN_SIGNALS, crash
 from queueops.executor.link import WorkerLink
 from queueops.executor.loop import Loop
 from queueops.executor.threads import MainThread, Threads
-from queueops.rules.endings import Ending, Outcome
+from queueops.rules.failures.endings import Ending, Outcome
 from queueops.store.records import Claim, ClaimId
 
 _LOOK_EVERY = 0.02  # seconds, at what a handler has left running

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from queueops.context.base import current
-from queueops.store import sessions
+from queueops.store.attempts import sessions
 
 # A value that the project has chosen stays.
 WATCH_CLIENT = (

@@ -13,7 +13,7 @@ from queueops.context import Context
 from queueops.context.inner import InnerContext, running
 from queueops.declare import Task
 from queueops.middleware import trace_context
-from queueops.rules.endings import Ending
+from queueops.rules.failures.endings import Ending
 from queueops.rules.states import State
 
 logger = logging.getLogger("queueops.middleware")

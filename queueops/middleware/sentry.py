@@ -21,10 +21,10 @@ from queueops.context.inner import InnerContext, running
 from queueops.declare import Task
 from queueops.executor.link import WorkerLink
 from queueops.middleware import trace_context
-from queueops.rules import payloads
-from queueops.rules.final_failures import ABOUT_A_JOB, FinalFailure
-from queueops.rules.masks import Mask
-from queueops.rules.meta import SENTRY_BAGGAGE, SENTRY_TRACE
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.meta import SENTRY_BAGGAGE, SENTRY_TRACE
+from queueops.rules.failures.final_failures import ABOUT_A_JOB, FinalFailure
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.states import STOPPED
 
 if TYPE_CHECKING:

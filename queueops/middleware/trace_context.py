@@ -4,7 +4,7 @@ from typing import Any
 
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 
 
 def is_delayed(task: Task[..., Any]) -> bool:

@@ -116,7 +116,7 @@ class Batch(QueueModel):
         self._act(BatchAction.RETRY, actor, note, despite_amends)
 
     def _act(self, action: BatchAction, actor: str, note: str, despite_amends: bool = False) -> None:
-        from queueops.store import batch_actions
+        from queueops.store.batches import batch_actions
 
         batch_actions.begin(self.pk, action, actor=actor, note=note, despite_amends=despite_amends)
         batch_actions.finish([self.pk])

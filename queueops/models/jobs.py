@@ -11,10 +11,10 @@ from django.db.models import F, Q
 from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
+from queueops.rules.arguments.payloads import decode_meta
 from queueops.rules.declarations import Duration
 from queueops.rules.flow import Flow, GateName, Hold, decode
 from queueops.rules.options import Limit, Policy
-from queueops.rules.payloads import decode_meta
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ Deleted = tuple[int, dict[str, int]]  # as Django has it: how many rows in all, 
 
 
 def _delete(job_ids: Iterable[int], actor: str, note: str) -> Deleted:
-    from queueops.store import erasure
+    from queueops.store.jobs import erasure
 
     deleted = erasure.delete(job_ids, actor=actor, note=note)
     return deleted.total(), dict(deleted)
@@ -261,7 +261,7 @@ class Job(QueueModel):
         """
         if not self.pruned:
             return _delete([self.pk], actor, note)
-        from queueops.store import erasure
+        from queueops.store.jobs import erasure
 
         erasure.forget_key(self.key or "")
         return 0, {}

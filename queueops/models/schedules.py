@@ -7,8 +7,8 @@ from django.db import models
 
 from queueops.fields import InstantField, NameField
 from queueops.models.base import QueueManager, QueueModel
-from queueops.rules.cron import Cron
-from queueops.rules.timing import Every, Timing
+from queueops.rules.schedules.cron import Cron
+from queueops.rules.schedules.timing import Every, Timing
 
 
 class Refused(StrEnum):

@@ -7,8 +7,8 @@ from queueops.display import words
 from queueops.models import Acknowledgement
 from queueops.problems import failures, jobs, lines, queues, schedules, setup, workers
 from queueops.problems.base import Problem, Survey
-from queueops.queries.activity import Activity
 from queueops.queries.clock import seconds_between
+from queueops.queries.figures.activity import Activity
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.alerts import Watched
 from queueops.store import db

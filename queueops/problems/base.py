@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from queueops.fields import to_micros
 from queueops.models import Acknowledgement
-from queueops.queries.activity import Activity
+from queueops.queries.figures.activity import Activity
 from queueops.queries.snapshot import Snapshot
 
 

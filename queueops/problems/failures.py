@@ -11,13 +11,13 @@ from urllib.parse import urlencode
 from django.db.models import F, Q, QuerySet, Sum
 
 from queueops.display import words
-from queueops.display.failures import cause_message
+from queueops.display.jobs.failures import cause_message
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Acknowledgement, Rollup
 from queueops.problems.base import Description, Problem, Survey
-from queueops.queries import causes
-from queueops.queries.causes import CauseGroup
-from queueops.queries.rollups import FAILED, Period
+from queueops.queries.figures.rollups import FAILED, Period
+from queueops.queries.jobs import causes
+from queueops.queries.jobs.causes import CauseGroup
 from queueops.queries.snapshot import CAP
 from queueops.rules.states import State
 from queueops.store import db

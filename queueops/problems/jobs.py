@@ -10,10 +10,11 @@ from queueops.display import words
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Audit
 from queueops.problems.base import Description, Problem, Survey
-from queueops.queries import counts
+from queueops.queries.figures import counts
 from queueops.queries.snapshot import CAP
 from queueops.rules.states import Reason, State
-from queueops.store import contradictions, db
+from queueops.store import db
+from queueops.store.attempts import contradictions
 
 MOST_CANCELLED = 2_000  # that are looked at, since no index has the reason
 _WRONG_FOR = timedelta(days=1)  # how long an answer that has turned out wrong stays on the list

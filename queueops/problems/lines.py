@@ -9,9 +9,9 @@ from queueops.conf import config
 from queueops.display import flow, words
 from queueops.fields import from_micros
 from queueops.problems.base import Description, Problem, Survey
-from queueops.queries import lines
 from queueops.queries.clock import seconds_between
-from queueops.queries.lines import Stalled
+from queueops.queries.flow import lines
+from queueops.queries.flow.lines import Stalled
 
 
 @dataclass(frozen=True)

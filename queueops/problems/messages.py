@@ -11,17 +11,17 @@ from queueops.fields import SECOND, from_micros
 from queueops.models import Alert
 from queueops.problems.base import Problem
 from queueops.queries.clock import seconds_between
-from queueops.rules.alerts import Change, Message, News
+from queueops.rules.alerts import Message, News, NewsKind
 
 _MOST_TOLD = 8  # problems in one message; of any more it gives the number
 _PREFIXES = {
-    Change.OPENED: "",
-    Change.GREW: "More: ",
-    Change.STILL_OPEN: "Still open: ",
-    Change.CLEARED: "Cleared: ",
-    Change.ENDED: "Over: ",
+    NewsKind.OPENED: "",
+    NewsKind.GREW: "More: ",
+    NewsKind.STILL_OPEN: "Still open: ",
+    NewsKind.CLEARED: "Cleared: ",
+    NewsKind.ENDED: "Over: ",
 }
-_OVER = (Change.CLEARED, Change.ENDED)
+_OVER = (NewsKind.CLEARED, NewsKind.ENDED)
 _LATE_AFTER = 120  # seconds
 # Apprise escapes text for a channel's format, but chat services find mentions and links even in plain text.
 _LOOKALIKES = str.maketrans({mark: chr(ord(mark) + 0xFEE0) for mark in "@<>[]`/"})  # their full-width forms
@@ -30,7 +30,7 @@ _LOOKALIKES = str.maketrans({mark: chr(ord(mark) + 0xFEE0) for mark in "@<>[]`/"
 def together(news: Sequence[News], problems: Mapping[str, Problem], now: datetime) -> list[Message]:
     """For chat and mail: one message for all the bad news, and one for all the good. ``problems`` are the open ones."""
     bad = [(each, _open(each, problems[each.key], now)) for each in news if each.change not in _OVER]
-    good = [(each, _cleared(each)) for each in news if each.change is Change.CLEARED]
+    good = [(each, _cleared(each)) for each in news if each.change is NewsKind.CLEARED]
     return [_message(told, good_news) for told, good_news in ((bad, False), (good, True)) if told]
 
 

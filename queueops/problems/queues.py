@@ -10,10 +10,10 @@ from queueops.display import words
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Pause, Rollup
 from queueops.problems.base import Description, Problem, Survey
-from queueops.queries import activity, groups, waits
-from queueops.queries.activity import Activity
 from queueops.queries.clock import seconds_between
-from queueops.queries.rollups import Period
+from queueops.queries.figures import activity, groups, oldest_wait
+from queueops.queries.figures.activity import Activity
+from queueops.queries.figures.rollups import Period
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import State
 
@@ -107,7 +107,7 @@ def _with_waiting_jobs(survey: Survey) -> Iterator[tuple[Activity, datetime | No
 
 def _any_in_trouble(snapshot: Snapshot) -> bool:
     """This is far cheaper than counting the backlogs."""
-    oldest = {group.queue: 0.0 for group in groups.find([State.BLOCKED])} | waits.by_queue(snapshot.now)
+    oldest = {group.queue: 0.0 for group in groups.find([State.BLOCKED])} | oldest_wait.by_queue(snapshot.now)
     return any(_is_unserved(snapshot, name) or _waits_too_long(snapshot, name, wait) for name, wait in oldest.items())
 
 

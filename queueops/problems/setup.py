@@ -9,7 +9,8 @@ from queueops.display import words
 from queueops.fields import SECOND, to_micros
 from queueops.models import Alert
 from queueops.problems.base import Description, Problem, Survey
-from queueops.store import alerts, db, origin
+from queueops.store import db
+from queueops.store.upkeep import alerts, origin
 
 
 @dataclass(frozen=True)

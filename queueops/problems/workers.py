@@ -9,10 +9,11 @@ from queueops.display import words
 from queueops.display.workers import start_error, worker_tone
 from queueops.models import Audit
 from queueops.problems.base import Description, Problem, Survey
-from queueops.queries import leases, workers
+from queueops.queries import workers
 from queueops.queries.clock import seconds_between
+from queueops.queries.jobs import leases
 from queueops.queries.workers import JudgedWorker, Status
-from queueops.rules.liveness import Verdict
+from queueops.rules.failures.liveness import Verdict
 
 LOST_FOR = timedelta(minutes=15)  # how long a worker's death stays on the list
 _FOUND_WITHIN = 2  # seconds from a worker's start, in which it finds the dead

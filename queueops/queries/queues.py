@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from queueops.models import Rollup
-from queueops.queries import groups
-from queueops.queries.groups import QueueTask
+from queueops.queries.figures import groups
+from queueops.queries.figures.groups import QueueTask
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import WAITING, State
 from queueops.store import db

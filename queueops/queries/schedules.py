@@ -10,8 +10,9 @@ from django.db.models.functions import Lower
 
 from queueops.fields import SECOND, to_micros
 from queueops.models import Job, Schedule
-from queueops.rules.timing import MISSED_AFTER
-from queueops.store import db, declarations, schedules
+from queueops.rules.schedules.timing import MISSED_AFTER
+from queueops.store import db, declarations
+from queueops.store.schedules import schedule_rows
 
 CAP = 1000
 _IS_REFUSED = Q(refused_at__gt=0)  # as a range, which every database reads from the index
@@ -46,7 +47,7 @@ class Trouble:
 
 
 @dataclass(frozen=True)
-class Page:
+class SchedulePage:
     statuses: list[ScheduleStatus]
     more_after: str | None  # the last name, if there is a next page
 
@@ -61,9 +62,9 @@ def refused() -> Trouble | None:
 
 def page(
     now: datetime, size: int, *, after: str = "", text: str = "", task: str = "", show: Show | None = None
-) -> Page:
+) -> SchedulePage:
     """By name. ``text`` is looked for in names and tasks, and never in arguments, which may hold secrets."""
-    rows = schedules.current().filter(name__gt=after)
+    rows = schedule_rows.current().filter(name__gt=after)
     if task:
         rows = rows.filter(task=task)
     if show in (Show.DECLARED, Show.STORED):
@@ -75,7 +76,7 @@ def page(
     found = list(_containing(rows, text).order_by("name", "stored")[: size + 2])
     # A declared and a stored schedule may share a name, and the next page begins after that name.
     shown = [row for row in found if row.name <= found[:size][-1].name]
-    return Page(statuses(shown, now), shown[-1].name if len(found) > len(shown) else None)
+    return SchedulePage(statuses(shown, now), shown[-1].name if len(found) > len(shown) else None)
 
 
 def of_task(task: str, now: datetime, most: int) -> tuple[list[ScheduleStatus], bool]:

@@ -5,10 +5,12 @@ from datetime import datetime
 from functools import cached_property
 
 from queueops.models import Pause, Worker
-from queueops.queries import counts, workers
+from queueops.queries import workers
+from queueops.queries.figures import counts
 from queueops.queries.workers import JudgedWorker, Status
 from queueops.rules.states import State
-from queueops.store import db, queues
+from queueops.store import db
+from queueops.store.operator import queues
 
 CAP = 5_000  # Every page counts every state, so no higher than this.
 

@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 from queueops.identity import judge
 from queueops.models import Audit, Job, Worker
 from queueops.queries.clock import seconds_between
-from queueops.rules.liveness import Finding, Verdict, is_late
+from queueops.rules.failures.liveness import Finding, Verdict, is_late
 from queueops.rules.states import State
 from queueops.store import db, declarations
 

@@ -5,8 +5,8 @@ from datetime import tzinfo
 from queueops.recurring.definitions import checked_name, definition
 from queueops.rules.declarations import Duration
 from queueops.rules.requests import Request
-from queueops.rules.timing import Overlap
-from queueops.store import stored_schedules
+from queueops.rules.schedules.timing import Overlap
+from queueops.store.schedules import stored_schedules
 
 
 def schedule(

@@ -7,13 +7,15 @@ from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.masking import mask_for
 from queueops.models import Schedule
-from queueops.rules import options, payloads, timing
-from queueops.rules.masks import Mask
-from queueops.rules.meta import SENTRY_BAGGAGE, SENTRY_TRACE, TRACE_CONTEXT
+from queueops.rules import options
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.meta import SENTRY_BAGGAGE, SENTRY_TRACE, TRACE_CONTEXT
 from queueops.rules.requests import Request
+from queueops.rules.schedules import timing
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import message_of
-from queueops.store.stored_schedules import Definition
-from queueops.store.ticks import Tick
+from queueops.store.schedules.stored_schedules import Definition
+from queueops.store.schedules.ticks import Tick
 
 _ERROR_LIMIT = 1000
 

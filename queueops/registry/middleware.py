@@ -14,8 +14,8 @@ from django.utils.module_loading import import_string
 
 from queueops.conf import config
 from queueops.exceptions import InvalidJob
-from queueops.rules import callables, payloads
-from queueops.rules.meta import ALWAYS_INCIDENTAL
+from queueops.rules.arguments import callables, payloads
+from queueops.rules.arguments.meta import ALWAYS_INCIDENTAL
 from queueops.rules.text import message_of, storable
 
 if TYPE_CHECKING:

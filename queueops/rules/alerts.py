@@ -51,7 +51,7 @@ class Watched:
         return self.told_at is not None and not self.cleared
 
 
-class Change(Enum):
+class NewsKind(Enum):
     OPENED = auto()
     GREW = auto()
     STILL_OPEN = auto()  # when its acknowledgement ended
@@ -61,7 +61,7 @@ class Change(Enum):
 
 class News(NamedTuple):
     key: str
-    change: Change
+    change: NewsKind
     watched: Watched
 
     @property
@@ -89,9 +89,9 @@ def review(
     changes = {key: _change(watched[key], problem, now) for key, problem in unacknowledged.items()}
     if any(changes.values()):  # Those that would follow in a moment go along.
         untold = (key for key, problem in unacknowledged.items() if not problem.wavers and watched[key].told_at is None)
-        changes |= dict.fromkeys(untold, Change.OPENED)
+        changes |= dict.fromkeys(untold, NewsKind.OPENED)
     renewed = [key for key, known in before.items() if key in seen and watched[key].first_seen != known.first_seen]
-    news = [News(key, Change.ENDED, before[key]) for key in renewed if before[key].is_open]
+    news = [News(key, NewsKind.ENDED, before[key]) for key in renewed if before[key].is_open]
     for key, change in changes.items():
         if change:
             problem = seen[key]
@@ -109,7 +109,7 @@ def review(
         elif kept := _missing(known, now):
             watched[key] = kept
             if kept.cleared and not known.cleared:
-                news.append(News(key, Change.CLEARED if kept.clears else Change.ENDED, kept))
+                news.append(News(key, NewsKind.CLEARED if kept.clears else NewsKind.ENDED, kept))
     return watched, news
 
 
@@ -122,17 +122,17 @@ def _still_there(known: Watched | None, problem: Seen, now: float) -> Watched:
     return replace(known, missing_since=None, remind=known.remind or problem.acknowledged)
 
 
-def _change(known: Watched, problem: Seen, now: float) -> Change | None:
+def _change(known: Watched, problem: Seen, now: float) -> NewsKind | None:
     if known.told_at is None:
         lasted = now - known.first_seen >= (OPEN_WAVERING_AFTER if problem.wavers else OPEN_AFTER)
-        return Change.OPENED if lasted else None
+        return NewsKind.OPENED if lasted else None
     if problem.parts:
         grew = not problem.parts.issubset(known.told_parts)
     else:
         grew = (problem.latest or 0) > (known.told_up_to or 0)
     if known.remind:
-        return Change.GREW if grew else Change.STILL_OPEN
-    return Change.GREW if grew and now - known.told_at >= TELL_MORE_AFTER else None
+        return NewsKind.GREW if grew else NewsKind.STILL_OPEN
+    return NewsKind.GREW if grew and now - known.told_at >= TELL_MORE_AFTER else None
 
 
 def _missing(known: Watched, now: float) -> Watched | None:

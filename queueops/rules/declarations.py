@@ -9,7 +9,8 @@ from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar
 from asgiref.sync import iscoroutinefunction
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import flow, options, timing
+from queueops.rules import flow, options
+from queueops.rules.schedules import timing
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)

@@ -6,7 +6,7 @@ The databases disagree on what "ignore case" means beyond ASCII, so each letter 
 import json
 import re
 
-from queueops.rules.messages import ANY_WORD, BLANK
+from queueops.rules.failures.messages import ANY_WORD, BLANK
 
 # What a row, a job's page and a stored payload put around and between values, each in its own way.
 _GAP = r"""[\s"'\\=\:,\{\}\[\]]"""

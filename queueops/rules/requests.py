@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from queueops.rules.calls import Parameters
+from queueops.rules.arguments.calls import Parameters
+from queueops.rules.arguments.meta import ALWAYS_INCIDENTAL
 from queueops.rules.flow import Debounce, Flow
-from queueops.rules.meta import ALWAYS_INCIDENTAL
 from queueops.rules.options import Limit, Policy
 
 

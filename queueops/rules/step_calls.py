@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from queueops.rules import meta
-from queueops.rules.annotations import UNSET_NAMES
+from queueops.rules.arguments import meta
+from queueops.rules.arguments.annotations import UNSET_NAMES
 from queueops.rules.requests import Request
 
 

@@ -8,9 +8,9 @@ from django.db import close_old_connections, connections
 
 from queueops.site import environment
 from queueops.store import db
-from queueops.worker import alerting
-from queueops.worker.chores import recover
-from queueops.worker.maintenance import Chore, Rest
+from queueops.worker.chores import alerting
+from queueops.worker.chores.duties import recover
+from queueops.worker.chores.maintenance import Chore, Rest
 
 logger = logging.getLogger("queueops.serve")
 

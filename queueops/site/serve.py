@@ -25,7 +25,7 @@ from queueops import registry
 from queueops.conf import config
 from queueops.site import chores, environment
 from queueops.site.supervisor import SupervisedWorker
-from queueops.store import backup
+from queueops.store.upkeep import backup
 
 logger = logging.getLogger("queueops.serve")
 

@@ -4,7 +4,7 @@ from django.contrib.auth.views import LoginView, LogoutView, PasswordChangeDoneV
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from queueops.dashboard.logins import throttled
+from queueops.dashboard.shell.logins import throttled
 
 _PASSWORD = "queueops/password.html"
 

@@ -4,10 +4,13 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple, assert_never
 
 from queueops.models.timers import MAKE_WORK, TimerKind
-from queueops.store import batch_actions, batch_ends, db, expiry, gates, timers, waiting
-from queueops.store.gates.base import Deployed
+from queueops.store import db, timers
+from queueops.store.batches import batch_actions, batch_ends
+from queueops.store.flow import expiry, gates
+from queueops.store.flow.gates.base import Deployed
+from queueops.store.jobs import promotion
+from queueops.store.jobs.unstarted import Unstarted
 from queueops.store.records import Survey
-from queueops.store.unstarted import Unstarted
 from queueops.store.vendors.base import Vendor, next_timers
 
 
@@ -23,7 +26,7 @@ def make_work(tx: Vendor, survey: Survey, deployed: Deployed) -> Done | None:
     kinds = [kind for kind, at in zip(MAKE_WORK, survey.next_timers, strict=True) if at is not None and at <= now]
     if not (has_due_jobs or kinds):
         return None
-    more = has_due_jobs and waiting.promote_oldest(tx) == waiting.AT_ONCE
+    more = has_due_jobs and promotion.promote_oldest(tx) == promotion.AT_ONCE
     unstarted = []
     for kind in kinds:
         fired = _fire(tx, kind, deployed)
@@ -68,13 +71,13 @@ def _look_at(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: D
     """What each kind of timer is for. Returns the jobs that have ended."""
     match kind:
         case TimerKind.LINE | TimerKind.RATE | TimerKind.LIMIT:
-            waiting.recheck(tx, gates.BY_NAME[kind], subjects, deployed)
+            promotion.recheck(tx, gates.BY_NAME[kind], subjects, deployed)
         case TimerKind.BATCH_END:
             return batch_ends.end_if_over(tx, list(map(int, subjects)))
         case TimerKind.BATCH_ACTION:
             batch_actions.carry_on_unless_locked(tx, list(map(int, subjects)))
         case TimerKind.WAKE:
-            waiting.wake(tx, timers.lock_due_jobs(tx, kind, subjects))
+            promotion.wake(tx, timers.lock_due_jobs(tx, kind, subjects))
         case TimerKind.EXPIRY:
             return expiry.expire(tx, timers.lock_due_jobs(tx, kind, subjects))
         case TimerKind.WANTED:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
-from queueops.rules.endings import Outcome
+from queueops.rules.failures.endings import Outcome
 from queueops.rules.flow import Flow, Hold, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import Kind, State

@@ -5,7 +5,7 @@ import math
 from django.db.migrations.executor import MigrationExecutor
 
 from queueops.models import Worker
-from queueops.rules.liveness import Verdict
+from queueops.rules.failures.liveness import Verdict
 from queueops.store import db
 from queueops.store.vendors import mysql_columns
 from queueops.store.workers import Judge

@@ -9,8 +9,12 @@ from collections.abc import Sequence
 from django.db import DatabaseError
 
 from queueops.rules.states import State
-from queueops.store import failure_hooks, gates, members, timers, unique_values, waits
+from queueops.store import timers
+from queueops.store.batches import members
+from queueops.store.flow import gates, unique_values
+from queueops.store.jobs import failure_hooks
 from queueops.store.records import Change
+from queueops.store.steps import waits
 from queueops.store.vendors.base import Vendor
 
 

@@ -9,8 +9,9 @@ from django.db import IntegrityError, transaction
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Audit, Job, Step, Worker
-from queueops.rules.liveness import Finding, may_take_exclusive
-from queueops.store import audit, db, declarations, leases
+from queueops.rules.failures.liveness import Finding, may_take_exclusive
+from queueops.store import audit, db, declarations
+from queueops.store.attempts import leases
 from queueops.store.records import ClaimId
 from queueops.store.vendors.base import Vendor
 

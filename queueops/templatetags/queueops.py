@@ -8,8 +8,9 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from queueops.dashboard import rendering
-from queueops.display import activity, bulk, failures, words, workers
+from queueops.dashboard.shell import rendering
+from queueops.display import activity, bulk, words, workers
+from queueops.display.jobs import failures
 from queueops.fields import to_micros
 
 register = template.Library()

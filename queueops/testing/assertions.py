@@ -10,8 +10,8 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import GiveUp
 from queueops.models import Job
-from queueops.rules.callables import positional_names
-from queueops.rules.calls import signature_of
+from queueops.rules.arguments.callables import positional_names
+from queueops.rules.arguments.calls import signature_of
 from queueops.store import db
 
 __unittest = True  # both test runners then point at the user's line, not at these

@@ -19,14 +19,15 @@ from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import Aborted, Suspended
 from queueops.executor import attempt, log_levels, logs
-from queueops.rules import errors
-from queueops.rules.endings import Ending, Outcome, timed_out
+from queueops.rules.failures import errors
+from queueops.rules.failures.endings import Ending, Outcome, timed_out
 from queueops.rules.states import Reason
 from queueops.signals import attempt_finished
-from queueops.store import db, step_record, steps
-from queueops.store.claims import Claimant
-from queueops.store.cycle import cycle
+from queueops.store import db
+from queueops.store.attempts.claims import Claimant
+from queueops.store.attempts.cycle import cycle
 from queueops.store.records import Claim, Mark, Output, Permit, Report, StepAction, StepReply
+from queueops.store.steps import step_marks, step_record
 
 logger = logging.getLogger("queueops.testing")
 
@@ -40,7 +41,7 @@ class InlineAttempt:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._context = InnerContext(claim, self)
-        self._rehearsal = steps.rehearsal(claim.job_id)
+        self._rehearsal = step_marks.rehearsal(claim.job_id)
         self._record = None if claim.first else step_record.read(db.vendor(), [claim.job_id])[claim.job_id]
         self.marks: list[Mark] = []
         self._lines: list[str] = []

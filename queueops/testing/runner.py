@@ -11,11 +11,16 @@ from queueops.models import Job
 from queueops.rules import options
 from queueops.rules.flow import GateName
 from queueops.rules.states import State
-from queueops.store import claims, db, due, expiry, missing_keys, operate, rollups, waiting, workers
-from queueops.store.cycle import cycle
-from queueops.store.gates import rates
-from queueops.store.queues import paused
+from queueops.store import db, due, workers
+from queueops.store.attempts import claims
+from queueops.store.attempts.cycle import cycle
+from queueops.store.flow import expiry, missing_keys
+from queueops.store.flow.gates import rates
+from queueops.store.jobs import promotion
+from queueops.store.operator import one_job
+from queueops.store.operator.queues import paused
 from queueops.store.records import Claim
+from queueops.store.upkeep import rollups
 from queueops.store.vendors import moved_clock
 from queueops.testing.inline import InlineAttempt, capturing_logs
 
@@ -83,7 +88,7 @@ def _claim(claimant: claims.Claimant, last_queue: str, scheduled: bool) -> Claim
 def _do_chores(claimant: claims.Claimant) -> bool:
     """Returns whether any job has moved."""
     steps = [*due.fire_timers(registry.find), *missing_keys.work_out(registry.find, claimant.queues)]
-    return any(waiting.sweep(registry.find)) or bool(steps)
+    return any(promotion.sweep(registry.find)) or bool(steps)
 
 
 def _skip_ahead(claimant: claims.Claimant) -> bool:
@@ -97,7 +102,7 @@ def _skip_ahead(claimant: claims.Claimant) -> bool:
     if job.expires_at and job.expires_at <= job.run_after:
         expiry.expire_now(job.id)
     else:
-        operate.run_now(job.id, actor="queueops.testing")
+        one_job.run_now(job.id, actor="queueops.testing")
     return True
 
 

@@ -8,9 +8,10 @@ from queueops.declare import Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
 from queueops.recurring.definitions import tick_of
-from queueops.rules import timing
 from queueops.rules.declarations import DjangoTask
-from queueops.store import db, declared_schedules, schedules, ticks
+from queueops.rules.schedules import timing
+from queueops.store import db
+from queueops.store.schedules import declared_schedules, schedule_rows, ticks
 
 
 def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
@@ -24,8 +25,8 @@ def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
     name, stored = (schedule.name, False) if isinstance(schedule, Task) else (schedule, True)
     if isinstance(schedule, Task) and (declared := timing.of(schedule.options)):
         declared_schedules.declare({name: declared})
-    if (before := schedules.find(name, stored=stored)) is None:
-        raise AssertionError(str(schedules.missing(name, stored=stored)))
+    if (before := schedule_rows.find(name, stored=stored)) is None:
+        raise AssertionError(str(schedule_rows.missing(name, stored=stored)))
     if (task := registry.find(before.task)) is None:
         raise InvalidJob(f"The schedule {name} runs {before.task}, and there is no such task.")
     ticks.make_due(before)
@@ -33,5 +34,5 @@ def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
     for done in ticks.fire(due, "queueops.testing"):
         if done.request is None:
             raise InvalidJob(done.error)
-    job_id = schedules.row_of(before).get().last_job_id
+    job_id = schedule_rows.row_of(before).get().last_job_id
     return db.rows(Job).get(pk=job_id) if job_id and job_id != before.last_job_id else None

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from queue import SimpleQueue
 
 from queueops.registry import middleware
-from queueops.rules.endings import Ending, Outcome
-from queueops.rules.final_failures import ErrorTracker, FinalFailure
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.final_failures import ErrorTracker, FinalFailure
 from queueops.rules.states import STOPPED
+from queueops.store.attempts.recovery import Recovered
+from queueops.store.jobs.unstarted import Unstarted
 from queueops.store.records import Settled
-from queueops.store.recovery import Recovered
-from queueops.store.unstarted import Unstarted
 from queueops.worker.log import logger
 
 _MOST_WAITING = 10_000

@@ -14,19 +14,19 @@ from django.db import Error
 
 from queueops import identity
 from queueops.conf import config
-from queueops.rules.endings import CANCELLED, LEASE_LOST, Ending, Outcome
+from queueops.rules.failures.endings import CANCELLED, LEASE_LOST, Ending, Outcome
 from queueops.store import workers
 from queueops.store.records import ClaimId
 from queueops.store.vendors.base import stall_timeout
 from queueops.worker import project
 from queueops.worker.connection import Connection
+from queueops.worker.dispatch.wakeups import Wakeups
 from queueops.worker.leadership import Leadership, team_of
 from queueops.worker.leases import Leases
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError, WorkerOptions
-from queueops.worker.slots import Slots
+from queueops.worker.pool.slots import Slots
 from queueops.worker.stop import Stop
-from queueops.worker.wakeups import Wakeups
 
 _RENEW_AGAIN_AFTER = 0.05  # seconds, for a lease whose job was locked, as it is while one of its steps is marked
 _LOOK_AGAIN_AFTER = 0.1  # seconds, at a dispatcher that seems stuck

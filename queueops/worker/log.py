@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from queueops.rules.endings import Ending, Outcome
-from queueops.rules.final_failures import ABOUT_A_JOB
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.final_failures import ABOUT_A_JOB
 from queueops.rules.states import STOPPED, State
 from queueops.store.records import Settled
 

@@ -18,25 +18,27 @@ from contextlib import closing, suppress
 from django.db import Error
 
 from queueops.conf import config
-from queueops.rules.endings import SHUTDOWN
-from queueops.store import rollups, workers
-from queueops.worker import chores, final_failures, project
-from queueops.worker.attempts import NEVER
+from queueops.rules.failures.endings import SHUTDOWN
+from queueops.store import workers
+from queueops.store.upkeep import rollups
+from queueops.worker import final_failures, project
+from queueops.worker.chores import duties
+from queueops.worker.chores.key_functions import DeployedLimits
+from queueops.worker.chores.maintenance import Maintenance
 from queueops.worker.connection import Connection, cut_hung_connections
-from queueops.worker.dispatcher import Dispatcher
-from queueops.worker.executor import ABORT_GRACE
-from queueops.worker.executors import Executors
+from queueops.worker.dispatch.dispatcher import Dispatcher
+from queueops.worker.dispatch.wakeups import Wakeups
 from queueops.worker.heartbeat import Heartbeat
-from queueops.worker.key_functions import DeployedLimits
 from queueops.worker.leadership import Leadership
 from queueops.worker.leases import Leases
 from queueops.worker.log import BackgroundLog, logger
-from queueops.worker.maintenance import Maintenance
 from queueops.worker.options import WorkerOptions
+from queueops.worker.pool.attempts import NEVER
+from queueops.worker.pool.executor_handle import ABORT_GRACE
+from queueops.worker.pool.executor_pool import Executors
+from queueops.worker.pool.slots import Slots
 from queueops.worker.preflight import check_database
-from queueops.worker.slots import Slots
 from queueops.worker.stop import Stop
-from queueops.worker.wakeups import Wakeups
 
 _TICK, _IDLE_TICK = 0.05, 0.15
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
@@ -72,7 +74,7 @@ class Worker:
         self._wakeups = wakeups = Wakeups(leadership)
         self._heartbeat = heartbeat = Heartbeat(options, stop, executors, leases, wakeups, leadership)
         self._limits = DeployedLimits(options.queues)
-        all_chores = chores.all_chores(lambda: heartbeat.worker_id, options.queues, self._limits, leadership)
+        all_chores = duties.all_chores(lambda: heartbeat.worker_id, options.queues, self._limits, leadership)
         self._maintenance = Maintenance(all_chores, leadership, stop, wakeups)
         self._dispatcher = Dispatcher(options, stop, executors, leases, wakeups, heartbeat, self._maintenance)
 

@@ -7,7 +7,8 @@ from typing import Any
 from django.db import Error, connections
 
 from queueops.rules.sqlite_options import wal_is_safe
-from queueops.store import db, flaws, origin, schema
+from queueops.store import db, schema
+from queueops.store.upkeep import flaws, origin
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError
 

@@ -15,8 +15,8 @@ from django.db import connections
 import queueops
 from queueops import protocol, registry
 from queueops.declare import Task
-from queueops.rules import timing
-from queueops.rules.cron import Cron
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
 from queueops.worker.options import WorkerError
 
 # Its arguments are the socket's descriptor, the worker's version, and the worker's path for imports.

@@ -10,8 +10,8 @@ from queueops.delivery import sender
 from queueops.models import Alert
 from queueops.rules.alerts import Message
 from queueops.site import environment
-from queueops.store import alerts
-from queueops.worker import alerting
+from queueops.store.upkeep import alerts
+from queueops.worker.chores import alerting
 from tests.alerts.webhook import SECRET
 from tests.cli.command import cli
 from tests.store.puppet import ago

@@ -11,8 +11,10 @@ from queueops.models import Acknowledgement, Alert, Job, Watch, Worker
 from queueops.problems import failures as failure_problems
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.alerts import Message
-from queueops.store import acknowledgements, alerts, db, restore
-from queueops.worker import alerting
+from queueops.store import db
+from queueops.store.operator import acknowledgements
+from queueops.store.upkeep import alerts, restore
+from queueops.worker.chores import alerting
 from tests.alerts.webhook import SECRET
 from tests.cli.command import cli
 from tests.dashboard.flowing import stalled

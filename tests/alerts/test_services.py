@@ -18,8 +18,10 @@ from queueops.delivery import sender
 from queueops.models import Alert, Cause, Job, Worker
 from queueops.problems import messages
 from queueops.queries.snapshot import Snapshot
-from queueops.store import acknowledgements, alerts, audit, db
-from queueops.worker import alerting
+from queueops.store import audit, db
+from queueops.store.operator import acknowledgements
+from queueops.store.upkeep import alerts
+from queueops.worker.chores import alerting
 from tests.alerts import services
 from tests.cli.command import cli
 from tests.dashboard.situations import ended, failed, failure, settle

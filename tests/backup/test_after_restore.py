@@ -7,8 +7,8 @@ from django.db import connection, transaction
 import queueops
 from queueops import identity
 from queueops.models import Audit, Job, Log, Worker
-from queueops.store import origin
 from queueops.store import workers as registrations
+from queueops.store.upkeep import origin
 from tests.cli.command import cli
 from tests.site.standalone import Site
 from tests.store.puppet import Puppet, ago

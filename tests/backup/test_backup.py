@@ -9,10 +9,11 @@ import pytest
 
 import queueops
 from queueops.models import Event, Job, Schedule, Worker
-from queueops.rules.cron import Cron
-from queueops.store import db, declared_schedules
-from queueops.store.backup import BackupError, backup
-from queueops.store.restore import restore
+from queueops.rules.schedules.cron import Cron
+from queueops.store import db
+from queueops.store.schedules import declared_schedules
+from queueops.store.upkeep.backup import BackupError, backup
+from queueops.store.upkeep.restore import restore
 from tests.cli.command import cli
 from tests.store.puppet import Puppet, ago, mark
 from tests.support.databases import connected_to
@@ -26,7 +27,7 @@ INTERRUPTED = """
 import django, os, sys
 django.setup()
 from django.core.management import call_command
-from queueops.store import backup
+from queueops.store.upkeep import backup
 setattr(backup, sys.argv[1], lambda *args: os.kill(os.getpid(), int(sys.argv[2])))
 call_command("queueops", "backup", sys.argv[3])
 """

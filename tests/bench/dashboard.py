@@ -23,7 +23,7 @@ from django.db import connection
 from django.test import Client
 
 from queueops.models import Job
-from queueops.queries import causes
+from queueops.queries.jobs import causes
 from queueops.rules.states import State
 from tests.bench import dashboard_data
 from tests.support.databases import connected_to

@@ -11,7 +11,8 @@ from django.db import connection, transaction
 from queueops.fields import SECOND
 from queueops.models import Cause, Job, Rollup, Schedule, Worker
 from queueops.rules import histograms
-from queueops.store import db, rollups
+from queueops.store import db
+from queueops.store.upkeep import rollups
 
 TASKS, QUEUES, WORKERS, RUNNING = 40, 8, 10, 80
 WEEK, HOUR = 7 * 86400 * SECOND, 3600 * SECOND

@@ -24,7 +24,7 @@ def stored_megabytes():
 
 def soak(contender):
     from queueops.models import Job
-    from queueops.queries import counts
+    from queueops.queries.figures import counts
 
     with worker() as process:
         for minute in range(1, setting("minutes") + 1):

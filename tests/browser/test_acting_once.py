@@ -11,9 +11,10 @@ from playwright.sync_api import expect
 import queueops
 from queueops import urls
 from queueops.models import Audit, BulkAction, BulkStatus, Event, Job, Schedule
-from queueops.rules.cron import Cron
-from queueops.store import bulk, declared_schedules, schedules
-from queueops.store.orders import Action
+from queueops.rules.schedules.cron import Cron
+from queueops.store.operator import bulk_actions
+from queueops.store.operator.orders import Action
+from queueops.store.schedules import declared_schedules, schedule_rows
 from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import failed, lost_inside
 from tests.store.puppet import Puppet, ago
@@ -60,13 +61,13 @@ def try_five():
 
 def stop_bulk():
     ids = failed(2)
-    record = bulk.begin(bulk.Plan(Action.REQUEUE, "ana", "", ago(-1), 2), ids, BulkStatus.IN_COMMAND)
+    record = bulk_actions.begin(bulk_actions.Plan(Action.REQUEUE, "ana", "", ago(-1), 2), ids, BulkStatus.IN_COMMAND)
     return Form(f"bulk/{record.pk}/")
 
 
 def resume_bulk():
     form = stop_bulk()
-    bulk.stop(BulkAction.objects.get().pk, actor="ana")
+    bulk_actions.stop(BulkAction.objects.get().pk, actor="ana")
     return form
 
 
@@ -104,7 +105,7 @@ def stored_schedules():
 def resume_schedule():
     stored_schedules()
     for name in ("first", "second"):
-        schedules.pause(name, stored=True)
+        schedule_rows.pause(name, stored=True)
     return Form("schedules/")
 
 

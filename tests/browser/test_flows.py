@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import queueops
 from queueops.dashboard import bulk_runner
 from queueops.models import Job, Step
-from queueops.store import bulk, queues
+from queueops.store.operator import bulk_actions, queues
 from tests.dashboard.situations import failed, lost_inside
 from tests.support.jobs import where
 
@@ -48,7 +48,7 @@ def test_log_in_see_a_lease_and_watch_a_requeued_dead_letter_run_without_a_reloa
 @pytest.mark.slow
 def test_one_cause_is_requeued_from_the_overview_in_three_clicks_and_in_parts(tab, monkeypatch):
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
-    monkeypatch.setattr(bulk, "PART_SIZE", 2)
+    monkeypatch.setattr(bulk_actions, "PART_SIZE", 2)
     failed(7, ConnectionError("down"))
     failed(1, OSError("another cause"))
     page = tab.open()

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from queueops.models import Job
-from queueops.queries import search
+from queueops.queries.jobs import search
 from tests.dashboard.situations import enqueue_many
 from tests.store.puppet import ago
 

@@ -224,7 +224,7 @@ def test_pause_holds_a_queue_until_resume_and_warns_of_a_misspelt_name():
 
 
 def test_prune_deletes_old_finished_jobs_only(database, monkeypatch):
-    monkeypatch.setattr("queueops.store.prune.AT_ONCE", 2)
+    monkeypatch.setattr("queueops.store.upkeep.prune.AT_ONCE", 2)
     old, dead = [ended("returned") for _ in range(3)], ended("error")
     Job.objects.update(changed_at=ago(7200))
     recent = ended("returned")

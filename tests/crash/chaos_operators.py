@@ -12,7 +12,7 @@ from django.db import InterfaceError, OperationalError, connections
 
 import queueops
 from queueops.models import Audit, Batch, Event, Job, Step
-from queueops.store import operate, operate_many
+from queueops.store.operator import many_jobs, one_job
 from tests.crash.chaos_orders import EFFECTS, TASK_NAMES, WORKFLOWS, parcel, part, summary, trip
 
 UNFINISHED = ["scheduled", "ready", "blocked", "running"]
@@ -101,7 +101,7 @@ def cancel(deed, chance, **signed):
 
 def cancel_and_die(deed, chance, **signed):
     """Only the first transaction of a cancel, which leaves the children to the workers."""
-    return choose(deed, chance, UNFINISHED) and operate.cancel(deed.job_id, **signed)
+    return choose(deed, chance, UNFINISHED) and one_job.cancel(deed.job_id, **signed)
 
 
 def discard(deed, chance, **signed):
@@ -109,7 +109,7 @@ def discard(deed, chance, **signed):
 
 
 def discard_in_bulk(deed, chance, **signed):
-    return choose(deed, chance, ["dead"]) and operate_many.bulk("cancel", [deed.job_id], **signed).changed
+    return choose(deed, chance, ["dead"]) and many_jobs.bulk("cancel", [deed.job_id], **signed).changed
 
 
 def requeue(deed, chance, **signed):

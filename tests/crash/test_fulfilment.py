@@ -11,7 +11,7 @@ from asgiref.sync import sync_to_async
 
 import queueops
 from queueops.models import Batch, Job
-from queueops.store import batches
+from queueops.store.batches import new_batches
 from tests.crash.history import check_every_history, check_every_wait
 from tests.support.board import board as shared_board
 from tests.support.jobs import reaches
@@ -157,13 +157,13 @@ def test_a_kill_at_any_point_of_a_workflow_makes_each_child_once_and_ships_once(
 
 if os.environ.get("KILL_BEFORE_A_BATCH_COMMITS"):
 
-    def die_once(*args, add_step=batches._add_step):
+    def die_once(*args, add_step=new_batches._add_step):
         add_step(*args)
         if not shared_board.is_open("killed"):
             shared_board.open("killed")
             os.kill(os.getpid(), signal.SIGKILL)
 
-    batches._add_step = die_once
+    new_batches._add_step = die_once
 
 
 def test_a_kill_while_the_children_are_being_stored_leaves_none_of_them(database, workers, board):

@@ -9,7 +9,7 @@ import queueops
 from queueops import signals
 from queueops.models import Job
 from queueops.testing import run_jobs
-from queueops.worker.throttle import Throttle
+from queueops.worker.pool.throttle import Throttle
 from tests.crash import starved
 from tests.crash.history import check_every_history
 from tests.support.jobs import fresh, kinds, reaches, where

@@ -26,7 +26,7 @@ on_servers = pytest.mark.databases("postgresql", "mariadb")
 UNEVENTFUL = ["enqueued", "claimed", "completed"]
 NOTING_FAILED_WRITES = """
 import django.core.management; django.setup()
-from queueops.worker.outbox import Outbox
+from queueops.worker.dispatch.outbox import Outbox
 from tests.support.board import board
 
 failed = Outbox.failed

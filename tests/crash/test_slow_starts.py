@@ -3,8 +3,8 @@
 import pytest
 
 from queueops.models import Job
-from queueops.rules.isolation import ISOLATED, Room
-from queueops.store import claims
+from queueops.rules.failures.isolation import ISOLATED, Room
+from queueops.store.attempts import claims
 from tests.crash import slow_import
 from tests.crash.history import check_every_history
 from tests.store.puppet import Puppet, ago, expire, mark, recover

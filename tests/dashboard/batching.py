@@ -1,7 +1,7 @@
 """Batches whose true figures are known."""
 
 import queueops
-from queueops.rules.endings import Ending
+from queueops.rules.failures.endings import Ending
 from tests.dashboard.situations import failure, settle
 from tests.store.puppet import Puppet, report
 

@@ -1,6 +1,6 @@
 import pytest
 
-from queueops.dashboard import rendering
+from queueops.dashboard.shell import rendering
 from queueops.models import Event, Job, Log, Step
 from tests.dashboard.situations import client_with
 

@@ -11,14 +11,15 @@ from django.test import Client
 
 import queueops
 from queueops.models import Job, Schedule
-from queueops.rules.causes import signature_of
-from queueops.rules.cron import Cron
-from queueops.rules.endings import Ending, Outcome
-from queueops.rules.masks import Mask
+from queueops.rules.failures.causes import signature_of
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.tracebacks import traceback_of
+from queueops.rules.schedules.cron import Cron
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import storable
-from queueops.rules.tracebacks import traceback_of
-from queueops.store import declared_schedules, rollups, schedules
 from queueops.store.records import Report
+from queueops.store.schedules import declared_schedules, schedule_rows
+from queueops.store.upkeep import rollups
 from tests.store.puppet import Puppet, ago, expire, mark, recover, report, save_output
 from tests.support.jobs import without_code
 
@@ -157,7 +158,7 @@ def busy_shop(word="plain"):
     declared_schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})
     Schedule.objects.update(next_at=ago(3600))
     queueops.schedule(word, queueops.get_task(f"t{word}").prepare(**{word: word}), every=30)
-    schedules.pause(word, stored=True, actor=word, reason=word)
+    schedule_rows.pause(word, stored=True, actor=word, reason=word)
     jobs = [*ids, behind, running.job_id, *waiting, batch.jobs.get().id]
     pages = [*PAGES, f"task/?{urlencode({'name': f't{word}'})}", *(f"jobs/{job_id}/" for job_id in jobs)]
     pages.append(f"batches/{batch.id}/")

@@ -6,7 +6,7 @@ from collections import Counter
 import queueops
 from queueops.dashboard import batches
 from queueops.models import Audit, Batch, Job
-from queueops.store import batch_actions
+from queueops.store.batches import batch_actions
 from queueops.testing import run_jobs
 from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import field, listed, next_link, text

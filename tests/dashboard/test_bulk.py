@@ -7,9 +7,11 @@ import queueops
 from queueops.dashboard import bulk_choice, bulk_runner
 from queueops.fields import to_micros
 from queueops.models import Audit, BulkAction, Job
-from queueops.queries import causes
+from queueops.queries.jobs import causes
 from queueops.rules.states import State
-from queueops.store import backup, bulk, db
+from queueops.store import db
+from queueops.store.operator import bulk_actions
+from queueops.store.upkeep import backup
 from queueops.templatetags.queueops import exact
 from tests.dashboard.situations import claimed, client_with, ended, enqueue_many, failed, field, lost_inside, text
 from tests.store.puppet import Puppet, ago, report
@@ -39,7 +41,7 @@ def threads_end():
 @pytest.fixture
 def unattended(monkeypatch):
     """The web process gets no further with an action than to begin it. Batches are of four."""
-    monkeypatch.setattr(bulk, "PART_SIZE", 4)
+    monkeypatch.setattr(bulk_actions, "PART_SIZE", 4)
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(bulk_runner, "_in_background", lambda bulk_id: None)
@@ -131,7 +133,7 @@ def test_a_count_points_to_an_action_that_is_unfinished_or_just_done_on_the_same
 
 def test_long_work_goes_on_with_no_tab_and_no_worker_and_is_spread_evenly(database, operator, monkeypatch):
     monkeypatch.setattr(bulk_runner, "REQUEST_SECONDS", 0)
-    monkeypatch.setattr(bulk, "PART_SIZE", 4)
+    monkeypatch.setattr(bulk_actions, "PART_SIZE", 4)
     monkeypatch.setattr(bulk_choice, "_IDS_AT_ONCE", 3)
     failed(10)
     operator.post("/queue/bulk/", {"run": field(count(operator, since="1h"), "run"), "minutes": 10})
@@ -145,12 +147,12 @@ def test_long_work_goes_on_with_no_tab_and_no_worker_and_is_spread_evenly(databa
 def test_a_spread_is_not_done_until_its_last_job_is_due_and_a_stop_says_what_still_runs(operator, unattended):
     failed(6)
     confirm(operator, count(operator), minutes=60)
-    bulk.advance(record := BulkAction.objects.get().pk)
+    bulk_actions.advance(record := BulkAction.objects.get().pk)
     stopped = press(operator, "stop")
     assert "Those already scheduled will still run." in stopped
     assert "stopping does not hold them. To hold them, pause their queue" in stopped
     press(operator, "resume")
-    bulk.advance(record)
+    bulk_actions.advance(record)
     last_due = BulkAction.objects.get().last_due
     assert abs(last_due - Job.objects.latest("run_after").run_after).total_seconds() < 5
     account = text(operator.get(page_of_action()))
@@ -163,11 +165,11 @@ def test_a_spread_is_not_done_until_its_last_job_is_due_and_a_stop_says_what_sti
 def test_an_action_is_stopped_and_resumed_and_a_stale_form_undoes_no_later_stop(operator, unattended):
     failed(10)
     assert "0 jobs requeued so far" in text(confirm(operator, count(operator)))
-    bulk.advance(record := BulkAction.objects.get().pk)
+    bulk_actions.advance(record := BulkAction.objects.get().pk)
     assert "Stopped: 4 jobs requeued, and 6 not touched" in press(operator, "stop", note="too fast")
-    assert bulk.advance(record) is None
+    assert bulk_actions.advance(record) is None
     assert "Stopped By olga" in press(operator, "resume", seen=1)
-    bulk.stop(record, actor="ana")
+    bulk_actions.stop(record, actor="ana")
     assert "stopped again since" in press(operator, "resume", seen=1)
     assert states() == {"ready": 4, "dead": 6}
 

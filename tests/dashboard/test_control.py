@@ -9,8 +9,10 @@ import pytest
 import queueops
 from queueops import identity
 from queueops.models import Audit, Job, Pause, Schedule, Worker
-from queueops.rules.cron import Cron
-from queueops.store import audit, declared_schedules, queues, workers
+from queueops.rules.schedules.cron import Cron
+from queueops.store import audit, workers
+from queueops.store.operator import queues
+from queueops.store.schedules import declared_schedules
 from tests.dashboard.situations import claimed, ended, failed, next_link, text
 from tests.store.puppet import Puppet, ago, expire, recover
 

@@ -12,9 +12,10 @@ from django.utils import timezone
 
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Tally
-from queueops.queries.rollups import PERIODS
+from queueops.queries.figures.rollups import PERIODS
 from queueops.queries.snapshot import Snapshot
-from queueops.store import db, prune, rollups
+from queueops.store import db
+from queueops.store.upkeep import prune, rollups
 
 Attempt = namedtuple("Attempt", "at queue task outcome waited ran")
 OUTCOMES = ["completed", "retried", "quarantined", "dead"]  # as they are stacked
@@ -24,7 +25,7 @@ OUTCOMES = ["completed", "retried", "quarantined", "dead"]  # as they are stacke
 def history(database, monkeypatch):
     """The pages' clock stands still, so that no bucket ends during the test."""
     now, chance = db.now(), random.Random(4)
-    monkeypatch.setattr("queueops.dashboard.rendering.Snapshot", lambda: Snapshot(now))
+    monkeypatch.setattr("queueops.dashboard.shell.rendering.Snapshot", lambda: Snapshot(now))
     ages = [chance.uniform(0, span) for span in (3600, 86400, 9 * 86400) for _ in range(80)]
     attempts = [
         Attempt(

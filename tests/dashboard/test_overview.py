@@ -4,9 +4,9 @@ import re
 
 import queueops
 from queueops.models import Cause, Job, Schedule, Worker
-from queueops.queries import counts
-from queueops.rules.cron import Cron
-from queueops.store import declared_schedules
+from queueops.queries.figures import counts
+from queueops.rules.schedules.cron import Cron
+from queueops.store.schedules import declared_schedules
 from tests.dashboard.situations import claimed, ended, enqueue_many, failed, text
 from tests.store.puppet import Puppet, ago, expire, recover, report
 

@@ -7,9 +7,9 @@ import pytest
 import queueops
 from queueops.dashboard import schedules as view
 from queueops.models import Audit, Job, Schedule, StoredSchedule, Worker
-from queueops.rules.masks import MASKED
-from queueops.rules.timing import Every
-from queueops.store import declared_schedules, schedules
+from queueops.rules.schedules.timing import Every
+from queueops.rules.secrets.masks import MASKED
+from queueops.store.schedules import declared_schedules, schedule_rows
 from queueops.testing.schedules import tick
 from tests.dashboard.situations import client_with, field, listed, next_link, text
 from tests.schedules.rounds import overdue
@@ -165,7 +165,7 @@ def test_the_list_is_paged_and_searched_and_points_to_trouble(database, viewer, 
     for name in ("a", "echo", "Ünï 100%", "z"):
         queueops.schedule(name, digest.prepare(), every=60, overlap="skip")
     declared_schedules.declare({"echo": Every(60)})
-    schedules.pause("a", stored=True)
+    schedule_rows.pause("a", stored=True)
     tick("z"), tick("z")
     overdue(120, name="z")
     first = viewer.get(LIST)

@@ -3,8 +3,8 @@
 import pytest
 
 import queueops
-from queueops.rules.cron import Cron
-from queueops.store import declared_schedules
+from queueops.rules.schedules.cron import Cron
+from queueops.store.schedules import declared_schedules
 from tests.dashboard.situations import ended, failed, listed, text
 
 

@@ -8,7 +8,7 @@ import pytest
 import queueops
 from queueops.display import words
 from queueops.models import Audit, BulkAction, Job, Pause, Rollup, Worker
-from queueops.queries import search
+from queueops.queries.jobs import search
 from queueops.store import audit, db
 from queueops.testing import run_jobs
 from tests.cli.command import cli

@@ -8,13 +8,15 @@ import pytest
 
 import queueops
 from queueops import problems
-from queueops.dashboard import job as job_page
-from queueops.dashboard.time_axis import Axis
+from queueops.dashboard.job_page import job as job_page
+from queueops.dashboard.job_page.time_axis import Axis
 from queueops.fields import SECOND
 from queueops.models import Job, Step
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.cron import Cron
-from queueops.store import declared_schedules, operate_many, prune
+from queueops.rules.schedules.cron import Cron
+from queueops.store.operator import many_jobs
+from queueops.store.schedules import declared_schedules
+from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
 from tests.dashboard.situations import PAGES, field, listed, text
 from tests.store.puppet import ago
@@ -201,7 +203,7 @@ def test_a_failure_for_which_amends_were_made_is_not_called_safe_to_requeue(sqli
         said = text(operator.get(address))
         assert f"Its workflow, job {jobs[0].id}, has gone on without it" in said and "again from the start" not in said
     assert "of the failure of “hotel”. A later step has started" in text(operator.get(f"/queue/jobs/{jobs[1].id}/"))
-    assert operate_many.bulk("requeue", [job.id for job in children], actor="ann").changed == [uncaught.id]
+    assert many_jobs.bulk("requeue", [job.id for job in children], actor="ann").changed == [uncaught.id]
 
 
 @queueops.task(takes_context=True)

@@ -9,7 +9,7 @@ import queueops
 from queueops import problems
 from queueops.models import Cause, Job, Rollup
 from queueops.queries.snapshot import Snapshot
-from queueops.store import failure_hooks
+from queueops.store.jobs import failure_hooks
 from queueops.testing import assert_enqueued_once, assert_not_enqueued, run_jobs
 from tests.cli.command import cli
 from tests.dashboard.situations import client_with, listed, text

@@ -6,8 +6,8 @@ import pytest
 from queueops import Discard, GiveUp, InvalidJob, PermanentError, Retry, Task, task
 from queueops.conf import parse
 from queueops.display.tasks import options_in_words
-from queueops.rules.endings import Ending, Facts, Outcome, decide
-from queueops.rules.errors import ErrorRules, retry_delay
+from queueops.rules.failures.endings import Ending, Facts, Outcome, decide
+from queueops.rules.failures.errors import ErrorRules, retry_delay
 from queueops.rules.options import Policy
 from queueops.rules.routes import queue_for
 from tests.failing import handlers

@@ -8,7 +8,8 @@ import queueops
 from queueops import registry
 from queueops.declare import Task
 from queueops.models import Job, StoredSchedule
-from queueops.store import missing_keys, waiting
+from queueops.store.flow import missing_keys
+from queueops.store.jobs import promotion
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, ordered, pass_time, rated, rated_each
 from tests.store.puppet import Puppet, ago
@@ -103,7 +104,7 @@ def test_held_jobs_follow_the_deployed_rate(database, task, before, started):
     enqueue_unchecked(old, *[["ann"]] * 6)
     worker = Puppet(declared=lambda name: old)
     used = len(claim_all(worker)) if before.keys() == {"rate"} and before["rate"] == "1/d" else 0
-    list(waiting.sweep(registry.find))
+    list(promotion.sweep(registry.find))
     assert used + len(claim_all(Puppet("new"))) == started
 
 
@@ -124,7 +125,7 @@ def test_a_deploy_reaches_held_jobs_however_many_values_they_have(sqlite):
         old = formerly(task, rate="1/h", **before)
         enqueue_unchecked(old, *[[n] for n in range(50)] * (2 if before else 1))
         claim_all(Puppet(task.name, declared=lambda name, old=old: old), 100)
-        list(waiting.sweep(registry.find))
+        list(promotion.sweep(registry.find))
         assert not Job.objects.filter(state="blocked").exists()
         assert len(run_jobs()) == (50 if before else 49)
 

@@ -4,7 +4,7 @@ import pytest
 
 import queueops
 from queueops.models import Job, Place, Timer
-from queueops.store import waiting
+from queueops.store.jobs import promotion
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, ordered, pass_time
 from tests.store.costs import statements_of, work_done_by
@@ -47,7 +47,7 @@ def test_the_head_keeps_its_place_until_it_is_cancelled(database, ending):
     claim = worker.claim_one()
     recover("dead") if ending == "crash" else worker.settle(claim, ending)
     other = Puppet("bob", queues=["default"])
-    assert (claim_all(other), any(waiting.sweep()), where(behind)) == ([], False, "blocked")
+    assert (claim_all(other), any(promotion.sweep()), where(behind)) == ([], False, "blocked")
     queueops.cancel(head.id)
     assert other.claim_ids() == [behind.id]
 
@@ -142,7 +142,7 @@ def test_the_sweep_mends_a_line_whose_head_was_removed_from_outside(database):
     Timer.objects.all().delete()
     Job.objects.filter(id=deleted.id).delete()
     Job.objects.filter(id=finished.id).update(state="cancelled")
-    list(waiting.sweep())
+    list(promotion.sweep())
     assert ids_of(claim_all(Puppet())) == [behind.id]
 
 

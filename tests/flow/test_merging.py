@@ -7,7 +7,8 @@ from django.utils import timezone
 
 import queueops
 from queueops.models import Job, UniqueValue
-from queueops.rules import flow, payloads
+from queueops.rules import flow
+from queueops.rules.arguments import payloads
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, debounced, pass_time, unique
 

@@ -12,7 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import queueops
 from queueops.models import Job, Place, Timer, UniqueValue
-from queueops.store import due, waiting
+from queueops.store import due
+from queueops.store.jobs import promotion
 from tests.crash.history import check_every_history, coarse
 from tests.flow.tasks import claim_all, ids_of, pass_time
 from tests.store.puppet import Puppet, recover
@@ -202,5 +203,5 @@ def test_the_sweep_reaches_a_job_behind_one_whose_rate_and_limit_have_the_same_v
     holder, *_, behind = (crossed.enqueue(a, 1, 0) for a in ("b1", "b1", "b1", "other"))
     (claim,) = claim_all(worker)
     worker.settle(claim)
-    list(waiting.sweep()), list(waiting.sweep())
+    list(promotion.sweep()), list(promotion.sweep())
     assert [claim.job_id, *ids_of(claim_all(worker))] == [holder.id, behind.id]

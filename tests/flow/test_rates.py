@@ -2,8 +2,8 @@ import pytest
 
 import queueops
 from queueops.models import Job, RateUse, Timer
-from queueops.store import waiting
-from queueops.store.gates import rates
+from queueops.store.flow.gates import rates
+from queueops.store.jobs import promotion
 from queueops.testing import run_jobs
 from tests.flow.tasks import HOUR, by_customer, claim_all, ids_of, pass_time, rated, rated_each
 from tests.store.costs import work_done_by
@@ -127,7 +127,7 @@ def test_held_jobs_add_nothing_to_the_work_of_others(database):
     worker = Puppet()
 
     def cost():
-        return work_done_by(lambda: [echo.enqueue(), worker.work(), list(waiting.sweep())])
+        return work_done_by(lambda: [echo.enqueue(), worker.work(), list(promotion.sweep())])
 
     queueops.enqueue_many(map(rated_each.prepare, [*range(25)] * 8))
     claim_all(worker, 100)

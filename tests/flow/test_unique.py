@@ -5,7 +5,9 @@ from django.db import transaction
 
 import queueops
 from queueops.models import Job, UniqueValue
-from queueops.store import db, due, restore, unique_values
+from queueops.store import db, due
+from queueops.store.flow import unique_values
+from queueops.store.upkeep import restore
 from queueops.testing import run_jobs, tick
 from tests.flow.tasks import HOUR, by_customer, claim_all, debounced, ids_of, pass_time, unique
 from tests.store.puppet import Puppet, at_once, judging, left_open, recover

@@ -4,7 +4,7 @@ import queueops
 from queueops import health, identity
 from queueops.health import Thresholds
 from queueops.models import Job, Worker
-from queueops.queries import waits
+from queueops.queries.figures import oldest_wait
 from queueops.queries.snapshot import Snapshot
 from queueops.store import workers
 from queueops.testing import run_jobs
@@ -60,7 +60,7 @@ def test_a_long_wait_is_unhealthy_unless_its_queue_is_paused_or_not_asked_about(
 
 def test_a_scheduled_job_that_nobody_has_picked_up_counts_as_waiting(database):
     echo.using(run_after=3600).enqueue()
-    assert waits.by_queue(Snapshot().now) == {}
+    assert oldest_wait.by_queue(Snapshot().now) == {}
     Job.objects.update(run_after=ago(400))
     assert list(problems(min_workers=0)) == ["wait"]
 

@@ -8,7 +8,7 @@ import pytest
 from django.utils.log import RequireDebugTrue
 
 import queueops
-from queueops.rules.masks import MASKED
+from queueops.rules.secrets.masks import MASKED
 from queueops.testing import run_jobs
 from tests.worker import decorated
 

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, make_asgi_app
 import queueops
 from queueops import metrics
 from queueops.models import Job
-from queueops.queries import counts
-from queueops.store import prune
+from queueops.queries.figures import counts
+from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
 from tests.store.puppet import Puppet, ago
 from tests.support.databases import connected_to

@@ -9,7 +9,7 @@ from django.db.transaction import TransactionManagementError
 
 import queueops
 from queueops.models import Job
-from queueops.rules.masks import MASKED
+from queueops.rules.secrets.masks import MASKED
 from queueops.testing import run_jobs
 from tests.support.shop.tasks import echo, fail, hold, refuse
 

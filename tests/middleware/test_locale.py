@@ -2,8 +2,8 @@ import pytest
 from django.utils import timezone, translation
 
 from queueops.models import Job
-from queueops.rules.timing import Every
-from queueops.store import declared_schedules
+from queueops.rules.schedules.timing import Every
+from queueops.store.schedules import declared_schedules
 from queueops.testing import run_jobs
 from tests.middleware import localised
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import queueops
 from queueops.models import Audit, Batch, Job, Key
-from queueops.store import erasure, prune
+from queueops.store.jobs import erasure
+from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
 from tests.cli.command import cli
 from tests.dashboard.situations import PAGES, claimed, client_with, failed, field, lost_inside

@@ -3,7 +3,7 @@
 import pytest
 from django.test import Client
 
-from queueops.dashboard import logins
+from queueops.dashboard.shell import logins
 from queueops.models import LoginTry
 from tests.dashboard.situations import user_with
 from tests.store.puppet import ago, at_once

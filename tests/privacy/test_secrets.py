@@ -13,16 +13,16 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 
 import queueops
 from queueops import masking
-from queueops.dashboard import rendering
-from queueops.display.shown import ShownJob
+from queueops.dashboard.shell import rendering
+from queueops.display.jobs.shown import ShownJob
 from queueops.models import Alert, Audit, Batch, Cause, Job, Log, Watch
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.masks import MASKED
+from queueops.rules.secrets.masks import MASKED
 from queueops.testing import run_jobs
-from queueops.worker import alerting
+from queueops.worker.chores import alerting
 from tests.cli.command import cli
+from tests.dashboard.shell.test_masking import everything_shown
 from tests.dashboard.situations import listed
-from tests.dashboard.test_masking import everything_shown
 from tests.privacy import handlers
 from tests.support.databases import delete_all_rows
 from tests.support.jobs import reaches, without_code

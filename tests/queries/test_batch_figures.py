@@ -6,9 +6,10 @@ import pytest
 
 import queueops
 from queueops.models import Job
-from queueops.queries import batches, counts, members, status, waits, workflows
-from queueops.queries.batches import Which
-from queueops.queries.members import Part
+from queueops.queries.batches import batch_summaries, members, workflows
+from queueops.queries.batches.batch_summaries import Which
+from queueops.queries.batches.members import Part
+from queueops.queries.figures import counts, oldest_wait, status
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import State
 from queueops.store import db
@@ -25,7 +26,7 @@ def test_a_summary_and_the_lists_agree_with_what_was_done(database, monkeypatch)
     ids = list(mixed.jobs.values_list("id", flat=True))
     queueops.cancel(ids[-1])
     empty = queueops.batch([])
-    found = batches.summary(mixed.id, db.now())
+    found = batch_summaries.summary(mixed.id, db.now())
     pending = {"retrying": 2, "quarantined": 1, "running": 3, "waiting": 4}
     assert found.parts == {"completed": 4, "dead": 3, "cancelled": 1, **pending}
     assert (found.completed, found.failed, found.pending) == (mixed.completed, mixed.failed, mixed.pending)
@@ -38,13 +39,13 @@ def test_a_summary_and_the_lists_agree_with_what_was_done(database, monkeypatch)
     assert members.page(mixed.id, Part.QUARANTINED, 3) == ([], ids[8])
     assert members.page(mixed.id, Part.QUARANTINED, 3, after=ids[8]).ids == [ids[9]]
 
-    assert batches.page(5) == ([empty, mixed], None)
-    assert batches.page(1) == ([empty], empty.id)
-    assert batches.page(5, which=Which.OPEN, singles=True) == ([mixed, single], None)
-    assert batches.page(5, which=Which.FAILED) == ([mixed], None)
-    monkeypatch.setattr(batches, "WINDOW", 10)  # One batch, where it looks for failures.
-    assert batches.page(5, which=Which.FAILED) == ([], empty.id)
-    assert batches.page(5, empty.id, Which.FAILED).batches == [mixed]
+    assert batch_summaries.page(5) == ([empty, mixed], None)
+    assert batch_summaries.page(1) == ([empty], empty.id)
+    assert batch_summaries.page(5, which=Which.OPEN, singles=True) == ([mixed, single], None)
+    assert batch_summaries.page(5, which=Which.FAILED) == ([mixed], None)
+    monkeypatch.setattr(batch_summaries, "WINDOW", 10)  # One batch, where it looks for failures.
+    assert batch_summaries.page(5, which=Which.FAILED) == ([], empty.id)
+    assert batch_summaries.page(5, empty.id, Which.FAILED).batches == [mixed]
 
 
 def test_members_beyond_the_cap_are_estimated_and_the_time_left_follows_the_pace(database, monkeypatch):
@@ -54,10 +55,10 @@ def test_members_beyond_the_cap_are_estimated_and_the_time_left_follows_the_pace
     approve.enqueue()  # It is no member.
     done = list(batch.jobs.filter(state="completed").values_list("id", flat=True))
     Job.objects.filter(id__in=done).update(started_at=ago(40))
-    found = batches.summary(batch.id, db.now())
+    found = batch_summaries.summary(batch.id, db.now())
     assert (found.estimated, +found.parts) == (True, {"completed": 20, "dead": 2, "waiting": 100})
     assert found.seconds_left == pytest.approx(200, rel=0.2)
-    assert batches.summary(batch.id, db.now() + timedelta(minutes=5)).seconds_left is None
+    assert batch_summaries.summary(batch.id, db.now() + timedelta(minutes=5)).seconds_left is None
 
 
 def test_suspended_jobs_are_counted_apart_from_delayed_ones(database):
@@ -73,5 +74,5 @@ def test_suspended_jobs_are_counted_apart_from_delayed_ones(database):
 
 def test_a_job_that_sleeps_past_its_deadline_with_no_worker_counts_as_waiting(database):
     suspend(approve), suspend(nap, 3600)
-    assert waits.by_queue(db.now()) == {}
-    assert waits.by_queue(db.now() + timedelta(minutes=70)) == {"default": pytest.approx(600, abs=60)}
+    assert oldest_wait.by_queue(db.now()) == {}
+    assert oldest_wait.by_queue(db.now() + timedelta(minutes=70)) == {"default": pytest.approx(600, abs=60)}

@@ -3,10 +3,10 @@
 import pytest
 
 import queueops
-from queueops.display import rows
+from queueops.display.jobs import rows
 from queueops.models import Job
-from queueops.rules.masks import MASKED
-from queueops.store import restore
+from queueops.rules.secrets.masks import MASKED
+from queueops.store.upkeep import restore
 from queueops.testing import run_jobs
 from tests.dashboard.situations import claimed, client_with, failure, settle, text
 from tests.store.puppet import judging, make_due

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from queueops import Context
 from queueops.context.inner import InnerContext
-from queueops.rules import messages
-from queueops.rules.causes import signature_of
-from queueops.rules.masks import Mask
-from queueops.rules.messages import ANY_WORD
+from queueops.rules.failures import messages
+from queueops.rules.failures.causes import signature_of
+from queueops.rules.failures.messages import ANY_WORD
+from queueops.rules.secrets.masks import Mask
 
 chance = random.Random(1)
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from queueops.exceptions import InvalidJob
-from queueops.rules.cron import Cron
+from queueops.rules.schedules.cron import Cron
 
 SPRING, AUTUMN = datetime(2030, 3, 31, tzinfo=UTC), datetime(2030, 10, 27, tzinfo=UTC)  # Paris changes its clocks.
 

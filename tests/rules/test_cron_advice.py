@@ -5,8 +5,8 @@ import pytest
 
 import queueops
 from queueops import InvalidJob
-from queueops.rules import timing
-from queueops.rules.cron import Cron
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
 
 PLAIN = [
     *("@daily", "* * * * *", "*/15 * * * *", "5/15 * * * *", "*/60 * * * *", "0 */24 * * *", "0 9-17/3 * * MON-FRI"),

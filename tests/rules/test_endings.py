@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queueops.rules.endings import Ending, Facts, Outcome, backoff, decide
+from queueops.rules.failures.endings import Ending, Facts, Outcome, backoff, decide
 from queueops.rules.options import Policy
 
 RETRY = Policy("retry", 5, 60, None)

@@ -1,7 +1,7 @@
 import pytest
 
-from queueops.rules.endings import Ending, Facts, Outcome, decide
-from queueops.rules.isolation import Precaution, Room
+from queueops.rules.failures.endings import Ending, Facts, Outcome, decide
+from queueops.rules.failures.isolation import Precaution, Room
 from queueops.rules.options import Policy
 
 RETRY, QUARANTINE = Policy("retry", 5, 60, None), Policy("quarantine", 5, 60, None)

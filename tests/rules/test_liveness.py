@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queueops.rules.liveness import (
+from queueops.rules.failures.liveness import (
     Finding,
     Sighting,
     Verdict,

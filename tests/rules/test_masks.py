@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queueops.rules.masks import MASKED, Mask
+from queueops.rules.secrets.masks import MASKED, Mask
 from queueops.rules.text import CUT, storable
 from tests.dashboard.leaky import OPAQUE, WAYS
 

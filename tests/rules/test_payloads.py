@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 from tests.support.shop.models import Entry
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()

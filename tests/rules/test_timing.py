@@ -4,9 +4,9 @@ import pytest
 
 import queueops
 from queueops.display.schedules import in_own_zone, in_words, next_runs
-from queueops.rules import timing
-from queueops.rules.cron import Cron
-from queueops.rules.timing import Every
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
+from queueops.rules.schedules.timing import Every
 
 NOON = datetime(2030, 3, 30, 12, tzinfo=UTC)
 

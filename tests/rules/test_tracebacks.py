@@ -2,10 +2,10 @@ import traceback
 
 import pytest
 
-from queueops.rules import tracebacks
-from queueops.rules.masks import Mask
+from queueops.rules.failures import tracebacks
+from queueops.rules.failures.tracebacks import traceback_of
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import ERROR_LIMIT
-from queueops.rules.tracebacks import traceback_of
 
 
 class Unprintable(Exception):

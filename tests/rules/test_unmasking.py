@@ -1,8 +1,8 @@
 import pytest
 
 from queueops import InvalidJob
-from queueops.rules.masks import MASKED, Mask
-from queueops.rules.unmasking import restored
+from queueops.rules.secrets.masks import MASKED, Mask
+from queueops.rules.secrets.unmasking import restored
 
 ANN, BOB = {"user": "ann", "password": "ann-secret"}, {"user": "bob", "password": "bob-secret"}
 REAL = {"logins": [ANN, BOB], "token": {"id": 7}, "url": "/in?as=ann-secret", "page": 1}

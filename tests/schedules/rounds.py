@@ -1,7 +1,7 @@
 """A worker's rounds of ticking, made in the test's own thread."""
 
 from queueops.models import StoredSchedule
-from queueops.worker.schedules import Scheduler
+from queueops.worker.chores.schedules import Scheduler
 from tests.store.puppet import ago
 
 

@@ -5,11 +5,12 @@ from uuid import uuid4
 import pytest
 
 from queueops.models import Audit, Job, Schedule, Worker
-from queueops.rules import timing
-from queueops.rules.cron import Cron
-from queueops.rules.timing import Every
-from queueops.store import db, declared_schedules, schedules, ticks
-from queueops.store.ticks import Tick
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
+from queueops.rules.schedules.timing import Every
+from queueops.store import db
+from queueops.store.schedules import declared_schedules, schedule_rows, ticks
+from queueops.store.schedules.ticks import Tick
 from tests.store.puppet import Puppet, ago
 from tests.support.shop.tasks import echo
 
@@ -36,7 +37,7 @@ class Release:
 
 
 def rows():
-    return list(schedules.current())
+    return list(schedule_rows.current())
 
 
 def timings():
@@ -61,12 +62,12 @@ def test_a_deploy_between_cron_and_every_leaves_one_row_and_no_stale_tick(databa
 
 def test_a_pause_survives_deploys(database):
     release = Release(YEARLY)
-    schedules.pause("echo", stored=False, actor="ana")
+    schedule_rows.pause("echo", stored=False, actor="ana")
     for when in (Cron("@daily", "UTC"), HOURLY, None, YEARLY):
         release = release.replaced_by(when)
         assert [(row.next_at, row.paused_by) for row in rows()] == [(None, "ana")] * bool(when)
 
-    schedules.resume("echo", stored=False)
+    schedule_rows.resume("echo", stored=False)
     assert (rows()[0].next_at.year, Job.objects.count()) == (db.now().year + 1, 0)
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import queueops
 from queueops.models import Job, StoredSchedule
-from queueops.rules import timing
-from queueops.rules.cron import Cron
+from queueops.rules.schedules import timing
+from queueops.rules.schedules.cron import Cron
 from queueops.store import db
 from queueops.testing import run_jobs
 from tests.schedules.rounds import one_round, overdue

@@ -4,7 +4,7 @@ import pytest
 
 import queueops
 from queueops.models import Job, Schedule, StoredSchedule
-from queueops.store import schedules
+from queueops.store.schedules import schedule_rows
 from tests.schedules.tasks import MIDDLEWARE, digest
 from tests.support.waiting import wait_until
 
@@ -21,7 +21,7 @@ def test_workers_fire_intervals_and_stored_schedules_and_skip_overlaps(database,
     queueops.schedule("lost", queueops.get_task("gone").prepare(), every=1)
     queueops.schedule("refused", digest.using(meta={"suspended": True, "api_key": "k"}).prepare(8), every=1)
     queueops.schedule("paused", digest.prepare(9), every=1)
-    schedules.pause("paused", stored=True)
+    schedule_rows.pause("paused", stored=True)
     first = StoredSchedule.objects.get(name="digest:7").next_at
     started = [workers.start("--concurrency", 4, tasks=TASKS, MIDDLEWARE=MIDDLEWARE) for _ in range(2)]
 

@@ -11,8 +11,10 @@ from queueops import InvalidJob, problems, registry
 from queueops.models import Audit, Job, Schedule, StoredSchedule, Worker
 from queueops.queries.snapshot import Snapshot
 from queueops.recurring.definitions import tick_of
-from queueops.rules.timing import Every
-from queueops.store import db, declared_schedules, prune, restore, schedules, ticks
+from queueops.rules.schedules.timing import Every
+from queueops.store import db
+from queueops.store.schedules import declared_schedules, schedule_rows, ticks
+from queueops.store.upkeep import prune, restore
 from queueops.testing import run_jobs
 from queueops.testing.schedules import tick
 from tests.schedules.rounds import one_round, overdue
@@ -67,7 +69,7 @@ def test_the_same_call_again_changes_nothing_and_does_not_resume(db):
     overdue()
     for pause in (False, True):
         if pause:
-            schedules.pause("a", stored=True)
+            schedule_rows.pause("a", stored=True)
         before = list(StoredSchedule.objects.values()), Audit.objects.count()
         assert not queueops.schedule("a", digest.prepare(y=2, x=1), every=timedelta(hours=1))
         assert (list(StoredSchedule.objects.values()), Audit.objects.count()) == before
@@ -211,9 +213,9 @@ def test_a_worker_that_lacks_the_task_or_the_zone_leaves_the_tick_to_one_that_ha
     one_round()
     assert {left.name for left in ticks.due()} == {"theirs", "zoned"}
     assert Job.objects.count() == 1
-    schedules.pause("zoned", stored=True)
+    schedule_rows.pause("zoned", stored=True)
     with pytest.raises(queueops.InvalidTransition, match="lacks the time zone"):
-        schedules.resume("zoned", stored=True)
+        schedule_rows.resume("zoned", stored=True)
 
 
 def test_skip_drops_a_tick_while_the_last_job_is_unfinished_and_not_dead(database):
@@ -235,12 +237,12 @@ def test_a_resume_gives_no_tick_for_the_pause_and_a_deletion_ends_the_pause(data
     store()
     overdue(HOUR)
     stale = tick_of(row(), digest)
-    schedules.pause("digest:7", stored=True)
+    schedule_rows.pause("digest:7", stored=True)
     assert (ticks.fire([stale], "ann"), tick("digest:7"), troubles()) == ([], None, [])
-    schedules.resume("digest:7", stored=True)
+    schedule_rows.resume("digest:7", stored=True)
     one_round()
     assert not Job.objects.exists() and row().next_at < db.now() + timedelta(hours=1, seconds=1)
-    schedules.pause("digest:7", stored=True)
+    schedule_rows.pause("digest:7", stored=True)
     recreate()
     assert row("digest:7").paused_at is None and tick("digest:7")
 
@@ -279,7 +281,7 @@ def test_after_a_restore_schedules_go_on_from_now_and_a_pause_stays(database):
     declared_schedules.declare({"echo": Every(HOUR)})
     overdue(9 * HOUR)
     Schedule.objects.filter(stored=False).update(next_at=ago(9 * HOUR))
-    schedules.pause("paused", stored=True)
+    schedule_rows.pause("paused", stored=True)
     restore.after_restore(judging("dead"))
     assert (ticks.any_due(), row("paused").next_at) == (False, None)
 

@@ -10,10 +10,11 @@ from django.db import connections, transaction
 
 from queueops import registry
 from queueops.models import Job, Timer, Worker
-from queueops.rules.endings import Ending, Outcome
-from queueops.rules.liveness import Finding, Verdict
-from queueops.store import claims, db, recovery, workers
-from queueops.store.cycle import cycle
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.liveness import Finding, Verdict
+from queueops.store import db, workers
+from queueops.store.attempts import claims, recovery
+from queueops.store.attempts.cycle import cycle
 from queueops.store.records import Mark, Output, Report, StepAction
 from tests.support.waiting import wait_until
 

@@ -8,8 +8,11 @@ from django.db import DatabaseError, connections
 import queueops
 from queueops.models import Job
 from queueops.rules.states import State
-from queueops.store import db, operate_many, restore, settle, transitions
+from queueops.store import db, transitions
+from queueops.store.attempts import settle
+from queueops.store.operator import many_jobs
 from queueops.store.records import Change, Mark, Output, StepAction
+from queueops.store.upkeep import restore
 from tests.store.costs import statements_of
 from tests.store.puppet import Puppet, ago, judging, left_open, make_due, mark, recover, report
 from tests.support.databases import delete_all_rows
@@ -55,10 +58,10 @@ def life_of(count):
     say("start")
     stage("recover", lambda: recover("dead"))
     ids = list(Job.objects.values_list("id", flat=True))
-    stage("requeue", lambda: operate_many.bulk("requeue", ids, actor="ops", quarantined=True, delay=lambda id: id))
-    stage("run now", lambda: operate_many.bulk("run_now", ids, actor="ops"))
+    stage("requeue", lambda: many_jobs.bulk("requeue", ids, actor="ops", quarantined=True, delay=lambda id: id))
+    stage("run now", lambda: many_jobs.bulk("run_now", ids, actor="ops"))
     stage("restore", lambda: restore.after_restore(judging("dead")))
-    stage("cancel", lambda: operate_many.bulk("cancel", ids, actor="ops", quarantined=True))
+    stage("cancel", lambda: many_jobs.bulk("cancel", ids, actor="ops", quarantined=True))
     return costs
 
 

@@ -4,7 +4,7 @@ import queueops
 from queueops.models import Job
 from queueops.rules.flow import Flow, encode
 from queueops.rules.options import Limit
-from queueops.store import waiting
+from queueops.store.jobs import promotion
 from tests.store.costs import statements_of, work_done_by
 from tests.store.puppet import Puppet, ago, at_once, left_open, recover
 from tests.support.jobs import where
@@ -53,7 +53,7 @@ def test_a_job_blocked_just_as_the_last_holder_finishes_still_runs(database):
         sync.enqueue("ann")
         claim = worker.claim_one()
         state, job = at_once(lambda claim=claim: worker.settle(claim), lambda: sync.enqueue("ann"))
-        list(waiting.sweep())
+        list(promotion.sweep())
         assert (state, worker.work(), where(job)) == ("completed",) * 3
 
 
@@ -64,7 +64,7 @@ def test_a_job_whose_enqueue_commits_after_the_last_holder_has_finished_is_found
     claim = worker.claim_one()
     with left_open(lambda: sync.enqueue("ann")) as job:
         assert worker.settle(claim) == "completed"
-    assert (where(job), any(waiting.sweep()), where(job)) == ("blocked", True, "ready")
+    assert (where(job), any(promotion.sweep()), where(job)) == ("blocked", True, "ready")
 
 
 def test_one_round_of_the_sweep_covers_every_key_and_queue_in_few_statements(database):
@@ -74,7 +74,7 @@ def test_one_round_of_the_sweep_covers_every_key_and_queue_in_few_statements(dat
     stranded = [sync.using(queue_name="zebra").enqueue(name).id for name in ("a", "key 0600", "key 1199", "z")]
     Job.objects.filter(id__in=stranded).update(state="blocked")
 
-    round_trips = statements_of(lambda: list(waiting.sweep()))
+    round_trips = statements_of(lambda: list(promotion.sweep()))
     assert round_trips < 100 or database.name == "sqlite"  # where a statement is only a function call
     assert Puppet(queues=["zebra"]).claim_ids() == stranded
     assert Job.objects.filter(state="ready").count() == 1200
@@ -155,5 +155,5 @@ def test_a_limit_leaves_the_jobs_of_another_gate_alone(database):
     held, *others = queueops.enqueue_many([echo.prepare()] * 3)
     Job.objects.update(gate="keys", gate_key="echo")
     Job.objects.filter(id=held).update(state="blocked")
-    assert not any(waiting.sweep())
+    assert not any(promotion.sweep())
     assert Puppet().claim_ids() == others

@@ -1,9 +1,11 @@
 from django.db import transaction
 
 from queueops.models import Audit, Job, Schedule
-from queueops.rules.cron import Cron
-from queueops.store import db, declared_schedules, prune, ticks
-from queueops.store.ticks import Tick
+from queueops.rules.schedules.cron import Cron
+from queueops.store import db
+from queueops.store.schedules import declared_schedules, ticks
+from queueops.store.schedules.ticks import Tick
+from queueops.store.upkeep import prune
 from tests.store.puppet import Puppet, ago, at_once
 from tests.support.shop.tasks import echo
 

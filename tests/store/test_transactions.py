@@ -6,7 +6,8 @@ from django.db import DatabaseError, IntegrityError, OperationalError, transacti
 
 import queueops
 from queueops.models import Event, Job, Key, Step
-from queueops.store import db, operate_many
+from queueops.store import db
+from queueops.store.operator import many_jobs
 from tests.store.puppet import Puppet, at_once, expire, mark, recover
 from tests.support.databases import refusing
 from tests.support.shop.models import Entry
@@ -47,7 +48,7 @@ def test_no_transition_happens_without_its_event(database):
             with pytest.raises(DatabaseError, match="refuse"):
                 transition()
             assert everything() == before
-        assert operate_many.bulk("cancel", [ready.id], actor="ops").changed == []
+        assert many_jobs.bulk("cancel", [ready.id], actor="ops").changed == []
     assert everything() == before
 
 

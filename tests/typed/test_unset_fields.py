@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 
 import queueops
 from queueops.models import Key
-from queueops.rules import payloads
+from queueops.rules.arguments import payloads
 from queueops.testing import run_jobs
 from tests.typed.test_conversion import taking
 

@@ -7,11 +7,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from queueops.models import Event, Job, Key, Member, RateUse, Rollup, Schedule, Timer
-from queueops.rules import flow, histograms, meta
+from queueops.rules import flow, histograms
+from queueops.rules.arguments import meta
 from queueops.rules.flow import Flow, Rate
 from queueops.rules.options import Limit
-from queueops.rules.timing import Every
-from queueops.store import declared_schedules, due, schedules
+from queueops.rules.schedules.timing import Every
+from queueops.store import due
+from queueops.store.schedules import declared_schedules, schedule_rows
 from tests.upgrade.rows import YEAR_9000
 
 pytestmark = pytest.mark.ci
@@ -84,6 +86,6 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
     assert (sum(rollup.fine_runs.values()), rollup.fine_waits, rollup.untimed) == (3, {}, 0)
     assert 2 < histograms.quantile(rollup.fine_runs, 0.5) < 5
 
-    assert not schedules.current().exists()
+    assert not schedule_rows.current().exists()
     declared_schedules.declare({"removed": Every(60)})
     assert list(Schedule.objects.values_list("every", "next_at", "paused_by", "removed")) == [(60, None, "ana", False)]

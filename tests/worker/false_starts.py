@@ -14,10 +14,10 @@ POINTS = [
     "queueops.worker.project.describe",
     "queueops.worker.connection.Connection.connect",
     "queueops.store.workers.register",
-    "queueops.store.declared_schedules.declare",
+    "queueops.store.schedules.declared_schedules.declare",
     "queueops.store.workers.heartbeat",
     "queueops.store.workers.take_exclusive",
-    "queueops.store.recovery.recover",
+    "queueops.store.attempts.recovery.recover",
 ]
 
 

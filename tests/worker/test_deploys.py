@@ -2,7 +2,7 @@
 
 import pytest
 
-from queueops.store import expiry
+from queueops.store.flow import expiry
 from tests.crash.history import check_every_history
 from tests.store.puppet import Puppet, make_due, mark
 from tests.support.jobs import fresh, kinds, where

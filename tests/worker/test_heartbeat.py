@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow_on_servers
 
 ONE_JOB_AT_ONCE = """
 import django.core.management; django.setup()
-from queueops.store import prune, recovery
+from queueops.store.upkeep import prune
+from queueops.store.attempts import recovery
 prune.AT_ONCE = recovery.AT_ONCE = 1
 django.core.management.call_command("runworker", "--concurrency=1")
 """

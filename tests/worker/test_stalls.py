@@ -78,7 +78,7 @@ def test_a_handler_that_waits_for_a_mark_on_a_locked_job_stops_without_a_kill(da
 def test_a_worker_whose_dispatcher_hangs_lets_its_leases_expire(sqlite, workers, board):
     job = handlers.wait.enqueue()
     worker = workers.python(
-        "-c", WITH_A_FUNCTION_THAT_HANGS, "queueops.worker.outbox.Outbox.add", LEASE=2, HEARTBEAT=0.2
+        "-c", WITH_A_FUNCTION_THAT_HANGS, "queueops.worker.dispatch.outbox.Outbox.add", LEASE=2, HEARTBEAT=0.2
     )
     board.wait_for("started")
     board.open("go")
@@ -114,7 +114,7 @@ def test_an_open_transaction_that_has_enqueued_holds_up_nothing_while_pruning_ru
     assert "database is busy" not in worker.output
 
 
-@pytest.mark.parametrize("chore", ["queueops.store.recovery.recover", "queueops.store.prune.prune"])
+@pytest.mark.parametrize("chore", ["queueops.store.attempts.recovery.recover", "queueops.store.upkeep.prune.prune"])
 def test_a_chore_that_hangs_holds_up_no_job_no_other_chore_and_no_shutdown(sqlite, workers, board, chore):
     worker = workers.python("-c", WITH_A_FUNCTION_THAT_HANGS, chore, tasks=RECURRING, HEARTBEAT=0.2)
     board.wait_for("hanging")

@@ -5,7 +5,11 @@ from django.db import transaction
 
 import queueops
 from queueops.models import Audit, Batch, Job, Member, Timer
-from queueops.store import batch_actions, batch_ends, due, operate, prune, restore, spool
+from queueops.store import due
+from queueops.store.batches import batch_actions, batch_ends
+from queueops.store.jobs import spool
+from queueops.store.operator import one_job
+from queueops.store.upkeep import prune, restore
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_wait
 from tests.flow.tasks import claim_all, ids_of, ordered, pass_time, unique
@@ -225,7 +229,7 @@ def test_the_leader_carries_on_a_cancel_whose_caller_has_died(database, monkeypa
 def test_a_worker_with_no_free_slot_carries_on_a_cancel(database):
     job = suspended(halve_all, [2, 4])
     claim = Puppet().claim_one()
-    operate.cancel(job.id)
+    one_job.cancel(job.id)
     list(due.fire_timers())
     assert (Job.objects.get(id=claim.job_id).cancel_requested, counts(batch_of(job))) == (True, (0, 1, 1))
 

@@ -6,7 +6,9 @@ import pytest
 
 import queueops
 from queueops.models import Audit, Batch, BulkAction, Job
-from queueops.store import batch_actions, families, operate, restore
+from queueops.store.batches import batch_actions, families
+from queueops.store.operator import one_job
+from queueops.store.upkeep import restore
 from queueops.testing import run_jobs
 from tests.cli.command import cli
 from tests.dashboard.situations import client_with, field, lost_inside, text
@@ -87,7 +89,7 @@ def test_a_request_to_stop_reaches_the_children_before_the_workflow_has_stopped(
 def test_no_job_starts_at_any_depth_before_the_cancel_has_got_down_to_it(database):
     outer = nest.enqueue(4)
     run_jobs(limit=5)
-    operate.cancel(outer.id, actor="ann")  # Its caller dies before it can carry the cancel on.
+    one_job.cancel(outer.id, actor="ann")  # Its caller dies before it can carry the cancel on.
     assert claim_all(Puppet()) == []
     assert (states(), innermost().events.last().actor) == (["cancelled"] * 6, "ann")
 
@@ -97,7 +99,7 @@ def test_a_running_grandchild_starts_no_step_before_the_cancel_has_got_down_to_i
     run_jobs(limit=3)
     worker = Puppet()
     claim = worker.claim_one()
-    operate.cancel(outer.id, actor="ann")
+    one_job.cancel(outer.id, actor="ann")
     assert mark(claim, "start", "charge").permit == "cancelled"
     assert innermost().events.get(kind="cancel_requested").actor == "ann"
 
@@ -105,7 +107,7 @@ def test_a_running_grandchild_starts_no_step_before_the_cancel_has_got_down_to_i
 def test_a_cancel_that_a_backup_caught_halfway_still_holds_after_the_restore(database):
     outer = nest.enqueue(2)
     run_jobs(limit=3)
-    operate.cancel(outer.id, actor="ann")
+    one_job.cancel(outer.id, actor="ann")
     restore.after_restore(judging("dead"))
     assert "Requeued 0 jobs" in cli("requeue", "--restored", code=4).out
     assert run_jobs() == []
@@ -117,7 +119,7 @@ def test_a_cancel_that_a_backup_caught_halfway_still_holds_after_the_restore(dat
 def test_neither_a_retry_nor_a_requeue_overtakes_a_cancel(database):
     outer = nest.enqueue(1, 3)
     run_jobs()
-    operate.cancel(outer.id, actor="ann")
+    one_job.cancel(outer.id, actor="ann")
     child = innermost()
     for overtake in (batch_of(outer).retry, lambda: queueops.requeue(child.id, despite_amends=True)):
         with pytest.raises(queueops.InvalidTransition, match="is being cancelled by ann"):
@@ -333,7 +335,7 @@ def test_an_answer_takes_its_job_out_of_a_bulk_action_that_was_counted_earlier(d
 def test_a_correction_makes_an_older_page_stale(sqlite):
     job_id = lost_inside("charge").job_id
     queueops.requeue(job_id, happened=True, result="ch_1")
-    seen = operate.version(job_id)
+    seen = one_job.version(job_id)
     queueops.correct_step(job_id, happened=False, actor="ann")
     with pytest.raises(queueops.InvalidTransition, match="ann answered"):
         batch_actions.cancel_job(job_id, seen=seen)

@@ -11,8 +11,10 @@ from django.test import TestCase
 import queueops
 from queueops.models import Batch, Job
 from queueops.rules import workflows
-from queueops.rules.endings import Ending, Outcome
-from queueops.store import batches, db, operate_many
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.store import db
+from queueops.store.batches import new_batches
+from queueops.store.operator import many_jobs
 from queueops.store.records import Mark, Report, StepAction
 from queueops.testing import run_jobs
 from tests.crash.history import check_every_history
@@ -103,7 +105,7 @@ def test_a_gather_with_a_cancelled_member_goes_on_only_once_it_allows_failures(d
 def test_a_job_wakes_if_its_batch_ended_while_it_was_suspending(database):
     job, worker = echo.enqueue(), Puppet()
     claim = worker.claim_one()
-    batches.create_for_step(Mark(claim, StepAction.REACH, "all", kind="gather"), [echo.prepare()], False)
+    new_batches.create_for_step(Mark(claim, StepAction.REACH, "all", kind="gather"), [echo.prepare()], False)
     worker.work()
     assert claim_all(worker) == []
     suspend(worker, claim, "all")
@@ -114,8 +116,8 @@ def test_a_worker_that_lost_its_lease_makes_no_children(database):
     echo.enqueue()
     expire(claim := Puppet().claim_one())
     recover()
-    with pytest.raises(batches.LeaseLost):
-        batches.create_for_step(Mark(claim, StepAction.REACH, "all", kind="gather"), [echo.prepare()], False)
+    with pytest.raises(new_batches.LeaseLost):
+        new_batches.create_for_step(Mark(claim, StepAction.REACH, "all", kind="gather"), [echo.prepare()], False)
     assert (Job.objects.count(), Batch.objects.count()) == (1, 0)
 
 
@@ -244,7 +246,7 @@ def test_run_now_ends_a_sleep_or_a_receive_and_bulk_actions_pass_them_over(datab
     sleeping, receiving, gathering = suspended(nap, 3600), suspended(approve), suspended(halve_all, [2])
     jobs = [sleeping, receiving, gathering]
     for action in ("run_now", "cancel"):
-        assert operate_many.bulk(action, [job.id for job in jobs], actor="ann").changed == []
+        assert many_jobs.bulk(action, [job.id for job in jobs], actor="ann").changed == []
     with pytest.raises(queueops.InvalidTransition, match="waits for batch"):
         queueops.run_now(gathering.id)
     queueops.run_now(sleeping.id), queueops.run_now(receiving.id), run_jobs()

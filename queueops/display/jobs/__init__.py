@@ -1,0 +1,1 @@
+"""One job in words, with its secrets masked."""

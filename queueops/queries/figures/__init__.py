@@ -1,0 +1,1 @@
+"""Counts, waits and rates over many jobs."""

@@ -1,0 +1,33 @@
+"""Every queue that has a job or a pause, with exact counts."""
+
+from dataclasses import dataclass
+
+from queueops.models import Pause
+from queueops.queries.figures import counts, oldest_wait
+from queueops.queries.snapshot import Snapshot
+from queueops.rules.states import State
+
+
+@dataclass(frozen=True)
+class QueueStatus:
+    name: str
+    counts: dict[State, int]
+    oldest_wait: float | None
+    pause: Pause | None
+
+
+def read(snapshot: Snapshot) -> list[QueueStatus]:
+    oldest, sizes = oldest_wait.by_queue(snapshot.now), counts.exact_by_queue()
+    return [
+        QueueStatus(
+            name,
+            {state: sizes[state, name] for state in State},
+            oldest.get(name),
+            snapshot.pauses.get(name),
+        )
+        for name in sorted({queue for _, queue in sizes} | snapshot.pauses.keys())
+    ]
+
+
+def totals(queues: list[QueueStatus]) -> dict[State, int]:
+    return {state: sum(queue.counts[state] for queue in queues) for state in State}

@@ -1,0 +1,1 @@
+"""What lines, rates and limits hold back."""

@@ -1,0 +1,1 @@
+"""One job, and lists of jobs."""

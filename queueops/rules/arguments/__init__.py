@@ -1,0 +1,1 @@
+"""A job's arguments, meta and result, between Python and JSON."""

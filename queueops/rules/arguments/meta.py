@@ -1,0 +1,38 @@
+"""Which of a job's meta says whose job it is. Two requests that differ in that are never taken for one."""
+
+from collections.abc import Collection, Mapping
+
+from queueops.rules import flow
+from queueops.rules.arguments import payloads
+from queueops.rules.arguments.calls import as_json
+
+SENTRY_TRACE, SENTRY_BAGGAGE = "sentry-trace", "baggage"
+# These tie a job to the trace that enqueued it.
+TRACE_CONTEXT = frozenset({"otel", "traceparent", "tracestate", SENTRY_BAGGAGE, SENTRY_TRACE})
+ALWAYS_INCIDENTAL = TRACE_CONTEXT | {"request_id", "correlation_id"}
+
+_DIGEST_LENGTH = 32
+
+
+def digests(meta: str | None) -> dict[str, str]:
+    """A digest of each value, by name. A value of None counts as absent."""
+    values = payloads.decode_meta(meta)
+    return {name: flow.digest(as_json(value))[:_DIGEST_LENGTH] for name, value in values.items() if value is not None}
+
+
+def identity(meta: str | None, incidental: Collection[str]) -> dict[str, str]:
+    return {name: digest for name, digest in digests(meta).items() if name not in incidental}
+
+
+def differing(one: Mapping[str, str], other: Mapping[str, str], incidental: Collection[str]) -> list[str]:
+    """The names under which two results of ``digests`` disagree about whose job it is."""
+    names = one.keys() | other.keys()
+    return sorted(name for name in names if name not in incidental and one.get(name) != other.get(name))
+
+
+def remedies(what: str, names: list[str]) -> str:
+    """For a key or a schedule's name that is taken under other meta. It shows no value, which may be a secret."""
+    return (
+        f"If that meta says whose job this is, put it into the {what}. "
+        f"If it does not, give a middleware class `incidental = {tuple(names)!r}`."
+    )

@@ -1,0 +1,1 @@
+"""How attempts end, and what follows from that. Start reading at ``endings.py``."""

@@ -1,0 +1,95 @@
+"""An exception's traceback as Python prints it, in text that every database stores.
+
+To format the frames, Python reads and parses their source, which costs more than all the rest of a failed job. One
+fault tends to strike many jobs in the same place, so the formatted frames are kept. Messages never are.
+"""
+
+import traceback
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+from queueops.rules.secrets.masks import Mask
+from queueops.rules.text import ERROR_LIMIT, message_of, storable
+
+_MOST_STACKS = 100
+_CALLERS_OF_HANDLERS = ("queueops.executor.", "queueops.backend.")
+
+
+class _Stack(traceback.StackSummary):
+    """Frames that are formatted already."""
+
+    def __init__(self, first: TracebackType | None) -> None:
+        super().__init__(traceback.extract_tb(first))
+        self._text = super().format()
+
+    def format(self, **_: Any) -> list[str]:
+        return self._text
+
+
+_stacks: dict[tuple[object, ...], _Stack] = {}
+
+
+def traceback_of(error: BaseException, mask: Mask) -> str:
+    try:
+        # Each part is cut alone, so that a huge message cannot push out the exception's type or the frames.
+        text = "".join(mask.cut(part, ERROR_LIMIT // 2) for part in _parts(error))
+    except BaseException:
+        text = "".join(traceback.format_tb(error.__traceback__)) + f"{type(error).__name__}: "
+        text += mask.cut(message_of(error), ERROR_LIMIT)
+    return storable(text.rstrip(), ERROR_LIMIT)
+
+
+def headline_of(error: BaseException, mask: Mask) -> str:
+    """Its type and the first line of its message. A group only says how many errors it has, so its first one speaks."""
+    first, *others = _leaves(error)
+    message = mask.cut(message_of(first), 300).strip().partition("\n")[0].rstrip()
+    headline = storable(type(first).__name__, 100) + (f": {message}" if message else "")
+    return f"{headline} (and {len(others):,} more)" if others else headline
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    pending = [error]
+    while pending:
+        if isinstance(error := pending.pop(), BaseExceptionGroup):
+            pending += reversed(error.exceptions)
+        else:
+            yield error
+
+
+def _parts(error: BaseException) -> Iterator[str]:
+    """Let Python lay out the exception, with its causes and members but no frames, and then give each its frames."""
+    whole = traceback.TracebackException.from_exception(error, limit=0, compact=True)
+    pending: list[tuple[Any, Any]] = [(whole, error)]
+    while pending:
+        shown, raised = pending.pop()
+        if shown is not None:
+            shown.stack = _stack(raised.__traceback__)
+            pending += (shown.__cause__, raised.__cause__), (shown.__context__, raised.__context__)
+            pending += zip(shown.exceptions, raised.exceptions, strict=True) if shown.exceptions else ()
+    return whole.format()
+
+
+def _stack(first: TracebackType | None) -> _Stack:
+    first = _from_the_handler(first)
+    key = tuple(_places(first))
+    if (stack := _stacks.get(key)) is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        stack = _stacks[key] = _Stack(first)
+    return stack
+
+
+def _from_the_handler(first: TracebackType | None) -> TracebackType | None:
+    """Without the frames that only call it. They stay if the error is their own."""
+    entry = first
+    while entry and str(entry.tb_frame.f_globals.get("__name__")).startswith(_CALLERS_OF_HANDLERS):
+        entry = entry.tb_next
+    return entry or first
+
+
+def _places(entry: TracebackType | None) -> Iterator[object]:
+    while entry:
+        code = entry.tb_frame.f_code
+        yield code.co_filename, code.co_name, entry.tb_lineno, entry.tb_lasti
+        entry = entry.tb_next

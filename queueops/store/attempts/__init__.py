@@ -1,0 +1,1 @@
+"""An attempt from its claim to its ending. Start reading at ``cycle.py``."""

@@ -1,0 +1,23 @@
+"""Save what a running attempt says about itself: its log and its progress."""
+
+import json
+from collections.abc import Mapping, Sequence
+
+from queueops.models import Log
+from queueops.store import transitions
+from queueops.store.attempts.leases import holds_lease
+from queueops.store.records import Change, JobRow, Output
+from queueops.store.vendors.base import Vendor
+
+
+def save(tx: Vendor, locked: Mapping[int, JobRow], outputs: Sequence[Output]) -> None:
+    progress = [
+        Change(locked[output.claim.job_id], {"progress": json.dumps(output.progress)})
+        for output in outputs
+        if output.progress and holds_lease(tx, locked, output.claim)
+    ]
+    transitions.apply(tx, progress)
+    # A log is kept even from a worker that has lost its lease: it is evidence.
+    if logs := [(each.claim.job_id, each.claim.token, each.log) for each in outputs if each.log]:
+        job_ids, tokens, texts = zip(*logs, strict=True)
+        tx.add(Log, {"job_id": job_ids, "token": tokens, "text": texts}, tx.REPLACING_LOG)

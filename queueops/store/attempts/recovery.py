@@ -1,0 +1,89 @@
+"""Take jobs back from workers that have died or gone silent. It reads only rows, never the task's code."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from queueops.fields import SECOND, from_micros, to_micros
+from queueops.models import Step
+from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.isolation import Precaution
+from queueops.rules.failures.liveness import GONE, Finding, Verdict
+from queueops.rules.states import State
+from queueops.store import db, declarations, transitions, workers
+from queueops.store.attempts import starts
+from queueops.store.attempts.settle import Ended, end_attempts
+from queueops.store.records import Change
+from queueops.store.steps import step_rows
+from queueops.store.vendors.base import Vendor
+
+AT_ONCE = 100
+FORGET_SILENT_AFTER = 15 * 60  # seconds after its heartbeat went stale; if it wakes later, it registers afresh
+
+
+@dataclass(frozen=True)
+class Recovered:
+    job_id: int
+    task: str
+    state: State
+    why: str
+
+
+def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
+    """Recover at most ``AT_ONCE`` jobs, which keeps the transaction short. Call again while it returns that many."""
+    with db.read() as tx:
+        # Jobs first: a registration is older than its claims, so one that is missing afterwards has really gone.
+        sql = f"SELECT id, worker, lease_expires_at FROM {tx.jobs('recent')} WHERE state = 'running'"
+        running, registered, now = tx.fetch(sql), list(declarations.registrations()), tx.now
+    findings = {worker.id: judge(worker, from_micros(now)) for worker in registered}
+    abandoned = {
+        job_id: owner
+        for job_id, owner, expires in running
+        if expires <= now or findings.get(owner, GONE).verdict in (Verdict.DEAD, Verdict.GONE)
+    }
+    actor = f"recovery in {actor}"  # never a worker's own id, which marks the outcomes that it reported itself
+    recovered = _recover(abandoned, findings, actor) if abandoned else []
+    if len(recovered) < len(abandoned):
+        return recovered
+    for worker in registered:
+        finding = findings[worker.id]
+        if finding.verdict is Verdict.DEAD:
+            workers.remove_lost(worker, finding.evidence, dead=True)
+        elif finding.verdict is Verdict.UNKNOWN and now - to_micros(worker.expires_at) > FORGET_SILENT_AFTER * SECOND:
+            workers.remove_lost(worker, f"its heartbeat stopped long ago, and {finding.evidence}", dead=False)
+    return recovered
+
+
+@db.write
+def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], actor: str) -> list[Recovered]:
+    """``owners`` has the worker that each job had when it was found abandoned."""
+    jobs = tx.lock_jobs(owners, wait=False, most=AT_ONCE)
+    open_steps = defaultdict(list)
+    for step in step_rows.left_open(tx, jobs):
+        open_steps[step.job_id].append(step)
+    unstarted = starts.unconfirmed(tx, jobs)
+    ended, left, unaccounted = [], [], []
+    for job in jobs.values():
+        # What was found out about a job's former owner says nothing of a new one.
+        if job.state != State.RUNNING or job.worker != owners[job.id]:
+            continue
+        finding = findings.get(job.worker, GONE)
+        if finding.verdict in (Verdict.DEAD, Verdict.GONE):
+            why = f"Taken from worker {job.worker}: {finding.evidence}."
+        elif job.leased_at(tx.now):  # the same worker has claimed it again meanwhile
+            continue
+        else:
+            why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
+        if job.id in unstarted:
+            outcome = Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}")
+            ended.append(Ended(job, outcome, actor, open_steps[job.id]))
+            continue
+        outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
+        ended.append(Ended(job, outcome, actor, open_steps[job.id]))
+        if finding.verdict is Verdict.DEAD:
+            left += [step for step in open_steps[job.id] if step.token == job.token]
+        elif job.on_crash == "quarantine" and not any(step.token == job.token for step in open_steps[job.id]):
+            unaccounted.append(Change(job, {"owner_may_be_active": True}))
+    transitions.apply(tx, unaccounted)
+    tx.update(Step, {step.id: {"owner_left": True} for step in left})
+    states = zip(ended, end_attempts(tx, ended), strict=True)
+    return [Recovered(attempt.job.id, attempt.job.task, state, attempt.outcome.note) for attempt, state in states]

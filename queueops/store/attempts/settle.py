@@ -1,0 +1,234 @@
+"""Record how attempts ended."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from queueops.fields import SECOND
+from queueops.models import Step, Tally
+from queueops.rules.failures.causes import Signature
+from queueops.rules.failures.endings import CUT_OFF, Decision, Ending, Facts, Outcome, decide
+from queueops.rules.states import STOPPED, Kind, Reason, State
+from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
+from queueops.rules.workflows import Failure
+from queueops.store import transitions
+from queueops.store.attempts import causes, contradictions, late_outcomes, output, sessions, unknown_tasks
+from queueops.store.attempts.late_outcomes import LateOutcome
+from queueops.store.attempts.leases import holds_lease
+from queueops.store.records import Change, Claim, JobRow, NewEvent, Output, Report, Settled
+from queueops.store.steps import step_rows
+from queueops.store.steps.step_rows import StepRow
+from queueops.store.upkeep import rollups
+from queueops.store.vendors.base import Vendor
+
+_MAY_BE_KILLED = (*CUT_OFF, Ending.CANCELLED)
+
+
+class Ended(NamedTuple):
+    """A locked, running job whose attempt is over."""
+
+    job: JobRow
+    outcome: Outcome
+    actor: str
+    open_steps: Sequence[StepRow] = ()
+    waited: float | None = None  # seconds, like the next; recovery knows neither
+    ran: float | None = None
+
+
+def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
+    """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
+    open_steps = _open_steps(tx, [each for each in reports if each.maybe_in_step or _may_inherit_a_step(each.claim)])
+    in_time, late, ended = [], [], []
+    for report in reports:
+        if holds_lease(tx, locked, claim := report.claim):
+            in_time.append(report)
+            job, left_open = locked[claim.job_id], open_steps.get(claim.job_id, ())
+            ended.append(Ended(job, report.outcome, claim.worker, left_open, claim.waited, report.seconds))
+        else:
+            late.append(report)
+    settled = list(map(Settled, in_time, end_attempts(tx, ended)))
+    return settled + _settle_late(tx, locked.keys(), late) if late else settled
+
+
+def complete_with_handler(
+    tx: Vendor, claim: Claim, outcome: Outcome, ran: float, progress: dict[str, Any] | None = None
+) -> bool:
+    """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
+    locked = tx.lock_jobs([claim.job_id], wait=True)
+    if in_time := holds_lease(tx, locked, claim):
+        # The last progress is still on its way to the worker, which cannot write it once the job has completed.
+        output.save(tx, locked, [Output(claim, "", progress)])
+        inherited = step_rows.left_open(tx, [claim.job_id]) if _may_inherit_a_step(claim) else []
+        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
+    return in_time
+
+
+def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
+    """Move each job to where the rules send it, and return where that is."""
+    sessions.end(tx, [each.job.token for each in attempts if each.outcome.ending in _MAY_BE_KILLED and each.job.token])
+    decided = []
+    delays = unknown_tasks.delays(tx, {each.job: each.outcome.grace for each in attempts if each.outcome.grace})
+    for attempt in attempts:
+        job = attempt.job
+        facts = Facts(
+            job.attempts, job.max_attempts, job.crashes, job.policy,
+            job.cancel_requested, bool(attempt.open_steps), job.precaution, delays.get(job.id),
+            bool(attempt.open_steps) and _can_check(attempt),
+        )  # fmt: skip
+        decision = decide(attempt.outcome, facts)
+        signature = _signature(attempt.outcome, decision.reason, decision.state) if decision.reason else None
+        decided.append((attempt, decision, (job.task, signature) if signature else None))
+    fingerprints = causes.remember(tx, [failure for *_, failure in decided if failure])
+    changes, counted = [], []
+    for attempt, decision, failure in decided:
+        job, cause = attempt.job, fingerprints[failure] if failure else None
+        changes.append(_change(tx.now, job, _noting_steps(attempt), decision, attempt.actor, cause))
+        if outcome := rollups.outcome_of(attempt.outcome.ending, decision.state):
+            counted.append(rollups.Counted(job.queue, job.task, outcome, attempt.waited, attempt.ran))
+    if any(attempt.outcome.step for attempt in attempts):
+        changes = _with_waits(tx, changes, [attempt.outcome.step for attempt in attempts])
+    if counted:
+        tx.add_with_next(Tally, rollups.tally_of(tx.now, counted))
+    transitions.apply(tx, changes)
+    return [change.values["state"] for change in changes]
+
+
+def _may_inherit_a_step(claim: Claim) -> bool:
+    """An earlier attempt may have left a step open for this one to check, even an attempt that was given back."""
+    return claim.attempt > 1 or not claim.first
+
+
+def _can_check(attempt: Ended) -> bool:
+    """A doubt that the handler has raised outside its steps is one that no check answers."""
+    is_about_a_step = any(step.token == attempt.job.token for step in attempt.open_steps)
+    has_checks = all(step.has_check for step in attempt.open_steps)
+    return has_checks and (is_about_a_step or attempt.outcome.ending is not Ending.UNCERTAIN)
+
+
+def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | None]) -> list[Change]:
+    """Complete the changes whose outcomes name a wait: the job suspends in it, or is dead of its exception."""
+    steps = step_rows.named(tx, [(change.job.id, name) for change, name in zip(changes, names, strict=True) if name])
+    completed, uncaught = [], []
+    for (job, values, event), name in zip(changes, names, strict=True):
+        step = steps.get((job.id, name or ""))
+        if name and event and values["state"] is State.SUSPENDED:
+            values = {**values, "awaits": name, "wakes_at": _deadline(step, tx.now), "expires_at": None}
+            event = event._replace(step=name)
+        elif step and values["state"] is State.DEAD:
+            values = {**values, "awaits": name}
+            uncaught.append(step._replace(failure=Failure.UNCAUGHT.value))
+        completed.append(Change(job, values, event))
+    step_rows.update(tx, uncaught)
+    return completed
+
+
+def _deadline(wait: StepRow | None, now: int) -> int | None:
+    if wait is None or wait.finished_at:  # Its value has come since the handler asked.
+        return now
+    return None if wait.until is None else max(wait.until, now)
+
+
+def _noting_steps(attempt: Ended) -> Outcome:
+    outcome, names = attempt.outcome, [step.name for step in attempt.open_steps]
+    if not names:
+        return outcome
+    note = f"{'Steps' if len(names) > 1 else 'Step'} {', '.join(map(repr, names))} started and did not finish."
+    return outcome._replace(note=f"{note} {outcome.note}".strip())
+
+
+def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
+    state, reason = decision.state, decision.reason or ""
+    if outcome.renews_attempts and job.attempts > 1:
+        outcome = outcome.noting("It had got past a wait, so its attempts count afresh from this one.")
+    elif state is State.SUSPENDED and job.attempts > 1:
+        outcome = outcome.noting("After the wait, its attempts count from 1 again.")
+    note = outcome.note and storable(outcome.note, NOTE_LIMIT)
+    error = outcome.error and storable(outcome.error, ERROR_LIMIT)
+    values = {
+        "state": state,
+        "reason": reason,
+        "attempts": decision.attempts,
+        "crashes": decision.crashes,
+        "token": None,
+        "lease_expires_at": None,
+        "changed_at": now,
+        "result_json": outcome.result if state is State.COMPLETED else None,
+        "error": reason and (error or storable(outcome.note, ERROR_LIMIT)),
+        "cause": cause,
+    }
+    if state is State.SCHEDULED:
+        values["run_after"] = now + round(decision.delay * SECOND)
+    if decision.precaution != job.precaution:
+        values["precaution"] = decision.precaution
+    kind = _kind(job, outcome, decision)
+    event = NewEvent(
+        job.id,
+        now,
+        kind,
+        state,
+        reason,
+        actor,
+        job.token,
+        job.attempts,
+        note=note,
+        detail=error,
+        exception=outcome.raised,
+    )
+    return Change(job, values, event)
+
+
+def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
+    if decision.state is State.COMPLETED:
+        return Kind.COMPLETED
+    if decision.state is State.SUSPENDED:
+        return Kind.SUSPENDED
+    if outcome.ending is Ending.CRASHED:
+        return Kind.RECOVERED
+    if decision.attempts < job.attempts and not outcome.renews_attempts:
+        return Kind.GIVEN_BACK if decision.reason else Kind.SNOOZED
+    if decision.state in (State.READY, State.SCHEDULED):
+        return Kind.FAILED
+    return Kind(decision.state)
+
+
+def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | None:
+    if reason is Reason.INTERRUPTED and state not in STOPPED:
+        return None  # an interruption by a deploy is no cause of failure
+    if reason is Reason.DISCARDED:
+        return None
+    return outcome.signature or Signature(reason.value)
+
+
+def _open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[int, list[StepRow]]:
+    """By job. Nobody is inside those that these attempts left open any more, unless the report says otherwise."""
+    found = step_rows.left_open(tx, {report.claim.job_id for report in reports})
+    ended = {report.claim.id for report in reports if not report.outlived}
+    tx.update(Step, {step.id: {"owner_left": True} for step in found if (step.job_id, step.token) in ended})
+    by_job = defaultdict(list)
+    for step in found:
+        by_job[step.job_id].append(step)
+    return by_job
+
+
+def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report]) -> list[Settled]:
+    """The outcome may be stored already: by a commit whose answer was lost, or by an atomic job's own."""
+    sql = f"SELECT job_id, token, actor, state FROM queueops_event WHERE job_id {tx.IN_IDS} AND token {tx.IN_IDS}"
+    rows = tx.fetch(
+        f"{sql} AND (step = '' OR state != '') AND kind != '{Kind.CLAIMED}'",
+        [tx.ids({report.claim.job_id for report in reports}), tx.ids({report.claim.token for report in reports})],
+    )
+    stored = {(job_id, token, actor): state for job_id, token, actor, state in rows}
+    settled, evidence = [], []
+    for report in reports:
+        claim, outcome = report.claim, report.outcome
+        state = stored.get((claim.job_id, claim.token, claim.worker))
+        if state is None and claim.job_id in existing:
+            said = "The handler returned" if outcome.ending is Ending.RETURNED else outcome.note or outcome.ending
+            note = storable(f"After its lease was lost, the worker reported: {said}", NOTE_LIMIT)
+            detail = outcome.result or storable(outcome.error, ERROR_LIMIT)
+            event = claim.event(tx.now, Kind.LATE_OUTCOME, note=note, detail=detail)
+            evidence.append(LateOutcome(event, True if outcome.ending is Ending.RETURNED else None))
+        settled.append(Settled(report, State(state) if state else None))
+    late_outcomes.record(evidence)
+    contradictions.act_on(tx, evidence)
+    return settled

@@ -1,0 +1,1 @@
+"""Batches, their members, and the jobs that wait for them."""

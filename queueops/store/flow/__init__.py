@@ -1,0 +1,1 @@
+"""Flow control: the gates, unique jobs and expiry."""

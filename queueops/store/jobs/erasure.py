@@ -1,0 +1,181 @@
+"""Delete jobs on request, with all that is stored of them. Unlike pruning, this takes their keys too."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models.deletion import Collector
+
+from queueops.exceptions import InvalidTransition
+from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Timer
+from queueops.rules.flow import GateName
+from queueops.rules.states import FINISHED, WAITING, Kind, State
+from queueops.rules.workflows import THEN
+from queueops.store import audit, db
+from queueops.store.attempts import causes
+from queueops.store.batches import batch_actions
+from queueops.store.jobs import keys, mentions
+from queueops.store.operator import orders
+from queueops.store.operator.orders import Action, Order
+from queueops.store.records import JobRow
+from queueops.store.steps import step_rows
+from queueops.store.upkeep import prune
+from queueops.store.vendors.base import JOB_COLUMNS, Vendor
+
+AT_ONCE = 500
+
+
+def delete(job_ids: Iterable[int], *, actor: str = "", note: str = "") -> Counter[str]:
+    """Returns how many rows went, by model: jobs, and what the project's own foreign keys take with them.
+
+    Nothing is deleted if any job must be refused. But many jobs go in parts, and one may start meanwhile.
+    """
+    ids = deletable(job_ids)
+    chosen = set(ids)
+    deleted: Counter[str] = Counter()
+    for part in _in_parts(ids):
+        try:
+            went, being_cancelled = _delete(part, chosen, actor, note)
+        except InvalidTransition as refusal:
+            if not deleted:
+                raise
+            raise InvalidTransition(f"{refusal} {deleted[Job._meta.label]:,} other jobs had been deleted.") from None
+        deleted += went
+        batch_actions.finish(being_cancelled)
+        db.breathe()
+    return deleted
+
+
+def deletable(job_ids: Iterable[int]) -> list[int]:
+    """Those that exist, and their failure hooks, which have their meta and cannot work without them. Or a refusal.
+
+    A job that waits comes before those that it waits for, so that a crash halfway leaves none waiting in vain.
+    """
+    chosen = set(job_ids)
+    for part in _in_parts(list(chosen)):
+        hooks = db.rows(Event).filter(job_id__in=part, kind=Kind.HOOK_ENQUEUED).values_list("detail", flat=True)
+        chosen.update(map(int, hooks))
+    places: dict[int, tuple[bool, bool, int]] = {}
+    for part in _in_parts(chosen):
+        jobs = _read(part)
+        _refuse_any(db.vendor(), jobs, chosen)
+        # This raises ProtectedError for a foreign key of the project's that forbids it.
+        Collector(db.alias()).collect(db.rows(Job).filter(id__in=part).only("id"))
+        places |= {job.id: (job.awaits != THEN, job.awaits is None, job.id) for job in jobs}
+    return sorted(places, key=places.__getitem__)
+
+
+def children_left(job_ids: Collection[int]) -> list[int]:
+    """The batches that these jobs wait for, and that have members which are not among them."""
+    found: set[int] = set()
+    chosen = set(job_ids)
+    for part in _in_parts(chosen):
+        members = db.rows(Member).filter(batch_id__in=db.rows(Batch).filter(waiter_id__in=part).values("id"))
+        found.update(
+            batch for batch, job_id in members.values_list("batch_id", "id").iterator() if job_id not in chosen
+        )
+    return sorted(found)
+
+
+@db.write
+def forget_key(tx: Vendor, key: str) -> None:
+    """Of a job that has been pruned."""
+    db.rows(Key).filter(digest=keys.digest_of(key), finished_as__isnull=False).delete()
+
+
+def _read(ids: Sequence[int]) -> list[JobRow]:
+    tx = db.vendor()
+    rows = tx.fetch(f"SELECT {JOB_COLUMNS} FROM {tx.jobs('')} WHERE id {tx.IN_IDS} ORDER BY id", [tx.ids(ids)])
+    return list(map(JobRow._make, rows))
+
+
+def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> None:
+    in_doubt = step_rows.awaiting_check(tx, jobs)
+    batches = db.rows(Batch).filter(id__in={job.batch_id for job in jobs if job.batch_id})
+    waiters = dict(batches.filter(Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))).values_list("id", "waiter_id"))
+    for job in jobs:
+        refused = f"Job {job.id}, {job.task}, cannot be deleted:"
+        if job.state == State.RUNNING:
+            raise InvalidTransition(f"{refused} it is running. Cancel it, and delete it once it has stopped.")
+        if job.state == State.QUARANTINED:
+            raise InvalidTransition(f"{refused} it is quarantined. Resolve or discard it first.")
+        if job.id in in_doubt:
+            raise InvalidTransition(f"{refused} one of its steps may have happened. Cancel it, and resolve it first.")
+        waiter_id = waiters.get(job.batch_id or 0)
+        if waiter_id and waiter_id not in chosen:
+            raise InvalidTransition(
+                f"{refused} it is a member of batch {job.batch_id}, whose results are for job {waiter_id}. "
+                "Delete that job along with it."
+            )
+
+
+@db.write
+def _delete(
+    tx: Vendor, ids: list[int], chosen: Collection[int], actor: str, note: str
+) -> tuple[Counter[str], list[int]]:
+    """Also returns the batches whose cancel is still to be carried out."""
+    jobs = tx.lock_jobs(ids, wait=True)
+    if not jobs:
+        return Counter(), []
+    _refuse_any(tx, list(jobs.values()), chosen)
+    unfinished = [job for job in jobs.values() if job.state not in FINISHED]
+    orders.apply(tx, unfinished, Order(Action.CANCEL, actor, "The job that it belonged to was deleted."))
+    jobs = tx.lock_jobs(list(jobs), wait=True)
+
+    mentions.erase(jobs)
+    failed_tasks = db.rows(Event).filter(job_id__in=list(jobs)).exclude(reason="").values_list("job__task", flat=True)
+    failed = set(failed_tasks.order_by().distinct())
+    db.rows(Key).filter(job_id__in=list(jobs), finished_as=None).delete()
+    prune.delete_history(tx, jobs)
+    # Django's own delete, so that the project's foreign keys to a job act as they were declared.
+    _, deleted = QuerySet.delete(db.rows(Job).filter(id__in=list(jobs)))
+    causes.forget_unused(Q(task__in=failed))
+    _erase_from_gates(jobs.values())
+    being_cancelled = _erase_from_batches(jobs)
+
+    tasks = ", ".join(sorted({job.task for job in jobs.values()}))
+    numbers = ", ".join(f"#{job_id}" for job_id in sorted(jobs))
+    audit.record(tx, actor, "delete", f"{tasks}: {numbers}", note)
+    return Counter(deleted), being_cancelled
+
+
+def _erase_from_gates(jobs: Iterable[JobRow]) -> None:
+    """A line, a rate or a limit is named by a value from its jobs' arguments. It goes with its last waiting job."""
+    names: set[str] = set()
+    rates: set[str] = set()
+    for job in jobs:
+        if job.limit:
+            names.add(job.limit.key)
+        if job.flow and job.flow.line:
+            names.add(job.flow.line)
+        if job.flow and job.flow.rate and job.flow.rate.value is not None:
+            rates.add(job.flow.rate.key)
+    names |= rates
+    if not names:
+        return
+    unfinished = db.rows(Job).filter(state__in=[*WAITING, State.RUNNING], gate__in=list(GateName), gate_key__in=names)
+    names -= set(unfinished.values_list("gate_key", flat=True).distinct())
+    names -= set(db.rows(Place).filter(line__in=names).values_list("line", flat=True).distinct())
+    db.rows(Timer).filter(kind__in=list(GateName), subject__in=names).delete()
+    db.rows(RateUse).filter(rate_key__in=names & rates).delete()
+
+
+def _erase_from_batches(jobs: Mapping[int, JobRow]) -> list[int]:
+    """Returns the batches of these jobs that are being cancelled."""
+    waited_for = db.rows(Batch).filter(waiter_id__in=list(jobs))
+    waited_for.exclude(step=THEN).update(step=mentions.ERASED)
+    ids = {*waited_for.values_list("id", flat=True), *(job.batch_id for job in jobs.values() if job.batch_id)}
+    has_members = Exists(db.rows(Member).filter(batch_id=OuterRef("id")))
+    has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
+    empty = list(db.rows(Batch).filter(~has_members, ~has_waiter, id__in=ids).values_list("id", flat=True))
+    for batch_id in empty:
+        mentions.of_batch(batch_id).update(target=f"batch {batch_id}")
+    db.rows(Batch).filter(id__in=empty).delete()
+    return list(waited_for.filter(action_after__isnull=False).values_list("id", flat=True))
+
+
+def _in_parts(ids: Iterable[int]) -> Iterator[list[int]]:
+    rest = iter(ids)
+    while part := list(islice(rest, AT_ONCE)):
+        yield part

@@ -1,0 +1,32 @@
+"""Enqueue ``on_failure`` tasks, in the transaction in which their jobs fail. It reads only rows."""
+
+from collections.abc import Sequence
+
+from queueops.rules.failures import hooks
+from queueops.rules.states import Kind
+from queueops.store.jobs.insert import insert
+from queueops.store.records import Change, NewEvent
+from queueops.store.vendors.base import Vendor
+
+
+def enqueue_for(tx: Vendor, changes: Sequence[Change]) -> None:
+    failed = {
+        job.id: (job.task, values["state"], hooks.decode(job.on_failure))
+        for job, values, _ in changes
+        if job.on_failure and hooks.is_called_for(values.get("state"), values.get("reason"))
+    }
+    if not failed:
+        return
+    # A hook has no hook, or two tasks could enqueue each other for ever.
+    sql = f"SELECT id, meta_json FROM {tx.jobs('')} WHERE id {tx.IN_IDS} AND hook_of IS NULL ORDER BY id"
+    metas = dict(tx.fetch(sql, [tx.ids(failed)]))
+    requests = [failed[job_id][-1].request(job_id, meta) for job_id, meta in metas.items()]
+    events = []
+    for job_id, hook_id in zip(metas, insert(tx, requests, "on_failure", ""), strict=True):
+        task, state, hook = failed[job_id]
+        to_hook, to_origin = f"Job {hook_id} runs {hook.task}.", f"Job {job_id}, {task}, is {state}."
+        events.append(NewEvent(job_id, tx.now, Kind.HOOK_ENQUEUED, note=to_hook, detail=str(hook_id)))
+        events.append(NewEvent(hook_id, tx.now, Kind.HOOK_OF, note=to_origin, detail=str(job_id)))
+    if events:
+        tx.add_events(events)
+        tx.wake_workers()

@@ -1,0 +1,1 @@
+"""Schedules, and the ticks that turn them into jobs."""

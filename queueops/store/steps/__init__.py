@@ -1,0 +1,1 @@
+"""The named calls of a handler, and the waits among them."""

@@ -1,0 +1,172 @@
+"""Delete old completed and cancelled jobs. Dead and quarantined ones are never pruned."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, Q, QuerySet
+
+from queueops.conf import config
+from queueops.fields import SECOND, from_micros
+from queueops.models import Batch, Job, Member, Rollup
+from queueops.rules.states import FINISHED, Kind, State
+from queueops.store import db
+from queueops.store.attempts import causes
+from queueops.store.jobs import keys
+from queueops.store.records import JobRow
+from queueops.store.upkeep import rollups
+from queueops.store.vendors.base import Vendor
+
+AT_ONCE = 500
+_LONGEST_TRANSACTION = 60 * SECOND  # that a bookmark allows for, between a job's finishing and its commit
+_FORGET_CAUSE_AFTER = 30 * 86400
+# A batch's members stay while it is open, and while the job that waits for it may read their results.
+_STILL_READ = (
+    "COALESCE((SELECT w.state NOT IN ('completed', 'cancelled') FROM queueops_job w WHERE w.id = b.waiter_id), FALSE)"
+)
+_WANTED = f"SELECT b.ended_at IS NULL OR {_STILL_READ} FROM queueops_batch b WHERE b.id = j.batch_id"
+
+
+def _unwanted(tx: Vendor) -> str:
+    """SQL for a job that no other may still read: neither one that waits for its batch, nor its own failure hook."""
+    # The events are what is indexed by the failed job. CASE keeps the cast off the details of other events.
+    number = BigIntegerField().cast_db_type(tx.connection)
+    hook_id = f"CASE WHEN e.kind = '{Kind.HOOK_ENQUEUED}' THEN CAST(e.detail AS {number}) END"
+    hook_state = f"SELECT h.state FROM queueops_job h WHERE h.id = {hook_id}"
+    unfinished_hook = (
+        f"SELECT 1 FROM queueops_event e WHERE e.job_id = j.id AND e.kind = '{Kind.HOOK_ENQUEUED}' "
+        f"AND ({hook_state}) NOT IN ('completed', 'cancelled') LIMIT 1"
+    )
+    return (
+        f"(j.batch_id IS NULL OR NOT COALESCE(({_WANTED}), FALSE)) "
+        f"AND (j.on_failure IS NULL OR ({unfinished_hook}) IS NULL)"
+    )
+
+
+def count(older_than: float) -> int:
+    tx = db.vendor()
+    cutoff = tx.now - round(older_than * SECOND)
+    sql = f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{{}}' AND changed_at <= %s AND {_unwanted(tx)}"
+    return sum(tx.fetch(sql.format(state), [cutoff])[0][0] for state in FINISHED)
+
+
+@dataclass
+class Bookmark:
+    """How far pruning has read, in microseconds.
+
+    Old jobs that others still read must stay, and there may be a million of them. A call that is given the bookmark
+    of an earlier one does not read them again.
+    """
+
+    since: int = 0
+
+
+def prune(older_than: float, bookmark: Bookmark | None = None) -> Iterator[int]:
+    """Delete jobs with all that belongs to them but their keys. Yields after each short step how many are gone."""
+    bookmark = bookmark or Bookmark()
+    cutoff = db.vendor().now - round(older_than * SECOND)
+    for state in FINISHED:
+        yield from _prune_jobs(state, bookmark.since, cutoff)
+    while _delete_batches(bookmark.since, cutoff):
+        yield 0
+    bookmark.since = cutoff - _LONGEST_TRANSACTION
+    keep_keys = config().keep_keys
+    if keep_keys is not None:
+        for _ in keys.forget(keep_keys):
+            yield 0
+
+
+def _prune_jobs(state: State, since: int, cutoff: int) -> Iterator[int]:
+    while found := _oldest(state, since, cutoff):
+        deleted = _delete_jobs([job_id for job_id, _ in found])
+        yield deleted
+        if len(found) < AT_ONCE or not deleted:
+            return
+        _, since = found[-1]
+
+
+def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
+    with db.read() as tx:
+        sql = (
+            f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
+            f"AND changed_at BETWEEN %s AND %s AND {_unwanted(tx)} ORDER BY changed_at LIMIT {AT_ONCE}"
+        )
+        return tx.fetch(sql, [since, cutoff])
+
+
+@db.write
+def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
+    jobs = tx.lock_jobs(wanted, wait=False)
+    keys.outlive(tx, jobs)
+    delete_history(tx, jobs)
+    tx.delete(Job, jobs)
+    return len(jobs)
+
+
+def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
+    """Of these locked, finished jobs. Their batches go on counting them."""
+    for table in ("event", "step", "log"):
+        tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
+    tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
+    failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)
+    for batch_id, more in sorted(failed.items()):
+        db.rows(Batch).filter(id=batch_id).update(failed_and_pruned=F("failed_and_pruned") + more)
+
+
+def _delete_batches(since: int, cutoff: int) -> bool:
+    """Some of those that have no member left. Returns whether there were any."""
+    with db.read() as tx:
+        sql = (
+            f"SELECT id FROM queueops_batch b WHERE ended_at BETWEEN %s AND %s AND NOT {_STILL_READ} "
+            "AND (SELECT 1 FROM queueops_member m WHERE m.batch_id = b.id LIMIT 1) IS NULL"
+        )
+        ids = [batch_id for (batch_id,) in tx.fetch(f"{sql} LIMIT {AT_ONCE}", [since, cutoff])]
+    if ids:
+        _delete(Batch, ids)
+    return bool(ids)
+
+
+def prune_summaries() -> Iterator[None]:
+    """Delete the rollups that no chart reaches back to, and what is left of names and causes that are out of use.
+
+    Yields after each short step.
+    """
+    now = db.vendor().now
+    for span, keep in rollups.KEEP.items():
+        old = db.rows(Rollup).filter(span=span, start__lt=now - keep * SECOND)
+        while ids := list(old.values_list("id", flat=True)[:AT_ONCE]):
+            _delete(Rollup, ids)
+            yield None
+    totals, after = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id"), 0
+    while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:AT_ONCE]):
+        after = ids[-1]
+        if _out_of_use(ids).exists():
+            _forget_totals(ids)
+        yield None
+    _forget_causes()
+
+
+@db.write
+def _delete(tx: Vendor, model: type[Model], ids: list[int]) -> None:
+    tx.delete(model, ids)
+
+
+def _out_of_use(ids: list[int]) -> QuerySet[Rollup]:
+    """Those of these all-time totals whose queue and task have no job, and nothing that a chart still shows."""
+    same = {"queue": OuterRef("queue"), "task": OuterRef("task")}
+    hour, now = Rollup.HOUR * SECOND, db.vendor().now
+    hours = range(now - now % hour, now - rollups.KEEP[Rollup.HOUR] * SECOND - hour, -hour)
+    charted = db.rows(Rollup).filter(span=Rollup.HOUR, start__in=list(map(from_micros, hours)), **same)
+    jobs = db.rows(Job).filter(state__in=list(State), **same)
+    return db.rows(Rollup).filter(~Exists(jobs), ~Exists(charted), id__in=ids)
+
+
+@db.write
+def _forget_totals(tx: Vendor, ids: list[int]) -> None:
+    tx.lock([rollups.LOCK])  # so that no worker adds to one of them meanwhile
+    tx.delete(Rollup, list(_out_of_use(ids).values_list("id", flat=True)))
+
+
+@db.write
+def _forget_causes(tx: Vendor) -> None:
+    causes.forget_unused(Q(first_seen__lt=tx.now - _FORGET_CAUSE_AFTER * SECOND))

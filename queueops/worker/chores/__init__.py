@@ -1,0 +1,1 @@
+"""Housekeeping. ``duties`` lists the chores, and ``maintenance`` runs them."""

@@ -1,0 +1,1 @@
+"""Claiming jobs, and storing what comes of them."""

@@ -1,0 +1,278 @@
+"""A worker's executors: start them, hand them jobs, and keep the jobs' deadlines. None of it waits on the database."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from queueops import protocol
+from queueops.conf import config
+from queueops.rules.failures.endings import LEASE_LOST, Ending, Outcome, timed_out
+from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
+from queueops.store.records import Claim, ClaimId, StepAction, StepReply
+from queueops.worker import project
+from queueops.worker.log import logger
+from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
+from queueops.worker.pool.executor_handle import ABORT_GRACE, STOPPED, Executor
+from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.process import ExecutorProcess
+from queueops.worker.pool.slots import Roster
+from queueops.worker.pool.throttle import Throttle
+from queueops.worker.stop import Stop
+
+_CANNOT_RENEW = Outcome(Ending.INTERRUPTED, note="Stopped because its lease could not be renewed in time.")
+_OTHER_VERSION = (
+    "queueops has been upgraded or changed on disk since this worker started, and a worker cannot use an executor "
+    "of another version. Start the worker again."
+)
+
+
+class Executors:
+    """The one owner of the executors and of the attempts in them. Any thread may call its public methods."""
+
+    def __init__(self, options: WorkerOptions, stop: Stop) -> None:
+        self._options = options
+        self._stop = stop
+        self._project = project.describe(options.argv)
+        self._spare = spare_executors(options.processes)
+        self._loners = Loners(shares_executors=options.concurrency > 1)
+        self._throttle = Throttle(options.processes * options.concurrency)
+        self._backends_alone = project.backends_that_isolate()
+        self._lock = threading.Lock()
+        self._all: list[Executor] = []
+        self._unassigned: list[Attempt] = []
+        self._news = News()
+        self._failed_starts = 0
+        self._start_error: str | None = None
+        self._spawn_after = 0.0
+        self._replaced: list[str] = []
+        self._registered = self._roster()
+
+    # For the dispatcher
+
+    def vacancy(self) -> tuple[int, Room]:
+        """How many jobs may be claimed, and which."""
+        options = self._options
+        with self._lock:
+            attempts = self._attempts()
+            accepting = [executor for executor in self._regular() if executor.takes_jobs() and executor.listed]
+            shared = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
+            # A job in a retired executor still has its slot.
+            slots = min(shared, self._throttle.most_jobs(time.monotonic()) - len(attempts))
+            spare = self._spare - self._spare_in_use() if time.monotonic() >= self._spawn_after else 0
+            present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
+            return max(slots, 0), Room(max(spare, 0), present, self._loners.why, self._backends_alone)
+
+    def start(self, claims: Iterable[Claim]) -> None:
+        with self._lock:
+            self._unassigned += map(Attempt, claims)
+            self._assign()
+
+    def collect(self) -> News:
+        with self._lock:
+            self._receive()
+            news, self._news = self._news, News()
+            for report in news.reports:
+                if report.claim.alone:
+                    self._loners.ran_alone(report)
+                if report.outcome.ending is Ending.NO_CONNECTION:
+                    self._throttle.no_connection(len(self._attempts()), time.monotonic())
+            return news
+
+    def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
+        with self._lock:
+            for executor in self._all:
+                pid = executor.process.pid
+                to_handlers = []
+                for waiting, reply in replies:
+                    if waiting.executor == pid and waiting.mark.action is StepAction.BEGIN:
+                        executor.answer_start(reply, self._news)
+                    elif waiting.executor == pid:
+                        to_handlers.append((waiting, reply))
+                executor.reply(to_handlers)
+
+    def sockets(self) -> dict[int, int]:
+        """The events to poll for, by descriptor."""
+        with self._lock:
+            return dict(executor.process.poll_events() for executor in self._all)
+
+    # For the heartbeat
+
+    def roster(self) -> Roster:
+        with self._lock:
+            return self._roster()
+
+    def note_registered(self, roster: Roster) -> bool:
+        """Its executors are in the registration now, and may be given jobs. Returns whether any is new there."""
+        with self._lock:
+            self._registered = roster._replace(replaced=())
+            del self._replaced[: len(roster.replaced)]
+            new = [executor for executor in self._all if executor.process in roster.processes and not executor.listed]
+            for executor in new:
+                executor.listed = True
+                executor.send_assigned()
+            return bool(new)
+
+    def abort(self, outcomes: Mapping[ClaimId, Outcome]) -> None:
+        with self._lock:
+            for attempt in self._attempts():
+                outcome = outcomes.get(attempt.claim.id)
+                if outcome and not (outcome is LEASE_LOST and attempt.atomic):  # whose lease also ends when it commits
+                    self._abort(attempt, outcome)
+
+    def abort_all(self, outcome: Outcome) -> None:
+        with self._lock:
+            for attempt in self._attempts():
+                self._abort(attempt, outcome)
+
+    # For the main thread
+
+    def running(self) -> int:
+        with self._lock:
+            return len(self._attempts())
+
+    def in_debugger(self) -> bool:
+        """An executor has no terminal to debug in."""
+        return False
+
+    def registration_is_outdated(self) -> bool:
+        with self._lock:
+            return self._roster() != self._registered
+
+    def supervise(self, lease_ends: Mapping[ClaimId, float]) -> bool:
+        """Keep the deadlines and replace dead executors. Returns whether the dispatcher has something to look at."""
+        with self._lock:
+            heard = self._receive()  # first, so that a job which has ended is not taken for late
+            for executor in list(self._all):
+                executor.retire_if_larger_than(self._options.max_memory)
+                if executor.kill_if_stopped():
+                    self._replaced.append(f"Its executor, pid {executor.process.pid}, {STOPPED}.")
+                heard |= self._remove_if_dead(executor)
+            while len(self._regular()) < self._options.processes and not self._stop.requested and self._spawn():
+                pass
+            self._assign()
+            self._enforce_deadlines(lease_ends)
+            return heard or bool(self._news)
+
+    def kill_all(self) -> None:
+        with self._lock:
+            for executor in self._all:
+                executor.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            closing, self._all, self._spawn_after = self._all, [], NEVER
+        for executor in closing:
+            if executor.ready and not executor.attempts:
+                executor.quit()
+            else:
+                executor.kill()
+        deadline = time.monotonic() + 2
+        for executor in closing:
+            while executor.process.death() is None and time.monotonic() < deadline:
+                time.sleep(0.005)
+            executor.process.close()
+
+    # The rest runs under the lock.
+
+    def _regular(self) -> list[Executor]:
+        return [executor for executor in self._all if not (executor.solo or executor.retired)]
+
+    def _roster(self) -> Roster:
+        broken = self._start_error is not None and not any(executor.ready for executor in self._regular())
+        return Roster([executor.process for executor in self._all], self._start_error, broken, tuple(self._replaced))
+
+    def _attempts(self) -> list[Attempt]:
+        return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
+
+    def _spare_in_use(self) -> int:
+        return len(self._all) - len(self._regular())
+
+    def _assign(self) -> None:
+        """A job for which no executor can be had is given back, so that another worker can take it."""
+        waiting, self._unassigned = self._unassigned, []
+        regular = [executor for executor in self._regular() if executor.takes_jobs()]
+        for attempt in waiting:
+            if regular and not attempt.claim.alone:
+                only = regular[0] if len(regular) == 1 else None
+                (only or min(regular, key=lambda each: len(each.attempts))).assign(attempt)
+            elif attempt.claim.alone and self._spare_in_use() < self._spare and (solo := self._spawn(solo=True)):
+                solo.assign(attempt)
+            else:
+                self._news.never_started(attempt, "Its worker had no executor for it.")
+        for executor in self._all:
+            executor.send_assigned()
+
+    def _receive(self) -> bool:
+        heard = False
+        for executor in list(self._all):
+            was_ready = executor.ready
+            if executor.receive(self._news):
+                heard = True
+                executor.retire_if_larger_than(self._options.max_memory)
+            if executor.ready and not was_ready:
+                self._failed_starts, self._start_error = 0, None
+                executor.send_assigned()
+            executor.ask_to_start(self._news)
+            if executor.process.hung_up:
+                heard |= self._remove_if_dead(executor)
+        return heard
+
+    def _enforce_deadlines(self, lease_ends: Mapping[ClaimId, float]) -> None:
+        now, settings = time.monotonic(), config()
+        warning = min(ABORT_GRACE, (settings.lease - settings.heartbeat) / 4)
+        for attempt in self._attempts():
+            if now > attempt.times_out_at:
+                self._abort(attempt, timed_out(attempt.claim.timeout or 0))
+            elif now > lease_ends.get(attempt.claim.id, NEVER) - warning:
+                self._abort(attempt, _CANNOT_RENEW)
+        for executor in self._all:
+            executor.enforce_aborts(now, lease_ends, self._news)
+
+    def _abort(self, attempt: Attempt, outcome: Outcome) -> None:
+        if attempt.abort:
+            return
+        attempt.abort, attempt.aborted_at = outcome, time.monotonic()
+        if outcome.ending is not Ending.TIMEOUT:  # which the executor may yet put off
+            logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
+        if executor := next((each for each in self._all if attempt.claim.id in each.attempts), None):
+            executor.abort(attempt, outcome, self._news)
+        else:
+            self._unassigned.remove(attempt)
+            self._news.never_started(attempt, outcome.note)
+
+    def _spawn(self, *, solo: bool = False) -> Executor | None:
+        if time.monotonic() < self._spawn_after or len(self._all) >= self._options.processes + self._spare:
+            return None
+        slots = 1 if solo else self._options.concurrency
+        try:
+            self._all.append(Executor(ExecutorProcess(self._project, slots), slots, self._loners, solo=solo))
+        except OSError as error:
+            self._failed_to_start(str(error))
+            return None
+        return self._all[-1]
+
+    def _remove_if_dead(self, executor: Executor) -> bool:
+        if (death := executor.process.death()) is None:
+            return False
+        self._all.remove(executor)
+        self._unassigned += executor.clear_up(death, self._news)
+        if not (executor.ready or executor.dismissed):
+            why = f"it {death}" + (f" after {executor.start_error}" if executor.start_error else "")
+            self._failed_to_start(why, other_version=executor.process.is_another_version)
+        return True
+
+    def _failed_to_start(self, why: str, *, other_version: bool = False) -> None:
+        # Another version may fail before it gets as far as saying so.
+        if other_version or protocol.source_version() != protocol.VERSION:
+            logger.error(_OTHER_VERSION)
+            self._stop.request(WorkerError(_OTHER_VERSION))
+            self._spawn_after = NEVER
+            return
+        self._failed_starts += 1
+        self._start_error = why.rstrip(".")
+        delay = min(0.25 * 2 ** min(self._failed_starts, 10), 30)
+        self._spawn_after = max(self._spawn_after, time.monotonic() + delay)
+        logger.error("An executor could not start: %s. Trying again in %g s.", self._start_error, delay)
+        if self._options.burst and self._failed_starts >= 3:
+            self._stop.request(WorkerError("Executors keep failing to start; their errors are above."))
