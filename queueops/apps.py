@@ -15,10 +15,17 @@ class QueueopsConfig(AppConfig):
 
     def ready(self) -> None:
         # These import the models, which cannot be done while apps are loading.
-        from queueops import checks, masking  # noqa: F401
+        from queueops import checks, masking, results  # noqa: F401
         from queueops.declare import secrets
+        from queueops.models import services
         from queueops.store import db
+        from queueops.store.batches import batch_actions
+        from queueops.store.jobs import erasure
 
+        # The lower layers are handed what they need of the higher ones.
+        services.results = results
+        services.erasure = erasure
+        services.batch_actions = batch_actions
         masking.names_of = secrets.names_of
         conf.hide_alert_urls()
         _give_sqlite_safe_options(db.alias())

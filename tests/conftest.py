@@ -4,7 +4,7 @@
     pytest -m slow                  the slow ones: most real workers on the servers, chaos, accessibility
     pytest -m ci                    those that need a package index, mypy or the git history: packaging, upgrades
     pytest -k NAME                  these tests, slow or not
-    pytest tests/store/test_x.py    named files, slow or not, in one process
+    pytest tests/cli/test_x.py      named files, slow or not, in one process
     pytest --db sqlite,postgresql   only these databases (sqlite, postgresql, mariadb, mysql)
 
 MySQL is left out unless --db names it. Its `mysqld` must then come before MariaDB's on the PATH.
@@ -90,6 +90,11 @@ def pytest_collection_modifyitems(config, items):
     wanted = {item: not hasattr(item, "callspec") or item.callspec.params.get("database") in chosen for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not wanted[item]])
     items[:] = [item for item in items if wanted[item]]
+    for item in items:
+        if config.option.long_chaos:
+            item.add_marker(pytest.mark.timeout(3600))
+        elif item.get_closest_marker("ci"):  # It may have to download packages.
+            item.add_marker(pytest.mark.timeout(900))
 
 
 @pytest.hookimpl(wrapper=True)

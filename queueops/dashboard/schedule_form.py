@@ -10,9 +10,8 @@ from queueops import api, registry
 from queueops.dashboard.shell.forms import JSONField, SeenForm, default_locale
 from queueops.display.jobs.payloads import readable
 from queueops.exceptions import InvalidJob
-from queueops.masking import mask_for
 from queueops.models import StoredSchedule
-from queueops.recurring.definitions import definition, mask_of, with_secrets_of
+from queueops.recurring.definitions import definition, mask_after_edit, mask_of, meta_to_keep, with_secrets_of
 from queueops.rules import options
 from queueops.rules.arguments import payloads
 from queueops.rules.arguments.callables import job_signature
@@ -118,7 +117,7 @@ class ScheduleForm(TimingForm, SeenForm):
         # An edit keeps the meta: the operator's own language or tenant has nothing to do with the schedule.
         if not self.old:
             return found
-        return replace(found, meta_json=with_secrets_of(found.meta_json, _meta_to_keep(self.old, found.payload)))
+        return replace(found, meta_json=with_secrets_of(found.meta_json, meta_to_keep(self.old, found.payload)))
 
     def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
         task, args, kwargs = (self.cleaned_data[name] for name in ("task", "args", "kwargs"))
@@ -136,21 +135,13 @@ class ScheduleForm(TimingForm, SeenForm):
         args, kwargs = unmasking.restored_call([args, kwargs], shown, real)
         # A value may have been masked only because it holds another field's secret, and that field may have changed.
         payload = payloads.encode_call(args, kwargs)
-        afterwards = readable(mask_for(task, payload, _meta_to_keep(self.old, payload)).payload)
+        afterwards = readable(mask_after_edit(self.old, payload).payload)
         if self._masked(afterwards) != afterwards:
             raise InvalidJob(f"This change would uncover a secret. Type each value that holds {MASKED} in full.")
         return args, kwargs
 
     def _masked(self, text: str) -> str:
         return mask_of(self.old).text(text) if self.old else text
-
-
-def _meta_to_keep(old: StoredSchedule, payload: str) -> str | None:
-    """Of the secrets that it lists, those stay that no name tells and that the new payload still has."""
-    meta = payloads.without_listed_secrets(old.meta_json)
-    unnamed = mask_of(old).secrets - mask_for(old.task, old.payload, meta).secrets
-    kept = unnamed & mask_of(old).secrets_in(f"{payload} {meta or ''}")
-    return payloads.listing_secrets(meta, kept) if kept else meta
 
 
 def _shown(old: StoredSchedule) -> dict[str, Any]:

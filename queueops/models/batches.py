@@ -7,6 +7,7 @@ from asgiref.sync import sync_to_async
 from django.db import models
 
 from queueops.fields import InstantField, NameField
+from queueops.models import services
 from queueops.models.base import QueueModel
 from queueops.models.jobs import Job
 from queueops.rules.workflows import THEN, BatchAction, Standing
@@ -95,10 +96,8 @@ class Batch(QueueModel):
         Raises:
             Job.DoesNotExist: A member has been pruned.
         """
-        from queueops import results
-
         left_out = self._members().filter(failed_when_let_go=True) if self._as_let_go else None
-        return results.of_members(self, left_out)
+        return services.results.of_members(self, left_out)
 
     async def aresults(self) -> list[Any]:
         """`results` for async code."""
@@ -116,10 +115,7 @@ class Batch(QueueModel):
         self._act(BatchAction.RETRY, actor, note, despite_amends)
 
     def _act(self, action: BatchAction, actor: str, note: str, despite_amends: bool = False) -> None:
-        from queueops.store.batches import batch_actions
-
-        batch_actions.begin(self.pk, action, actor=actor, note=note, despite_amends=despite_amends)
-        batch_actions.finish([self.pk])
+        services.batch_actions.act(self.pk, action, actor=actor, note=note, despite_amends=despite_amends)
         self.refresh_from_db()
 
     def _members(self) -> models.QuerySet["Member"]:

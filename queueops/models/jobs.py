@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models import F, Q
 
 from queueops.fields import InstantField, NameField, PartialIndex
+from queueops.models import services
 from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.arguments.payloads import decode_meta
@@ -58,24 +59,14 @@ class Keywords(dict[str, Any]):
         return self[name] if name in self else default  # noqa: SIM401
 
     def _others(self) -> dict[str, Any]:
-        from queueops import results
-
-        return results.arguments_by_name(self._task, self._args)
-
-
-def _note_that_it_is_read(job: "Job") -> None:
-    from queueops import results
-
-    results.note_arguments_read(job)
+        return services.results.arguments_by_name(self._task, self._args)
 
 
 Deleted = tuple[int, dict[str, int]]  # as Django has it: how many rows in all, and of each model
 
 
 def _delete(job_ids: Iterable[int], actor: str, note: str) -> Deleted:
-    from queueops.store.jobs import erasure
-
-    deleted = erasure.delete(job_ids, actor=actor, note=note)
+    deleted = services.erasure.delete(job_ids, actor=actor, note=note)
     return deleted.total(), dict(deleted)
 
 
@@ -261,21 +252,19 @@ class Job(QueueModel):
         """
         if not self.pruned:
             return _delete([self.pk], actor, note)
-        from queueops.store.jobs import erasure
-
-        erasure.forget_key(self.key or "")
+        services.erasure.forget_key(self.key or "")
         return 0, {}
 
     @property
     def args(self) -> list[Any]:
         """The arguments that went by position."""
-        _note_that_it_is_read(self)
+        services.results.note_arguments_read(self)
         return list(json.loads(self.payload)[0])
 
     @property
     def kwargs(self) -> dict[str, Any]:
         """The keyword arguments. If this process has the task, a name also finds a positional one or a default."""
-        _note_that_it_is_read(self)
+        services.results.note_arguments_read(self)
         return Keywords(self.task, *json.loads(self.payload))
 
     @property
@@ -288,9 +277,7 @@ class Job(QueueModel):
         """What the handler returned, as JSON has it. It is `None` until the job has completed."""
         if self.pruned and self.state == State.COMPLETED:
             return PrunedResult()
-        from queueops import results
-
-        return None if self.result_json is None else results.as_given(json.loads(self.result_json))
+        return None if self.result_json is None else services.results.as_given(json.loads(self.result_json))
 
     @property
     def policy(self) -> Policy:
@@ -338,15 +325,11 @@ class Job(QueueModel):
             Job.DoesNotExist: It was pruned, or its enqueue was rolled back.
             TransactionManagementError: It would have to wait inside a transaction.
         """
-        from queueops import results
-
-        return results.wait(self, timeout)
+        return services.results.wait(self, timeout)
 
     async def aget_result(self, timeout: Duration | None = None) -> Any:
         """`get_result` for async code."""
-        from queueops import results
-
-        return await results.wait_async(self, timeout)
+        return await services.results.wait_async(self, timeout)
 
 
 class Key(QueueModel):

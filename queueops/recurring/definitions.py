@@ -102,3 +102,15 @@ def mask_of(schedule: Schedule) -> Mask:
     if schedule.stored:
         return mask_for(schedule.task, schedule.payload, schedule.meta_json)
     return Mask()
+
+
+def meta_to_keep(old: Schedule, payload: str) -> str | None:
+    """The meta of an edited schedule. It goes on listing the secrets that no name tells, if the payload has them."""
+    meta = payloads.without_listed_secrets(old.meta_json)
+    unnamed = mask_of(old).secrets - mask_for(old.task, old.payload, meta).secrets
+    kept = unnamed & mask_of(old).secrets_in(f"{payload} {meta or ''}")
+    return payloads.listing_secrets(meta, kept) if kept else meta
+
+
+def mask_after_edit(old: Schedule, payload: str) -> Mask:
+    return mask_for(old.task, payload, meta_to_keep(old, payload))

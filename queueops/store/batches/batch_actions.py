@@ -27,6 +27,12 @@ MEMBERS_AT_ONCE = 500
 _GIVE_WAY_AFTER = 20  # tries in a row that found a member locked; workers then do the rest
 
 
+def act(batch_id: int, action: BatchAction, *, actor: str, note: str, despite_amends: bool) -> None:
+    """Begin the action, and carry it out."""
+    begin(batch_id, action, actor=actor, note=note, despite_amends=despite_amends)
+    finish([batch_id])
+
+
 @db.write
 def begin(
     tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", note: str = "", despite_amends: bool = False
