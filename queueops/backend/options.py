@@ -9,24 +9,16 @@ from typing import Any
 from queueops import registry
 from queueops.backend import lookup
 from queueops.exceptions import InvalidJob
+from queueops.rules.declarations import Options
 from queueops.rules.text import message_of
 
-NAMES = (
-    "max_attempts",
-    "backoff_base",
-    "backoff_max",
-    "timeout",
-    "on_crash",
-    "retry_on",
-    "discard_on",
-    "on_failure",
-    "atomic",
-    "isolate",
-    "max_running",
-    "rate",
-    "rate_name",
-    "expires",
-)
+# Every option of a task can be a backend's, and is honoured when a job runs, unless it is listed here.
+_NOT_FOR_A_BACKEND = {
+    *("name", "queue_name", "priority", "typed"),
+    *("cron", "timezone", "every", "overlap"),
+    *("max_running_by", "rate_by", "ordered_by", "unique", "unique_by", "debounce", "debounce_max"),
+}
+NAMES = tuple(name for name in Options.__annotations__ if name not in _NOT_FOR_A_BACKEND)
 BY_PATH = ("retry_on", "discard_on", "on_failure")
 NOT_FOR_A_TASK = {
     "name": "django.tasks names a task after its module and function. For another name, use @queueops.task.",
