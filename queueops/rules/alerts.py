@@ -1,4 +1,4 @@
-"""Decide, from one look at the problems to the next, what is worth a message. Times are seconds."""
+"""Decide, from one check of the problems to the next, what is worth a message. Times are seconds."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,22 +14,23 @@ FORGET_AFTER = 15 * 60  # A problem that is back sooner than this counts as wave
 
 
 class Seen(NamedTuple):
-    """An open problem, as one look found it."""
+    """An open problem, as one check found it."""
 
     title: str
-    wavers: bool = False  # it is a level, such as a wait, and can come and go by itself
-    clears: bool = True  # not so for something that has happened, such as a death
-    latest: float | None = None  # when it last grew, if that is worth another message
+    wavers: bool = False  # true of a level, such as a wait, which can come and go by itself
+    clears: bool = True  # false of something that has happened, such as a death
+    latest: float | None = None  # when the problem last grew, if that is worth another message
     acknowledged: bool = False
-    oldest: float | None = None  # of its jobs, if it is a new incident whenever all that were told of have gone
+    # The time of its oldest job, for a problem that is a new incident once all the jobs that were told of have gone.
+    oldest: float | None = None
     kind: str = ""
     subject: str = ""
-    parts: frozenset[str] = frozenset()  # If it has any, it grows only by a further one.
+    parts: frozenset[str] = frozenset()  # A problem that has parts grows only by gaining another.
 
 
 @dataclass
 class Watched:
-    """What is remembered of a problem between looks."""
+    """What is remembered of a problem between checks."""
 
     first_seen: float
     wavers: bool = False
@@ -38,16 +39,16 @@ class Watched:
     told_at: float | None = None
     told_up_to: float | None = None  # its `latest` then
     told_parts: Sequence[str] = ()
-    remind: bool = False  # it has been acknowledged since
+    remind: bool = False  # whether it has been acknowledged since it was last told
     missing_since: float | None = None
     cleared: bool = False
-    dormant: bool = False  # it is off the list without having been mended
+    dormant: bool = False  # whether it is off the list without having been mended
     kind: str = ""
     subject: str = ""
 
     @property
     def is_open(self) -> bool:
-        """Whether people have been told of it, and not that it is over."""
+        """Whether people have been told of the problem, and have not been told that it is over."""
         return self.told_at is not None and not self.cleared
 
 
@@ -56,7 +57,7 @@ class NewsKind(Enum):
     GREW = auto()
     STILL_OPEN = auto()  # when its acknowledgement ended
     CLEARED = auto()
-    ENDED = auto()  # It has only grown old, or given way to a new one. Nobody is told, but its incident is resolved.
+    ENDED = auto()  # The problem aged out or gave way to a new one. Nobody is told, but its incident is resolved.
 
 
 class News(NamedTuple):
@@ -66,7 +67,7 @@ class News(NamedTuple):
 
     @property
     def incident(self) -> str:
-        """For paging services. With the time in it, it differs between two queues that share a service."""
+        """The incident's id for paging services. The time in it tells apart two queues that share a service."""
         return f"queueops-{self.key}-{round(self.watched.first_seen * 1000)}"
 
 
@@ -74,33 +75,27 @@ class Message(NamedTuple):
     title: str
     body: str
     good_news: bool = False
-    incident: str = ""  # that it opens, adds to or, as good news, resolves
+    incident: str = ""  # the one that the message opens, adds to or, as good news, resolves
 
 
 def review(
     before: Mapping[str, Watched], seen: Mapping[str, Seen], now: float, unmended: Collection[str] = ()
 ) -> tuple[dict[str, Watched], list[News]]:
-    """What to remember after this look, and what to tell. Both mappings are by the problem's key.
+    """What to remember after this check, and what to tell. Both mappings are by the problem's key.
 
-    The ``unmended`` are not seen, and have not cleared either.
+    ``unmended`` has the keys of problems that were not seen, but have not cleared either.
     """
     watched = {key: _still_there(before.get(key), problem, now) for key, problem in seen.items()}
-    unacknowledged = {key: problem for key, problem in seen.items() if not problem.acknowledged}
-    changes = {key: _change(watched[key], problem, now) for key, problem in unacknowledged.items()}
-    if any(changes.values()):  # Those that would follow in a moment go along.
-        untold = (key for key, problem in unacknowledged.items() if not problem.wavers and watched[key].told_at is None)
-        changes |= dict.fromkeys(untold, NewsKind.OPENED)
-    renewed = [key for key, known in before.items() if key in seen and watched[key].first_seen != known.first_seen]
-    news = [News(key, NewsKind.ENDED, before[key]) for key in renewed if before[key].is_open]
-    for key, change in changes.items():
-        if change:
-            problem = seen[key]
-            watched[key] = replace(
-                watched[key], title=problem.title, clears=problem.clears, told_at=now, told_up_to=problem.latest
-            )
-            watched[key].told_parts = sorted(problem.parts.union(watched[key].told_parts))
-            watched[key].remind = False
-            news.append(News(key, change, watched[key]))
+    news = []
+    for key, known in before.items():
+        is_new_incident = key in seen and watched[key].first_seen != known.first_seen
+        if is_new_incident and known.is_open:
+            news.append(News(key, NewsKind.ENDED, known))
+
+    for key, change in _changes(watched, seen, now).items():
+        watched[key] = _told(watched[key], seen[key], now)
+        news.append(News(key, change, watched[key]))
+
     for key, known in before.items():
         if key in seen:
             continue
@@ -113,9 +108,37 @@ def review(
     return watched, news
 
 
+def _changes(watched: Mapping[str, Watched], seen: Mapping[str, Seen], now: float) -> dict[str, NewsKind]:
+    """What is due to be told of the problems that were seen, by key."""
+    unacknowledged = {key: problem for key, problem in seen.items() if not problem.acknowledged}
+    changes = {key: _change(watched[key], problem, now) for key, problem in unacknowledged.items()}
+    if any(changes.values()):  # New problems that would be told in a moment go into the same message.
+        for key, problem in unacknowledged.items():
+            if not problem.wavers and watched[key].told_at is None:
+                changes[key] = NewsKind.OPENED
+    return {key: change for key, change in changes.items() if change}
+
+
+def _told(known: Watched, problem: Seen, now: float) -> Watched:
+    """What to remember of a problem that is being told now."""
+    return replace(
+        known,
+        title=problem.title,
+        clears=problem.clears,
+        told_at=now,
+        told_up_to=problem.latest,
+        told_parts=sorted(problem.parts.union(known.told_parts)),
+        remind=False,
+    )
+
+
 def _still_there(known: Watched | None, problem: Seen, now: float) -> Watched:
-    new = Watched(now, wavers=problem.wavers, kind=problem.kind, subject=problem.subject)
-    if known is None or known.dormant or (problem.oldest and known.told_up_to and problem.oldest > known.told_up_to):
+    """What to remember of a problem that this check has seen."""
+    new = Watched(first_seen=now, wavers=problem.wavers, kind=problem.kind, subject=problem.subject)
+    if known is None or known.dormant:
+        return new
+    told_jobs_are_gone = problem.oldest and known.told_up_to and problem.oldest > known.told_up_to
+    if told_jobs_are_gone:
         return new
     if known.cleared:
         return replace(new, wavers=problem.oldest is None)
@@ -124,8 +147,8 @@ def _still_there(known: Watched | None, problem: Seen, now: float) -> Watched:
 
 def _change(known: Watched, problem: Seen, now: float) -> NewsKind | None:
     if known.told_at is None:
-        lasted = now - known.first_seen >= (OPEN_WAVERING_AFTER if problem.wavers else OPEN_AFTER)
-        return NewsKind.OPENED if lasted else None
+        wait = OPEN_WAVERING_AFTER if problem.wavers else OPEN_AFTER
+        return NewsKind.OPENED if now - known.first_seen >= wait else None
     if problem.parts:
         grew = not problem.parts.issubset(known.told_parts)
     else:
@@ -136,11 +159,16 @@ def _change(known: Watched, problem: Seen, now: float) -> NewsKind | None:
 
 
 def _missing(known: Watched, now: float) -> Watched | None:
+    """What to remember of a problem that this check has not seen. None once it can be forgotten."""
     since = now if known.missing_since is None else known.missing_since
     if known.told_at is None:
         return replace(known, missing_since=since) if now - since < CLEAR_AFTER else None
     if known.cleared:
         return known if now - since < FORGET_AFTER else None
-    # What never clears is not waited for: the next death is news at once.
-    wait = 0 if not known.clears else CLEAR_WAVERING_AFTER if known.wavers else CLEAR_AFTER
+    if not known.clears:
+        wait = 0  # so that the next death is news at once
+    elif known.wavers:
+        wait = CLEAR_WAVERING_AFTER
+    else:
+        wait = CLEAR_AFTER
     return replace(known, missing_since=since, cleared=now - since >= wait)

@@ -25,12 +25,14 @@ def is_refusal(error: str) -> bool:
 
 
 def from_urls(what: str, urls: object) -> tuple[Channel, ...]:
-    """A URL that is given twice is one channel."""
+    """The channels for a setting's list of URLs. A URL that is given twice is one channel."""
     if not isinstance(urls, list | tuple):
         raise InvalidJob(f"{what} must be a list of Apprise URLs, not of type {type(urls).__name__}.")
     found: dict[str, Channel] = {}
     for number, url in enumerate(urls, 1):
-        if not (match := isinstance(url, str) and re.fullmatch(r"\s*((\w{1,32})://.*?)\s*", url)):
+        match = re.fullmatch(r"\s*((\w{1,32})://.*?)\s*", url) if isinstance(url, str) else None
+        if not match:
             raise InvalidJob(f"Item {number} of {what} must be an Apprise URL, such as 'slack://TOKEN/#ops'.")
-        found.setdefault(match[1], Channel(f"channel {number} ({match[2].lower()})", match[1]))
+        stripped, scheme = match.groups()
+        found.setdefault(stripped, Channel(f"channel {number} ({scheme.lower()})", stripped))
     return tuple(found.values())

@@ -94,6 +94,7 @@ def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
 
 
 def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
+    """The options in their stored form, with the task's name filled in. Raises if one is unknown or invalid."""
     refuse_unknown(given, Options.__annotations__)
     found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
     if func and "name" not in found:
@@ -101,6 +102,15 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
             raise InvalidJob(f"{func!r} has no name of its own; give the task one with name=.")
         found["name"] = f"{func.__module__}.{func.__name__}"
     found["name"] = options.task_name(found.get("name"))
+    found |= _converted(found)
+    _check_choices(found)
+    found |= timing.checked(found) | flow.checked(found)
+    _check_function(func, found)
+    return found
+
+
+def _converted(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored form of those options that can be checked one by one."""
     checks: dict[str, Callable[[Any], Any]] = {
         "queue_name": options.queue_name,
         "priority": options.priority,
@@ -112,17 +122,22 @@ def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[s
         "discard_on": lambda value: options.exception_types("discard_on", value),
         "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
     }
-    found |= {name: check(found[name]) for name, check in checks.items() if name in found}
-    if found.get("on_crash", "retry") not in ("retry", "quarantine"):
-        raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {found['on_crash']!r}.")
+    return {name: check(given[name]) for name, check in checks.items() if name in given}
+
+
+def _check_choices(given: Mapping[str, Any]) -> None:
+    """Check the options that are stored as they were given."""
+    if given.get("on_crash", "retry") not in ("retry", "quarantine"):
+        raise InvalidJob(f"on_crash must be 'retry' or 'quarantine', not {given['on_crash']!r}.")
     for flag in ("isolate", "typed", "unique"):
-        if not isinstance(found.get(flag, False), bool):
-            raise InvalidJob(f"{flag} must be True or False, not {found[flag]!r}.")
-    if "max_running_by" in found and not ("max_running" in found and callable(found["max_running_by"])):
+        if not isinstance(given.get(flag, False), bool):
+            raise InvalidJob(f"{flag} must be True or False, not {given[flag]!r}.")
+    if "max_running_by" in given and not ("max_running" in given and callable(given["max_running_by"])):
         raise InvalidJob("max_running_by must be a function of the job's arguments, and needs max_running.")
-    found |= timing.checked(found) | flow.checked(found)
-    if found.get("atomic") and iscoroutinefunction(func):
+
+
+def _check_function(func: Callable[..., Any] | None, given: Mapping[str, Any]) -> None:
+    if given.get("atomic") and iscoroutinefunction(func):
         raise InvalidJob("atomic=True needs a plain def: Django has no transactions in async code.")
     if inspect.isgeneratorfunction(func) or inspect.isasyncgenfunction(func):
-        raise InvalidJob(f"{found['name']} is a generator, so calling it would do no work.")
-    return found
+        raise InvalidJob(f"{given['name']} is a generator, so calling it would do no work.")

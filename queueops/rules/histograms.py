@@ -15,7 +15,7 @@ BOUNDS = (
     *(60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400),
 )
 
-Fine = Mapping[str, int]  # Bin "n" counts the durations nearest to _STEP ** n seconds. It is text for JSON's sake.
+Fine = Mapping[str, int]  # Bin "n" counts the durations nearest to _STEP ** n seconds. JSON needs the key as text.
 _STEP = 1.1  # so that a percentile is within 5%
 _SHORTEST = 0.0005
 
@@ -47,7 +47,8 @@ def quantile(histogram: Fine, share: float) -> float | None:
     """The duration that ``share`` (0..1) of the samples do not exceed, or None if there are none."""
     rank = sum(histogram.values()) * share
     for number in sorted(histogram, key=int):
-        if (rank := rank - histogram[number]) <= 0:
+        rank -= histogram[number]
+        if rank <= 0:
             return _STEP ** int(number)
     return None
 

@@ -12,14 +12,14 @@ MAX_COUNT = 2**31 - 1
 
 
 class Policy(NamedTuple):
-    """How a job is retried and cut off. It is copied to the row, because recovery may not have the task's code."""
+    """How a job is retried and cut off. The job's row has a copy, because recovery may not have the task's code."""
 
     on_crash: str
     backoff_base: float
     backoff_max: float
     timeout: float | None
     on_timeout: str | None = None  # "dead" or "discard", where retry_on or discard_on say that it is not retried
-    on_failure: str | None = None  # see rules/hooks.py
+    on_failure: str | None = None  # see rules/failures/hooks.py
 
 
 class Limit(NamedTuple):
@@ -88,7 +88,10 @@ def exception_types(what: str, value: object) -> tuple[type[BaseException], ...]
 
 
 def queue_name_warning(queue: str) -> str | None:
-    """Such a name is not refused, because a worker that serves every queue runs its jobs."""
+    """A warning if ``runworker --queues`` cannot name the queue.
+
+    Such a name is not refused, because a worker that serves every queue runs its jobs.
+    """
     if "," not in queue and queue == queue.strip():
         return None
     return (

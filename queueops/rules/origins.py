@@ -20,7 +20,7 @@ class Origin:
 
 
 def origin_of(func: Callable[..., Any]) -> Origin:
-    """Call it while the task is being declared: it looks for the module that is being imported."""
+    """Where ``func`` is being declared. Call this during the declaration: it looks for the module being imported."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") in (__name__, "queueops.declare"):
         frame = frame.f_back
@@ -29,8 +29,13 @@ def origin_of(func: Callable[..., Any]) -> Origin:
         frame = frame.f_back
     # Everything runs below the main script, tests and AppConfig.ready() included, so that counts as no import.
     if frame is None or frame.f_globals["__name__"] == "__main__":
-        return Origin(func, getattr(func, "__module__", None) or "", caller)
-    return Origin(func, frame.f_globals["__name__"], f"{frame.f_code.co_filename}:{frame.f_lineno}", frame.f_code)
+        return Origin(func, module=getattr(func, "__module__", None) or "", place=caller)
+    return Origin(
+        func,
+        module=frame.f_globals["__name__"],
+        place=f"{frame.f_code.co_filename}:{frame.f_lineno}",
+        module_code=frame.f_code,
+    )
 
 
 def is_imported_again(earlier: Origin, later: Origin) -> bool:
@@ -40,7 +45,7 @@ def is_imported_again(earlier: Origin, later: Origin) -> bool:
 
 
 def is_declared_afresh(earlier: Origin, later: Origin) -> bool:
-    """Outside any import, the same line has run again, as in a test, or a ``def`` was typed again, as in a shell."""
+    """Whether, outside any import, the same line ran again (in a test) or a ``def`` was typed again (in a shell)."""
     if earlier.module_code or later.module_code:
         return False
     if earlier.place == later.place:

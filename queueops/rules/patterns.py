@@ -19,24 +19,25 @@ _ANY_VALUE = r'[^\s"]*'  # for the blank in a cause's message
 
 def in_text(sought: str) -> str:
     """Matches the words in any case, whichever gaps are between them. A gap at either end marks a word's edge."""
-    words = ["".join(map(_in_any_case, word)) for word in _words(sought)]
+    words = [_word_in_any_case(word) for word in _words(sought)]
     if not any(words):
         return re.escape(sought)
-    before, after = "" if words[0] else f"(?:^|{_GAP})", "" if words[-1] else f"(?:{_GAP}|$)"
+    before = "" if words[0] else f"(?:^|{_GAP})"
+    after = "" if words[-1] else f"(?:{_GAP}|$)"
     return before + f"{_GAP}+".join(filter(None, words)) + after
 
 
 def exactly(sought: str) -> re.Pattern[str]:
     """What counts as a match: ``in_text``, except that ``name=value`` finds no longer name and no longer value.
 
-    This is for Python alone. The databases only rule jobs out.
+    The pattern is for Python alone. The databases only rule jobs out.
     """
     if empty := _EMPTY_VALUE.fullmatch(sought):
-        return re.compile(r"(?<![\w-])" + "".join(map(_in_any_case, empty[1])) + "[\"']? ?[=:] ?(\"\"|'')")
+        return re.compile(r"(?<![\w-])" + _word_in_any_case(empty[1]) + "[\"']? ?[=:] ?(\"\"|'')")
     is_cut_short = sought.count('"') % 2  # in the middle of a value, as the arguments of a row can be
     if is_cut_short or not _PAIR.search(sought):
         return re.compile(in_text(sought))
-    *first, last = ["".join(map(_in_any_case, word)) for word in _words(sought) if word]
+    *first, last = [_word_in_any_case(word) for word in _words(sought) if word]
     start = "".join(f"{word}{_GAP}+" for word in first)
     # A value that JSON has put in quotes ends only with them. Any other ends where its word does.
     in_quotes = f'{last}"'
@@ -48,14 +49,20 @@ def exactly(sought: str) -> re.Pattern[str]:
 def in_stored_json(sought: str) -> str:
     """Matches at least the ASCII JSON of whatever ``in_text`` matches.
 
-    It has no alternatives: on a large payload, those would take MySQL past its limit on backtracking.
+    The pattern has no alternatives: on a large payload, those would take MySQL past its limit on backtracking.
     """
-    return _STORED_GAP.join("".join(map(_escaped_in_any_case, word)) for word in _words(sought) if word) or _GAP
+    words = ["".join(map(_escaped_in_any_case, word)) for word in _words(sought) if word]
+    return _STORED_GAP.join(words) or _GAP
 
 
 def is_in_json(pattern: re.Pattern[str], text: str) -> bool:
-    """As the JSON is shown, or with its escaped line breaks and tabs as the gaps that they are."""
-    return bool(pattern.search(text) or ("\\" in text and pattern.search(re.sub(r"\\[nrt\\]", " ", text))))
+    """Whether the pattern matches the JSON as it is shown, or with its escaped line breaks and tabs read as gaps."""
+    if pattern.search(text):
+        return True
+    if "\\" not in text:
+        return False
+    with_gaps = re.sub(r"\\[nrt\\]", " ", text)
+    return bool(pattern.search(with_gaps))
 
 
 def _words(sought: str) -> list[str]:
@@ -68,11 +75,15 @@ def _cases(character: str) -> list[str]:
     return sorted({case for case in (character, character.lower(), character.upper()) if len(case) == 1})
 
 
+def _word_in_any_case(word: str) -> str:
+    return "".join(map(_in_any_case, word))
+
+
 def _in_any_case(character: str) -> str:
     if character in (BLANK, ANY_WORD):
         return _ANY_VALUE
     cases = _cases(character)
-    # MariaDB compares bytes, so to it a set cannot hold a letter of several.
+    # MariaDB compares bytes, so a set such as [ab] cannot hold a letter that takes several bytes.
     return _one_of(cases) if "".join(cases).isascii() else f"(?:{'|'.join(cases)})"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 # A deferred transaction that reads and then writes fails at once if anybody else has written in between.
 _SAFE_OPTIONS = {"transaction_mode": "IMMEDIATE", "timeout": 20}
-# Without these, a power cut can undo a commit, such as the mark of a step that has charged a card.
+# Without these pragmas, a power cut can undo a commit, such as the record of a step that has charged a card.
 _SAFE_PRAGMAS = {
     "synchronous": "EXTRA",  # With FULL, the deletion of a rollback journal is not synced.
     "fullfsync": "ON",  # macOS otherwise leaves the commit in the disk's cache. Other systems ignore it.

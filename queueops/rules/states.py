@@ -52,7 +52,7 @@ class Kind(StrEnum):
     REQUEUED = auto()
     EXPEDITED = auto()  # an operator ran a scheduled job now
     RESTORED = auto()
-    # These leave the state as it was.
+    # The kinds below leave the state as it was.
     MERGED = auto()  # a later enqueue of its unique value gave it newer arguments
     CANCEL_REQUESTED = auto()
     LATE_OUTCOME = auto()
@@ -66,4 +66,4 @@ class Kind(StrEnum):
     VALUE_SENT = auto()
     WAIT_ENDED = auto()  # the detail is "failed" if the call raises
     HOOK_ENQUEUED = auto()  # its on_failure task; the detail is that job's id
-    HOOK_OF = auto()  # it is the on_failure of another job; the detail is that job's id
+    HOOK_OF = auto()  # this job is the on_failure of another job; the detail is that job's id

@@ -17,11 +17,16 @@ class Child(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> "Child":
-        by_position, by_name = json.loads(request.parameters.normalised(request.payload), object_hook=_without_unset)
-        return cls(request.task, meta.digests(json.dumps(dict(enumerate(by_position)) | by_name)))
+        payload = request.parameters.normalised(request.payload)
+        by_position, by_name = json.loads(payload, object_hook=_without_unset)
+        arguments = dict(enumerate(by_position)) | by_name
+        return cls(request.task, meta.digests(json.dumps(arguments)))
 
     def differences(self, other: "Child") -> list[str]:
-        """An argument that only one of them has is no difference, because a deploy may add or drop one."""
+        """How this child differs from ``other``, in words.
+
+        An argument that only one of the two has is no difference, because a deploy may add or drop one.
+        """
         if self.task != other.task:
             return [f"its task was {self.task}"]
         names = [name for name, digest in self.arguments.items() if other.arguments.get(name, digest) != digest]
@@ -29,19 +34,23 @@ class Child(NamedTuple):
 
 
 def _without_unset(fields: dict[str, Any]) -> dict[str, Any]:
-    """A default that a typed task's model has made up, such as a random id, differs each time."""
+    """Drop the fields that a typed task's model was not given: a default such as a random id differs each time."""
     unset = fields.get(UNSET_NAMES)
-    return {name: value for name, value in fields.items() if name not in unset} if isinstance(unset, list) else fields
+    if not isinstance(unset, list):
+        return fields
+    return {name: value for name, value in fields.items() if name not in unset}
 
 
 class StepCall(NamedTuple):
     inside: str | None = None  # the step whose function made the call
     handling: str | None = None  # the step whose error the handler was handling, in an `except` block
-    concurrent: bool = False  # It was called in a thread or a task beside the handler's own.
+    concurrent: bool = False  # whether the step was called in a thread or a task beside the handler's own
     child: Child | None = None
 
     def encoded(self) -> str | None:
-        return json.dumps({name: value for name, value in self._asdict().items() if value}) if any(self) else None
+        if not any(self):
+            return None
+        return json.dumps({name: value for name, value in self._asdict().items() if value})
 
     @classmethod
     def decoded(cls, text: str | None) -> "StepCall":

@@ -13,7 +13,8 @@ def storable(value: object, limit: int) -> str:
     if len(text) <= limit:
         return text
     head = (limit - len(CUT)) // 2
-    return text[:head] + CUT + text[len(text) - (limit - len(CUT) - head) :]
+    tail = limit - len(CUT) - head
+    return text[:head] + CUT + text[len(text) - tail :]
 
 
 def message_of(error: BaseException) -> str:

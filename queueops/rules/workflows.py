@@ -12,7 +12,7 @@ THEN = ""  # the name of the step in which a `then` job waits for its batch; no 
 
 
 class StepKind(StrEnum):
-    """The call that made a step. One of ``context.once`` has no kind."""
+    """The call that made a step. A step of ``context.once`` has no kind."""
 
     CHECKPOINT = auto()
     GATHER = auto()
@@ -28,9 +28,9 @@ WAITS = (StepKind.GATHER, StepKind.RUN, StepKind.RECEIVE, StepKind.SUSPEND)
 class Failure(StrEnum):
     """Why a step raises instead of returning."""
 
-    KEPT = auto()  # Its function raised, and the handler caught that and went on to another step.
+    KEPT = auto()  # The step's function raised, and the handler caught that and went on to another step.
     RAISED = auto()  # by a `run` whose job did not complete, or a `receive` that timed out
-    UNCAUGHT = auto()  # and the job is dead of it, so that a requeue waits again
+    UNCAUGHT = auto()  # like RAISED, but the job died of the exception, so a requeue waits again
 
 
 class Standing(StrEnum):
@@ -61,7 +61,7 @@ def standing_of(state: str) -> Standing:
 
 
 def check_own_job(what: str, request: object) -> Request:
-    """A batch's jobs belong to it alone, so none may turn out to be a job that exists already."""
+    """Refuse a request that could turn out to be an existing job: a batch's jobs belong to it alone."""
     if not isinstance(request, Request):
         raise InvalidJob(f"{what} is of type {type(request).__name__}; pass what task.prepare() returns.")
     if request.key is not None:

@@ -24,7 +24,11 @@ class Unset(Enum):
 
 
 def resolve(annotation: Any, names: dict[str, Any]) -> Any:
-    """One at a time, because another, such as the context's, may be imported only for the type checker."""
+    """The type that one annotation stands for.
+
+    Annotations are resolved one at a time, because another, such as the context's, may be imported only for the type
+    checker.
+    """
     if annotation is inspect.Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"it": annotation})
@@ -35,7 +39,8 @@ def resolve(annotation: Any, names: dict[str, Any]) -> Any:
 def of_result(annotation: Any) -> Any:
     """What the job's result is, given what its function returns."""
     if typing.get_origin(annotation) in (Awaitable, Coroutine):
-        return (Any, *typing.get_args(annotation))[-1]
+        arguments = typing.get_args(annotation)
+        return arguments[-1] if arguments else Any
     return Any if annotation in (Never, NoReturn) else annotation
 
 
@@ -46,8 +51,9 @@ def global_names(func: Callable[..., Any]) -> dict[str, Any]:
 
 
 def local_names(func: Callable[..., Any]) -> dict[str, Any]:
-    """Those of the function or class body that is defining ``func`` at this moment."""
-    code, frame = getattr(_as_written(func), "__code__", None), inspect.currentframe()
+    """The local names of the function or class body that is defining ``func`` at this moment."""
+    code = getattr(_as_written(func), "__code__", None)
+    frame = inspect.currentframe()
     while code and frame:
         if any(constant is code for constant in frame.f_code.co_consts):
             return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)

@@ -18,7 +18,7 @@ else:
 
 
 def signature(func: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
-    """Use this in place of ``inspect.signature``. A builtin that does not say what it takes may take anything."""
+    """Our replacement for ``inspect.signature``. A builtin that does not say what it takes may take anything."""
     try:
         return _signature(func, follow_wrapped=follow_wrapped)
     except (TypeError, ValueError):

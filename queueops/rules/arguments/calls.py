@@ -23,7 +23,7 @@ class TaskSignature(NamedTuple):
     """What a job passes to a task's function."""
 
     signature: inspect.Signature
-    exact: bool  # If not, it was seen through a decorator, which may supply some of the arguments itself.
+    exact: bool  # If not, the signature was seen through a decorator, which may supply some of the arguments itself.
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments | None:
         try:
@@ -35,7 +35,8 @@ class TaskSignature(NamedTuple):
         """Why a call with so many positional arguments, and these keywords, cannot fit. None if it may."""
         if not self.exact:
             return None
-        args, kwargs = [None] * count, dict.fromkeys(names)
+        args = [None] * count
+        kwargs = dict.fromkeys(names)
         try:
             self.signature.bind_partial(*args, **kwargs)  # First, so that a misspelt name is not called a missing one.
             self.signature.bind(*args, **kwargs)
@@ -48,7 +49,7 @@ _UNKNOWN = TaskSignature(inspect.signature(lambda *args, **kwargs: None), exact=
 
 
 def signature_of(func: Callable[..., Any] | None, takes_context: bool) -> TaskSignature:
-    """It looks through only those decorators that name no parameter of their own."""
+    """The signature of a task's function, seen through only those decorators that name no parameter of their own."""
     if func is None:
         return _UNKNOWN
 
@@ -61,14 +62,14 @@ def signature_of(func: Callable[..., Any] | None, takes_context: bool) -> TaskSi
 
 
 class Parameters(NamedTuple):
-    """What it takes to compare two stored calls. It holds only plain values, because requests are pickled."""
+    """What it takes to compare two stored calls. The fields are plain values, because requests are pickled."""
 
     positional: tuple[str, ...] = ()
     positional_only: int = 0  # how many of those cannot go by keyword
     defaults: tuple[tuple[str, str], ...] = ()  # each name, with its default as JSON
 
     def normalised(self, payload: str) -> str:
-        """The same for all spellings of a call: by keyword where that is allowed, and without defaults."""
+        """The payload in one form for all spellings of a call: by keyword where allowed, and without defaults."""
         args, named = self._by_name(payload)
         return json.dumps([args, named], sort_keys=True)
 
@@ -89,6 +90,7 @@ class Parameters(NamedTuple):
         return args, {name: value for name, value in kwargs.items() if defaults.get(name) != as_json(value)}
 
     def _spellings(self, payload: str) -> Iterator[str]:
+        """The payloads of the same call, with defaults spelled out and keyword arguments given by position."""
         only_by_position, named = self._by_name(payload)
         taken = self.positional[: len(only_by_position)]
         left_out = {name: json.loads(text) for name, text in self.defaults if name not in named and name not in taken}
@@ -106,7 +108,7 @@ class Parameters(NamedTuple):
 
 
 def parameters_of(task: TaskSignature, stored_defaults: Mapping[str, Any]) -> Parameters:
-    """``stored_defaults`` has the defaults that JSON can carry, as a payload would hold them."""
+    """The task's ``Parameters``. ``stored_defaults`` has the defaults that JSON can carry, as a payload holds them."""
     parameters = task.signature.parameters
     positional = tuple(callables.positional_names(task.signature))
     positional_only = [name for name, each in parameters.items() if each.kind is Parameter.POSITIONAL_ONLY]
@@ -122,6 +124,6 @@ def as_json(value: Any) -> str:
 
 
 def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """The likeliest first: a caller spells out few of the defaults, or nearly all."""
+    """Every subset, the likeliest first: a caller spells out few of the defaults, or nearly all."""
     for size in sorted(range(len(names) + 1), key=lambda size: min(size, len(names) - size)):
         yield from itertools.combinations(names, size)

@@ -33,7 +33,7 @@ class Conversion:
                 self.secret_names.add(field)
 
     def dump(self, label: str, value: Any, unset: Unset) -> Any:
-        """Refuses what ``load`` would not give back as it is."""
+        """The value as plain JSON. Refuses what ``load`` would not give back as it is."""
         try:
             if self._adapter is None:
                 payloads.check_value(label, value)
@@ -53,14 +53,14 @@ class Conversion:
             return stored
         # As JSON text, which is how even a strict model takes a date or a UUID from a string.
         text = json.dumps(stored)
-        names_unset = UNSET_NAMES in text
-        if names_unset:
+        lists_unset_fields = UNSET_NAMES in text
+        if lists_unset_fields:
             text = json.dumps(unset_fields.without_names(stored))
         try:
             value = self._adapter.validate_json(text, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
             raise _misfit(label, error) from None
-        if names_unset:
+        if lists_unset_fields:
             unset_fields.restore(value, stored)
         return value
 
@@ -75,6 +75,7 @@ class Conversion:
             raise _misfit(label, error) from None
 
     def _first_that_comes_back(self, adapter: pydantic.TypeAdapter[Any], label: str, value: Any, unset: Unset) -> Any:
+        """The first stored form from which the value loads unchanged. Raises the first misfit if there is none."""
         # A union may need a field that was left out, to tell its models apart.
         ways = [Unset.LEFT_OUT, Unset.NAMED] if unset is Unset.LEFT_OUT else [unset]
         misfits = []
@@ -102,7 +103,8 @@ class Conversion:
             unset_fields.record(of, dumped, unset)
             return dumped
 
-        payloads.check_value(label, stored := plain(value))
+        stored = plain(value)
+        payloads.check_value(label, stored)
         try:
             back = self.load(label, stored)
         except Misfit as misfit:
@@ -119,8 +121,10 @@ def _adapter(annotation: Any, names: dict[str, Any]) -> pydantic.TypeAdapter[Any
         adapter = pydantic.TypeAdapter(annotation)
         adapter.rebuild(_types_namespace=names)  # raises NameError if a field's annotation is still undefined
     except pydantic.PydanticSchemaGenerationError:
-        if model := next((kind for _, kind in _types_in("", annotation, set()) if isinstance(kind, ModelBase)), None):
-            raise Misfit(f"{model.__name__} is a Django model; take its primary key and load it in the task") from None
+        for _, kind in _types_in("", annotation, set()):
+            if isinstance(kind, ModelBase):
+                said = f"{kind.__name__} is a Django model; take its primary key and load it in the task"
+                raise Misfit(said) from None
         raise Misfit(
             f"pydantic cannot convert {annotation!r}; use a dataclass, a pydantic model or plain values"
         ) from None
@@ -134,7 +138,9 @@ def _types_in(field: str, annotation: Any, seen: set[tuple[str, int]]) -> Iterat
     kind = typing.get_origin(annotation) or annotation
     yield field, kind
     arguments = typing.get_args(annotation)
-    for inner in arguments[:1] if kind is typing.Annotated else arguments:
+    if kind is typing.Annotated:
+        arguments = arguments[:1]  # The rest is metadata.
+    for inner in arguments:
         yield from _types_in(field, inner, seen)
     if (field, id(kind)) not in seen:
         seen.add((field, id(kind)))
@@ -143,13 +149,17 @@ def _types_in(field: str, annotation: Any, seen: set[tuple[str, int]]) -> Iterat
 
 
 def _fields_of(field: str, kind: Any) -> Iterable[tuple[str, Any]]:
+    """The name and the annotation of each field of ``kind``. What only wraps another type keeps the name ``field``."""
     if not isinstance(kind, type):  # A type alias or a NewType stands for another type.
         return [(field, getattr(kind, name)) for name in ("__value__", "__supertype__") if hasattr(kind, name)]
     if issubclass(kind, pydantic.RootModel):
         return [(field, kind.model_fields["root"].annotation)]
     if issubclass(kind, pydantic.BaseModel):
-        fields = kind.model_fields.items()
-        return [(name, each.annotation) for own, each in fields for name in {own, each.alias or own}]
+        fields = []
+        for name, declared in kind.model_fields.items():
+            for spelling in {name, declared.alias or name}:
+                fields.append((spelling, declared.annotation))
+        return fields
     if dataclasses.is_dataclass(kind) or issubclass(kind, dict | tuple):  # or a TypedDict, or a NamedTuple
         with suppress(NameError, TypeError):
             return typing.get_type_hints(kind).items()
@@ -160,12 +170,15 @@ def _fields_of(field: str, kind: Any) -> Iterable[tuple[str, Any]]:
 def _misfit(label: str, error: pydantic.ValidationError) -> Misfit:
     shown = [_sentence(label, each) for each in error.errors(include_url=False)[:_ERRORS_SHOWN]]
     more = error.error_count() - len(shown)
-    return Misfit("; ".join(shown) + (f"; and {more:,} more" if more else ""))
+    if more:
+        shown.append(f"and {more:,} more")
+    return Misfit("; ".join(shown))
 
 
 def _sentence(label: str, error: ErrorDetails) -> str:
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
     said = error["msg"]
-    if not said.startswith("Input should be "):  # Other messages, such as a validator's own, may quote the value.
-        said = without(error["input"], said) if error["type"] != "missing" else said
+    # Other messages than these two, such as a validator's own, may quote the value.
+    if not said.startswith("Input should be ") and error["type"] != "missing":
+        said = without(error["input"], said)
     return f"{label}{path[:200]}: {said[:300].rstrip('.')}"

@@ -7,7 +7,7 @@ from queueops.rules.arguments import payloads
 from queueops.rules.arguments.calls import as_json
 
 SENTRY_TRACE, SENTRY_BAGGAGE = "sentry-trace", "baggage"
-# These tie a job to the trace that enqueued it.
+# The names that tie a job to the trace that enqueued it.
 TRACE_CONTEXT = frozenset({"otel", "traceparent", "tracestate", SENTRY_BAGGAGE, SENTRY_TRACE})
 ALWAYS_INCIDENTAL = TRACE_CONTEXT | {"request_id", "correlation_id"}
 
@@ -31,7 +31,7 @@ def differing(one: Mapping[str, str], other: Mapping[str, str], incidental: Coll
 
 
 def remedies(what: str, names: list[str]) -> str:
-    """For a key or a schedule's name that is taken under other meta. It shows no value, which may be a secret."""
+    """Advice for a key or a schedule's name that is taken under other meta. Values may be secret, so none is shown."""
     return (
         f"If that meta says whose job this is, put it into the {what}. "
         f"If it does not, give a middleware class `incidental = {tuple(names)!r}`."

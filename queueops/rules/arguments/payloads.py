@@ -13,8 +13,8 @@ from queueops.exceptions import InvalidJob
 
 MAX_BYTES = 1024 * 1024
 LARGE = 10_000  # characters of a payload, beyond which lists do not read it
-# Under this name a job's meta lists those of its secrets that a reader could not tell from the names in its payload.
-# For a large payload it lists them all.
+# Under this name a job's meta lists the secrets that a reader could not tell from the names in its payload.
+# For a large payload, the meta lists all its secrets.
 LISTED_SECRETS = "queueops.secrets"
 MAX_META_BYTES = 8 * 1024
 MAX_DEPTH = 64
@@ -33,7 +33,7 @@ _HINTS: dict[type | tuple[type, ...], str] = {
 
 
 class _Refused(Exception):
-    """The path is collected on the way out, so that accepted values never pay for it."""
+    """JSON cannot carry a value. The path to it is collected on the way out, so accepted values never pay for that."""
 
     def __init__(self, problem: str) -> None:
         self.problem = problem
@@ -62,7 +62,7 @@ def encode_result(value: Any) -> str:
 
 
 def encode_value(value: Any) -> str:
-    """What is sent to a job."""
+    """The stored form of a value that is sent to a job."""
     _check("value", value, "value")
     return _within_limit("value", value)
 
@@ -73,17 +73,19 @@ def check_value(name: str, value: Any) -> None:
 
 
 def encode_meta(meta: object) -> str | None:
-    """A job without meta stores nothing."""
+    """The stored form of a job's meta, or None if it is empty."""
     if not isinstance(meta, Mapping):
         raise InvalidJob(f"meta must be a dict, not of type {type(meta).__name__}.")
     if not meta:
         return None
+    plain = dict(meta)
     with suppress(_NoRoom):
         try:
-            _walk(plain := dict(meta), (), MAX_META_BYTES)
+            _walk(plain, (), MAX_META_BYTES)
         except _Refused as refused:
             raise InvalidJob(f"meta{refused.path[:300]} {refused.problem}.") from None
-        if len(text := _within_limit("meta", plain)) <= MAX_META_BYTES:
+        text = _within_limit("meta", plain)
+        if len(text) <= MAX_META_BYTES:
             return text
     raise InvalidJob(
         f"meta is over the limit of 8 KiB ({MAX_META_BYTES:,} bytes) as JSON; pass large values as arguments."
@@ -91,7 +93,7 @@ def encode_meta(meta: object) -> str | None:
 
 
 def decode_meta(text: str | None) -> dict[str, Any]:
-    """What the project has put there."""
+    """The meta that the project has given, without our own list of secrets."""
     meta = dict(json.loads(text)) if text else {}
     meta.pop(LISTED_SECRETS, None)
     return meta
@@ -102,7 +104,7 @@ def listed_secrets(meta: str | None) -> list[str] | None:
 
 
 def listing_secrets(meta: str | None, secrets: Iterable[str]) -> str:
-    """The meta, with these added to its list of secrets."""
+    """The meta, with ``secrets`` added to its list of secrets."""
     listed = sorted({*(listed_secrets(meta) or ()), *secrets})
     return json.dumps(decode_meta(meta) | {LISTED_SECRETS: listed}, separators=(",", ":"))
 
@@ -118,7 +120,7 @@ def check_size(name: str, value: Any) -> None:
     while pending:
         item, depth = pending.pop()
         if isinstance(item, int):
-            room -= item.bit_length() >> 2 or 1
+            room -= item.bit_length() >> 2 or 1  # A decimal digit holds fewer than four bits.
         elif isinstance(item, str | bytes):
             room -= len(item)
         elif isinstance(item, list | dict | Mapping | Sequence):
@@ -135,7 +137,7 @@ def check_size(name: str, value: Any) -> None:
 
 
 def digest(payload: str) -> str:
-    """Equal for payloads that differ only in the order of their keys."""
+    """A digest that is equal for payloads that differ only in the order of their keys."""
     return hashlib.sha256(json.dumps(json.loads(payload), sort_keys=True).encode()).hexdigest()
 
 

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -28,8 +28,17 @@ class _Undefined(InvalidJob):
     """An annotation names something that does not exist, or not yet."""
 
 
+class _Argument(NamedTuple):
+    parameter: str
+    label: str  # what an error calls the argument
+    value: Any
+
+
 class Converter:
-    """Of one task. Arguments stay where the caller put them, by position or by keyword, and defaults are not stored."""
+    """Converts the arguments and the result of one task.
+
+    Arguments stay where the caller put them, by position or by keyword, and defaults are not stored.
+    """
 
     def __init__(self, name: str, func: Callable[..., Any], takes_context: bool) -> None:
         if not importlib.util.find_spec("pydantic"):
@@ -44,30 +53,30 @@ class Converter:
         self._starred = {each.kind: each.name for each in parameters}
         self._local_names = annotations.local_names(func)
         self._built: dict[str, Conversion] | None = None
-        with suppress(_Undefined):  # It may come further down in the module, so the first use looks again.
+        with suppress(_Undefined):  # The name may be defined further down in the module, so the first use looks again.
             self._conversions()
 
     def dump_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], unset: Unset = Unset.LEFT_OUT) -> Call:
-        """As plain JSON values. Raises ``InvalidJob``."""
+        """The arguments as plain JSON values. Raises ``InvalidJob``."""
         from queueops.rules.arguments.conversion import Conversion
         from queueops.rules.arguments.typed_values import check_size
 
         try:
             self._bind(args, kwargs)
-            check_size("payload", [(label, value) for _, label, value in self._arguments(args, kwargs)])
+            check_size("payload", [(each.label, each.value) for each in self._arguments(args, kwargs)])
             return self._convert(args, kwargs, functools.partial(Conversion.dump, unset=unset))
         except Misfit as misfit:
             raise InvalidJob(f"{self.name} cannot be called like this: {misfit}.") from None
 
     def dump_argument(self, name: str, value: Any) -> Any:
-        """As a plain JSON value. Raises ``InvalidJob``."""
+        """One argument as a plain JSON value. Raises ``InvalidJob``."""
         try:
             return self._conversions()[name].dump(name, value, Unset.LEFT_OUT)
         except Misfit as misfit:
             raise InvalidJob(f"{misfit}.") from None
 
     def load_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        """As the function wants them. Raises ``ArgumentsDoNotFit``."""
+        """Stored arguments, as the function wants them. Raises ``ArgumentsDoNotFit``."""
         from queueops.rules.arguments.conversion import Conversion
 
         try:
@@ -80,7 +89,7 @@ class Converter:
             raise ArgumentsDoNotFit(str(error)) from None
 
     def dump_result(self, value: Any) -> Any:
-        """As a plain JSON value. Raises ``InvalidJob``."""
+        """The result as a plain JSON value. Raises ``InvalidJob``."""
         from queueops.rules.arguments.typed_values import check_size
 
         try:
@@ -100,12 +109,16 @@ class Converter:
     def secret_names(self) -> tuple[str, ...]:
         """The parameters and fields that are annotated as secrets, such as ``SecretStr``."""
         try:
-            return tuple(sorted({name for each in self._conversions().values() for name in each.secret_names if name}))
+            conversions = self._conversions()
         except InvalidJob:
             return ()
+        names: set[str] = set()
+        for conversion in conversions.values():
+            names |= conversion.secret_names
+        return tuple(sorted(name for name in names if name))
 
     def returns_secret(self) -> bool:
-        """Whether the result holds one that no field's name would mask."""
+        """Whether the result holds a secret that no field's name would mask."""
         try:
             return "" in self._conversions()[_RESULT].secret_names
         except InvalidJob:
@@ -120,18 +133,19 @@ class Converter:
 
     def _convert(self, args: Sequence[Any], kwargs: Mapping[str, Any], how: Callable[..., Any]) -> Call:
         conversions = self._conversions()
-        values = [how(conversions[name], label, value) for name, label, value in self._arguments(args, kwargs)]
+        values = [how(conversions[each.parameter], each.label, each.value) for each in self._arguments(args, kwargs)]
         return values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
 
-    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
-        """Each argument's parameter, what an error calls it, and its value."""
+    def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[_Argument]:
+        """The positional arguments, and then the keyword arguments."""
         for name, value in zip(self._positional, args, strict=False):
-            yield name, name, value
+            yield _Argument(name, name, value)
         for place, value in enumerate(args[len(self._positional) :]):
             name = self._starred[Parameter.VAR_POSITIONAL]
-            yield name, f"{name}[{place}]", value
+            yield _Argument(name, f"{name}[{place}]", value)
         for key, value in kwargs.items():
-            yield key if key in self._keywords else self._starred[Parameter.VAR_KEYWORD], key[:100], value
+            name = key if key in self._keywords else self._starred[Parameter.VAR_KEYWORD]
+            yield _Argument(name, key[:100], value)
 
     def _conversions(self) -> "dict[str, Conversion]":
         if self._built is None:
@@ -145,16 +159,17 @@ class Converter:
     def _conversion(self, name: str, annotation: Any, default: Any) -> "Conversion":
         from queueops.rules.arguments.conversion import Conversion
 
-        what = (
-            f"The return annotation of {self.name}" if name == _RESULT else f"The annotation of {name!r} in {self.name}"
-        )
+        if name == _RESULT:
+            what = f"The return annotation of {self.name}"
+        else:
+            what = f"The annotation of {name!r} in {self.name}"
         names = annotations.global_names(self._func) | self._local_names
         try:
             resolved = annotations.resolve(annotation, names)
             if name == _RESULT:
                 return Conversion("", annotations.of_result(resolved), default, names)
             return Conversion(name, resolved, default, names)
-        except (NameError, AttributeError) as error:  # the second, of a module that is still being imported
+        except (NameError, AttributeError) as error:  # AttributeError: from a module that is still being imported
             raise _Undefined(
                 f"{what} cannot be resolved: {str(error).splitlines()[0]}. typed=True needs it while the program "
                 "runs, so import it in the task's module, and not only under TYPE_CHECKING."

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 from uuid import UUID
 
@@ -36,10 +36,14 @@ def check_size(whole: str, labelled: Sequence[tuple[str, Any]]) -> None:
         for item in items:
             if isinstance(item, str | bytes | bytearray | range):
                 room -= len(item[: payloads.MAX_BYTES + 1])
+            elif type(item) is int:
+                room -= item.bit_length() >> 2 or 1  # A decimal digit holds fewer than four bits.
             elif type(item) in _SCALARS:
-                room -= (item.bit_length() >> 2 or 1) if type(item) is int else 1
-            elif isinstance(item, UUID | date):
-                room -= 36 if isinstance(item, UUID) else 10
+                room -= 1
+            elif isinstance(item, UUID):
+                room -= 36
+            elif isinstance(item, date):
+                room -= 10
             elif isinstance(item, Iterator):
                 raise Misfit(f"{label} is or holds an iterator, which may have no end; pass list(value)")
             elif (inside := contents(item)) is not None:
@@ -51,6 +55,7 @@ def check_size(whole: str, labelled: Sequence[tuple[str, Any]]) -> None:
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
+    """The fields of a pydantic model or a dataclass, by name. None for any other value."""
     if isinstance(value, pydantic.BaseModel):
         return {name: getattr(value, name, None) for name in type(value).model_fields} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -59,7 +64,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
 
 
 def contents(value: Any) -> Any:
-    """The values that this one holds, in the order in which pydantic writes them. None if it is no container."""
+    """The values that ``value`` holds, in the order in which pydantic writes them. None if it is no container."""
     if isinstance(value, _COLLECTIONS):
         return value
     if isinstance(value, SECRETS):
@@ -94,7 +99,11 @@ def _place_in_order(item: Any) -> tuple[float, str]:
 
 
 def check_same(label: str, given: Any, back: Any) -> None:
-    """Part by part: ``==`` knows nothing of some classes, and fails for an hour that the clocks repeat."""
+    """Raise ``Misfit`` unless what came ``back`` from JSON is what was ``given``.
+
+    The two are compared part by part: ``==`` knows nothing of some classes, and fails for an hour that the clocks
+    repeat.
+    """
     if type(given) is type(back) and type(given) in _SCALARS and given == back:
         return
     ours, theirs = contents(given), contents(back)
@@ -103,11 +112,15 @@ def check_same(label: str, given: Any, back: Any) -> None:
         same = given.isoformat() == back.isoformat()
     elif ours is None or theirs is None or isinstance(given, set | frozenset):
         same = given == back or (alike and inspect.getattr_static(given, "__eq__") is object.__eq__)
-    elif same := alike and len(ours) == len(theirs) and (not isinstance(given, Mapping) or list(given) == list(back)):
-        fields = attributes(given)
-        places = (f".{name}" for name in fields) if fields else None
-        for one, other in zip(ours, theirs, strict=True):
-            check_same(f"{label}{next(places)}" if places else label, one, other)
+    else:
+        same = alike and len(ours) == len(theirs)
+        if same and isinstance(given, Mapping):
+            same = list(given) == list(back)
+        if same:
+            fields = attributes(given)
+            labels = (f"{label}.{name}" for name in fields) if fields else repeat(label)
+            for one, other in zip(ours, theirs, strict=True):
+                check_same(next(labels), one, other)
     if not same:
         how = "changed" if alike else f"as {type(back).__name__}, not {type(given).__name__}"
         raise Misfit(
@@ -118,12 +131,17 @@ def check_same(label: str, given: Any, back: Any) -> None:
 
 def without(value: Any, text: str) -> str:
     """The text, with whatever it quotes of the value masked."""
-    quoted, pending = [], [value]
+    quoted = []
+    pending = [value]
     while pending:
-        if (inside := contents(item := pending.pop())) is not None:
+        item = pending.pop()
+        inside = contents(item)
+        if inside is not None:
             pending += inside
-        elif isinstance(item, str | bytes | int) and (piece := _as_text(item))[:12] in text:
-            quoted.append(piece)
+        elif isinstance(item, str | bytes | int):
+            piece = _as_text(item)
+            if piece[:12] in text:
+                quoted.append(piece)
     return Mask({"secret": quoted[:100]}).cut(text, 300)
 
 

@@ -17,7 +17,7 @@ _CONSTANT_FACTORIES = (list, dict, set)
 
 
 def record(value: Any, dumped: Any, how: Unset) -> None:
-    """Change ``dumped``, which has all the fields of ``value``, in place."""
+    """Leave out or list the unset fields in ``dumped``, in place. It must have all the fields of ``value``."""
     if how is Unset.AS_SET:
         return
     for model, stored in _models(value, dumped):
@@ -43,14 +43,15 @@ def without_names(stored: Any) -> Any:
 
 
 def restore(value: Any, stored: Any) -> None:
-    """``value`` has been made from ``without_names(stored)``."""
+    """Mark the fields that ``stored`` lists as unset in ``value``, which was made from ``without_names(stored)``."""
     for model, fields in _models(value, stored):
-        if isinstance(names := fields.get(UNSET_NAMES), list):
+        names = fields.get(UNSET_NAMES)
+        if isinstance(names, list):
             model.model_fields_set.difference_update(map(str, names))
 
 
 def check_same(label: str, given: Any, back: Any) -> None:
-    """For two values that are equal otherwise."""
+    """Raise ``Misfit`` if two values that are otherwise equal differ in which fields are unset."""
     if sorted(_unset_in(given)) != sorted(_unset_in(back)):
         raise Misfit(
             f"a model in {label} would come back from JSON with other fields counting as set, as happens inside a "
@@ -73,19 +74,24 @@ def _models(value: Any, stored: Any) -> Iterator[tuple[pydantic.BaseModel, dict[
         if isinstance(value, list | tuple | deque) and len(value) == len(stored):
             for item, stored_item in zip(value, stored, strict=True):
                 yield from _models(item, stored_item)
-    elif isinstance(stored, dict) and (fields := attributes(value)) is not None:
-        for name, item in fields.items():
-            if (key := _key_of(value, name, stored)) is not None:
-                yield from _models(item, stored[key])
-        if isinstance(value, pydantic.BaseModel):
-            yield value, stored
-    elif isinstance(stored, dict) and isinstance(value, Mapping) and len(value) == len(stored):
-        by_key = value.keys() == stored.keys()  # A TypedDict may have put them in another order.
-        for item, key in zip(value.values(), value if by_key else stored, strict=True):
-            yield from _models(item, stored[key])
+    elif isinstance(stored, dict):
+        fields = attributes(value)
+        if fields is not None:
+            for name, item in fields.items():
+                key = _key_of(value, name, stored)
+                if key is not None:
+                    yield from _models(item, stored[key])
+            if isinstance(value, pydantic.BaseModel):
+                yield value, stored
+        elif isinstance(value, Mapping) and len(value) == len(stored):
+            # A TypedDict may have put the same keys in another order.
+            keys = value.keys() if value.keys() == stored.keys() else stored.keys()
+            for item, stored_key in zip(value.values(), keys, strict=True):
+                yield from _models(item, stored[stored_key])
 
 
 def _key_of(owner: Any, name: str, stored: Mapping[str, Any]) -> str | None:
+    """The key under which a field is stored: its name or its alias."""
     field = getattr(type(owner), "__pydantic_fields__", {}).get(name)
     for key in (name, field and field.serialization_alias):
         if key in stored:
@@ -95,7 +101,8 @@ def _key_of(owner: Any, name: str, stored: Mapping[str, Any]) -> str | None:
 
 def _has_constant_default(model: pydantic.BaseModel, name: str) -> bool:
     """Whether the field still holds a default that the worker will give it too."""
-    field, value = type(model).model_fields[name], getattr(model, name)
+    field = type(model).model_fields[name]
+    value = getattr(model, name)
     if field.default_factory is None:
         return bool(value == field.default)
     return field.default_factory in _CONSTANT_FACTORIES and not value

@@ -27,19 +27,25 @@ class Signature:
 
 
 def signature_of(error: BaseException, mask: Mask) -> Signature:
-    while isinstance(error, BaseExceptionGroup):  # It only says how many errors there were.
+    while isinstance(error, BaseExceptionGroup):  # A group only says how many errors there were.
         error = error.exceptions[0]
-    first_line = mask.text(message_of(error)[:100_000])[:2_000].strip().partition("\n")[0]
+    masked = mask.text(message_of(error)[:100_000])
+    first_line = masked[:2_000].strip().partition("\n")[0]
     return Signature(
         exception=storable(type(error).__qualname__, 255),
         place=storable(_place(error), 255),
-        message=storable(without_ids(first_line), 255),  # Cut first, the length of an id would move the cut.
+        # Ids are blanked before the cut, or the length of an id would move the cut.
+        message=storable(without_ids(first_line), 255),
     )
 
 
 def _place(error: BaseException) -> str:
-    """The innermost function of the user's own code. It has no line number, so that a deploy keeps the cause."""
+    """The innermost function of the user's own code, without a line number, so that a deploy keeps the cause."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     theirs = [frame for frame in frames if not frame.f_code.co_filename.startswith(_OURS)]
     own = [frame for frame in theirs if not frame.f_code.co_filename.startswith(_LIBRARIES)] or theirs
-    return f"{own[-1].f_globals.get('__name__', '?')}.{own[-1].f_code.co_qualname}" if own else ""
+    if not own:
+        return ""
+    innermost = own[-1]
+    module = innermost.f_globals.get("__name__", "?")
+    return f"{module}.{innermost.f_code.co_qualname}"

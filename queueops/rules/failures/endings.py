@@ -35,6 +35,7 @@ _STOPPED_BY_US = (Ending.SHUTDOWN, Ending.BYSTANDER)
 _HELD_UP_BY_US = (Ending.UNSTARTED, Ending.NO_CONNECTION)
 NO_FAILURE = (*_STOPPED_BY_US, *_HELD_UP_BY_US, Ending.UNKNOWN_TASK)  # if the job then waits for another attempt
 _NOT_ITS_DOING = (*NO_FAILURE, Ending.INTERRUPTED)
+# After these endings, the next attempt can run an open step's check to learn whether the step happened.
 _THEN_CHECKED = (*CUT_OFF, *NO_FAILURE, Ending.UNCERTAIN, Ending.ERROR)
 _REASONS = {Ending.HOPELESS: Reason.ERROR, **dict.fromkeys((*_STOPPED_BY_US, *_HELD_UP_BY_US), Reason.INTERRUPTED)}
 
@@ -53,7 +54,7 @@ class Outcome(NamedTuple):
     precaution: Precaution | None = None  # what this attempt has shown to be needed
     retry_after: float | None = None  # seconds, in place of the backoff
     step: str | None = None  # the wait in which it suspends or, if it has failed, whose exception it did not catch
-    renews_attempts: bool = False  # It got past a wait without suspending, and has then failed.
+    renews_attempts: bool = False  # whether the attempt got past a wait without suspending, and then failed
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())
@@ -92,18 +93,27 @@ class Decision(NamedTuple):
 
 
 def decide(outcome: Outcome, job: Facts) -> Decision:
+    """Where the job goes next. The first rule that applies decides, so their order matters."""
     ending = outcome.ending
     if outcome.renews_attempts:
         job = job._replace(attempts=1)
     if ending == Ending.RETURNED and not job.step_open:
+        # Every job that succeeds comes here, and keywords would cost time. The zeros are `crashes` and `delay`.
         return Decision(State.COMPLETED, None, job.attempts, 0, 0, outcome.precaution or job.precaution)
-    crashes = job.crashes + 1 if ending == Ending.CRASHED else job.crashes if ending in _NOT_ITS_DOING else 0
+
+    if ending == Ending.CRASHED:
+        crashes = job.crashes + 1
+    elif ending in _NOT_ITS_DOING:
+        crashes = job.crashes
+    else:
+        crashes = 0
     precaution = _precaution(outcome, job, crashes)
     is_free = _uses_no_attempt(ending, job)
     can_start_again = is_free or job.attempts < job.max_attempts
 
     def to(state: State, reason: Reason | None = None, delay: float = 0, *, give_back: bool = False) -> Decision:
-        return Decision(state, reason, job.attempts - give_back, crashes, delay, precaution)
+        attempts = job.attempts - 1 if give_back else job.attempts
+        return Decision(state, reason, attempts, crashes, delay, precaution)
 
     if ending in CUT_OFF and job.policy.on_crash == "quarantine":
         return to(State.QUARANTINED, Reason.UNCERTAIN)
@@ -153,6 +163,7 @@ def _uses_no_attempt(ending: Ending, job: Facts) -> bool:
 
 
 def _precaution(outcome: Outcome, job: Facts, crashes: int) -> str | None:
+    """The precaution under which the job's next attempt runs."""
     if outcome.ending == Ending.CRASHED:
         # A job with one attempt left cannot afford to meet the culprit again.
         suspect = crashes >= SUSPECT_AFTER or job.attempts + 1 == job.max_attempts
@@ -161,14 +172,22 @@ def _precaution(outcome: Outcome, job: Facts, crashes: int) -> str | None:
         return outcome.precaution
     if outcome.ending == Ending.BYSTANDER and job.precaution not in ALONE:
         return Precaution.BYSTANDER
-    return job.precaution if outcome.ending in _NOT_ITS_DOING or job.precaution in PROVEN else None
+    if outcome.ending in _NOT_ITS_DOING or job.precaution in PROVEN:
+        return job.precaution
+    return None
 
 
 def unknown_task_delay(waited: float) -> float:
-    """Soon at first, because the next worker to claim the job may have the new code already."""
-    return min(max(waited / 4, 1), 30) * (1 - random.random() / 5)
+    """Seconds until the next try. Few at first, because the next worker to claim the job may have the new code."""
+    delay = min(max(waited / 4, 1), 30)
+    return delay * (1 - random.random() / 5)
 
 
 def backoff(attempt: int, policy: Policy, jitter: float) -> float:
-    """Double up to the cap, less up to a fifth (``jitter`` is 0..1) so that jobs that failed together spread out."""
-    return min(policy.backoff_base * 2.0 ** min(attempt - 1, 64), policy.backoff_max) * (1 - jitter / 5)
+    """Seconds until a retry, which double with each attempt up to the cap.
+
+    ``jitter`` (0..1) takes off up to a fifth, so that jobs that failed together spread out.
+    """
+    doublings = min(attempt - 1, 64)
+    delay = min(policy.backoff_base * 2.0**doublings, policy.backoff_max)
+    return delay * (1 - jitter / 5)

@@ -13,7 +13,7 @@ Kinds = tuple[type[BaseException], ...]
 
 
 class _Wish(IntEnum):
-    """Of the members of an exception group, the one that comes last here decides."""
+    """What one exception asks for. In an exception group, the wish that comes last here wins."""
 
     EXPECTED = auto()
     RETRIED = auto()
@@ -45,7 +45,10 @@ class ErrorRules(NamedTuple):
 
     @property
     def on_timeout(self) -> str | None:
-        """For ``Policy``. A timeout counts as ``TimeoutError``, although a handler that is killed raises nothing."""
+        """The value of ``Policy.on_timeout``.
+
+        A timeout counts as ``TimeoutError``, although a handler that is killed raises nothing.
+        """
         if issubclass(TimeoutError, self.discard_on):
             return "discard"
         return None if issubclass(TimeoutError, self.retry_on) else "dead"
@@ -56,8 +59,12 @@ class ErrorRules(NamedTuple):
         retried_by_steps: Sequence[BaseException] = (),
         discarded_by_steps: Sequence[BaseException] = (),
     ) -> Ending:
-        """The last two are the errors that a step's own ``retry_on`` or ``discard_on`` has matched."""
-        retried, discarded = set(map(id, retried_by_steps)), set(map(id, discarded_by_steps))
+        """How an attempt ends that has raised ``error``.
+
+        The two sequences hold the errors that a step's own ``retry_on`` or ``discard_on`` has matched.
+        """
+        retried = set(map(id, retried_by_steps))
+        discarded = set(map(id, discarded_by_steps))
         return _ENDINGS[max(self._wish(path, retried, discarded) for path in _paths(error))]
 
     def _wish(self, path: Sequence[BaseException], retried_ids: set[int], discarded_ids: set[int]) -> _Wish:
@@ -71,7 +78,7 @@ class ErrorRules(NamedTuple):
 
 
 def holds(error: BaseException, kind: type[Exception] | Kinds) -> bool:
-    """A TaskGroup wraps what its tasks raise in a group."""
+    """Whether the error is of this kind, or is a group that holds one, as a TaskGroup raises."""
     return any(isinstance(each, kind) for path in _paths(error) for each in path)
 
 
@@ -84,15 +91,17 @@ def behind(error: BaseException) -> BaseException:
     seen = set()
     while isinstance(error, tuple(_RAISED_ON_PURPOSE)) and id(error) not in seen:
         seen.add(id(error))
-        earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        if earlier is None or (error.args and not isinstance(error, Retry)):
+        context = None if error.__suppress_context__ else error.__context__
+        earlier = error.__cause__ or context
+        says_what_went_wrong = error.args and not isinstance(error, Retry)
+        if earlier is None or says_what_went_wrong:
             break
         error = earlier
     return error
 
 
 def retry_delay(error: BaseException) -> float | None:
-    """The longest delay that a ``Retry`` in it asks for."""
+    """The longest delay that a ``Retry`` in the error asks for."""
     asked = []
     for *_, member in _paths(error):
         if isinstance(member, Retry):
@@ -106,7 +115,8 @@ def _paths(error: BaseException) -> Iterator[tuple[BaseException, ...]]:
     pending: list[tuple[BaseException, ...]] = [(error,)]
     while pending:
         path = pending.pop()
-        if isinstance(last := path[-1], BaseExceptionGroup):
+        last = path[-1]
+        if isinstance(last, BaseExceptionGroup):
             pending += [(*path, member) for member in last.exceptions]
         else:
             yield path

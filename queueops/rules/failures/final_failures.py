@@ -9,16 +9,16 @@ ABOUT_A_JOB = "queueops_about_a_job"  # an attribute of the log records that tel
 
 
 class FinalFailure(NamedTuple):
-    """Its texts are masked."""
+    """What an error tracker is told. The texts are masked, except for ``meta``."""
 
     job_id: int
     task: str
     state: State
     outcome: Outcome
-    queue: str | None = None  # Recovery knows neither this nor the next.
+    queue: str | None = None  # Recovery knows neither the queue nor the attempt.
     attempt: int | None = None
     tracker_event: str | None = None  # JSON, which the middleware gathered while it had the exception
-    meta: str | None = None  # for the trace that it names. It is not masked.
+    meta: str | None = None  # unmasked, for the trace that it names
 
 
 @runtime_checkable

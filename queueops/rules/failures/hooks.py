@@ -45,7 +45,7 @@ class Hook(NamedTuple):
 
 
 def is_called_for(state: str | None, reason: str | None) -> bool:
-    """Not in the other quarantines, where the work may have happened."""
+    """Whether a job that ends like this gets its hook. Most quarantines do not, because the work may have happened."""
     return state == State.DEAD or (state, reason) in _ALSO_FINAL
 
 
@@ -58,5 +58,6 @@ def encode(hook: Hook) -> str:
 def decode(text: str) -> Hook:
     stored = json.loads(text)
     stored["policy"] = Policy(*stored["policy"])
-    stored["limit"] = stored["limit"] and Limit(*stored["limit"])
+    if stored["limit"]:
+        stored["limit"] = Limit(*stored["limit"])
     return Hook(**stored)

@@ -11,10 +11,10 @@ _SPARE_EXECUTORS = 4
 class Precaution(StrEnum):
     """What a job's earlier attempts ask of its next one."""
 
-    BYSTANDER = auto()  # it was killed along with another job, so the next such kill waits for it
-    WORKER_DIED = auto()  # once, which is seldom a job's doing; it is only kept away from the suspects below
-    # These run alone, in an executor of their own.
-    WORKER_SUSPECT = auto()  # it may kill whole workers, so it also runs beside no job that has been in such a death
+    BYSTANDER = auto()  # The job was killed along with another, so the next such kill waits for it.
+    WORKER_DIED = auto()  # One death is seldom a job's doing, so the job is only kept away from the suspects below.
+    # Jobs with the precautions below run alone, in an executor of their own.
+    WORKER_SUSPECT = auto()  # The job may kill whole workers, so it also runs beside no job that was in such a death.
     CRASH_SUSPECT = auto()
     HUNG = auto()
     BLOCKED_LOOP = auto()
@@ -39,6 +39,7 @@ def spare_executors(processes: int) -> int:
 
 
 def after_crash(before: str | None, *, with_worker: bool, suspect: bool) -> str | None:
+    """The precaution of a job that has just crashed, given the one that it had ``before``."""
     if with_worker or before in IN_A_WORKERS_DEATH:
         return Precaution.WORKER_SUSPECT if suspect or before in ALONE else Precaution.WORKER_DIED
     return Precaution.CRASH_SUSPECT if suspect and before not in ALONE else before
@@ -48,10 +49,10 @@ class Room(NamedTuple):
     """What a worker can start, beyond having a free slot. A job that does not fit stays ready, for any worker."""
 
     executors: int = _SPARE_EXECUTORS  # that can be started for a job that runs alone
-    present: frozenset[str] = frozenset()  # those of IN_A_WORKERS_DEATH that its running jobs have
+    present: frozenset[str] = frozenset()  # the precautions in IN_A_WORKERS_DEATH that the running jobs have
     tasks_alone: Mapping[str, str] = {}  # by name: why their jobs run alone
     backends_alone: frozenset[str] = frozenset()  # the django.tasks backends with isolate=True
-    is_inline: bool = False  # it runs every job in its own process
+    is_inline: bool = False  # whether the worker runs every job itself, without executor processes
 
     def why_alone(self, task: str, backend: str | None, precaution: str | None) -> str | None:
         if self.is_inline:
@@ -69,8 +70,11 @@ class Room(NamedTuple):
         return (*barred, Precaution.WORKER_SUSPECT) if self.present else barred
 
     def after_starting(self, precaution: str | None, *, alone: bool) -> "Room | None":
-        """None if the job does not fit."""
+        """What the worker can still start after this job. None if the job does not fit."""
         if precaution in self.barred or (alone and not self.executors):
             return None
-        present = self.present | ({precaution} if precaution in IN_A_WORKERS_DEATH else frozenset())
-        return self._replace(executors=self.executors - alone, present=present)
+        present = self.present
+        if precaution in IN_A_WORKERS_DEATH:
+            present = present | {precaution}
+        executors = self.executors - 1 if alone else self.executors
+        return self._replace(executors=executors, present=present)

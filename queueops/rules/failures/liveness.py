@@ -1,4 +1,4 @@
-"""Judge from process evidence whether a worker still lives. In doubt, it does."""
+"""Judge from process evidence whether a worker still lives. In doubt, it counts as alive."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ CLEARLY_YOUNGER = 60  # seconds; less could be rounding, or a small step of a cl
 
 class Verdict(StrEnum):
     DEAD = auto()
-    GONE = auto()  # it has no registration
+    GONE = auto()  # the worker has no registration
     UNKNOWN = auto()  # on another host, boot or PID namespace
     ALIVE = auto()
     UNVERIFIED = auto()  # its pid exists, but may be somebody else's
@@ -36,7 +36,10 @@ GONE = Finding(Verdict.GONE, "its worker's registration is gone")
 
 
 def judge_process(who: str, started: str, seen: Sighting, *, registered_for: float, stale: bool) -> Finding:
-    """``who`` reads "pid 4312 on web-1"; ``started`` is the raw start time that it registered."""
+    """Whether a registered process still lives, and the evidence.
+
+    ``who`` reads "pid 4312 on web-1". ``started`` is the raw start time that the process registered.
+    """
     if not seen.exists:
         return Finding(Verdict.DEAD, f"{who} no longer exists")
     if seen.zombie:
@@ -76,4 +79,5 @@ def parse_elapsed(text: str) -> int | None:
     match = re.fullmatch(r"(?:(?:(?:(\d+)-)?(\d+):)?(\d+):)?(\d+)", text.strip())
     if not match:
         return None
-    return sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return days * 86400 + hours * 3600 + minutes * 60 + seconds

@@ -45,7 +45,9 @@ def kinds(messages: Iterable[str]) -> dict[str, str]:
     """The kind of each message. Their order makes no difference, and a kind is its own kind."""
     blanked = {message: without_ids(message) for message in messages}
     texts = set(blanked.values())
-    variants = Counter(pattern for text in texts for pattern in _with_any_word(text))
+    variants: Counter[str] = Counter()
+    for text in texts:
+        variants.update(_with_any_word(text))
     wide = {pattern for pattern, count in variants.items() if count > MOST_VARIANTS or pattern in texts}
     return {message: min(wide & _with_any_word(text), default=text) for message, text in blanked.items()}
 
@@ -58,12 +60,15 @@ def without_ids(message: str) -> str:
 
 
 def _is_id(word: re.Match[str]) -> bool:
-    return bool(_ID.search(word[0])) and not (_NAME_WITH_DIGITS.fullmatch(word[0]) or _is_error_code(word))
+    if not _ID.search(word[0]) or _NAME_WITH_DIGITS.fullmatch(word[0]):
+        return False
+    return not _is_error_code(word)
 
 
 def _is_error_code(word: re.Match[str]) -> bool:
-    """Only the words around a number can tell: "Shop 404" is no missing page."""
-    before, after = word.string[: word.start()], word.string[word.end() :].lstrip(": ")
+    """Whether a number is an error code. Only the words around it can tell: "Shop 404" is no missing page."""
+    before = word.string[: word.start()]
+    after = word.string[word.end() :].lstrip(": ")
     leads_a_reply = before.endswith("(") and after.startswith((", b'", ", '", ', b"', ', "'))  # as SMTP and MySQL say
     if word[0].isdigit() and len(word[0]) <= 5 and (leads_a_reply or _BEFORE_A_CODE.search(before)):
         return True

@@ -41,17 +41,25 @@ def traceback_of(error: BaseException, mask: Mask) -> str:
 
 
 def headline_of(error: BaseException, mask: Mask) -> str:
-    """Its type and the first line of its message. A group only says how many errors it has, so its first one speaks."""
+    """The error's type and the first line of its message.
+
+    A group only says how many errors it has, so the first of them is used.
+    """
     first, *others = _leaves(error)
     message = mask.cut(message_of(first), 300).strip().partition("\n")[0].rstrip()
-    headline = storable(type(first).__name__, 100) + (f": {message}" if message else "")
-    return f"{headline} (and {len(others):,} more)" if others else headline
+    headline = storable(type(first).__name__, 100)
+    if message:
+        headline += f": {message}"
+    if others:
+        headline += f" (and {len(others):,} more)"
+    return headline
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:
     pending = [error]
     while pending:
-        if isinstance(error := pending.pop(), BaseExceptionGroup):
+        error = pending.pop()
+        if isinstance(error, BaseExceptionGroup):
             pending += reversed(error.exceptions)
         else:
             yield error
@@ -63,17 +71,21 @@ def _parts(error: BaseException) -> Iterator[str]:
     pending: list[tuple[Any, Any]] = [(whole, error)]
     while pending:
         shown, raised = pending.pop()
-        if shown is not None:
-            shown.stack = _stack(raised.__traceback__)
-            pending += (shown.__cause__, raised.__cause__), (shown.__context__, raised.__context__)
-            pending += zip(shown.exceptions, raised.exceptions, strict=True) if shown.exceptions else ()
+        if shown is None:
+            continue
+        shown.stack = _stack(raised.__traceback__)
+        pending.append((shown.__cause__, raised.__cause__))
+        pending.append((shown.__context__, raised.__context__))
+        if shown.exceptions:
+            pending += zip(shown.exceptions, raised.exceptions, strict=True)
     return whole.format()
 
 
 def _stack(first: TracebackType | None) -> _Stack:
     first = _from_the_handler(first)
     key = tuple(_places(first))
-    if (stack := _stacks.get(key)) is None:
+    stack = _stacks.get(key)
+    if stack is None:
         if len(_stacks) >= _MOST_STACKS:
             _stacks.clear()
         stack = _stacks[key] = _Stack(first)
@@ -81,7 +93,7 @@ def _stack(first: TracebackType | None) -> _Stack:
 
 
 def _from_the_handler(first: TracebackType | None) -> TracebackType | None:
-    """Without the frames that only call it. They stay if the error is their own."""
+    """The traceback without our frames that only call the handler. Those stay if the error arose in them."""
     entry = first
     while entry and str(entry.tb_frame.f_globals.get("__name__")).startswith(_CALLERS_OF_HANDLERS):
         entry = entry.tb_next

@@ -63,10 +63,10 @@ class Flow(NamedTuple):
 
 
 class Debounce(NamedTuple):
-    """Seconds: from the latest enqueue, and at most from the first."""
+    """How long a debounced job waits."""
 
-    quiet: float
-    most: float
+    quiet: float  # seconds from the latest enqueue
+    most: float  # seconds from the first enqueue, at most
 
 
 def encode(flow: Flow | None) -> str | None:
@@ -91,7 +91,8 @@ def decode(text: str) -> Flow:
 
 def fitted(key: str, length: int = 255) -> str:
     """The key as a column can hold it. Keys that differ stay different."""
-    if (shown := storable(key, length)) == key:
+    shown = storable(key, length)
+    if shown == key:
         return key
     return f"{shown[: length - 35]}#{digest(key)[:32]}"
 
@@ -115,7 +116,7 @@ def checked_expiry(value: object) -> datetime | float:
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the flow options among ``given`` that have another stored form, and those that they imply."""
+    """Check the flow options among ``given``. Return those whose stored form differs, and those that are implied."""
     found: dict[str, Any] = {}
     for name in ("rate_by", "ordered_by", "unique_by"):
         if name in given and not _is_plain_function(given[name]):
@@ -133,16 +134,22 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     if "expires" in given:
         found["expires"] = checked_expiry(given["expires"])
     if "debounce" in given:
-        quiet = found["debounce"] = options.duration("debounce", given["debounce"], positive=True)
-        most = given.get("debounce_max", min(quiet * DEBOUNCES, options.MAX_SECONDS))
-        found["debounce_max"] = options.duration("debounce_max", most)
-        if found["debounce_max"] < quiet:
-            raise InvalidJob(f"debounce_max must be at least debounce, which is {quiet:g} s, not {most!r}.")
-    if implying := sorted(given.keys() & {"unique_by", "debounce"}):
+        found["debounce"], found["debounce_max"] = _checked_debounce(given)
+    implying_unique = sorted(given.keys() & {"unique_by", "debounce"})
+    if implying_unique:
         if given.get("unique") is False:
-            raise InvalidJob(f"{implying[0]} makes a task unique, so it cannot go with unique=False.")
+            raise InvalidJob(f"{implying_unique[0]} makes a task unique, so it cannot go with unique=False.")
         found["unique"] = True
     return found
+
+
+def _checked_debounce(given: Mapping[str, Any]) -> Debounce:
+    quiet = options.duration("debounce", given["debounce"], positive=True)
+    given_most = given.get("debounce_max", min(quiet * DEBOUNCES, options.MAX_SECONDS))
+    most = options.duration("debounce_max", given_most)
+    if most < quiet:
+        raise InvalidJob(f"debounce_max must be at least debounce, which is {quiet:g} s, not {given_most!r}.")
+    return Debounce(quiet, most)
 
 
 def _is_plain_function(value: Any) -> bool:

@@ -11,7 +11,7 @@ from queueops.rules.arguments.calls import BY_POSITION, STARRED, TaskSignature
 
 
 class ByFunction:
-    """Each of its parameters gets the task's argument of the same name or, failing that, of the same position."""
+    """A ``_by`` function. Each parameter gets the task's argument of the same name, or else of the same position."""
 
     def __init__(self, function: Callable[..., object], task: TaskSignature) -> None:
         self._function = function
@@ -46,7 +46,7 @@ class ByFunction:
         return None
 
     def _knows_better(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        """Whether it names the positional arguments otherwise than the task, whose decorator may have moved them."""
+        """Whether the function orders the positional arguments unlike the task, whose decorator may have moved them."""
         if self._task.exact:
             return False
         pairs = zip(self._positions[: len(args)], self._task_positions, strict=False)
@@ -58,12 +58,14 @@ class ByFunction:
         given = set(bound.arguments)
         bound.apply_defaults()
         values = dict(zip(self._task_positions, bound.args, strict=False)) | bound.kwargs
-        args, kwargs, used = [], {}, set()
+        args = []
+        kwargs = {}
+        used = set()
         for position, parameter in enumerate(self._signature.parameters.values()):
             if parameter.kind in STARRED:
                 continue
             has_default = parameter.default is not Parameter.empty
-            # A parameter with a default of its own may be no argument at all, as in `lambda order, shard=shard: ...`.
+            # A parameter with its own default may stand for no argument, as in `lambda order, shard=shard: ...`.
             in_its_place = parameter.kind in BY_POSITION and position < len(bound.args)
             name = self._task_positions[position] if position < len(self._task_positions) else None
             if parameter.name in values:
@@ -80,7 +82,7 @@ class ByFunction:
                 args.append(value)
             else:
                 kwargs[parameter.name] = value
-        # With both stars, it may look for an argument in either.
+        # A function with both *args and **kwargs may look for an argument in either.
         if Parameter.VAR_POSITIONAL in self._kinds:
             args += bound.args[len(args) :]
         if Parameter.VAR_KEYWORD in self._kinds:
@@ -88,6 +90,6 @@ class ByFunction:
         return self._function(*args, **kwargs)
 
     def _in_order(self, values: Mapping[str, Any]) -> list[str]:
-        """The task's own order, and then by name what its ``**kwargs`` takes."""
+        """The names in the order of the task's parameters, and then, sorted, those that its ``**kwargs`` takes."""
         declared = [name for name in self._task.signature.parameters if name in values]
         return declared + sorted(values.keys() - set(declared))

@@ -19,7 +19,10 @@ _VALUE_LENGTH = 140  # which leaves room in a key for a rate's name
 
 
 class FlowKeys:
-    """The methods that take a payload call the ``_by`` functions, and raise ``InvalidJob`` if one fails."""
+    """Works out the ``Flow`` of one task's jobs.
+
+    The methods that take a payload call the ``_by`` functions, and raise ``InvalidJob`` if one fails.
+    """
 
     def __init__(self, options: Mapping[str, Any], signature: TaskSignature, arguments: Arguments) -> None:
         self._task: str = options["name"]
@@ -31,13 +34,14 @@ class FlowKeys:
                 raise InvalidJob(f"{option} takes {unknown!r}, but {self._task}({takes}) has no such argument.")
         self.has_functions = bool(self._functions)
         self.rate = flow.rate_of(options)
-        self.ordered, self.rate_is_split = "ordered_by" in options, "rate_by" in options
+        self.ordered = "ordered_by" in options
+        self.rate_is_split = "rate_by" in options
         self.unique: bool = options.get("unique", False)
         self.debounce = Debounce(options["debounce"], options["debounce_max"]) if "debounce" in options else None
         self.used = bool(self.rate or self.ordered or self.unique)
 
     def of(self, payload: str, parameters: Parameters, limit: Limit | None) -> Flow | None:
-        """For a new job."""
+        """The flow of a new job."""
         if not self.used:
             return Flow(limit=limit) if limit else None
         found = self.filled_in(None, payload, limit)
@@ -53,7 +57,8 @@ class FlowKeys:
         """A job's flow under these options, with the line and the rate's value that it lacks."""
         found = self.applied_to(stored, limit)
         if self.ordered and not found.line:
-            found = found._replace(line=flow.fitted(f"{self._task}:{self.value('ordered_by', payload)}"))
+            value = self.value("ordered_by", payload)
+            found = found._replace(line=flow.fitted(f"{self._task}:{value}"))
         if self.rate_is_split and found.rate and found.rate.value is None:
             value = flow.fitted(self.value("rate_by", payload), _VALUE_LENGTH)
             found = found._replace(rate=found.rate._replace(value=value))
@@ -66,14 +71,15 @@ class FlowKeys:
         return (self.ordered and not stored.line) or (self.rate_is_split and not has_rate_value)
 
     def applied_to(self, stored: Flow | None, limit: Limit | None) -> Flow:
-        """A stored job's flow under these options. It calls no function: the values stay as they were enqueued."""
-        stored, rate = stored or Flow(), self.rate
+        """A stored job's flow under these options. No ``_by`` function is called: values stay as they were enqueued."""
+        stored = stored or Flow()
+        rate = self.rate
         if rate and self.rate_is_split and stored.rate:
             rate = rate._replace(value=stored.rate.value)
         return stored._replace(rate=rate, limit=limit)
 
     def value(self, option: str, payload: str) -> str:
-        """The one place where a ``_by`` function is called."""
+        """What the ``_by`` function of ``option`` returns, as text. This is the one place where they are called."""
         try:
             args, kwargs = self._arguments(payload)
             return _as_text(self._functions[option](args, kwargs))
@@ -87,9 +93,11 @@ def unique_digest(task: str, value: str) -> str:
 
 
 def _as_text(value: object) -> str:
-    """The same in every process."""
+    """The value as text that is the same in every process."""
     if isinstance(value, set | frozenset):
         return str(sorted(map(repr, value)))
-    if isinstance(value, Iterator) or (text := f"{value}") == object.__repr__(value):
-        raise TypeError(f"it returned a {type(value).__name__}, which has no text to compare; return an id or a name")
-    return text
+    if not isinstance(value, Iterator):
+        text = f"{value}"
+        if text != object.__repr__(value):  # The default repr holds a memory address.
+            return text
+    raise TypeError(f"it returned a {type(value).__name__}, which has no text to compare; return an id or a name")

@@ -1,4 +1,4 @@
-"""Which waiting job may stand for an enqueue of a unique task: one that is all that the enqueue would have made."""
+"""Which waiting job may stand for an enqueue of a unique task: only one as good as the job it would have made."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _SAME_TIME = 1_000_000
 
 
 class Terms(NamedTuple):
-    """What a merge leaves as it is, of a job or of the job that a request would make."""
+    """The properties that a merge leaves unchanged, of a waiting job or of the job that a request would make."""
 
     owner: dict[str, str]  # the meta that is not incidental
     queue: str
@@ -42,7 +42,7 @@ def digest_of(request: Request, terms: Terms) -> str:
 
 
 def former_digests(request: Request) -> set[str]:
-    """Where a job that 0.2.0 stored waits: under what ``unique_by`` gave, or under its payload as it was spelled."""
+    """The unique values that version 0.2.0 stored: from what ``unique_by`` gave, or from the payload as spelled."""
     assert request.flow and request.flow.unique
     return {request.flow.unique, unique_digest(request.task, payloads.digest(request.payload))}
 

@@ -47,8 +47,9 @@ class Cron:
             # Started inside the hour that the end of summer time repeats, cronsim can give a tick that has passed.
             ticks = (tick.astimezone(UTC) for tick in self._ticks(moment))
             return next(tick for tick in ticks if tick > moment)
-        # cronsim allows for a change of the clocks only with five fields. So those choose the minutes.
-        seconds, minutes = fields[0], Cron(" ".join(fields[1:]), self.timezone)
+        # cronsim allows for a change of the clocks only with five fields, so the last five choose the minute.
+        seconds = fields[0]
+        minutes = Cron(" ".join(fields[1:]), self.timezone)
         minute = minutes.next_after(moment - _MINUTE)
         while True:
             tick = next(CronSim(f"{seconds} * * * * *", max(moment, minute - _SECOND)))

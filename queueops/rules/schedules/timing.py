@@ -35,7 +35,7 @@ Timing = Cron | Every
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The timing options among ``given``, in their stored form. It is empty if there is no schedule."""
+    """The timing options among ``given``, in their stored form. Empty if there is no schedule."""
     found: dict[str, Any] = {}
     if "cron" in given:
         found["cron"] = options.name("cron", given["cron"], 255)
@@ -76,7 +76,7 @@ def as_options(timing: Timing) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=4096)
 def is_readable(timing: Timing) -> bool:
-    """A schedule was checked where it was stored, but this machine may lack its time zone."""
+    """Whether this machine can compute the ticks. It may lack a time zone that the storing machine had."""
     try:
         if isinstance(timing, Cron):
             timing.check()
@@ -90,15 +90,17 @@ def following(timing: Timing, due: datetime, now: datetime) -> datetime:
     if isinstance(timing, Cron):
         return timing.next_after(now)
     step = timedelta(seconds=timing.seconds)
-    return due + ((now - due) // step + 1) * step
+    steps_passed = (now - due) // step
+    return due + (steps_passed + 1) * step
 
 
 def last_tick(timing: Timing, due: datetime, now: datetime) -> datetime:
-    """Of the ticks from ``due`` until ``now``, the last. It is the one that a late job stands for."""
+    """The last of the ticks from ``due`` until ``now``, which is the one that a late job stands for."""
     if isinstance(timing, Every):
         return following(timing, due, now) - timedelta(seconds=timing.seconds)
-    # By halving, because millions of ticks may have been missed. None lies between `bound` and `now`.
-    tick, bound = due, now
+    # A binary search, because millions of ticks may have been missed. No tick lies between `bound` and `now`.
+    tick = due
+    bound = now
     while timing.next_after(tick) <= now:
         middle = tick + (bound - tick) / 2
         later = timing.next_after(middle)

@@ -33,15 +33,17 @@ def load(stored: str) -> Any:
 
 
 class Mask:
-    """Of one job. A value is a secret if the name of its field or parameter says so, or if the job's meta lists it.
+    """Hides the secrets of one job.
 
+    A value is a secret if the name of its field or parameter says so, or if the job's meta lists it.
     ``words`` are those of the setting ``MASK``.
     """
 
     def __init__(
         self, payload: Any = None, words: tuple[str, ...] = (), parameters: Sequence[str] = (), meta: Any = None
     ) -> None:
-        self._payload, self._words = payload, words
+        self._payload = payload
+        self._words = words
         self._meta = dict(meta) if isinstance(meta, dict) else {}
         self._listed: list[str] = self._meta.pop(LISTED_SECRETS, [])
         self._secret_places = {place: name for place, name in enumerate(parameters) if is_secret(name, words)}
@@ -69,7 +71,7 @@ class Mask:
 
     @functools.cached_property
     def learned(self) -> frozenset[str]:
-        """The secrets that it has from ``knowing``, which are not in the job's row."""
+        """The secrets that the mask has from ``knowing``, which are not in the job's row."""
         return frozenset().union(*(each.secrets for each in self._learned))
 
     def knowing(self, value: Any, name: str = "") -> "Mask":
@@ -85,12 +87,14 @@ class Mask:
         if not secrets or secrets <= self.secrets:
             return self
         wider = Mask(self._payload, self._words, meta=self._meta)
-        wider._secret_places, wider._own = self._secret_places, self._own
-        wider._learned = (*self._learned[1 - _MOST_LEARNED :], Scrubber(secrets - self.secrets))
+        wider._secret_places = self._secret_places
+        wider._own = self._own
+        learned = (*self._learned, Scrubber(secrets - self.secrets))
+        wider._learned = learned[-_MOST_LEARNED:]
         return wider
 
     def secrets_in(self, text: str) -> set[str]:
-        """Those that the text gives away."""
+        """The secrets that the text gives away."""
         if not self.has_secrets or self._scrubbed(text) == text:
             return set()
         whole = {secret for secret in self.secrets if len(secret) >= SHORTEST_WORD and secret in text}
@@ -111,8 +115,10 @@ class Mask:
         return value if masked == str(value) else masked
 
     def _field(self, name: str, value: Any) -> Any:
-        """That a secret is missing is worth knowing, and is no secret."""
-        return MASKED if is_secret(name, self._words) and not isinstance(value, bool | None) else self.value(value)
+        """A field's value, masked. None and booleans stay: that a secret is missing is worth knowing, and no secret."""
+        if is_secret(name, self._words) and not isinstance(value, bool | None):
+            return MASKED
+        return self.value(value)
 
     def text(self, text: str) -> str:
         if self.has_secrets:
@@ -122,8 +128,10 @@ class Mask:
         return _URL_PASSWORD.sub(rf"\1{MASKED}", text) if "://" in text else text
 
     def cut(self, text: str, limit: int) -> str:
-        """Masked and storable. A huge text is roughly cut first, so that this stays quick."""
-        return storable(self.text(storable(text, limit + 100_000) if len(text) > limit else text), limit)
+        """The text, masked and storable. A huge text is roughly cut first, so that masking stays quick."""
+        if len(text) > limit:
+            text = storable(text, limit + 100_000)
+        return storable(self.text(text), limit)
 
     @functools.cached_property
     def _own(self) -> Scrubber:
@@ -143,17 +151,23 @@ class Mask:
         return {secret for secret in self.secrets if len(secret) < SHORTEST_WORD}
 
     def _without_tiny_value(self, field: re.Match[str]) -> str:
-        """A tiny secret can be told from an innocent word only by the name in front of it."""
+        """Mask a match of ``_TINY_FIELD``. Only the name in front of a tiny secret tells it from an innocent word."""
         name, between, value = field.groups()
-        return name + between + MASKED if value in self._tiny_secrets and is_secret(name, self._words) else field[0]
+        if value in self._tiny_secrets and is_secret(name, self._words):
+            return name + between + MASKED
+        return field[0]
 
     def _secrets_of(self, value: Any) -> frozenset[str]:
         found = frozenset(filter(None, self._walk([value], shortest=math.inf)))
         # The credentials of "Bearer abc123" are printed without their scheme too.
-        return found | {match[1] for secret in found if (match := re.fullmatch(r"\w+ (\S{6,})", secret))}
+        matches = (re.fullmatch(r"\w+ (\S{6,})", secret) for secret in found)
+        return found | {match[1] for match in matches if match}
 
     def _walk(self, values: Iterable[Any], shortest: float) -> Iterator[str]:
-        """``shortest`` is how long a value must be to count as a secret here. Outside any secret field, none does."""
+        """The secrets in some JSON values, at any depth.
+
+        ``shortest`` is how long a value must be to count as a secret here. Outside any secret field, it is infinite.
+        """
         for value in values:
             if isinstance(value, dict):
                 yield from self._in_fields(value.items(), shortest)
@@ -178,7 +192,7 @@ class Mask:
                     yield from self._walk([value], 0)
 
     def _in_text(self, text: str) -> Iterator[str]:
-        """In a URL, or in the body of a form or a JSON request."""
+        """The secrets in a URL, or in the body of a form or a JSON request."""
         if text.startswith('{"'):
             yield from self._walk([load(text)], math.inf)
         found = [password for _, password in _URL_PASSWORD.findall(text)] if "://" in text else []
@@ -189,5 +203,5 @@ class Mask:
 
 
 def _is_header(item: Any) -> bool:
-    """Such as ``["Authorization", "Bearer abc123"]``."""
+    """Whether the item is a name and a value, such as ``["Authorization", "Bearer abc123"]``."""
     return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str) and isinstance(item[1], str)

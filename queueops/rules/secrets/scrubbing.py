@@ -15,8 +15,9 @@ MASKED = "••••••"
 SHORTEST_WORD = 3  # A shorter secret cannot be told from an innocent word or number.
 _SHORTEST = 6  # A shorter secret is looked for only as a word of its own, and in no encoding.
 _PIECE = 12  # So many characters in a row give a secret away, even without the rest of it.
-_MOST_PIECES = 20_000  # Of secrets with more, every so many are looked for, and then followed to their ends.
-_FEW_PIECES = 200  # Up to so many, it is quicker to look for each than to try each place in the text.
+_STUB_LENGTHS = range(_PIECE - 1, 2, -1)  # of what a cut may leave of a secret, the longest first
+_MOST_PIECES = 20_000  # Beyond this many, only every nth piece is looked for, and a match is followed to its ends.
+_FEW_PIECES = 200  # Up to this many, it is quicker to look for each piece than to try each place in the text.
 
 
 def _bytes(text: str) -> bytes:
@@ -67,53 +68,72 @@ class Scrubber:
     @functools.cached_property
     def _short_words(self) -> list[str]:
         short = [secret for secret in self.secrets if len(secret.strip()) >= SHORTEST_WORD and len(secret) < _SHORTEST]
-        return _longest_first({form for secret in short for form in _escaped(secret)})
+        forms: set[str] = set()
+        for secret in short:
+            forms |= _escaped(secret)
+        return _longest_first(forms)
 
     @functools.cached_property
     def _pieces(self) -> dict[str, tuple[str, int]]:
-        """With the form that each is from, and where in it."""
+        """Runs of ``_PIECE`` characters from the secrets, each with the form that it is from and its place there."""
         # A secret address shares its beginning with innocent ones.
         telling = {re.sub(r"^\w+://[^/@]*(/|$)", "", secret) for secret in self.secrets}
         forms = self._forms if telling == self.secrets else _all_forms(telling)
         every = 1 + sum(map(len, forms)) // _MOST_PIECES
-        return {
-            form[at : at + _PIECE]: (form, at)
-            for form in forms
-            if len(form) >= _PIECE
-            for at in (*range(0, len(form) - _PIECE, every), len(form) - _PIECE)
-        }
+        pieces = {}
+        for form in forms:
+            if len(form) < _PIECE:
+                continue
+            last = len(form) - _PIECE
+            for at in (*range(0, last, every), last):
+                pieces[form[at : at + _PIECE]] = (form, at)
+        return pieces
 
     def _without_pieces(self, text: str) -> str:
-        """A library may shorten a value, wrap it or indent its lines."""
-        pieces, done = self._pieces, 0
+        """Mask parts of secrets too, because a library may shorten a value, wrap it or indent its lines."""
+        pieces = self._pieces
         if len(pieces) <= _FEW_PIECES and not any(piece in text for piece in pieces):
             return text
         parts: list[str] = []
+        done = 0  # The text before this place is in `parts` already.
         for at in range(len(text) - _PIECE + 1):
-            if at + _PIECE > done and (found := pieces.get(text[at : at + _PIECE])):
-                form, place = found
-                origin = at - place  # where in the text the whole form would begin
-                start, end = at, at + _PIECE
-                while start > max(done, origin) and text[start - 1] == form[start - 1 - origin]:
-                    start -= 1
-                while end < min(len(text), origin + len(form)) and text[end] == form[end - origin]:
-                    end += 1
-                if start > done or not parts:
-                    parts += text[done:start], MASKED
-                done = end
+            if at + _PIECE <= done:
+                continue
+            found = pieces.get(text[at : at + _PIECE])
+            if not found:
+                continue
+            form, place = found
+            origin = at - place  # where in the text the whole form would begin
+            # Widen the match in both directions, for as long as the text follows the form.
+            start, end = at, at + _PIECE
+            while start > max(done, origin) and text[start - 1] == form[start - 1 - origin]:
+                start -= 1
+            while end < min(len(text), origin + len(form)) and text[end] == form[end - origin]:
+                end += 1
+            if start > done or not parts:  # Matches that touch share one mask.
+                parts += [text[done:start], MASKED]
+            done = end
         return "".join(parts) + text[done:]
 
     def _without_stubs(self, text: str) -> str:
-        """Where a text was cut through a secret before it was masked, the least bit on either side is a part of it."""
+        """Mask what is left of a secret on either side of a cut that was made before masking, even a few characters."""
         parts = text.split(CUT, 20)
         for number in range(len(parts) - 1):
-            before, after = parts[number : number + 2]
-            lengths = range(_PIECE - 1, 2, -1)
-            if stub := next((n for n in lengths if any(form.startswith(before[-n:]) for form in self._forms)), 0):
-                parts[number] = before and before[:-stub] + MASKED
-            if stub := next((n for n in lengths if any(form.endswith(after[:n]) for form in self._forms)), 0):
-                parts[number + 1] = after and MASKED + after[stub:]
+            parts[number] = self._without_stub_at_end(parts[number])
+            parts[number + 1] = self._without_stub_at_start(parts[number + 1])
         return CUT.join(parts)
+
+    def _without_stub_at_end(self, text: str) -> str:
+        for length in _STUB_LENGTHS:
+            if text and any(form.startswith(text[-length:]) for form in self._forms):
+                return text[:-length] + MASKED
+        return text
+
+    def _without_stub_at_start(self, text: str) -> str:
+        for length in _STUB_LENGTHS:
+            if text and any(form.endswith(text[:length]) for form in self._forms):
+                return MASKED + text[length:]
+        return text
 
 
 def _without(form: str, text: str) -> str:
@@ -123,7 +143,11 @@ def _without(form: str, text: str) -> str:
 
 
 def _all_forms(secrets: Iterable[str]) -> list[str]:
-    return _longest_first({form for secret in secrets if len(secret) >= _SHORTEST for form in _forms_of(secret)})
+    forms: set[str] = set()
+    for secret in secrets:
+        if len(secret) >= _SHORTEST:
+            forms.update(_forms_of(secret))
+    return _longest_first(forms)
 
 
 def _longest_first(forms: set[str]) -> list[str]:
@@ -146,6 +170,10 @@ def _forms_of(secret: str) -> Iterator[str]:
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(data).decode()
         for offset in range(3):  # Inside longer data, as in a Basic header, it can start at three places in a group.
-            inner = encode(bytes(offset) + data).decode()[(offset * 8 + 5) // 6 : (offset + len(data)) * 8 // 6]
+            encoded = encode(bytes(offset) + data).decode()
+            # Keep the characters, of six bits each, that depend on the secret alone.
+            start = (offset * 8 + 5) // 6
+            end = (offset + len(data)) * 8 // 6
+            inner = encoded[start:end]
             if len(inner) >= _SHORTEST:
                 yield inner

@@ -7,7 +7,7 @@ import functools
 import re
 from enum import IntEnum
 
-# These count wherever they stand in a name, as in `PGPASSWORD` or `csrfmiddlewaretoken`.
+# Words that count wherever they stand in a name, as in `PGPASSWORD` or `csrfmiddlewaretoken`.
 _ANYWHERE = (
     *("password", "passwd", "passphrase", "passcode", "secret", "token", "credential", "authorization", "signature"),
     *("apikey", "accesskey", "privatekey", "signingkey", "sshkey", "encryptionkey", "webhookurl"),
@@ -15,7 +15,7 @@ _ANYWHERE = (
     *("cardnumber", "creditcard", "cvv", "cvc"),
     *("ipaddress", "remoteaddr", "xforwardedfor", "xrealip"),
 )
-# These count only as words of their own: `author`, `passenger` and `keyword` hold none.
+# Words that count only when they stand alone: `author`, `passenger` and `keyword` hold none.
 _AS_A_WORD = frozenset(
     {"api", "auth", "bearer", "dsn", "identity", "jwt", "key", "keys", "oauth", "otp", "pass", "pin", "pwd"}
     | {"saml", "session", "sid", "sso"}
@@ -26,7 +26,7 @@ _EVERYDAY = re.compile(
 )
 _LOOKALIKES = re.compile(r"tokeni[sz]|secretar")
 
-# A name that ends or begins with one of these only says something about a secret: `token_type`, `max_tokens`.
+# A name that ends or begins with one of these words only says something about a secret: `token_type`, `max_tokens`.
 _DESCRIBING_ENDS = frozenset(
     {"at", "count", "expires", "expiry", "format", "id", "ids", "kind", "length", "limit", "method", "name", "size"}
     | {"ttl", "type", "used", "version"}
@@ -48,9 +48,9 @@ def is_secret(name: str, chosen: tuple[str, ...] = ()) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def secrecy(name: str, chosen: tuple[str, ...] = ()) -> Secrecy:
-    """However the name is spelled: ``X-Api-Key``, ``resetToken``.
+    """How surely a name stands for a secret, however it is spelled: ``X-Api-Key``, ``resetToken``.
 
-    The ``chosen`` words count anywhere in it. One that begins with "!" is a whole name that is no secret.
+    The ``chosen`` words count anywhere in the name. One that begins with "!" is a whole name that is no secret.
     """
     letters = _letters(name)
     added = [_letters(word) for word in chosen if not word.startswith("!")]
