@@ -19,7 +19,7 @@ def record(
     job_id: int | None = None,
     at: datetime | None = None,
 ) -> Audit:
-    """``at`` is for what happened by itself, some time before it was noticed."""
+    """Add an entry to the audit. ``at`` is for what happened by itself, some time before it was noticed."""
     return db.rows(Audit).create(
         at=at or from_micros(tx.now),
         actor=storable(actor, 255),
@@ -32,7 +32,8 @@ def record(
 
 def event(tx: Vendor, job_id: int, kind: Kind, actor: str, note: str, **more: str) -> Event:
     """An unsaved event for what an operator did to a job."""
-    actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
+    actor = storable(actor, 255)
+    note = storable(note, NOTE_LIMIT)
     return Event(job_id=job_id, at=tx.now, kind=kind, actor=actor, note=note, **more)
 
 

@@ -64,7 +64,8 @@ def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def in_transaction(*args: P.args, **kwargs: P.kwargs) -> R:
-        tries, earlier = 0, sys.exception()
+        tries = 0
+        earlier = sys.exception()
         while True:
             tx = vendor()
             own = tx.connection.get_autocommit()
@@ -75,7 +76,8 @@ def write(function: Callable[Concatenate[Vendor, P], R]) -> Callable[P, R]:
             except DatabaseError as error:
                 tries += 1
                 advise_to_migrate(tx, error)
-                if not (own and _began_as_deadlock(tx, error, earlier) and tries < _DEADLOCK_TRIES):
+                may_retry = own and _began_as_deadlock(tx, error, earlier)
+                if not may_retry or tries >= _DEADLOCK_TRIES:
                     raise
             time.sleep(random.uniform(0, 0.005 * 2**tries))
 
@@ -89,7 +91,9 @@ def advise_to_migrate(tx: Vendor, error: DatabaseError) -> None:
 
 
 def _began_as_deadlock(tx: Vendor, error: BaseException | None, earlier: BaseException | None) -> bool:
-    """A deadlock on MySQL takes the savepoints with it, so a nested write raises that its own is missing.
+    """Whether the error is a deadlock, or was raised while one was being handled.
+
+    A deadlock on MySQL takes the savepoints with it, so a nested write raises that its savepoint is missing.
 
     ``earlier`` is an error that the caller was already handling, which says nothing about this transaction.
     """
@@ -115,11 +119,13 @@ def available(*, may_be_large: bool = False) -> Iterator[None]:
         connection.ensure_connection()
     except (OperationalError, InterfaceError) as error:
         raise Unavailable from error
-    tx, session = vendor(), connection.connection
+    tx = vendor()
+    session = connection.connection
     try:
         yield
     except (OperationalError, InterfaceError) as error:
-        was_lost = connection.connection is not session or (tx.is_hang_up(error) and not connection.is_usable())
+        was_replaced = connection.connection is not session
+        was_lost = was_replaced or (tx.is_hang_up(error) and not connection.is_usable())
         if tx.is_busy(error) or (was_lost and not may_be_large):
             raise Unavailable from error
         raise

@@ -20,7 +20,7 @@ class Declaration(NamedTuple):
 
 
 def registrations() -> QuerySet[Worker]:
-    """Without ``declares``, which is large in a large project."""
+    """The workers' rows without ``declares``, which is large in a large project."""
     return db.rows(Worker).defer("declares")
 
 
@@ -29,7 +29,7 @@ def of(workers: Iterable[Worker]) -> list[Declaration]:
 
 
 def of_live_workers() -> list[Declaration]:
-    """Those whose heartbeat has not expired, the latest to start first."""
+    """The declarations of the workers whose heartbeat has not expired, the latest to start first."""
     return of(registrations().filter(expires_at__gt=db.Clock()).order_by("-started_at"))
 
 

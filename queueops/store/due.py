@@ -20,13 +20,16 @@ class Done(NamedTuple):
 
 
 def make_work(tx: Vendor, survey: Survey, deployed: Deployed) -> Done | None:
-    """For a worker that is about to claim: all that is due and can make a job ready. None if nothing is due."""
+    """Before a claim, act on all that is due and can make a job ready. Returns None if nothing is due."""
     now = tx.now
     has_due_jobs = survey.next_due is not None and survey.next_due <= now
     kinds = [kind for kind, at in zip(MAKE_WORK, survey.next_timers, strict=True) if at is not None and at <= now]
     if not (has_due_jobs or kinds):
         return None
-    more = has_due_jobs and promotion.promote_oldest(tx) == promotion.AT_ONCE
+    more = False
+    if has_due_jobs:
+        promoted = promotion.promote_oldest(tx)
+        more = promoted == promotion.AT_ONCE
     unstarted = []
     for kind in kinds:
         fired = _fire(tx, kind, deployed)
@@ -36,7 +39,7 @@ def make_work(tx: Vendor, survey: Survey, deployed: Deployed) -> Done | None:
 
 
 def fire_timers(deployed: Deployed = lambda task: None) -> Iterator[list[Unstarted]]:
-    """For the leader: the due timers of every kind, in turn. Yields after each short step the jobs that it ended."""
+    """Fire the due timers of every kind in turn, for the leader. Yields after each short step the jobs that ended."""
     while True:
         fired_any = False
         for kind in _kinds_due():
@@ -56,19 +59,19 @@ def _kinds_due() -> list[TimerKind]:
 
 @db.write
 def _fire_alone(tx: Vendor, kind: TimerKind, deployed: Deployed) -> list[Unstarted] | None:
-    """None if others are firing all the due timers of this kind."""
+    """Fire some due timers of one kind, in a transaction of their own. Returns None if others are firing them all."""
     taken = timers.take_due(tx, kind)
-    return _look_at(tx, kind, taken.subjects, deployed) if taken.subjects else None
+    return _act_on(tx, kind, taken.subjects, deployed) if taken.subjects else None
 
 
 def _fire(tx: Vendor, kind: TimerKind, deployed: Deployed) -> Done:
     taken = timers.take_due(tx, kind)
-    unstarted = _look_at(tx, kind, taken.subjects, deployed) if taken.subjects else []
+    unstarted = _act_on(tx, kind, taken.subjects, deployed) if taken.subjects else []
     return Done(taken.more, unstarted)
 
 
-def _look_at(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: Deployed) -> list[Unstarted]:
-    """What each kind of timer is for. Returns the jobs that have ended."""
+def _act_on(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: Deployed) -> list[Unstarted]:
+    """Do what this kind of timer is for. Returns the jobs that have ended."""
     match kind:
         case TimerKind.LINE | TimerKind.RATE | TimerKind.LIMIT:
             promotion.recheck(tx, gates.BY_NAME[kind], subjects, deployed)
@@ -81,7 +84,7 @@ def _look_at(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: D
         case TimerKind.EXPIRY:
             return expiry.expire(tx, timers.lock_due_jobs(tx, kind, subjects))
         case TimerKind.WANTED:
-            pass  # It has done its work by being there.
+            pass  # This timer only flags its job for as long as it exists; see flow/unique_values.py.
         case _:
             assert_never(kind)
     return []

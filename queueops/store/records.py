@@ -147,7 +147,9 @@ class Change(NamedTuple):
 
     @property
     def after(self) -> JobRow:
-        return self.job._replace(**{name: value for name, value in self.values.items() if name in JobRow._fields})
+        """The job's row once this change is applied."""
+        changed = {name: value for name, value in self.values.items() if name in JobRow._fields}
+        return self.job._replace(**changed)
 
 
 class Survey(NamedTuple):
@@ -175,13 +177,13 @@ class Claim(NamedTuple):
     timeout: float | None
     waited: float
     precaution: str | None = None
-    alone: bool = False  # it needs an executor of its own
-    repeatable: bool = True  # it may be killed for another job's sake, because it can simply start again
+    alone: bool = False  # the job needs an executor of its own
+    repeatable: bool = True  # the attempt may be killed for another job's sake, because it can simply start again
     max_attempts: int = 1
     on_crash: str = "retry"
     on_timeout: str | None = None
     meta: str | None = None  # JSON
-    first: bool = True  # it has never been claimed; a snooze or a requeue makes `attempt` 1 again
+    first: bool = True  # the job has never been claimed; a snooze or a requeue makes `attempt` 1 again
     has_waited: bool = False  # for a batch, a value or a time
 
     @property
@@ -199,8 +201,8 @@ class Report(NamedTuple):
     claim: Claim
     outcome: Outcome
     seconds: float = 0
-    maybe_in_step: bool = False  # if not, the database need not be asked
-    outlived: bool = False  # by something that it started, which may still be doing the work of a step
+    maybe_in_step: bool = False  # if not, the database need not be asked for open steps
+    outlived: bool = False  # by something that the attempt started, which may still be doing the work of a step
     tracker_event: str | None = None  # JSON for an error tracker, which is never stored
     committed: bool = False  # The job has completed itself, in its handler's transaction.
 
@@ -220,11 +222,11 @@ class Output(NamedTuple):
 
 class StepAction(StrEnum):
     START = auto()
-    FINISH = auto()  # it happened
-    UNDO = auto()  # it did not happen
+    FINISH = auto()  # the side effect happened
+    UNDO = auto()  # the side effect did not happen
     # What a check says of a step that an earlier attempt left open.
-    FOUND = auto()  # it happened
-    RESTART = auto()  # it did not happen, and is to start again
+    FOUND = auto()  # the side effect happened
+    RESTART = auto()  # the side effect did not happen, and is to start again
     DOUBT = auto()
     # For the calls other than `once`.
     REACH = auto()
@@ -233,9 +235,10 @@ class StepAction(StrEnum):
     # For a step that has failed, and that the handler has gone on from.
     KEEP_ERROR = auto()
     RELEASE_ERROR = auto()
-    BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called. It names no step.
-    LIST_SECRETS = auto()  # Its text is a JSON list of secrets, for the job's meta. It names no step.
-    RECALL = auto()  # It asks for the record of all the job's steps, and names none.
+    # The rest name no step.
+    BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called.
+    LIST_SECRETS = auto()  # The text is a JSON list of secrets, for the job's meta.
+    RECALL = auto()  # The attempt asks for the record of all the job's steps.
 
 
 SIDE_EFFECT_ACTIONS = frozenset({StepAction.START, StepAction.RESTART, StepAction.FINISH, StepAction.UNDO})
@@ -279,8 +282,8 @@ class StoredStep(NamedTuple):
     call: StepCall
     is_finished: bool
     reply: StepReply | None  # None: the store must be asked
-    started: int  # the id of an event, like the next
-    ended: int | None
+    started: int  # the id of an event
+    ended: int | None  # the id of an event
 
 
 class StepRecord(NamedTuple):

@@ -15,22 +15,24 @@ def unapplied() -> str | None:
     """What to do about the migrations that are missing, if any are."""
     connection = db.vendor().connection
     migrations = MigrationExecutor(connection)
-    if not (missing := migrations.migration_plan(migrations.loader.graph.leaf_nodes("queueops"))):
+    plan = migrations.migration_plan(migrations.loader.graph.leaf_nodes("queueops"))
+    missing = [migration.name for migration, _backwards in plan]
+    if not missing:
         return None
-    first, last = missing[0][0].name, missing[-1][0].name
+    first, last = missing[0], missing[-1]
     names = first if first == last else f"{first} to {last}"
     command = "migrate" if connection.alias == "default" else f"migrate --database {connection.alias}"
     return f"The queueops migrations are not applied ({names}). Run `manage.py {command}` first."
 
 
 def workers_in_the_way(judge: Judge) -> list[str]:
-    """A sentence on each worker that may still be running. It reads only the columns that every release has."""
+    """A sentence on each worker that may still be running. Reads only the columns that every release has."""
     if Worker._meta.db_table not in db.vendor().connection.introspection.table_names():
         return []
     now = db.now()
-    who = ("host", "pid", "boot_id", "pid_namespace", "pid_started", "executors", "started_at", "expires_at")
+    columns = ("host", "pid", "boot_id", "pid_namespace", "pid_started", "executors", "started_at", "expires_at")
     found = []
-    for worker in db.rows(Worker).filter(expires_at__gt=now).only(*who).order_by("id"):
+    for worker in db.rows(Worker).filter(expires_at__gt=now).only(*columns).order_by("id"):
         if judge(worker, now).verdict is not Verdict.DEAD:
             seconds = math.ceil((worker.expires_at - now).total_seconds())
             found.append(f"Worker {worker.id} is registered, and its heartbeat is good for another {seconds} s.")

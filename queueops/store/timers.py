@@ -32,7 +32,7 @@ class _Row(NamedTuple):
 
 
 def set_at(tx: Vendor, kind: TimerKind, times: Mapping[str, int] | Mapping[int, int]) -> None:
-    """``times`` says when to look at each subject."""
+    """Set a timer for each subject in ``times``, which says when it is due."""
     if not times:
         return
     tx.add(Timer, {"kind": [kind.value] * len(times), "subject": list(map(str, times)), "at": list(times.values())})
@@ -42,17 +42,17 @@ def set_at(tx: Vendor, kind: TimerKind, times: Mapping[str, int] | Mapping[int, 
 
 
 def set_in(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], delay: int = 0) -> None:
-    """``delay`` is in microseconds."""
+    """Set a timer for each subject, due in ``delay`` microseconds."""
     set_at(tx, kind, {str(subject): tx.now + delay for subject in subjects})
 
 
 def cancel(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> None:
-    """A timer that somebody is firing just now is left to them."""
+    """Delete the subjects' timers of this kind, except any that another transaction is firing just now."""
     tx.delete(Timer, [row.id for row in _of(tx, kind, subjects, tx.SKIP_LOCKED)])
 
 
 def are_set(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> set[str]:
-    """Those of the subjects that have such a timer."""
+    """The subjects that have a timer of this kind."""
     return {row.subject for row in _of(tx, kind, subjects, "")}
 
 
@@ -67,11 +67,12 @@ def take_due(tx: Vendor, kind: TimerKind) -> Taken:
 
 
 def lock_due_jobs(tx: Vendor, kind: TimerKind, subjects: Collection[str]) -> list[JobRow]:
-    """For expiry and wake timers that have been taken: the jobs whose time has really come."""
+    """Lock the jobs of expiry or wake timers that have been taken, and return those whose time has really come."""
     ids = set(map(int, subjects))
     locked = tx.lock_jobs(ids, wait=False)
     set_in(tx, kind, tx.existing_jobs(ids - locked.keys()), WHILE_LOCKED)
-    due, not_yet = [], {}
+    due = []
+    not_yet = {}
     for job in locked.values():
         at = _time_for(kind, job)
         if at is None:
@@ -87,15 +88,18 @@ def lock_due_jobs(tx: Vendor, kind: TimerKind, subjects: Collection[str]) -> lis
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Keep a timer for each waiting job that can expire, and for each suspended job that has a deadline."""
     for kind, column in ((TimerKind.EXPIRY, "expires_at"), (TimerKind.WAKE, "wakes_at")):
-        outdated, times = [], {}
+        outdated = []
+        times = {}
         for change in changes:
             if not (getattr(change.job, column) or change.values.get(column)):
                 continue
             before = _time_for(kind, change.job)
             after = _time_for(kind, change.after)
-            if before and before != after:
+            if before == after:
+                continue
+            if before:
                 outdated.append(change.job.id)
-            if after and before != after:
+            if after:
                 times[change.job.id] = after
         if outdated:
             cancel(tx, kind, outdated)

@@ -30,13 +30,14 @@ def apply(tx: Vendor, changes: Sequence[Change]) -> None:
         alike[tuple(change.values)].append(change)
     for group in alike.values():
         # Each row must still have the state and the token that the decision was based on.
-        if (matched := tx.change_jobs(group)) != len(group):
+        matched = tx.change_jobs(group)
+        if matched != len(group):
             raise DatabaseError(f"A guarded update matched {matched} rows instead of {len(group)}.")
     _follow(tx, changes)
 
 
 def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
-    """Whatever must happen because a job has changed belongs here. It commits with the change."""
+    """Do whatever must happen because these jobs have changed, in the transaction that changes them."""
     if State.READY in {change.values.get("state") for change in changes}:
         tx.wake_workers()
     timers.follow(tx, changes)
@@ -44,7 +45,9 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     for moves in gates.release(tx, changes):
         apply(tx, moves)
     failure_hooks.enqueue_for(tx, changes)
-    if of_members := [change for change in changes if change.job.batch_id]:
+    of_members = [change for change in changes if change.job.batch_id]
+    if of_members:
         members.follow(tx, of_members)
-    if of_waiters := [change for change in changes if change.job.awaits is not None or "awaits" in change.values]:
+    of_waiters = [change for change in changes if change.job.awaits is not None or "awaits" in change.values]
+    if of_waiters:
         waits.follow(tx, of_waiters)

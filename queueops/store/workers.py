@@ -35,7 +35,7 @@ def deregister(tx: Vendor, worker_id: str) -> None:
 def heartbeat(
     tx: Vendor, /, worker_id: str, lease: float, claims: Collection[ClaimId] = (), **facts: Any
 ) -> set[ClaimId]:
-    """Beat, and renew the leases of these claims. Returns those renewed, which leaves out any whose job is locked."""
+    """Record a heartbeat and renew the claims' leases. Returns the claims renewed: not those whose job is locked."""
     expires = tx.now + round(lease * SECOND)
     registered = db.rows(Worker).filter(id=worker_id).update(heartbeat_at=tx.now, expires_at=expires, **facts)
     return leases.renew(tx, claims, expires) if registered else set()
@@ -44,11 +44,12 @@ def heartbeat(
 def registered() -> tuple[list[Worker], datetime]:
     """Every registration and the database's time, in the one statement that each worker makes each second."""
     found: list[Any] = list(declarations.registrations().annotate(read_at=db.Clock()))
-    return found, from_micros(found[0].read_at) if found else db.now()
+    now = from_micros(found[0].read_at) if found else db.now()
+    return found, now
 
 
 def live_leases(worker_id: str) -> dict[ClaimId, bool]:
-    """For each, whether a cancel has been requested."""
+    """The worker's claims whose leases still hold, each with whether a cancel has been requested."""
     with db.read() as tx:
         live = tx.fetch(
             f"SELECT id, token, cancel_requested FROM {tx.jobs('recent')} "
@@ -66,7 +67,8 @@ def take_exclusive(tx: Vendor, worker_id: str, name: str, judge: Judge) -> str |
         finding = judge(holder, from_micros(tx.now))
         unchanged = db.rows(Worker).filter(id=holder.id, heartbeat_at=holder.heartbeat_at)
         stale = to_micros(holder.expires_at) <= tx.now
-        if not (may_take_exclusive(finding.verdict, stale=stale) and unchanged.update(exclusive=None)):
+        released = may_take_exclusive(finding.verdict, stale=stale) and unchanged.update(exclusive=None)
+        if not released:
             return f"it is held by worker {holder.id} ({finding.evidence})"
         audit.record(tx, worker_id, "exclusive_taken", f"{name}, from {holder.id}", finding.evidence)
     try:
@@ -90,7 +92,7 @@ def note_replaced_executor(tx: Vendor, worker_id: str, note: str) -> None:
 
 @db.write
 def ask_to_stop(tx: Vendor, worker_id: str, *, actor: str, note: str = "") -> None:
-    """The worker sees it within about a second, and shuts down as it would on SIGTERM."""
+    """Ask a worker to shut down as it would on SIGTERM. The worker sees the request within about a second."""
     if not db.rows(Worker).filter(id=worker_id).update(stopping=True):
         raise InvalidTransition(f"Worker {worker_id} is no longer registered.")
     if earlier := stop_request(worker_id):
@@ -106,10 +108,12 @@ def stop_request(worker_id: str) -> Audit | None:
 
 @db.write
 def remove_lost(tx: Vendor, worker: Worker, evidence: str, *, dead: bool) -> None:
-    """Drop a registration that its worker left behind, unless it has beaten since it was read."""
-    if db.rows(Worker).filter(id=worker.id, heartbeat_at=worker.heartbeat_at).delete()[0]:
-        audit.record(tx, "recovery", "worker_lost", worker.id, evidence)
-        if dead:
-            quarantined = db.rows(Job).filter(state="quarantined", worker=worker.id)
-            quarantined.filter(owner_may_be_active=True).update(owner_may_be_active=False)
-            db.rows(Step).filter(job__in=quarantined, worker=worker.id, finished_at=None).update(owner_left=True)
+    """Drop a registration that its worker left behind, unless it has had a heartbeat since it was read."""
+    deleted, _ = db.rows(Worker).filter(id=worker.id, heartbeat_at=worker.heartbeat_at).delete()
+    if not deleted:
+        return
+    audit.record(tx, "recovery", "worker_lost", worker.id, evidence)
+    if dead:
+        quarantined = db.rows(Job).filter(state="quarantined", worker=worker.id)
+        quarantined.filter(owner_may_be_active=True).update(owner_may_be_active=False)
+        db.rows(Step).filter(job__in=quarantined, worker=worker.id, finished_at=None).update(owner_left=True)

@@ -45,22 +45,31 @@ def lacks_keys(task: DeployedTask, job: JobRow) -> bool:
 def adopt(
     tx: Vendor, candidates: Sequence[Candidate], find: Callable[[str], DeployedTask | None]
 ) -> dict[int, Candidate]:
-    """Returns the candidates that changed, by id. One that lacks keys is now blocked: no claim calls a function."""
-    declared = {name: task for name in {each.job.task for each in candidates} if (task := find(name))}
+    """Give the candidates their deployed options, and return those that changed, by id.
+
+    A job that lacks keys is now blocked, because a claim never calls a project's ``_by`` function.
+    """
+    declared = {}
+    for name in {candidate.job.task for candidate in candidates}:
+        task = find(name)
+        if task:
+            declared[name] = task
     policies = {name: task.policy for name, task in declared.items()}
     with_flow = {name for name, task in declared.items() if task.flow_keys.used or task.limit_size}
-    changes, adopted = [], {}
+    changes = []
+    adopted = {}
     for candidate in candidates:
         job = candidate.job
         task = declared.get(job.task)
         if task is None:
             continue
-        if candidate.backend not in (None, task.backend):  # It was enqueued with another backend's options.
+        if candidate.backend not in (None, task.backend):  # The job was enqueued with another backend's options.
             continue
         outdated = candidate.provisional or job.policy != policies[job.task]
         if not (outdated or job.flow_json or job.task in with_flow):
             continue
-        flow_json = flow.encode(task.flow_keys.applied_to(job.flow, task.limit_of_stored(job.limit)))
+        limit = task.limit_of_stored(job.limit)
+        flow_json = flow.encode(task.flow_keys.applied_to(job.flow, limit))
         set_aside = lacks_keys(task, job)
         if not (outdated or set_aside or flow_json != job.flow_json):
             continue

@@ -25,7 +25,7 @@ class Claimant:
     queues: Sequence[str] = ()  # empty: all of them
     exclusive: str | None = None
     declared: Callable[[str], DeployedTask | None] = lambda task: None
-    room: Room | None = None  # None: it has no executors, and runs whatever it claims
+    room: Room | None = None  # None: the claimant has no executors, and runs whatever it claims
 
 
 @dataclass
@@ -43,7 +43,7 @@ def may_claim(tx: Vendor, claimant: Claimant, survey: Survey) -> bool:
 
 
 def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequence[str], last_queue: str) -> Claimed:
-    """``queues`` have ready jobs. They take turns, starting after ``last_queue``."""
+    """Claim up to ``slots`` jobs. The ``queues``, which have ready jobs, take turns starting after ``last_queue``."""
     result = Claimed()
     candidates = _lock_candidates(tx, claimant, slots, queues, last_queue, result)
     if candidates:
@@ -75,7 +75,7 @@ def _lock_candidates(
 
 
 def _without_cancelled(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
-    """A batch's cancel takes time to reach all its members, and none may start meanwhile."""
+    """Leave out the members of cancelled batches. A cancel takes time to reach them all, and none may start."""
     cancelled = batch_actions.cancel_ahead(tx, [candidate.job for candidate in candidates])
     if not cancelled:
         return candidates
@@ -94,7 +94,7 @@ def _under_deployed_options(
 
 
 def _able_to_start(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
-    """Less the jobs that were set aside for want of a key, that have expired, or that an enqueue is merging into."""
+    """Leave out the jobs that were set aside for want of a key, have expired, or that an enqueue is merging into."""
     jobs = [candidate.job for candidate in candidates]
     unusual = [job for job in jobs if job.flow_json or job.expires_at or job.state != State.READY]
     if not unusual:
@@ -115,7 +115,8 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
     refused = gates.refuse(tx, [candidate.job for candidate in candidates])
     result.more |= bool(no_room or refused)
 
-    now, worker = tx.now, claimant.worker
+    now = tx.now
+    worker = claimant.worker
     running = {
         "state": State.RUNNING,
         "reason": "",
@@ -126,7 +127,8 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
         "started_at": now,
         "changed_at": now,
     }
-    blocked, started = [], []
+    blocked = []
+    started = []
     for candidate in candidates:
         job = candidate.job
         if job.id in refused:
@@ -148,18 +150,25 @@ def claimed_with(worker: str, token: int) -> list[Claim]:
     """The live claims of a cycle whose commit may or may not have gone through."""
     with db.read() as tx:
         live = tx.candidates("recent", f"state = 'running' AND token = %s AND lease_expires_at > {tx.CLOCK}", [token])
-        alone = starts.unconfirmed(tx, [each.job.id for each in live])
-        claimed = db.rows(Event).filter(job_id__in=[each.job.id for each in live], kind=Kind.CLAIMED)
-        before = set(claimed.exclude(token=token).values_list("job_id", flat=True))  # The rows no longer say.
-        found = [_claim(each, worker, token, each.job.attempts, tx.now, each.job.id in alone) for each in live]
-        return [claim._replace(first=claim.job_id not in before) for claim in found]
+        job_ids = [candidate.job.id for candidate in live]
+        alone = starts.unconfirmed(tx, job_ids)
+        # The jobs' rows no longer say whether this was their first claim, but their events do.
+        earlier_claims = db.rows(Event).filter(job_id__in=job_ids, kind=Kind.CLAIMED).exclude(token=token)
+        claimed_before = set(earlier_claims.values_list("job_id", flat=True))
+        found = []
+        for candidate in live:
+            job = candidate.job
+            its_claim = _claim(candidate, worker, token, attempt=job.attempts, now=tx.now, alone=job.id in alone)
+            found.append(its_claim._replace(first=job.id not in claimed_before))
+        return found
 
 
 def _fit(candidates: Sequence[Candidate], room: Room | None) -> tuple[dict[int, str], set[int]]:
     """By id: why each job that runs alone does so, and the jobs for which those ahead of them leave no room."""
     if room is None:
         return {}, set()
-    alone, no_room = {}, set()
+    alone = {}
+    no_room = set()
     for candidate in candidates:
         job = candidate.job
         if not (job.precaution or candidate.backend or job.task in room.tasks_alone):
@@ -183,7 +192,8 @@ def _only_what_fits(room: Room) -> tuple[str, list[str]]:
         barred |= {"task": room.tasks_alone, "backend": room.backends_alone}
     for column, values in barred.items():
         if values:
-            sql += f" AND ({column} IS NULL OR {column} NOT IN ({', '.join(['%s'] * len(values))}))"
+            placeholders = ", ".join(["%s"] * len(values))
+            sql += f" AND ({column} IS NULL OR {column} NOT IN ({placeholders}))"
             params += map(str, values)
     return sql, params
 

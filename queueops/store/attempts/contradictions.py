@@ -22,9 +22,15 @@ _SKIPPED = "A step that a person said had happened did not, its worker reported,
 
 
 def act_on(tx: Vendor, outcomes: Sequence[LateOutcome]) -> None:
-    """This transaction holds their jobs locked. It is rare, so each is read afresh and by itself."""
+    """Act on the late outcomes that contradict an answer. This transaction holds their jobs locked.
+
+    Late outcomes are rare, so each job is read afresh and by itself.
+    """
     for event, happened in outcomes:
-        if happened is None or not (job := tx.lock_jobs([event.job_id], wait=False).get(event.job_id)):
+        if happened is None:
+            continue
+        job = tx.lock_jobs([event.job_id], wait=False).get(event.job_id)
+        if job is None:
             continue
         if event.step:
             _about_a_step(tx, job, event, happened)
@@ -40,9 +46,11 @@ def differs(answered: str | None, reported: str | None) -> bool:
 
 
 def too_late(most: int, job_id: int | None = None) -> list[Audit]:
-    """The newest first."""
+    """The audit's entries on contradictions that came too late to undo the answer, the newest first."""
     entries = db.rows(Audit).filter(action=_ACTION).order_by("-id")
-    return list((entries if job_id is None else entries.filter(job_id=job_id))[:most])
+    if job_id is not None:
+        entries = entries.filter(job_id=job_id)
+    return list(entries[:most])
 
 
 def _about_a_step(tx: Vendor, job: JobRow, late: NewEvent, happened: bool) -> None:
@@ -53,9 +61,11 @@ def _about_a_step(tx: Vendor, job: JobRow, late: NewEvent, happened: bool) -> No
     said_done = not said_not_done and (rows.exclude(finished_at=None).exists() or job.state == State.COMPLETED)
     if happened and said_done and step and differs(step.result_json, late.detail):
         audit.record(tx, late.actor, _ACTION, job.task, _OTHER_RESULT, job.id)
-    if not (said_not_done if happened else said_done):
+    is_contradicted = said_not_done if happened else said_done
+    if not is_contradicted:
         return
-    if job.state not in _CAN_BE_HELD or (step and said_not_done):  # or a later attempt has begun the step again
+    begun_again = step is not None and said_not_done  # by a later attempt
+    if job.state not in _CAN_BE_HELD or begun_again:
         _put_on_record(tx, job, late, happened)
         return
     if step:
@@ -71,7 +81,9 @@ def _about_a_step(tx: Vendor, job: JobRow, late: NewEvent, happened: bool) -> No
 def _about_the_job(tx: Vendor, job: JobRow, late: NewEvent) -> None:
     events = db.rows(Event).filter(job_id=job.id)
     quarantine = events.filter(token=late.token, state=State.QUARANTINED).first()
-    since = set(events.filter(id__gt=quarantine.id).values_list("kind", flat=True)) if quarantine else set()
+    if quarantine is None:
+        return
+    since = set(events.filter(id__gt=quarantine.id).values_list("kind", flat=True))
     if Kind.CLAIMED in since:
         _put_on_record(tx, job, late, happened=True)
     elif job.state in WAITING and Kind.REQUEUED in since:
@@ -81,7 +93,7 @@ def _about_the_job(tx: Vendor, job: JobRow, late: NewEvent) -> None:
 def _quarantine_again(tx: Vendor, job: JobRow) -> None:
     values = {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN, "changed_at": tx.now, "cause": None}
     note = "Its former worker has reported the opposite of the answer that was given. Answer again."
-    event = NewEvent(job.id, tx.now, Kind.QUARANTINED, State.QUARANTINED, Reason.UNCERTAIN, note=note)
+    event = NewEvent(job.id, tx.now, Kind.QUARANTINED, state=State.QUARANTINED, reason=Reason.UNCERTAIN, note=note)
     transitions.apply(tx, [Change(job, values, event)])
 
 

@@ -10,7 +10,7 @@ from queueops.store.attempts import claims, output, settle, starts
 from queueops.store.attempts.claims import Claimant
 from queueops.store.batches import batch_actions
 from queueops.store.jobs.unstarted import Unstarted
-from queueops.store.records import Claim, JobRow, Mark, Output, Report, Settled, StepAction, StepReply
+from queueops.store.records import Claim, JobRow, Mark, Output, Report, Settled, StepAction, StepReply, Survey
 from queueops.store.steps import step_marks
 from queueops.store.vendors.base import Vendor
 
@@ -23,7 +23,7 @@ class Cycle:
     replies: list[StepReply]  # to the marks that were not postponed
     settled: list[Settled]
     claims: list[Claim] = field(default_factory=list)
-    unstarted: list[Unstarted] = field(default_factory=list)  # they have expired, or their batch has failed
+    unstarted: list[Unstarted] = field(default_factory=list)  # jobs that have expired, or whose batch has failed
     more: bool = False  # another cycle would find work at once
     due_in: float | None = None  # seconds until another cycle may find work
 
@@ -39,9 +39,10 @@ def cycle(
     marks: Sequence[Mark] = (),
     last_queue: str = "",
 ) -> Cycle:
-    """The new claims get ``token``. The caller chooses it, so that it can look for them if the commit's answer is lost.
+    """Write the reports, outputs and step marks, and then claim jobs for the free ``slots``.
 
-    It waits for no job's row. Writing the same again changes nothing and gives the same answers.
+    The new claims get ``token``. The caller chooses it, so that it can look for them if the commit's answer is lost.
+    A cycle waits for no job's row. Writing the same again changes nothing and gives the same answers.
     """
     result = _write_news(tx, reports, outputs, marks)
     if slots:
@@ -67,7 +68,7 @@ def _write_news(tx: Vendor, reports: Sequence[Report], outputs: Sequence[Output]
 
 
 def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str, result: Cycle) -> None:
-    """What has fallen due comes first, so that the jobs which it makes ready start in this same transaction."""
+    """Claim jobs. What has fallen due comes first, so that the jobs it makes ready start in this same transaction."""
     survey = tx.survey(claimant.worker)
     if not claims.may_claim(tx, claimant, survey):
         return
@@ -77,33 +78,42 @@ def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_que
         result.more = done.more
         result.unstarted += done.unstarted
         survey = tx.survey(claimant.worker)
-    tx.next_timer = None  # The survey has seen those that were set so far.
+    tx.next_timer = None  # The survey has seen the timers that were set so far.
 
     claimed = claims.claim(tx, claimant, token, slots, survey.queues, last_queue)
     result.claims = claimed.claims
     result.more |= claimed.more
     result.unstarted += claimed.expired
+    result.due_in = _due_in(tx, survey, done_up_to, claimed.met_a_lock)
 
-    # What was due and is still there is locked by another transaction, and is not worth a closer watch.
+
+def _due_in(tx: Vendor, survey: Survey, done_up_to: int, met_a_lock: bool) -> float | None:
+    """Seconds until another cycle may find work. None if nothing is waiting for a time."""
     after_lock = tx.now + timers.WHILE_LOCKED
-    times = [at if at > done_up_to else after_lock for at in (survey.next_due, *survey.next_timers) if at is not None]
+    times = []
+    for at in (survey.next_due, *survey.next_timers):
+        if at is not None:
+            # What was due and is still there is locked by another transaction, and is not worth a closer watch.
+            times.append(at if at > done_up_to else after_lock)
     if tx.next_timer is not None:
         times.append(tx.next_timer)
-    if claimed.met_a_lock:
+    if met_a_lock:
         times.append(after_lock)
-    if times:
-        result.due_in = max(min(times) - tx.now, 0) / SECOND
+    if not times:
+        return None
+    return max(min(times) - tx.now, 0) / SECOND
 
 
 def _replies(tx: Vendor, jobs: dict[int, JobRow], marks: Sequence[Mark]) -> list[StepReply]:
-    """In the order of the marks."""
-    about_steps = iter(step_marks.write(tx, jobs, [mark for mark in marks if mark.action is not StepAction.BEGIN]))
+    """Write the marks, and return the reply to each, in their order."""
+    of_steps = [mark for mark in marks if mark.action is not StepAction.BEGIN]
+    step_replies = iter(step_marks.write(tx, jobs, of_steps))
     replies = []
     for mark in marks:
         if mark.action is StepAction.BEGIN:
             replies.append(starts.confirm(tx, jobs, mark.claim))
         else:
-            replies.append(next(about_steps))
+            replies.append(next(step_replies))
     return replies
 
 

@@ -24,7 +24,7 @@ def of_step(step: Step) -> Event | None:
 
 
 def of_steps(steps: Sequence[Step]) -> dict[int, Event]:
-    """By the step's id."""
+    """The late outcome of each step that has one, by the step's id."""
     # Names are compared here, because MySQL would take this column's "Charge" for "charge".
     wanted: dict[tuple[int, int | None, str], int] = {(step.job_id, step.token, step.name): step.id for step in steps}
     found = {}
@@ -35,9 +35,13 @@ def of_steps(steps: Sequence[Step]) -> dict[int, Event]:
 
 
 def of_last_attempts(job_ids: Collection[int]) -> dict[int, Event]:
-    """By job. A report from an earlier attempt says nothing about the quarantine that the job is in now."""
+    """The late outcome of each job's last attempt, by job.
+
+    A report from an earlier attempt says nothing about the quarantine that the job is in now.
+    """
     events = db.rows(Event).filter(job_id__in=job_ids)
-    if not (late := list(events.filter(kind=Kind.LATE_OUTCOME, step=""))):
+    late = list(events.filter(kind=Kind.LATE_OUTCOME, step=""))
+    if not late:
         return {}
     last_tokens = dict(events.filter(kind=Kind.CLAIMED).values_list("job_id", "token"))
     return {event.job_id: event for event in late if event.token == last_tokens.get(event.job_id)}

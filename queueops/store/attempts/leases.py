@@ -8,16 +8,23 @@ from queueops.store.vendors.base import Vendor
 
 
 def holds_lease(tx: Vendor, locked: Mapping[int, JobRow], claim: Claim) -> bool:
-    """The fence around every write of an attempt. The job is locked, so the answer stands until the commit."""
+    """Whether the claim still holds its job: the fence around every write of an attempt.
+
+    The job is locked, so the answer stands until the commit.
+    """
     job = locked.get(claim.job_id)
     return job is not None and job.token == claim.token and job.leased_at(tx.now)
 
 
 def renew(tx: Vendor, claims: Collection[ClaimId], until: int) -> set[ClaimId]:
-    """Returns the claims that were renewed. One whose job is locked just now is left out."""
+    """Extend the leases, and return the claims that were renewed. A claim whose job is locked just now is left out."""
     wanted = set(claims)
     locked = tx.lock_jobs({job_id for job_id, _ in wanted}, wait=False).values()
-    live = {(job.id, job.token or 0): job for job in locked if (job.id, job.token) in wanted and job.leased_at(tx.now)}
-    later = [Change(job, {"lease_expires_at": max(until, job.lease_expires_at or 0)}) for job in live.values()]
-    transitions.apply(tx, later)
-    return set(live)
+    renewed = set()
+    changes = []
+    for job in locked:
+        if (job.id, job.token) in wanted and job.leased_at(tx.now):
+            renewed.add((job.id, job.token or 0))
+            changes.append(Change(job, {"lease_expires_at": max(until, job.lease_expires_at or 0)}))
+    transitions.apply(tx, changes)
+    return renewed

@@ -18,6 +18,7 @@ def save(tx: Vendor, locked: Mapping[int, JobRow], outputs: Sequence[Output]) ->
     ]
     transitions.apply(tx, progress)
     # A log is kept even from a worker that has lost its lease: it is evidence.
-    if logs := [(each.claim.job_id, each.claim.token, each.log) for each in outputs if each.log]:
+    logs = [(output.claim.job_id, output.claim.token, output.log) for output in outputs if output.log]
+    if logs:
         job_ids, tokens, texts = zip(*logs, strict=True)
         tx.add(Log, {"job_id": job_ids, "token": tokens, "text": texts}, tx.REPLACING_LOG)

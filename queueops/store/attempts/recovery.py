@@ -1,10 +1,10 @@
-"""Take jobs back from workers that have died or gone silent. It reads only rows, never the task's code."""
+"""Take jobs back from workers that have died or gone silent. Recovery reads only rows, never the task's code."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from queueops.fields import SECOND, from_micros, to_micros
-from queueops.models import Step
+from queueops.models import Step, Worker
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.failures.isolation import Precaution
 from queueops.rules.failures.liveness import GONE, Finding, Verdict
@@ -12,7 +12,7 @@ from queueops.rules.states import State
 from queueops.store import db, declarations, transitions, workers
 from queueops.store.attempts import starts
 from queueops.store.attempts.settle import Ended, end_attempts
-from queueops.store.records import Change
+from queueops.store.records import Change, JobRow
 from queueops.store.steps import step_rows
 from queueops.store.vendors.base import Vendor
 
@@ -33,7 +33,9 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
     with db.read() as tx:
         # Jobs first: a registration is older than its claims, so one that is missing afterwards has really gone.
         sql = f"SELECT id, worker, lease_expires_at FROM {tx.jobs('recent')} WHERE state = 'running'"
-        running, registered, now = tx.fetch(sql), list(declarations.registrations()), tx.now
+        running = tx.fetch(sql)
+        registered = list(declarations.registrations())
+        now = tx.now
     findings = {worker.id: judge(worker, from_micros(now)) for worker in registered}
     abandoned = {
         job_id: owner
@@ -45,45 +47,62 @@ def recover(actor: str, judge: workers.Judge) -> list[Recovered]:
     if len(recovered) < len(abandoned):
         return recovered
     for worker in registered:
-        finding = findings[worker.id]
-        if finding.verdict is Verdict.DEAD:
-            workers.remove_lost(worker, finding.evidence, dead=True)
-        elif finding.verdict is Verdict.UNKNOWN and now - to_micros(worker.expires_at) > FORGET_SILENT_AFTER * SECOND:
-            workers.remove_lost(worker, f"its heartbeat stopped long ago, and {finding.evidence}", dead=False)
+        _remove_if_lost(worker, findings[worker.id], now)
     return recovered
+
+
+def _remove_if_lost(worker: Worker, finding: Finding, now: int) -> None:
+    if finding.verdict is Verdict.DEAD:
+        workers.remove_lost(worker, finding.evidence, dead=True)
+    elif finding.verdict is Verdict.UNKNOWN:
+        silent_for = now - to_micros(worker.expires_at)
+        if silent_for > FORGET_SILENT_AFTER * SECOND:
+            workers.remove_lost(worker, f"its heartbeat stopped long ago, and {finding.evidence}", dead=False)
 
 
 @db.write
 def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], actor: str) -> list[Recovered]:
-    """``owners`` has the worker that each job had when it was found abandoned."""
+    """End the attempts of abandoned jobs. ``owners`` has the worker that each job had when it was found abandoned."""
     jobs = tx.lock_jobs(owners, wait=False, most=AT_ONCE)
     open_steps = defaultdict(list)
     for step in step_rows.left_open(tx, jobs):
         open_steps[step.job_id].append(step)
     unstarted = starts.unconfirmed(tx, jobs)
-    ended, left, unaccounted = [], [], []
+    ended = []
+    steps_of_dead_workers = []
+    maybe_still_running = []
     for job in jobs.values():
         # What was found out about a job's former owner says nothing of a new one.
         if job.state != State.RUNNING or job.worker != owners[job.id]:
             continue
         finding = findings.get(job.worker, GONE)
-        if finding.verdict in (Verdict.DEAD, Verdict.GONE):
-            why = f"Taken from worker {job.worker}: {finding.evidence}."
-        elif job.leased_at(tx.now):  # the same worker has claimed it again meanwhile
+        why = _why_taken(tx, job, finding)
+        if why is None:
             continue
-        else:
-            why = f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."
         if job.id in unstarted:
             outcome = Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}")
             ended.append(Ended(job, outcome, actor, open_steps[job.id]))
             continue
         outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
         ended.append(Ended(job, outcome, actor, open_steps[job.id]))
+        own_steps = [step for step in open_steps[job.id] if step.token == job.token]
         if finding.verdict is Verdict.DEAD:
-            left += [step for step in open_steps[job.id] if step.token == job.token]
-        elif job.on_crash == "quarantine" and not any(step.token == job.token for step in open_steps[job.id]):
-            unaccounted.append(Change(job, {"owner_may_be_active": True}))
-    transitions.apply(tx, unaccounted)
-    tx.update(Step, {step.id: {"owner_left": True} for step in left})
-    states = zip(ended, end_attempts(tx, ended), strict=True)
-    return [Recovered(attempt.job.id, attempt.job.task, state, attempt.outcome.note) for attempt, state in states]
+            steps_of_dead_workers += own_steps
+        elif job.on_crash == "quarantine" and not own_steps:
+            maybe_still_running.append(Change(job, {"owner_may_be_active": True}))
+    transitions.apply(tx, maybe_still_running)
+    tx.update(Step, {step.id: {"owner_left": True} for step in steps_of_dead_workers})
+    states = end_attempts(tx, ended)
+    return [
+        Recovered(job_id=attempt.job.id, task=attempt.job.task, state=state, why=attempt.outcome.note)
+        for attempt, state in zip(ended, states, strict=True)
+    ]
+
+
+def _why_taken(tx: Vendor, job: JobRow, finding: Finding) -> str | None:
+    """A sentence on why the job is taken from its worker. None if the worker keeps it."""
+    if finding.verdict in (Verdict.DEAD, Verdict.GONE):
+        return f"Taken from worker {job.worker}: {finding.evidence}."
+    if job.leased_at(tx.now):  # The same worker has claimed the job again meanwhile.
+        return None
+    return f"Taken from worker {job.worker}: its lease expired without a heartbeat; {finding.evidence}."

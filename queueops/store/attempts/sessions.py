@@ -23,7 +23,7 @@ def end(tx: Vendor, tokens: Collection[int]) -> None:
     if tx.connection.vendor != "mysql" or not tokens:
         return
     for session in _sessions(tx, tokens):
-        with suppress(DatabaseError):  # It has just ended, or it belongs to another user.
+        with suppress(DatabaseError):  # The session has just ended, or belongs to another user.
             tx.execute(f"KILL {session}")
 
 

@@ -31,23 +31,31 @@ class Ended(NamedTuple):
     outcome: Outcome
     actor: str
     open_steps: Sequence[StepRow] = ()
-    waited: float | None = None  # seconds, like the next; recovery knows neither
-    ran: float | None = None
+    waited: float | None = None  # seconds; None from recovery, which does not know
+    ran: float | None = None  # likewise
 
 
 def settle(tx: Vendor, locked: Mapping[int, JobRow], reports: Sequence[Report]) -> list[Settled]:
     """Store what a worker reports. An outcome that comes after its lease was lost is kept only as evidence."""
-    open_steps = _open_steps(tx, [each for each in reports if each.maybe_in_step or _may_inherit_a_step(each.claim)])
-    in_time, late, ended = [], [], []
+    may_have_steps = [report for report in reports if report.maybe_in_step or _may_inherit_a_step(report.claim)]
+    open_steps = _open_steps(tx, may_have_steps)
+    in_time = []
+    late = []
+    ended = []
     for report in reports:
-        if holds_lease(tx, locked, claim := report.claim):
+        claim = report.claim
+        if holds_lease(tx, locked, claim):
             in_time.append(report)
-            job, left_open = locked[claim.job_id], open_steps.get(claim.job_id, ())
+            job = locked[claim.job_id]
+            left_open = open_steps.get(claim.job_id, ())
             ended.append(Ended(job, report.outcome, claim.worker, left_open, claim.waited, report.seconds))
         else:
             late.append(report)
-    settled = list(map(Settled, in_time, end_attempts(tx, ended)))
-    return settled + _settle_late(tx, locked.keys(), late) if late else settled
+    states = end_attempts(tx, ended)
+    settled = list(map(Settled, in_time, states))
+    if late:
+        settled += _settle_late(tx, locked.keys(), late)
+    return settled
 
 
 def complete_with_handler(
@@ -55,35 +63,29 @@ def complete_with_handler(
 ) -> bool:
     """Complete an ``atomic=True`` job inside its handler's transaction. False if its lease is lost."""
     locked = tx.lock_jobs([claim.job_id], wait=True)
-    if in_time := holds_lease(tx, locked, claim):
-        # The last progress is still on its way to the worker, which cannot write it once the job has completed.
-        output.save(tx, locked, [Output(claim, "", progress)])
-        inherited = step_rows.left_open(tx, [claim.job_id]) if _may_inherit_a_step(claim) else []
-        end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
-    return in_time
+    if not holds_lease(tx, locked, claim):
+        return False
+    # The last progress is still on its way to the worker, which cannot write it once the job has completed.
+    output.save(tx, locked, [Output(claim, "", progress)])
+    inherited = step_rows.left_open(tx, [claim.job_id]) if _may_inherit_a_step(claim) else []
+    end_attempts(tx, [Ended(locked[claim.job_id], outcome, claim.worker, inherited, claim.waited, ran)])
+    return True
 
 
 def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     """Move each job to where the rules send it, and return where that is."""
-    sessions.end(tx, [each.job.token for each in attempts if each.outcome.ending in _MAY_BE_KILLED and each.job.token])
-    decided = []
-    delays = unknown_tasks.delays(tx, {each.job: each.outcome.grace for each in attempts if each.outcome.grace})
-    for attempt in attempts:
+    maybe_killed = [each.job.token for each in attempts if each.outcome.ending in _MAY_BE_KILLED and each.job.token]
+    sessions.end(tx, maybe_killed)
+    decisions, failures = _decide_all(tx, attempts)
+    fingerprints = causes.remember(tx, [failure for failure in failures if failure])
+    changes = []
+    counted = []
+    for attempt, decision, failure in zip(attempts, decisions, failures, strict=True):
         job = attempt.job
-        facts = Facts(
-            job.attempts, job.max_attempts, job.crashes, job.policy,
-            job.cancel_requested, bool(attempt.open_steps), job.precaution, delays.get(job.id),
-            bool(attempt.open_steps) and _can_check(attempt),
-        )  # fmt: skip
-        decision = decide(attempt.outcome, facts)
-        signature = _signature(attempt.outcome, decision.reason, decision.state) if decision.reason else None
-        decided.append((attempt, decision, (job.task, signature) if signature else None))
-    fingerprints = causes.remember(tx, [failure for *_, failure in decided if failure])
-    changes, counted = [], []
-    for attempt, decision, failure in decided:
-        job, cause = attempt.job, fingerprints[failure] if failure else None
+        cause = fingerprints[failure] if failure else None
         changes.append(_change(tx.now, job, _noting_steps(attempt), decision, attempt.actor, cause))
-        if outcome := rollups.outcome_of(attempt.outcome.ending, decision.state):
+        outcome = rollups.outcome_of(attempt.outcome.ending, decision.state)
+        if outcome:
             counted.append(rollups.Counted(job.queue, job.task, outcome, attempt.waited, attempt.ran))
     if any(attempt.outcome.step for attempt in attempts):
         changes = _with_waits(tx, changes, [attempt.outcome.step for attempt in attempts])
@@ -93,13 +95,43 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     return [change.values["state"] for change in changes]
 
 
+def _decide_all(tx: Vendor, attempts: Sequence[Ended]) -> tuple[list[Decision], list[causes.Failure | None]]:
+    """For each attempt, in order: what the rules decide, and the failure to store as its cause, if there is one."""
+    graces = {attempt.job: attempt.outcome.grace for attempt in attempts if attempt.outcome.grace}
+    delays = unknown_tasks.delays(tx, graces)
+    decisions = []
+    failures = []
+    for attempt in attempts:
+        job = attempt.job
+        step_open = bool(attempt.open_steps)
+        unknown_task_delay = delays.get(job.id)
+        can_check = step_open and _can_check(attempt)
+        # Positional, because keywords are slower and this runs once per job.
+        facts = Facts(
+            job.attempts,
+            job.max_attempts,
+            job.crashes,
+            job.policy,
+            job.cancel_requested,
+            step_open,
+            job.precaution,
+            unknown_task_delay,
+            can_check,
+        )
+        decision = decide(attempt.outcome, facts)
+        signature = _signature(attempt.outcome, decision.reason, decision.state) if decision.reason else None
+        decisions.append(decision)
+        failures.append((job.task, signature) if signature else None)
+    return decisions, failures
+
+
 def _may_inherit_a_step(claim: Claim) -> bool:
     """An earlier attempt may have left a step open for this one to check, even an attempt that was given back."""
     return claim.attempt > 1 or not claim.first
 
 
 def _can_check(attempt: Ended) -> bool:
-    """A doubt that the handler has raised outside its steps is one that no check answers."""
+    """Whether checks can settle the open steps. No check answers a doubt that the handler raised outside its steps."""
     is_about_a_step = any(step.token == attempt.job.token for step in attempt.open_steps)
     has_checks = all(step.has_check for step in attempt.open_steps)
     return has_checks and (is_about_a_step or attempt.outcome.ending is not Ending.UNCERTAIN)
@@ -107,8 +139,10 @@ def _can_check(attempt: Ended) -> bool:
 
 def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | None]) -> list[Change]:
     """Complete the changes whose outcomes name a wait: the job suspends in it, or is dead of its exception."""
-    steps = step_rows.named(tx, [(change.job.id, name) for change, name in zip(changes, names, strict=True) if name])
-    completed, uncaught = [], []
+    waits = [(change.job.id, name) for change, name in zip(changes, names, strict=True) if name]
+    steps = step_rows.named(tx, waits)
+    completed = []
+    uncaught = []
     for (job, values, event), name in zip(changes, names, strict=True):
         step = steps.get((job.id, name or ""))
         if name and event and values["state"] is State.SUSPENDED:
@@ -123,27 +157,34 @@ def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | Non
 
 
 def _deadline(wait: StepRow | None, now: int) -> int | None:
-    if wait is None or wait.finished_at:  # Its value has come since the handler asked.
+    if wait is None or wait.finished_at:  # The awaited value has come since the handler asked.
         return now
     return None if wait.until is None else max(wait.until, now)
 
 
 def _noting_steps(attempt: Ended) -> Outcome:
-    outcome, names = attempt.outcome, [step.name for step in attempt.open_steps]
-    if not names:
+    """The attempt's outcome, with a note that names the steps it left open."""
+    outcome = attempt.outcome
+    if not attempt.open_steps:
         return outcome
-    note = f"{'Steps' if len(names) > 1 else 'Step'} {', '.join(map(repr, names))} started and did not finish."
+    noun = "Steps" if len(attempt.open_steps) > 1 else "Step"
+    names = ", ".join(repr(step.name) for step in attempt.open_steps)
+    note = f"{noun} {names} started and did not finish."
     return outcome._replace(note=f"{note} {outcome.note}".strip())
 
 
 def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: str, cause: str | None) -> Change:
-    state, reason = decision.state, decision.reason or ""
+    state = decision.state
+    reason = decision.reason or ""
     if outcome.renews_attempts and job.attempts > 1:
         outcome = outcome.noting("It had got past a wait, so its attempts count afresh from this one.")
     elif state is State.SUSPENDED and job.attempts > 1:
         outcome = outcome.noting("After the wait, its attempts count from 1 again.")
     note = outcome.note and storable(outcome.note, NOTE_LIMIT)
     error = outcome.error and storable(outcome.error, ERROR_LIMIT)
+    job_error = ""
+    if reason:
+        job_error = error or storable(outcome.note, ERROR_LIMIT)
     values = {
         "state": state,
         "reason": reason,
@@ -153,7 +194,7 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
         "lease_expires_at": None,
         "changed_at": now,
         "result_json": outcome.result if state is State.COMPLETED else None,
-        "error": reason and (error or storable(outcome.note, ERROR_LIMIT)),
+        "error": job_error,
         "cause": cause,
     }
     if state is State.SCHEDULED:
@@ -200,7 +241,10 @@ def _signature(outcome: Outcome, reason: Reason, state: State) -> Signature | No
 
 
 def _open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[int, list[StepRow]]:
-    """By job. Nobody is inside those that these attempts left open any more, unless the report says otherwise."""
+    """The steps that are open, by job.
+
+    Those that these attempts opened are recorded as left by their owner, unless something has outlived the attempt.
+    """
     found = step_rows.left_open(tx, {report.claim.job_id for report in reports})
     ended = {report.claim.id for report in reports if not report.outlived}
     tx.update(Step, {step.id: {"owner_left": True} for step in found if (step.job_id, step.token) in ended})
@@ -211,24 +255,38 @@ def _open_steps(tx: Vendor, reports: Sequence[Report]) -> Mapping[int, list[Step
 
 
 def _settle_late(tx: Vendor, existing: Collection[int], reports: Sequence[Report]) -> list[Settled]:
-    """The outcome may be stored already: by a commit whose answer was lost, or by an atomic job's own."""
+    """Keep as evidence the reports whose lease is gone, unless their outcome is stored already.
+
+    It may have been stored by a commit whose answer was lost, or by an atomic job's own.
+    """
     sql = f"SELECT job_id, token, actor, state FROM queueops_event WHERE job_id {tx.IN_IDS} AND token {tx.IN_IDS}"
     rows = tx.fetch(
         f"{sql} AND (step = '' OR state != '') AND kind != '{Kind.CLAIMED}'",
         [tx.ids({report.claim.job_id for report in reports}), tx.ids({report.claim.token for report in reports})],
     )
     stored = {(job_id, token, actor): state for job_id, token, actor, state in rows}
-    settled, evidence = [], []
+    settled = []
+    evidence = []
     for report in reports:
-        claim, outcome = report.claim, report.outcome
+        claim = report.claim
         state = stored.get((claim.job_id, claim.token, claim.worker))
         if state is None and claim.job_id in existing:
-            said = "The handler returned" if outcome.ending is Ending.RETURNED else outcome.note or outcome.ending
-            note = storable(f"After its lease was lost, the worker reported: {said}", NOTE_LIMIT)
-            detail = outcome.result or storable(outcome.error, ERROR_LIMIT)
-            event = claim.event(tx.now, Kind.LATE_OUTCOME, note=note, detail=detail)
-            evidence.append(LateOutcome(event, True if outcome.ending is Ending.RETURNED else None))
+            evidence.append(_late_outcome(tx.now, report))
         settled.append(Settled(report, State(state) if state else None))
     late_outcomes.record(evidence)
     contradictions.act_on(tx, evidence)
     return settled
+
+
+def _late_outcome(now: int, report: Report) -> LateOutcome:
+    outcome = report.outcome
+    if outcome.ending is Ending.RETURNED:
+        said = "The handler returned"
+        happened = True
+    else:
+        said = outcome.note or outcome.ending
+        happened = None
+    note = storable(f"After its lease was lost, the worker reported: {said}", NOTE_LIMIT)
+    detail = outcome.result or storable(outcome.error, ERROR_LIMIT)
+    event = report.claim.event(now, Kind.LATE_OUTCOME, note=note, detail=detail)
+    return LateOutcome(event, happened)

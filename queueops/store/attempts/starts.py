@@ -1,7 +1,8 @@
 """The start of a job that runs alone.
 
-It is claimed before its executor has imported the project, which can take long. Its row has no ``started_at`` until its
-worker has asked here, and only then is the handler called. So whoever finds none knows that it has not been.
+Such a job is claimed before its executor has imported the project, which can take long. Its row has no ``started_at``
+until its worker has called ``confirm``, and only then is the handler called. So a running job without ``started_at``
+has not had its handler called.
 """
 
 from collections.abc import Collection
@@ -33,9 +34,11 @@ def confirm(tx: Vendor, locked: dict[int, JobRow], claim: Claim) -> StepReply:
 
 
 def unconfirmed(tx: Vendor, job_ids: Collection[int]) -> set[int]:
-    """Those of these running jobs whose handlers have not been called."""
+    """The ids of the running jobs, among these, whose handlers have not been called."""
+    if not job_ids:
+        return set()
     sql = f"SELECT id FROM {tx.jobs('')} WHERE id {tx.IN_IDS} AND started_at IS NULL"
-    return {job_id for (job_id,) in tx.fetch(sql, [tx.ids(job_ids)])} if job_ids else set()
+    return {job_id for (job_id,) in tx.fetch(sql, [tx.ids(job_ids)])}
 
 
 def _expire(tx: Vendor, job: JobRow, claim: Claim) -> None:

@@ -17,14 +17,17 @@ def delays(tx: Vendor, graces: Mapping[JobRow, float]) -> dict[int, float]:
     ids = tx.ids([job.id for job in graces])
     sql = f"SELECT id, known FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
     known = {job_id for job_id, is_known in tx.fetch(sql, [ids]) if is_known}
-    first_miss, live = _first_misses(tx, ids), declarations.of_live_workers()
+    first_miss = _first_misses(tx, ids)
+    live = declarations.of_live_workers()
     found = {}
     for job, grace in graces.items():
         waited = (tx.now - first_miss.get(job.id, tx.now)) / SECOND
+        a_worker_has_it = any(job.task in each.tasks and each.worker.serves(job.queue) for each in live)
+        deploy_may_bring_it = job.id in known or job.id in first_miss or job.attempts > 1
         # However long a worker that has the task takes to get to the job, the job is not given up meanwhile.
-        if any(job.task in each.tasks and each.worker.serves(job.queue) for each in live):
+        if a_worker_has_it:
             found[job.id] = unknown_task_delay(waited)
-        elif waited < grace and (job.id in known or job.id in first_miss or job.attempts > 1):
+        elif deploy_may_bring_it and waited < grace:
             found[job.id] = min(unknown_task_delay(waited), grace - waited)
     return found
 

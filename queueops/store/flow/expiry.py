@@ -24,20 +24,23 @@ def is_expired(job: JobRow, now: int) -> bool:
 
 
 def expire(tx: Vendor, jobs: Sequence[JobRow]) -> list[Unstarted]:
-    """A job that has run before may have done part of its work, so it becomes a dead letter for a person to see."""
+    """End these locked jobs as expired.
+
+    A job that has run before may have done part of its work, so it becomes a dead letter for a person to see.
+    """
     if not jobs:
         return []
     paused = set(queues.paused().values_list("queue", flat=True))
-    endings = [
-        (job, State.DEAD if job.worker else State.CANCELLED, f"It expired while {_waiting_for(job, paused, tx.now)}.")
-        for job in jobs
-    ]
+    endings = []
+    for job in jobs:
+        state = State.DEAD if job.worker else State.CANCELLED
+        endings.append((job, state, f"It expired while {_waiting_for(job, paused, tx.now)}."))
     return unstarted.end(tx, endings, Reason.EXPIRED, ACTOR)
 
 
 @db.write
 def expire_now(tx: Vendor, job_id: int) -> None:
-    """For tests, which do not wait for a job to expire."""
+    """Expire a job at once. For tests, which do not wait for a job to expire."""
     expire(tx, list(tx.lock_jobs([job_id], wait=True).values()))
 
 
@@ -56,4 +59,6 @@ def _waiting_for(job: JobRow, paused: set[str], now: int) -> str:
         holding = [gate for gate in gates if gate == job.gate]
     elif job.changed_at >= expired_at:  # A gate may have let it through after its time, before anybody noticed.
         holding = [gate for gate, has_one in gates.items() if has_one]
-    return " or ".join(_HELD_BY[gate] for gate in holding) or f"it waited for a worker in queue {job.queue}"
+    if holding:
+        return " or ".join(_HELD_BY[gate] for gate in holding)
+    return f"it waited for a worker in queue {job.queue}"

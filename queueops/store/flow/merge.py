@@ -36,7 +36,7 @@ class _Target:
     """A job that takes requests: a stored one, or one that the first of them will make."""
 
     row: _Row
-    place: tuple[float, int]  # It sorts as the job does in a line, where new jobs come after the stored ones.
+    place: tuple[float, int]  # sorts as the job does in a line, where new jobs come after the stored ones
     job_id: int = 0
     merged: list[Request] = field(default_factory=list)
 
@@ -46,17 +46,52 @@ def insert_or_merge(
 ) -> list[int]:
     """The id for each request. ``store`` makes new jobs, in the order of its requests."""
     requests = _under_their_digests(tx, requests)
-    held = unique_values.lock(tx, {digest for request in requests if (digest := _digest(request))})
-    jobs = tx.lock_jobs(set(held.values()) - unique_values.asked_for(tx, held.values()), wait=True)
-    rows = _read(tx, [job.id for job in jobs.values() if _takes_merges(job, tx.now)], tx.FOR_UPDATE)
-    holders = {digest: _Target(rows[i], (i, 0), i) for digest, i in held.items() if i in rows}
-    stored_tails = lines.tails(tx, {line for request in requests if (line := _line(request))}) if holders else {}
-    tails: dict[str, tuple[float, int]] = {line: (position, 0) for line, position in stored_tails.items()}
+    held = unique_values.lock(tx, set(filter(None, map(_digest, requests))))
+    wanted_by_claims = unique_values.asked_for(tx, held.values())
+    jobs = tx.lock_jobs(set(held.values()) - wanted_by_claims, wait=True)
+    holders = _stored_targets(tx, held, jobs.values())
+    targets, new = _choose_targets(tx, requests, holders)
+
+    new_ids = store([request for request, _ in new])
+    for (_, target), job_id in zip(new, new_ids, strict=True):
+        target.job_id = job_id
+    new_holders = {digest: target.job_id for digest, target in holders.items() if held.get(digest) != target.job_id}
+    unique_values.assign(tx, new_holders)
+
+    merged = {target.job_id: target.merged for target in targets if target.merged}
+    jobs |= tx.lock_jobs(merged.keys() - jobs.keys(), wait=True)
+    _merge(tx, {jobs[job_id]: later for job_id, later in merged.items()}, actor, note)
+    return [target.job_id for target in targets]
+
+
+def _stored_targets(tx: Vendor, held: Mapping[str, int], locked: Collection[JobRow]) -> dict[str, _Target]:
+    """The locked jobs that still take merges, by the digest that each holds."""
+    rows = _read(tx, [job.id for job in locked if _takes_merges(job, tx.now)], tx.FOR_UPDATE)
+    return {
+        digest: _Target(rows[job_id], place=(job_id, 0), job_id=job_id)
+        for digest, job_id in held.items()
+        if job_id in rows
+    }
+
+
+def _choose_targets(
+    tx: Vendor, requests: Sequence[Request], holders: dict[str, _Target]
+) -> tuple[list[_Target], list[tuple[Request, _Target]]]:
+    """Returns each request's target, and the requests that make a new job, each with its target.
+
+    ``holders`` is updated with the target that is to hold each digest from now on.
+    """
+    tails: dict[str, tuple[float, int]] = {}
+    if holders:
+        stored_tails = lines.tails(tx, set(filter(None, map(_line, requests))))
+        tails = {line: (position, 0) for line, position in stored_tails.items()}
 
     targets: list[_Target] = []
     new: list[tuple[Request, _Target]] = []
     for request in requests:
-        digest, line, wanted = _digest(request), _line(request), _terms(tx, request)
+        digest = _digest(request)
+        line = _line(request)
+        wanted = _terms(tx, request)
         target = holders.get(digest)
         # Behind a later job of its line, the request would take effect before that job instead of after it.
         is_last = target is not None and target.place >= tails.get(line, target.place)
@@ -71,18 +106,11 @@ def insert_or_merge(
         if line:
             tails[line] = target.place
         targets.append(target)
-
-    for (_, target), job_id in zip(new, store([request for request, _ in new]), strict=True):
-        target.job_id = job_id
-    unique_values.assign(tx, {digest: to.job_id for digest, to in holders.items() if held.get(digest) != to.job_id})
-    merged = {target.job_id: target.merged for target in targets if target.merged}
-    jobs |= tx.lock_jobs(merged.keys() - jobs.keys(), wait=True)
-    _merge(tx, {jobs[job_id]: later for job_id, later in merged.items()}, actor, note)
-    return [target.job_id for target in targets]
+    return targets, new
 
 
 def _under_their_digests(tx: Vendor, requests: Sequence[Request]) -> list[Request]:
-    """Each unique request with the digest under which to look for its job. That is checked once it is locked."""
+    """The requests, each unique one with the digest under which to look for its job. The job is checked once locked."""
     unique = {position: request for position, request in enumerate(requests) if _digest(request)}
     terms = {position: _terms(tx, request) for position, request in unique.items()}
     digests = {position: merging.digest_of(request, terms[position]) for position, request in unique.items()}
@@ -102,7 +130,9 @@ def _under_their_digests(tx: Vendor, requests: Sequence[Request]) -> list[Reques
 
 def _terms(tx: Vendor, request: Request) -> Terms:
     due = insert.start_of(tx, request).not_before(tx.now)
-    soonest = tx.now + (round(request.debounce.quiet * SECOND) if request.debounce else 0)
+    soonest = tx.now
+    if request.debounce:
+        soonest += round(request.debounce.quiet * SECOND)
     owner = merging.owner_of(request, request.meta)
     return Terms(owner, request.queue, request.max_attempts, due, delayed=due > soonest)
 
@@ -133,13 +163,16 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
     debounced = [job.id for job, requests in merged.items() if requests[-1].debounce]
     enqueued = dict(tx.fetch(sql, [tx.ids(debounced)])) if debounced else {}
     events = {job: NewEvent(job.id, tx.now, Kind.MERGED, actor=actor, note=note) for job in merged}
+    # Every request gets an event. One for each job is written with the job's change.
     tx.add_events([events[job] for job, requests in merged.items() for _ in requests[1:]])
     changes = [
         Change(job, _merged_values(job, requests, enqueued, tx.now), events[job]) for job, requests in merged.items()
     ]
     transitions.apply(tx, changes)
     # Workers step over a locked job, so under a stream of enqueues they would never promote it or let it through.
-    if due := [job for change in changes if (job := change.after).run_after <= tx.now]:
+    changed = [change.after for change in changes]
+    due = [job for job in changed if job.run_after <= tx.now]
+    if due:
         promotion.place(tx, [job for job in due if job.state != State.READY])
         tx.wake_workers()
 
@@ -150,7 +183,8 @@ def _merged_values(job: JobRow, requests: Sequence[Request], enqueued: Mapping[i
     values["priority"] = max(job.priority, *(each.priority for each in requests))
     due = job.run_after
     if request.debounce:
-        quiet, most = (round(seconds * SECOND) for seconds in request.debounce)
+        quiet = round(request.debounce.quiet * SECOND)
+        most = round(request.debounce.most * SECOND)
         due = max(due, min(now + quiet, enqueued[job.id] + most))
     if due != job.run_after and due > now:
         values |= {"state": State.SCHEDULED, "run_after": due, "changed_at": now}

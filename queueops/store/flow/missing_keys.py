@@ -6,6 +6,7 @@ transaction, where neither a claim nor a heartbeat waits for them.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from django.db.models import Q
 
@@ -33,6 +34,11 @@ class TookTooLong(InvalidJob):
     """A ``_by`` function has not returned in time."""
 
 
+class _WorkedOut(NamedTuple):
+    was: str | None  # the job's `flow_json` as it was read
+    found: Flow | InvalidJob
+
+
 def call_here(task: DeployedTask, candidate: Candidate) -> Flow:
     return task.flow_of_stored(candidate.payload, candidate.meta_json, candidate.job.flow)
 
@@ -40,7 +46,7 @@ def call_here(task: DeployedTask, candidate: Candidate) -> Flow:
 def work_out(
     declared: Callable[[str], DeployedTask | None], queues: Sequence[str] = (), call: Call = call_here
 ) -> Iterator[list[Unstarted]]:
-    """Yields after each short step the jobs that it has made dead, because a function failed on them."""
+    """Work out the missing keys. Yields after each short step the jobs that are dead because a function failed."""
     ids = _to_work_out(declared, queues)
     for start in range(0, len(ids), _AT_ONCE):
         with db.read() as tx:
@@ -49,7 +55,7 @@ def work_out(
         began = time.monotonic()
         for each in candidates:
             found = _flow_of(each, declared(each.job.task), call)
-            flows[each.job.id] = each.job.flow_json, found
+            flows[each.job.id] = _WorkedOut(each.job.flow_json, found)
             if isinstance(found, InvalidJob) or time.monotonic() - began > _LONGEST_STEP:
                 yield _store(flows)
                 flows = {}
@@ -74,26 +80,31 @@ def renew_limits(declared: Callable[[str], DeployedTask | None], ids: list[int],
     A row cannot say which ``max_running_by`` made its key, and a deploy may have changed that function.
     """
     with db.read() as tx:
-        found = {each.job.id: each for each in tx.candidates("", f"id {tx.IN_IDS}", [tx.ids(ids[:_AT_ONCE])])}
-    flows: dict[int, tuple[str | None, Flow | InvalidJob]] = {}
-    began, done = time.monotonic(), 0
+        candidates = tx.candidates("", f"id {tx.IN_IDS}", [tx.ids(ids[:_AT_ONCE])])
+    found = {candidate.job.id: candidate for candidate in candidates}
+    flows: dict[int, _WorkedOut] = {}
+    began = time.monotonic()
+    done = 0
     for job_id in ids[:_AT_ONCE]:
         if time.monotonic() - began > _LONGEST_STEP:
             break
         done += 1
         candidate = found.get(job_id)
-        task = declared(candidate.job.task) if candidate else None
-        if not candidate or not task or candidate.job.state not in WAITING or lacks_keys(task, candidate.job):
+        if candidate is None:
+            continue
+        job = candidate.job
+        task = declared(job.task)
+        if not task or job.state not in WAITING or lacks_keys(task, job):
             continue
         try:
             renewed = call(task, candidate)
         except TookTooLong as error:
-            flows[job_id] = candidate.job.flow_json, error
+            flows[job_id] = _WorkedOut(job.flow_json, error)
         except InvalidJob:
             continue  # The job has a key, which is better than none.
         else:
-            if renewed.limit != candidate.job.limit:
-                flows[job_id] = candidate.job.flow_json, renewed
+            if renewed.limit != job.limit:
+                flows[job_id] = _WorkedOut(job.flow_json, renewed)
     ended = _store(flows) if flows else []
     del ids[:done]
     return ended
@@ -105,7 +116,8 @@ def _to_work_out(declared: Callable[[str], DeployedTask | None], queues: Sequenc
         if not tx.count("gated", "state = 'blocked' AND gate = %s", [GateName.KEYS.value], 1):
             return []
         aside = db.rows(Job).filter(state=State.BLOCKED, gate=GateName.KEYS)
-        aside = aside.filter(queue__in=queues) if queues else aside
+        if queues:
+            aside = aside.filter(queue__in=queues)
         after_deploy = set(aside.filter(known=True, hook_of=None).values_list("task", flat=True))
         ids: set[int] = set()
         for name in set(aside.values_list("task", flat=True)):
@@ -116,9 +128,14 @@ def _to_work_out(declared: Callable[[str], DeployedTask | None], queues: Sequenc
 
 
 def _lacking_keys(tx: Vendor, name: str, task: DeployedTask, after_deploy: bool) -> Iterator[int]:
-    """Only a deploy leaves held and running jobs without keys. Enqueues by name go on, and must not scan those."""
-    for state in (*WAITING, State.RUNNING) if after_deploy else (State.SCHEDULED, State.READY):
-        jobs = db.rows(Job).filter(state=state, queue__in=list(tx.distinct("census", state, "queue")), task=name)
+    """The ids of the task's jobs that lack keys.
+
+    Only a deploy leaves held and running jobs without keys. Enqueues by name go on, and must not scan those.
+    """
+    states = (*WAITING, State.RUNNING) if after_deploy else (State.SCHEDULED, State.READY)
+    for state in states:
+        queues = list(tx.distinct("census", state, "queue"))
+        jobs = db.rows(Job).filter(state=state, queue__in=queues, task=name)
         if not after_deploy:  # Such a job has no flow at all, or only the limit that a failure hook brings along.
             jobs = jobs.filter(Q(flow_json=None) | Q(hook_of__isnull=False))
         for job_id, text in jobs.values_list("id", "flow_json"):
@@ -127,7 +144,10 @@ def _lacking_keys(tx: Vendor, name: str, task: DeployedTask, after_deploy: bool)
 
 
 def _flow_of(candidate: Candidate, task: DeployedTask | None, call: Call) -> Flow | InvalidJob:
-    """A job whose task has no such function, or is not known here, goes back to the claims as it is."""
+    """The job's flow with its keys, or the error from the function that should give one.
+
+    A job whose task has no such function, or is not known here, goes back to the claims as it is.
+    """
     job = candidate.job
     if not (task and lacks_keys(task, job)):
         return job.flow or Flow()
@@ -138,14 +158,15 @@ def _flow_of(candidate: Candidate, task: DeployedTask | None, call: Call) -> Flo
 
 
 @db.write
-def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]) -> list[Unstarted]:
-    """By id: each job's ``flow_json`` as it was read, and what has been worked out."""
-    changes, refused = [], []
+def _store(tx: Vendor, flows: Mapping[int, _WorkedOut]) -> list[Unstarted]:
+    """Store what has been worked out for each job, unless its flow has changed since. Returns the jobs made dead."""
+    changes = []
+    refused = []
     for job in tx.lock_jobs(flows, wait=True).values():
         was, found = flows[job.id]
         if job.state not in (*WAITING, State.RUNNING) or job.flow_json != was:
             continue
-        if job.state == State.RUNNING:  # It takes its place in its line, and goes on counting under its limit.
+        if job.state == State.RUNNING:  # The job takes its place in its line, and goes on counting under its limit.
             if isinstance(found, Flow):
                 changes.append(Change(job, {"flow_json": flow.encode(found._replace(limit=job.limit))}))
         elif isinstance(found, InvalidJob):
@@ -158,7 +179,7 @@ def _store(tx: Vendor, flows: Mapping[int, tuple[str | None, Flow | InvalidJob]]
 
 
 def _with_keys(job: JobRow, found: Flow, now: int) -> dict[str, object]:
-    """The gates see the job when it is promoted, which for a due job is at the next claim."""
+    """The job's new column values. The gates see the job when it is promoted: for a due job, at the next claim."""
     text = flow.encode(found)
     values = {"flow_json": text, **gates.columns(job._replace(flow_json=text))}
     if job.state == State.SUSPENDED:

@@ -40,8 +40,9 @@ def assign(tx: Vendor, holders: Mapping[str, int]) -> None:
 
 
 def being_merged(tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
-    """The ids of those whose value an open enqueue holds. The values of the others stay locked."""
-    if not (values := _values_of(candidates)):
+    """The ids of the candidates whose value an open enqueue holds. The values of the others stay locked."""
+    values = _values_of(candidates)
+    if not values:
         return set()
     locked = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
     others = _holders(tx, set(values.values()) - locked.keys(), "")
@@ -49,30 +50,45 @@ def being_merged(tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
 
 
 def ask_for_front(tx: Vendor, queue: str) -> None:
-    """For a claim that could lock none of this queue's ready jobs."""
+    """Mark as wanted the first ready jobs that enqueues hold, for a claim that could lock none in this queue."""
     sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {CLAIM_ORDER}"
-    held = being_merged(tx, list(map(JobRow._make, tx.fetch(f"{sql} LIMIT {_FRONT}", [queue]))))
+    front = tx.fetch(f"{sql} LIMIT {_FRONT}", [queue])
+    held = being_merged(tx, list(map(JobRow._make, front)))
     timers.set_in(tx, TimerKind.WANTED, held - asked_for(tx, held), _WANTED_FOR)
 
 
 def asked_for(tx: Vendor, job_ids: Collection[int]) -> set[int]:
+    """The ids of the jobs, among these, that a claim has marked as wanted."""
     return set(map(int, timers.are_set(tx, TimerKind.WANTED, job_ids)))
 
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Free the values of the jobs that wait no longer. An enqueue that has one locked gives it a new job anyway."""
     jobs = [job for job, values, _ in changes if job.flow_json and values.get("state", job.state) not in WAITING]
-    if values := _values_of(jobs):
-        holders = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
-        if freed := [(digest,) for job_id, digest in values.items() if holders.get(digest) == job_id]:
-            tx.execute_many("DELETE FROM queueops_uniquevalue WHERE digest = %s", freed)
+    values = _values_of(jobs)
+    if not values:
+        return
+    holders = _holders(tx, set(values.values()), tx.SKIP_LOCKED)
+    freed = [(digest,) for job_id, digest in values.items() if holders.get(digest) == job_id]
+    if freed:
+        tx.execute_many("DELETE FROM queueops_uniquevalue WHERE digest = %s", freed)
 
 
 def _values_of(jobs: Iterable[JobRow]) -> dict[int, str]:
-    """Of those that have never been claimed."""
-    return {job.id: digest for job in jobs if job.flow and not job.worker and (digest := job.flow.unique)}
+    """The unique value of each job that has one and has never been claimed, by id."""
+    values = {}
+    for job in jobs:
+        flow = job.flow
+        if flow and flow.unique and not job.worker:
+            values[job.id] = flow.unique
+    return values
 
 
 def _holders(tx: Vendor, digests: Collection[str], locking: str) -> dict[str, int]:
     found = tx.fetch_each(f"{_HOLDER} {locking}", [(digest,) for digest in digests])
-    return {digest: rows[0][0] for digest, rows in zip(digests, found, strict=True) if rows and rows[0][0]}
+    holders = {}
+    for digest, rows in zip(digests, found, strict=True):
+        for (job_id,) in rows:
+            if job_id:
+                holders[digest] = job_id
+    return holders

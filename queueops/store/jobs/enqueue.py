@@ -18,7 +18,8 @@ from queueops.store.vendors.base import Vendor
 
 def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
     enqueue_guard.check(request)
-    actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
+    actor = storable(actor, 255)
+    note = storable(note, NOTE_LIMIT)
     tx = db.vendor()
     if request.key is None and tx.INSERTS_IN_ONE_STATEMENT and not insert.needs_side_tables(request):
         try:
@@ -32,7 +33,7 @@ def enqueue(request: Request, *, actor: str = "", note: str = "") -> Job:
 def enqueue_many(
     requests: Iterable[Request], *, actor: str = "", note: str = "", on_stored: Callable[[int], object] | None = None
 ) -> list[int]:
-    """All or nothing."""
+    """Enqueue all the requests or none of them. Returns the job's id for each."""
 
     @db.write
     def store(tx: Vendor, spool: Spool) -> list[int]:
@@ -65,12 +66,12 @@ def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
 
 
 def _without_row(request: Request, job_id: int) -> Job:
-    """The job of a key, which has been pruned. Or, under REPEATABLE READ, it is too new to be visible yet."""
+    """A stand-in for a key's job that has been pruned or, under REPEATABLE READ, is too new to be visible yet."""
     values: dict[str, Any] = {"id": job_id, "task": request.task, "payload": request.payload, "key": request.key}
     key = db.rows(Key).filter(digest=keys.digest_of(request.key or "")).first()
     if not (key and key.finished_as):
         return Job.from_db(db.alias(), list(values), list(values.values()))
-    # All that is known of it is how and when it finished, and that its request was the same as this one.
+    # All that is known of the job is how and when it finished, and that its request was the same as this one.
     values |= {"queue": request.queue, "priority": request.priority, "max_attempts": key.max_attempts}
     values |= {"meta_json": request.meta, "state": key.finished_as}
     values |= dict.fromkeys(["enqueued_at", "run_after", "changed_at"], key.finished_at)
@@ -81,7 +82,9 @@ def _without_row(request: Request, job_id: int) -> Job:
 
 
 _insert_one_atomically = db.write(insert_one)
-_UNSET: dict[str, Any] = {f.attname: f.db_default if f.has_db_default() else None for f in Job._meta.concrete_fields}
+_UNSET: dict[str, Any] = {
+    field.attname: field.db_default if field.has_db_default() else None for field in Job._meta.concrete_fields
+}
 
 
 def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
@@ -108,7 +111,8 @@ def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str
         except IntegrityError:
             tx.holds_with_timer.clear()  # Some of those timers have been rolled back.
             # Somebody took a key meanwhile. Only a locking read is sure to see it under REPEATABLE READ.
-            before, known = len(known), {key.digest: key for key in taken.all()}
+            before = len(known)
+            known = {key.digest: key for key in taken.all()}
             if len(known) <= before:
                 known = {key.digest: key for key in taken.select_for_update()}
             if len(known) <= before:
@@ -118,7 +122,8 @@ def _insert_keyed(tx: Vendor, requests: Sequence[Request], actor: str, note: str
 def _insert_unknown(
     tx: Vendor, requests: Sequence[Request], wanted: Sequence[Key | None], known: dict[str, Key], actor: str, note: str
 ) -> list[int]:
-    new = []
+    """Insert the requests whose keys are not ``known``, and take those keys. Returns the id for every request."""
+    new = []  # positions in `requests`
     for position, (request, key) in enumerate(zip(requests, wanted, strict=True)):
         if key and key.digest in known:
             keys.check_same(request, known[key.digest])
@@ -126,7 +131,8 @@ def _insert_unknown(
         new.append(position)
         if key:
             known[key.digest] = key
-    ids = dict(zip(new, insert.insert(tx, [requests[position] for position in new], actor, note), strict=True))
+    new_ids = insert.insert(tx, [requests[position] for position in new], actor, note)
+    ids = dict(zip(new, new_ids, strict=True))
     taken = []
     for position in new:
         if key := wanted[position]:

@@ -1,4 +1,4 @@
-"""Let a workflow refuse an enqueue that its handler would repeat. It is importable before Django is set up."""
+"""Let a workflow refuse an enqueue that its handler would repeat. Importable before Django is set up."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -10,7 +10,7 @@ guard: ContextVar[Callable[[Request], None] | None] = ContextVar("queueops_enque
 
 
 def check(request: Request) -> None:
-    """Call it before the request is stored. One with a key is safe to repeat."""
+    """Let the guard refuse a request before it is stored. A request with a key is safe to repeat, and so passes."""
     check_request = guard.get()
     if check_request and request.key is None:
         check_request(request)
@@ -23,7 +23,7 @@ def checked(requests: Iterable[Request]) -> Iterator[Request]:
 
 
 def carried_into(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a call in another thread, which starts with no context variables."""
+    """Wrap a function so that it keeps the guard in another thread, which starts with no context variables."""
     check_request = guard.get()
     if check_request is None:
         return function

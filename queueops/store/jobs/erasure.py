@@ -27,7 +27,7 @@ AT_ONCE = 500
 
 
 def delete(job_ids: Iterable[int], *, actor: str = "", note: str = "") -> Counter[str]:
-    """Returns how many rows went, by model: jobs, and what the project's own foreign keys take with them.
+    """Delete jobs, and count by model the rows that went: jobs, and what the project's foreign keys take with them.
 
     Nothing is deleted if any job must be refused. But many jobs go in parts, and one may start meanwhile.
     """
@@ -48,22 +48,32 @@ def delete(job_ids: Iterable[int], *, actor: str = "", note: str = "") -> Counte
 
 
 def deletable(job_ids: Iterable[int]) -> list[int]:
-    """Those that exist, and their failure hooks, which have their meta and cannot work without them. Or a refusal.
+    """The ids of these jobs that exist and of their failure hooks, in the order to delete them. Raises a refusal.
 
+    A failure hook goes too because it has its job's meta, and cannot work without the job.
     A job that waits comes before those that it waits for, so that a crash halfway leaves none waiting in vain.
     """
     chosen = set(job_ids)
     for part in _in_parts(list(chosen)):
         hooks = db.rows(Event).filter(job_id__in=part, kind=Kind.HOOK_ENQUEUED).values_list("detail", flat=True)
         chosen.update(map(int, hooks))
-    places: dict[int, tuple[bool, bool, int]] = {}
+    ranks: dict[int, int] = {}
     for part in _in_parts(chosen):
         jobs = _read(part)
         _refuse_any(db.vendor(), jobs, chosen)
-        # This raises ProtectedError for a foreign key of the project's that forbids it.
+        # Collecting raises ProtectedError for a foreign key of the project's that forbids it.
         Collector(db.alias()).collect(db.rows(Job).filter(id__in=part).only("id"))
-        places |= {job.id: (job.awaits != THEN, job.awaits is None, job.id) for job in jobs}
-    return sorted(places, key=places.__getitem__)
+        ranks |= {job.id: _deletion_rank(job) for job in jobs}
+    return sorted(ranks, key=lambda job_id: (ranks[job_id], job_id))
+
+
+def _deletion_rank(job: JobRow) -> int:
+    """Jobs that follow a batch go first, then those that wait in a step, then the rest."""
+    if job.awaits == THEN:
+        return 0
+    if job.awaits is not None:
+        return 1
+    return 2
 
 
 def children_left(job_ids: Collection[int]) -> list[int]:
@@ -71,16 +81,17 @@ def children_left(job_ids: Collection[int]) -> list[int]:
     found: set[int] = set()
     chosen = set(job_ids)
     for part in _in_parts(chosen):
-        members = db.rows(Member).filter(batch_id__in=db.rows(Batch).filter(waiter_id__in=part).values("id"))
-        found.update(
-            batch for batch, job_id in members.values_list("batch_id", "id").iterator() if job_id not in chosen
-        )
+        waited_for = db.rows(Batch).filter(waiter_id__in=part).values("id")
+        members = db.rows(Member).filter(batch_id__in=waited_for)
+        for batch_id, job_id in members.values_list("batch_id", "id").iterator():
+            if job_id not in chosen:
+                found.add(batch_id)
     return sorted(found)
 
 
 @db.write
 def forget_key(tx: Vendor, key: str) -> None:
-    """Of a job that has been pruned."""
+    """Delete the key of a job that has been pruned."""
     db.rows(Key).filter(digest=keys.digest_of(key), finished_as__isnull=False).delete()
 
 
@@ -93,7 +104,8 @@ def _read(ids: Sequence[int]) -> list[JobRow]:
 def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> None:
     in_doubt = step_rows.awaiting_check(tx, jobs)
     batches = db.rows(Batch).filter(id__in={job.batch_id for job in jobs if job.batch_id})
-    waiters = dict(batches.filter(Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))).values_list("id", "waiter_id"))
+    has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
+    waiters = dict(batches.filter(has_waiter).values_list("id", "waiter_id"))
     for job in jobs:
         refused = f"Job {job.id}, {job.task}, cannot be deleted:"
         if job.state == State.RUNNING:
@@ -114,7 +126,7 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
 def _delete(
     tx: Vendor, ids: list[int], chosen: Collection[int], actor: str, note: str
 ) -> tuple[Counter[str], list[int]]:
-    """Also returns the batches whose cancel is still to be carried out."""
+    """Returns how many rows went, by model, and the batches whose cancel is still to be carried out."""
     jobs = tx.lock_jobs(ids, wait=True)
     if not jobs:
         return Counter(), []
@@ -141,7 +153,7 @@ def _delete(
 
 
 def _erase_from_gates(jobs: Iterable[JobRow]) -> None:
-    """A line, a rate or a limit is named by a value from its jobs' arguments. It goes with its last waiting job."""
+    """Erase each line, rate or limit along with its last waiting job: its name is a value from its jobs' arguments."""
     names: set[str] = set()
     rates: set[str] = set()
     for job in jobs:
@@ -162,10 +174,11 @@ def _erase_from_gates(jobs: Iterable[JobRow]) -> None:
 
 
 def _erase_from_batches(jobs: Mapping[int, JobRow]) -> list[int]:
-    """Returns the batches of these jobs that are being cancelled."""
+    """Erase these jobs' traces from their batches. Returns the batches that are being cancelled."""
     waited_for = db.rows(Batch).filter(waiter_id__in=list(jobs))
     waited_for.exclude(step=THEN).update(step=mentions.ERASED)
-    ids = {*waited_for.values_list("id", flat=True), *(job.batch_id for job in jobs.values() if job.batch_id)}
+    ids = set(waited_for.values_list("id", flat=True))
+    ids.update(job.batch_id for job in jobs.values() if job.batch_id)
     has_members = Exists(db.rows(Member).filter(batch_id=OuterRef("id")))
     has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
     empty = list(db.rows(Batch).filter(~has_members, ~has_waiter, id__in=ids).values_list("id", flat=True))

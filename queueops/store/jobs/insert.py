@@ -43,14 +43,16 @@ def insert(
     """
     if not requests:
         return []
-    return insert_new(tx, requests, new_jobs(tx, requests, batch_id, awaits), db.random_id(), actor, note)
+    jobs = new_jobs(tx, requests, batch_id, awaits)
+    return insert_new(tx, requests, jobs, db.random_id(), actor, note)
 
 
 def insert_new(
     tx: Vendor, requests: Sequence[Request], jobs: Sequence[NewJob], nonce: int, actor: str, note: str
 ) -> list[int]:
     ids = tx.insert(jobs, nonce, actor, note)
-    at_a_gate, expiries = [], {}
+    at_a_gate = []
+    expiries = {}
     for job_id, request, job in zip(ids, requests, jobs, strict=True):
         if _has_line_or_rate(request):
             at_a_gate.append(gates.Inserted(job_id, request, job))
@@ -72,7 +74,8 @@ def new_jobs(
 ) -> list[NewJob]:
     starts = [start_of(tx, request) for request in requests]
     due_now = [awaits is None and not start.is_later(tx) for start in starts]
-    holds = iter(gates.holds_for(tx, [request for request, is_due in zip(requests, due_now, strict=True) if is_due]))
+    due_requests = [request for request, is_due in zip(requests, due_now, strict=True) if is_due]
+    holds = iter(gates.holds_for(tx, due_requests))
     jobs = []
     for request, start, is_due in zip(requests, starts, due_now, strict=True):
         hold = None

@@ -22,7 +22,7 @@ def digest_of(key: str) -> str:
 
 
 def for_request(request: Request) -> Key | None:
-    """Not stored yet, and without its job."""
+    """An unsaved row for the request's key, still without its job. None if the request has no key."""
     if request.key is None:
         return None
     return Key(
@@ -36,6 +36,7 @@ def for_request(request: Request) -> Key | None:
 
 
 def check_same(request: Request, first: Key) -> None:
+    """Raise ``IdempotencyConflict`` unless the request is the same as the first that had its key."""
     differences = []
     if request.task != first.task:
         differences.append(f"the task differs ({first.task!r}, not {request.task!r})")
@@ -47,16 +48,15 @@ def check_same(request: Request, first: Key) -> None:
     if names := _differing_meta(request, first):
         differences += [f"meta[{name!r}] differs" for name in names]
         advice = meta.remedies("key", names)
-    if differences:
-        owner = f"job {first.job_id}" if first.job_id else "an earlier request in this call"
-        if first.finished_as:
-            owner += f" ({first.finished_as}, and pruned since)"
-        key = mask_for(request.task, request.payload, request.meta).text(request.key or "")
-        if job := db.rows(Job).filter(id=first.job_id).first():
-            key = mask_of(job).text(key)
-        raise IdempotencyConflict(
-            f"The key {key!r} already belongs to {owner}, and {' and '.join(differences)}. {advice}"
-        )
+    if not differences:
+        return
+    owner = f"job {first.job_id}" if first.job_id else "an earlier request in this call"
+    if first.finished_as:
+        owner += f" ({first.finished_as}, and pruned since)"
+    key = mask_for(request.task, request.payload, request.meta).text(request.key or "")
+    if job := db.rows(Job).filter(id=first.job_id).first():
+        key = mask_of(job).text(key)
+    raise IdempotencyConflict(f"The key {key!r} already belongs to {owner}, and {' and '.join(differences)}. {advice}")
 
 
 def outlive(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:

@@ -1,4 +1,4 @@
-"""Take what they quote of deleted jobs out of the records of operators' actions. Who did what, and when, stays."""
+"""Erase what the records of operators' actions quote from deleted jobs. Who did what, and when, stays."""
 
 import functools
 import json
@@ -24,35 +24,57 @@ _JOB_IN_TEXT = re.compile(r"\bjob (\d+)", re.IGNORECASE)
 
 
 def erase(jobs: Mapping[int, JobRow]) -> None:
-    """Call it while these locked jobs still have their rows and events."""
+    """Erase the mentions of these locked jobs, which must still have their rows and events."""
 
     @functools.cache
     def their_values() -> Mask:
         rows = db.rows(Job).filter(id__in=list(jobs)).values_list("payload", "meta_json", "key")
-        texts = [[load(text.lower()) for text in (payload, meta or "", json.dumps(key))] for payload, meta, key in rows]
-        return Mask({"secret": [text for text in _texts(texts) if len(text) >= _SHORTEST]})
+        values = []
+        for payload, meta, key in rows:
+            values += [load(text.lower()) for text in (payload, meta or "", json.dumps(key))]
+        return Mask({"secret": [text for text in _texts(values) if len(text) >= _SHORTEST]})
 
     def scrubbed(note: str) -> str:
-        """A note that quotes any of their values, in any case, goes as a whole."""
-        return ERASED if note and their_values().text(note.lower()) != note.lower() else note
+        """The note, or ``ERASED`` if it quotes any of the jobs' values in upper or lower case."""
+        if not note:
+            return note
+        quotes_a_value = their_values().text(note.lower()) != note.lower()
+        return ERASED if quotes_a_value else note
 
-    for batch in list(db.rows(Batch).filter(id__in={job.batch_id for job in jobs.values() if job.batch_id})):
+    _erase_from_batches(jobs, scrubbed)
+    _erase_from_audit(jobs, scrubbed)
+    _erase_from_bulk_actions(jobs, scrubbed)
+    _erase_from_receipts(jobs)
+
+
+def _erase_from_batches(jobs: Mapping[int, JobRow], scrubbed: Callable[[str], str]) -> None:
+    batch_ids = {job.batch_id for job in jobs.values() if job.batch_id}
+    for batch in list(db.rows(Batch).filter(id__in=batch_ids)):
         if scrubbed(batch.action_note) == ERASED:
             db.rows(Batch).filter(pk=batch.pk).update(action_note=ERASED)
         for entry in list(of_batch(batch.pk)):
             db.rows(Audit).filter(pk=entry.pk).update(note=scrubbed(entry.note))
+
+
+def _erase_from_audit(jobs: Mapping[int, JobRow], scrubbed: Callable[[str], str]) -> None:
     for entry in list(db.rows(Audit).filter(job_id__in=list(jobs))):
         target = jobs[entry.job_id or 0].task if entry.action in _NAME_A_STEP else entry.target
         db.rows(Audit).filter(pk=entry.pk).update(target=target, note=scrubbed(entry.note))
-    _erase_from_bulk_actions(jobs, scrubbed)
+
+
+def _erase_from_receipts(jobs: Mapping[int, JobRow]) -> None:
     for key, answer in list(db.rows(Receipt).values_list("key", "answer")):
         if any(int(job_id) in jobs for job_id in _JOB_IN_TEXT.findall(str(answer))):
             db.rows(Receipt).filter(key=key).update(answer={"text": "That job has been deleted since."})
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    """Every string and number in a JSON value, as text."""
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _texts(item)
+    elif isinstance(value, list):
+        for item in value:
             yield from _texts(item)
     elif not isinstance(value, bool | None):
         yield str(value)
@@ -69,8 +91,10 @@ def _erase_from_bulk_actions(jobs: Mapping[int, JobRow], scrubbed: Callable[[str
     acts = {(actor, to_micros(at)) for actor, at in by_people.values_list("actor", "at")}
     if not acts:
         return
-    for bulk in list(db.rows(BulkAction).filter(advanced_at__gte=min(at for _, at in acts) - SECOND)):
-        began, ended = to_micros(bulk.at), to_micros(bulk.advanced_at) + SECOND
+    earliest = min(at for _, at in acts)
+    for bulk in list(db.rows(BulkAction).filter(advanced_at__gte=earliest - SECOND)):
+        began = to_micros(bulk.at)
+        ended = to_micros(bulk.advanced_at) + SECOND
         if not any(actor == bulk.actor and began <= at <= ended for actor, at in acts):
             continue
         described = [(name, ERASED if name in ("q", "cause") else value) for name, value in bulk.described]

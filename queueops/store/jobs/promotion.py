@@ -31,10 +31,8 @@ def promote_urgent() -> Iterator[bool]:
     Yields after each short step whether it made any job ready.
     """
     with db.read() as tx:
-        if (
-            tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], AT_ONCE)
-            < AT_ONCE
-        ):
+        due = tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], AT_ONCE)
+        if due < AT_ONCE:
             return
     after = ""
     while True:
@@ -67,7 +65,10 @@ def sweep(deployed: Deployed = lambda task: None) -> Iterator[bool]:
     """
     for gate in gates.GATES:
         for keys in gate.stranded(deployed):
-            yield bool(keys) and db.write(recheck)(gate, keys, deployed)
+            if keys:
+                yield db.write(recheck)(gate, keys, deployed)
+            else:
+                yield False
 
 
 @db.write
@@ -95,12 +96,14 @@ def resume(tx: Vendor, jobs: Sequence[JobRow]) -> None:
 
 
 def wake(tx: Vendor, jobs: Sequence[JobRow]) -> None:
-    """The same for jobs whose deadline has passed. They have been due since then."""
+    """Make these suspended, locked jobs due as of their deadlines, which have passed."""
     _end_suspension(tx, jobs, lambda job: job.wakes_at)
 
 
 def _end_suspension(tx: Vendor, jobs: Sequence[JobRow], due_since: Callable[[JobRow], int | None]) -> None:
     changes = []
     for job, hold in zip(jobs, gates.holds_for(tx, jobs), strict=True):
-        changes.append(Change(job, gates.waiting(tx, job, hold) | {"run_after": due_since(job)}))
+        values = gates.waiting(tx, job, hold)
+        values["run_after"] = due_since(job)
+        changes.append(Change(job, values))
     transitions.apply(tx, changes)

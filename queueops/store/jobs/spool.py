@@ -13,10 +13,11 @@ _CHUNK_BYTES = 2_000_000
 
 
 class Spool:
-    """It gives the requests back in chunks, as often as it is asked. All but the first few wait in a temporary file."""
+    """Requests that can be read back in chunks any number of times. All but the first few wait in a temporary file."""
 
     def __init__(self, file: IO[bytes], requests: Iterable[Request]) -> None:
-        self.count = self._chunks = 0
+        self.count = 0
+        self._chunks = 0
         self._file = file
         for chunk in _chunks(requests):
             pickle.dump([tuple(request) for request in chunk], file)
@@ -36,12 +37,14 @@ def spooled(requests: Iterable[Request]) -> Iterator[Spool]:
 
 
 def _chunks(requests: Iterable[Request]) -> Iterator[list[Request]]:
-    chunk, size = [], 0
+    chunk = []
+    size = 0
     for request in requests:
         chunk.append(request)
         size += len(request.payload) + len(request.meta or "")
         if len(chunk) >= _CHUNK_JOBS or size >= _CHUNK_BYTES:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk

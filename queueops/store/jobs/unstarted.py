@@ -22,17 +22,28 @@ class Unstarted(NamedTuple):
 
 
 def end(tx: Vendor, endings: Sequence[tuple[JobRow, State, str]], reason: Reason, actor: str) -> list[Unstarted]:
-    """Each is a locked job, the state in which it ends, and a sentence on why."""
-    signature, in_doubt = Signature(reason.value), step_rows.awaiting_check(tx, [job for job, *_ in endings])
-    endings = [(job, State.QUARANTINED if job.id in in_doubt else state, why) for job, state, why in endings]
-    found = causes.remember(tx, [(job.task, signature) for job, state, _ in endings if state is State.DEAD])
+    """End jobs without an attempt. Each ending is a locked job, the state in which it ends, and a sentence on why.
+
+    A job with a step that may have happened goes to quarantine instead.
+    """
+    signature = Signature(reason.value)
+    in_doubt = step_rows.awaiting_check(tx, [job for job, _, _ in endings])
+    dead = [job for job, state, _ in endings if state is State.DEAD and job.id not in in_doubt]
+    fingerprints = causes.remember(tx, [(job.task, signature) for job in dead])
     changes = []
+    ended = []
     for job, state, why in endings:
-        note, cause = storable(why, NOTE_LIMIT), found[job.task, signature] if state is State.DEAD else None
-        its_reason = Reason.UNCERTAIN if job.id in in_doubt else reason
-        values = {"state": state, "reason": its_reason, "changed_at": tx.now, "cause": cause}
+        its_reason = reason
+        if job.id in in_doubt:
+            state = State.QUARANTINED
+            its_reason = Reason.UNCERTAIN
+        note = storable(why, NOTE_LIMIT)
+        values = {"state": state, "reason": its_reason, "changed_at": tx.now, "cause": None}
         if state is State.DEAD:
+            values["cause"] = fingerprints[job.task, signature]
             values["error"] = note
-        changes.append(Change(job, values, NewEvent(job.id, tx.now, Kind(state), state, its_reason, actor, note=note)))
+        event = NewEvent(job.id, tx.now, Kind(state), state=state, reason=its_reason, actor=actor, note=note)
+        changes.append(Change(job, values, event))
+        ended.append(Unstarted(job_id=job.id, task=job.task, queue=job.queue, state=state, why=why))
     transitions.apply(tx, changes)
-    return [Unstarted(job.id, job.task, job.queue, state, why) for job, state, why in endings]
+    return ended

@@ -41,8 +41,10 @@ def stall_timeout() -> float:
 
 
 def columns_of(rows: Collection[Mapping[str, Any]]) -> Columns:
-    """Turn rows that name the same columns, in the same order, on their side."""
-    return dict(zip(next(iter(rows)), zip(*[row.values() for row in rows], strict=True), strict=True))
+    """Transpose rows that name the same columns, in the same order."""
+    names = next(iter(rows))
+    columns = zip(*[row.values() for row in rows], strict=True)
+    return dict(zip(names, columns, strict=True))
 
 
 def is_uniform(values: Sequence[Any]) -> bool:
@@ -113,8 +115,9 @@ class Vendor(ABC):
 
     @cached_property
     def now(self) -> int:
-        """The database's time. It is read again whenever jobs are locked, so that no lease is judged by an old one."""
-        return int(self.fetch(f"SELECT {self.CLOCK}")[0][0])
+        """The database's time, read again whenever jobs are locked so that no lease is judged by an old time."""
+        [(now,)] = self.fetch(f"SELECT {self.CLOCK}")
+        return int(now)
 
     # Transactions and locks
 
@@ -138,25 +141,27 @@ class Vendor(ABC):
 
     @abstractmethod
     def lock_unique_values(self, digests: Sequence[str]) -> None:
-        """The same for the table of unique values."""
+        """Hold these rows of the table of unique values, creating any that is missing."""
 
     @abstractmethod
     def is_deadlock(self, error: Exception) -> bool: ...
 
     @abstractmethod
     def is_busy(self, error: Exception) -> bool:
-        """A wait for a lock ran out."""
+        """Whether a wait for a lock ran out."""
 
     @abstractmethod
     def lacks_schema(self, error: Exception) -> bool:
-        """A table or a column is missing."""
+        """Whether a table or a column is missing."""
 
     def is_refusal(self, error: Exception) -> bool:
-        """The database objects to the values themselves. Any other error, such as a full disk, is an outage."""
-        return isinstance(error, DataError | IntegrityError) or (type(error) is DatabaseError and not error.__cause__)
+        """Whether the database objects to the values themselves. Any other error, like a full disk, is an outage."""
+        if isinstance(error, DataError | IntegrityError):
+            return True
+        return type(error) is DatabaseError and not error.__cause__  # raised by Django or by us, not by the driver
 
     def is_hang_up(self, error: Exception) -> bool:
-        """The connection was lost."""
+        """Whether the connection was lost."""
         return False
 
     # A worker's own connections
@@ -181,7 +186,8 @@ class Vendor(ABC):
 
     def version(self) -> object:
         """A value that changes when there may be new work."""
-        return self.fetch("SELECT MAX(id) FROM queueops_event")[0][0]
+        [(last_event,)] = self.fetch("SELECT MAX(id) FROM queueops_event")
+        return last_event
 
     def wake_workers(self) -> None:
         """Have idle workers look for work when this transaction commits."""
@@ -194,38 +200,46 @@ class Vendor(ABC):
         rows = f"{self.jobs(index)} WHERE state = '{state}' {where}"
         sql = f"SELECT {column} FROM {rows} AND {column} > %s ORDER BY {column}"
         while found := self.fetch(f"{sql} LIMIT 1", [after]):
-            after = found[0][0]
+            [(after,)] = found
             yield after
 
     def count(self, index: str, where: str, params: Sequence[Any], cap: int) -> int:
         sql = f"SELECT COUNT(*) FROM (SELECT 1 FROM {self.jobs(index)} WHERE {where} LIMIT %s) capped"
-        return int(self.fetch(sql, [*params, cap])[0][0])
+        [(count,)] = self.fetch(sql, [*params, cap])
+        return int(count)
 
     def survey(self, worker: str) -> Survey:
         # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
         last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
-        self.now, registered, next_due, any_pause, queue, *timers = self.fetch(
+        [row] = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
             f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {_NEXT_TIMERS}",
             [worker],
-        )[0]
+        )
+        self.now, registered, next_due, any_pause, queue, *timers = row
         queues = []
         while queue is not None:
             queues.append(queue)
             found = self.fetch(last_queue.format("AND queue < %s"), [queue])
-            queue = found[0][0] if found else None
-        pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
-        paused = {queue for (queue,) in self.fetch(pauses, [self.now])} if any_pause else ()
-        return Survey(bool(registered), [queue for queue in queues if queue not in paused], next_due, timers)
+            if not found:
+                break
+            [(queue,)] = found
+        if any_pause:
+            pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
+            paused = {queue for (queue,) in self.fetch(pauses, [self.now])}
+            queues = [queue for queue in queues if queue not in paused]
+        return Survey(bool(registered), queues, next_due, timers)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
         return [Candidate(JobRow._make(row[:_JOB_WIDTH]), *row[_JOB_WIDTH:]) for row in rows]
 
     def existing_jobs(self, ids: Collection[int]) -> set[int]:
+        if not ids:
+            return set()
         sql = f"SELECT id FROM {self.jobs('')} WHERE id {self.IN_IDS}"
-        return {job_id for (job_id,) in self.fetch(sql, [self.ids(ids)])} if ids else set()
+        return {job_id for (job_id,) in self.fetch(sql, [self.ids(ids)])}
 
     # Locking jobs
 
@@ -238,16 +252,21 @@ class Vendor(ABC):
         """Lock and read jobs, in the order of their ids. Unless told to ``wait``, leave out any that is locked."""
         if not ids:
             return {}
+        limit = f"LIMIT {most:d}" if most else ""
+        locking = self.FOR_UPDATE if wait else self.SKIP_LOCKED
         rows = self.fetch(
             f"SELECT {JOB_COLUMNS}, {self.CLOCK} FROM {self.jobs('')} WHERE id {self.IN_IDS} ORDER BY id "
-            f"{f'LIMIT {most:d}' if most else ''} {self.FOR_UPDATE if wait else self.SKIP_LOCKED}",
+            f"{limit} {locking}",
             [self.ids(ids)],
         )
         if wait and not self.ONE_WRITER:
-            vars(self).pop("now", None)  # the statement read the clock before it waited
+            # Forget the cached time: the statement read the clock before it waited.
+            vars(self).pop("now", None)
         elif rows:
-            self.now = rows[-1][_JOB_WIDTH]
-        return {job.id: job for job in [JobRow._make(row[:_JOB_WIDTH]) for row in rows]}
+            last_row = rows[-1]
+            self.now = last_row[_JOB_WIDTH]  # the clock follows the job's columns
+        jobs = [JobRow._make(row[:_JOB_WIDTH]) for row in rows]
+        return {job.id: job for job in jobs}
 
     # Writing many rows at once
 
@@ -265,7 +284,7 @@ class Vendor(ABC):
         return matched
 
     def together(self) -> AbstractContextManager[Any]:
-        """A scope whose calls of ``update`` and ``add`` may go as one statement at its end. They share no row."""
+        """A scope whose calls of ``update`` and ``add`` may go as one statement at its end, so must share no row."""
         return nullcontext()
 
     def update(self, model: type[Model], rows: Mapping[int, Mapping[str, Any]]) -> None:
@@ -278,9 +297,12 @@ class Vendor(ABC):
         """Update the rows that still have the values in ``guard``, NULL included. Returns how many did."""
 
     def add(self, model: type[Model], columns: Columns, on_conflict: str = "") -> None:
-        if rows := list(zip(*columns.values(), strict=True)):
-            names, places = ", ".join(map(self.connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
-            self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places}) {on_conflict}", rows)
+        rows = list(zip(*columns.values(), strict=True))
+        if not rows:
+            return
+        names = ", ".join(map(self.connection.ops.quote_name, columns))
+        placeholders = ", ".join(["%s"] * len(columns))
+        self.execute_many(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({placeholders}) {on_conflict}", rows)
 
     def add_with_next(self, model: type[Model], columns: Columns) -> None:
         """Like ``add``, but it may share the statement of the ``change_jobs`` that must follow."""
@@ -297,9 +319,11 @@ class Vendor(ABC):
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         """Create jobs, each with its event."""
         names = (*JobTerms._fields, "payload", "run_after", "enqueued_at", "changed_at", "nonce")
-        columns, now = ", ".join(map(self.connection.ops.quote_name, names)), self.now
+        columns = ", ".join(map(self.connection.ops.quote_name, names))
+        placeholders = ", ".join(["%s"] * len(names))
+        now = self.now
         self.execute_many(
-            f"INSERT INTO queueops_job ({columns}) VALUES ({', '.join(['%s'] * len(names))})",
+            f"INSERT INTO queueops_job ({columns}) VALUES ({placeholders})",
             [(*job.terms, job.payload, job.run_after(now), now, now, nonce) for job in jobs],
         )
         ids = self.inserted_ids(len(jobs), nonce)

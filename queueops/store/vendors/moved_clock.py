@@ -14,7 +14,8 @@ def micros() -> int | None:
 
 
 def _is_moved() -> bool:
-    time_machine, freezegun = sys.modules.get("time_machine"), sys.modules.get("freezegun.api")
+    time_machine = sys.modules.get("time_machine")
+    freezegun = sys.modules.get("freezegun.api")
     if time_machine and time_machine.escape_hatch.is_travelling():
         return True
     return bool(freezegun and datetime.datetime is freezegun.FakeDatetime)

@@ -10,7 +10,9 @@ from django.db.models import Model
 from queueops.store.records import NewJob
 from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
 
-_LOCK_WAIT_TIMEOUT, _DEADLOCK, _RECORD_CHANGED = 1205, 1213, 1020
+_LOCK_WAIT_TIMEOUT = 1205
+_DEADLOCK = 1213
+_RECORD_CHANGED = 1020
 # A row or a packet is too large, a text does not fit its character set, a trigger or a constraint says no.
 _REFUSALS = (1118, 1153, 1366, 1644, 3819, 4025)
 _HANG_UPS = (1053, 1927, 2006, 2013, 2055, 4031)
@@ -31,7 +33,8 @@ class MySQL(Vendor):
         for start in range(0, len(each), _SELECTS_AT_ONCE):
             some = each[start : start + _SELECTS_AT_ONCE]
             params = [value for number, values in enumerate(some, start) for value in (number, *values)]
-            for number, *row in self.fetch(" UNION ALL ".join([numbered] * len(some)), params):
+            union = " UNION ALL ".join([numbered] * len(some))
+            for number, *row in self.fetch(union, params):
                 found[number].append(row)
         return list(found)
 
@@ -42,8 +45,10 @@ class MySQL(Vendor):
         return tuple(ids) or (0,)
 
     def jobs(self, index: str) -> str:
-        index = "ready" if index == "due" else index  # which has the rows of every state here
-        return f"queueops_job AS j FORCE INDEX ({f'queueops_{index}' if index else 'PRIMARY'})"
+        if index == "due":
+            index = "ready"  # That index has the rows of every state here.
+        name = f"queueops_{index}" if index else "PRIMARY"
+        return f"queueops_job AS j FORCE INDEX ({name})"
 
     def begin(self, *, own: bool) -> None:
         pass
@@ -107,7 +112,8 @@ class MySQL(Vendor):
                 params.append(column[0])
                 return "%s"
             params.extend(column)
-            return f"CASE id {' '.join(f'WHEN {row_id:d} THEN %s' for row_id in ids)} END"
+            cases = " ".join(f"WHEN {row_id:d} THEN %s" for row_id in ids)
+            return f"CASE id {cases} END"
 
         assignments = ", ".join([f"{name} = {of_each_row(column)}" for name, column in values.items()])
         guards = "".join([f"{name} <=> {of_each_row(column)} AND " for name, column in guard.items()])
@@ -122,12 +128,13 @@ class MySQL(Vendor):
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         if len(jobs) > 1:
-            self._below = self.fetch("SELECT COALESCE(MAX(id), 0) FROM queueops_job")[0][0]
+            [(self._last_id_before,)] = self.fetch("SELECT COALESCE(MAX(id), 0) FROM queueops_job")
         return super().insert(jobs, nonce, actor, note)
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
         if count == 1:
-            return [self.fetch("SELECT LAST_INSERT_ID()")[0][0]]
+            [(job_id,)] = self.fetch("SELECT LAST_INSERT_ID()")
+            return [job_id]
         # The ids of one batch need not be consecutive, but they share its nonce.
         sql = "SELECT id FROM queueops_job WHERE id > %s AND nonce = %s ORDER BY id"
-        return [job_id for (job_id,) in self.fetch(sql, [self._below, nonce])]
+        return [job_id for (job_id,) in self.fetch(sql, [self._last_id_before, nonce])]

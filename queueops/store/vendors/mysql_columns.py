@@ -23,13 +23,16 @@ def unfit(connection: Any) -> dict[str, dict[str, str | None]]:
     with connection.cursor() as cursor:
         cursor.execute(_TEXT_COLUMNS, ())
         for table, column, collation in cursor.fetchall():
-            if (table, column) in wanted and not collation.startswith(wanted[table, column] or "utf8mb4_"):
-                found.setdefault(table, {})[column] = wanted[table, column]
+            if (table, column) not in wanted:
+                continue
+            needed = wanted[table, column]
+            if not collation.startswith(needed or "utf8mb4_"):
+                found.setdefault(table, {})[column] = needed
     return found
 
 
 def convert(connection: Any) -> None:
-    """Column by column, because CONVERT TO CHARACTER SET would make names compare without regard to case."""
+    """Convert the unfit columns one by one. CONVERT TO CHARACTER SET would make names compare regardless of case."""
     with connection.cursor() as cursor:
         for table, columns in unfit(connection).items():
             cursor.execute(f"SHOW CREATE TABLE {table}")

@@ -24,8 +24,15 @@ from queueops.store.vendors.base import Columns, Vendor, is_uniform, next_timers
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
 _PREPARE_AFTER = 20  # enqueues on one connection; planning the statement costs more than running it
-_TYPES = {"BigIntegerField": "bigint", "ForeignKey": "bigint", "IntegerField": "int", "SmallIntegerField": "smallint"}
-_TYPES |= {"BooleanField": "boolean", "FloatField": "float8", "JSONField": "jsonb"}
+_TYPES = {
+    "BigIntegerField": "bigint",
+    "ForeignKey": "bigint",
+    "IntegerField": "int",
+    "SmallIntegerField": "smallint",
+    "BooleanField": "boolean",
+    "FloatField": "float8",
+    "JSONField": "jsonb",
+}
 # Bad data, a constraint, a limit on size, an exception from a trigger.
 _REFUSALS = ("22", "23", "54", "P0")
 
@@ -103,7 +110,8 @@ class PostgreSQL(Vendor):
         return self.dedicated and self.session.cursor is not None
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
-        if not (self.direct or (sql is _INSERT and self.session.cursor and self.unobserved())):
+        prepared = self.direct or (sql is _INSERT and self.session.cursor and self.unobserved())
+        if not prepared:
             return super().fetch(sql, params)
         with self.connection.wrap_database_errors:
             return list(self.session.cursor.execute(sql, params, prepare=True).fetchall())
@@ -111,7 +119,8 @@ class PostgreSQL(Vendor):
     def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
         if not each:
             return []
-        given = tuple(f"(given->>{n})::{'text' if isinstance(v, str) else 'bigint'}" for n, v in enumerate(each[0]))
+        types = ["text" if isinstance(value, str) else "bigint" for value in each[0]]
+        given = tuple(f"(given->>{position})::{sql_type}" for position, sql_type in enumerate(types))
         sets = "jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS sets (given, number)"
         # OFFSET 0 stops the planner from turning the lookups into a join, which could scan a whole index.
         lookups = f"SELECT number, found.* FROM {sets}, LATERAL (SELECT * FROM ({sql % given}) one OFFSET 0) found"
@@ -122,11 +131,14 @@ class PostgreSQL(Vendor):
 
     def _start_preparing(self) -> None:
         driver = self.connection.connection
-        # A pooler makes up the process id that it tells the client. psycopg 2 has no `pgconn`.
-        if hasattr(driver, "pgconn") and self.fetch("SELECT pg_backend_pid()")[0][0] == driver.info.backend_pid:
-            if driver.prepare_threshold is None:  # Django turns preparing off; now it happens on request
-                driver.prepare_threshold = 10**9
-            self.session.cursor = self.connection.Database.Cursor(driver)
+        if not hasattr(driver, "pgconn"):  # psycopg 2
+            return
+        [(backend_pid,)] = self.fetch("SELECT pg_backend_pid()")
+        if backend_pid != driver.info.backend_pid:  # A pooler makes up the process id that it tells the client.
+            return
+        if driver.prepare_threshold is None:  # Django turns preparing off; now it happens on request
+            driver.prepare_threshold = 10**9
+        self.session.cursor = self.connection.Database.Cursor(driver)
 
     def ids(self, ids: Iterable[int]) -> str:
         return "{" + ",".join(map(str, ids)) + "}"
@@ -152,7 +164,9 @@ class PostgreSQL(Vendor):
 
     def _settings(self) -> dict[str, str]:
         settings = {**_ONLY_INDEXES, "idle_in_transaction_session_timeout": f"{stall_timeout() * 1000:.0f}"}
-        return {**settings, "lock_timeout": f"{stall_timeout() * 500:.0f}"} if self.dedicated else settings
+        if self.dedicated:
+            settings["lock_timeout"] = f"{stall_timeout() * 500:.0f}"
+        return settings
 
     def _set(self, settings: dict[str, str], *, local: bool) -> None:
         calls = ", ".join(f"set_config('{name}', '{value}', {local})" for name, value in settings.items())
@@ -229,7 +243,8 @@ class PostgreSQL(Vendor):
         self.woke_workers = True
 
     def survey(self, worker: str) -> Survey:
-        registered, queues, next_due, self.now, *timers = self.fetch(self._on_our_clock(_SURVEY), [worker])[0]
+        [row] = self.fetch(self._on_our_clock(_SURVEY), [worker])
+        registered, queues, next_due, self.now, *timers = row
         return Survey(registered, queues, next_due, timers)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
@@ -241,19 +256,22 @@ class PostgreSQL(Vendor):
         self.session.inserts += 1
         if self.session.inserts == _PREPARE_AFTER:
             self._start_preparing()
-        self.now = rows[0][1]
-        return sorted(row[0] for row in rows)
+        _, self.now, _ = rows[0]
+        return sorted(job_id for job_id, _, _ in rows)
 
     @classmethod
     def _may_notify(cls) -> bool:
-        """Commits that notify take turns across the whole cluster, so a long stream of enqueues sends 100 a second.
+        """Whether this enqueue may send a NOTIFY.
+
+        Commits that notify take turns across the whole cluster, so a long stream of enqueues sends 100 a second.
 
         A worker that has been woken looks again shortly after, and so finds the jobs that came in silence.
         """
         now = time.monotonic()
-        if allowed := cls._notify_after <= now:
-            cls._notify_after = max(cls._notify_after, now - 2) + 0.01
-        return allowed
+        if now < cls._notify_after:
+            return False
+        cls._notify_after = max(cls._notify_after, now - 2) + 0.01
+        return True
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -273,11 +291,13 @@ class PostgreSQL(Vendor):
             return 0
         parts = ", ".join([f"part{n} AS ({statement.sql} RETURNING 1)" for n, statement in enumerate(statements)])
         params = [value for statement in statements for value in statement.params]
-        return int(self.fetch(f"WITH {parts} SELECT COUNT(*) FROM part0", params)[0][0])
+        [(written,)] = self.fetch(f"WITH {parts} SELECT COUNT(*) FROM part0", params)
+        return int(written)
 
     def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
         recording = [self._recording(events)] if events else []
-        riders, self._riders = self._riders, ()
+        riders = self._riders
+        self._riders = ()
         return self._write(self._updating(Job, ids, values, guard), *recording, *riders)
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
@@ -296,7 +316,8 @@ class PostgreSQL(Vendor):
             self._write(self._recording(events))
 
     def _recording(self, events: Sequence[NewEvent]) -> _Statement:
-        return self._adding(Event, dict(zip(NewEvent._fields, zip(*events, strict=True), strict=True)))
+        columns = zip(*events, strict=True)
+        return self._adding(Event, dict(zip(NewEvent._fields, columns, strict=True)))
 
     # Each value that differs between rows is looked up in a JSON parameter. A join would do as well, but the planner
     # could get that wrong.
@@ -312,20 +333,25 @@ class PostgreSQL(Vendor):
             return f"(%s::jsonb ->> id::text)::{_type_of(model, name)}"
 
         assignments = ", ".join([f"{name} = {of_each_row(name, column)}" for name, column in values.items()])
-        # Unlike =, this cannot use an index, and so it leaves the planner with the primary key.
+        # Unlike =, IS NOT DISTINCT FROM cannot use an index, and so it leaves the planner with the primary key.
         guards = [f"{name} IS NOT DISTINCT FROM {of_each_row(name, column)} AND " for name, column in guard.items()]
         sql = f"UPDATE {model._meta.db_table} SET {assignments} WHERE {''.join(guards)}id {self.IN_IDS}"
         return _Statement(sql, [*params, self.ids(ids)])
 
     def _adding(self, model: type[Model], columns: Columns) -> _Statement:
-        values, params = [], []
+        values = []
+        params = []
         for name, column in columns.items():
-            uniform = is_uniform(column)
-            params.append(column[0] if uniform else json.dumps(column))
-            values.append(f"{'%s' if uniform else '(%s::jsonb ->> n)'}::{_type_of(model, name)}")
+            if is_uniform(column):
+                params.append(column[0])
+                values.append(f"%s::{_type_of(model, name)}")
+            else:
+                params.append(json.dumps(column))
+                values.append(f"(%s::jsonb ->> n)::{_type_of(model, name)}")
         rows = f"SELECT {', '.join(values)} FROM generate_series(0, %s::int) n"
         sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
-        return _Statement(sql, [*params, len(next(iter(columns.values()))) - 1])
+        first_column = next(iter(columns.values()))
+        return _Statement(sql, [*params, len(first_column) - 1])
 
 
 def _sqlstate(error: Exception) -> str | None:

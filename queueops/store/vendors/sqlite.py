@@ -24,7 +24,7 @@ class SQLite(Vendor):
     CLOCK = "(CAST(ROUND((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000)"
     IN_IDS = "IN (SELECT value FROM json_each(%s))"
     FOR_UPDATE = SKIP_LOCKED = ""
-    POLL = 0.014  # each look costs an idle worker processor time, and each gap delays a job
+    POLL = 0.014  # each poll costs an idle worker processor time, and each gap delays a job
     ONE_WRITER = True
 
     # Straight to the driver where possible: Django's cursor costs more than most of these statements do.
@@ -80,13 +80,16 @@ class SQLite(Vendor):
         pass
 
     def lock_unique_values(self, digests: Sequence[str]) -> None:
-        self.execute_many("INSERT OR IGNORE INTO queueops_uniquevalue (digest) VALUES (%s)", [(d,) for d in digests])
+        rows = [(digest,) for digest in digests]
+        self.execute_many("INSERT OR IGNORE INTO queueops_uniquevalue (digest) VALUES (%s)", rows)
 
     def is_deadlock(self, error: Exception) -> bool:
         return False
 
     def is_busy(self, error: Exception) -> bool:
-        return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+        extended_code = getattr(error.__cause__, "sqlite_errorcode", 0)
+        primary_code = extended_code & 0xFF
+        return primary_code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
     def lacks_schema(self, error: Exception) -> bool:
         return any(words in str(error) for words in ("no such table", "no such column", "has no column named"))
@@ -101,25 +104,31 @@ class SQLite(Vendor):
         self.execute("PRAGMA wal_autocheckpoint = 4000")  # cycles rewrite the same few pages; copy them out less often
 
     def version(self) -> object:
-        return self.fetch("PRAGMA data_version")[0][0]
+        [(version,)] = self.fetch("PRAGMA data_version")
+        return version
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
         # Rows that get the same values share a run of the statement, since each run sets up the constraints afresh.
         alike = defaultdict(list)
-        for row_id, row in zip(ids, zip(*values.values(), *guard.values(), strict=True), strict=True):
+        rows = zip(*values.values(), *guard.values(), strict=True)
+        for row_id, row in zip(ids, rows, strict=True):
             alike[row].append(row_id)
         assignments = ", ".join([f"{name} = %s" for name in values])
         guards = "".join([f"{name} IS %s AND " for name in guard])
-        table = f"{model._meta.db_table} {'NOT INDEXED' if guard else ''}"  # A guard's index could beat the ids.
-        sql = f"UPDATE {table} SET {assignments} WHERE {guards}id {self.IN_IDS}"
+        hint = "NOT INDEXED" if guard else ""  # Or the planner could prefer a guard's index to the ids.
+        sql = f"UPDATE {model._meta.db_table} {hint} SET {assignments} WHERE {guards}id {self.IN_IDS}"
         return self.execute_many(sql, [(*row, self.ids(its_ids)) for row, its_ids in alike.items()])
 
     def add_events(self, events: Sequence[NewEvent]) -> None:
         # Neighbours that differ only in their job, the first field, share a run of the statement. The order is kept.
         runs = groupby(events, key=lambda event: event[1:])
-        if rows := [(*shared, self.ids([event.job_id for event in run])) for shared, run in runs]:
+        rows = []
+        for shared, run in runs:
+            job_ids = [event.job_id for event in run]
+            rows.append((*shared, self.ids(job_ids)))
+        if rows:
             self.execute_many(_ADD_EVENTS, rows)
 
     def inserted_ids(self, count: int, nonce: int) -> list[int]:
-        last = self.fetch("SELECT last_insert_rowid()")[0][0]
+        [(last,)] = self.fetch("SELECT last_insert_rowid()")
         return list(range(last - count + 1, last + 1))

@@ -76,7 +76,7 @@ def _ask(jobs: Sequence[J], gates: Sequence[Gate], is_held: Callable[[Gate, list
 
 
 def columns(job: DueJob, hold: Hold | None = None) -> dict[str, Any]:
-    """The job's ``gate`` and ``gate_key``. One that nothing holds is counted by its limit, or else by its rate."""
+    """The job's ``gate`` and ``gate_key``. A job that nothing holds is counted by its limit, or else by its rate."""
     if hold:
         return {"gate": hold.gate, "gate_key": hold.key}
     if job.flow:

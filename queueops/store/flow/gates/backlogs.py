@@ -24,7 +24,7 @@ class Backlog(NamedTuple):
 
 
 class Usage:
-    """How many running and ready jobs some keys have. It is one statement, so no job is counted twice or missed."""
+    """How many running and ready jobs some keys have. One statement reads both, so none is counted twice or missed."""
 
     def __init__(self, tx: Vendor, gate: GateName, keys: Collection[str]) -> None:
         self.running: Counter[str] = Counter()
@@ -47,13 +47,17 @@ class Usage:
 
 
 def of(tx: Vendor, gate: GateName, keys: Iterable[str]) -> list[Backlog]:
-    """Hop from queue to queue, for all keys at once. Most keys have jobs in one queue only, which takes one round."""
+    """The backlogs of these keys.
+
+    Each round hops to the next queue of all keys at once. Most keys have jobs in one queue only, which takes one round.
+    """
     queues = f"SELECT queue {held_by(tx, gate)}"
     sql = f"SELECT ({queues} AND queue > %s ORDER BY queue LIMIT 1), ({queues} ORDER BY queue DESC LIMIT 1)"
     backlogs = []
     unfinished = [Backlog(key, "") for key in keys]
     while unfinished:
-        asked, unfinished = unfinished, []
+        asked = unfinished
+        unfinished = []
         found = tx.fetch_each(sql, [(key, queue, key) for key, queue in asked])
         for backlog, [(next_queue, last_queue)] in zip(asked, found, strict=True):
             if next_queue is None:
@@ -65,13 +69,13 @@ def of(tx: Vendor, gate: GateName, keys: Iterable[str]) -> list[Backlog]:
 
 
 def first_jobs(tx: Vendor, gate: GateName, backlogs: Iterable[Backlog]) -> dict[Backlog, JobRow]:
-    """It takes no lock, and leaves out a backlog that is empty."""
+    """The first job of each backlog that has any. Takes no lock."""
     found = _read(tx, gate, dict.fromkeys(backlogs, 1), "")
     return {backlog: jobs[0] for backlog, jobs in found.items() if jobs}
 
 
 def lock_first(tx: Vendor, gate: GateName, counts: Mapping[Backlog, int]) -> dict[Backlog, list[JobRow]]:
-    """So many of each backlog's jobs, stepping over those that are locked."""
+    """Lock as many of each backlog's first jobs as ``counts`` says, stepping over those that are locked."""
     return _read(tx, gate, counts, tx.SKIP_LOCKED)
 
 

@@ -34,7 +34,7 @@ Deployed = Callable[[str], HasFlowKeys | None]  # finds a task in this process's
 
 
 class Gate(Protocol):
-    """A rule that holds jobs back. It is asked about many jobs at once, and only about those that it has a key for.
+    """A rule that holds jobs back. A gate is asked about many jobs at once, and only those it has a key for.
 
     Only ``refuse`` enforces the rule. The other methods keep held jobs off the claim's path, and may be wrong for a
     moment: the claim catches a job that is wrongly ready, and a timer or the sweep one that is wrongly blocked.
@@ -46,16 +46,16 @@ class Gate(Protocol):
         """The job's line, rate or limit, if it has one."""
 
     def would_hold(self, tx: Vendor, jobs: Sequence[DueJob]) -> list[bool]:
-        """Whether each job should wait as blocked now that it is due. It takes no lock."""
+        """Whether each job should wait as blocked now that it is due. Takes no lock."""
 
     def refuse(self, tx: Vendor, candidates: Sequence[JobRow]) -> list[bool]:
         """Whether each candidate must not start. Their keys are locked until this transaction ends."""
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
-        """Take note of these changes, and lock the jobs for which they have made room. It waits for no lock."""
+        """Take note of these changes, and lock the jobs for which they have made room. Waits for no lock."""
 
     def recheck(self, tx: Vendor, keys: Collection[str], deployed: Deployed) -> list[JobRow]:
-        """Lock the jobs of these keys that have room now. It waits for no lock."""
+        """Lock the jobs of these keys that have room now. Waits for no lock."""
 
     def stranded(self, deployed: Deployed) -> Iterator[list[str]]:
         """Keys whose jobs have room although nothing released them, a few at a time."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queueops.models import Place
 from queueops.models.timers import TimerKind
@@ -78,15 +78,20 @@ class Lines:
         return list(filter(_is_held, locked.values()))
 
     def recheck(self, tx: Vendor, keys: Collection[str], deployed: Deployed) -> list[JobRow]:
-        """It locks every head, to prove that nobody is finishing it. So whoever does will see the jobs behind it."""
+        """Lock the heads that their lines still hold.
+
+        Every head is locked, to prove that nobody is finishing it. Whoever finishes it later sees the jobs behind it.
+        """
         first = heads(tx, keys)
         locked = tx.lock_jobs(first.values(), wait=False)
         busy = tx.existing_jobs(set(first.values()) - locked.keys())
-        gone, again_at = [], {}
+        gone = []
+        again_at = {}
         for line, head in first.items():
             if head in busy:
                 again_at[line] = tx.now + timers.WHILE_LOCKED
-            elif head not in locked or locked[head].state in FINISHED:  # Somebody's own SQL has done that.
+            elif head not in locked or locked[head].state in FINISHED:
+                # Somebody's own SQL has deleted or finished the job, and left its place behind.
                 gone.append(head)
                 again_at[line] = tx.now
         tx.delete(Place, gone)
@@ -105,15 +110,14 @@ class Lines:
 
 def heads(tx: Vendor, lines: Collection[str]) -> dict[str, int]:
     """The id of the first job of each line that has any."""
-    found = tx.fetch_each(f"SELECT id {_HEAD}", [(line,) for line in lines])
-    return {line: rows[0][0] for line, rows in zip(lines, found, strict=True) if rows}
+    found = _row_of_each(tx, f"SELECT id {_HEAD}", lines)
+    return {line: job_id for line, (job_id,) in found.items()}
 
 
 def tails(tx: Vendor, lines: Collection[str]) -> dict[str, int]:
     """The last position in each line that has any job."""
     sql = "SELECT position FROM queueops_place WHERE line = %s ORDER BY position DESC LIMIT 1"
-    found = tx.fetch_each(sql, [(line,) for line in lines])
-    return {line: rows[0][0] for line, rows in zip(lines, found, strict=True) if rows}
+    return {line: position for line, (position,) in _row_of_each(tx, sql, lines).items()}
 
 
 def join(tx: Vendor, jobs: Sequence[Joining]) -> None:
@@ -159,8 +163,13 @@ def _effects_of(changes: Sequence[Change], now: int) -> _Effects:
 def _heads_with_state(tx: Vendor, lines: Collection[str]) -> dict[str, _Head]:
     state = f"CASE WHEN state = 'blocked' AND gate = '{GateName.LINE}' THEN '{_HELD}' ELSE state END"
     sql = f"SELECT id, (SELECT {state} FROM {tx.jobs('')} WHERE j.id = p.id) {_HEAD}"
+    return {line: _Head(*row) for line, row in _row_of_each(tx, sql, lines).items()}
+
+
+def _row_of_each(tx: Vendor, sql: str, lines: Collection[str]) -> dict[str, Sequence[Any]]:
+    """The one row that a SELECT finds for each line. A line for which it finds none is left out."""
     found = tx.fetch_each(sql, [(line,) for line in lines])
-    return {line: _Head(*rows[0]) for line, rows in zip(lines, found, strict=True) if rows}
+    return {line: rows[0] for line, rows in zip(lines, found, strict=True) if rows}
 
 
 def _line_of(job: DueJob) -> str | None:

@@ -52,7 +52,11 @@ class MaxRunning:
         return answers
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
-        sizes = {limit.key: limit.size for change in changes for limit in _with_new_room(change) if limit}
+        sizes = {}
+        for change in changes:
+            for limit in _with_new_room(change):
+                if limit:
+                    sizes[limit.key] = limit.size
         held = backlogs.of(tx, _GATE, sizes)
         return _lock(tx, _free_places(tx, {backlog: sizes[backlog.key] for backlog in held}))
 
@@ -80,20 +84,21 @@ def _limits_of(jobs: Sequence[DueJob]) -> list[Limit]:
 
 def _with_new_room(change: Change) -> Sequence[Limit | None]:
     """The limits under which this change may have freed a place."""
-    job, values = change.job, change.values
+    job = change.job
+    values = change.values
     if "flow_json" in values and change.after.limit != job.limit:  # after a deploy or a merge; it may be larger
         return job.limit, change.after.limit
     had_a_place = job.gate == _GATE and job.state in (State.READY, State.RUNNING)
     state = values.get("state")
     if not had_a_place or state in (None, State.RUNNING):
         return ()
-    if state == State.BLOCKED and values.get("gate", job.gate) == _GATE:  # This limit has refused it, so is full.
+    if state == State.BLOCKED and values.get("gate", job.gate) == _GATE:  # The limit has refused the job: it is full.
         return ()
     return [job.limit]
 
 
 def _free_places(tx: Vendor, sizes: Mapping[Backlog, int]) -> dict[Backlog, int]:
-    """For those backlogs that have any."""
+    """How many jobs may be released from each backlog that has free places."""
     if not sizes:
         return {}
     usage = Usage(tx, _GATE, {backlog.key for backlog in sizes})
@@ -126,7 +131,8 @@ def _next_backlogs(tx: Vendor, after: str) -> tuple[dict[Backlog, int], str | No
         cut_short[after] = _size_in(flow_json)
     for backlog in backlogs.of(tx, _GATE, cut_short):
         sizes.setdefault(backlog, cut_short[backlog.key])
-    return sizes, after if len(cut_short) == _SWEEP_WINDOWS else None
+    go_on_from = after if len(cut_short) == _SWEEP_WINDOWS else None
+    return sizes, go_on_from
 
 
 def _size_in(flow_json: str) -> int:

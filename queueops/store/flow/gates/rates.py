@@ -68,7 +68,7 @@ class Rates:
         return answers
 
     def refuse(self, tx: Vendor, candidates: Sequence[JobRow]) -> list[bool]:
-        """It counts the claims that it lets through, and so it must be the last gate to be asked."""
+        """Whether each candidate must not start. The others are counted as started, so this gate is asked last."""
         rates = _rates_of(candidates)
         found = windows(tx, rates)
         starts: dict[str, list[Rate]] = {key: [] for key in found}
@@ -83,14 +83,14 @@ class Rates:
         return answers
 
     def release(self, tx: Vendor, changes: Sequence[Change]) -> list[JobRow]:
-        """It leaves the releasing to a timer, because the worker that fires it knows the deployed rate."""
+        """Leave the releasing to a timer, because the worker that fires the timer knows the deployed rate."""
         timers.set_in(tx, TimerKind.RATE, set(filter(None, map(_key_to_recheck, changes))))
         return []
 
     def recheck(self, tx: Vendor, keys: Collection[str], deployed: Deployed) -> list[JobRow]:
         room = _room_in_backlogs(tx, keys, deployed)
         locked = backlogs.lock_first(tx, _GATE, room.jobs)
-        # Where it got no job, one that another transaction holds may be all that there is.
+        # Where no job could be locked, another transaction may hold the only one. So look again soon.
         soon = {backlog.key: tx.now + timers.WHILE_LOCKED for backlog, jobs in locked.items() if not jobs}
         timers.set_at(tx, TimerKind.RATE, room.more_at | soon)
         return [job for jobs in locked.values() for job in jobs]
@@ -109,18 +109,20 @@ class Rates:
 
 
 def windows(tx: Vendor, rates: Iterable[Rate]) -> dict[str, Window]:
-    """Under each rate's key."""
+    """Each rate's window, by the rate's key."""
     spans = {rate.key: rate.seconds * SECOND for rate in rates}
     first = "FROM queueops_rateuse WHERE rate_key = %s AND at >= %s ORDER BY at LIMIT 1"
     last = "FROM queueops_rateuse WHERE rate_key = %s ORDER BY at DESC LIMIT 1"
     sql = f"SELECT (SELECT at {first}), (SELECT total_before {first}), (SELECT at {last}), (SELECT total_after {last})"
     params = [(key, tx.now - span, key, tx.now - span, key, key) for key, span in spans.items()]
     found = {}
-    for key, [(first_at, total_before, last_at, total)] in zip(spans, tx.fetch_each(sql, params), strict=True):
+    for key, [row] in zip(spans, tx.fetch_each(sql, params), strict=True):
+        first_at, total_before, last_at, total = row
         if first_at is None:
             found[key] = Window(used=0, opens_at=None, last_at=last_at or 0, total=total or 0)
         else:
-            found[key] = Window(total - total_before, first_at + spans[key] + 1, last_at, total)
+            opens_at = first_at + spans[key] + 1
+            found[key] = Window(used=total - total_before, opens_at=opens_at, last_at=last_at, total=total)
     return found
 
 
@@ -151,15 +153,20 @@ def skip_waits(tx: Vendor, keys: Collection[str]) -> bool:
 
 
 def _record(tx: Vendor, starts: Mapping[str, list[Rate]], found: Mapping[str, Window]) -> None:
-    uses, recheck_at = [], {}
+    uses = []
+    recheck_at = {}
     for key, started in starts.items():
-        rate, window = started[0], found[key]
+        rate = started[0]
+        window = found[key]
         at = max(tx.now, window.last_at + 1)  # so that the totals rise with the times
         until = at + rate.seconds * SECOND + 1
         total = window.total + len(started)
         uses.append({"rate_key": key, "at": at, "until": until, "total_before": window.total, "total_after": total})
         has_more_room_than_is_ready = rate.size - window.used > _MOST_READY
-        recheck_at[key] = tx.now if has_more_room_than_is_ready else window.opens_at or until
+        if has_more_room_than_is_ready:
+            recheck_at[key] = tx.now
+        else:
+            recheck_at[key] = window.opens_at or until
     if uses:
         with tx.together():
             tx.add(RateUse, columns_of(uses))
@@ -191,9 +198,13 @@ def _room_in_backlogs(tx: Vendor, keys: Collection[str], deployed: Deployed) -> 
         rate = rates[backlog]
         most = _room(rate, found[backlog.key]) if rate else _MOST_READY
         free = most - usage.ahead(backlog, job.priority)
-        if free > 0:
-            to_take[backlog] = free + backlogs.STEP_OVER if backlogs.may_hide_others(job) else free
-    return _Room(to_take, {key: window.opens_at for key, window in found.items() if window.opens_at})
+        if free <= 0:
+            continue
+        to_take[backlog] = free
+        if backlogs.may_hide_others(job):
+            to_take[backlog] += backlogs.STEP_OVER
+    more_at = {key: window.opens_at for key, window in found.items() if window.opens_at}
+    return _Room(to_take, more_at)
 
 
 def _deployed_rate(job: JobRow, deployed: Deployed) -> Rate | None:
@@ -229,5 +240,5 @@ def _key_of(job: DueJob) -> str | None:
 
 
 def _is_new(job: DueJob) -> bool:
-    """Whether it has yet to wait its turn under its rate or its limit."""
+    """Whether the job has yet to wait its turn under its rate or its limit."""
     return not isinstance(job, JobRow) or job.state != State.BLOCKED or job.gate == GateName.LINE
