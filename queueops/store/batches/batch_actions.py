@@ -37,7 +37,7 @@ def act(batch_id: int, action: BatchAction, *, actor: str, note: str, despite_am
 def begin(
     tx: Vendor, batch_id: int, action: BatchAction, *, actor: str = "", note: str = "", despite_amends: bool = False
 ) -> None:
-    """No member is changed yet."""
+    """Store the action on the batch, and in the audit. No member is changed yet."""
     batch = db.rows(Batch).select_for_update().filter(id=batch_id).first()
     if batch is None:
         raise InvalidTransition(f"Batch {batch_id} does not exist.")
@@ -56,14 +56,15 @@ def begin(
 
 @db.write
 def lock(tx: Vendor, batch_id: int) -> None:
-    """Until the caller's transaction ends, so that of two operators the second sees what the first has done."""
+    """Lock the batch until the caller's transaction ends, so that a second operator sees what the first has done."""
     db.rows(Batch).select_for_update().filter(id=batch_id).first()
 
 
 def finish(batch_ids: Collection[int], within: float = math.inf) -> None:
     """Carry out what was begun for these batches, and for those of their members. ``within`` is in seconds."""
     deadline = time.monotonic() + within
-    left, stalled = sorted(batch_ids), 0
+    left = sorted(batch_ids)
+    stalled = 0
     while left and stalled < _GIVE_WAY_AFTER:
         left, moved = _one_step(left)
         if time.monotonic() > deadline:
@@ -88,18 +89,22 @@ def _under_way_for(job_ids: Collection[int]) -> list[int]:
 
 @db.write
 def _one_step(tx: Vendor, batch_ids: list[int]) -> tuple[list[int], bool]:
-    """Returns the batches that are still to be done, and whether it got anywhere."""
-    first, rest = batch_ids[:MEMBERS_AT_ONCE], batch_ids[MEMBERS_AT_ONCE:]
+    """Act on the next few members. Returns the batches that are still to be done, and whether there was progress."""
+    first = batch_ids[:MEMBERS_AT_ONCE]
+    rest = batch_ids[MEMBERS_AT_ONCE:]
     batches = list(db.rows(Batch).select_for_update().filter(id__in=first).order_by("id"))
-    before = [batch.action_after for batch in batches]
-    reached = _carry_on(tx, batches)
-    left = [*(batch.pk for batch in batches if batch.action_after is not None), *rest, *_under_way_for(reached)]
-    were_done = all(cursor is None for cursor in before)
-    return left, were_done or before != [batch.action_after for batch in batches]
+    cursors_before = [batch.action_after for batch in batches]
+    workflow_ids = _carry_on(tx, batches)
+    cursors_after = [batch.action_after for batch in batches]
+
+    unfinished = [batch.pk for batch in batches if batch.action_after is not None]
+    left = unfinished + rest + _under_way_for(workflow_ids)
+    were_done = all(cursor is None for cursor in cursors_before)
+    return left, were_done or cursors_after != cursors_before
 
 
 def carry_on_unless_locked(tx: Vendor, batch_ids: Collection[int]) -> None:
-    """For a timer."""
+    """Take the actions of these batches a step further when their timers fire. A locked batch gets a new timer."""
     under_way = db.rows(Batch).filter(id__in=batch_ids, action_after__isnull=False).order_by("id")
     batches = list(under_way.select_for_update(skip_locked=True))
     locked_by_others = set(under_way.values_list("id", flat=True)) - {batch.pk for batch in batches}
@@ -109,29 +114,46 @@ def carry_on_unless_locked(tx: Vendor, batch_ids: Collection[int]) -> None:
 
 def _carry_on(tx: Vendor, batches: Sequence[Batch]) -> list[int]:
     """Take the actions of these locked batches a step further. Returns the changed members that are workflows."""
-    room = MEMBERS_AT_ONCE
-    reached, done_with = [], []
+    budget = MEMBERS_AT_ONCE
+    workflow_ids = []
+    done_with: list[int] = []
     for batch in batches:
         if batch.action_after is None:
             continue
         held_up = False
-        if room > 0:
-            ids = _next_members(tx, batch)
-            jobs = tx.lock_jobs(ids, wait=False)
-            busy = tx.existing_jobs(set(ids) - jobs.keys())
-            # The cursor must not pass a member that somebody else has locked.
-            done = [job_id for job_id in ids if not busy or job_id < min(busy)]
-            changed = _act_on(tx, batch, [jobs[job_id] for job_id in done if job_id in jobs])
-            reached += [job.id for job in changed if job.awaits is not None]
-            room, held_up = room - len(ids), bool(busy)
-            batch.action_after = max(done, default=batch.action_after) if busy or len(ids) == MEMBERS_AT_ONCE else None
-            tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
+        if budget > 0:
+            member_ids = _next_members(tx, batch)
+            budget -= len(member_ids)
+            changed, held_up = _advance(tx, batch, member_ids)
+            workflow_ids += [job.id for job in changed if job.awaits is not None]
         if batch.action_after is None:
             done_with.append(batch.pk)
         else:
-            timers.set_in(tx, TimerKind.BATCH_ACTION, [batch.pk], timers.WHILE_LOCKED if held_up else 0)
+            delay = timers.WHILE_LOCKED if held_up else 0
+            timers.set_in(tx, TimerKind.BATCH_ACTION, [batch.pk], delay)
     members.look_for_end(tx, done_with)  # A batch does not end while its action is under way.
-    return reached
+    return workflow_ids
+
+
+def _advance(tx: Vendor, batch: Batch, member_ids: list[int]) -> tuple[list[JobRow], bool]:
+    """Act on these members, and move the batch's cursor, ``action_after``, past them.
+
+    Returns the members that have changed, and whether a locked member held the action up.
+    """
+    jobs = tx.lock_jobs(member_ids, wait=False)
+    busy = tx.existing_jobs(set(member_ids) - jobs.keys())
+    passed = member_ids
+    if busy:  # The cursor must not pass a member that somebody else has locked.
+        first_busy = min(busy)
+        passed = [job_id for job_id in member_ids if job_id < first_busy]
+    changed = _act_on(tx, batch, [jobs[job_id] for job_id in passed if job_id in jobs])
+
+    if busy or len(member_ids) == MEMBERS_AT_ONCE:
+        batch.action_after = max(passed, default=batch.action_after)
+    else:
+        batch.action_after = None
+    tx.update(Batch, {batch.pk: {"action_after": batch.action_after}})
+    return changed, bool(busy)
 
 
 def cancel_ahead(tx: Vendor, jobs: Collection[JobRow]) -> set[int]:
@@ -152,13 +174,15 @@ def cancel_ahead(tx: Vendor, jobs: Collection[JobRow]) -> set[int]:
 def _next_members(tx: Vendor, batch: Batch) -> list[int]:
     sql = "SELECT id FROM queueops_member WHERE batch_id = %s AND standing = %s AND id > %s ORDER BY id"
     standings = [Standing.FAILED, Standing.PENDING] if batch.action == BatchAction.CANCEL else [Standing.FAILED]
-    each = [(batch.pk, standing.value, batch.action_after or 0) for standing in standings]
-    found = tx.fetch_each(f"{sql} LIMIT {MEMBERS_AT_ONCE}", each)
-    return sorted({job_id for rows in found for (job_id,) in rows})[:MEMBERS_AT_ONCE]
+    parameters = [(batch.pk, standing.value, batch.action_after or 0) for standing in standings]
+    member_ids: set[int] = set()
+    for rows in tx.fetch_each(f"{sql} LIMIT {MEMBERS_AT_ONCE}", parameters):
+        member_ids.update(job_id for (job_id,) in rows)
+    return sorted(member_ids)[:MEMBERS_AT_ONCE]
 
 
 def _act_on(tx: Vendor, batch: Batch, jobs: Sequence[JobRow]) -> list[JobRow]:
-    """Returns those of these locked members that it has changed."""
+    """Cancel or retry these locked members, and return the ones that have changed."""
     act = _cancel if batch.action == BatchAction.CANCEL else _retry
     return act(tx, jobs, batch.action_actor, _with_batch(batch.pk, batch.action_note))
 
@@ -168,11 +192,14 @@ def _with_batch(batch_id: int, note: str) -> str:
 
 
 def _cancel(tx: Vendor, jobs: Sequence[JobRow], actor: str, note: str) -> list[JobRow]:
-    asked, to_cancel = [], []
+    asked = []
+    to_cancel = []
     for job in jobs:
-        if job.state in FINISHED or (job.cancel_requested and job.state in (State.RUNNING, State.QUARANTINED)):
+        asked_already = job.cancel_requested and job.state in (State.RUNNING, State.QUARANTINED)
+        if job.state in FINISHED or asked_already:
             continue
-        if job.state == State.QUARANTINED:  # A person must still say what it has done, but it is not to go on then.
+        if job.state == State.QUARANTINED:
+            # A person must still say what the job has done, but the job is not to go on after that.
             event = NewEvent(job.id, tx.now, Kind.CANCEL_REQUESTED, actor=actor, note=note)
             asked.append(Change(job, {"cancel_requested": True}, event))
         else:

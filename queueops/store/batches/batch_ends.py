@@ -1,10 +1,11 @@
 """End the batches whose members have all ended, and let the jobs that wait for them go on.
 
-That takes the locks of the batch and of the job that waits. A requeued member takes the first and a job that is
-suspending holds the second, so neither can be missed. Nothing here waits for a lock: it sets another timer.
+Ending a batch takes the locks of the batch and of the job that waits. A requeued member takes the first and a job that
+is suspending holds the second, so neither can be missed. Nothing here waits for a lock: another timer is set instead.
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from django.db.models import Count, Min
 
@@ -26,11 +27,21 @@ _SWEEP_WINDOW = 1000  # open batches that one round reads
 _swept_to = 0  # the id after which the next round reads
 
 
+class _Wait(NamedTuple):
+    """A batch that has ended, the job that is suspended for it, and the step in which that job waits."""
+
+    batch: Batch
+    job: JobRow
+    step: StepRow
+
+
 def end_if_over(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
-    """Returns the jobs that are dead because their batch has failed."""
+    """End the batches that have no pending member. Returns the jobs that are dead because their batch has failed."""
     batches = list(db.rows(Batch).select_for_update(skip_locked=True).filter(id__in=batch_ids).order_by("id"))
     missed = set(batch_ids) - {batch.pk for batch in batches}  # locked by somebody else, or pruned
-    later = set(db.rows(Batch).filter(id__in=missed).values_list("id", flat=True)) if missed else set()
+    later: set[int] = set()
+    if missed:
+        later = set(db.rows(Batch).filter(id__in=missed).values_list("id", flat=True))
     over = members.without_pending(tx, [batch.pk for batch in batches if batch.action_after is None])
     batches = [batch for batch in batches if batch.pk in over]
 
@@ -44,30 +55,49 @@ def end_if_over(tx: Vendor, batch_ids: Collection[int]) -> list[Unstarted]:
     tx.update(Batch, {batch.pk: {"ended_at": tx.now} for batch in batches if not batch.ended_at})
     suspended = [job for job in waiters.values() if job.state == State.SUSPENDED]
     awaited = {step.batch_id: step for step in waits.awaited(tx, suspended)}
-    ready = [(batch, waiters[step.job_id], step) for batch in batches if (step := awaited.get(batch.pk))]
-    return _decide(tx, ready) if ready else []
+    ended = []
+    for batch in batches:
+        step = awaited.get(batch.pk)
+        if step:
+            ended.append(_Wait(batch, waiters[step.job_id], step))
+    return _decide(tx, ended) if ended else []
 
 
-def _decide(tx: Vendor, ended: Sequence[tuple[Batch, JobRow, StepRow]]) -> list[Unstarted]:
+def _decide(tx: Vendor, ended: Sequence[_Wait]) -> list[Unstarted]:
     """Let each job go on from the step in which it waits, or make it dead if its batch has failed."""
-    found = db.rows(Member).filter(batch_id__in=[batch.pk for batch, *_ in ended], standing=Standing.FAILED)
-    failed = {row[0]: row[1:] for row in found.values_list("batch_id").annotate(Count("id"), Min("id"))}
-    firsts = db.rows(Job).only("task", "state", "reason").in_bulk([first for _, first in failed.values()])
-    dead, let_go, endings = [], {}, []
+    failed_counts, first_failed = _failures([wait.batch.pk for wait in ended])
+    dead = []
+    let_go = {}
+    endings = []
+    resumed = []
     for batch, job, step in ended:
-        count, first = failed.get(batch.pk, (0, 0))
-        said = _in_words(batch, count, firsts.get(first))
-        if count and not batch.allow_failures:
+        failed = failed_counts.get(batch.pk, 0)
+        said = _in_words(batch, failed, first_failed.get(batch.pk))
+        if failed and not batch.allow_failures:
             dead.append((job, State.DEAD, said))
         elif _cancelled_under(job, batch) and not batch.allow_failures:
             dead.append((job, State.DEAD, f"Batch {batch.pk} was cancelled, although all its jobs completed."))
         else:
-            let_go[batch.pk] = {"failed_when_let_go": count}
-            endings.append((job, waits.WaitEnd(step, said, raises=bool(count) and step.kind == StepKind.RUN)))
+            let_go[batch.pk] = {"failed_when_let_go": failed}
+            raises = failed > 0 and step.kind == StepKind.RUN
+            endings.append(waits.WaitEnd(step, said, raises=raises))
+            resumed.append(job)
     tx.update(Batch, let_go)
-    waits.end(tx, [ending for _, ending in endings])
-    promotion.resume(tx, [job for job, _ in endings])
+    waits.end(tx, endings)
+    promotion.resume(tx, resumed)
     return unstarted.end(tx, dead, Reason.BATCH_FAILED, "batch")
+
+
+def _failures(batch_ids: list[int]) -> tuple[dict[int, int], dict[int, Job | None]]:
+    """By batch, how many members have failed, and the failed member with the lowest id."""
+    failed = db.rows(Member).filter(batch_id__in=batch_ids, standing=Standing.FAILED)
+    counts = {}
+    first_ids = {}
+    for batch_id, count, first_id in failed.values_list("batch_id").annotate(Count("id"), Min("id")):
+        counts[batch_id] = count
+        first_ids[batch_id] = first_id
+    jobs = db.rows(Job).only("task", "state", "reason").in_bulk(list(first_ids.values()))
+    return counts, {batch_id: jobs.get(job_id) for batch_id, job_id in first_ids.items()}
 
 
 def _cancelled_under(waiter: JobRow, batch: Batch) -> bool:
@@ -82,7 +112,8 @@ def _in_words(batch: Batch, failed: int, first: Job | None) -> str:
         return f"Batch {batch.pk} has completed."
     how = "was cancelled" if batch.action == BatchAction.CANCEL else "has ended"
     which = "its job" if batch.total == 1 else f"{failed:,} of its {batch.total:,} jobs"
-    member = f"Job {first.id}, {first.task}, is {first.state}{f' ({first.reason})' if first.reason else ''}."
+    reason = f" ({first.reason})" if first.reason else ""
+    member = f"Job {first.id}, {first.task}, is {first.state}{reason}."
     return f"Batch {batch.pk} {how}, and {which} did not complete. {member}"
 
 

@@ -1,6 +1,7 @@
-"""How jobs are related through batches: the jobs below a workflow, and the workflows above a job. It only reads.
+"""How jobs are related through batches: the jobs below a workflow, and the workflows above a job.
 
 An action on one job can change its relatives. Both the action and the page that announces it ask here, so they agree.
+This module only reads.
 """
 
 from collections import Counter, defaultdict
@@ -74,7 +75,9 @@ def batches_died_of(job_ids: Collection[int]) -> dict[int, int]:
 
 def cancelled_with(job_ids: Collection[int]) -> Count:
     """How many other jobs a cancel of these jobs cancels or asks to stop."""
-    batch_ids = [batch_id for some in _in_parts(job_ids) for batch_id in batches_cancelled_with(some)]
+    batch_ids = []
+    for some in _in_parts(job_ids):
+        batch_ids += batches_cancelled_with(some)
     return reached_by(BatchAction.CANCEL, batch_ids, apart_from=set(job_ids))
 
 
@@ -87,18 +90,22 @@ def reached_by(action: BatchAction, batch_ids: Collection[int], apart_from: Coll
         standings = [Standing.FAILED]
         changed_states = {State.DEAD}
 
-    counted, room = 0, MOST_COUNTED
+    counted = 0
+    budget = MOST_COUNTED
     left = list(batch_ids)
     while left:
-        some, left = left[:_IDS_AT_ONCE], left[_IDS_AT_ONCE:]
+        some = left[:_IDS_AT_ONCE]
+        left = left[_IDS_AT_ONCE:]
         members = db.rows(Member).filter(batch_id__in=some, standing__in=standings)
-        member_ids = list(members.values_list("id", flat=True)[: room + 1])
-        read = db.rows(Job).filter(id__in=member_ids[:room]).values_list(*_COUNTED_BY, named=True)
+        member_ids = list(members.values_list("id", flat=True)[: budget + 1])
+        read = db.rows(Job).filter(id__in=member_ids[:budget]).values_list(*_COUNTED_BY, named=True)
         jobs = [job for job in read if job.id not in apart_from]
-        asked_to_stop = {job.id for job in jobs if job.state == State.RUNNING and job.cancel_requested}
-        counted += sum(job.state in changed_states and job.id not in asked_to_stop for job in jobs)
-        room -= len(member_ids)
-        if room < 0:
+        for job in jobs:
+            asked_to_stop = job.state == State.RUNNING and job.cancel_requested
+            if job.state in changed_states and not asked_to_stop:
+                counted += 1
+        budget -= len(member_ids)
+        if budget < 0:
             return Count(counted, exact=False)
 
         workflows = [job.id for job in jobs if job.awaits is not None and job.state != State.CANCELLED]
@@ -115,7 +122,7 @@ def reached_by(action: BatchAction, batch_ids: Collection[int], apart_from: Coll
 def cancels_above(tx: Vendor, batch_ids: Collection[int]) -> dict[int, Cancel]:
     """For each of these batches that a cancel has yet to go through, that cancel: its own, or one further up.
 
-    It is one statement, because a cancel that moved down a level between two statements would be missed by both.
+    The search is one statement: a cancel that moved down a level between two statements would be missed by both.
     """
     if not batch_ids:
         return {}
@@ -137,35 +144,39 @@ def cancels_above(tx: Vendor, batch_ids: Collection[int]) -> dict[int, Cancel]:
 def left_behind(batch_ids: Collection[int | None]) -> dict[int, int]:
     """For each of these batches whose failure a workflow has gone on from, the id of that workflow.
 
-    It may have made amends, such as a refund. It can be further up, with workflows in between that have died of the
-    failure. All this still holds once it has been pruned.
+    The workflow may have made amends, such as a refund. It can be further up, with workflows in between that have died
+    of the failure. It is still found once it has been pruned.
     """
     found = {}
     reached = {batch_id: batch_id for batch_id in batch_ids if batch_id}  # how far up the search is, for each
     while reached:
         batches = db.rows(Batch).filter(id__in=set(reached.values())).exclude(step=THEN)
-        waiters, told = {}, set()
+        waiters = {}
+        told_of_failure = set()
         for batch_id, waiter_id, failed in batches.values_list("id", "waiter_id", "failed_when_let_go"):
             waiters[batch_id] = waiter_id or 0
             if failed:
-                told.add(batch_id)
+                told_of_failure.add(batch_id)
 
         stopped = db.rows(Job).filter(id__in=waiters.values(), state__in=STOPPED)
         batch_of_stopped = dict(stopped.values_list("id", "batch_id"))
         uncaught = db.rows(Step).filter(job_id__in=batch_of_stopped, failure=Failure.UNCAUGHT)
-        gone_on_from = told - set(uncaught.values_list("batch_id", flat=True))
+        gone_on_from = told_of_failure - set(uncaught.values_list("batch_id", flat=True))
 
         further_up = {}
         for asked, batch_id in reached.items():
+            waiter_id = waiters.get(batch_id, 0)
+            above = batch_of_stopped.get(waiter_id)
             if batch_id in gone_on_from:
-                found[asked] = waiters[batch_id]
-            elif above := batch_of_stopped.get(waiters.get(batch_id, 0)):
+                found[asked] = waiter_id
+            elif above:
                 further_up[asked] = above
         reached = further_up
     return found
 
 
 def jobs_left_behind(job_ids: Collection[int]) -> set[int]:
+    """The jobs among these whose batch is ``left_behind``."""
     found: set[int] = set()
     for some in _in_parts(job_ids):
         batch_of = dict(db.rows(Job).filter(id__in=some, batch_id__isnull=False).values_list("id", "batch_id"))
@@ -198,8 +209,9 @@ def requeued_with(job_ids: Collection[int]) -> list[int]:
 
 
 def would_die_again(job_ids: Collection[int]) -> list[int]:
-    """Those of these jobs that are dead of a batch which has a failed member that is not among them."""
-    chosen, found = set(job_ids), []
+    """The jobs among these that are dead of a batch which has a failed member that is not among them."""
+    chosen = set(job_ids)
+    found = []
     for some in _in_parts(job_ids):
         for job_id, batch_id in batches_died_of(some).items():
             failed = db.rows(Member).filter(batch_id=batch_id, standing=Standing.FAILED).values_list("id", flat=True)
@@ -233,13 +245,13 @@ def _dead_waiters(coming_back: Mapping[int, int]) -> list[int]:
     ``coming_back`` says for each batch how many of its failed members are about to be requeued.
     """
     died_of = _dead_of(coming_back)
-    alike = defaultdict(list)
+    by_number_coming_back = defaultdict(list)
     for job_id, batch_id in died_of.items():
-        alike[coming_back[batch_id]].append(job_id)
+        by_number_coming_back[coming_back[batch_id]].append(job_id)
 
     failed = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.FAILED}' ORDER BY id"
     found = []
-    for number, job_ids in alike.items():
+    for number, job_ids in by_number_coming_back.items():
         sql = f"{failed} LIMIT 1 OFFSET {number:d}"
         further_failures = db.vendor().fetch_each(sql, [(died_of[job_id],) for job_id in job_ids])
         found += [job_id for job_id, further in zip(job_ids, further_failures, strict=True) if not further]

@@ -1,6 +1,6 @@
 """Keep each member's standing in step with its job, and notice when a batch has no member left to wait for.
 
-Nothing here ends a batch. It sets a timer, which calls ``batch_ends``.
+This module ends no batch. It sets a timer, which calls ``batch_ends``.
 """
 
 from collections.abc import Collection, Sequence
@@ -22,6 +22,7 @@ def add(tx: Vendor, batch_id: int, job_ids: Sequence[int]) -> None:
 
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
+    """Give the members the standings that these changes imply, and reopen their batches or set timers to end them."""
     standings = {}
     ended_in = set()
     back_in = {}
@@ -49,7 +50,12 @@ def last_pending(tx: Vendor, batch_ids: Collection[int]) -> dict[int, int]:
     # Last first: the front of the index is littered with the entries of members that have ended.
     pending = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.PENDING}'"
     found = tx.fetch_each(f"{pending} ORDER BY id DESC LIMIT 1", [(batch_id,) for batch_id in batch_ids])
-    return {batch_id: rows[0][0] for batch_id, rows in zip(batch_ids, found, strict=True) if rows}
+    last = {}
+    for batch_id, rows in zip(batch_ids, found, strict=True):
+        if rows:
+            [(member_id,)] = rows
+            last[batch_id] = member_id
+    return last
 
 
 def without_pending(tx: Vendor, batch_ids: Collection[int]) -> set[int]:
@@ -64,8 +70,12 @@ def look_for_end(tx: Vendor, batch_ids: Collection[int]) -> None:
 
 
 def _reopen(tx: Vendor, batch_of: dict[int, int]) -> None:
-    """These dead members count as pending again. Under the lock, their batches cannot be ending at the same time."""
+    """Reopen the batches of these dead members, which count as pending again.
+
+    Under the lock, the batches cannot be ending at the same time.
+    """
     locked = db.rows(Batch).select_for_update().filter(id__in=set(batch_of.values())).order_by("id")
     let_go = {batch_id: failed is not None for batch_id, failed in locked.values_list("id", "failed_when_let_go")}
     tx.update(Batch, {batch_id: {"ended_at": None} for batch_id in let_go})
-    tx.update(Member, {job_id: {"failed_when_let_go": True} for job_id, batch in batch_of.items() if let_go.get(batch)})
+    told_as_failed = [job_id for job_id, batch_id in batch_of.items() if let_go.get(batch_id)]
+    tx.update(Member, {job_id: {"failed_when_let_go": True} for job_id in told_as_failed})

@@ -31,7 +31,8 @@ class Cancelled(Exception):
 
 
 def create(requests: Iterable[object], name: str, then: object, allow_failures: bool, actor: str, note: str) -> Batch:
-    actor, note = storable(actor, 255), storable(note, NOTE_LIMIT)
+    actor = storable(actor, 255)
+    note = storable(note, NOTE_LIMIT)
     waiter = None if then is None else _checked_then(then)
 
     @db.write
@@ -48,15 +49,19 @@ def create(requests: Iterable[object], name: str, then: object, allow_failures: 
 
 
 def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool) -> Batch:
-    """For a running job, which goes on to wait for it. The step commits with the members, so they are made once."""
-    claim, step = mark.claim, mark.step
+    """Store a batch for a running job, which goes on to wait for it.
+
+    The step commits with the members, so they are made only once.
+    """
+    claim = mark.claim
+    step = mark.step
     own_transaction = db.vendor().connection.get_autocommit()
 
     @db.write
     def store(tx: Vendor, spool: Spool) -> Batch:
         batch = Batch(name="", allow_failures=allow_failures, waiter_id=claim.job_id, step=step)
         _store(tx, batch, spool, claim.worker, f"By job {claim.job_id}, {claim.task}.")
-        # The job is locked only now, because its lease cannot be renewed while it is.
+        # The job is locked only now, because the lock keeps its lease from being renewed.
         if own_transaction:
             tx.limit_idle_time()
         locked = tx.lock_jobs([claim.job_id], wait=True)
@@ -67,7 +72,8 @@ def create_for_step(mark: Mark, requests: Iterable[object], allow_failures: bool
         # A value may have been sent under this name, which turns out to be no `receive`.
         db.rows(Step).filter(job_id=claim.job_id, name=step, worker="").delete()
         _add_step(tx, batch, StepKind(mark.kind or ""), claim.token, claim.worker, mark.call.encoded())
-        said = f"Batch {batch.pk} has {batch.total:,} job{'s' * (batch.total != 1)}."
+        noun = "job" if batch.total == 1 else "jobs"
+        said = f"Batch {batch.pk} has {batch.total:,} {noun}."
         event = claim.event(tx.now, Kind.BATCH_STORED, step=step, note=said, detail=str(batch.pk))
         transitions.apply(tx, [Change(locked[claim.job_id], {"awaits": step}, event)])
         return batch
@@ -111,9 +117,14 @@ def _lines_above(job_id: int) -> set[str]:
     lines: set[str] = set()
     above: int | None = job_id
     for _ in range(workflows.MAX_DEPTH):
-        found = db.rows(Job).filter(id=above).values_list("batch_id", "flow_json").first() if above else None
-        batch_id, flow_json = found or (None, None)
-        if flow_json and (line := flow.decode(flow_json).line):
+        if not above:
+            return lines
+        found = db.rows(Job).filter(id=above).values_list("batch_id", "flow_json").first()
+        if found is None:
+            return lines
+        batch_id, flow_json = found
+        line = flow.decode(flow_json).line if flow_json else None
+        if line:
             lines.add(line)
         if not batch_id:
             return lines
@@ -125,9 +136,11 @@ def _lines_above(job_id: int) -> set[str]:
 
 
 def _store(tx: Vendor, batch: Batch, spool: Spool, actor: str, note: str) -> Batch:
-    batch.total, batch.created_at = spool.count, from_micros(tx.now)
+    batch.total = spool.count
+    batch.created_at = from_micros(tx.now)
     if not batch.total:
-        batch.ended_at, batch.failed_when_let_go = batch.created_at, 0
+        batch.ended_at = batch.created_at
+        batch.failed_when_let_go = 0
     batch.save(using=db.alias())
     for requests in spool:
         ids = insert.insert(tx, requests, actor, note, batch_id=batch.pk)
@@ -136,7 +149,7 @@ def _store(tx: Vendor, batch: Batch, spool: Spool, actor: str, note: str) -> Bat
 
 
 def _add_then(tx: Vendor, batch: Batch, request: Request, actor: str, note: str) -> None:
-    """After the members, so that in a line which they share it stands behind them."""
+    """Insert the ``then`` job. It comes after the members, so that it stands behind them in a line that they share."""
     awaits = THEN if batch.total else None
     (batch.waiter_id,) = insert.insert(tx, [request], actor, note, awaits=awaits)
     batch.save(using=db.alias(), update_fields=["waiter_id"])
@@ -152,6 +165,13 @@ def _add_then(tx: Vendor, batch: Batch, request: Request, actor: str, note: str)
 def _add_step(tx: Vendor, batch: Batch, kind: StepKind, token: int, worker: str, call: str | None = None) -> None:
     assert batch.waiter_id
     db.rows(Step).create(
-        job_id=batch.waiter_id, name=batch.step, kind=kind, batch_id=batch.pk, token=token, worker=worker,
-        started_at=batch.created_at, finished_at=batch.ended_at, call_json=call,
-    )  # fmt: skip
+        job_id=batch.waiter_id,
+        name=batch.step,
+        kind=kind,
+        batch_id=batch.pk,
+        token=token,
+        worker=worker,
+        started_at=batch.created_at,
+        finished_at=batch.ended_at,
+        call_json=call,
+    )

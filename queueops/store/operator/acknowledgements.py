@@ -16,7 +16,7 @@ _LOCK = 1_000_021  # a row of the lock table
 def acknowledge(
     tx: Vendor, key: str, target: str, *, seconds: int, actor: str, note: str, parts: Collection[str] = ()
 ) -> None:
-    """It replaces any earlier one. ``target`` says in words, for the audit, what is acknowledged."""
+    """Acknowledge a problem, in place of any earlier acknowledgement. ``target`` names the problem for the audit."""
     db.rows(Acknowledgement).filter(until__lte=tx.now).delete()
     values = {"actor": storable(actor, 255), "note": storable(note, NOTE_LIMIT), "parts": sorted(parts) or None}
     times = {"at": tx.now, "lapses_at": tx.now, "until": tx.now + seconds * SECOND}
@@ -26,14 +26,15 @@ def acknowledge(
 
 @db.write
 def lock(tx: Vendor) -> None:
-    """Until the caller's transaction ends, so that of two operators the second sees what the first has done."""
+    """Hold a lock until the caller's transaction ends, so that a second operator sees what the first has done."""
     tx.lock([_LOCK])
 
 
 @db.write
 def withdraw(tx: Vendor, key: str, target: str, *, actor: str) -> bool:
-    """Returns whether the problem was acknowledged."""
-    was_acknowledged = bool(db.rows(Acknowledgement).filter(problem=key, until__gt=tx.now).delete()[0])
+    """End the acknowledgement of a problem, and return whether there was one."""
+    deleted, _ = db.rows(Acknowledgement).filter(problem=key, until__gt=tx.now).delete()
+    was_acknowledged = deleted > 0
     if was_acknowledged:
         audit.record(tx, actor, "unacknowledge", target)
     return was_acknowledged
@@ -49,6 +50,7 @@ def end_cleared(tx: Vendor, at: int, wavers: Mapping[str, bool], outgrown: Colle
     for key in db.rows(Acknowledgement).order_by("problem").values_list("problem", flat=True):
         row = db.rows(Acknowledgement).filter(problem=key)
         if key in wavers:
-            row.update(lapses_at=at + (CLEAR_WAVERING_AFTER if wavers[key] else CLEAR_AFTER) * SECOND)
+            seconds = CLEAR_WAVERING_AFTER if wavers[key] else CLEAR_AFTER
+            row.update(lapses_at=at + seconds * SECOND)
         else:
             row.filter(lapses_at__lte=at).delete()

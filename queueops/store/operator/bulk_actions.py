@@ -45,16 +45,18 @@ class Plan:
 def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkStatus.RUNNING) -> BulkAction:
     """Put the action on record, once for each key. No job is changed yet."""
     tx.lock([_LOCK])
-    if earlier := db.rows(BulkAction).select_for_update().filter(key=plan.key).first():
+    earlier = db.rows(BulkAction).select_for_update().filter(key=plan.key).first()
+    if earlier:
         return earlier
     ids = list(dict.fromkeys(ids))[: plan.total]
     described = [(name, storable(value, 500)) for name, value in plan.described]
     target = target_of(plan.total, described)
     only_job = ids[0] if ids and plan.total == 1 else None
     gone = plan.total - len(ids)
+    audit_entry = audit.record(tx, plan.actor, plan.action, target, plan.note, only_job)
     bulk = db.rows(BulkAction).create(
         key=plan.key,
-        audit_id=audit.record(tx, plan.actor, plan.action, target, plan.note, only_job).pk,
+        audit_id=audit_entry.pk,
         at=tx.now,
         advanced_at=tx.now,
         actor=storable(plan.actor, 255),
@@ -78,7 +80,7 @@ def begin(tx: Vendor, plan: Plan, ids: Sequence[int], status: BulkStatus = BulkS
 
 
 def target_of(total: int, described: Sequence[tuple[str, str]]) -> str:
-    """For the audit."""
+    """The words with which the audit names the jobs of a bulk action."""
     jobs = "1 job" if total == 1 else f"{total:,} jobs"
     filters = ", ".join(f"{name}: {value}" for name, value in described)
     return f"{jobs} ({filters})" if filters else jobs
@@ -96,9 +98,14 @@ def advance(
     bulk = db.rows(BulkAction).select_for_update(skip_locked=not wait).filter(pk=bulk_id).first()
     if bulk is None or bulk.status != status:
         return None
-    ids = _take(bulk, PART_SIZE if bulk.trial is None else bulk.trial - bulk.changed)
-    gap = 0 if bulk.trial is not None else bulk.minutes * 60 / bulk.spread_over
-    delays = {job_id: gap * place for place, job_id in enumerate(ids, bulk.spread_over - bulk.left)}
+    if bulk.trial is None:
+        ids = _take(bulk, PART_SIZE)
+        gap = bulk.minutes * 60 / bulk.spread_over  # seconds from one job to the next
+    else:
+        ids = _take(bulk, bulk.trial - bulk.changed)
+        gap = 0
+    first_place = bulk.spread_over - bulk.left
+    delays = {job_id: gap * place for place, job_id in enumerate(ids, first_place)}
     done = many_jobs.bulk(
         Action(bulk.action),
         ids,
@@ -111,7 +118,8 @@ def advance(
     )
     _count(bulk, done)
     if gap and done.changed and bulk.action in (Action.REQUEUE, Action.RUN_NOW):
-        due = tx.now + round(max(delays[job_id] for job_id in done.changed) * SECOND)
+        longest_delay = max(delays[job_id] for job_id in done.changed)
+        due = tx.now + round(longest_delay * SECOND)
         bulk.last_due = from_micros(max(due, to_micros(bulk.last_due or bulk.at)))
     bulk.advanced_at = from_micros(tx.now)
     if not bulk.left:
@@ -124,7 +132,7 @@ def advance(
 
 @db.write
 def stop(tx: Vendor, bulk_id: int, *, actor: str, note: str = "") -> BulkAction:
-    """It waits for a part that is being done, so the counts that it returns are final."""
+    """Stop an action. This waits for a part that is being done, so the counts that it returns are final."""
     bulk = _lock(bulk_id)
     if not bulk.under_way:
         raise InvalidTransition(f"This bulk action is already {bulk.status}.")
@@ -135,10 +143,14 @@ def stop(tx: Vendor, bulk_id: int, *, actor: str, note: str = "") -> BulkAction:
 
 @db.write
 def resume(tx: Vendor, bulk_id: int, *, actor: str, note: str = "", seen: int | None = None) -> BulkAction:
-    """``seen`` is the length of the history as a form showed it: a stale form must not undo a later stop."""
+    """Let a stopped action go on.
+
+    ``seen`` is the length of the history as a form showed it: a stale form must not undo a later stop.
+    """
     bulk = _lock(bulk_id)
     if bulk.status != BulkStatus.STOPPED:
-        raise InvalidTransition(f"This bulk action is {'under way' if bulk.under_way else bulk.status}, not stopped.")
+        status = "under way" if bulk.under_way else bulk.status
+        raise InvalidTransition(f"This bulk action is {status}, not stopped.")
     if seen not in (None, len(bulk.history)):
         raise InvalidTransition("This bulk action was stopped again since this form was shown. Look at it first.")
     if bulk.changed == bulk.trial:
@@ -158,12 +170,14 @@ def abandon_all(tx: Vendor, actor: str, note: str) -> None:
 
 
 def _lock(bulk_id: int) -> BulkAction:
-    if bulk := db.rows(BulkAction).select_for_update().filter(pk=bulk_id).first():
-        return bulk
-    raise InvalidTransition(f"Bulk action {bulk_id} does not exist.")
+    bulk = db.rows(BulkAction).select_for_update().filter(pk=bulk_id).first()
+    if bulk is None:
+        raise InvalidTransition(f"Bulk action {bulk_id} does not exist.")
+    return bulk
 
 
 def _take(bulk: BulkAction, most: int) -> list[int]:
+    """Remove up to ``most`` job ids from the action's first stored part, and return them."""
     part = db.rows(BulkPart).filter(bulk_id=bulk.pk).earliest("id")
     ids: list[int] = part.job_ids
     row = db.rows(BulkPart).filter(pk=part.pk)
@@ -175,10 +189,12 @@ def _take(bulk: BulkAction, most: int) -> list[int]:
 
 
 def _count(bulk: BulkAction, done: BulkResult) -> None:
+    """Add the result of one part to the action's counts and examples."""
     bulk.changed += len(done.changed)
     bulk.asked_to_stop += done.asked_to_stop
     if done.others:
-        bulk.others = Count(*bulk.others or ()).plus(done.others)
+        so_far = Count(*bulk.others) if bulk.others else Count()
+        bulk.others = so_far.plus(done.others)
     bulk.examples = (bulk.examples + done.changed)[:_EXAMPLES]
     for job_id, reason in done.skipped.items():
         alike = bulk.skipped.setdefault(storable(reason, 120), {"count": 0, "ids": []})

@@ -20,7 +20,9 @@ def take_try(tx: Vendor, limits: dict[str, int]) -> float:
     for key, limit in limits.items():
         times = list(db.rows(LoginTry).filter(key=key).order_by("at").values_list("at", flat=True))
         if len(times) >= limit:
-            return max(WINDOW - (tx.now - to_micros(times[-limit])) / SECOND, 1)
+            # The key is below its limit again once this try has left the window.
+            age = (tx.now - to_micros(times[-limit])) / SECOND
+            return max(WINDOW - age, 1)
     db.rows(LoginTry).bulk_create(LoginTry(key=key, at=tx.now) for key in limits)
     return 0
 

@@ -51,20 +51,28 @@ def requeue(
     despite_amends: bool = False,
     seen: int | None = None,
 ) -> Job:
-    """With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
+    """Let a dead or quarantined job start again. ``safeguards`` explains the confirmations.
 
-    If the job was cancelled inside the step, that last answer cancels it instead. See ``safeguards`` for the rest.
+    With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
+    If the job was cancelled inside the step, that last answer cancels it instead.
     """
     order = Order(Action.REQUEUE, actor, safeguards.noting_amends(note, despite_amends))
-    confirmed = Confirmed(force, despite_report, despite_cancel, despite_amends)
+    confirmed = Confirmed(
+        force=force, despite_report=despite_report, despite_cancel=despite_cancel, despite_amends=despite_amends
+    )
     job = _lock_for(tx, order, job_id, seen)
-    left_open = step_answers.answer_step(tx, job, Answer(actor, note, happened, result, step, confirmed))
-    if left_open is None and (objection := safeguards.objections([job], confirmed).get(job.id)):
-        raise objection
+    answer = Answer(actor=actor, note=note, happened=happened, result=result, step=step, confirmed=confirmed)
+    left_open = step_answers.answer_step(tx, job, answer)
+    if left_open is None:  # The answer was about no step.
+        objection = safeguards.objections([job], confirmed).get(job.id)
+        if objection:
+            raise objection
     if job.cancel_requested and not despite_cancel:
         order = Order(Action.CANCEL, actor, f"The cancel that was asked for earlier stands. {note}".strip())
-    elif not left_open and (objection := safeguards.objections_from_above(tx, [job], confirmed).get(job.id)):
-        raise objection
+    elif not left_open:
+        objection = safeguards.objections_from_above(tx, [job], confirmed).get(job.id)
+        if objection:
+            raise objection
     if not left_open:
         orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
@@ -89,15 +97,18 @@ def correct_step(
     ``answered_at`` is when the answer that a form showed was given, in microseconds. A later one is not replaced.
     """
     job = orders.lock(tx, [job_id]).get(int(job_id))
-    if job is None or job.state not in CORRECTABLE:
-        found = f"is {job.state}; an answer is corrected between attempts" if job else "does not exist"
-        raise InvalidTransition(f"Job {job_id} {found}.")
+    if job is None:
+        raise InvalidTransition(f"Job {job_id} does not exist.")
+    if job.state not in CORRECTABLE:
+        raise InvalidTransition(f"Job {job_id} is {job.state}; an answer is corrected between attempts.")
     answers = db.rows(Step).filter(job_id=job.id).values_list("finished_at", flat=True)
     if answered_at is not None and answered_at not in [to_micros(moment) for moment in answers if moment]:
         last = db.rows(Event).filter(job_id=job.id, kind=Kind.STEP_ANSWERED).last()
         by = f" by {last.actor}" if last and last.actor else ""
         raise InvalidTransition(f"The answer was changed{by} since this form was shown. Look at it again first.")
-    step_answers.correct(tx, job, Answer(actor, note, happened, result, step, Confirmed(force, despite_report)))
+    confirmed = Confirmed(force=force, despite_report=despite_report)
+    answer = Answer(actor=actor, note=note, happened=happened, result=result, step=step, confirmed=confirmed)
+    step_answers.correct(tx, job, answer)
     return db.rows(Job).get(id=job_id)
 
 
@@ -112,8 +123,12 @@ def complete(
     despite_report: bool = False,
     seen: int | None = None,
 ) -> Job:
-    """Without a ``result``, the job gets the one that its worker reported too late, if it did."""
-    order = Order(Action.COMPLETE, actor, note, result_json=None if result is None else payloads.encode_result(result))
+    """Mark a quarantined job as completed.
+
+    Without a ``result``, the job gets the one that its worker reported too late, if there is one.
+    """
+    result_json = None if result is None else payloads.encode_result(result)
+    order = Order(Action.COMPLETE, actor, note, result_json=result_json)
     job = _lock_for(tx, order, job_id, seen)
     safeguards.check_completion(job, Confirmed(despite_report=despite_report))
     orders.carry_out(tx, [job], order)
@@ -122,20 +137,22 @@ def complete(
 
 @db.write
 def cancel(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
-    """A running job is only asked to stop, and is still running when this returns."""
+    """Cancel a job. A running job is only asked to stop, and is still running when this returns."""
     order = Order(Action.CANCEL, actor, note)
     job = _lock_for(tx, order, job_id, seen)
-    if not (job.state == State.RUNNING and job.cancel_requested):  # The first request to stop is the one on record.
+    asked_already = job.state == State.RUNNING and job.cancel_requested
+    if not asked_already:  # The first request to stop is the one on record.
         orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)
 
 
 @db.write
 def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> Job:
-    """For a suspended job, this ends a ``suspend`` or times out a ``receive``."""
+    """Make a scheduled or suspended job due now. This ends a ``suspend``, or times out a ``receive``."""
     order = Order(Action.RUN_NOW, actor, note)
     job = _lock_for(tx, order, job_id, seen)
-    for step in waits.awaited(tx, [job] if job.state == State.SUSPENDED else []):
+    suspended = [job] if job.state == State.SUSPENDED else []
+    for step in waits.awaited(tx, suspended):
         if step.batch_id:
             raise InvalidTransition(
                 f"Job {job.id} waits for batch {step.batch_id}, and cannot run before that has ended."
@@ -145,17 +162,21 @@ def run_now(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: i
 
 
 def _lock_for(tx: Vendor, order: Order, job_id: int, seen: int | None) -> JobRow:
+    """Lock the job. Raises if its state does not allow the order, or if the form that gave the order is stale."""
     job = orders.lock_one(tx, job_id)
-    if job.state not in (legal := LEGAL_FROM[order.action]):
-        verb = order.action.replace("_", " ")
-        rule = f"; {verb} needs a job that is {' or '.join(legal)}."
+    legal = LEGAL_FROM[order.action]
+    if job.state not in legal:
         who = _who_acted(job_id, seen)
-        raise InvalidTransition(f"Job {job_id} is {job.state}{f'.{who}' if who else rule}")
+        if who:
+            raise InvalidTransition(f"Job {job_id} is {job.state}.{who}")
+        verb = order.action.replace("_", " ")
+        raise InvalidTransition(f"Job {job_id} is {job.state}; {verb} needs a job that is {' or '.join(legal)}.")
     if seen is None:
         return job
     if job.state == State.RUNNING and job.cancel_requested:
         asker = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED).values_list("actor", flat=True).last()
-        raise InvalidTransition(f"Job {job_id} has already been asked to stop{f' by {asker}' if asker else ''}.")
+        by = f" by {asker}" if asker else ""
+        raise InvalidTransition(f"Job {job_id} has already been asked to stop{by}.")
     if _is_stale(job, order, seen):
         problem = f"Job {job_id} has changed since this form was shown. Look at it again first."
         raise InvalidTransition(problem + _who_acted(job_id, seen))
@@ -163,7 +184,10 @@ def _lock_for(tx: Vendor, order: Order, job_id: int, seen: int | None) -> JobRow
 
 
 def _is_stale(job: JobRow, order: Order, seen: int) -> bool:
-    """A job that only goes on with its attempts changes all the time, and can still be cancelled or run now."""
+    """Whether the job has changed in a way that matters since a form showed it.
+
+    A job that only goes on with its attempts changes all the time, and can still be cancelled or run now.
+    """
     if seen == version(job.id):
         return False
     if job.state in STOPPED or (order.action is Action.RUN_NOW and job.state == State.SUSPENDED):

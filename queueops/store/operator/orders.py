@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND
@@ -47,11 +47,15 @@ class Order:
     audited: bool = True
 
 
-Decided = list[tuple[Kind, dict[str, Any]]]  # for each job, the kind of its event and its new column values
+class _Decision(NamedTuple):
+    """What an order does to one job."""
+
+    kind: Kind  # of the job's event
+    values: dict[str, Any]  # by column
 
 
 def lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
-    """The ids are a caller's own: they may be digits from a URL, or too large for any job."""
+    """Lock the jobs that exist. The ids are a caller's own: they may be digits from a URL, or too large for any job."""
     return tx.lock_jobs([job_id for job_id in map(_as_id, ids) if 0 < job_id < 2**63], wait=True)
 
 
@@ -63,24 +67,29 @@ def _as_id(given: Any) -> int:
 
 
 def lock_one(tx: Vendor, job_id: int) -> JobRow:
-    if job := lock(tx, [job_id]).get(int(job_id)):
-        return job
-    raise InvalidTransition(f"Job {job_id} does not exist.")
+    job = lock(tx, [job_id]).get(int(job_id))
+    if job is None:
+        raise InvalidTransition(f"Job {job_id} does not exist.")
+    return job
 
 
 def apply(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> None:
     """Change locked jobs that qualify, with their events."""
     if not jobs:
         return
-    actor, note = storable(order.actor, 255), storable(order.note, NOTE_LIMIT)
+    actor = storable(order.actor, 255)
+    note = storable(order.note, NOTE_LIMIT)
+    decisions = _DECIDE[order.action](tx, jobs, order)
     changes = []
-    for job, (kind, values) in zip(jobs, _DECIDE[order.action](tx, jobs, order), strict=True):
+    for job, (kind, values) in zip(jobs, decisions, strict=True):
         reason = str(values["reason"]) if kind in (Kind.QUARANTINED, Kind.REQUEUED) else ""
         detail = DISCARD if _is_discard(order, [job]) else ""
-        event = NewEvent(job.id, tx.now, kind, values.get("state", ""), reason, actor, note=note, detail=detail)
+        state = values.get("state", "")
+        event = NewEvent(job.id, tx.now, kind, state=state, reason=reason, actor=actor, note=note, detail=detail)
         changes.append(Change(job, values, event))
     transitions.apply(tx, changes)
-    tx.wake_workers()  # also for a job that is now scheduled: an idle worker sleeps until the earliest that it knows
+    # A job that is now scheduled needs this too: an idle worker sleeps until the earliest due time that it knows.
+    tx.wake_workers()
 
 
 def carry_out(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Count:
@@ -118,9 +127,12 @@ def _is_discard(order: Order, jobs: Sequence[JobRow]) -> bool:
 
 def _audit(tx: Vendor, jobs: Sequence[JobRow], order: Order, others: Count) -> None:
     if len(jobs) == 1:
-        target, job_id = jobs[0].task, jobs[0].id
+        target = jobs[0].task
+        job_id = jobs[0].id
     else:
-        target, job_id = f"{len(jobs)} jobs: {', '.join(f'#{job.id}' for job in jobs)}", None
+        numbers = ", ".join(f"#{job.id}" for job in jobs)
+        target = f"{len(jobs)} jobs: {numbers}"
+        job_id = None
     action = DISCARD if _is_discard(order, jobs) else order.action
     audit.record(tx, order.actor, action, target + and_others(order.action, others), order.note, job_id)
 
@@ -134,41 +146,59 @@ def and_others(action: str, others: Count) -> str:
     return f", with {others.in_words('job')} that had died waiting"
 
 
-def _cancel(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
-    cleared, asked = _cleared(tx), {"cancel_requested": True}
-    cancel = Kind.CANCELLED, cleared | {"state": State.CANCELLED}
-    discard = Kind.CANCELLED, {"changed_at": tx.now, "reason": "", "state": State.CANCELLED}  # It keeps its cause.
-    ask_to_stop = Kind.CANCEL_REQUESTED, asked
-    # As when it is cancelled inside a step: a person must say whether that happened.
-    hold = Kind.QUARANTINED, cleared | asked | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN}
+def _cancel(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decision]:
+    cleared = _cleared(tx)
+    asked = {"cancel_requested": True}
+    cancel = _Decision(Kind.CANCELLED, cleared | {"state": State.CANCELLED})
+    # A discarded job keeps its cause.
+    discard = _Decision(Kind.CANCELLED, {"changed_at": tx.now, "reason": "", "state": State.CANCELLED})
+    ask_to_stop = _Decision(Kind.CANCEL_REQUESTED, asked)
+    # As when a job is cancelled inside a step: a person must say whether the step happened.
+    quarantine = _Decision(Kind.QUARANTINED, cleared | asked | {"state": State.QUARANTINED, "reason": Reason.UNCERTAIN})
+
     in_doubt = step_rows.awaiting_check(tx, jobs)
-    by_state: dict[str, tuple[Kind, dict[str, Any]]] = {State.RUNNING: ask_to_stop, State.DEAD: discard}
-    return [
-        hold if job.id in in_doubt and job.state != State.RUNNING else by_state.get(job.state, cancel) for job in jobs
-    ]
+    decisions = []
+    for job in jobs:
+        if job.state == State.RUNNING:
+            decisions.append(ask_to_stop)
+        elif job.id in in_doubt:
+            decisions.append(quarantine)
+        elif job.state == State.DEAD:
+            decisions.append(discard)
+        else:
+            decisions.append(cancel)
+    return decisions
 
 
-def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decision]:
     completed = _cleared(tx) | {"state": State.COMPLETED, "error": ""}
     reports = late_outcomes.of_last_attempts([job.id for job in jobs])
-    results = (order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null" for job in jobs)
-    return [(Kind.COMPLETED, completed | {"result_json": result}) for result in results]
+    decisions = []
+    for job in jobs:
+        result_json = order.result_json or late_outcomes.result_of(reports.get(job.id)) or "null"
+        decisions.append(_Decision(Kind.COMPLETED, completed | {"result_json": result_json}))
+    return decisions
 
 
-def _run_now(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
-    decided = []
+def _run_now(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decision]:
+    decisions = []
     for job, values in zip(jobs, _to_waiting(tx, jobs, order), strict=True):
         if job.state == State.SCHEDULED:
             values["run_after"] = min(job.run_after, values["run_after"])
-        decided.append((Kind.EXPEDITED, values))
-    return decided
+        decisions.append(_Decision(Kind.EXPEDITED, values))
+    return decisions
 
 
-def _requeue(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> Decided:
+def _requeue(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decision]:
     # `crashes` stays: a job that kept killing its process is still a suspect, and must not take neighbours with it.
-    afresh = _cleared(tx) | {"attempts": 0, "cancel_requested": False, "owner_may_be_active": None}
-    afresh |= {"error": "", "expires_at": None}
-    return [(Kind.REQUEUED, afresh | values) for values in _to_waiting(tx, jobs, order)]
+    afresh = _cleared(tx) | {
+        "attempts": 0,
+        "cancel_requested": False,
+        "owner_may_be_active": None,
+        "error": "",
+        "expires_at": None,
+    }
+    return [_Decision(Kind.REQUEUED, afresh | values) for values in _to_waiting(tx, jobs, order)]
 
 
 _DECIDE = {Action.CANCEL: _cancel, Action.COMPLETE: _complete, Action.RUN_NOW: _run_now, Action.REQUEUE: _requeue}
@@ -179,7 +209,7 @@ def _cleared(tx: Vendor) -> dict[str, Any]:
 
 
 def _before_their_batch(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
-    """The ids of the ``then`` jobs whose batch has not let them go. They have no code that would wait for it again."""
+    """The ids of the ``then`` jobs whose batch has not let them go. Such a job has no code that would wait again."""
     return {step.job_id for step in waits.awaited(tx, [job for job in jobs if job.awaits == THEN])}
 
 

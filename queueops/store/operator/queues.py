@@ -23,7 +23,7 @@ def paused() -> QuerySet[Pause]:
 def pause(
     tx: Vendor, queue: str, *, actor: str = "", reason: str = "", until: datetime | timedelta | float | None = None
 ) -> Pause:
-    """Running jobs finish; no new one starts. ``until`` is a time, or how long from now."""
+    """Pause a queue: running jobs finish, and no new one starts. ``until`` is a time, or how long from now."""
     queue = options.queue_name(queue)
     end = None
     if until is not None:
@@ -41,16 +41,17 @@ def pause(
 
 @db.write
 def pause_unless_paused(tx: Vendor, queue: str, *, actor: str, reason: str, until: timedelta | None) -> Pause | None:
-    """For a form, which may be stale or sent twice. Returns the pause that was there already, if one was."""
+    """Pause a queue for a form, which may be stale or sent twice. Returns the pause that was there already, if any."""
     tx.lock([_LOCK])
-    if not (earlier := paused().filter(queue=options.queue_name(queue)).first()):
+    earlier = paused().filter(queue=options.queue_name(queue)).first()
+    if earlier is None:
         pause(queue, actor=actor, reason=reason, until=until)
     return earlier
 
 
 @db.write
 def resume_as_shown(tx: Vendor, queue: str, paused_at: int | None, *, actor: str, note: str) -> bool:
-    """For a form, which is meant for the pause that it showed: the one that began at ``paused_at``."""
+    """Resume a queue for a form, which is meant for the pause that it showed: the one that began at ``paused_at``."""
     found = paused().select_for_update().filter(queue=options.queue_name(queue)).first()
     if found and paused_at not in (None, to_micros(found.at)):
         why = f" ({found.reason})" if found.reason else ""
@@ -60,8 +61,9 @@ def resume_as_shown(tx: Vendor, queue: str, paused_at: int | None, *, actor: str
 
 @db.write
 def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
-    """Returns whether the queue was paused."""
-    was_paused = bool(paused().filter(queue=options.queue_name(queue)).delete()[0])
+    """Resume a queue, and return whether it was paused."""
+    deleted, _ = paused().filter(queue=options.queue_name(queue)).delete()
+    was_paused = deleted > 0
     if was_paused:
         audit.record(tx, actor, "resume", queue, note)
         tx.wake_workers()
@@ -69,7 +71,7 @@ def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
 
 
 def record_ended_pauses() -> None:
-    """A timed pause ends by the clock alone. This only puts that on record."""
+    """Record in the audit the timed pauses that are over. A pause ends by the clock alone, even without this call."""
     for queue in list(db.rows(Pause).filter(until__lte=db.Clock()).values_list("queue", flat=True)):
         _record_ending(queue)
 
@@ -77,6 +79,10 @@ def record_ended_pauses() -> None:
 @db.write
 def _record_ending(tx: Vendor, queue: str) -> None:
     row = db.rows(Pause).filter(queue=queue, until__lte=tx.now)
-    if (ended := row.first()) and row.filter(at=ended.at).delete()[0]:
+    ended = row.first()
+    if ended is None:
+        return
+    deleted, _ = row.filter(at=ended.at).delete()
+    if deleted:
         why = f" It was paused for this reason: {ended.reason}" if ended.reason else ""
         audit.record(tx, ended.actor, "pause_ended", queue, f"Its time was up.{why}", at=ended.until)

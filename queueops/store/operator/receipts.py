@@ -16,7 +16,7 @@ AT_ONCE = 500
 
 @db.write
 def once(tx: Vendor, key: str, act: Callable[[], Any]) -> tuple[Any, bool]:
-    """What ``act`` returned the first time, as JSON, and whether this is a repeat.
+    """Call ``act`` once for each key. Returns what it returned the first time, as JSON, and whether this is a repeat.
 
     If ``act`` raises, neither its changes nor a receipt are left, so the form can be sent again.
     """
@@ -41,4 +41,5 @@ def prune() -> int:
 
 @db.write
 def _delete(tx: Vendor, keys: list[str]) -> int:
-    return db.rows(Receipt).filter(key__in=keys).delete()[0]
+    deleted, _ = db.rows(Receipt).filter(key__in=keys).delete()
+    return deleted

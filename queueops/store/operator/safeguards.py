@@ -45,7 +45,8 @@ def noting_amends(note: str, despite_amends: bool) -> str:
 
 def check_answer(step: Step, name: str, report: Event | None, happened: bool, confirmed: Confirmed) -> None:
     """Refuse an answer about a step that goes against the evidence, or that its former owner could yet make false."""
-    if report and report.happened is (not happened) and not confirmed.despite_report:
+    opposite = not happened
+    if report and report.happened is opposite and not confirmed.despite_report:
         said = "happened" if report.happened else "did not happen"
         problem = f"Worker {step.worker} has reported that step {name} of job {step.job_id} {said}."
         raise InvalidTransition(problem, _OVERRULE, code=TransitionCode.REPORTED_OTHERWISE)
@@ -58,14 +59,18 @@ def check_answer(step: Step, name: str, report: Event | None, happened: bool, co
 
 
 def with_undone_step(job_ids: Collection[int]) -> set[int]:
-    """Those with an open step that did not happen, their former workers say. To complete one would skip that work."""
+    """The jobs with an open step that, their former workers report, did not happen.
+
+    To complete such a job would skip that step's work.
+    """
     steps = list(db.rows(Step).filter(job_id__in=job_ids, finished_at=None, kind=None))
     return {report.job_id for report in late_outcomes.of_steps(steps).values() if report.happened is False}
 
 
 def check_retry(tx: Vendor, batch_id: int, confirmed: Confirmed) -> None:
-    """The batch is locked."""
-    if objection := _about_batches(tx, [batch_id], confirmed).get(batch_id):
+    """Raise if something stands against a retry of this locked batch."""
+    objection = _about_batches(tx, [batch_id], confirmed).get(batch_id)
+    if objection:
         raise objection
 
 
@@ -104,7 +109,8 @@ def check_completion(job: JobRow, confirmed: Confirmed) -> None:
 
 def objections(jobs: Sequence[JobRow], confirmed: Confirmed) -> dict[int, InvalidTransition]:
     """Why these locked jobs should not simply start again, for those that should not."""
-    if not (quarantined := {job.id: job for job in jobs if job.state == State.QUARANTINED}):
+    quarantined = {job.id: job for job in jobs if job.state == State.QUARANTINED}
+    if not quarantined:
         return {}
     reports = late_outcomes.of_last_attempts(quarantined)
     unaccounted = set(db.rows(Job).filter(id__in=quarantined, owner_may_be_active=True).values_list("id", flat=True))

@@ -26,9 +26,8 @@ def declare(timings: Mapping[str, Timing], without: Collection[str] = (), actor:
     differing += [task for task in without if task in in_table]
     may_be_abandoned = []
     if actor:
-        may_be_abandoned = [
-            row for row in rows if row.undeclared_at or not (row.task in timings or row.task in without)
-        ]
+        known_tasks = {*timings, *without}
+        may_be_abandoned = [row for row in rows if row.undeclared_at or row.task not in known_tasks]
     if not (differing or may_be_abandoned):
         return True
 
@@ -54,7 +53,11 @@ def forget(tx: Vendor, task: str, *, actor: str, note: str = "") -> None:
 
 def _agreed(task: str, old: Timing | None, own: Timing | None, live: Sequence[Declaration]) -> Timing | None:
     """The timing that a task should have, given the stored one, this worker's own, and those of the live workers."""
-    declared = list(filter(None, (timing.of(each.tasks.get(task, {})) for each in live)))
+    declared = []
+    for declaration in live:
+        its_timing = timing.of(declaration.tasks.get(task, {}))
+        if its_timing:
+            declared.append(its_timing)
     if old in declared:
         return old
     if own is None:
@@ -65,7 +68,7 @@ def _agreed(task: str, old: Timing | None, own: Timing | None, live: Sequence[De
 
 @db.write
 def _change(tx: Vendor, task: str, old: Timing | None, new: Timing | None, actor: str) -> None:
-    """Nothing happens if another worker has just changed the schedule."""
+    """Add, change or remove a task's schedule. Nothing happens if another worker has just changed it."""
     if old is None:
         assert new
         _add(tx, task, new, actor)
@@ -108,7 +111,10 @@ def _remove(row: Schedule) -> None:
 
 
 def _retire_in_time(row: Schedule, live: Sequence[Declaration], actor: str) -> None:
-    """Keep the clock of a schedule whose task may have been renamed or deleted, and remove it when that runs out."""
+    """Remove a schedule whose task may have been renamed or deleted, once it has been abandoned for long enough.
+
+    The clock for that is ``undeclared_at``, which this function starts and stops.
+    """
     if not _is_abandoned(row, live):
         if row.undeclared_at:
             _stop_clock(row)
@@ -121,7 +127,7 @@ def _retire_in_time(row: Schedule, live: Sequence[Declaration], actor: str) -> N
 def _is_abandoned(row: Schedule, live: Sequence[Declaration]) -> bool:
     if any(row.task in each.tasks for each in live):
         return False
-    # If nobody serves its queue, its workers are merely down, and are owed the tick that they have missed.
+    # If nobody serves the task's queue, its workers are merely down, and are owed the tick that they have missed.
     queue = db.rows(Job).filter(id=row.last_job_id or 0).values_list("queue", flat=True).first()
     return queue is None or any(each.worker.serves(queue) for each in live)
 
@@ -138,7 +144,7 @@ def _stop_clock(tx: Vendor, row: Schedule) -> None:
 
 @db.write
 def _retire(tx: Vendor, row: Schedule, actor: str) -> None:
-    # Another worker may just have retired it, or have come with its task.
+    # Another worker may just have retired the schedule, or have started with its task.
     locked = row_of(row).select_for_update().filter(undeclared_at=row.undeclared_at).first()
     if locked:
         _remove(locked)

@@ -38,9 +38,10 @@ def row_of(schedule: Schedule) -> QuerySet[Schedule]:
 
 
 def insert_or_lock(tx: Vendor, new: Schedule) -> Schedule:
-    """The row of that name, locked. It has the revision of ``new`` if it is that one.
+    """Insert the schedule unless its name is taken, and return the row of that name, locked.
 
-    It is one statement, so that callers who race for a name take turns.
+    The row has the revision of ``new`` if it was inserted. One statement inserts or locks, so that callers who race for
+    a name take turns.
     """
     takes_target = tx.connection.features.supports_update_conflicts_with_target
     target = ["name", "stored"] if takes_target else None
@@ -69,7 +70,7 @@ def pause(tx: Vendor, name: str, *, stored: bool, actor: str = "", reason: str =
 
 @db.write
 def resume(tx: Vendor, name: str, *, stored: bool, actor: str = "", note: str = "", seen: int | None = None) -> None:
-    """It goes on from now. ``seen`` is when the pause began that a form showed."""
+    """Let a paused schedule go on from now. ``seen`` is when the pause began that a form showed."""
     row = lock(tx, name, stored=stored)
     if not row.paused_at:
         raise InvalidTransition(f"{name} is not paused.")

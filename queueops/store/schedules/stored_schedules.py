@@ -47,8 +47,9 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
     # Not a locking read: of a row that is missing, that can lock a gap on MySQL, and two creators would deadlock.
     row = db.rows(Schedule).filter(name=name, stored=True).first()
     if row and seen is None and row.meta_json == new.meta_json and not _changes(row, new):
-        return False  # without a lock, which would hold up its ticks until the caller commits
-    row = row and _lock(name)
+        return False  # without a lock, which would hold up the schedule's ticks until the caller commits
+    if row:
+        row = _lock(name)
     if row is None:
         if seen:
             raise InvalidTransition(f"{name} has been deleted since this form was shown.")
@@ -61,7 +62,8 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
         raise InvalidTransition(f"A schedule named {name} is stored already. Choose another name, or edit that one.")
     _require_as_seen(row, seen)
     _require_same_owner(row, new)
-    if not (changes := _changes(row, new)):
+    changes = _changes(row, new)
+    if not changes:
         # Middleware may put a request's id into the meta, and that does not make it another schedule.
         if row.meta_json != new.meta_json:
             row_of(row).update(meta_json=new.meta_json)
@@ -76,8 +78,9 @@ def put(tx: Vendor, name: str, new: Definition, *, actor: str = "", note: str = 
 
 @db.write
 def delete(tx: Vendor, name: str, *, actor: str = "", note: str = "", seen: int | None = None) -> bool:
-    """Returns whether there was such a schedule."""
-    if (row := _lock(name)) is None:
+    """Delete a stored schedule, and return whether there was one of that name."""
+    row = _lock(name)
+    if row is None:
         if seen is not None:
             raise missing(name, stored=True)
         return False
@@ -97,8 +100,9 @@ def _require_as_seen(row: Schedule, seen: int | None) -> None:
 
 
 def _require_same_owner(row: Schedule, new: Definition) -> None:
-    """Or one tenant's schedule would silently replace another's."""
-    if names := meta.differing(meta.digests(row.meta_json), meta.digests(new.meta_json), new.incidental):
+    """Raise if the meta differs. Otherwise one tenant's schedule would silently replace another's."""
+    names = meta.differing(meta.digests(row.meta_json), meta.digests(new.meta_json), new.incidental)
+    if names:
         differences = " and ".join(f"meta[{name!r}] differs" for name in names)
         raise IdempotencyConflict(
             f"A schedule named {row.name!r} is stored already, and {differences}. {meta.remedies('name', names)} "
@@ -107,12 +111,19 @@ def _require_same_owner(row: Schedule, new: Definition) -> None:
 
 
 def _changes(old: Schedule, new: Definition) -> list[str]:
-    """A sentence for each. The arguments are not quoted, because they may hold secrets."""
-    said = [f"From {old.timing} to {new.timing}."] if old.timing != new.timing else []
+    """A sentence for each change. The arguments are not quoted, because they may hold secrets."""
+    said = []
+    if old.timing != new.timing:
+        said.append(f"From {old.timing} to {new.timing}.")
     for name in _PLAIN:
-        before, after = ("unset" if value is None else value for value in (getattr(old, name), getattr(new, name)))
-        if getattr(old, name) != getattr(new, name):
-            said.append(f"Its {name} went from {before} to {after}.")
+        before = getattr(old, name)
+        after = getattr(new, name)
+        if before != after:
+            said.append(f"Its {name} went from {_shown(before)} to {_shown(after)}.")
     if old.payload != new.payload and new.parameters.normalised(old.payload) != new.parameters.normalised(new.payload):
         said.append("Its arguments changed.")
     return said
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else f"{value}"

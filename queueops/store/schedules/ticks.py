@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.db.models.functions import Length
@@ -44,27 +44,37 @@ class Tick:
     error: str = ""
 
 
+class _Firing(NamedTuple):
+    """A schedule that is about to get a job, and the new values for its row."""
+
+    schedule: Schedule
+    request: Request
+    values: dict[str, Any]
+
+
 def any_due() -> bool:
-    """One cheap statement, since it is all that most rounds need."""
+    """Whether any schedule is due. This takes one cheap statement, which is all that most rounds need."""
     tx = db.vendor()
     [(now, soonest)] = tx.fetch(f"SELECT {tx.CLOCK}, (SELECT MIN(next_at) FROM queueops_schedules)")
     return soonest is not None and soonest <= now
 
 
 def due() -> QuerySet[Schedule]:
-    # With the time as a value: PostgreSQL seeks in no index by its running clock.
+    # The time is passed as a value, because PostgreSQL uses no index for a comparison with its running clock.
     return db.rows(Schedule).filter(next_at__lte=db.vendor().now)
 
 
 def in_parts(rows: QuerySet[Schedule]) -> Iterator[list[Any]]:
     """The primary keys, in lists that are small enough for one transaction."""
-    keys, size = [], 0
+    keys = []
+    size = 0
     for key, length in rows.values_list("pk", Length("payload")).order_by("next_at"):
         keys.append(key)
         size += length
         if len(keys) >= AT_ONCE or size >= _BYTES_AT_ONCE:
             yield keys
-            keys, size = [], 0
+            keys = []
+            size = 0
     if keys:
         yield keys
 
@@ -75,49 +85,68 @@ def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
     However many ticks a schedule has missed, it makes one job.
     """
     # Reading crons is the slowest part, and on SQLite every writer would wait for it inside the transaction.
-    now, timings = utc(db.vendor().now), {tick.schedule.timing for tick in ticks}
-    return _fire(ticks, {when: to_micros(when.next_after(now)) for when in timings if isinstance(when, Cron)}, actor)
+    now = utc(db.vendor().now)
+    timings = {tick.schedule.timing for tick in ticks}
+    next_ticks = {when: to_micros(when.next_after(now)) for when in timings if isinstance(when, Cron)}
+    return _fire(ticks, next_ticks, actor)
 
 
 @db.write
 def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], actor: str) -> list[Tick]:
     ticks = _still_due(ticks)
-    busy = _unfinished([job_id for tick in ticks if tick.skip_overlap for job_id in tick.schedule.job_ids])
-    skipped, refused, firing = [], [], []
+    earlier_jobs = []
     for tick in ticks:
-        row, when = tick.schedule, tick.schedule.timing
-        next_at = next_ticks[when] if isinstance(when, Cron) else 0
-        if next_at <= tx.now:
-            next_at = to_micros(timing.following(when, _due_since(row), utc(tx.now)))
-        moved = {"next_at": next_at}
+        if tick.skip_overlap:
+            earlier_jobs += tick.schedule.job_ids
+    busy = _unfinished(earlier_jobs)
+
+    skipped = []
+    refused = []
+    firing = []
+    for tick in ticks:
+        row = tick.schedule
+        moved = {"next_at": _next_at(row, next_ticks, tx.now)}
         if tick.request is None:
             since = to_micros(row.refused_at) if row.refused_at else tx.now
-            refused.append((row, moved | {"refused": tick.refused.value, "refused_at": since, "error": tick.error}))
+            refusal = {"refused": tick.refused.value, "refused_at": since, "error": tick.error}
+            refused.append((row, moved | refusal))
         elif tick.skip_overlap and busy.intersection(row.job_ids):
-            skipped.append((row, moved | NOT_REFUSED | {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}))
+            skip = {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}
+            skipped.append((row, moved | NOT_REFUSED | skip))
         else:
-            firing.append(
-                (row, _counted_from_tick(tick.request, row, tx.now), moved | NOT_REFUSED | {"last_at": tx.now})
-            )
-    ids = _enqueue(tx, [(request, _note(row)) for row, request, _ in firing], actor)
-    fired = [(row, values | {"last_job_id": job_id}) for (row, _, values), job_id in zip(firing, ids, strict=True)]
+            request = _counted_from_tick(tick.request, row, tx.now)
+            firing.append(_Firing(row, request, moved | NOT_REFUSED | {"last_at": tx.now}))
+
+    job_ids = _enqueue(tx, firing, actor)
+    fired = []
+    for each, job_id in zip(firing, job_ids, strict=True):
+        fired.append((each.schedule, each.values | {"last_job_id": job_id}))
     for changes in (fired, skipped, refused):
         _update(tx, changes)
     return ticks
 
 
+def _next_at(row: Schedule, next_ticks: Mapping[Cron, int], now: int) -> int:
+    """When a due schedule ticks next. A cron's time was worked out beforehand, and holds unless it has passed."""
+    when = row.timing
+    if isinstance(when, Cron) and next_ticks[when] > now:
+        return next_ticks[when]
+    return to_micros(timing.following(when, _due_since(row), utc(now)))
+
+
 @db.write
 def run_by_hand(tx: Vendor, tick: Tick, *, actor: str, note: str, seen: int | None = None) -> Job:
-    """It counts as the last run, and the next tick stays. ``seen`` is the newest job that a form knew of, or 0."""
+    """Enqueue the schedule's job now. The job counts as the last run, and the next tick stays.
+
+    ``seen`` is the newest job that a form knew of, or 0.
+    """
     if tick.request is None:
         raise InvalidTransition(tick.error)
     row = schedule_rows.lock(tx, tick.schedule.name, stored=tick.schedule.stored)
     if row.revision != tick.schedule.revision:
         raise InvalidTransition(f"{row.name} has just been changed. Look at it again first.")
-    # A frequent schedule always ticks while its form is being filled in, so there only a run by hand is news.
-    is_frequent = row.last_at and row.next_at and to_micros(row.next_at) - to_micros(row.last_at) <= _FREQUENT
-    if seen is not None and (since := (row.hand_job_id or 0) if is_frequent else row.newest_job_id) > seen:
-        raise InvalidTransition(f"{row.name} has run since this form was shown, as job {since}.")
+    if seen is not None:
+        _require_no_run_since(row, seen)
     job = insert_one(tx, tick.request, actor, f"By hand, from the schedule {row.name}. {note}".strip())
     # The job that holds ticks back must go on doing so, even if this one ends before it.
     holding = _unfinished(row.job_ids) if tick.skip_overlap else ()
@@ -126,9 +155,19 @@ def run_by_hand(tx: Vendor, tick: Tick, *, actor: str, note: str, seen: int | No
     return job
 
 
+def _require_no_run_since(row: Schedule, seen: int) -> None:
+    newest = row.newest_job_id
+    is_frequent = row.last_at and row.next_at and to_micros(row.next_at) - to_micros(row.last_at) <= _FREQUENT
+    if is_frequent:
+        # A frequent schedule always ticks while its form is being filled in, so only a run by hand counts.
+        newest = row.hand_job_id or 0
+    if newest > seen:
+        raise InvalidTransition(f"{row.name} has run since this form was shown, as job {newest}.")
+
+
 @db.write
 def make_due(tx: Vendor, schedule: Schedule) -> None:
-    """For tests, which do not wait for the next tick."""
+    """Make a schedule due now, for tests, which do not wait for the next tick."""
     row_of(schedule).filter(paused_at=None).update(next_at=tx.now)
 
 
@@ -148,7 +187,12 @@ def _still_due(ticks: Sequence[Tick]) -> list[Tick]:
     columns = ("pk", "next_at", "last_job_id", "hand_job_id", "revision")
     rows = db.rows(Schedule).filter(pk__in=[tick.schedule.pk for tick in ticks])
     locked = set(rows.select_for_update(skip_locked=True).values_list(*columns))
-    return [tick for tick in ticks if tuple(getattr(tick.schedule, column) for column in columns) in locked]
+    unchanged = []
+    for tick in ticks:
+        as_read = tuple(getattr(tick.schedule, column) for column in columns)
+        if as_read in locked:
+            unchanged.append(tick)
+    return unchanged
 
 
 def _unfinished(job_ids: Collection[int]) -> set[int]:
@@ -157,8 +201,12 @@ def _unfinished(job_ids: Collection[int]) -> set[int]:
 
 
 def _counted_from_tick(request: Request, row: Schedule, now: int) -> Request:
-    """An enqueue would count a delay and an expiry from now, however late the tick is."""
-    delay, expires = request.run_after, request.expires
+    """The request with its delay and expiry counted from the tick.
+
+    An enqueue would count them from now, however late the tick is.
+    """
+    delay = request.run_after
+    expires = request.expires
     if isinstance(delay, datetime) or not (delay or expires):
         return request
     tick = timing.last_tick(row.timing, _due_since(row), utc(now))
@@ -166,7 +214,8 @@ def _counted_from_tick(request: Request, row: Schedule, now: int) -> Request:
     due = tick + timedelta(seconds=max(delay or 0, quiet))
     if isinstance(expires, float):
         expires = due + timedelta(seconds=expires)
-    return request._replace(run_after=due if delay and to_micros(due) > now else 0, expires=expires)
+    still_delayed = delay and to_micros(due) > now
+    return request._replace(run_after=due if still_delayed else 0, expires=expires)
 
 
 def _due_since(row: Schedule) -> datetime:
@@ -178,14 +227,18 @@ def _note(row: Schedule) -> str:
     return f"By the schedule {row.name}, {row.timing}, due since {_due_since(row):%Y-%m-%d %H:%M:%S} UTC."
 
 
-def _enqueue(tx: Vendor, jobs: Sequence[tuple[Request, str]], actor: str) -> list[int]:
-    """Each request with the note for its first event."""
-    ids = enqueue_many([request for request, _ in jobs], actor=actor)
+def _enqueue(tx: Vendor, firing: Sequence[_Firing], actor: str) -> list[int]:
+    """Enqueue the jobs and return their ids. The first event of each gets a note that names its schedule."""
+    ids = enqueue_many([each.request for each in firing], actor=actor)
     notes = defaultdict(list)  # Several ticks of a unique task can share a job, which may be older than they are.
-    for job_id, (_, note) in zip(ids, jobs, strict=True):
-        notes[job_id].append(note)
+    for job_id, each in zip(ids, firing, strict=True):
+        notes[job_id].append(_note(each.schedule))
     events = db.rows(Event).filter(job__in=ids, actor=actor, note="").order_by("-id").values_list("id", "job")
-    tx.update(Event, {event_id: {"note": notes[job_id].pop()} for event_id, job_id in events if notes[job_id]})
+    noted = {}
+    for event_id, job_id in events:
+        if notes[job_id]:
+            noted[event_id] = {"note": notes[job_id].pop()}
+    tx.update(Event, noted)
     return ids
 
 

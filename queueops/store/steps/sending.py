@@ -25,14 +25,15 @@ from queueops.store.vendors.base import Vendor
 
 
 def send(job_id: int, name: str, value: Any, *, actor: str, note: str, secrets: Collection[str] = ()) -> Job:
-    """``secrets`` are those of the job that sends, which are in the value."""
-    name, text = options.name("The name of the value", name, 100), payloads.encode_value(value)
+    """Store a value for the job to receive. ``secrets`` are the sending job's secrets that occur in the value."""
+    name = options.name("The name of the value", name, 100)
+    text = payloads.encode_value(value)
     return _send(job_id, name, text, storable(actor, 255), storable(note, NOTE_LIMIT), secrets)
 
 
 @db.write
 def send_by_hand(tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str) -> Job:
-    """An operator's send is also in the audit. That is never pruned, so a program's is not."""
+    """Send a value and record that in the audit. The audit is never pruned, so a program's sends stay out of it."""
     job = send(job_id, name, value, actor=actor, note=note)
     audit.record(tx, actor, "send", f"{job.task}: {mask_of(job).text(name)}", mask_of(job).text(note), job.id)
     return job
@@ -40,7 +41,8 @@ def send_by_hand(tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, 
 
 def correctable(job_id: int, state: str, cause: str | None) -> list[Step]:
     """The values that a job has been sent, while it is stopped or retrying."""
-    if not (state in STOPPED or (state in WAITING and cause)):
+    is_retrying = state in WAITING and bool(cause)
+    if state not in STOPPED and not is_retrying:
         return []
     return list(db.rows(Step).filter(job_id=job_id, kind=StepKind.RECEIVE, result_json__isnull=False))
 
@@ -49,7 +51,10 @@ def correctable(job_id: int, state: str, cause: str | None) -> list[Step]:
 def correct(
     tx: Vendor, job_id: int, name: str, value: Any, *, actor: str, note: str, sent_at: int | None = None
 ) -> Job:
-    """``sent_at`` is when the value that a form showed was sent, in microseconds. A later one is not replaced."""
+    """Replace a value that the job has been sent.
+
+    ``sent_at`` is when the value that a form showed was sent, in microseconds. A later value is not replaced.
+    """
     text = payloads.encode_value(value)
     locked = orders.lock_one(tx, job_id)
     job = db.rows(Job).get(id=locked.id)
@@ -63,12 +68,13 @@ def correct(
     if sent_at is not None and step.finished_at and sent_at != to_micros(step.finished_at):
         raise InvalidTransition("The value was corrected since this form was shown. Look at it again first.")
     was_early = step.started_at == step.finished_at
-    times = {"finished_at": tx.now, "started_at": tx.now if was_early else step.started_at}
-    db.rows(Step).filter(id=step.id).update(result_json=text, **times)
+    started_at = tx.now if was_early else step.started_at
+    db.rows(Step).filter(id=step.id).update(result_json=text, finished_at=tx.now, started_at=started_at)
     _list_secrets(tx, job.id, name, text)
     job.refresh_from_db()
-    said, note = "its value was corrected", mask_of(job).text(note)
-    audit.event(tx, job.id, Kind.STEP_ANSWERED, actor, note, step=name, detail=said).save(using=db.alias())
+    note = mask_of(job).text(note)
+    event = audit.event(tx, job.id, Kind.STEP_ANSWERED, actor, note, step=name, detail="its value was corrected")
+    event.save(using=db.alias())
     audit.record(tx, actor, "correct_value", f"{job.task}: {shown}", note, job.id)
     return job
 
@@ -86,7 +92,18 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str, 
     if step:
         step_rows.update(tx, [step._replace(finished_at=tx.now, result_json=text)])
     else:
-        step_rows.add(tx, [StepRow(0, job.id, name, 0, "", tx.now, tx.now, text, kind=StepKind.RECEIVE.value)])
+        sent_early = StepRow(
+            id=0,
+            job_id=job.id,
+            name=name,
+            token=0,
+            worker="",
+            started_at=tx.now,
+            finished_at=tx.now,
+            result_json=text,
+            kind=StepKind.RECEIVE.value,
+        )
+        step_rows.add(tx, [sent_early])
     _list_secrets(tx, job.id, name, text, secrets)
     tx.add_events([NewEvent(job.id, tx.now, Kind.VALUE_SENT, actor=actor, step=name, note=note)])
     if job.state == State.SUSPENDED and job.awaits == name:
@@ -95,12 +112,15 @@ def _send(tx: Vendor, job_id: int, name: str, text: str, actor: str, note: str, 
 
 
 def _list_secrets(tx: Vendor, job_id: int, name: str, text: str, of_sender: Collection[str] = ()) -> None:
-    """From now on they are the job's, also in the sender's note."""
-    if secrets := Mask(words=config().mask).knowing(json.loads(text), name).secrets.union(of_sender):
+    """Add the secrets in a sent value to those of the job, so that they are masked in the sender's note too."""
+    mask = Mask(words=config().mask).knowing(json.loads(text), name)
+    secrets = mask.secrets.union(of_sender)
+    if secrets:
         step_marks.list_secrets(tx, job_id, secrets)
 
 
 def _check_in_time(tx: Vendor, job: JobRow, name: str, step: StepRow | None) -> None:
+    """Raise unless the job can still receive a value under this name."""
     if step and step.kind != StepKind.RECEIVE:
         raise InvalidTransition(
             f"Step {_shown(job, name)!r} of job {job.id} is a call of {step.kind or 'once'}(), not of receive()."

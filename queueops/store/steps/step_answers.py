@@ -36,7 +36,10 @@ class Answer:
 
 
 def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
-    """The job is locked. Returns how many steps are left open, or None if the answer is about no step."""
+    """Record an answer about a step of this locked job.
+
+    Returns how many steps are left open, or None if the answer is about no step.
+    """
     steps = list(db.rows(Step).filter(job_id=job.id, kind=None, result_json=None))  # open, or with its result lost
     still_open = [step for step in steps if not step.finished_at]
     if not still_open and not answer.happened:
@@ -47,9 +50,17 @@ def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
             "Find out, then requeue with happened=True or happened=False.",
             code=TransitionCode.STEP_UNANSWERED,
         )
-    # Only once nothing is left to answer, or the second of two operators would correct the first without knowing.
+    # An answer is a correction only once nothing is left to answer. Otherwise the second of two operators would
+    # correct the first without knowing.
     correcting = not steps and answer.result is not None
-    if not (step := _meant(job, answered_by_hand(job.id) if correcting else still_open or steps, answer.step)):
+    if correcting:
+        candidates = answered_by_hand(job.id)
+    elif still_open:
+        candidates = still_open
+    else:
+        candidates = steps
+    step = _meant(job, candidates, answer.step)
+    if step is None:
         raise InvalidTransition(
             f"Job {job.id} has no open step{_named(job, answer)}.",
             "If its work is done, complete it; to run it again, requeue it without happened.",
@@ -60,8 +71,11 @@ def answer_step(tx: Vendor, job: JobRow, answer: Answer) -> int | None:
 
 
 def correct(tx: Vendor, job: JobRow, answer: Answer) -> None:
-    """The job is locked, and not running."""
-    if answer.happened is None or not (step := _meant(job, answered_by_hand(job.id), answer.step)):
+    """Change an earlier answer that a step happened. The job must be locked, and not running."""
+    step = None
+    if answer.happened is not None:
+        step = _meant(job, answered_by_hand(job.id), answer.step)
+    if step is None:
         raise InvalidTransition(f"Job {job.id} has no step{_named(job, answer)} that an operator has said happened.")
     _record(tx, job, step, answer, correcting=True)
 
@@ -71,21 +85,26 @@ def answered_by_hand(job_id: int) -> list[Step]:
     events = db.rows(Event).filter(job_id=job_id, kind__in=[Kind.STEP_STARTED, Kind.STEP_ANSWERED])
     if not events.filter(kind=Kind.STEP_ANSWERED).exists():
         return []
-    last = dict(events.values_list("step", "kind"))
-    names = [name for name, kind in last.items() if kind == Kind.STEP_ANSWERED]
+    last_kinds = dict(events.values_list("step", "kind"))
+    names = [name for name, kind in last_kinds.items() if kind == Kind.STEP_ANSWERED]
     return list(db.rows(Step).filter(job_id=job_id, name__in=names, kind=None, result_json__isnull=False))
 
 
 def _shown(step: Step) -> str:
+    """The step's name for a message. A name that had to be masked comes with the id, which ``step=`` also accepts."""
     name = mask_of(db.rows(Job).get(id=step.job_id)).text(step.name)
     return repr(name) if name == step.name else f"'#{step.id}' ({name})"
 
 
 def _named(job: JobRow, answer: Answer) -> str:
-    return f" named {mask_of(db.rows(Job).get(id=job.id)).text(answer.step)!r}" if answer.step else ""
+    if not answer.step:
+        return ""
+    name = mask_of(db.rows(Job).get(id=job.id)).text(answer.step)
+    return f" named {name!r}"
 
 
 def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
+    """The step with this name or "#id", or the only step if no name is given. Raises if several fit."""
     meant = [step for step in steps if name in (None, step.name, f"#{step.id}")]
     if len(meant) > 1:
         which = "answered" if meant[0].result_json else "open"
@@ -98,22 +117,34 @@ def _meant(job: JobRow, steps: list[Step], name: str | None) -> Step | None:
 
 
 def _record(tx: Vendor, job: JobRow, step: Step, answer: Answer, correcting: bool) -> None:
-    happened, name, report = bool(answer.happened), _shown(step), late_outcomes.of_step(step)
+    happened = bool(answer.happened)
+    name = _shown(step)
+    report = late_outcomes.of_step(step)
     reported = late_outcomes.result_of(report) if answer.result is None else None
-    if correcting and happened and answer.result is None and not reported:
+    # A new result leaves the answer as it was, and that answer has been confirmed already.
+    only_new_result = correcting and happened
+    if only_new_result and answer.result is None and not reported:
         raise InvalidTransition(f"Give the right result of step {name}, or say that it did not happen.")
-    if not (correcting and happened):  # A new result leaves the answer as it was, and that has been confirmed.
+    if not only_new_result:
         safeguards.check_answer(step, name, report, happened, answer.confirmed)
+
     row = db.rows(Step).filter(id=step.id)
     if happened:
         row.update(finished_at=tx.now, result_json=reported or payloads.encode_result(answer.result))
     else:
         row.delete()
-    said = "it happened" if happened else "it did not happen"
-    if correcting:
-        said = "its result was corrected" if happened else "it did not happen after all"
-    if happened and contradictions.differs(payloads.encode_result(answer.result), late_outcomes.result_of(report)):
-        said += ", with another result than its worker reported"
+
+    said = _in_words(answer, report, correcting)
     event = audit.event(tx, job.id, Kind.STEP_ANSWERED, answer.actor, answer.note, step=step.name, detail=said)
     event.save(using=db.alias())
     audit.record(tx, answer.actor, "answer_step", f"{job.task}, step {name}: {said}", answer.note, job.id)
+
+
+def _in_words(answer: Answer, report: Event | None, correcting: bool) -> str:
+    """The answer as the timeline and the audit show it."""
+    if not answer.happened:
+        return "it did not happen after all" if correcting else "it did not happen"
+    said = "its result was corrected" if correcting else "it happened"
+    if contradictions.differs(payloads.encode_result(answer.result), late_outcomes.result_of(report)):
+        said += ", with another result than its worker reported"
+    return said

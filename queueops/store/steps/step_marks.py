@@ -23,20 +23,21 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     if not marks:
         return []
     before = step_rows.named(tx, {(mark.claim.job_id, mark.step) for mark in marks})
-    counts = step_rows.count_limited(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.REACH})
-    restarting = {(mark.claim.job_id, mark.step) for mark in marks if mark.action is StepAction.RESTART}
-    play = Play(tx.now, dict(before), counts, _reported_done(before[key] for key in restarting if key in before))
+    play = _begin_play(tx, before, marks)
     records = step_record.read(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.RECALL})
-    replies, late = [], []
+    replies = []
+    late = []
     for mark in marks:
         job_id = mark.claim.job_id
-        if mark.action is StepAction.LIST_SECRETS and job_id in locked:  # A late outcome may quote them too.
+        if mark.action is StepAction.LIST_SECRETS and job_id in locked:
+            # Even if the lease is lost, because a late outcome may quote the secrets too.
             list_secrets(tx, job_id, json.loads(mark.text or "[]"))
         if not holds_lease(tx, locked, mark.claim):
             replies.append(StepReply(Permit.LOST))
             if mark.action in (StepAction.FINISH, StepAction.UNDO):
                 late.append(mark)
-                if (step := play.steps.get((job_id, mark.step))) and step.token == mark.claim.token:
+                step = play.steps.get((job_id, mark.step))
+                if step and step.token == mark.claim.token:
                     play.steps[job_id, mark.step] = step._replace(owner_left=True)
         elif mark.action is StepAction.RECALL:
             replies.append(StepReply(Permit.OK, record=records[job_id]))
@@ -51,23 +52,41 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
 
 
 def rehearsal(job_id: int) -> Play:
-    """For tests, which need the replies at once and store the marks only when the handler has ended."""
+    """A play of all the job's steps, for tests.
+
+    Tests need the replies at once, and store the marks only when the handler has ended.
+    """
     tx = db.vendor()
     found = step_rows.of_jobs(tx, [job_id])
-    counts = {job_id: sum(step.kind is not None for step in found)}
+    limited = [step for step in found if step.kind is not None]
     still_open = [step for step in found if not step.finished_at]
-    return Play(tx.now, {(job_id, step.name): step for step in found}, counts, _reported_done(still_open))
+    return Play(
+        now=tx.now,
+        steps={(job_id, step.name): step for step in found},
+        counts={job_id: len(limited)},
+        reported_done=_reported_done(still_open),
+    )
 
 
 def list_secrets(tx: Vendor, job_id: int, secrets: Iterable[str]) -> None:
-    """In the meta of this locked job."""
+    """Add these secrets to those that the meta of this locked job lists."""
     meta = db.rows(Job).select_for_update().values_list("meta_json", flat=True).get(id=job_id)
     tx.update(Job, {job_id: {"meta_json": payloads.listing_secrets(meta, secrets)}})
 
 
+def _begin_play(tx: Vendor, before: Mapping[StepKey, StepRow], marks: Sequence[Mark]) -> Play:
+    """Read what the replies to these marks depend on, besides the steps themselves."""
+    reaching_jobs = {mark.claim.job_id for mark in marks if mark.action is StepAction.REACH}
+    counts = step_rows.count_limited(tx, reaching_jobs)
+    restarting_keys = {(mark.claim.job_id, mark.step) for mark in marks if mark.action is StepAction.RESTART}
+    restarting = [before[key] for key in restarting_keys if key in before]
+    return Play(now=tx.now, steps=dict(before), counts=counts, reported_done=_reported_done(restarting))
+
+
 def _reported_done(steps: Iterable[StepRow]) -> set[int]:
-    """The ids of those that happened, by what their former owners reported after they had lost their leases."""
-    if not (ids := [step.id for step in steps]):
+    """The ids of the steps that happened, by what their former owners reported after losing their leases."""
+    ids = [step.id for step in steps]
+    if not ids:
         return set()
     reports = late_outcomes.of_steps(list(db.rows(Step).filter(id__in=ids)))
     return {step_id for step_id, report in reports.items() if report.happened}
@@ -85,14 +104,25 @@ def _store(tx: Vendor, before: Mapping[StepKey, StepRow], play: Play) -> None:
 def _evidence(tx: Vendor, late: Sequence[Mark]) -> list[LateOutcome]:
     """How each step ended, where that is not on record yet. A result is kept whole, for the job to resume with."""
     events = db.rows(Event).filter(job_id__in={mark.claim.job_id for mark in late}).exclude(step="")
-    last = {(job, token, step): kind for job, token, step, kind in events.values_list("job", "token", "step", "kind")}
+    last_kinds = {}
+    for job_id, token, step, kind in events.values_list("job", "token", "step", "kind"):
+        last_kinds[job_id, token, step] = kind
     evidence = []
     for mark in late:
-        if last.pop((*mark.claim.id, mark.step), None) == Kind.STEP_STARTED:
-            happened = mark.action is StepAction.FINISH
-            said = "finished: it happened" if happened else f"did not happen: {mark.text}"
-            note = storable(f"After its lease was lost, the worker reported that step {mark.step!r} {said}", NOTE_LIMIT)
-            detail = (mark.text or "") if happened else ""
-            event = mark.claim.event(tx.now, Kind.LATE_OUTCOME, step=mark.step, note=note, detail=detail)
-            evidence.append(LateOutcome(event, happened))
+        last_kind = last_kinds.pop((mark.claim.job_id, mark.claim.token, mark.step), None)
+        if last_kind == Kind.STEP_STARTED:
+            evidence.append(_late_outcome(mark, tx.now))
     return evidence
+
+
+def _late_outcome(mark: Mark, now: int) -> LateOutcome:
+    happened = mark.action is StepAction.FINISH
+    if happened:
+        said = "finished: it happened"
+        detail = mark.text or ""
+    else:
+        said = f"did not happen: {mark.text}"
+        detail = ""
+    note = storable(f"After its lease was lost, the worker reported that step {mark.step!r} {said}", NOTE_LIMIT)
+    event = mark.claim.event(now, Kind.LATE_OUTCOME, step=mark.step, note=note, detail=detail)
+    return LateOutcome(event, happened)

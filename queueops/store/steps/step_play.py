@@ -1,4 +1,4 @@
-"""What each mark does to a job's steps, and what the reply is. It works in memory, and reads nothing."""
+"""What each mark does to a job's steps, and what the reply is. This module works in memory, and reads nothing."""
 
 import json
 from dataclasses import dataclass, field
@@ -16,10 +16,12 @@ _OK = StepReply(Permit.OK)
 
 @dataclass
 class Play:
+    """Steps as the marks so far have left them, with the events that are yet to be stored."""
+
     now: int
     steps: dict[StepKey, StepRow]  # at least those that the marks name
     counts: dict[int, int] = field(default_factory=dict)  # by job, the steps that count against its limit
-    reported_done: set[int] = field(default_factory=set)  # steps that happened, their former owners have said too late
+    reported_done: set[int] = field(default_factory=set)  # ids of steps that a late report says have happened
     events: list[NewEvent] = field(default_factory=list)
 
     def reply_to(self, mark: Mark, cancel_requested: bool = False) -> StepReply:
@@ -27,7 +29,7 @@ class Play:
             return _OK
         step = self.steps.get((mark.claim.job_id, mark.step))
         if step and step.came_early and mark.kind != StepKind.RECEIVE:
-            step = None  # The sender has mistaken the name. Its event remains.
+            step = None  # The sender has mistaken the name. The event of the send remains.
         if mark.action is StepAction.START:
             return self._start(mark, step, cancel_requested)
         if mark.action is StepAction.REACH:
@@ -57,6 +59,7 @@ class Play:
         return _OK
 
     def _close(self, mark: Mark, step: StepRow) -> StepReply:
+        """Record how the attempt that started a step says it ended."""
         if mark.action is StepAction.FINISH:
             self._keep(step._replace(finished_at=self.now, result_json=mark.text))
             self._note(mark, Kind.STEP_FINISHED)
@@ -68,22 +71,28 @@ class Play:
         return _OK
 
     def _checked(self, mark: Mark, step: StepRow, cancel_requested: bool) -> StepReply:
-        """What a check has found out about a step that an earlier attempt left open."""
+        """Act on what a check has found out about a step that an earlier attempt left open."""
         if mark.action is StepAction.FOUND:
             self._keep(step._replace(finished_at=self.now, result_json=mark.text))
             self._note(mark, Kind.STEP_CHECKED, "Its check found that it had happened.", "happened")
         elif mark.action is StepAction.DOUBT:
             return self._doubt(mark, step, mark.text or "")
         elif mark.action is StepAction.RESTART:
-            said = f"Its check found that it had not happened{f' ({mark.text})' if mark.text else ''}"
-            if step.id in self.reported_done:
-                return self._doubt(mark, step, f"{said}, but worker {step.worker} has reported that it did.")
-            if not step.owner_left:
-                return self._doubt(mark, step, f"{said}, but worker {step.worker} is not known to have stopped.")
-            del self.steps[step.job_id, step.name]
-            self._note(mark, Kind.STEP_CHECKED, storable(f"{said}.", NOTE_LIMIT), "not_happened")
-            return self._start(mark, None, cancel_requested)
+            return self._restart(mark, step, cancel_requested)
         return _OK
+
+    def _restart(self, mark: Mark, step: StepRow, cancel_requested: bool) -> StepReply:
+        """Start a step again, unless its former owner has reported that it happened or may still be inside it."""
+        said = "Its check found that it had not happened"
+        if mark.text:
+            said += f" ({mark.text})"
+        if step.id in self.reported_done:
+            return self._doubt(mark, step, f"{said}, but worker {step.worker} has reported that it did.")
+        if not step.owner_left:
+            return self._doubt(mark, step, f"{said}, but worker {step.worker} is not known to have stopped.")
+        del self.steps[step.job_id, step.name]
+        self._note(mark, Kind.STEP_CHECKED, storable(f"{said}.", NOTE_LIMIT), "not_happened")
+        return self._start(mark, None, cancel_requested)
 
     def _doubt(self, mark: Mark, step: StepRow, why: str) -> StepReply:
         if step.has_check:  # Otherwise this mark has been written before.
@@ -101,16 +110,19 @@ class Play:
             if self.counts[claim.job_id] >= workflows.MAX_STEPS:
                 return StepReply(Permit.OVER_LIMIT)
             if mark.kind not in (StepKind.RECEIVE, StepKind.SUSPEND):
-                return _OK  # Its row is added with its result, or with its batch.
+                return _OK  # The step's row is added with its result, or with its batch.
             time, delay = json.loads(mark.text or "[null, null]")
-            step = self._keep(self._new(mark)._replace(until=time if delay is None else self.now + delay))
+            until = time if delay is None else self.now + delay
+            step = self._keep(self._new(mark)._replace(until=until))
         elif step.came_early:
             step = self._keep(step._replace(token=claim.token, worker=claim.worker, call_json=mark.call.encoded()))
         if not step.finished_at and step.until is not None and step.until <= self.now:
             ending = waits.time_is_up(step)
             step = self._keep(ending.finished(self.now))
             self.events.append(ending.event(self.now))
-        return reply_of(step) if step.finished_at or step.batch_id else StepReply(Permit.WAIT)
+        if step.finished_at or step.batch_id:
+            return reply_of(step)
+        return StepReply(Permit.WAIT)
 
     def _save(self, mark: Mark, step: StepRow | None) -> StepReply:
         if step is None:
@@ -122,8 +134,8 @@ class Play:
         if mark.action is StepAction.FAIL:
             self._note(mark, Kind.STEP_FAILED, storable(mark.text, NOTE_LIMIT), StepKind.CHECKPOINT.value)
         elif mark.action is StepAction.KEEP_ERROR and step is None:
-            failed = self._new(mark)._replace(finished_at=self.now, failure=Failure.KEPT.value)
-            self._keep(failed._replace(result_json=mark.text))
+            failed = self._new(mark)._replace(finished_at=self.now, failure=Failure.KEPT.value, result_json=mark.text)
+            self._keep(failed)
         elif mark.action is StepAction.RELEASE_ERROR and step and step.failure == Failure.KEPT:
             del self.steps[step.job_id, step.name]
         return _OK
@@ -132,8 +144,16 @@ class Play:
         claim = mark.claim
         if mark.kind and claim.job_id in self.counts:
             self.counts[claim.job_id] += 1
-        step = StepRow(0, claim.job_id, mark.step, claim.token, claim.worker, self.now)
-        return step._replace(kind=mark.kind, call_json=mark.call.encoded())
+        return StepRow(
+            id=0,
+            job_id=claim.job_id,
+            name=mark.step,
+            token=claim.token,
+            worker=claim.worker,
+            started_at=self.now,
+            kind=mark.kind,
+            call_json=mark.call.encoded(),
+        )
 
     def _keep(self, step: StepRow) -> StepRow:
         self.steps[step.job_id, step.name] = step

@@ -30,7 +30,8 @@ class _Event(NamedTuple):
 def read(tx: Vendor, job_ids: Collection[int]) -> dict[int, StepRecord]:
     if not job_ids:
         return {}
-    rows, events = defaultdict(list), defaultdict(list)
+    rows = defaultdict(list)
+    events = defaultdict(list)
     for row in step_rows.without_large_results(tx, job_ids):
         if row.name != THEN and not row.came_early:
             rows[row.job_id].append(row)
@@ -45,15 +46,17 @@ def _record(rows: Sequence[StepRow], events: Sequence[_Event]) -> StepRecord:
     steps = []
     for row in rows:
         is_finished = row.finished_at is not None
+        has_reply = is_finished and row.result_json != step_rows.LEFT_OUT
+        has_end = is_finished and not _was_sent_early(row)
         steps.append(
             StoredStep(
                 name=row.name,
                 kind=row.kind,
                 call=StepCall.decoded(row.call_json),
                 is_finished=is_finished,
-                reply=reply_of(row) if is_finished and row.result_json != step_rows.LEFT_OUT else None,
+                reply=reply_of(row) if has_reply else None,
                 started=started.get(row.name, ended.get(row.name, 0)),
-                ended=ended.get(row.name) if is_finished and not _was_sent_early(row) else None,
+                ended=ended.get(row.name) if has_end else None,
             )
         )
     tried = {event.step for event in events if event.kind != Kind.VALUE_SENT}
@@ -79,5 +82,5 @@ def _positions(events: Sequence[_Event]) -> tuple[dict[str, int], dict[str, int]
 
 
 def _was_sent_early(row: StepRow) -> bool:
-    """The sender made the row, so the event says nothing of when the handler got the value."""
+    """Whether the sender made the row. If so, the event says nothing of when the handler got the value."""
     return row.kind == StepKind.RECEIVE and row.started_at == row.finished_at

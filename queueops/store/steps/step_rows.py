@@ -29,7 +29,7 @@ class StepRow(NamedTuple):
 
     @property
     def came_early(self) -> bool:
-        """It is a sent value that no attempt has asked for."""
+        """Whether the step is a sent value that no attempt has asked for yet."""
         return self.kind == StepKind.RECEIVE and not self.worker
 
 
@@ -41,19 +41,26 @@ _FIXED = ("id", "job_id", "name", "kind", "until", "batch_id")
 
 
 def of_jobs(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
-    return sorted(map(StepRow._make, tx.fetch(f"{_COLUMNS} WHERE job_id {tx.IN_IDS}", [tx.ids(job_ids)])))
+    return _read(tx, f"{_COLUMNS} WHERE job_id {tx.IN_IDS}", job_ids)
 
 
 def without_large_results(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
     if_small = f"CASE WHEN LENGTH(s.result_json) > {_SMALL} THEN '{LEFT_OUT}' ELSE s.result_json END"
     sql = f"{_COLUMNS.replace('s.result_json', if_small)} WHERE job_id {tx.IN_IDS}"
-    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)])))
+    return _read(tx, sql, job_ids)
 
 
 def left_open(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
     """The side effects that have started and not finished."""
-    sql = f"{_COLUMNS} WHERE job_id {tx.IN_IDS} AND finished_at IS NULL AND kind IS NULL"
-    return sorted(map(StepRow._make, tx.fetch(sql, [tx.ids(job_ids)]))) if job_ids else []
+    if not job_ids:
+        return []
+    return _read(tx, f"{_COLUMNS} WHERE job_id {tx.IN_IDS} AND finished_at IS NULL AND kind IS NULL", job_ids)
+
+
+def _read(tx: Vendor, sql: str, job_ids: Collection[int]) -> list[StepRow]:
+    """The steps that ``sql`` selects for these jobs, in the order of their ids."""
+    rows = tx.fetch(sql, [tx.ids(job_ids)])
+    return sorted(map(StepRow._make, rows))
 
 
 def awaiting_check(tx: Vendor, jobs: Sequence[JobRow]) -> set[int]:
@@ -68,15 +75,25 @@ def named(tx: Vendor, keys: Collection[StepKey], locking: str = "") -> dict[Step
 
 
 def count_limited(tx: Vendor, job_ids: Collection[int]) -> dict[int, int]:
-    """For each job, the steps that count against its limit."""
+    """For each job, how many of its steps count against its limit."""
+    if not job_ids:
+        return {}
     sql = f"SELECT job_id, COUNT(*) FROM queueops_step WHERE job_id {tx.IN_IDS} AND kind IS NOT NULL GROUP BY job_id"
-    return dict.fromkeys(job_ids, 0) | dict(tx.fetch(sql, [tx.ids(job_ids)]) if job_ids else ())
+    counts = dict(tx.fetch(sql, [tx.ids(job_ids)]))
+    return dict.fromkeys(job_ids, 0) | counts
 
 
 def add(tx: Vendor, steps: Sequence[StepRow]) -> None:
-    tx.add(Step, {name: [getattr(step, name) for step in steps] for name in StepRow._fields if name != "id"})
+    columns = {}
+    for name in StepRow._fields:
+        if name != "id":
+            columns[name] = [getattr(step, name) for step in steps]
+    tx.add(Step, columns)
 
 
 def update(tx: Vendor, steps: Sequence[StepRow]) -> None:
     changing = [name for name in StepRow._fields if name not in _FIXED]
-    tx.update(Step, {step.id: {name: getattr(step, name) for name in changing} for step in steps})
+    rows = {}
+    for step in steps:
+        rows[step.id] = {name: getattr(step, name) for name in changing}
+    tx.update(Step, rows)

@@ -32,10 +32,8 @@ class WaitEnd(NamedTuple):
         return self.step._replace(finished_at=now, result_json=self.result_json, failure=failure)
 
     def event(self, now: int) -> NewEvent:
-        step = self.step
-        return NewEvent(
-            step.job_id, now, Kind.WAIT_ENDED, step=step.name, note=self.note, detail="failed" * self.raises
-        )
+        detail = "failed" if self.raises else ""
+        return NewEvent(self.step.job_id, now, Kind.WAIT_ENDED, step=self.step.name, note=self.note, detail=detail)
 
 
 def awaited(tx: Vendor, jobs: Sequence[JobRow]) -> list[StepRow]:
@@ -57,8 +55,10 @@ def end(tx: Vendor, endings: Sequence[WaitEnd]) -> None:
 
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
-    """Each change is to a job that waits, or has waited."""
-    due, suspended, requeued = [], [], []
+    """Bring waits and their batches in line with these changes. Each is to a job that waits, or has waited."""
+    due = []
+    suspended = []
+    requeued = []
     cancelled = defaultdict(list)
     for change in changes:
         job, values, event = change
@@ -73,29 +73,39 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     end(tx, [time_is_up(step) for step in awaited(tx, due) if not step.batch_id])
     if requeued:
         _wait_again(tx, requeued)
-    if for_batches := [step.batch_id for step in awaited(tx, suspended) if step.batch_id]:
-        # A batch that is still open needs no look: it cannot end while this transaction has its waiter locked.
-        members.look_for_end(tx, members.without_pending(tx, for_batches))
+    awaited_batches = [step.batch_id for step in awaited(tx, suspended) if step.batch_id]
+    if awaited_batches:
+        # A batch that is still open needs no timer: it cannot end while this transaction has its waiter locked.
+        members.look_for_end(tx, members.without_pending(tx, awaited_batches))
     for (actor, note), workflows in cancelled.items():
         _cancel_children(tx, workflows, actor, note)
 
 
 def _cancel_children(tx: Vendor, workflows: Sequence[JobRow], actor: str, note: str) -> None:
-    """A request to stop reaches the children at once, since the workflow itself may take long to end."""
+    """Begin to cancel the batches of these workflows at once, since a workflow itself may take long to stop."""
     batches = db.rows(Batch).filter(id__in=families.batches_cancelled_with([job.id for job in workflows]))
     asked_earlier = [job.id for job in workflows if job.cancel_requested]
-    batches = batches.exclude(waiter_id__in=asked_earlier, action=BatchAction.CANCEL)  # They keep who asked then.
+    # A batch that an earlier request has cancelled keeps the actor of that request.
+    batches = batches.exclude(waiter_id__in=asked_earlier, action=BatchAction.CANCEL)
     start_action(tx, list(batches.values_list("id", flat=True)), BatchAction.CANCEL, actor, note)
 
 
 def start_action(tx: Vendor, batch_ids: Collection[int], action: BatchAction, actor: str, note: str) -> None:
-    """``batch_actions`` carries it out. A retry never takes the place of a cancel that is under way."""
+    """Store an action on these batches, for ``batch_actions`` to carry out.
+
+    A retry never takes the place of a cancel that is under way.
+    """
     if batch_ids and action is BatchAction.RETRY:
         locked = db.rows(Batch).select_for_update().filter(id__in=batch_ids).order_by("id")
         batch_ids = [batch.pk for batch in locked if batch.action != BatchAction.CANCEL or batch.action_after is None]
     if batch_ids:
-        values = {"action": action.value, "action_at": tx.now, "action_after": 0}
-        values |= {"action_actor": storable(actor, 255), "action_note": storable(note, NOTE_LIMIT)}
+        values = {
+            "action": action.value,
+            "action_at": tx.now,
+            "action_after": 0,
+            "action_actor": storable(actor, 255),
+            "action_note": storable(note, NOTE_LIMIT),
+        }
         tx.update(Batch, dict.fromkeys(sorted(batch_ids), values))
         timers.set_in(tx, TimerKind.BATCH_ACTION, batch_ids)
 
@@ -103,10 +113,18 @@ def start_action(tx: Vendor, batch_ids: Collection[int], action: BatchAction, ac
 def _wait_again(tx: Vendor, job_ids: Collection[int]) -> None:
     """Undo the failures that these requeued jobs have died of."""
     uncaught = db.rows(Step).filter(job_id__in=job_ids, failure=Failure.UNCAUGHT)
-    batches = dict(uncaught.values_list("id", "batch_id"))
-    tx.delete(Step, [step_id for step_id, batch_id in batches.items() if not batch_id])  # The timeout starts afresh.
-    if runs := {step_id: batch_id for step_id, batch_id in batches.items() if batch_id}:
-        tx.update(Step, {step_id: {"finished_at": None, "failure": None} for step_id in runs})
-        tx.update(Batch, {batch_id: {"failed_when_let_go": None} for batch_id in runs.values()})
-        told = db.rows(Member).filter(batch_id__in=runs.values(), failed_when_let_go=True).values_list("id", flat=True)
-        tx.update(Member, {job_id: {"failed_when_let_go": None} for job_id in told})
+    timed_out = []
+    batch_of_step = {}
+    for step_id, batch_id in uncaught.values_list("id", "batch_id"):
+        if batch_id:
+            batch_of_step[step_id] = batch_id
+        else:
+            timed_out.append(step_id)
+    tx.delete(Step, timed_out)  # The timeout starts afresh.
+    if not batch_of_step:
+        return
+    batch_ids = batch_of_step.values()
+    tx.update(Step, {step_id: {"finished_at": None, "failure": None} for step_id in batch_of_step})
+    tx.update(Batch, {batch_id: {"failed_when_let_go": None} for batch_id in batch_ids})
+    told_as_failed = db.rows(Member).filter(batch_id__in=batch_ids, failed_when_let_go=True)
+    tx.update(Member, {job_id: {"failed_when_let_go": None} for job_id in told_as_failed.values_list("id", flat=True)})

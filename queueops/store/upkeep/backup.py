@@ -60,6 +60,7 @@ def is_backup() -> bool:
 
 
 def damage(database: sqlite3.Connection) -> str | None:
+    """The first problem that SQLite's integrity check finds, or None."""
     [(verdict,)] = database.execute("PRAGMA integrity_check(1)").fetchall()
     return None if verdict == "ok" else " ".join(verdict.split())
 
@@ -69,7 +70,11 @@ def checksum(database: sqlite3.Connection, progress: Progress) -> str:
     query = "SELECT name, sql, rootpage > 0 AND type = 'table' FROM sqlite_master WHERE name != ? ORDER BY name"
     schema = database.execute(query, [MARK]).fetchall()
     tables = ['"{}"'.format(name.replace('"', '""')) for name, _, has_rows in schema if has_rows]
-    done, total = 0, sum(database.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in tables)
+    total = 0
+    for table in tables:
+        (row_count,) = database.execute(f"SELECT count(*) FROM {table}").fetchone()
+        total += row_count
+    done = 0
     digest = hashlib.sha256(ascii(schema).encode())
     # As bytes, because a host project's tables may hold text that is not valid UTF-8.
     database.text_factory = bytes
@@ -101,7 +106,8 @@ def new_file(destination: Path) -> Iterator[Path]:
                 Path(name + suffix).unlink(missing_ok=True)
         _sync(destination.parent)
     except (OSError, sqlite3.Error) as error:
-        raise BackupError(f"Could not write {destination}: {getattr(error, 'strerror', None) or error}.") from error
+        why = getattr(error, "strerror", None) or error
+        raise BackupError(f"Could not write {destination}: {why}.") from error
 
 
 def _require_free(destination: Path) -> None:
@@ -111,7 +117,8 @@ def _require_free(destination: Path) -> None:
         raise BackupError(f"There is no directory {destination.parent} to put {destination.name} in. Create it first.")
     if os.path.lexists(destination):
         raise BackupError(f"{destination} already exists, and nothing is ever overwritten. Name a new file.")
-    for sidecar in (f"{destination}{suffix}" for suffix in SIDECARS):
+    for suffix in SIDECARS:
+        sidecar = f"{destination}{suffix}"
         if os.path.lexists(sidecar):
             raise BackupError(f"{sidecar} exists, and SQLite would mix it into {destination}. Name a new file.")
 
@@ -141,10 +148,10 @@ def _sync(path: Path) -> None:
 
 
 def _empty_the_disks_cache(descriptor: int) -> None:
-    """On macOS, fsync stops at the disk's cache."""
+    """Flush the disk's own cache on macOS, where fsync stops short of that."""
     if platform.system() != "Darwin":
         return
-    import fcntl  # Windows has none.
+    import fcntl  # Windows has no such module.
 
-    with suppress(OSError):  # Some file systems, such as network shares, cannot.
+    with suppress(OSError):  # Some file systems, such as network shares, do not support this.
         fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # type: ignore[attr-defined, unused-ignore]

@@ -21,11 +21,14 @@ def find() -> list[Flaw]:
     vendor = db.vendor()
     if vendor.connection.vendor == "mysql":
         return [*_of_mysql_server(vendor), *_of_mysql_tables(vendor)]
-    return list(_of_postgresql(vendor)) if vendor.connection.vendor == "postgresql" else []
+    if vendor.connection.vendor == "postgresql":
+        return list(_of_postgresql(vendor))
+    return []
 
 
 def _of_postgresql(vendor: Vendor) -> Iterator[Flaw]:
-    if (encoding := vendor.fetch("SHOW server_encoding")[0][0]) != "UTF8":
+    [(encoding,)] = vendor.fetch("SHOW server_encoding")
+    if encoding != "UTF8":
         yield Flaw(
             f"The database's encoding is {encoding}. {_LOST}",
             "Dump it, and restore it into a database made with ENCODING 'UTF8'.",
@@ -44,9 +47,10 @@ def _of_mysql_server(vendor: Vendor) -> Iterator[Flaw]:
             "Set binlog_format to ROW or MIXED.",
             fatal=True,
         )
-    if (charset := session["character_set_connection"]) != "utf8mb4":
+    charset = session["character_set_connection"]
+    if charset != "utf8mb4":
         yield Flaw(f"The connection's character set is {charset}. {_LOST}", f"Set {where}['charset'] to 'utf8mb4'.")
-    # MariaDB's client library takes REQUIRED as a wish.
+    # MariaDB's client library does not enforce REQUIRED.
     required = vendor.connection.settings_dict["OPTIONS"].get("ssl_mode") == "REQUIRED"
     if required and not any(cipher for _, cipher in vendor.fetch("SHOW SESSION STATUS LIKE 'Ssl_cipher'")):
         yield Flaw(
@@ -66,8 +70,12 @@ def _of_mysql_tables(vendor: Vendor) -> Iterator[Flaw]:
             f"Run: ALTER TABLE {table} ENGINE=InnoDB",
             fatal=True,
         )
-    if unfit := mysql_columns.unfit(vendor.connection):
-        columns = sorted(f"{table}.{column}" for table, names in unfit.items() for column in names)
+    unfit = mysql_columns.unfit(vendor.connection)
+    if unfit:
+        columns = []
+        for table, names in unfit.items():
+            columns += [f"{table}.{name}" for name in names]
+        columns.sort()
         yield Flaw(
             f"Text columns of the queue ({len(columns)}, such as {columns[0]}) are not in utf8mb4, or have lost their "
             "exact collation. A job's error or log is lost if it has an emoji, or two names can be taken for one.",

@@ -11,8 +11,8 @@ from queueops.store.vendors.base import Vendor
 # In which database and table the row was written, and by which transaction. Vacuuming and pg_upgrade keep all three.
 _DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
 _PLACE = f"({_DATABASE}::bigint << 40) # (tableoid::bigint << 20) # xmin::text::bigint"
-# MySQL and MariaDB print a FLOAT with six digits, so a dump rounds this one. Their tables' times would not do: those
-# also change when a container sets the owner of the files.
+# MySQL and MariaDB print a FLOAT with six digits, so a dump rounds this one. The timestamps of their tables would not
+# do, because those also change when a container sets the owner of the files.
 _CANARY = 1234567
 
 _SIGNS_OF_A_COPY = {
@@ -39,14 +39,14 @@ def is_a_copy() -> bool:
 
 
 def mark_if_unmarked() -> None:
-    """The migration has written the row, but a flush removes it."""
+    """Write the row if it is missing. The migration has written it, but a flush removes it."""
     if db.vendor().connection.vendor != "sqlite" and not db.rows(Origin).exists():
         mark()
 
 
 @db.write
 def mark(tx: Vendor) -> None:
-    """From now on, this database is the original."""
+    """Record that this database is the original from now on."""
     if tx.connection.vendor == "sqlite":
         tx.execute(f"DROP TABLE IF EXISTS {backup.MARK}")
         return
@@ -58,7 +58,7 @@ def mark(tx: Vendor) -> None:
 
 @db.write
 def accept_move(tx: Vendor, *, actor: str) -> bool:
-    """Returns whether there was anything to accept."""
+    """Accept a copy as the original, with its jobs as they are. Returns whether the database was a copy."""
     if not is_a_copy():
         return False
     mark()

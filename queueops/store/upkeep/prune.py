@@ -29,7 +29,8 @@ _WANTED = f"SELECT b.ended_at IS NULL OR {_STILL_READ} FROM queueops_batch b WHE
 
 def _unwanted(tx: Vendor) -> str:
     """SQL for a job that no other may still read: neither one that waits for its batch, nor its own failure hook."""
-    # The events are what is indexed by the failed job. CASE keeps the cast off the details of other events.
+    # The hook is found through the events, because those are indexed by the failed job.
+    # CASE keeps the cast off the details of other events.
     number = BigIntegerField().cast_db_type(tx.connection)
     hook_id = f"CASE WHEN e.kind = '{Kind.HOOK_ENQUEUED}' THEN CAST(e.detail AS {number}) END"
     hook_state = f"SELECT h.state FROM queueops_job h WHERE h.id = {hook_id}"
@@ -44,10 +45,17 @@ def _unwanted(tx: Vendor) -> str:
 
 
 def count(older_than: float) -> int:
+    """How many jobs ``prune`` would delete."""
     tx = db.vendor()
     cutoff = tx.now - round(older_than * SECOND)
-    sql = f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{{}}' AND changed_at <= %s AND {_unwanted(tx)}"
-    return sum(tx.fetch(sql.format(state), [cutoff])[0][0] for state in FINISHED)
+    total = 0
+    for state in FINISHED:
+        sql = (
+            f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{state}' AND changed_at <= %s AND {_unwanted(tx)}"
+        )
+        [(in_state,)] = tx.fetch(sql, [cutoff])
+        total += in_state
+    return total
 
 
 @dataclass
@@ -86,6 +94,7 @@ def _prune_jobs(state: State, since: int, cutoff: int) -> Iterator[int]:
 
 
 def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
+    """The id and ``changed_at`` of each of the next jobs to prune, the oldest first."""
     with db.read() as tx:
         sql = (
             f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
@@ -104,7 +113,10 @@ def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
 
 
 def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
-    """Of these locked, finished jobs. Their batches go on counting them."""
+    """Delete the events, steps, logs and member rows of these locked, finished jobs.
+
+    Their batches go on counting them.
+    """
     for table in ("event", "step", "log"):
         tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
     tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
@@ -114,7 +126,7 @@ def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
 
 
 def _delete_batches(since: int, cutoff: int) -> bool:
-    """Some of those that have no member left. Returns whether there were any."""
+    """Delete some of the ended batches that have no member left. Returns whether there were any."""
     with db.read() as tx:
         sql = (
             f"SELECT id FROM queueops_batch b WHERE ended_at BETWEEN %s AND %s AND NOT {_STILL_READ} "
@@ -137,7 +149,8 @@ def prune_summaries() -> Iterator[None]:
         while ids := list(old.values_list("id", flat=True)[:AT_ONCE]):
             _delete(Rollup, ids)
             yield None
-    totals, after = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id"), 0
+    totals = db.rows(Rollup).filter(span=Rollup.EVER).exclude(task="").order_by("id")
+    after = 0
     while ids := list(totals.filter(id__gt=after).values_list("id", flat=True)[:AT_ONCE]):
         after = ids[-1]
         if _out_of_use(ids).exists():
@@ -152,10 +165,13 @@ def _delete(tx: Vendor, model: type[Model], ids: list[int]) -> None:
 
 
 def _out_of_use(ids: list[int]) -> QuerySet[Rollup]:
-    """Those of these all-time totals whose queue and task have no job, and nothing that a chart still shows."""
+    """The all-time totals among these whose queue and task have no job, and nothing that a chart still shows."""
     same = {"queue": OuterRef("queue"), "task": OuterRef("task")}
-    hour, now = Rollup.HOUR * SECOND, db.vendor().now
-    hours = range(now - now % hour, now - rollups.KEEP[Rollup.HOUR] * SECOND - hour, -hour)
+    hour = Rollup.HOUR * SECOND
+    now = db.vendor().now
+    this_hour = now - now % hour
+    kept_since = now - rollups.KEEP[Rollup.HOUR] * SECOND
+    hours = range(this_hour, kept_since - hour, -hour)
     charted = db.rows(Rollup).filter(span=Rollup.HOUR, start__in=list(map(from_micros, hours)), **same)
     jobs = db.rows(Job).filter(state__in=list(State), **same)
     return db.rows(Rollup).filter(~Exists(jobs), ~Exists(charted), id__in=ids)

@@ -50,7 +50,7 @@ class Restored:
 def restore(
     source: Path, destination: Path, *, actor: str = "", progress: Progress = lambda done, total: None
 ) -> Restored:
-    """Build a new SQLite file from a backup. It opens neither the live database nor, as a database, the source."""
+    """Build a new SQLite file from a backup. The live database is not opened, and the source is only copied."""
     if connections[db.alias()].vendor != "sqlite":
         raise BackupError(
             "This command restores SQLite only. Use your database's own tools, then run `queueops after-restore`."
@@ -77,7 +77,8 @@ def after_restore(judge: Judge, *, actor: str = "") -> list[Quarantined]:
 
 def unfinished() -> list[Quarantined]:
     jobs = db.rows(Job).exclude(state__in=FINISHED).values_list("task", "state").order_by()
-    return [Quarantined(*group) for group in sorted(jobs.annotate(Count("id")))]
+    groups = sorted(jobs.annotate(Count("id")))
+    return [Quarantined(task=task, was=state, count=count) for task, state, count in groups]
 
 
 def held_only_by_restore() -> QuerySet[Job]:
@@ -111,14 +112,10 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
     bulk_actions.abandon_all(actor, f"The database was restored from {backup}. The action may have gone further since.")
     # A batch's retry is abandoned for the same reason. Its cancel goes on, since that can start nothing.
     db.rows(Batch).filter(action=BatchAction.RETRY).exclude(action_after=None).update(action_after=None)
-    found, changed = unfinished(), 0
+    found = unfinished()
+    changed = 0
     for state in _ORDER:
-        ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))
-        for start in range(0, len(ids), _AT_ONCE):
-            jobs = tx.lock_jobs(ids[start : start + _AT_ONCE], wait=True).values()
-            changes = [_restored(job, tx.now, storable(actor, 255), backup) for job in jobs if job.state == state]
-            transitions.apply(tx, changes)
-            changed += len(changes)
+        changed += _quarantine_jobs(tx, state, actor, backup)
     db.rows(Worker).delete()
     ticks.resume_from_now()
     alerts.forget_all()
@@ -126,12 +123,26 @@ def _quarantine(tx: Vendor, actor: str, backup: str) -> list[Quarantined]:
     return found
 
 
+def _quarantine_jobs(tx: Vendor, state: State, actor: str, backup: str) -> int:
+    """Quarantine every job that is in this state, and return how many there were."""
+    ids = list(db.rows(Job).filter(state=state).order_by("id").values_list("id", flat=True))
+    changed = 0
+    for start in range(0, len(ids), _AT_ONCE):
+        jobs = tx.lock_jobs(ids[start : start + _AT_ONCE], wait=True).values()
+        changes = [_restored(job, tx.now, storable(actor, 255), backup) for job in jobs if job.state == state]
+        transitions.apply(tx, changes)
+        changed += len(changes)
+    return changed
+
+
 def _restored(job: JobRow, now: int, actor: str, backup: str) -> Change:
     was = f"{job.state} ({job.reason})" if job.reason else job.state
     note = f"It was {was} in {backup}, and may have run since."
     values = {"state": State.QUARANTINED, "reason": Reason.RESTORED, "changed_at": now}
     cleared = {"token": None, "lease_expires_at": None, "cause": None}
-    event = NewEvent(job.id, now, Kind.RESTORED, State.QUARANTINED, Reason.RESTORED, actor, note=note)
+    event = NewEvent(
+        job.id, now, Kind.RESTORED, state=State.QUARANTINED, reason=Reason.RESTORED, actor=actor, note=note
+    )
     return Change(job, values | cleared, event)
 
 
@@ -149,7 +160,7 @@ def _copy(source: Path, draft: Path, progress: Progress) -> None:
 
 
 def _verify(source: Path, draft: Path, progress: Progress) -> str:
-    """Returns when the backup was taken."""
+    """Check that the draft is an undamaged backup, and return when the backup was taken."""
     try:
         with closing(sqlite3.connect(draft)) as copy:
             if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [MARK]).fetchall():
@@ -170,7 +181,7 @@ def _verify(source: Path, draft: Path, progress: Progress) -> str:
 
 
 def _migrate() -> None:
-    """The code below writes today's tables, and the backup may be older than they are."""
+    """Migrate the backup, which may be older than the tables that the rest of the restore writes."""
     executor = MigrationExecutor(connections[db.alias()])
     executor.migrate(executor.loader.graph.leaf_nodes("queueops"))
 
