@@ -12,7 +12,7 @@ _UNSET = "not set"
 
 @dataclass(frozen=True)
 class Differences:
-    """Of one worker from the latest to start."""
+    """How one worker differs from the latest to start."""
 
     latest: Worker
     other_version: bool
@@ -22,23 +22,32 @@ class Differences:
 
 
 def differences(workers: Sequence[Worker]) -> dict[str, Differences]:
-    """By id, for each of these workers that differs."""
+    """The differences of each of these workers that has any, by its id."""
     if len({(worker.version, worker.declares_digest) for worker in workers}) < 2:
         return {}
     latest, *others = declarations.of(sorted(workers, key=lambda worker: worker.started_at, reverse=True))
-    found = {each.worker.id: _between(each, latest) for each in others}
-    return {
-        name: each for name, each in found.items() if each.other_version or each.lacks or each.extra or each.options
-    }
+    found = {}
+    for other in others:
+        its = _between(other, latest)
+        if its.other_version or its.lacks or its.extra or its.options:
+            found[other.worker.id] = its
+    return found
 
 
 def _between(one: Declaration, latest: Declaration) -> Differences:
-    its, theirs = one.tasks, latest.tasks
+    its = one.tasks
+    theirs = latest.tasks
     options: dict[str, dict[str, tuple[object, object]]] = {}
     for task in sorted(its.keys() & theirs.keys()):
         for name in sorted(its[task].keys() | theirs[task].keys()):
-            values = its[task].get(name, _UNSET), theirs[task].get(name, _UNSET)
-            if values[0] != values[1]:
-                options.setdefault(task, {})[name] = values
-    lacks, extra = sorted(theirs.keys() - its.keys()), sorted(its.keys() - theirs.keys())
-    return Differences(latest.worker, one.worker.version != latest.worker.version, lacks, extra, options)
+            its_value = its[task].get(name, _UNSET)
+            their_value = theirs[task].get(name, _UNSET)
+            if its_value != their_value:
+                options.setdefault(task, {})[name] = (its_value, their_value)
+    return Differences(
+        latest=latest.worker,
+        other_version=one.worker.version != latest.worker.version,
+        lacks=sorted(theirs.keys() - its.keys()),
+        extra=sorted(its.keys() - theirs.keys()),
+        options=options,
+    )

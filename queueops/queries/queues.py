@@ -18,7 +18,7 @@ class Names:
 
 
 def names_in_use() -> Names:
-    """Those of the jobs that have ever run, or are waiting or running now."""
+    """The queues and tasks of the jobs that have ever run, or are waiting or running now."""
     found = _ever_ran() | {group.names for group in groups.find([*WAITING, State.RUNNING])}
     return Names(sorted({names.queue for names in found}), sorted({names.task for names in found}))
 

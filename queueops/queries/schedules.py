@@ -63,7 +63,7 @@ def refused() -> Trouble | None:
 def page(
     now: datetime, size: int, *, after: str = "", text: str = "", task: str = "", show: Show | None = None
 ) -> SchedulePage:
-    """By name. ``text`` is looked for in names and tasks, and never in arguments, which may hold secrets."""
+    """A page by name. ``text`` is looked for in names and tasks, and never in arguments, which may hold secrets."""
     rows = schedule_rows.current().filter(name__gt=after)
     if task:
         rows = rows.filter(task=task)
@@ -74,14 +74,19 @@ def page(
     if show is Show.TROUBLED:
         rows = rows.filter(_is_missed(now) | _IS_REFUSED)
     found = list(_containing(rows, text).order_by("name", "stored")[: size + 2])
+    if not found:
+        return SchedulePage([], more_after=None)
     # A declared and a stored schedule may share a name, and the next page begins after that name.
-    shown = [row for row in found if row.name <= found[:size][-1].name]
-    return SchedulePage(statuses(shown, now), shown[-1].name if len(found) > len(shown) else None)
+    last_name = found[:size][-1].name
+    shown = [row for row in found if row.name <= last_name]
+    more_after = shown[-1].name if len(found) > len(shown) else None
+    return SchedulePage(statuses(shown, now), more_after)
 
 
 def of_task(task: str, now: datetime, most: int) -> tuple[list[ScheduleStatus], bool]:
-    """Its own schedule first, and whether there are more than ``most`` stored ones."""
-    own, stored = (page(now, most, task=task, show=show) for show in (Show.DECLARED, Show.STORED))
+    """The task's schedules, the declared one first, and whether there are more than ``most`` stored ones."""
+    own = page(now, most, task=task, show=Show.DECLARED)
+    stored = page(now, most, task=task, show=Show.STORED)
     return own.statuses + stored.statuses, stored.more_after is not None
 
 
@@ -123,14 +128,17 @@ def _trouble(column: str, test: Q) -> Trouble | None:
     if oldest is None:
         return None
     since = getattr(oldest, column)
-    # These two may find that the trouble has just ended.
+    # The next two reads may find that the trouble has just ended.
     latest = rows.order_by(f"-{column}").values_list(column, flat=True).first() or since
     count = rows[:CAP].count() or 1
-    return Trouble(oldest, count, count >= CAP, since, latest)
+    return Trouble(oldest=oldest, count=count, capped=count >= CAP, since=since, latest=latest)
 
 
 def _containing(rows: QuerySet[Schedule], text: str) -> QuerySet[Schedule]:
-    """Not ``icontains``, which on MySQL follows these columns' exact collation."""
+    """The schedules whose name or task contains the text, in any case.
+
+    Not ``icontains``, which on MySQL follows these columns' exact collation.
+    """
     if not text:
         return rows
     test = Q(task__contains=text) | Q(name__contains=text)

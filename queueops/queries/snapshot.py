@@ -23,12 +23,12 @@ class Snapshot:
 
     @cached_property
     def counts(self) -> dict[State, int]:
-        """Up to ``CAP``."""
+        """How many jobs are in each state, up to ``CAP``."""
         return counts.by_state(cap=CAP)
 
     @cached_property
     def pauses(self) -> dict[str, Pause]:
-        """Those in force, under their queue's name."""
+        """The pauses in force, under their queue's name."""
         return {pause.queue: pause for pause in queues.paused().order_by("queue")}
 
     @cached_property

@@ -15,9 +15,15 @@ class DeclaredOptions:
 
 
 def declared(task: str, here: Mapping[str, Any] | None) -> DeclaredOptions | None:
-    """As the latest worker to start has it, since that is the code which runs; or else as it is ``here``."""
+    """The task's options as the latest worker to start has them, since that is the code which runs.
+
+    If no live worker has the task, the options are those given as ``here``.
+    """
     live = [(each.worker.id, each.tasks.get(task)) for each in declarations.of_live_workers()]
     for worker, options in live:
         if options is not None:
-            return DeclaredOptions(options, worker, sum(theirs != options for _, theirs in live))
-    return None if here is None else DeclaredOptions(here, "", len(live))
+            differing = sum(1 for _, theirs in live if theirs != options)
+            return DeclaredOptions(options, worker=worker, differing=differing)
+    if here is None:
+        return None
+    return DeclaredOptions(here, worker="", differing=len(live))

@@ -47,7 +47,9 @@ class JudgedWorker:
             return Status.STOPPING
         if self.worker.broken:
             return Status.BROKEN
-        return Status.STANDBY if self.worker.wants_exclusive and not self.worker.exclusive else Status.LIVE
+        if self.worker.wants_exclusive and not self.worker.exclusive:
+            return Status.STANDBY
+        return Status.LIVE
 
     @property
     def in_trouble(self) -> bool:
@@ -61,8 +63,12 @@ class RunningJob:
 
 
 def judged(worker: Worker, now: datetime) -> JudgedWorker:
-    late = is_late(seconds_between(worker.heartbeat_at, now), worker.heartbeat_every)
-    return JudgedWorker(worker, judge(worker, now), seconds_between(now, worker.expires_at) <= 0, late)
+    return JudgedWorker(
+        worker=worker,
+        finding=judge(worker, now),
+        heartbeat_expired=seconds_between(now, worker.expires_at) <= 0,
+        heartbeat_late=is_late(seconds_between(worker.heartbeat_at, now), worker.heartbeat_every),
+    )
 
 
 def read(now: datetime) -> list[JudgedWorker]:
@@ -70,7 +76,7 @@ def read(now: datetime) -> list[JudgedWorker]:
 
 
 def running_jobs() -> defaultdict[str, list[RunningJob]]:
-    """Under their worker's id, the longest running first."""
+    """The running jobs under their worker's id, the longest running first."""
     found = defaultdict(list)
     with db.read():
         running = db.rows(Job).filter(state=State.RUNNING).order_by("changed_at", "id")
@@ -80,7 +86,10 @@ def running_jobs() -> defaultdict[str, list[RunningJob]]:
 
 
 def lost(since: datetime) -> list[Audit]:
-    """Recovery removes a dead worker's registration within a second, so this record is all that is left of it."""
+    """The audit entries of the workers that have been lost since then.
+
+    Recovery removes a dead worker's registration within a second, so this record is all that is left of it.
+    """
     return _on_record("worker_lost", since)
 
 

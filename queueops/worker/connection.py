@@ -20,7 +20,7 @@ _all_lock = threading.Lock()
 
 
 class Connection:
-    """One thread uses it at a time."""
+    """A connection of the worker's own, which one thread uses at a time."""
 
     def __init__(self, *, listens: bool = False) -> None:
         usual: Any = connections[db.alias()]
@@ -64,7 +64,8 @@ class Connection:
     def connect(self) -> None:
         self._django.ensure_connection()
         self.vendor: Vendor = db.vendor()
-        if (descriptor := self.vendor.socket()) is not None:
+        descriptor = self.vendor.socket()
+        if descriptor is not None:
             self._socket = socket.socket(fileno=os.dup(descriptor))
         self.vendor.prepare_session()
         if self._listens:
@@ -79,7 +80,7 @@ class Connection:
             self._socket.close()
 
     def revive(self) -> None:
-        """MySQL ends a session of ours that has stood idle for a few seconds."""
+        """Connect again if MySQL has ended the session, as it does when one of ours stands idle for a few seconds."""
         if self._django.vendor == "mysql" and not self._django.is_usable():
             self.close()
             self.connect()
@@ -92,9 +93,10 @@ class Connection:
             return
         self.close()
         self._failures += 1
-        if self._failures.bit_count() == 1:  # ever more rarely
+        if self._failures.bit_count() == 1:  # at each power of two, so ever more rarely
             logger.warning("Database trouble; outcomes are kept until it is over: %s", said)
-        self.retry_in = min(0.02 * 2.0 ** min(self._failures, 10), 1, stall_timeout() / 8)
+        backoff = 0.02 * 2.0 ** min(self._failures, 10)
+        self.retry_in = min(backoff, 1, stall_timeout() / 8)
 
     def cut_if_hung(self) -> None:
         since = self._busy_since

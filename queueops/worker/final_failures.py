@@ -44,22 +44,22 @@ def reporting() -> Iterator[None]:
 
 
 def note_settled(settled: Iterable[Settled]) -> None:
-    if _waiting is not None:
-        for report, state in settled:
-            if state and state in STOPPED:
-                claim, outcome = report.claim, report.outcome
-                _note(
-                    FinalFailure(
-                        claim.job_id,
-                        claim.task,
-                        state,
-                        outcome,
-                        claim.queue,
-                        claim.attempt,
-                        report.tracker_event,
-                        claim.meta,
-                    )
-                )
+    if _waiting is None:
+        return
+    for report, state in settled:
+        if state and state in STOPPED:
+            claim = report.claim
+            failure = FinalFailure(
+                job_id=claim.job_id,
+                task=claim.task,
+                state=state,
+                outcome=report.outcome,
+                queue=claim.queue,
+                attempt=claim.attempt,
+                tracker_event=report.tracker_event,
+                meta=claim.meta,
+            )
+            _note(failure)
 
 
 def note_recovered(job: Recovered) -> None:
@@ -68,16 +68,18 @@ def note_recovered(job: Recovered) -> None:
 
 
 def note_unstarted(jobs: Iterable[Unstarted]) -> None:
-    """It logs them too."""
+    """Log each job that has ended without starting, and pass on those that are final failures."""
     for job in jobs:
         dead = job.state in STOPPED
-        (logger.error if dead else logger.info)("Job %s %s is now %s. %s", job.job_id, job.task, job.state, job.why)
+        log = logger.error if dead else logger.info
+        log("Job %s %s is now %s. %s", job.job_id, job.task, job.state, job.why)
         if dead:
             _note(FinalFailure(job.job_id, job.task, job.state, Outcome(Ending.HOPELESS, note=job.why), job.queue))
 
 
 def _note(failure: FinalFailure) -> None:
-    if (waiting := _waiting) is None:
+    waiting = _waiting  # read once, because another thread may set it to None
+    if waiting is None:
         return
     if waiting.qsize() < _MOST_WAITING:
         waiting.put(failure)

@@ -1,7 +1,7 @@
 """A worker's presence in the database: its registration, its leases and its exclusive lease.
 
-It has a thread and a connection of its own, so it waits for no claim, no chore and no user's code. But it does not
-vouch for a worker whose dispatcher is stuck.
+The heartbeat has a thread and a connection of its own, so it waits for no claim, no chore and no user's code. But it
+does not vouch for a worker whose dispatcher is stuck.
 """
 
 import threading
@@ -25,12 +25,12 @@ from queueops.worker.leadership import Leadership, team_of
 from queueops.worker.leases import Leases
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError, WorkerOptions
-from queueops.worker.pool.slots import Slots
+from queueops.worker.pool.slots import Roster, Slots
 from queueops.worker.stop import Stop
 
 _RENEW_AGAIN_AFTER = 0.05  # seconds, for a lease whose job was locked, as it is while one of its steps is marked
-_LOOK_AGAIN_AFTER = 0.1  # seconds, at a dispatcher that seems stuck
-_SURELY_STUCK_AFTER = 10  # such looks; it also seems so for a moment when the whole process has been frozen
+_LOOK_AGAIN_AFTER = 0.1  # seconds between checks of a dispatcher that seems stuck
+_SURELY_STUCK_AFTER = 10  # such checks; a dispatcher also seems stuck just after the whole process has been frozen
 
 
 class Heartbeat:
@@ -58,7 +58,8 @@ class Heartbeat:
         self._refusal: str | None = None
         self._dispatcher_seen_at = time.monotonic()
         self._missed_beats = 0
-        self._beat_at = self._check_at = 0.0
+        self._beat_at = 0.0
+        self._check_at = 0.0
         self._declarations = project.declarations()
         self._start_afresh()
 
@@ -87,7 +88,9 @@ class Heartbeat:
                     self._beat_at = 0
 
     def _start_afresh(self) -> None:
-        self.may_claim = self._registered = False
+        """Take a new identity, which the next turn registers."""
+        self.may_claim = False
+        self._registered = False
         self._row = identity.registration()
         self._row.queues = list(self._options.queues)
         self._row.slots = self._options.processes * self._options.concurrency
@@ -97,24 +100,27 @@ class Heartbeat:
         self._row.declares, self._row.declares_digest = self._declarations
         self._row.team = team_of(self._row)
         self.worker_id: str = self._row.id
-        self._beat_at = self._check_at = 0.0
+        self._beat_at = 0.0
+        self._check_at = 0.0
 
     def _turn(self) -> None:
         if not self._registered:
             workers.register(self._row, self._lease)
-            self._registered, self.may_claim = True, not self._options.exclusive
+            self._registered = True
+            self.may_claim = not self._options.exclusive
             queues = ", ".join(self._options.queues) or "all queues"
             logger.info("Worker %s started: %s slots, serving %s.", self.worker_id, self._row.slots, queues)
         now = time.monotonic()
         if now >= self._beat_at:
-            if now - self._dispatcher_seen_at < max(self._lease, 2 * stall_timeout()):
+            dispatcher_is_alive = now - self._dispatcher_seen_at < max(self._lease, 2 * stall_timeout())
+            if dispatcher_is_alive:
                 self._missed_beats = 0
                 self._beat()
             else:
                 self._miss_a_beat(now)
         if now >= self._check_at:
             self._check_at = now + min(1, config().heartbeat)
-            self._check_standing()
+            self._check_registration()
 
     def _miss_a_beat(self, now: float) -> None:
         self._beat_at = now + _LOOK_AGAIN_AFTER
@@ -126,13 +132,11 @@ class Heartbeat:
             )
 
     def _beat(self) -> None:
-        roster, leases, settings = self._executors.roster(), self._leases.renewable(), config()
-        processes = roster.processes
-        facts: dict[str, object] = {"executors": [[process.pid, process.started] for process in processes]}
-        facts |= {"start_error": roster.start_error, "broken": roster.broken}
-        facts |= _usage([self._process, *(process.stats for process in processes)])
-        if self._stop.requested:
-            facts["stopping"] = True
+        """Renew the registration and the leases, and decide when to do so next."""
+        roster = self._executors.roster()
+        leases = self._leases.renewable()
+        settings = config()
+        facts = self._facts(roster)
         asked_at = time.monotonic()
         renewed = workers.heartbeat(self.worker_id, self._lease, leases, **facts)
         self._leases.extend(renewed, asked_at + self._lease)
@@ -141,22 +145,30 @@ class Heartbeat:
         if self._executors.note_registered(roster):
             self._wakeups.ring(work=True)
         self._beat_at = asked_at + settings.heartbeat
-        # A lease that was missed can wait for the next beat only if it will be no older then than one beat is usual.
+        # Try again soon for a lease that this beat has missed: waiting for the next beat could let it expire.
         overdue = asked_at + self._lease - settings.heartbeat / 2
         if any(asked_at < end < overdue for end in self._leases.renewable().values()):
             self._beat_at = min(self._beat_at, time.monotonic() + _RENEW_AGAIN_AFTER)
 
-    def _check_standing(self) -> None:
+    def _facts(self, roster: Roster) -> dict[str, object]:
+        """The columns of the registration that each beat updates."""
+        facts: dict[str, object] = {
+            "executors": [[process.pid, process.started] for process in roster.processes],
+            "start_error": roster.start_error,
+            "broken": roster.broken,
+        }
+        facts |= _usage([self._process, *(process.stats for process in roster.processes)])
+        if self._stop.requested:
+            facts["stopping"] = True
+        return facts
+
+    def _check_registration(self) -> None:
         """Learn of requests to stop, of who leads, and of cancels and lost leases. Take a free exclusive lease."""
         claims = self._leases.ends()  # first, so that a job which is claimed meanwhile is not taken for lost
         registered, now = workers.registered()
         own = next((worker for worker in registered if worker.id == self.worker_id), None)
         if own is None:
-            if workers.stop_request(self.worker_id):  # It was frozen or cut off then, and has been taken for lost.
-                self._stop.request()
-            logger.warning("The registration of worker %s is gone. Registering afresh.", self.worker_id)
-            self._start_afresh()
-            self._executors.abort_all(Outcome(Ending.INTERRUPTED, note="Stopped: its worker's registration was gone."))
+            self._recover_from_lost_registration()
             return
         if own.stopping:
             self._stop.request()
@@ -172,6 +184,14 @@ class Heartbeat:
                 self._give_way(name)
         elif name and not self.may_claim and not self._stop.requested:
             self._seek_exclusive(name)
+
+    def _recover_from_lost_registration(self) -> None:
+        # A worker that was frozen or cut off when it was asked to stop has been taken for lost since.
+        if workers.stop_request(self.worker_id):
+            self._stop.request()
+        logger.warning("The registration of worker %s is gone. Registering afresh.", self.worker_id)
+        self._start_afresh()
+        self._executors.abort_all(Outcome(Ending.INTERRUPTED, note="Stopped: its worker's registration was gone."))
 
     def _abort_lost_and_cancelled(self, claims: Set[ClaimId]) -> None:
         live = workers.live_leases(self.worker_id)
@@ -198,7 +218,8 @@ class Heartbeat:
 
 
 def _usage(processes: list[psutil.Process]) -> dict[str, float]:
-    cpu, memory = 0.0, 0
+    cpu = 0.0
+    memory = 0
     for process in processes:
         with suppress(psutil.Error):
             cpu += process.cpu_percent()

@@ -34,7 +34,8 @@ class Leadership:
 
     def update(self, own: Worker, registered: Sequence[Worker], now: datetime) -> None:
         others = [judged(worker, now) for worker in registered if worker.id != own.id]
-        team = [own, *(each.worker for each in others if each.worker.team == own.team and _can_lead(each))]
+        teammates = [each.worker for each in others if each.worker.team == own.team and _can_lead(each)]
+        team = [own, *teammates]
         leads = self._always_leads or max(team, key=_rank) is own
         sees_dead_worker = any(each.status is Status.DEAD for each in others)
         has_new_duty = (leads and not self.leads) or (sees_dead_worker and not self.sees_dead_worker)
@@ -50,4 +51,5 @@ def _can_lead(other: JudgedWorker) -> bool:
 
 
 def _rank(worker: Worker) -> tuple[bool, datetime, str]:
+    """A sort key by which the leader is the greatest: not stopping, and then the newest."""
     return not worker.stopping, worker.started_at, worker.id

@@ -7,7 +7,7 @@ from queueops.store.records import ClaimId
 
 
 class Leases:
-    """When each one ends, on the monotonic clock and never later than the database thinks. Safe for any thread."""
+    """When each lease ends, on the monotonic clock and never later than the database thinks. Safe for any thread."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -27,7 +27,8 @@ class Leases:
 
     def let_run_out(self, claim: ClaimId) -> None:
         with self._lock:
-            self._running_out |= self._ends.keys() & [claim]
+            if claim in self._ends:
+                self._running_out.add(claim)
 
     def add(self, claims: Iterable[ClaimId], until: float) -> None:
         with self._lock:
@@ -35,7 +36,8 @@ class Leases:
 
     def extend(self, claims: Iterable[ClaimId], until: float) -> None:
         with self._lock:
-            self._ends.update(dict.fromkeys(self._ends.keys() & claims, until))
+            still_held = self._ends.keys() & claims
+            self._ends.update(dict.fromkeys(still_held, until))
 
     def drop(self, claims: Iterable[ClaimId]) -> None:
         with self._lock:

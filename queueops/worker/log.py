@@ -10,7 +10,7 @@ from contextlib import suppress
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.failures.final_failures import ABOUT_A_JOB
 from queueops.rules.states import STOPPED, State
-from queueops.store.records import Settled
+from queueops.store.records import Report, Settled
 
 logger = logging.getLogger("queueops.worker")
 
@@ -18,7 +18,8 @@ logger = logging.getLogger("queueops.worker")
 _LOGGERS = (logger.name, "django.db.backends", "django.db.backends.base", "psycopg")
 _MOST_WAITING = 10_000  # records; later ones are counted and dropped
 _GATHER = 0.05  # seconds; being woken for each record would slow a busy worker down
-_STUCK_AFTER, _FLUSH_WITHIN = 2, 10  # seconds
+_STUCK_AFTER = 2  # seconds without a record written
+_FLUSH_WITHIN = 10  # seconds
 
 
 class BackgroundLog:
@@ -47,7 +48,8 @@ class BackgroundLog:
         """Write what is left. False if a handler is stuck, in which case Python's own exit would wait for it too."""
         self._open = False
         self._news.set()
-        deadline, written = time.monotonic() + _FLUSH_WITHIN, -1
+        deadline = time.monotonic() + _FLUSH_WITHIN
+        written = -1
         while self._thread.is_alive():
             if written == self._written or time.monotonic() > deadline:
                 return False
@@ -87,17 +89,34 @@ def log_endings(settled: Sequence[Settled]) -> None:
     else:
         for report in completed:
             logger.info("Job %s %s completed in %.3f s.", report.claim.job_id, report.claim.task, report.seconds)
-    extra = {ABOUT_A_JOB: True}
     for report, state in settled:
-        claim, outcome = report.claim, report.outcome
         if state is None:
+            claim = report.claim
             logger.warning("Job %s %s: its lease was lost; the outcome is kept as evidence.", claim.job_id, claim.task)
         elif state is not State.COMPLETED:
-            error = "" if outcome.ending is Ending.DISCARDED and state is State.CANCELLED else outcome.error
-            level = logging.ERROR if state in STOPPED else logging.WARNING if error else logging.INFO
-            text = "Job %s %s is %s after attempt %s. %s%s"
-            where = _in_words(state, outcome)
-            traceback = error and f"\n{error.rstrip()}"
-            logger.log(
-                level, text, claim.job_id, claim.task, where, claim.attempt, outcome.note, traceback, extra=extra
-            )
+            _log_not_completed(report, state)
+
+
+def _log_not_completed(report: Report, state: State) -> None:
+    claim = report.claim
+    outcome = report.outcome
+    was_discarded = outcome.ending is Ending.DISCARDED and state is State.CANCELLED
+    error = "" if was_discarded else outcome.error
+    if state in STOPPED:
+        level = logging.ERROR
+    elif error:
+        level = logging.WARNING
+    else:
+        level = logging.INFO
+    traceback = f"\n{error.rstrip()}" if error else ""
+    logger.log(
+        level,
+        "Job %s %s is %s after attempt %s. %s%s",
+        claim.job_id,
+        claim.task,
+        _in_words(state, outcome),
+        claim.attempt,
+        outcome.note,
+        traceback,
+        extra={ABOUT_A_JOB: True},
+    )

@@ -5,7 +5,7 @@
 - The ``Heartbeat`` keeps the registration and the leases alive.
 - ``Maintenance`` runs the chores, such as recovery and pruning, while this worker leads its team.
 
-They share the ``Executors``, ``Leases``, ``Leadership``, ``Wakeups`` and ``Stop``, which any thread may use.
+The threads share the ``Executors``, ``Leases``, ``Leadership``, ``Wakeups`` and ``Stop``, which any thread may use.
 """
 
 import gc
@@ -40,7 +40,8 @@ from queueops.worker.pool.slots import Slots
 from queueops.worker.preflight import check_database
 from queueops.worker.stop import Stop
 
-_TICK, _IDLE_TICK = 0.05, 0.15
+_TICK = 0.05  # seconds between two checks of the deadlines
+_IDLE_TICK = 0.15  # the same, while the worker holds no lease and is not stopping
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
 
 
@@ -80,7 +81,8 @@ class Worker:
 
     def run(self) -> None:
         try:
-            self._keep_deadlines(self._stop.start_thread("dispatcher", self._use_database))
+            database_work = self._stop.start_thread("dispatcher", self._use_database)
+            self._keep_deadlines(database_work)
         finally:
             self._stop.request()
             self._executors.close()
@@ -89,16 +91,17 @@ class Worker:
             logger.info("Worker %s stopped.", self._heartbeat.worker_id)
 
     def _keep_deadlines(self, database_work: threading.Thread) -> None:
-        executors, stop, grace = self._executors, self._stop, config().shutdown_grace
-        abort_at = leave_at = NEVER
+        """Supervise the executors, and lead the shutdown, until the database's thread ends or is given up on."""
+        executors = self._executors
+        stop = self._stop
+        grace = config().shutdown_grace
+        abort_at = NEVER  # when the jobs that still run are aborted
+        leave_at = NEVER  # when the worker stops waiting for its last writes
         while database_work.is_alive():
             now = time.monotonic()
             if stop.requested and abort_at == NEVER:
                 abort_at = now + grace
-                self._heartbeat.beat_soon()  # so that the dashboard hears of it
-                self._wakeups.ring()
-                if count := executors.running():
-                    logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
+                self._announce_stop(grace)
             if stop.requested and not stop.signals and executors.in_debugger():
                 abort_at = now + max(grace, 1)  # Saving a file must not end a person's session.
             if stop.signals > 1:
@@ -120,6 +123,12 @@ class Worker:
             cut_hung_connections()
             database_work.join(_TICK if self._leases or stop.requested else _IDLE_TICK)
 
+    def _announce_stop(self, grace: float) -> None:
+        self._heartbeat.beat_soon()  # so that the dashboard hears of the stop
+        self._wakeups.ring()
+        if count := self._executors.running():
+            logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
+
     def _use_database(self) -> None:
         """Start the other threads, be the dispatcher, and clear up, which is safe at any point of start-up."""
         with closing(Connection(listens=True)) as connection:
@@ -137,7 +146,7 @@ class Worker:
                     self._sign_off(connection)
 
     def _renew_first_limits(self, connection: Connection) -> None:
-        """The jobs that are next to start must have the deployed limits before any claim. A chore does the rest."""
+        """Give the jobs that are next to start the deployed limits, before any claim. A chore does the rest."""
         if self._limits.tasks:
             with suppress(Error), connection.working():
                 next(self._limits.steps(), None)

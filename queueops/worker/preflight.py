@@ -51,7 +51,8 @@ def check_database() -> None:
 
 
 def _advise_on_the_journal() -> None:
-    uses_wal = db.vendor().fetch("PRAGMA journal_mode")[0][0] == "wal"
+    [(journal_mode,)] = db.vendor().fetch("PRAGMA journal_mode")
+    uses_wal = journal_mode == "wal"
     if uses_wal and not wal_is_safe():
         logger.warning(
             "This SQLite file is in WAL mode, in which SQLite %s has a rare race that can corrupt it. "

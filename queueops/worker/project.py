@@ -19,7 +19,7 @@ from queueops.rules.schedules import timing
 from queueops.rules.schedules.cron import Cron
 from queueops.worker.options import WorkerError
 
-# Its arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
+# This program's arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
 _BARE_EXECUTOR = "import sys; sys.path[:] = sys.argv[3:]; from queueops.executor.boot import main; main()"
 
 
@@ -37,8 +37,7 @@ class Project(NamedTuple):
 def check() -> None:
     """Import the tasks, and refuse a process in which a worker could not keep its promises."""
     registry.discover()
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
-    patched = "gevent" if gevent and gevent.saved else "eventlet" if eventlet and eventlet.already_patched else None
+    patched = _monkey_patcher()
     if patched:
         raise WorkerError(
             f"{patched} has monkey-patched this process, but heartbeats and timeouts need real threads and sockets. "
@@ -46,9 +45,23 @@ def check() -> None:
         )
 
 
+def _monkey_patcher() -> str | None:
+    """The name of the library that has monkey-patched this process, if one has."""
+    gevent = sys.modules.get("gevent.monkey")
+    if gevent and gevent.saved:
+        return "gevent"
+    eventlet = sys.modules.get("eventlet.patcher")
+    if eventlet and eventlet.already_patched:
+        return "eventlet"
+    return None
+
+
 def describe(argv: Sequence[str]) -> Project:
     modules = {task.origin.module for task in registry.all_tasks() if task.origin}
-    names = ["QUEUEOPS", "TASKS"] if os.environ.get("DJANGO_SETTINGS_MODULE") else filter(str.isupper, dir(settings))
+    if os.environ.get("DJANGO_SETTINGS_MODULE"):
+        names = ["QUEUEOPS", "TASKS"]
+    else:
+        names = [name for name in dir(settings) if name.isupper()]
     given = {name: getattr(settings, name) for name in names if hasattr(settings, name)}
     script = _script(argv)
     boot = protocol.Boot(
@@ -60,20 +73,27 @@ def describe(argv: Sequence[str]) -> Project:
 
 
 def _script(argv: Sequence[str]) -> list[str]:
-    """A ``manage.py`` may set things up before Django starts, so an executor runs it again, as the autoreloader does.
+    """The command line by which an executor runs the worker's script again. Empty if it should not.
+
+    A ``manage.py`` may set things up before Django starts, so an executor runs it again, as the autoreloader does.
 
     That is safe only for a script that passes its command line on to Django. Any other could do anything again.
     """
-    main, words = sys.modules["__main__"], sys.argv[1:]
-    passed_on = words and list(argv[-len(words) :]) == words == sys.orig_argv[-len(words) :]
+    main = sys.modules["__main__"]
+    words = sys.argv[1:]
+    if not words:
+        return []
+    passed_on = list(argv[-len(words) :]) == words and sys.orig_argv[-len(words) :] == words
     file = getattr(main, "__file__", None)
     if not (passed_on and file and {"runworker", "worker"} & set(words)):
         return []
     if main.__package__ == "django":  # `python -m django` sets nothing up
         return []
-    python = sys.orig_argv[1 : -len(words)]
-    # By its full path, because the script may have changed the working directory.
-    return [sys.executable, *(python if main.__spec__ else [*python[:-1], file]), *words]
+    python_arguments = sys.orig_argv[1 : -len(words)]
+    if not main.__spec__:
+        # The script is named by its full path, because it may have changed the working directory.
+        python_arguments = [*python_arguments[:-1], file]
+    return [sys.executable, *python_arguments, *words]
 
 
 def _picklable(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +119,10 @@ def declarations() -> tuple[dict[str, dict[str, Any]], str]:
 
 def _options(task: Task[..., Any]) -> dict[str, Any]:
     when = timing.of(task.options)
-    return task.declared_options() | ({"timezone": when.timezone} if isinstance(when, Cron) else {})
+    options = task.declared_options()
+    if isinstance(when, Cron):
+        return options | {"timezone": when.timezone}
+    return options
 
 
 def backends_that_isolate() -> frozenset[str]:

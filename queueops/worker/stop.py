@@ -11,12 +11,16 @@ class Stop:
 
     def __init__(self) -> None:
         self.requested = False
-        self._own_signals = self._relayed_signals = 0
+        self._own_signals = 0
+        self._relayed_signals = 0
         self.error: BaseException | None = None  # the first one; the worker exits with it
 
     @property
     def signals(self) -> int:
-        """A signal to the whole process group, such as Ctrl-C, comes both directly and by way of the reloader."""
+        """How many times the worker has been signalled to stop.
+
+        A signal to the whole process group, such as Ctrl-C, comes both directly and by way of the reloader.
+        """
         return max(self._own_signals, self._relayed_signals)
 
     def note_relayed_signal(self) -> None:
@@ -28,7 +32,10 @@ class Stop:
         self.requested = True
 
     def start_thread(self, name: str, work: Callable[[], object]) -> threading.Thread:
-        """A worker must not limp on without one of its threads, so an error that ends the thread stops the worker."""
+        """Run ``work`` on a new thread.
+
+        A worker must not limp on without one of its threads, so an error that ends the thread stops the worker.
+        """
 
         def run() -> None:
             try:
@@ -42,18 +49,20 @@ class Stop:
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        """The handlers only take note, so a signal can never break into a commit."""
+        """Stop on SIGTERM and SIGINT. The handlers only take note, so a signal can never break into a commit."""
 
         def note(*_: object) -> None:
             self._own_signals += 1
             self.requested = True
 
-        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-        before = {number: signal.signal(number, note) for number in numbers}
-        # As Python has them at its start. A project's own choice could kill the worker as it writes to a dead
-        # executor, or hide how an executor has died.
-        usual = {signal.SIGPIPE: signal.SIG_IGN, signal.SIGCHLD: signal.SIG_DFL} if numbers else {}
-        before |= {number: signal.signal(number, handler) for number, handler in usual.items()}
+        before = {}
+        if threading.current_thread() is threading.main_thread():
+            before[signal.SIGTERM] = signal.signal(signal.SIGTERM, note)
+            before[signal.SIGINT] = signal.signal(signal.SIGINT, note)
+            # The next two are set as Python has them at its start. A project's own choice could kill the worker as it
+            # writes to a dead executor, or hide how an executor has died.
+            before[signal.SIGPIPE] = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+            before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         try:
             yield
         finally:

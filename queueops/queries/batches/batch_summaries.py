@@ -43,13 +43,13 @@ class BatchPage(NamedTuple):
 @dataclass(frozen=True)
 class Summary:
     batch: Batch
-    parts: Counter[Part]  # They add up to the batch's total.
-    estimated: bool  # It has too many pending or failed members to count them all.
+    parts: Counter[Part]  # The parts add up to the batch's total.
+    estimated: bool  # The batch has too many pending or failed members to count them all.
     seconds_left: float | None  # for the members that go on by themselves; None if they are not moving
     causes: list[CauseGroup]  # of the members that are dead or were discarded, the largest first
     waiter: Job | None  # None also if it has been pruned
     left_behind_by: int | None  # the workflow that has gone on from the failure of its members
-    raises: bool  # It is the child of `context.run`, whose failure is raised in the workflow.
+    raises: bool  # The batch is the child of `context.run`, whose failure is raised in the workflow.
     reach: dict[BatchAction, Count] = field(default_factory=dict)  # of each action; only for a batch on its own page
 
     @property
@@ -83,12 +83,14 @@ class Summary:
 
 
 def page(size: int, before: int | None = None, which: Which = Which.ALL, *, singles: bool = False) -> BatchPage:
-    """A workflow's batches of one job are left out, unless ``singles``."""
+    """A page of batches, the newest first. A workflow's batches of one job are left out, unless ``singles``."""
     found = db.rows(Batch).order_by("-id")
-    found = found.filter(id__lt=before) if before else found
+    if before:
+        found = found.filter(id__lt=before)
     if which is Which.OPEN:
         found = found.filter(ended_at=None).order_by("-ended_at", "-id")
-    matching, window = found if singles else found.exclude(_OF_ONE_JOB), WINDOW
+    matching = found if singles else found.exclude(_OF_ONE_JOB)
+    window = WINDOW
     if which is Which.FAILED:
         # Not EXISTS, which PostgreSQL may answer by reading every member once.
         failed = db.rows(Member).filter(batch_id=OuterRef("id"), standing=Standing.FAILED).values("id")[:1]
@@ -96,6 +98,7 @@ def page(size: int, before: int | None = None, which: Which = Which.ALL, *, sing
         window //= 10
     with db.read():
         for reach in (min(_FIRST_LOOK, window), window):
+            # The id of the last batch within reach, or None if there are fewer batches than that.
             edge = next(iter(found.values_list("id", flat=True)[reach - 1 : reach]), None)
             hits = list(matching.filter(id__gte=edge or 0)[: size + 1])
             if len(hits) > size:
@@ -117,7 +120,7 @@ def summary(batch_id: int, now: datetime) -> Summary | None:
 
 
 def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) -> list[Summary]:
-    """In the order given."""
+    """A summary of each batch, in the order given."""
     breakdowns = members.breakdowns(batches)
     waiters = job_rows.for_lists().in_bulk({batch.waiter_id for batch in batches} - {None})
     left = _seconds_left(breakdowns, to_micros(now))
@@ -129,20 +132,28 @@ def summaries(batches: Sequence[Batch], now: datetime, most_causes: int = 10) ->
     for batch in batches:
         breakdown = breakdowns[batch.pk]
         dead = causes.of_counted(State.DEAD, breakdown.causes, breakdown.examples, most_causes) if most_causes else []
-        waiter = waiters.get(batch.waiter_id)
-        seconds_left, gone_on_in = left.get(batch.pk), gone_on.get(batch.pk)
         found.append(
             Summary(
-                batch, breakdown.parts, breakdown.estimated, seconds_left, dead, waiter, gone_on_in, batch.pk in raising
+                batch=batch,
+                parts=breakdown.parts,
+                estimated=breakdown.estimated,
+                seconds_left=left.get(batch.pk),
+                causes=dead,
+                waiter=waiters.get(batch.waiter_id),
+                left_behind_by=gone_on.get(batch.pk),
+                raises=batch.pk in raising,
             )
         )
     return found
 
 
 def _seconds_left(breakdowns: dict[int, Breakdown], now: int) -> dict[int, float]:
-    """At the pace of the last members to complete, and no sooner than the last one is due."""
-    moving = (Part.RUNNING, Part.RETRYING, Part.WAITING)
-    to_do = {batch_id: n for batch_id, each in breakdowns.items() if (n := sum(each.parts[part] for part in moving))}
+    """How long each batch needs at the pace of its last members to complete, and at least until its last is due."""
+    to_do = {}
+    for batch_id, breakdown in breakdowns.items():
+        moving = sum(breakdown.parts[part] for part in (Part.RUNNING, Part.RETRYING, Part.WAITING))
+        if moving:
+            to_do[batch_id] = moving
     with db.read() as tx:
         last = f"SELECT id FROM queueops_member WHERE batch_id = %s AND standing = '{Standing.COMPLETED}'"
         sql = (
@@ -151,15 +162,17 @@ def _seconds_left(breakdowns: dict[int, Breakdown], now: int) -> dict[int, float
             f"FROM ({last} ORDER BY id DESC LIMIT {_PACE_FROM}) m CROSS JOIN {tx.jobs('')} WHERE j.id = m.id"
         )
         paces = tx.fetch_each(sql, [(batch_id,) for batch_id in to_do])
-    found, snapshot = {}, Snapshot(from_micros(now))
+    found = {}
+    snapshot = Snapshot(from_micros(now))
     for batch_id, [(done, began, ended, queue)] in zip(to_do, paces, strict=True):
-        if not began or queue in snapshot.pauses or not snapshot.serving(queue):
+        if not began or snapshot.is_stalled(queue):
             continue
         breakdown = breakdowns[batch_id]
         until_due = (breakdown.last_due - now) / SECOND
         is_moving = breakdown.parts[Part.RUNNING] or now - ended < _STILL_AFTER * SECOND
         if is_moving:
-            found[batch_id] = max(to_do[batch_id] * (now - began) / SECOND / done, until_due, 0)
+            at_this_pace = to_do[batch_id] * (now - began) / SECOND / done
+            found[batch_id] = max(at_this_pace, until_due, 0)
         elif until_due > 0:
             found[batch_id] = until_due
     return found
@@ -175,7 +188,11 @@ def wait_of(job: Job, now: datetime) -> Wait | None:
     if job.awaits is None or not (job.suspended or job.state == State.DEAD):
         return None
     step = db.rows(Step).filter(job_id=job.id, name=job.awaits).first()
-    if not step or not (job.suspended or job.reason == Reason.BATCH_FAILED or step.failure == Failure.UNCAUGHT):
+    if not step:
+        return None
+    died_of_it = job.reason == Reason.BATCH_FAILED or step.failure == Failure.UNCAUGHT
+    if not (job.suspended or died_of_it):
         return None
     batches = list(db.rows(Batch).filter(id=step.batch_id)) if step.batch_id else []
-    return Wait(step, next(iter(summaries(batches, now, most_causes=3)), None))
+    found = summaries(batches, now, most_causes=3)
+    return Wait(step, found[0] if found else None)

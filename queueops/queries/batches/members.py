@@ -21,6 +21,7 @@ LEAST = 500  # members that each batch gets, however many share the budget
 PROBES = 400  # jobs that are read for one estimate
 _AT_ONCE = 500  # jobs that a page reads in one statement
 WINDOW = 5_000  # members that one page looks at
+_GOLDEN_RATIO = 0.618034  # its fractional part
 _OF = "FROM queueops_member WHERE batch_id = %s AND standing = %s"
 
 
@@ -67,14 +68,18 @@ def part_of(state: str, cause: str | None) -> Part:
 
 
 def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
-    """The parts of each add up to its total."""
+    """Where the members of each batch are, by the batch's id. The parts of each add up to its total."""
     found: dict[int, Breakdown] = defaultdict(Breakdown)
     totals = {batch.pk: batch.total for batch in batches}
     keys = [(batch_id, standing.value) for batch_id in totals for standing in (Standing.PENDING, Standing.FAILED)]
     with db.read() as tx:
         lasts = tx.fetch_each(f"SELECT id {_OF} ORDER BY id DESC LIMIT 1", keys)
-        last_ids = {key: rows[0][0] for key, rows in zip(keys, lasts, strict=True) if rows}
-        large = sum(totals[batch_id] > LEAST for batch_id, _ in last_ids)
+        last_ids = {}
+        for key, rows in zip(keys, lasts, strict=True):
+            if rows:
+                [(last_id,)] = rows
+                last_ids[key] = last_id
+        large = sum(1 for batch_id, _ in last_ids if totals[batch_id] > LEAST)
         cap = min(max(BUDGET // max(large, 1), LEAST), CAP)
         sql = (
             "SELECT j.state, j.cause, MAX(j.run_after) AS due, MAX(j.id) AS latest, COUNT(*) AS size "
@@ -82,11 +87,14 @@ def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
             "GROUP BY j.state, j.cause"
         )
         for (batch_id, standing), rows in zip(last_ids, tx.fetch_each(sql, list(last_ids)), strict=True):
-            counted, reached = 0, 0
+            counted = 0
+            reached = 0  # the highest id among those counted
             for state, cause, due, latest, size in rows:
                 found[batch_id].add(state, cause, due, latest, size)
-                counted, reached = counted + size, max(reached, latest)
-            if counted >= cap and (unread := range(reached + 1, last_ids[batch_id, standing] + 1)):
+                counted += size
+                reached = max(reached, latest)
+            unread = range(reached + 1, last_ids[batch_id, standing] + 1)
+            if counted >= cap and unread:
                 _estimate(tx, found[batch_id], batch_id, standing, unread)
     return {batch.pk: _with_completed(found[batch.pk], batch) for batch in batches}
 
@@ -94,41 +102,53 @@ def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
 def _estimate(tx: Vendor, breakdown: Breakdown, batch_id: int, standing: str, ids: range) -> None:
     """Read one job of each stretch of these ids, and count it for the whole stretch.
 
-    Its place in the stretch varies, by the golden ratio, so that a pattern such as "every tenth fails" is no bias.
+    The job's place in its stretch varies by the golden ratio, so that a pattern such as "every tenth fails" is no bias.
     """
     count = min(PROBES, len(ids))
-    stretches = [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]
-    weights = {each[int(n * 0.618034 % 1 * len(each))]: len(each) for n, each in enumerate(stretches)}
+    weights = {}  # by the id of each job that is read, the length of its stretch
+    for n in range(count):
+        start = len(ids) * n // count
+        end = len(ids) * (n + 1) // count
+        stretch = ids[start:end]
+        fraction = (n * _GOLDEN_RATIO) % 1
+        job_id = stretch[int(fraction * len(stretch))]
+        weights[job_id] = len(stretch)
     sql = f"SELECT batch_id, state, cause, run_after, id FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
     for its_batch, state, cause, run_after, job_id in tx.fetch(sql, [tx.ids(weights)]):
         if its_batch == batch_id and standing_of(state) == standing:
             breakdown.add(state, cause, run_after, job_id, weights[job_id])
-    breakdown.estimated |= count < len(ids)
+    if count < len(ids):
+        breakdown.estimated = True
 
 
 def _with_completed(breakdown: Breakdown, batch: Batch) -> Breakdown:
-    """Completed members are never read: they are what the others leave of the total."""
+    """Fill in the completed members, which are never read: they are what the others leave of the total."""
     parts = breakdown.parts
     parts[Part.CANCELLED] += batch.failed_and_pruned
     parts[Part.COMPLETED] = 0
-    if (left := batch.total - parts.total()) >= 0:
+    left = batch.total - parts.total()
+    if left >= 0:
         parts[Part.COMPLETED] = left
     else:  # An estimate was too high, or a member that failed between two reads was counted in both.
-        parts[parts.most_common(1)[0][0]] += left
+        [(largest, _)] = parts.most_common(1)
+        parts[largest] += left
     return breakdown
 
 
 def page(batch_id: int, part: Part | None, size: int, after: int = 0) -> MemberPage:
-    """In the members' order. A page is short if it has looked at ``WINDOW`` members without filling."""
+    """A page of member ids, in order. A page is short if it has looked at ``WINDOW`` members without filling."""
     standings = list(Standing) if part is None else [standing_of(part)]
     reach = size + 1 if part in (None, Part.COMPLETED) else WINDOW
     members = db.rows(Member).filter(batch_id=batch_id, id__gt=after).order_by("id").values_list("id", flat=True)
     with db.read():
-        ids = sorted({job_id for each in standings for job_id in members.filter(standing=each)[:reach]})[:reach]
+        candidates: set[int] = set()
+        for standing in standings:
+            candidates.update(members.filter(standing=standing)[:reach])
+        ids = sorted(candidates)[:reach]
         hits: list[int] = []
         for start in range(0, len(ids), _AT_ONCE):
             jobs = db.rows(Job).filter(id__in=ids[start : start + _AT_ONCE]).values_list("id", "state", "cause")
-            hits += sorted(job[0] for job in jobs if part in (None, part_of(*job[1:])))
+            hits += sorted(job_id for job_id, state, cause in jobs if part in (None, part_of(state, cause)))
             if len(hits) > size:
                 return MemberPage(hits[:size], hits[size - 1])
     return MemberPage(hits, ids[-1] if len(ids) == reach else None)

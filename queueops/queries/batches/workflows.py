@@ -38,7 +38,7 @@ class Steps:
 
 
 def steps_of(job_id: int, now: datetime, most: int, before: int | None = None) -> Steps:
-    """The last ``most``, or those before the step with this id."""
+    """The job's last ``most`` steps, or those before the step with this id."""
     # `+ 0` keeps a planner with poor statistics from walking the whole primary key instead of the job's steps.
     own = db.rows(Step).filter(job_id=job_id).alias(number=F("id") + 0).order_by("-number")
     wanted = own.filter(number__lt=before) if before else own
@@ -46,14 +46,16 @@ def steps_of(job_id: int, now: datetime, most: int, before: int | None = None) -
     steps.reverse()
     earlier = wanted.count() - most if len(steps) == most else 0
     later = own.filter(number__gte=before).count() if before else 0
-    if not (batch_ids := [step.batch_id for step in steps if step.batch_id]):
-        return Steps(steps, earlier, later, {}, {})
+    batch_ids = [step.batch_id for step in steps if step.batch_id]
+    if not batch_ids:
+        return Steps(steps=steps, earlier=earlier, later=later, batches={}, children={})
     found = batch_summaries.summaries(list(db.rows(Batch).filter(id__in=batch_ids)), now, most_causes=0)
-    return Steps(steps, earlier, later, {each.batch.pk: each for each in found}, _children(batch_ids))
+    batches = {each.batch.pk: each for each in found}
+    return Steps(steps=steps, earlier=earlier, later=later, batches=batches, children=_children(batch_ids))
 
 
 def _children(batch_ids: list[int]) -> dict[int, list[Job]]:
-    """Those that have failed are chosen first, and then the unfinished."""
+    """A few members of each batch. Those that have failed are chosen first, and then the unfinished."""
     share = min(max(MOST_CHILDREN // len(batch_ids), 1), CHILDREN)
     standings = (Standing.FAILED, Standing.PENDING, Standing.COMPLETED)
     keys = [(batch_id, standing.value) for batch_id in batch_ids for standing in standings]
@@ -61,9 +63,14 @@ def _children(batch_ids: list[int]) -> dict[int, list[Job]]:
     ids: dict[int, list[int]] = {batch_id: [] for batch_id in batch_ids}
     with db.read() as tx:
         for (batch_id, _), rows in zip(keys, tx.fetch_each(sql, keys), strict=True):
-            ids[batch_id] = [*ids[batch_id], *(job_id for (job_id,) in rows)][:share]
-    jobs = db.rows(Job).defer("payload", "result_json", "error").in_bulk([one for each in ids.values() for one in each])
-    return {batch_id: [jobs[one] for one in sorted(each) if one in jobs] for batch_id, each in ids.items()}
+            ids[batch_id] += [job_id for (job_id,) in rows]
+            ids[batch_id] = ids[batch_id][:share]
+    all_ids = [job_id for chosen in ids.values() for job_id in chosen]
+    jobs = db.rows(Job).defer("payload", "result_json", "error").in_bulk(all_ids)
+    children = {}
+    for batch_id, chosen in ids.items():
+        children[batch_id] = [jobs[job_id] for job_id in sorted(chosen) if job_id in jobs]
+    return children
 
 
 def parent_of(job: Job) -> tuple[Batch | None, Job | None]:
@@ -85,31 +92,40 @@ class Relatives(NamedTuple):
 
 def relatives(action: str, job_ids: Collection[int], *, despite_amends: bool = True) -> Relatives:
     if action == Action.CANCEL:
-        return Relatives(families.cancelled_with(job_ids), families.waiting_for(job_ids))
+        return Relatives(changed=families.cancelled_with(job_ids), waiting=families.waiting_for(job_ids))
     if action == Action.REQUEUE:
         refused = set() if despite_amends else families.jobs_left_behind(job_ids)
         others = families.requeued_with([job_id for job_id in job_ids if job_id not in refused])
-        return Relatives(Count(len(others)), [], sorted(refused), families.would_die_again(job_ids))
-    return Relatives(Count(), [])
+        return Relatives(
+            changed=Count(len(others)),
+            waiting=[],
+            left_behind=sorted(refused),
+            doomed=families.would_die_again(job_ids),
+        )
+    return Relatives(changed=Count(), waiting=[])
 
 
 def left_behind_by(job: Job) -> int | None:
     """The workflow that was told of this stopped job's failure, and has gone on."""
-    return families.left_behind([job.batch_id]).get(job.batch_id or 0) if job.state in STOPPED else None
+    if job.state not in STOPPED:
+        return None
+    return families.left_behind([job.batch_id]).get(job.batch_id or 0)
 
 
 def failure_that_stands(job: Job, death: Event | None) -> str | None:
     """The wait whose exception the job has raised again after a later step, so that no requeue undoes it."""
     if job.state != State.DEAD or job.awaits is None:
         return None
-    if not (said := death and _OF_WAITS.search(death.note)):
+    said = _OF_WAITS.search(death.note) if death else None
+    if not said:
         return None
-    # Its amends may have failed too, so the latest failure is taken only if the note names none.
+    # The job's amends may have failed too, so the latest failure is taken only if the note names none.
     failed = db.rows(Step).filter(job_id=job.id, failure=Failure.RAISED).order_by("-id")
     if said["child"]:
         named = failed.filter(batch_id__in=db.rows(Job).filter(id=said["child"]).values("batch_id")).first()
     else:
-        named = next((step for step in failed if f" for {step.name!r} " in (said["rest"] or "")), None)
+        rest = said["rest"] or ""
+        named = next((step for step in failed if f" for {step.name!r} " in rest), None)
     step = named or failed.first()
     return step.name if step else None
 
@@ -118,7 +134,8 @@ def deadlocked_with(job: Job) -> int | None:
     """If what this suspended job waits for leads back to itself: the first head of a line on that way."""
     if not job.suspended:
         return None
-    current, first_head = job, None
+    current = job
+    first_head = None
     for _ in range(2 * MAX_DEPTH):
         following = _waited_for_by(current)
         if following is None or following.id == current.id:
@@ -135,7 +152,8 @@ def _waited_for_by(job: Job) -> Job | None:
     """An unfinished child of a suspended job, or the head of the line that holds a blocked one."""
     if job.suspended:
         step = db.rows(Step).filter(job_id=job.id, name=job.awaits, batch_id__isnull=False).first()
-        ids = list(members.last_pending(db.vendor(), [step.batch_id or 0] if step else []).values())
+        batch_ids = [step.batch_id or 0] if step else []
+        ids = list(members.last_pending(db.vendor(), batch_ids).values())
     elif job.state == State.BLOCKED and job.gate == GateName.LINE:
         line = job.gate_key
         ids = lines.first_ids([line], 1).get(line, [])

@@ -36,7 +36,7 @@ class Activity:
     scheduled: int = 0  # delayed or retrying
     suspended: int = 0
     capped: frozenset[str] = frozenset()  # which of those four are "at least"
-    oldest_wait: float | None = None  # see queries.waits
+    oldest_wait: float | None = None  # see queries.figures.oldest_wait
     stalled: bool = False  # some of the backlog is in a queue where no job can start, or none has ended lately
     completed: int = 0
     failed: int = 0  # attempts
@@ -64,14 +64,16 @@ class Activity:
 
     @property
     def failure_rate(self) -> float | None:
-        return self.failed / (self.completed + self.failed) if self.completed + self.failed else None
+        ended = self.completed + self.failed
+        return self.failed / ended if ended else None
 
     @property
     def seconds_to_drain(self) -> float | None:
-        """At the recent rate, if nothing more arrived. None if the backlog is not draining."""
+        """How long the backlog needs at the recent rate, if nothing more arrives. None if it is not draining."""
         if self.stalled or not (self.rate or self.least_seconds):
             return None
-        return max(self.backlog / self.rate if self.rate else 0, self.held_seconds, self.least_seconds)
+        at_recent_rate = self.backlog / self.rate if self.rate else 0
+        return max(at_recent_rate, self.held_seconds, self.least_seconds)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ class Report:
     def _summed(self, name_of: Callable[[QueueTask], str]) -> dict[str, Activity]:
         sums: dict[str, Activity] = {}
         for names, part in self.parts.items():
-            total = sums.setdefault(name_of(names), Activity(name_of(names)))
+            name = name_of(names)
+            total = sums.setdefault(name, Activity(name))
             for field in ("backlog", "running", "scheduled", "suspended", "rate", *_OVER_THE_PERIOD):
                 setattr(total, field, getattr(total, field) + getattr(part, field))
             total.capped |= part.capped
@@ -110,10 +113,12 @@ def read(snapshot: Snapshot, period: Period, *, count_scheduled: bool = False, t
         counted = counts.by_group([*BACKLOG, State.RUNNING], budget=counts.BUDGET, task=task)
         if count_scheduled:  # on a budget of their own, so that the backlog is the same on every page
             counted += counts.by_group([State.SCHEDULED, State.SUSPENDED], budget=counts.BUDGET)
-        overdue, paces = oldest_wait.overdue(snapshot.now), pace.read(counted, snapshot.now)
+        overdue = oldest_wait.overdue(snapshot.now)
+        paces = pace.read(counted, snapshot.now)
     for each in counted:
-        names, state = each.group.names, each.group.state
-        found[names].count("backlog" if state in BACKLOG else state.value, each.count, each.capped)
+        state = each.group.state
+        field = "backlog" if state in BACKLOG else state.value
+        found[each.group.names].count(field, each.count, each.capped)
     for names, due in overdue.items():
         found[names].count("backlog", due.number, due.capped)
     for names, wait in oldest_wait.by_task((each.group for each in counted), overdue, snapshot.now).items():
@@ -133,7 +138,8 @@ def _add_outcomes(found: defaultdict[QueueTask, Activity], now: datetime, period
     for queue, of_task, *sums in outcomes.annotate(**summed):
         part = found[QueueTask(queue, of_task)]
         for name, value in zip(_OVER_THE_PERIOD, sums, strict=True):
-            setattr(part, name, type(getattr(part, name))(value))  # A server sums integers as decimals.
+            number_type = type(getattr(part, name))  # A server sums integers as decimals.
+            setattr(part, name, number_type(value))
 
 
 def _add_recent_rates(found: defaultdict[QueueTask, Activity], now: datetime) -> None:
@@ -152,6 +158,7 @@ def _add_paces(found: defaultdict[QueueTask, Activity], snapshot: Snapshot, pace
     for names, slowed in paces.items():
         part = found[names]
         part.held_seconds = slowed.held / part.rate if part.rate else 0
-        part.least_seconds, part.may_be_longer = slowed.least_seconds, slowed.may_be_longer
+        part.least_seconds = slowed.least_seconds
+        part.may_be_longer = slowed.may_be_longer
         # A slow rate is draining although no job has ended lately.
         part.stalled = slowed.stuck or snapshot.is_stalled(names.queue) or not (part.rate or part.least_seconds)

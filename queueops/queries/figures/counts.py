@@ -48,11 +48,12 @@ def by_state(states: Iterable[State] = State, cap: int = CAP) -> dict[State, int
 
 
 def by_queue(states: Iterable[State], cap: int = CAP) -> Counter[tuple[State, str]]:
-    """Under each state and queue."""
+    """How many jobs there are under each state and queue, up to ``cap`` each."""
     with db.read() as tx:
         wanted = list({(group.state, group.queue) for group in groups.find(states)})
         conditions = [_Condition(f"state = '{state}' AND queue = %s", [queue]) for state, queue in wanted]
-        return Counter(dict(zip(wanted, _count_each(tx, groups.INDEX, conditions, cap), strict=True)))
+        found = _count_each(tx, groups.INDEX, conditions, cap)
+    return Counter(dict(zip(wanted, found, strict=True)))
 
 
 def exact_by_queue() -> Counter[tuple[State, str]]:
@@ -75,13 +76,16 @@ def by_cause(state: State, fingerprints: Sequence[str]) -> dict[str, Size]:
 
 
 def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None, task: str = "") -> list[GroupCount]:
-    """With a ``budget``, the groups share that many index entries instead of having ``cap`` each."""
+    """How many jobs each group has.
+
+    With a ``budget``, the groups share that many index entries instead of having ``cap`` each.
+    """
     with db.read() as tx:
         wanted = groups.find(states, task)
         found: dict[Key, Group] = {(group.state.value, group.queue, group.task): group for group in wanted}
         count = functools.partial(_sizes, tx, groups.INDEX, ("state", "queue", "task"))
         sizes = count(list(found), cap) if budget is None else _within(budget, list(found), count)
-    return [GroupCount(found[key], *size) for key, size in sizes.items() if size.number]
+    return [GroupCount(found[key], size.number, size.capped) for key, size in sizes.items() if size.number]
 
 
 def _within(budget: int, keys: list[Key], count: Callable[[list[Key], int], dict[Key, Size]]) -> dict[Key, Size]:
@@ -92,14 +96,17 @@ def _within(budget: int, keys: list[Key], count: Callable[[list[Key], int], dict
     sizes = count(keys, share)
     # What the small ones left of their shares goes to the large ones.
     large = [key for key, size in sizes.items() if size.capped]
+    if not large:
+        return sizes
     left = budget - sum(size.number for size in sizes.values() if not size.capped)
-    if large and (larger_share := _round(left // len(large))) >= 2 * share:
+    larger_share = _round(left // len(large))
+    if larger_share >= 2 * share:
         sizes |= count(large, larger_share)
     return sizes
 
 
 def _round(cap: int) -> int:
-    """Down to one leading digit, since people will read it as "at least"."""
+    """Round down to one leading digit, since people will read it as "at least"."""
     digits = str(max(cap, 100))
     return int(digits[0].ljust(len(digits), "0"))
 
@@ -121,13 +128,25 @@ def _count_each(tx: Vendor, index: str, conditions: Sequence[_Condition], cap: i
 def _sizes(tx: Vendor, index: str, columns: Sequence[str], keys: list[Key], cap: int) -> dict[Key, Size]:
     """For each key, the jobs that have its values in the columns with which the index begins."""
     where = " AND ".join(f"j.{column} = %s" for column in columns) + " ORDER BY j.changed_at"
-    if tx.SEEKS_IN_SUBQUERIES:  # One subquery is planned for all the keys, which on PostgreSQL halves the cost.
-        found, count = [], _capped(tx, index, where % tuple(f"wanted.{column}" for column in columns), cap)
-        for start in range(0, len(keys), _AT_ONCE):
-            batch = keys[start : start + _AT_ONCE]
-            values = ", ".join(f"({n}{', %s' * len(columns)})" for n in range(len(batch)))
-            sql = f"WITH wanted(n, {', '.join(columns)}) AS (VALUES {values}) SELECT {count} FROM wanted ORDER BY n"
-            found += [number for (number,) in tx.fetch(sql, [value for key in batch for value in key])]
+    if tx.SEEKS_IN_SUBQUERIES:
+        found = _count_in_one_subquery(tx, index, where, columns, keys, cap)
     else:
         found = _count_each(tx, index, [_Condition(where, key) for key in keys], cap)
     return {key: Size(number, number >= cap) for key, number in zip(keys, found, strict=True)}
+
+
+def _count_in_one_subquery(
+    tx: Vendor, index: str, where: str, columns: Sequence[str], keys: list[Key], cap: int
+) -> list[int]:
+    """A count for each key. One subquery is planned for all the keys, which on PostgreSQL halves the cost."""
+    wanted_columns = tuple(f"wanted.{column}" for column in columns)
+    count = _capped(tx, index, where % wanted_columns, cap)
+    placeholders = ", ".join("%s" for _ in columns)
+    found = []
+    for start in range(0, len(keys), _AT_ONCE):
+        batch = keys[start : start + _AT_ONCE]
+        values = ", ".join(f"({n}, {placeholders})" for n in range(len(batch)))
+        sql = f"WITH wanted(n, {', '.join(columns)}) AS (VALUES {values}) SELECT {count} FROM wanted ORDER BY n"
+        params = [value for key in batch for value in key]
+        found += [number for (number,) in tx.fetch(sql, params)]
+    return found

@@ -12,7 +12,14 @@ from queueops.store.vendors.base import Vendor
 
 INDEX = "census"  # queueops_census, on state, queue, task and changed_at
 
-_Row = tuple[str, str, str, int]  # those columns of a group's first job
+
+class _Row(NamedTuple):
+    """The index's columns, for the first job of a group."""
+
+    state: str
+    queue: str
+    task: str
+    changed_at: int  # microseconds
 
 
 class QueueTask(NamedTuple):
@@ -34,15 +41,16 @@ class Group:
 
 def find(states: Iterable[State] = State, task: str = "") -> list[Group]:
     """Each group that has a job, of one task or of all."""
-    if not (wanted := list(map(State, states))):
+    wanted = list(map(State, states))
+    if not wanted:
         return []
     with db.read() as tx:
         if not tx.SEEKS_IN_SUBQUERIES:
             rows = [row for state in wanted for row in _one_by_one(tx, state, task)]
         else:  # One statement serves all the states, since PostgreSQL takes longer to plan it than to run it.
             rows = _of_task(tx, wanted, task) if task else _of_all_tasks(tx, wanted)
-    rows.sort(key=lambda row: (wanted.index(State(row[0])), row))
-    return [Group(State(state), queue, name, from_micros(since)) for state, queue, name, since in rows]
+    rows.sort(key=lambda row: (wanted.index(State(row.state)), row))
+    return [Group(State(row.state), row.queue, row.task, since=from_micros(row.changed_at)) for row in rows]
 
 
 def _first(tx: Vendor, columns: str, where: str, order: str = "j.queue, j.task, j.changed_at") -> str:
@@ -54,18 +62,19 @@ def _with_states(states: list[State]) -> str:
 
 
 def _of_all_tasks(tx: Vendor, states: list[State]) -> list[_Row]:
+    """One recursive statement, which steps from each group's first job to the next task's, or the next queue's."""
     start = _first(tx, "j.id", "j.state = states.state")
     in_queue = "j.state = here.state AND j.queue = here.queue"
     next_task = _first(tx, "j.id", f"{in_queue} AND j.task > here.task", "j.task, j.changed_at")
     next_queue = _first(tx, "j.id", "j.state = here.state AND j.queue > here.queue")
     joined = "FROM firsts JOIN queueops_job here ON here.id = firsts.id"
     firsts = f"SELECT ({start}) FROM states UNION ALL SELECT COALESCE(({next_task}), ({next_queue})) {joined}"
-    return list(
-        tx.fetch(f"{_with_states(states)}, firsts(id) AS ({firsts}) SELECT state, queue, task, changed_at {joined}")
-    )
+    sql = f"{_with_states(states)}, firsts(id) AS ({firsts}) SELECT state, queue, task, changed_at {joined}"
+    return [_Row(*row) for row in tx.fetch(sql)]
 
 
 def _of_task(tx: Vendor, states: list[State], task: str) -> list[_Row]:
+    """One recursive statement, which steps from queue to queue and looks for the task's first job in each."""
     start = _first(tx, "j.queue", "j.state = states.state")
     following = _first(tx, "j.queue", "j.state = queues.state AND j.queue > queues.name")
     in_queue = "j.state = queues.state AND j.queue = queues.name"
@@ -73,20 +82,23 @@ def _of_task(tx: Vendor, states: list[State], task: str) -> list[_Row]:
     known = "FROM queues WHERE name IS NOT NULL"
     queues = f"SELECT state, ({start}) FROM states UNION ALL SELECT state, ({following}) {known}"
     sql = f"{_with_states(states)}, queues(state, name) AS ({queues}) SELECT state, name, ({since}) {known}"
-    return [(state, queue, task, at) for state, queue, at in tx.fetch(sql, [task]) if at is not None]
+    return [_Row(state, queue, task, at) for state, queue, at in tx.fetch(sql, [task]) if at is not None]
 
 
 def _one_by_one(tx: Vendor, state: State, task: str) -> list[_Row]:
-    columns, in_queue = "state, queue, task, changed_at", f"state = '{state}' AND queue = %s"
+    """The groups of one state, with a statement for each probe."""
+    columns = "state, queue, task, changed_at"
+    in_queue = f"state = '{state}' AND queue = %s"
     queues = tx.distinct(INDEX, state, "queue")
     if task:
         sql = _first(tx, columns, f"{in_queue} AND task = %s", "changed_at")
-        return [row for queue in queues for row in tx.fetch(sql, [queue, task])]
+        return [_Row(*row) for queue in queues for row in tx.fetch(sql, [queue, task])]
     found: list[_Row] = []
     next_task = _first(tx, columns, f"{in_queue} AND task > %s", "task, changed_at")
     for queue in queues:
-        last = ""
-        while rows := tx.fetch(next_task, [queue, last]):
-            found += rows
-            [(_, _, last, _)] = rows
+        last_task = ""
+        while rows := tx.fetch(next_task, [queue, last_task]):
+            row = _Row(*rows[0])
+            found.append(row)
+            last_task = row.task
     return found

@@ -27,7 +27,7 @@ class Overdue(NamedTuple):
 
 
 def by_queue(now: datetime) -> dict[str, float]:
-    """Seconds, for each queue in which a job waits."""
+    """The oldest wait in seconds, for each queue in which a job waits."""
     found: dict[str, float] = {}
     with db.read():
         for names, wait in by_task(groups.find([State.READY]), overdue(now), now).items():
@@ -36,7 +36,7 @@ def by_queue(now: datetime) -> dict[str, float]:
 
 
 def by_task(known: Iterable[Group], overdue: dict[QueueTask, Overdue], now: datetime) -> dict[QueueTask, float]:
-    """For a caller that has found the groups already. ``known`` must hold every ready one."""
+    """The oldest wait of each queue and task, from groups found already. ``known`` must hold every ready one."""
     found = {group.names: max(seconds_between(group.since, now), 0) for group in known if group.state is State.READY}
     for names, due in overdue.items():
         found[names] = max(found.get(names, 0), (to_micros(now) - due.since) / SECOND)
@@ -44,21 +44,37 @@ def by_task(known: Iterable[Group], overdue: dict[QueueTask, Overdue], now: date
 
 
 def overdue(now: datetime) -> dict[QueueTask, Overdue]:
-    """Only a worker with a free slot makes a due job ready, so with none these would otherwise be invisible."""
+    """The jobs that have fallen due and are not ready yet, by queue and task.
+
+    Only a worker with a free slot makes a due job ready, so with none these would otherwise be invisible.
+    """
     with db.read() as tx:
         found = _due(tx, "scheduled", "ORDER BY run_after", [to_micros(now)], counts.CAP)
-        if any(each.capped for each in found.values()):  # One queue's many must not hide another queue.
-            queues = {group.queue for group in groups.find([State.SCHEDULED])}
-            for queue in queues:
-                cap = max(counts.CAP // len(queues) // 100 * 100, 100)
-                more = _due(tx, "due", f"AND queue = %s {CLAIM_ORDER}", [to_micros(now), queue], cap)
-                for names, due in more.items():
-                    first = found.get(names, due)
-                    found[names] = Overdue(max(first.number, due.number), due.capped, min(first.since, due.since))
+        if any(each.capped for each in found.values()):
+            _add_queue_by_queue(tx, found, to_micros(now))
         for names, due in _past_their_deadline(tx, to_micros(now)).items():
-            first = found.get(names, Overdue(0, False, due.since))
-            found[names] = Overdue(first.number + due.number, first.capped or due.capped, min(first.since, due.since))
+            known = found.get(names, Overdue(number=0, capped=False, since=due.since))
+            found[names] = Overdue(
+                number=known.number + due.number,
+                capped=known.capped or due.capped,
+                since=min(known.since, due.since),
+            )
     return found
+
+
+def _add_queue_by_queue(tx: Vendor, found: dict[QueueTask, Overdue], now: int) -> None:
+    """Count again with a share of the cap for each queue, so that one queue's many jobs do not hide another queue."""
+    queues = {group.queue for group in groups.find([State.SCHEDULED])}
+    for queue in queues:
+        share = counts.CAP // len(queues)
+        cap = max(share // 100 * 100, 100)  # in whole hundreds
+        for names, due in _due(tx, "due", f"AND queue = %s {CLAIM_ORDER}", [now, queue], cap).items():
+            known = found.get(names, due)
+            found[names] = Overdue(
+                number=max(known.number, due.number),
+                capped=due.capped,
+                since=min(known.since, due.since),
+            )
 
 
 def _past_their_deadline(tx: Vendor, now: int) -> dict[QueueTask, Overdue]:

@@ -105,7 +105,8 @@ def all_time() -> list[Rollup]:
 def usual_run_times(tasks: set[str], now: datetime) -> dict[str, float | None]:
     """The p95 of each task that has run often enough in the last day to speak of "usual", from its latest hours."""
     rows = PERIODS["24h"].rollups(now).filter(task__in=tasks)
-    ids, seen = [], Counter[str]()
+    ids = []
+    seen: Counter[str] = Counter()
     for row_id, task, completed in rows.order_by("-start").values_list("id", "task", "completed"):
         if seen[task] < _ENOUGH_RUNS:
             ids.append(row_id)

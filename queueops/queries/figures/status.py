@@ -17,15 +17,17 @@ class QueueStatus:
 
 
 def read(snapshot: Snapshot) -> list[QueueStatus]:
-    oldest, sizes = oldest_wait.by_queue(snapshot.now), counts.exact_by_queue()
+    oldest = oldest_wait.by_queue(snapshot.now)
+    sizes = counts.exact_by_queue()
+    with_jobs = {queue for _state, queue in sizes}
     return [
         QueueStatus(
-            name,
-            {state: sizes[state, name] for state in State},
-            oldest.get(name),
-            snapshot.pauses.get(name),
+            name=name,
+            counts={state: sizes[state, name] for state in State},
+            oldest_wait=oldest.get(name),
+            pause=snapshot.pauses.get(name),
         )
-        for name in sorted({queue for _, queue in sizes} | snapshot.pauses.keys())
+        for name in sorted(with_jobs | snapshot.pauses.keys())
     ]
 
 

@@ -25,18 +25,19 @@ class Blocked(NamedTuple):
 
     @property
     def line(self) -> str | None:
-        """Its line, if that is what holds it."""
+        """The job's line, if that is what holds it."""
         return self.key if self.gate == GateName.LINE else None
 
 
 def oldest() -> list[Blocked]:
-    """Those that have been blocked for longest, up to ``MOST_OLDEST``."""
+    """The jobs that have been blocked for longest, up to ``MOST_OLDEST``."""
     with db.read() as tx:
         sql = f"SELECT {_COLUMNS} FROM {tx.jobs('recent')} WHERE state = 'blocked' ORDER BY changed_at, id"
         return [Blocked(*row) for row in tx.fetch(f"{sql} LIMIT {MOST_OLDEST}")]
 
 
 def first_of_each(holds: Collection[Hold]) -> list[Blocked]:
+    """One job of each hold that has any: the first in the index."""
     with db.read() as tx:
         found = tx.fetch_each(f"SELECT {_COLUMNS} {_of_one_hold(tx)} LIMIT 1", list(holds))
     return [Blocked(*row) for rows in found for row in rows]
@@ -50,7 +51,7 @@ def sizes(holds: Collection[Hold], cap: int) -> dict[Hold, Size]:
 
 
 def jobs(ids: Collection[int]) -> dict[int, Job]:
-    """With their payloads, which are needed to mask a line or a key."""
+    """The jobs by id, with their payloads, which are needed to mask a line or a key."""
     return db.rows(Job).defer("result_json", "error", "progress").in_bulk(ids)
 
 

@@ -21,7 +21,9 @@ CAP = lines.CAP
 
 
 class _Oldest(NamedTuple):
-    since: int
+    """The job that a hold has held for longest."""
+
+    since: int  # microseconds
     job_id: int
 
 
@@ -45,15 +47,10 @@ class Holds:
 
 
 def read(snapshot: Snapshot, most: int) -> Holds:
-    found: dict[Hold, _Oldest] = {}
+    """Up to ``most`` holds, the longest wait first."""
     with db.read():
-        oldest = blocked.oldest()
-        _add_holds_of(found, oldest)
-        complete = len(oldest) < blocked.MOST_OLDEST
-        if not complete:  # A few holds may have all of the oldest jobs, so the others are sought by name.
-            has_all_keys = [_probe(found, gate) for gate in GateName]
-            complete = all(has_all_keys)
-        holds = sorted(found, key=found.__getitem__)[:most]
+        found, complete = _find_holds()
+        holds = sorted(found, key=lambda hold: found[hold])[:most]
         line_names = [hold.key for hold in holds if hold.gate == GateName.LINE]
         heads = {Hold(GateName.LINE, line): ids[0] for line, ids in lines.first_ids(line_names, 1).items()}
         sizes = {Hold(GateName.LINE, line): size for line, size in lines.behind_heads(line_names).items()}
@@ -63,8 +60,9 @@ def read(snapshot: Snapshot, most: int) -> Holds:
     for hold in holds:
         job = jobs.get(found[hold].job_id)
         head = jobs.get(heads.get(hold, 0))
-        if not job or not sizes[hold].number or (hold.gate == GateName.LINE and not head):
-            continue  # It has emptied this moment.
+        lacks_head = hold.gate == GateName.LINE and not head
+        if not job or not sizes[hold].number or lacks_head:
+            continue  # The hold has emptied this moment.
         held = HeldJobs(
             gate=hold.gate,
             key=hold.key,
@@ -74,7 +72,23 @@ def read(snapshot: Snapshot, most: int) -> Holds:
             head=lines.head_of(head, snapshot) if head else None,
         )
         listed.append(held)
-    return Holds(listed, len(found) - len(holds) + len(listed), complete)
+    emptied = len(holds) - len(listed)
+    return Holds(listed=listed, found=len(found) - emptied, complete=complete)
+
+
+def _find_holds() -> tuple[dict[Hold, _Oldest], bool]:
+    """The holds that have blocked jobs, and whether those are all of them."""
+    found: dict[Hold, _Oldest] = {}
+    oldest = blocked.oldest()
+    _add_holds_of(found, oldest)
+    if len(oldest) < blocked.MOST_OLDEST:
+        return found, True
+    # A few holds may have all of the oldest jobs, so the others are sought by name.
+    complete = True
+    for gate in GateName:
+        if not _probe(found, gate):
+            complete = False
+    return found, complete
 
 
 def _add_holds_of(found: dict[Hold, _Oldest], jobs: list[Blocked]) -> None:
@@ -85,9 +99,12 @@ def _add_holds_of(found: dict[Hold, _Oldest], jobs: list[Blocked]) -> None:
 def _probe(found: dict[Hold, _Oldest], gate: GateName) -> bool:
     """Add this gate's holds, each with its next job. Returns whether that was all of them."""
     with db.read() as tx:
-        keys = list(islice(tx.distinct("gated", State.BLOCKED, "gate_key", where=f"AND gate = '{gate}'"), _MOST_PROBED))
+        all_keys = tx.distinct("gated", State.BLOCKED, "gate_key", where=f"AND gate = '{gate}'")
+        keys = list(islice(all_keys, _MOST_PROBED))
     complete = len(keys) < _MOST_PROBED
     if gate is GateName.LINE and not complete:  # The lines that need a person must not be missed.
-        keys += lines.with_idle_job(Place.INDEFINITELY, Place.INDEFINITELY)[0]
-    _add_holds_of(found, blocked.first_of_each({Hold(gate.value, key) for key in keys} - found.keys()))
+        idle_lines, _ = lines.with_idle_job(Place.INDEFINITELY, Place.INDEFINITELY)
+        keys += idle_lines
+    new_holds = {Hold(gate.value, key) for key in keys} - found.keys()
+    _add_holds_of(found, blocked.first_of_each(new_holds))
     return complete

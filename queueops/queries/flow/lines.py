@@ -45,7 +45,7 @@ class FrontJob(NamedTuple):
 @dataclass(frozen=True)
 class Head:
     job: Job
-    paused: bool  # These two are about its queue, and only true while it waits.
+    paused: bool  # `paused` and `unserved` are about the job's queue, and only true while the job waits.
     unserved: bool
 
 
@@ -72,22 +72,31 @@ def first_ids(names: Collection[str], most: int) -> dict[str, list[int]]:
     """The jobs of each line that has any, from its head on."""
     with db.read() as tx:
         found = tx.fetch_each(f"SELECT position, id {_IN_ORDER} LIMIT {most:d}", [(name,) for name in names])
-    ids = ([job_id for _, job_id in sorted(rows)] for rows in found)
-    return {name: each for name, each in zip(names, ids, strict=True) if each}
+    ids = {}
+    for name, rows in zip(names, found, strict=True):
+        if rows:
+            ids[name] = [job_id for _position, job_id in sorted(rows)]
+    return ids
 
 
 def fronts(names: Collection[str], most: int = FRONT) -> dict[str, list[FrontJob]]:
     """The first jobs of each line. A line is left out if one of them has been deleted between the two reads."""
     with db.read() as tx:
-        if not (ids := first_ids(names, most)):
+        ids = first_ids(names, most)
+        if not ids:
             return {}
         sql = f"SELECT {', '.join(FrontJob._fields)} FROM {tx.jobs('')} WHERE id {tx.IN_IDS}"
         rows = tx.fetch(sql, [tx.ids(job_id for each in ids.values() for job_id in each)])
-    members = {row[0]: FrontJob(*row) for row in rows}
-    return {name: [members[job_id] for job_id in each] for name, each in ids.items() if members.keys() >= set(each)}
+    jobs = {job.id: job for job in map(FrontJob._make, rows)}
+    found = {}
+    for name, line_ids in ids.items():
+        if all(job_id in jobs for job_id in line_ids):
+            found[name] = [jobs[job_id] for job_id in line_ids]
+    return found
 
 
 def behind_heads(names: Collection[str]) -> dict[str, Size]:
+    """How many jobs each line has behind its head, up to ``CAP``."""
     with db.read() as tx:
         sql = f"SELECT COUNT(*) FROM (SELECT 1 AS one {_IN_ORDER} LIMIT {CAP + 1}) capped"
         found = tx.fetch_each(sql, [(name,) for name in names])
@@ -96,7 +105,8 @@ def behind_heads(names: Collection[str]) -> dict[str, Size]:
 
 def behind(job: Job) -> Size | None:
     """The jobs behind this one, if it is the head of a line and there are any."""
-    if not (line := job.flow and job.flow.line) or first_ids([line], 1).get(line) != [job.id]:
+    line = job.flow.line if job.flow else None
+    if not line or first_ids([line], 1).get(line) != [job.id]:
         return None
     size = behind_heads([line])[line]
     return size if size.number else None
@@ -104,17 +114,21 @@ def behind(job: Job) -> Size | None:
 
 def head_of(job: Job, snapshot: Snapshot) -> Head:
     waits = job.state in WAITING
-    return Head(job, waits and job.queue in snapshot.pauses, waits and not snapshot.serving(job.queue))
+    return Head(
+        job=job,
+        paused=waits and job.queue in snapshot.pauses,
+        unserved=waits and not snapshot.serving(job.queue),
+    )
 
 
 def stopped() -> Stalled | None:
     """The lines whose head is dead or quarantined, and has a job behind it."""
     candidates, capped = with_idle_job(Place.INDEFINITELY, Place.INDEFINITELY)
-    found = [
-        _StalledLine(max(front[0].changed_at, front[1].enqueued_at), front[0].id, name)
-        for name, front in fronts(candidates, 2).items()
-        if len(front) > 1 and front[0].state in STOPPED
-    ]
+    found = []
+    for name, (head, *rest) in fronts(candidates, 2).items():
+        if rest and head.state in STOPPED:
+            since = max(head.changed_at, rest[0].enqueued_at)
+            found.append(_StalledLine(since, head.id, name))
     return _summed_up(found, capped)
 
 
@@ -134,7 +148,8 @@ def delayed(now: datetime, seconds: float) -> Stalled | None:
         since = max(head.changed_at, min(due))
         if not head.suspended or to_micros(now) - since > seconds * SECOND:
             found.append(_StalledLine(since, head.id, name))
-            capped |= may_be_more and head.suspended
+            if may_be_more and head.suspended:
+                capped = True
     return _summed_up(found, capped)
 
 
@@ -149,11 +164,12 @@ def with_idle_job(earliest: int, latest: int) -> tuple[list[str], bool]:
     with db.read() as tx:
         rows = tx.fetch(f"SELECT line, ({other}) FROM ({idle} LIMIT {_MOST_IDLE}) idle", [earliest, latest])
         found = sorted({line for line, has_other in rows if has_other})
-        if len(rows) >= _MOST_IDLE:
+        has_more_idle = len(rows) >= _MOST_IDLE
+        if has_more_idle:
             # Idle jobs that are in nobody's way must not hide one that is, so look from the other side too.
             waiting = _distinct(each.line for each in blocked.oldest() if each.line)
             found = _distinct([*waiting[: MOST_STALLED // 2], *found, *waiting])
-    return found[:MOST_STALLED], len(rows) >= _MOST_IDLE or len(found) > MOST_STALLED
+    return found[:MOST_STALLED], has_more_idle or len(found) > MOST_STALLED
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -163,9 +179,18 @@ def _distinct(names: Iterable[str]) -> list[str]:
 def _summed_up(found: list[_StalledLine], capped: bool) -> Stalled | None:
     if not found:
         return None
-    oldest, latest = min(found), max(found)
+    oldest = min(found)
+    latest = max(found)
     heads = blocked.jobs({oldest.head_id, latest.head_id})
-    if not (head := heads.get(oldest.head_id)):
+    head = heads.get(oldest.head_id)
+    if not head:
         return None
-    size = behind_heads([oldest.name])[oldest.name]
-    return Stalled(len(found), capped, head, size, oldest.since, latest.since, heads.get(latest.head_id, head))
+    return Stalled(
+        count=len(found),
+        capped=capped,
+        head=head,
+        behind=behind_heads([oldest.name])[oldest.name],
+        since=oldest.since,
+        latest=latest.since,
+        latest_head=heads.get(latest.head_id, head),
+    )

@@ -24,9 +24,9 @@ class Turn:
 def turn_of(job: Job, rate: Rate, snapshot: Snapshot) -> Turn:
     with db.read() as tx:
         ahead = _ahead_of(tx, job, rate.key, snapshot)
-        let_through = f"state = 'ready' AND gate = '{GateName.RATE}' AND gate_key = %s" + " AND queue <> %s" * len(
-            snapshot.pauses
-        )
+        let_through = f"state = 'ready' AND gate = '{GateName.RATE}' AND gate_key = %s"
+        for _ in snapshot.pauses:
+            let_through += " AND queue <> %s"
         ahead += tx.count("gated", let_through, [rate.key, *snapshot.pauses], CAP)
         return Turn(wait_behind(ahead, rate, to_micros(snapshot.now)), ahead >= CAP)
 
@@ -42,18 +42,25 @@ def wait_behind(ahead: int, rate: Rate, now: int) -> float:
 
 
 def _ahead_of(tx: Vendor, job: Job, key: str, snapshot: Snapshot) -> int:
-    held, due = backlogs.held_by(tx, GateName.RATE), to_micros(job.run_after)
+    """How many jobs that the rate holds come before this one, in the queues where a job can start."""
+    held = backlogs.held_by(tx, GateName.RATE)
+    due = to_micros(job.run_after)
     earlier = "priority > %s OR (priority = %s AND (run_after < %s OR (run_after = %s AND id < %s)))"
     next_queue = f"SELECT queue {held} AND queue > %s ORDER BY queue LIMIT 1"
-    ahead, queue = 0, ""
+    ahead = 0
+    queue = ""
     for _ in range(_MOST_QUEUES):
-        if ahead >= CAP or not (rows := tx.fetch(next_queue, [key, queue])):
+        if ahead >= CAP:
+            break
+        rows = tx.fetch(next_queue, [key, queue])
+        if not rows:
             break
         [(queue,)] = rows
         if not snapshot.is_stalled(queue):
             front = f"SELECT priority, run_after, id {held} AND queue = %s {CLAIM_ORDER} LIMIT {CAP - ahead}"
             params = [key, queue, job.priority, job.priority, due, due, job.id]
-            ahead += tx.fetch(f"SELECT COUNT(*) FROM ({front}) front WHERE {earlier}", params)[0][0]
+            [(count,)] = tx.fetch(f"SELECT COUNT(*) FROM ({front}) front WHERE {earlier}", params)
+            ahead += count
     return ahead
 
 
@@ -65,6 +72,7 @@ def _until_gone(tx: Vendor, rate: Rate, starts: int, now: int) -> float:
     uses = "FROM queueops_rateuse WHERE rate_key = %s AND at > %s"
     sql = f"SELECT at, total_after - total_before {uses} ORDER BY at LIMIT %s"
     for at, count in tx.fetch(sql, [rate.key, opened, min(starts, CAP)]):
-        if (starts := starts - count) <= 0:
+        starts -= count
+        if starts <= 0:
             return float(at - opened) / SECOND
     return rate.seconds

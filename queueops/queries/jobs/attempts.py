@@ -31,11 +31,11 @@ class Numbering:
 
     @property
     def earlier(self) -> int:
-        """How many came before the last requeue."""
+        """How many attempts came before the last requeue."""
         return max(self.requeues.values(), default=0)
 
     def of(self, event: Event) -> int:
-        """For the event that starts an attempt."""
+        """The number, in the job's whole history, of the attempt that this event starts."""
         before = max((count for requeue, count in self.requeues.items() if requeue < event.id), default=0)
         return before + (event.attempt or 0)
 
@@ -46,7 +46,8 @@ def numbering(job_id: int) -> Numbering:
     rows = events.filter(kind=Kind.REQUEUED).values_list(
         "id", Subquery(last_start.values("id")), Subquery(last_start.values("attempt"))
     )
-    counts, requeues = {}, {}
+    counts = {}
+    requeues = {}
     for requeue, start, attempt in rows:
         counts[start] = attempt or 0  # By its start, since a job may be requeued twice without running in between.
         requeues[requeue] = sum(counts.values())
@@ -66,5 +67,5 @@ def among(job_id: int, events: list[Event]) -> list[Attempt]:
         own = by_token[start.token]
         ending = next((event for event in own if event.state and event.kind != Kind.CLAIMED), None)
         late = [event for event in own if event.kind == Kind.LATE_OUTCOME]
-        found.append(Attempt(start, ending, late, logs.get(start.token or 0, "")))
+        found.append(Attempt(start=start, ending=ending, late_outcomes=late, log=logs.get(start.token or 0, "")))
     return found

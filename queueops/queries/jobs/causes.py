@@ -75,8 +75,10 @@ class CauseGroup:
 
     @property
     def kinds(self) -> dict[str, list[CauseCount]]:
-        """Its causes, under each kind of message. Those without a job help to tell which words of a message vary."""
-        kinds = messages.kinds(cause.message for cause in (*self.stored, *(each.cause for each in self.struck)))
+        """The group's causes that have jobs, under each kind of message."""
+        # The causes without a job help to tell which words of a message vary.
+        all_causes = [*self.stored, *(each.cause for each in self.struck)]
+        kinds = messages.kinds(cause.message for cause in all_causes)
         found = defaultdict(list)
         for each in self.struck:
             found[kinds[each.cause.message]].append(each)
@@ -103,21 +105,30 @@ class Named:
 
 def find(reference: str) -> Named | None:
     if reference.startswith("g"):
-        names = map(_GroupName._make, db.rows(Cause).values_list(*_GroupName._fields).distinct())
-        wanted = next((name for name in names if name.reference == reference), None)
-        return Named(_stored([wanted])[0], None) if wanted else None
+        return _find_group(reference)
     found = list(db.rows(Cause).filter(pk__in=reference.split("-")).order_by("pk"))
     if not found:
         return None
-    kinds = messages.kinds(cause.message for cause in (*found, *_stored([_GroupName.of(found[0])])[0]))
+    [whole_group] = _stored([_GroupName.of(found[0])])
+    kinds = messages.kinds(cause.message for cause in (*found, *whole_group))
     named = {kinds[cause.message] for cause in found}
     return Named(found, named.pop() if len(named) == 1 else messages.BLANK)
+
+
+def _find_group(reference: str) -> Named | None:
+    for row in db.rows(Cause).values_list(*_GroupName._fields).distinct():
+        name = _GroupName(*row)
+        if name.reference == reference:
+            [whole_group] = _stored([name])
+            return Named(whole_group, message=None)
+    return None
 
 
 def fingerprints(reference: str) -> list[str]:
     if not reference.startswith("g"):
         return sorted(set(reference.split("-")))
-    return [cause.pk for cause in named.causes] if (named := find(reference)) else []
+    named = find(reference)
+    return [cause.pk for cause in named.causes] if named else []
 
 
 def groups(state: State, most: int, among: Q | None = None, *, skip: int = 0, since: int = 0) -> list[CauseGroup]:
@@ -126,8 +137,12 @@ def groups(state: State, most: int, among: Q | None = None, *, skip: int = 0, si
     ``since`` leaves out those whose latest job failed before that time, in microseconds.
     """
     by_group = _by_group(_count(state, among or Q()))
-    drafts = [_Draft(key, each, (), _latest(each).cause.message) for key, each in by_group]
-    shown = _largest_first([draft for draft in drafts if _latest(draft.struck).latest_at >= since])[skip : skip + most]
+    drafts = []
+    for key, struck in by_group:
+        latest = _latest(struck)
+        if latest.latest_at >= since:
+            drafts.append(_Draft(key, struck, stored=(), message=latest.cause.message))
+    shown = _largest_first(drafts)[skip : skip + most]
     stored = _stored([_GroupName.of(draft.struck[0].cause) for draft in shown])
     return _with_samples(state, [draft._replace(stored=each) for draft, each in zip(shown, stored, strict=True)])
 
@@ -135,27 +150,29 @@ def groups(state: State, most: int, among: Q | None = None, *, skip: int = 0, si
 def of_counted(state: State, sizes: Mapping[str, int], examples: Mapping[str, int], most: int) -> list[CauseGroup]:
     """The largest groups of some jobs that the caller has counted by fingerprint, with the id of one job for each."""
     by_group = _by_group(
-        CauseCount(cause, counts.Size(sizes[cause.pk], capped=False), 0, examples[cause.pk])
+        CauseCount(cause, counts.Size(sizes[cause.pk], capped=False), latest_at=0, latest_id=examples[cause.pk])
         for cause in db.rows(Cause).in_bulk(sizes).values()
     )
-    drafts = [_Draft(key, each, [one.cause for one in each], "") for key, each in by_group]
-    found = _with_samples(state, _largest_first(drafts)[:most])
-    kinds = (list(group.kinds) for group in found)
-    return [
-        replace(group, message=each[0] if len(each) == 1 else messages.BLANK)
-        for group, each in zip(found, kinds, strict=True)
-    ]
+    drafts = []
+    for key, struck in by_group:
+        drafts.append(_Draft(key, struck, stored=[each.cause for each in struck], message=""))
+    found = []
+    for group in _with_samples(state, _largest_first(drafts)[:most]):
+        kinds = list(group.kinds)
+        message = kinds[0] if len(kinds) == 1 else messages.BLANK
+        found.append(replace(group, message=message))
+    return found
 
 
 def tasks_with_new_group(since: datetime) -> set[str]:
-    """Those that have failed since then with an exception, or in a place, that they had not before."""
+    """The tasks that have failed since then with an exception, or in a place, that they had not before."""
     tasks = db.rows(Cause).filter(first_seen__gte=since).values("task")
     names = db.rows(Cause).filter(task__in=tasks).values_list(*_GroupName._fields)
     return {task for task, *_ in names.annotate(first=Min("first_seen")).filter(first__gte=since)}
 
 
 def groups_with_jobs(state: State) -> set[str]:
-    """Their references."""
+    """The references of the groups that have jobs in this state."""
     one = db.rows(Job).filter(state=state, cause=OuterRef("pk")).values("id")[:1]
     with db.read():
         names = db.rows(Cause).alias(job=Subquery(one)).filter(job__isnull=False).values_list(*_GroupName._fields)
@@ -163,7 +180,7 @@ def groups_with_jobs(state: State) -> set[str]:
 
 
 def named_group(state: State, reference: str) -> list[CauseGroup]:
-    """The one that is named, if it has jobs in this state."""
+    """The group that the reference names, if it has jobs in this state."""
     return groups(state, 1, Q(pk__in=fingerprints(reference)))
 
 
@@ -172,10 +189,11 @@ def by_message(found: Sequence[CauseGroup], most: int) -> dict[str, tuple[list[C
     drafts = {group.key: _largest_first(_by_kind(group)) for group in found}
     shown = [draft for each in drafts.values() for draft in each[:most]]
     parts = {part.key: part for part in _with_samples(found[0].state, shown)} if found else {}
-    return {
-        key: ([parts[draft.key] for draft in each if draft.key in parts], len(each[most:]))
-        for key, each in drafts.items()
-    }
+    by_key = {}
+    for key, of_group in drafts.items():
+        largest = [parts[draft.key] for draft in of_group if draft.key in parts]
+        by_key[key] = (largest, len(of_group[most:]))
+    return by_key
 
 
 class _Draft(NamedTuple):
@@ -188,22 +206,32 @@ class _Draft(NamedTuple):
 
 
 def _count(state: State, among: Q) -> list[CauseCount]:
-    """Those of these causes that have jobs in this state."""
+    """The causes that match ``among`` and have jobs in this state."""
     latest = db.rows(Job).filter(state=state, cause=OuterRef("pk")).order_by("-changed_at", "-id")
     with db.read() as tx:
         found = db.rows(Cause).filter(among).annotate(latest=Subquery(latest.values("id")[:1]))
         found = found.annotate(earliest=Subquery(latest.reverse().values("id")[:1]))
-        ends = [row for row in found.values_list("pk", "latest", "earliest") if row[1]]
-        latest_ids = {fingerprint: job_id for fingerprint, job_id, _ in ends}
-        earliest_ids = {fingerprint: job_id for fingerprint, _, job_id in ends}
+        latest_ids = {}
+        earliest_ids = {}
+        for fingerprint, latest_id, earliest_id in found.values_list("pk", "latest", "earliest"):
+            if latest_id:
+                latest_ids[fingerprint] = latest_id
+                earliest_ids[fingerprint] = earliest_id
         sizes = counts.by_cause(state, list(latest_ids))
         sql = f"SELECT id, changed_at FROM queueops_job WHERE id {tx.IN_IDS}"
-        times = dict(tx.fetch(sql, [tx.ids({*latest_ids.values(), *earliest_ids.values()})])) if latest_ids else {}
-    return [
-        CauseCount(cause, sizes[cause.pk], times[job_id], job_id, times.get(earliest_ids[cause.pk], times[job_id]))
-        for cause in db.rows(Cause).in_bulk(latest_ids).values()
-        if (job_id := latest_ids[cause.pk]) in times and sizes[cause.pk].number
-    ]
+        job_ids = {*latest_ids.values(), *earliest_ids.values()}
+        changed_at = dict(tx.fetch(sql, [tx.ids(job_ids)])) if job_ids else {}
+    counted = []
+    for cause in db.rows(Cause).in_bulk(latest_ids).values():
+        latest_id = latest_ids[cause.pk]
+        if latest_id not in changed_at or not sizes[cause.pk].number:
+            continue
+        latest_at = changed_at[latest_id]
+        earliest_at = changed_at.get(earliest_ids[cause.pk], latest_at)
+        counted.append(
+            CauseCount(cause, jobs=sizes[cause.pk], latest_at=latest_at, latest_id=latest_id, earliest_at=earliest_at)
+        )
+    return counted
 
 
 def _by_group(counted: Iterable[CauseCount]) -> list[tuple[str, list[CauseCount]]]:
@@ -215,10 +243,10 @@ def _by_group(counted: Iterable[CauseCount]) -> list[tuple[str, list[CauseCount]
 
 
 def _by_kind(group: CauseGroup) -> list[_Draft]:
-    drafts = [
-        _Draft("-".join(sorted(each.cause.pk for each in struck)), struck, group.stored, kind)
-        for kind, struck in group.kinds.items()
-    ]
+    drafts = []
+    for kind, struck in group.kinds.items():
+        reference = "-".join(sorted(each.cause.pk for each in struck))
+        drafts.append(_Draft(reference, struck, stored=group.stored, message=kind))
     return sorted(drafts, key=lambda draft: draft.message)
 
 
@@ -232,7 +260,15 @@ def _with_samples(state: State, drafts: list[_Draft]) -> list[CauseGroup]:
     samples = job_rows.for_lists().in_bulk(ids)
     notes = job_rows.failure_notes(samples.values())
     return [
-        CauseGroup(draft.key, state, draft.struck, draft.stored, draft.message, samples[job_id], notes.get(job_id, ""))
+        CauseGroup(
+            key=draft.key,
+            state=state,
+            struck=draft.struck,
+            stored=draft.stored,
+            message=draft.message,
+            sample=samples[job_id],
+            sample_note=notes.get(job_id, ""),
+        )
         for draft, job_id in zip(drafts, ids, strict=True)
         if job_id in samples
     ]
@@ -244,7 +280,9 @@ def _latest(struck: Sequence[CauseCount]) -> CauseCount:
 
 def _stored(wanted: list[_GroupName]) -> list[list[Cause]]:
     """All the causes of each of these groups."""
-    tasks, exceptions, places = ({name[n] for name in wanted} for n in range(3))
+    tasks = {name.task for name in wanted}
+    exceptions = {name.exception for name in wanted}
+    places = {name.place for name in wanted}
     found = defaultdict(list)
     for cause in db.rows(Cause).filter(task__in=tasks, exception__in=exceptions, place__in=places):
         found[_GroupName.of(cause)].append(cause)

@@ -21,10 +21,11 @@ def read(job_id: int, most: int | None = None, before: int | None = None) -> His
     """The latest ``most`` events, and the merges among and after them."""
     # `+ 0` keeps a planner with poor statistics from walking the whole primary key instead of the job's events.
     own = db.rows(Event).filter(job_id=job_id).alias(number=F("id") + 0)
-    own = own.filter(number__lt=before) if before else own
+    if before:
+        own = own.filter(number__lt=before)
     others = own.exclude(kind=Kind.MERGED).order_by("-number")
     found: list[Event] = list(others if most is None else others[: most + 1])
-    events = found[:most][::-1]
+    events = list(reversed(found[:most]))
     earlier = events[0].id if len(found) > len(events) else None
     merges = _runs(own.filter(kind=Kind.MERGED, number__gt=earlier or 0), [event.id for event in events])
     if merges:
@@ -33,10 +34,12 @@ def read(job_id: int, most: int | None = None, before: int | None = None) -> His
 
 
 def _runs(merged: QuerySet[Event], others: list[int]) -> dict[int, int]:
+    """The length of each run of merges, by the id of its last event. The ``others`` are ids that end a run."""
     whole = merged.aggregate(count=Count("id"), first=Min(F("id") + 0), last=Max(F("id") + 0))
     if not whole["count"]:
         return {}
-    if not (breaks := [other for other in others if whole["first"] < other < whole["last"]]):
+    breaks = [other for other in others if whole["first"] < other < whole["last"]]
+    if not breaks:
         return {whole["last"]: whole["count"]}
     runs = (
         merged.filter(Q(number__gt=after, number__lt=before)).aggregate(count=Count("id"), last=Max(F("id") + 0))
@@ -46,5 +49,8 @@ def _runs(merged: QuerySet[Event], others: list[int]) -> dict[int, int]:
 
 
 def has_merges(job_id: int) -> bool:
-    """Asked in the transaction of an enqueue, this says whether that enqueue was merged: no other can be meanwhile."""
+    """Whether an enqueue has been merged into the job.
+
+    Asked in the transaction of an enqueue, this says whether that enqueue was merged: no other can be meanwhile.
+    """
     return db.rows(Event).filter(job_id=job_id, kind=Kind.MERGED).exists()

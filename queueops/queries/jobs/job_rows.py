@@ -15,7 +15,7 @@ from queueops.store.operator import one_job
 @dataclass(frozen=True)
 class ListedJob:
     job: Job  # from `for_lists`
-    version: int  # see store.operate
+    version: int  # see store.operator.one_job
     failure_note: str
 
 
@@ -25,25 +25,23 @@ def for_lists() -> QuerySet[Job]:
 
 
 def listed(ids: list[int]) -> list[ListedJob]:
-    """In the order given."""
+    """The jobs that still exist, in the order given."""
     # The events are read first: if a job changes in between, its button is refused rather than aimed at the change.
     changes = db.rows(Event).filter(one_job.STALES_FORMS, job_id__in=ids).order_by().values("job_id")
     versions = dict(changes.annotate(last=Max("id")).values_list("job_id", "last"))
     found = for_lists().in_bulk(ids)
     notes = failure_notes(found.values())
     return [
-        ListedJob(
-            job=job,
-            version=versions.get(job.id, 0),
-            failure_note=notes.get(job.id, ""),
-        )
-        for job in (found[job_id] for job_id in ids if job_id in found)
+        ListedJob(job=found[job_id], version=versions.get(job_id, 0), failure_note=notes.get(job_id, ""))
+        for job_id in ids
+        if job_id in found
     ]
 
 
 def failure_notes(jobs: Iterable[Job]) -> dict[int, str]:
     """For each job that carries an error, the one line that its last failed attempt left on its event."""
-    if not (ids := [job.id for job in jobs if job.error]):
+    ids = [job.id for job in jobs if job.error]
+    if not ids:
         return {}
     # A restore gives a reason too, but leaves no error. Of the events without a token, only an expiry, a failed batch
     # and the failure of a `_by` function do. The ORM would take longer to build this than the database takes to run it.

@@ -34,11 +34,15 @@ _FIRST_CHUNK = 100  # Where matches are many, this fills a page and the rest is 
 
 
 def selected(test: Q) -> "ExpressionWrapper[Q]":
+    """The test as a boolean column. An empty test is true of every job."""
     return ExpressionWrapper(test or Q(id__isnull=False), BooleanField())
 
 
 class Scanner:
-    """The test is selected rather than filtered on, so that a known number of rows is read even if none pass."""
+    """Reads index ranges, and says of each job whether it passes a test.
+
+    The test is selected rather than filtered on, so that a known number of rows is read even if none pass.
+    """
 
     def __init__(self, test: Q, since: datetime | None, until: datetime | None) -> None:
         # Compiled once: there may be hundreds of ranges, and the ORM takes longer over each than the database does.
@@ -69,7 +73,8 @@ class Scanner:
             after = found[-1].position
 
     def _fetch(self, index_range: IndexRange, within: dict[str, int], most: int) -> list[Entry]:
-        conditions = {f"{column} =": value for column, value in index_range.items()} | within | self.since
+        equal = {f"{column} =": value for column, value in index_range.items()}
+        conditions = equal | within | self.since
         where = " AND ".join(f"{condition} %s" for condition in conditions)
         sql = f"{self.select} WHERE {where} ORDER BY changed_at DESC, id DESC LIMIT {most}"
         return list(map(Entry._make, db.vendor().fetch(sql, [*self.params, *conditions.values()])))

@@ -36,7 +36,7 @@ class Lease:
 
     @property
     def percent_left(self) -> int:
-        """Of a whole lease, which is the owner's setting and may differ from this process's."""
+        """What is left of a whole lease, whose length is the owner's setting and may differ from this process's."""
         whole = seconds_between(self.owner.worker.heartbeat_at, self.owner.worker.expires_at) if self.owner else 0
         return round(100 * max(self.seconds_left, 0) / max(whole, self.seconds_left, 1))
 
@@ -53,17 +53,18 @@ class Lease:
 def of(jobs: list[Job], snapshot: Snapshot) -> list[Lease]:
     lengthy = {job.task for job in jobs if seconds_between(job.changed_at, snapshot.now) >= SLOW_AFTER}
     usual = rollups.usual_run_times(lengthy, snapshot.now)
-    return [Lease(job, snapshot.worker(job.worker), snapshot.now, usual.get(job.task)) for job in jobs]
+    return [
+        Lease(job=job, owner=snapshot.worker(job.worker), now=snapshot.now, usual_run_time=usual.get(job.task))
+        for job in jobs
+    ]
 
 
 def most_urgent(now: datetime, most: int) -> list[int]:
     """The ids of running jobs: first those whose lease has expired, then those that have run longest."""
+    ids: list[int] = []
     with db.read():
-        ids = [
-            job_id
-            for jobs in (_expired(now), db.rows(Job).filter(state=State.RUNNING))
-            for job_id in jobs.order_by("changed_at", "id").values_list("id", flat=True)[:most]
-        ]
+        for jobs in (_expired(now), db.rows(Job).filter(state=State.RUNNING)):
+            ids += jobs.order_by("changed_at", "id").values_list("id", flat=True)[:most]
     return list(dict.fromkeys(ids))[:most]
 
 

@@ -27,11 +27,12 @@ class Progress:
     @property
     def back_to(self) -> datetime | None:
         """Every job whose last change came after this time has been looked at."""
-        latest = max((place.changed_at for place in (self.rest or {}).values() if place), default=0)
+        places = self.rest.values() if self.rest else ()
+        latest = max((place.changed_at for place in places if place), default=0)
         return from_micros(min(latest, self.began)) if latest and self.began else None
 
     def reopened(self, size: int) -> "Progress | None":
-        """For a link that is opened again. A search that had ended starts afresh, to find what has arrived since."""
+        """Where a link that is opened again goes on. A search that had ended starts afresh, to find newer jobs."""
         has_ended = self.finished or len(self.ids) >= size
         return None if self.began and has_ended else self
 

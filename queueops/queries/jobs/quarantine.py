@@ -49,7 +49,11 @@ def step_in_question(job: Job, steps: Iterable[Step]) -> Step | None:
     """The first open step or, failing that, the one whose lost result put the job in quarantine."""
     unanswered = [step for step in steps if step.result_json is None and not step.kind]
     still_open = [step for step in unanswered if not step.finished_at]
-    return next(iter(still_open or (unanswered if job.reason == Reason.BAD_RESULT else [])), None)
+    if still_open:
+        return still_open[0]
+    if unanswered and job.reason == Reason.BAD_RESULT:
+        return unanswered[0]
+    return None
 
 
 def doubts(job_ids: list[int]) -> dict[int, Doubt]:
@@ -58,7 +62,8 @@ def doubts(job_ids: list[int]) -> dict[int, Doubt]:
     steps = list(db.rows(Step).filter(job_id__in=job_ids, kind=None, finished_at=None).order_by("-id"))
     reports = late_outcomes.of_steps(steps)
     for step in steps:
-        found[step.job_id] = Doubt(step.name, reports[step.id].happened if step.id in reports else None)
+        report = reports.get(step.id)
+        found[step.job_id] = Doubt(step.name, report.happened if report else None)
     return found
 
 
@@ -66,15 +71,22 @@ def evidence(job: Job, snapshot: Snapshot) -> Evidence:
     unanswered = list(db.rows(Step).filter(job_id=job.id, kind=None, result_json=None))
     step = step_in_question(job, unanswered)
     events = db.rows(Event).filter(job_id=job.id)
-    # Only the last attempt's: a report from an earlier quarantine says nothing about this one.
-    token = step.token if step else events.filter(kind=Kind.CLAIMED).values_list("token", flat=True).last()
-    worker_id = step.worker if step else job.worker
-    report = late_outcomes.of_step(step) if step else late_outcomes.of_last_attempts([job.id]).get(job.id)
-    active = not (step.owner_left or step.finished_at) if step else bool(job.owner_may_be_active and not report)
+    # Only the last attempt's token counts: a report from an earlier quarantine says nothing about this one.
+    token: int | None
+    if step:
+        token = step.token
+        worker_id = step.worker
+        report = late_outcomes.of_step(step)
+        active = not (step.owner_left or step.finished_at)
+    else:
+        token = events.filter(kind=Kind.CLAIMED).values_list("token", flat=True).last()
+        worker_id = job.worker
+        report = late_outcomes.of_last_attempts([job.id]).get(job.id)
+        active = bool(job.owner_may_be_active and not report)
     doubted = events.filter(kind=Kind.STEP_CHECKED, detail="unknown")
     return Evidence(
         step=step,
-        steps_open=sum(not each.finished_at for each in unanswered),
+        steps_open=sum(1 for each in unanswered if not each.finished_at),
         worker_id=worker_id,
         worker=snapshot.worker(worker_id),
         late_outcomes=list(events.filter(kind=Kind.LATE_OUTCOME, token=token)[:_MOST_LATE_OUTCOMES]),

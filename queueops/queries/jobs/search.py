@@ -57,17 +57,22 @@ class Search:
 
     def page(self, size: int, cursor: Cursor | None = None) -> Found:
         """Like ``find``, but a job that the text names by id or key leads the first page, and is on no other."""
-        found, named = self.find(size, cursor), self.by_key()
-        if (numbered := self.by_id()) and numbered not in named:
+        found = self.find(size, cursor)
+        named = self.by_key()
+        numbered = self.by_id()
+        if numbered and numbered not in named:
             named += replace(self, q="").among([numbered])
-        return replace(found, ids=([] if cursor else named) + [job_id for job_id in found.ids if job_id not in named])
+        others = [job_id for job_id in found.ids if job_id not in named]
+        return replace(found, ids=others if cursor else named + others)
 
     def find(self, size: int, cursor: Cursor | None = None) -> Found:
         """Up to ``size`` matches. There may be fewer although more jobs match, since only so many are looked at."""
         test = self._test()
         cursor = dict.fromkeys(self.states) if cursor is None else cursor
         states = [state for state in self.states if state in cursor]
-        reach = WINDOW * len(State) // max(len(states), 1) if test or self.q else size + 1
+        reach = size + 1  # how many jobs of each state may be looked at
+        if test or self.q:
+            reach = WINDOW * len(State) // max(len(states), 1)
         scanner = keyset.Scanner(test, self.since, self.until)
         read: dict[State, list[Entry]] = defaultdict(list)
 
@@ -77,7 +82,8 @@ class Search:
                 yield entry
 
         with db.read():
-            entries = heapq.merge(*(walk(*each) for each in self._ranges(states).items()), reverse=True)
+            walks = [walk(state, ranges) for state, ranges in self._ranges(states).items()]
+            entries = heapq.merge(*walks, reverse=True)
             hits = list(islice(self._hits(entries, size + 1), size + 1))
         # If there are more hits than fit, what was read beyond the last one that does is read again for the next page.
         edge = hits[size - 1] if len(hits) > size else Position(0, 0)
@@ -87,15 +93,18 @@ class Search:
             if seen[-1].position < edge:
                 rest[state] = min(edge, cursor[state] or edge)
             elif len(seen) == reach:
-                rest[state], stopped_early = seen[-1].position, reach
-        looked = sum(entry[:2] >= edge for seen in read.values() for entry in seen)
-        return Found([position.id for position in hits[:size]], rest, stopped_early, looked)
+                rest[state] = seen[-1].position
+                stopped_early = reach
+        looked = sum(1 for entry in chain.from_iterable(read.values()) if entry.position >= edge)
+        ids = [position.id for position in hits[:size]]
+        return Found(ids=ids, rest=rest, stopped_early=stopped_early, looked=looked)
 
     def count(self, before: datetime) -> int:
-        """Exact, and so not bounded: it is only asked for ahead of a bulk action."""
+        """How many jobs match. The count is exact, and so not bounded: it is only asked for ahead of a bulk action."""
         jobs = db.rows(Job).filter(self._within() & self._test(), changed_at__lt=before)
         with db.read():
-            matching = [jobs.filter(**each) for ranges in self._ranges(self.states).values() for each in ranges]
+            ranges = chain.from_iterable(self._ranges(self.states).values())
+            matching = [jobs.filter(**index_range) for index_range in ranges]
             if not self.q:
                 return sum(each.count() for each in matching)
             holding = (each.filter(self._holds_text()).values_list("id", flat=True) for each in matching)
@@ -103,19 +112,19 @@ class Search:
         return sum(1 for _ in self._visibly_matching(ids, _BATCH))
 
     def among(self, ids: Sequence[int]) -> list[int]:
-        """Those of these jobs that match, the latest change first."""
+        """The ids among these whose jobs match, the latest change first."""
         if not ids:
             return []
         # The filters are applied here, since a database that is given them may prefer their index to the ids.
         columns = ("changed_at", "id", "state", "queue", "task", "cause")
         jobs = db.rows(Job).filter(id__in=ids).annotate(passes=keyset.selected(self._within() & self._test()))
         stored = set(causes.fingerprints(self.cause)) if self._one_cause else None
-        passing = [
-            job.id
-            for job in sorted(jobs.values_list(*columns, "passes", named=True), reverse=True)
-            if job.passes and job.state in self.states and (stored is None or job.cause in stored)
-            if self.queue in ("", job.queue) and self.task in ("", job.task)
-        ]
+        passing = []
+        for job in sorted(jobs.values_list(*columns, "passes", named=True), reverse=True):
+            has_cause = stored is None or job.cause in stored
+            has_names = self.queue in ("", job.queue) and self.task in ("", job.task)
+            if job.passes and job.state in self.states and has_cause and has_names:
+                passing.append(job.id)
         return list(self._with_text(passing, _BATCH))
 
     def by_key(self) -> list[int]:
@@ -125,7 +134,8 @@ class Search:
 
     def by_id(self) -> int | None:
         """The job whose id the text is, whatever the filters. That does not make it a match."""
-        if not (number := re.fullmatch(r"(?:#|\S+ #)?([0-9]{1,18})", self.q)):
+        number = re.fullmatch(r"(?:#|\S+ #)?([0-9]{1,18})", self.q)
+        if not number:
             return None
         return db.rows(Job).filter(id=int(number[1])).values_list("id", flat=True).first()
 
@@ -146,7 +156,10 @@ class Search:
         return ranges
 
     def _of_few_causes(self, state: State) -> list[keyset.IndexRange]:
-        """A few retrying jobs are reached by their causes, and not by stepping over all that are merely scheduled."""
+        """A range for each cause, if any cause is wanted and the state has only a few failing jobs.
+
+        A few retrying jobs are then reached by their causes, and not by stepping over all that are merely scheduled.
+        """
         if self.cause != "any":
             return []
         tx = db.vendor()
@@ -158,7 +171,9 @@ class Search:
 
     def _test(self) -> Q:
         """The filters that no index range covers, and that are checked row by row. The text is checked apart."""
-        equal = {"reason": self.reason} | ({"queue": self.queue, "task": self.task} if self._one_cause else {})
+        equal = {"reason": self.reason}
+        if self._one_cause:
+            equal |= {"queue": self.queue, "task": self.task}
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":
             test &= Q(cause__isnull=False)
@@ -179,14 +194,19 @@ class Search:
         return Q(payload__regex=stored) | Q(meta_json__isnull=False, meta_json__regex=stored) | own | failed
 
     def _hits(self, entries: Iterable[Entry], wanted: int) -> Iterator[Position]:
-        """Masked matches are dropped before paging, or a link to a next page would give away that there are some."""
-        passing, batch = (entry for entry in entries if entry.passes), 4 * wanted
+        """The positions of the entries that match.
+
+        Masked matches are dropped before paging, or a link to a next page would give away that there are some.
+        """
+        passing = (entry for entry in entries if entry.passes)
+        batch = 4 * wanted
         while positions := {entry.id: entry.position for entry in islice(passing, batch)}:
-            yield from (positions[job_id] for job_id in self._with_text(list(positions), wanted))
+            for job_id in self._with_text(list(positions), wanted):
+                yield positions[job_id]
             batch *= 16
 
     def _with_text(self, ids: list[int], batch: int) -> Iterator[int]:
-        """Those that hold the text. The database rules out nearly all, and the few that are left are read."""
+        """The ids whose jobs hold the text. The database rules out nearly all, and the few that are left are read."""
         if not (self.q and ids):
             yield from ids
             return
@@ -197,7 +217,8 @@ class Search:
 
     def _visibly_matching(self, ids: list[int], batch: int) -> Iterator[int]:
         """Drop jobs that match only inside a masked field, or a search could spell a secret out letter by letter."""
-        pattern, start = patterns.exactly(self.q), 0
+        pattern = patterns.exactly(self.q)
+        start = 0
         while some := ids[start : start + batch]:
             said: dict[int, list[str]] = defaultdict(list)
             for job_id, *texts in _failures().filter(job_id__in=some).values_list("job_id", "note", "detail"):
@@ -209,7 +230,8 @@ class Search:
                 if self.is_visible(pattern, task, payload, meta, [key or "", error, *said[job_id]])
             }
             yield from (job_id for job_id in some if job_id in visible)
-            start, batch = start + batch, _BATCH
+            start += batch
+            batch = _BATCH
 
     @property
     def _one_cause(self) -> bool:
@@ -217,5 +239,5 @@ class Search:
 
 
 def _failures() -> QuerySet[Event]:
-    """A job's row forgets its error when it is requeued or completes. Its events do not."""
+    """The events of failures. They keep the error, which a job's row forgets when it is requeued or completes."""
     return db.rows(Event).exclude(reason="").order_by()

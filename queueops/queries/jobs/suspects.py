@@ -1,4 +1,7 @@
-"""Jobs that have been in a worker's death, and are kept apart: ``rules.isolation.Room`` says from which others."""
+"""Jobs that have been in a worker's death, and are kept apart.
+
+``rules.failures.isolation.Room`` says from which others.
+"""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Room
 from queueops.rules.states import State
 from queueops.store import db
 
-_MOST_READY = 2_000  # that are looked at, the longest waiting first
+_MOST_READY = 2_000  # ready jobs that are looked at, the longest waiting first
 
 
 class KeptApart(NamedTuple):
@@ -31,13 +34,14 @@ class Running:
                 self.by_worker[worker][job_id] = precaution or ""
 
     def in_the_way_of(self, queue: str, precaution: str | None) -> int | None:
-        """One of them, if every worker that serves the queue has one that such a job may not run beside."""
+        """The id of one of these jobs, if each of the queue's workers has one that bars this precaution."""
         found = []
         for worker in self._snapshot.serving(queue):
-            its_jobs = self.by_worker.get(worker.id, {})
-            barring = [
-                job_id for job_id, its in its_jobs.items() if precaution in Room(present=frozenset([its])).barred
-            ]
+            barring = []
+            for job_id, running_precaution in self.by_worker.get(worker.id, {}).items():
+                room = Room(present=frozenset([running_precaution]))
+                if precaution in room.barred:
+                    barring.append(job_id)
             if not barring:
                 return None
             found += barring
@@ -45,15 +49,17 @@ class Running:
 
 
 def kept_apart(snapshot: Snapshot) -> list[KeptApart]:
-    """The longest wait first."""
+    """The ready jobs that a running job keeps from starting, the longest wait first."""
     running = Running(snapshot)
     if not running.by_worker:
         return []
     with db.read() as tx:
         sql = f"SELECT id, task, changed_at, queue, precaution FROM {tx.jobs('recent')} WHERE state = 'ready'"
         ready = tx.fetch(f"{sql} ORDER BY changed_at LIMIT {_MOST_READY}")
-    return [
-        KeptApart(job_id, task, since, other)
-        for job_id, task, since, queue, precaution in ready
-        if precaution in IN_A_WORKERS_DEATH and (other := running.in_the_way_of(queue, precaution))
-    ]
+    found = []
+    for job_id, task, since, queue, precaution in ready:
+        if precaution not in IN_A_WORKERS_DEATH:
+            continue
+        if other := running.in_the_way_of(queue, precaution):
+            found.append(KeptApart(job_id=job_id, task=task, since=since, behind=other))
+    return found

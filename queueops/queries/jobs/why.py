@@ -55,12 +55,12 @@ class KeysPending:
 
 @dataclass(frozen=True)
 class FirstInLine:
-    """It has become the head of its line, and has yet to be let through."""
+    """The job has become the head of its line, and has yet to be let through."""
 
 
 @dataclass(frozen=True)
 class RunsAlone:
-    """It needs an executor of its own, and each worker has only a few of those."""
+    """The job needs an executor of its own, and each worker has only a few of those."""
 
     why: str
     none_can_start: bool
@@ -68,14 +68,14 @@ class RunsAlone:
 
 @dataclass(frozen=True)
 class KeptFromSuspect:
-    """It has been in the death of a worker, and so has a running job. One of them may have been the cause."""
+    """The job has been in the death of a worker, and so has a running job. One of them may have been the cause."""
 
     job_id: int
 
 
 @dataclass(frozen=True)
 class WaitingItsTurn:
-    """Nothing is in its way but other jobs. The numbers are of the live workers that serve its queue."""
+    """Nothing is in the job's way but other jobs. The numbers are of the live workers that serve its queue."""
 
     busy: int
     slots: int
@@ -107,17 +107,20 @@ class Why:
 
 
 def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
-    """``last_change`` is what ``store.operate.last_change`` gives."""
+    """Why the job is where it is. ``last_change`` is what ``store.operator.one_job.last_change`` gives."""
     if job.state == State.CANCELLED and job.cancel_requested:
         # Its worker or recovery ended it, but who and why is on the request.
         requests = db.rows(Event).filter(job_id=job.id, kind=Kind.CANCEL_REQUESTED)
         last_change = requests.values_list("id", flat=True).last() or last_change
     is_delayed = job.state == State.SCHEDULED and seconds_between(snapshot.now, job.run_after) > 0
     not_yet_due = is_delayed or job.suspended
-    obstacle = stalled_line = None
+    obstacle = None
+    stalled_line = None
     if job.state in WAITING:
         in_line = _in_line(job, snapshot)
-        obstacle = _of_queue(job, snapshot) or (None if not_yet_due else in_line or _of_due_job(job, snapshot))
+        obstacle = _of_queue(job, snapshot)
+        if not obstacle and not not_yet_due:
+            obstacle = in_line or _of_due_job(job, snapshot)
         if in_line and obstacle is not in_line and _outlasts(in_line.head, job, snapshot.now):
             stalled_line = in_line
     event = db.rows(Event).filter(id=last_change).first()
@@ -139,19 +142,25 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
 
 
 def _in_line(job: Job, snapshot: Snapshot) -> InLine | None:
-    if not (line := job.flow and job.flow.line):
+    line = job.flow.line if job.flow else None
+    if not line:
         return None
     ids = lines.first_ids([line], lines.CAP).get(line, [])
     ahead = ids.index(job.id) if job.id in ids else len(ids)
-    head = blocked.jobs(ids[:1]).get(ids[0]) if ahead else None
-    return InLine(lines.head_of(head, snapshot), ahead, ahead >= lines.CAP) if head else None
+    if not ahead:
+        return None
+    head_id = ids[0]
+    head = blocked.jobs([head_id]).get(head_id)
+    if not head:
+        return None
+    return InLine(head=lines.head_of(head, snapshot), ahead=ahead, capped=ahead >= lines.CAP)
 
 
 def _outlasts(head: lines.Head, job: Job, now: datetime) -> bool:
     """Whether the head will still be in the way when the job is due and its own queue runs."""
-    if head.job.state in STOPPED or (head.job.queue != job.queue and (head.paused or head.unserved)):
+    if head.job.state in STOPPED or head.job.suspended:
         return True
-    if head.job.suspended:
+    if head.job.queue != job.queue and (head.paused or head.unserved):
         return True
     is_later = min(seconds_between(moment, head.job.run_after) for moment in (now, job.run_after)) > 0
     return head.job.state == State.SCHEDULED and is_later
@@ -177,15 +186,18 @@ def _of_blocked_job(job: Job, snapshot: Snapshot) -> Gate | None:
 
 
 def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
-    if job.state == State.BLOCKED and (gate := _of_blocked_job(job, snapshot)):
-        return gate
+    if job.state == State.BLOCKED:
+        gate = _of_blocked_job(job, snapshot)
+        if gate:
+            return gate
     serving = snapshot.serving(job.queue)
     if job.precaution in IN_A_WORKERS_DEATH:
         other = suspects.Running(snapshot).in_the_way_of(job.queue, job.precaution)
         if other:
             return KeptFromSuspect(other)
-    if why := WHY_ALONE.get(job.precaution) or _isolated(job, serving):
-        return RunsAlone(why, all(each.start_error for each in serving))
+    why_alone = WHY_ALONE.get(job.precaution) or _isolated(job, serving)
+    if why_alone:
+        return RunsAlone(why_alone, none_can_start=all(each.start_error for each in serving))
     running = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving])
     with db.read():
         return WaitingItsTurn(running.count(), sum(worker.slots for worker in serving))

@@ -25,7 +25,7 @@ _LOOK_EVERY = 3  # seconds
 
 
 def chores() -> list[Chore]:
-    """Each channel has a chore of its own, so that one which hangs does not hold up another."""
+    """The alerting chores. Each channel has its own, so that one which hangs does not hold up another."""
     found = [Chore(Lane.SLOW, _watch_acknowledged, every=5)]
     if config().alerts:
         found.append(Chore(Lane.SLOW, lambda: _with_snapshot(look), every=_LOOK_EVERY))
@@ -44,13 +44,13 @@ def _with_snapshot(looking: Callable[[Snapshot], None]) -> Iterator[None]:
         looking(Snapshot())
     except Error:
         raise
-    except Exception:  # It reads rows of every kind and age, and jobs must go on whatever it finds there.
+    except Exception:  # The search reads rows of every kind and age, and jobs must go on whatever it finds there.
         logger.exception("Could not look for problems, so no alert is sent about them.")
     yield None
 
 
 def end_acknowledgements(snapshot: Snapshot) -> None:
-    """Those of problems that have cleared or grown, which would otherwise hide the next incident."""
+    """End the acknowledgements of problems that have cleared or grown, or they would hide the next incident."""
     found = problems.find(snapshot, every_cause=True)
     wavers = {problem.key: problem.wavers for problem in found}
     outgrown = wavers.keys() - problems.acknowledgements(found, snapshot.now).keys()
@@ -59,7 +59,8 @@ def end_acknowledgements(snapshot: Snapshot) -> None:
 
 def look(snapshot: Snapshot) -> None:
     """Find the problems, and queue a message for each channel if there is news."""
-    now, found = snapshot.now, {problem.key: problem for problem in problems.urgent(snapshot)}
+    now = snapshot.now
+    found = {problem.key: problem for problem in problems.urgent(snapshot)}
     acknowledged = problems.acknowledgements(found.values(), now) if found else {}
     seen = {
         key: Seen(
@@ -82,7 +83,9 @@ def look(snapshot: Snapshot) -> None:
     def word(news: list[News], channel: Channel) -> list[Message]:
         # A channel would hear of its own outage only once that is over.
         news = [each for each in news if each.watched.subject != channel.digest]
-        return (messages.one_for_each if channel in pagers else messages.together)(news, found, now)
+        if channel in pagers:
+            return messages.one_for_each(news, found, now)
+        return messages.together(news, found, now)
 
     alerts.record_look(to_micros(now), seen, word, config().alerts, unmended)
 

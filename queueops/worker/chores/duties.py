@@ -21,7 +21,7 @@ from queueops.worker.chores.schedules import Scheduler
 from queueops.worker.leadership import Leadership
 from queueops.worker.log import logger
 
-_ROUNDS_PER_BOOKMARK = 120  # of pruning; then it starts from the oldest job again, which may no longer be needed
+_ROUNDS_PER_BOOKMARK = 120  # Then pruning starts from the oldest job again, which may no longer be needed
 
 
 def all_chores(
@@ -68,13 +68,14 @@ def _work_out_keys(served: Sequence[str]) -> Iterator[bool]:
 
 
 def _noting(steps: Iterator[list[Unstarted]]) -> Iterator[bool]:
+    """Run the steps as a chore, and log and report the jobs that each has ended."""
     for ended in steps:
         final_failures.note_unstarted(ended)
         yield True
 
 
 def _advance_bulk_actions() -> Iterator[bool]:
-    """A part of each in turn, so that a large action does not keep a small one waiting."""
+    """Do a part of each bulk action in turn, so that a large action does not keep a small one waiting."""
     advanced = True
     while advanced:
         advanced = False

@@ -33,11 +33,12 @@ class DeployedLimits:
         return bool(self.tasks) and self._left != []
 
     def steps(self) -> Iterator[bool]:
-        """A chore. It goes on from where it was left."""
+        """The chore that renews the limits. Each round goes on from where the last was left."""
         if self._left is None:
             self._left = missing_keys.with_split_limits(self.tasks, self._queues) if self.tasks else []
         while self._left:
-            final_failures.note_unstarted(missing_keys.renew_limits(registry.find, self._left, call_with_time_limit))
+            ended = missing_keys.renew_limits(registry.find, self._left, call_with_time_limit)
+            final_failures.note_unstarted(ended)
             yield True
 
 
@@ -46,7 +47,10 @@ def call_with_time_limit(task: DeployedTask, candidate: Candidate) -> Flow:
 
 
 def within_time_limit(task_name: str, function: Callable[[], T]) -> T:
-    """Raises ``InvalidJob``. A thread cannot be stopped, so one that overruns is left behind."""
+    """Call the function on a thread of its own. Raises ``InvalidJob`` if it fails or overruns.
+
+    A thread cannot be stopped, so one that overruns is left behind.
+    """
     result: Future[T] = Future()
 
     def call() -> None:

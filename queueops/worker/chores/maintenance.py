@@ -49,17 +49,20 @@ class Rest(NamedTuple):
 
 @dataclass
 class _Progress:
-    """Of one chore. The times are on the monotonic clock."""
+    """How far one chore has come. The times are on the monotonic clock."""
 
     chore: Chore
     round: Iterator[object] | None = None  # while one is under way
-    began: float = 0  # that round, or else the last
+    began: float = 0  # when that round began, or else the last
     next_step_at: float = 0
     done_up_to: float = 0  # when the last round began that has come to its end
 
 
 class Maintenance:
-    """Any thread may call its public methods. The threads share one connection for as long as none of them is slow."""
+    """Runs the chores. Any thread may call the public methods.
+
+    The chores' threads share one connection for as long as none of them is slow.
+    """
 
     def __init__(self, chores: list[Chore], leadership: Leadership, stop: Stop, wakeups: Wakeups) -> None:
         self._chores = [_Progress(chore) for chore in chores]
@@ -91,7 +94,10 @@ class Maintenance:
             self._changed.notify_all()
 
     def finish(self) -> None:
-        """A step that waits for somebody's lock is left behind: its transaction ends with the process."""
+        """Stop the threads and close their connection.
+
+        A step that waits for somebody's lock is left behind: its transaction ends with the process.
+        """
         with self._changed:
             self._finished = True
             self._changed.notify_all()
@@ -128,7 +134,10 @@ class Maintenance:
         return self._leadership.leads or chore.also_when()
 
     def _step(self, progress: _Progress) -> bool:
-        """Returns whether the round goes on. One that is under way is finished even if the lead has passed on."""
+        """Run the next step of the chore's round. Returns whether the round goes on.
+
+        A round that is under way is finished even if another worker has become the leader.
+        """
         if progress.round is None or (self._stop.requested and not progress.chore.while_stopping):
             return False
         try:
@@ -145,7 +154,9 @@ class Maintenance:
             return True
         if result:
             self._wakeups.ring(work=True)
-        progress.next_step_at = now + (now - began)  # It rests as long as the step took: other writers need their turn.
+        # The chore rests as long as the step took: other writers need their turn.
+        took = now - began
+        progress.next_step_at = now + took
         return True
 
     def _end_round(self, progress: _Progress) -> None:
@@ -178,7 +189,7 @@ class Maintenance:
             connection.close()
 
     def _close_idle_connection(self) -> None:
-        """It opens again when it is next used."""
+        """Close the shared connection if no thread has it. It opens again when it is next used."""
         with suppress(Empty):
             connection = self._idle_connection.get_nowait()
             connection.close()

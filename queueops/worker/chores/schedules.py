@@ -27,7 +27,10 @@ class Scheduler:
     def __init__(self, worker_id: Callable[[], str]) -> None:
         self._worker_id = worker_id
         self._tasks = {task.name: task for task in registry.all_tasks()}
-        self._timings = {name: found for name, task in self._tasks.items() if (found := timing.of(task.options))}
+        self._timings = {}
+        for name, task in self._tasks.items():
+            if when := timing.of(task.options):
+                self._timings[name] = when
         self._without = self._tasks.keys() - self._timings.keys()
         self._declare_at = 0.0
         self._sought: set[str] = set()  # names that have been looked for among the tasks of django.tasks
@@ -35,7 +38,7 @@ class Scheduler:
     def round(self) -> Iterator[bool]:
         is_any_due = ticks.any_due()
         is_declared_due = is_any_due and ticks.due().filter(stored=False).exists()
-        # Again and again, because what is right changes as other workers come and go.
+        # The schedules are declared again and again, because what is right changes as other workers come and go.
         if is_declared_due or time.monotonic() >= self._declare_at:
             began = time.monotonic()
             if not declared_schedules.declare(self._timings, self._without, self._worker_id()):
@@ -57,7 +60,7 @@ class Scheduler:
             yield from self._fire(_orphans(rows, tasks - ours), lambda row: Tick(row, refused=Refused.UNKNOWN_TASK))
 
     def _import_django_tasks(self, names: set[str]) -> None:
-        """Such a task may live in any module, and is imported when it is first needed."""
+        """Import these tasks of django.tasks. Such a task may live in any module, and is imported when first needed."""
         self._sought |= names
         if not (names and our_backends()):
             return
@@ -72,7 +75,10 @@ class Scheduler:
                 self._tasks[name] = task
 
     def _tick_of(self, row: Schedule) -> Tick:
-        """A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly."""
+        """Prepare the schedule's tick.
+
+        A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly.
+        """
         task = self._tasks[row.task]
         if not task.flow_keys.has_functions:
             return tick_of(row, task)
@@ -83,9 +89,8 @@ class Scheduler:
 
     def _fire(self, rows: QuerySet[Schedule], prepare: Callable[[Schedule], Tick]) -> Iterator[bool]:
         parts = list(ticks.in_parts(rows))
-        random.shuffle(
-            parts
-        )  # so that the leaders of several teams share the work rather than each prepare the same requests
+        # Shuffled, so that the leaders of several teams share the work rather than each prepare the same requests.
+        random.shuffle(parts)
         for keys in parts:
             # A worker that lacks a schedule's time zone leaves it to the others.
             found = [row for row in rows.filter(pk__in=keys) if timing.is_readable(row.timing)]
@@ -98,7 +103,10 @@ class Scheduler:
 
 
 def _orphans(due: QuerySet[Schedule], tasks: set[str]) -> QuerySet[Schedule]:
-    """Those whose task no live worker has. The first such tick is kept for a while, in case a deploy is under way."""
+    """The due schedules whose task no live worker has.
+
+    The first such tick is kept for a while, in case a deploy is under way.
+    """
     for each in declarations.of_live_workers():
         tasks = tasks - each.tasks.keys()
     waited = Q(next_at__lte=to_micros(db.now()) - round(config().unknown_task_grace * SECOND))

@@ -14,7 +14,7 @@ NEVER = float("inf")
 
 @dataclass(slots=True, eq=False)
 class Attempt:
-    """Times are on the monotonic clock."""
+    """An attempt that this worker has claimed and not yet seen end. Times are on the monotonic clock."""
 
     claim: Claim
     started: float = NEVER  # when it was sent to its executor
@@ -35,12 +35,15 @@ class Attempt:
 
     @property
     def stands_still(self) -> bool:
-        """Counted in calls rather than seconds, so that a worker which was frozen gives nobody up."""
+        """Whether the attempt has missed the roll calls of two whole leases.
+
+        That is counted in calls rather than seconds, so that a worker which was frozen gives nobody up.
+        """
         return self.missed_calls > 2 * config().lease
 
     @property
     def is_worth_waiting_for(self) -> bool:
-        """Whether killing it would do harm that another attempt cannot mend, and it can still end by itself."""
+        """Whether a kill would do harm that another attempt cannot mend, and this one can still end by itself."""
         can_end = not (self.abort or self.held_up or self.stands_still)
         return can_end and (bool(self.open_steps) or not self.claim.repeatable)
 
@@ -67,12 +70,19 @@ class News:
     def heard(
         self, attempt: Attempt, message: protocol.MarkStep | protocol.Logged | protocol.Progressed, pid: int
     ) -> None:
-        """From a handler that is still running, in the process ``pid``."""
+        """Take in a message from a handler that is still running, in the process ``pid``."""
         match message:
             case protocol.MarkStep():
                 if message.action in SIDE_EFFECT_ACTIONS:
                     attempt.open_steps.add(message.step)
-                mark = Mark(attempt.claim, message.action, message.step, message.text, message.kind, message.has_check)
+                mark = Mark(
+                    claim=attempt.claim,
+                    action=message.action,
+                    step=message.step,
+                    text=message.text,
+                    kind=message.kind,
+                    has_check=message.has_check,
+                )
                 if message.call:
                     mark = mark._replace(call=message.call)
                 self.marks.append(WaitingMark(mark, pid, message.number))
@@ -92,4 +102,4 @@ class News:
     def cut_off(self, attempt: Attempt, outcome: Outcome) -> None:
         """End an attempt whose handler cannot say how it ended."""
         seconds = max(time.monotonic() - attempt.started, 0)
-        self.reports.append(Report(attempt.claim, outcome, seconds, bool(attempt.open_steps)))
+        self.reports.append(Report(attempt.claim, outcome, seconds, maybe_in_step=bool(attempt.open_steps)))

@@ -28,7 +28,7 @@ _WHY_NOT_STARTED = {
 
 
 class Executor:
-    """Only ``Executors`` calls it, under its lock."""
+    """One executor process and the attempts in it. Only ``Executors`` calls the methods, under its lock."""
 
     def __init__(self, process: ExecutorProcess, slots: int, loners: Loners, *, solo: bool) -> None:
         self.process = process
@@ -47,7 +47,9 @@ class Executor:
         self._loners = loners
         self._has_worked = False
         self._kill_at = time.monotonic() + _START_WITHIN
-        self._killed = self._dead = self._was_stopped = False
+        self._killed = False
+        self._dead = False
+        self._was_stopped = False
         self._killed_for = ""  # whom the others are killed along with
         self._left_behind_by: int | None = None  # the job that has ended, and whose task blocks the event loop
         self._last_roll_call = 0.0
@@ -64,15 +66,18 @@ class Executor:
         if self._unsent and self.ready and self.listed and self._may_start:
             now = time.monotonic()
             for attempt in self._unsent:
-                attempt.started, attempt.times_out_at = now, now + (attempt.claim.timeout or NEVER)
+                attempt.started = now
+                attempt.times_out_at = now + (attempt.claim.timeout or NEVER)
             self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent]))
-            self._unsent, self._has_worked = [], True
+            self._unsent = []
+            self._has_worked = True
 
     def ask_to_start(self, news: News) -> None:
+        """Have the dispatcher store the start of a job that runs alone. ``answer_start`` gets the reply."""
         if self.solo and self._unsent and self.ready and self.listed and not self._has_asked_to_start:
             self._has_asked_to_start = True
             mark = Mark(self._unsent[0].claim, StepAction.BEGIN, "")
-            news.marks.append(WaitingMark(mark, self.process.pid, 0))
+            news.marks.append(WaitingMark(mark, executor=self.process.pid, number=0))
 
     def answer_start(self, reply: StepReply, news: News) -> None:
         if reply.permit is Permit.OK:
@@ -91,18 +96,18 @@ class Executor:
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
         for waiting, reply in replies:
             mark = waiting.mark
-            starts = mark.action in _STARTING
-            closed = reply.permit not in (Permit.OK, Permit.LOST) if starts else reply.permit is Permit.OK
-            if closed and (attempt := self.attempts.get(mark.claim.id)):
+            attempt = self.attempts.get(mark.claim.id)
+            if attempt and _closes_step(mark, reply):
                 attempt.open_steps.discard(mark.step)
         self.process.send(*(protocol.StepMarked(waiting.number, reply) for waiting, reply in replies))
 
     def receive(self, news: News) -> bool:
-        """Take in what it has sent. Returns whether there was anything."""
+        """Take in what the executor has sent. Returns whether there was anything."""
         messages = self.process.receive()
         for message in messages:
             if isinstance(message, protocol.Ready):
-                self.ready, self._kill_at = True, NEVER
+                self.ready = True
+                self._kill_at = NEVER
             elif isinstance(message, protocol.CannotStart):
                 self.start_error = message.why
             elif isinstance(message, protocol.LoopBlocked):
@@ -120,17 +125,22 @@ class Executor:
     def _loop_is_blocked(self, claim_id: ClaimId | None) -> None:
         by = self.attempts.get(claim_id) if claim_id else None
         if claim_id and not by:
-            self._left_behind_by = claim_id[0]
+            job_id, _token = claim_id
+            self._left_behind_by = job_id
         who = f"Job {by.claim.job_id} {by.claim.task}" if by else "Something that a job has left behind"
         logger.warning("%s is blocking the event loop of executor %s.", who, self.process.pid)
         if by:
             by.blocked_loop = True
             self._loners.add(by.claim.task, Precaution.BLOCKED_LOOP)
         # Nobody knows for how long, so new jobs are better off elsewhere.
-        self.retired |= self._slots > 1 or not by
+        if self._slots > 1 or not by:
+            self.retired = True
 
     def _heard_late(self, message: protocol.MarkStep, news: News) -> None:
-        """What has outlived its handler may start no step. How one ends that it was in is evidence."""
+        """Take in a step's mark from a thread or task that has outlived its handler.
+
+        Such code may start no step. But how a step ends that it was already in is evidence.
+        """
         attempt = self._outlived.get(message.claim_id)
         if not attempt or message.action not in (StepAction.FINISH, StepAction.UNDO):
             self.process.send(protocol.StepMarked(message.number, StepReply(Permit.LOST)))
@@ -141,22 +151,15 @@ class Executor:
             del self._outlived[message.claim_id]
 
     def _heard(self, attempt: Attempt, message: protocol.AboutAttempt, news: News) -> None:
-        claim = attempt.claim
         match message:
             case protocol.Returned() | protocol.Ended():
-                del self.attempts[message.claim_id]
-                if outlived := isinstance(message, protocol.Ended) and message.outlived:
-                    self._outlived[message.claim_id] = attempt
-                tracker_event = message.tracker_event if isinstance(message, protocol.Ended) else None
-                in_step, outcome = bool(attempt.open_steps), message.outcome
-                committed = attempt.atomic and outcome.ending is Ending.RETURNED
-                news.reports.append(
-                    Report(claim, outcome, message.seconds, in_step, outlived, tracker_event, committed)
-                )
+                self._ended(attempt, message, news)
             case protocol.MoreTime():
-                attempt.abort, attempt.aborted_at, attempt.interrupted = None, NEVER, False
+                attempt.abort = None
+                attempt.aborted_at = NEVER
+                attempt.interrupted = False
                 attempt.times_out_at = time.monotonic() + message.seconds
-                # Its neighbour may never let go of the loop, and must then be killed all the same.
+                # The attempt's neighbour may never let go of the loop, and must then be killed all the same.
                 attempt.held_up = message.held_up > 0
             case protocol.Lingering():
                 attempt.outcome = message.outcome
@@ -165,11 +168,30 @@ class Executor:
             case protocol.MarkStep() | protocol.Logged() | protocol.Progressed():
                 news.heard(attempt, message, self.process.pid)
             case protocol.Atomic():
-                attempt.atomic, attempt.blocks_writers = True, message.blocks_writers
+                attempt.atomic = True
+                attempt.blocks_writers = message.blocks_writers
+
+    def _ended(self, attempt: Attempt, message: protocol.Returned | protocol.Ended, news: News) -> None:
+        del self.attempts[message.claim_id]
+        outlived = False
+        tracker_event = None
+        if isinstance(message, protocol.Ended):
+            outlived = message.outlived
+            tracker_event = message.tracker_event
+        if outlived:
+            self._outlived[message.claim_id] = attempt
+        in_step = bool(attempt.open_steps)
+        outcome = message.outcome
+        committed = attempt.atomic and outcome.ending is Ending.RETURNED
+        report = Report(attempt.claim, outcome, message.seconds, in_step, outlived, tracker_event, committed)
+        news.reports.append(report)
 
     def retire_if_larger_than(self, megabytes: int | None) -> None:
-        # One that has not run a job yet is left alone: its replacement would be just as large.
-        if megabytes and self._has_worked and not self.retired and (used := self.process.memory() / 2**20) > megabytes:
+        # An executor that has not run a job yet is left alone: its replacement would be just as large.
+        if not megabytes or not self._has_worked or self.retired:
+            return
+        used = self.process.memory() / 2**20
+        if used > megabytes:
             text = "Executor %s uses %.0f MB, over --max-memory %s, and is recycled."
             logger.info(text, self.process.pid, used, megabytes)
             self.retired = True
@@ -183,7 +205,7 @@ class Executor:
         return True
 
     def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float], news: News) -> None:
-        """Retire it when a handler in it ignores its abort, and kill it once its other jobs are done or can go."""
+        """Retire the executor when a handler ignores its abort, and kill it once its other jobs are done or can go."""
         aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
         stuck = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
         deadline = min((_must_end_by(each, lease_ends.get(each.claim.id, NEVER)) for each in aborted), default=NEVER)
@@ -194,7 +216,8 @@ class Executor:
                 self._retire_for(attempt, news)
         if self._left_behind_by or any(now > attempt.aborted_at + 1 for attempt in aborted):
             self._call_the_roll(now)
-        if now >= min(deadline, self._kill_at) or (stuck and not self._waits_for_neighbours(stuck, now)):
+        is_out_of_time = now >= min(deadline, self._kill_at)
+        if is_out_of_time or (stuck and not self._waits_for_neighbours(stuck, now)):
             claim = next((attempt.claim for attempt in stuck or aborted), None)
             self.kill(f"job {claim.job_id} ({claim.task}), which would not stop" if claim else "")
         elif self._left_behind_by and self.attempts and all(each.stands_still for each in self.attempts.values()):
@@ -203,13 +226,17 @@ class Executor:
             self.quit()
 
     def _waits_for_neighbours(self, stuck: Sequence[Attempt], now: float) -> bool:
-        """They all get the shutdown grace, and one that could not start again gets as long as it takes."""
+        """Whether the kill should wait for the jobs beside the stuck ones.
+
+        Those all get the shutdown grace, and one that could not start again gets as long as it takes.
+        """
         if len(stuck) == len(self.attempts):
             return False
         in_grace = all(now <= attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
         return in_grace or any(attempt.is_worth_waiting_for for attempt in self.attempts.values())
 
     def _call_the_roll(self, now: float) -> None:
+        """Ask the executor, at most once a second, which of its attempts are still moving."""
         if now >= self._last_roll_call + 1:
             self._last_roll_call = now
             self._unanswered_calls += 1
@@ -226,11 +253,14 @@ class Executor:
     def _retire_for(self, attempt: Attempt, news: News) -> None:
         claim = attempt.claim
         logger.warning("Executor %s is retired: job %s %s will not stop.", self.process.pid, claim.job_id, claim.task)
-        attempt.stuck = self.retired = True
+        attempt.stuck = True
+        self.retired = True
         if self._slots > 1 and self._unanswered_calls > 2:
-            suspects = ", ".join(f"{each.claim.job_id} ({each.claim.task})" for each in [*self.attempts.values()][:10])
+            first_ten = list(self.attempts.values())[:10]
+            suspects = ", ".join(f"{each.claim.job_id} ({each.claim.task})" for each in first_ten)
             news.logged(attempt, f"[Its executor is silent, as when one of its jobs holds the GIL: {suspects}.]\n")
-        if spared := [str(each.claim.job_id) for each in self.attempts.values() if each.is_worth_waiting_for]:
+        spared = [str(each.claim.job_id) for each in self.attempts.values() if each.is_worth_waiting_for]
+        if spared:
             waits = f"Its kill waits for these jobs beside it, which cannot start again: {', '.join(spared[:10])}."
             news.logged(attempt, f"[The handler will not stop. {waits}]\n")
         if _has_hung(attempt) and not attempt.blocked_loop:
@@ -238,24 +268,29 @@ class Executor:
 
     def quit(self) -> None:
         """Ask an idle executor to exit, and give it a moment to."""
-        if self._kill_at > (deadline := time.monotonic() + _QUIT_WITHIN):
-            self.retired, self.dismissed, self._kill_at = True, True, deadline
+        deadline = time.monotonic() + _QUIT_WITHIN
+        if self._kill_at > deadline:
+            self.retired = True
+            self.dismissed = True
+            self._kill_at = deadline
             self.process.send(protocol.Quit())
 
     def kill(self, culprit: str = "") -> None:
-        self.retired = self._killed = True
+        self.retired = True
+        self._killed = True
         self._killed_for = self._killed_for or culprit
         self.process.kill()
 
     def clear_up(self, death: str, news: News) -> list[Attempt]:
-        """End the attempts that were in it when it died. Returns those that can still go to another executor."""
+        """End the attempts that were in the executor when it died. Returns those that can still go to another one."""
         self.process.kill()
         self._dead = True
         while self.receive(news):  # an outcome that was sent before the death counts
             pass
         self.process.close()
         if self.ready and not self._killed and (self.attempts or not self.retired):
-            text, extra = "Executor %s %s, with %s job(s) in it.", {ABOUT_A_JOB: True} if self.attempts else None
+            extra = {ABOUT_A_JOB: True} if self.attempts else None
+            text = "Executor %s %s, with %s job(s) in it."
             logger.error(text, self.process.pid, death, len(self.attempts), extra=extra)
         said = f"Its executor, pid {self.process.pid}, {STOPPED if self._was_stopped else death}."
         for attempt in self.attempts.values():
@@ -268,6 +303,7 @@ class Executor:
         return self._unsent if self.ready else []
 
     def _last_outcome(self, attempt: Attempt, death: str) -> Outcome:
+        """The outcome of an attempt that was running when the executor died."""
         outcome = attempt.outcome or attempt.abort
         if outcome and attempt.abort:
             outcome = outcome.noting("It had to be killed.")
@@ -280,19 +316,30 @@ class Executor:
         return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)
 
     def _was_owed_time(self, attempt: Attempt) -> bool:
-        """Whether it seems to have timed out only because the executor died before it could answer ``MoreTime``."""
+        """Whether the attempt seems to have timed out only because the executor died before answering ``MoreTime``."""
         # The executor has answered a roll call without it, so it stood behind a blocked event loop.
         stood_still = attempt.missed_calls > self._unanswered_calls
         return _has_hung(attempt) and stood_still and not (attempt.stuck or attempt.blocked_loop)
 
 
+def _closes_step(mark: Mark, reply: StepReply) -> bool:
+    """Whether the reply shows that the step is not open: its start was refused, or its end has been stored."""
+    if mark.action in _STARTING:
+        return reply.permit not in (Permit.OK, Permit.LOST)
+    return reply.permit is Permit.OK
+
+
 def _has_hung(attempt: Attempt) -> bool:
-    """Being too slow for a shutdown or a lost lease says nothing against a job."""
+    """Whether the attempt timed out. Being too slow for a shutdown or a lost lease says nothing against a job."""
     return attempt.abort is not None and attempt.abort.ending is Ending.TIMEOUT
 
 
 def _must_end_by(aborted: Attempt, lease_end: float) -> float:
     """When an aborted handler is killed even at its neighbours' cost."""
-    # One that was aborted only after its lease ran out has been frozen, and gets the usual time to give its evidence.
-    deadline = lease_end - 0.1 if aborted.aborted_at < lease_end - 0.1 else NEVER
-    return min(deadline, aborted.aborted_at + config().lease / 6) if aborted.blocks_writers else deadline
+    deadline = lease_end - 0.1
+    if aborted.aborted_at >= deadline:
+        # A handler aborted only after its lease ran out has been frozen, and gets the usual time to give its evidence.
+        deadline = NEVER
+    if aborted.blocks_writers:
+        return min(deadline, aborted.aborted_at + config().lease / 6)
+    return deadline

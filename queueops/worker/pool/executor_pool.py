@@ -56,12 +56,14 @@ class Executors:
         with self._lock:
             attempts = self._attempts()
             accepting = [executor for executor in self._regular() if executor.takes_jobs() and executor.listed]
-            shared = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
+            free = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
             # A job in a retired executor still has its slot.
-            slots = min(shared, self._throttle.most_jobs(time.monotonic()) - len(attempts))
-            spare = self._spare - self._spare_in_use() if time.monotonic() >= self._spawn_after else 0
+            allowed = self._throttle.most_jobs(time.monotonic()) - len(attempts)
+            slots = max(min(free, allowed), 0)
+            may_spawn = time.monotonic() >= self._spawn_after
+            spare = self._spare - self._spare_in_use() if may_spawn else 0
             present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
-            return max(slots, 0), Room(max(spare, 0), present, self._loners.why, self._backends_alone)
+            return slots, Room(max(spare, 0), present, self._loners.why, self._backends_alone)
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:
@@ -71,7 +73,8 @@ class Executors:
     def collect(self) -> News:
         with self._lock:
             self._receive()
-            news, self._news = self._news, News()
+            news = self._news
+            self._news = News()
             for report in news.reports:
                 if report.claim.alone:
                     self._loners.ran_alone(report)
@@ -85,9 +88,11 @@ class Executors:
                 pid = executor.process.pid
                 to_handlers = []
                 for waiting, reply in replies:
-                    if waiting.executor == pid and waiting.mark.action is StepAction.BEGIN:
+                    if waiting.executor != pid:
+                        continue
+                    if waiting.mark.action is StepAction.BEGIN:
                         executor.answer_start(reply, self._news)
-                    elif waiting.executor == pid:
+                    else:
                         to_handlers.append((waiting, reply))
                 executor.reply(to_handlers)
 
@@ -103,7 +108,7 @@ class Executors:
             return self._roster()
 
     def note_registered(self, roster: Roster) -> bool:
-        """Its executors are in the registration now, and may be given jobs. Returns whether any is new there."""
+        """Note that the roster's executors are registered now, and may be given jobs. Returns whether any is new."""
         with self._lock:
             self._registered = roster._replace(replaced=())
             del self._replaced[: len(roster.replaced)]
@@ -117,7 +122,9 @@ class Executors:
         with self._lock:
             for attempt in self._attempts():
                 outcome = outcomes.get(attempt.claim.id)
-                if outcome and not (outcome is LEASE_LOST and attempt.atomic):  # whose lease also ends when it commits
+                if outcome is LEASE_LOST and attempt.atomic:
+                    continue  # An atomic job's lease also ends when it commits.
+                if outcome:
                     self._abort(attempt, outcome)
 
     def abort_all(self, outcome: Outcome) -> None:
@@ -132,7 +139,7 @@ class Executors:
             return len(self._attempts())
 
     def in_debugger(self) -> bool:
-        """An executor has no terminal to debug in."""
+        """Always false: an executor has no terminal to debug in."""
         return False
 
     def registration_is_outdated(self) -> bool:
@@ -147,9 +154,9 @@ class Executors:
                 executor.retire_if_larger_than(self._options.max_memory)
                 if executor.kill_if_stopped():
                     self._replaced.append(f"Its executor, pid {executor.process.pid}, {STOPPED}.")
-                heard |= self._remove_if_dead(executor)
-            while len(self._regular()) < self._options.processes and not self._stop.requested and self._spawn():
-                pass
+                if self._remove_if_dead(executor):
+                    heard = True
+            self._fill_pool()
             self._assign()
             self._enforce_deadlines(lease_ends)
             return heard or bool(self._news)
@@ -161,7 +168,9 @@ class Executors:
 
     def close(self) -> None:
         with self._lock:
-            closing, self._all, self._spawn_after = self._all, [], NEVER
+            closing = self._all
+            self._all = []
+            self._spawn_after = NEVER
         for executor in closing:
             if executor.ready and not executor.attempts:
                 executor.quit()
@@ -188,22 +197,36 @@ class Executors:
     def _spare_in_use(self) -> int:
         return len(self._all) - len(self._regular())
 
+    def _fill_pool(self) -> None:
+        while len(self._regular()) < self._options.processes and not self._stop.requested:
+            if not self._spawn():
+                return
+
     def _assign(self) -> None:
-        """A job for which no executor can be had is given back, so that another worker can take it."""
-        waiting, self._unassigned = self._unassigned, []
+        """Send each unassigned job to an executor.
+
+        A job for which no executor can be had is given back, so that another worker can take it.
+        """
+        waiting = self._unassigned
+        self._unassigned = []
         regular = [executor for executor in self._regular() if executor.takes_jobs()]
         for attempt in waiting:
-            if regular and not attempt.claim.alone:
-                only = regular[0] if len(regular) == 1 else None
-                (only or min(regular, key=lambda each: len(each.attempts))).assign(attempt)
-            elif attempt.claim.alone and self._spare_in_use() < self._spare and (solo := self._spawn(solo=True)):
-                solo.assign(attempt)
+            chosen = self._spawn_solo() if attempt.claim.alone else _least_busy(regular)
+            if chosen:
+                chosen.assign(attempt)
             else:
                 self._news.never_started(attempt, "Its worker had no executor for it.")
         for executor in self._all:
             executor.send_assigned()
 
+    def _spawn_solo(self) -> Executor | None:
+        """A new executor for a job that runs alone, if one can be spared."""
+        if self._spare_in_use() >= self._spare:
+            return None
+        return self._spawn(solo=True)
+
     def _receive(self) -> bool:
+        """Take in what the executors have sent. Returns whether any has said something or died."""
         heard = False
         for executor in list(self._all):
             was_ready = executor.ready
@@ -211,15 +234,17 @@ class Executors:
                 heard = True
                 executor.retire_if_larger_than(self._options.max_memory)
             if executor.ready and not was_ready:
-                self._failed_starts, self._start_error = 0, None
+                self._failed_starts = 0
+                self._start_error = None
                 executor.send_assigned()
             executor.ask_to_start(self._news)
-            if executor.process.hung_up:
-                heard |= self._remove_if_dead(executor)
+            if executor.process.hung_up and self._remove_if_dead(executor):
+                heard = True
         return heard
 
     def _enforce_deadlines(self, lease_ends: Mapping[ClaimId, float]) -> None:
-        now, settings = time.monotonic(), config()
+        now = time.monotonic()
+        settings = config()
         warning = min(ABORT_GRACE, (settings.lease - settings.heartbeat) / 4)
         for attempt in self._attempts():
             if now > attempt.times_out_at:
@@ -232,10 +257,12 @@ class Executors:
     def _abort(self, attempt: Attempt, outcome: Outcome) -> None:
         if attempt.abort:
             return
-        attempt.abort, attempt.aborted_at = outcome, time.monotonic()
+        attempt.abort = outcome
+        attempt.aborted_at = time.monotonic()
         if outcome.ending is not Ending.TIMEOUT:  # which the executor may yet put off
             logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
-        if executor := next((each for each in self._all if attempt.claim.id in each.attempts), None):
+        executor = next((each for each in self._all if attempt.claim.id in each.attempts), None)
+        if executor:
             executor.abort(attempt, outcome, self._news)
         else:
             self._unassigned.remove(attempt)
@@ -246,19 +273,23 @@ class Executors:
             return None
         slots = 1 if solo else self._options.concurrency
         try:
-            self._all.append(Executor(ExecutorProcess(self._project, slots), slots, self._loners, solo=solo))
+            process = ExecutorProcess(self._project, slots)
+            self._all.append(Executor(process, slots, self._loners, solo=solo))
         except OSError as error:
             self._failed_to_start(str(error))
             return None
         return self._all[-1]
 
     def _remove_if_dead(self, executor: Executor) -> bool:
-        if (death := executor.process.death()) is None:
+        death = executor.process.death()
+        if death is None:
             return False
         self._all.remove(executor)
         self._unassigned += executor.clear_up(death, self._news)
         if not (executor.ready or executor.dismissed):
-            why = f"it {death}" + (f" after {executor.start_error}" if executor.start_error else "")
+            why = f"it {death}"
+            if executor.start_error:
+                why += f" after {executor.start_error}"
             self._failed_to_start(why, other_version=executor.process.is_another_version)
         return True
 
@@ -276,3 +307,9 @@ class Executors:
         logger.error("An executor could not start: %s. Trying again in %g s.", self._start_error, delay)
         if self._options.burst and self._failed_starts >= 3:
             self._stop.request(WorkerError("Executors keep failing to start; their errors are above."))
+
+
+def _least_busy(executors: Sequence[Executor]) -> Executor | None:
+    if len(executors) == 1:  # the usual case, and this runs for every job
+        return executors[0]
+    return min(executors, key=lambda each: len(each.attempts), default=None)

@@ -12,12 +12,15 @@ _WHY = {
 
 
 class Loners:
-    """What one job of a task has done to its neighbours, the next is likely to do too."""
+    """The tasks whose jobs get an executor of their own.
+
+    What one job of a task has done to its neighbours, the next is likely to do too.
+    """
 
     def __init__(self, *, shares_executors: bool) -> None:
         self._shares_executors = shares_executors
         self._clean_runs: dict[str, int] = {}
-        # Why, by task. It is replaced and never changed, so that whoever has it can tell when it is outdated.
+        # Why, by task. The dict is replaced and never changed, so that whoever has it can tell when it is outdated.
         self.why = {task.name: ISOLATED for task in registry.all_tasks() if task.isolate}
 
     def add(self, task: str, precaution: Precaution) -> None:

@@ -15,7 +15,7 @@ import psutil
 from queueops import identity, protocol
 from queueops.worker.project import Project
 
-# It sits in the executor's process group and kills the group when the worker's end of its stdin closes.
+# The watchdog sits in the executor's process group and kills the group when the worker's end of its stdin closes.
 # That works after kill -9, and while a handler holds the GIL.
 _WATCHDOG = (
     "import os, signal as s; [s.signal(n, s.SIG_IGN) for n in (s.SIGHUP, s.SIGINT, s.SIGTERM)]; "
@@ -45,7 +45,9 @@ class ExecutorProcess:
         self.started = identity.start_ticks(self.pid)
         self.stats = psutil.Process(self.pid)
         self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
-        self.hung_up = self._torn = self._outlived_socket = False
+        self.hung_up = False
+        self._torn = False
+        self._outlived_socket = False
         self._looked_at = 0.0
         self._times_seen_stopped = 0
         self._unsent = bytearray()
@@ -53,12 +55,13 @@ class ExecutorProcess:
         self.send(project.boot._replace(slots=slots))
 
     def send(self, *messages: protocol.FromWorker) -> None:
-        """Whatever does not fit into the socket now goes at a later ``send`` or ``receive``."""
+        """Send without blocking. Whatever does not fit into the socket now goes at a later ``send`` or ``receive``."""
         for message in messages:
             self._unsent += protocol.pack(message)
         if self._unsent:
             with suppress(OSError):  # full, or dead; either way the next look finds out
-                del self._unsent[: self._socket.send(self._unsent)]
+                sent = self._socket.send(self._unsent)
+                del self._unsent[:sent]
 
     def receive(self) -> list[protocol.FromExecutor]:
         self.send()
@@ -71,11 +74,17 @@ class ExecutorProcess:
         except EOFError:
             self.hung_up = True
         except protocol.Torn:
-            self.hung_up = self._torn = True
+            self.hung_up = True
+            self._torn = True
         return cast("list[protocol.FromExecutor]", messages)
 
     def poll_events(self) -> tuple[int, int]:
-        return self._socket.fileno(), select.POLLIN | (select.POLLOUT if self._unsent else 0)
+        """The socket's descriptor, and the events to poll it for."""
+        descriptor = self._socket.fileno()
+        events = select.POLLIN
+        if self._unsent:
+            events |= select.POLLOUT
+        return descriptor, events
 
     def memory(self) -> int:
         try:
@@ -84,7 +93,10 @@ class ExecutorProcess:
             return 0
 
     def is_stopped(self) -> bool:
-        """By a signal such as SIGSTOP. A busy worker asks all the time, so the answer may be a moment old."""
+        """Whether a signal such as SIGSTOP has stopped the process.
+
+        A busy worker asks all the time, so the answer may be a moment old.
+        """
         now = time.monotonic()
         if now >= self._looked_at + _LOOK_EVERY:
             self._looked_at = now
@@ -96,7 +108,10 @@ class ExecutorProcess:
         return self._times_seen_stopped > 0
 
     def stays_stopped(self) -> bool:
-        """Looks are counted, not seconds: the worker may have been stopped with it, and woken a moment sooner."""
+        """Whether the process has been found stopped many times in a row.
+
+        Checks are counted, not seconds: the worker may have been stopped with it, and woken a moment sooner.
+        """
         return self.is_stopped() and self._times_seen_stopped >= _STAYS_STOPPED_AFTER
 
     def interrupt(self) -> None:
@@ -113,7 +128,7 @@ class ExecutorProcess:
         return self._process.returncode == protocol.OTHER_VERSION
 
     def death(self) -> str | None:
-        """How it died, or None while it lives. One that has closed its socket is of no more use, and is killed."""
+        """How the process died, or None while it lives. One that has closed its socket is of no use, and is killed."""
         if self.hung_up:
             try:
                 self._process.wait(0.1)  # A process that dies closes its socket a moment before it can be reaped.
@@ -129,11 +144,13 @@ class ExecutorProcess:
             return "was killed, because a handler closed its socket or replaced the process, as os.exec does"
         if code >= 0:
             return f"exited with code {code}"
-        name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-        return f"was killed by {name}" + (" (out of memory?)" if -code == signal.SIGKILL else "")
+        number = -code
+        name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+        hint = " (out of memory?)" if number == signal.SIGKILL else ""
+        return f"was killed by {name}{hint}"
 
     def _is_running_on(self) -> bool:
-        """One that is dying, however slowly, has given up its memory before its socket."""
+        """Whether the process lives on. One that is dying, however slowly, gives up its memory before its socket."""
         return self.memory() > 0
 
     def close(self) -> None:
@@ -141,4 +158,7 @@ class ExecutorProcess:
         self._socket.close()
         for process in (self._process, self._watchdog):
             with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=1) if process.stdin else process.wait(1)
+                if process.stdin:
+                    process.communicate(timeout=1)
+                else:
+                    process.wait(1)

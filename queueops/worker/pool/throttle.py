@@ -9,7 +9,10 @@ _DOUBLE_AFTER = 2.0  # seconds in which no job has lacked a connection
 
 
 class Throttle:
-    """Without it, a worker would claim and give back its whole backlog as fast as it can. Times are monotonic."""
+    """Pauses and limits the claims after a job has found no connection. Times are monotonic.
+
+    Without it, a worker would claim and give back its whole backlog as fast as it can.
+    """
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
