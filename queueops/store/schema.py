@@ -1,12 +1,9 @@
 """Whether the database has the schema that this code needs."""
 
-import math
-
 from django.db.migrations.executor import MigrationExecutor
 
 from queueops.models import Worker
-from queueops.rules.failures.liveness import Verdict
-from queueops.store import db
+from queueops.store import db, workers
 from queueops.store.vendors import mysql_columns
 from queueops.store.workers import Judge
 
@@ -29,14 +26,8 @@ def workers_in_the_way(judge: Judge) -> list[str]:
     """A sentence on each worker that may still be running. Reads only the columns that every release has."""
     if Worker._meta.db_table not in db.vendor().connection.introspection.table_names():
         return []
-    now = db.now()
     columns = ("host", "pid", "boot_id", "pid_namespace", "pid_started", "executors", "started_at", "expires_at")
-    found = []
-    for worker in db.rows(Worker).filter(expires_at__gt=now).only(*columns).order_by("id"):
-        if judge(worker, now).verdict is not Verdict.DEAD:
-            seconds = math.ceil((worker.expires_at - now).total_seconds())
-            found.append(f"Worker {worker.id} is registered, and its heartbeat is good for another {seconds} s.")
-    return found
+    return workers.possibly_alive(db.rows(Worker).only(*columns), judge)
 
 
 def convert_text_columns() -> None:

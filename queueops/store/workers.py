@@ -1,6 +1,6 @@
 """Registrations, heartbeats and the exclusive lease."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Audit, Job, Step, Worker
-from queueops.rules.failures.liveness import Finding, may_take_exclusive
+from queueops.rules.failures.liveness import Finding, Verdict, may_take_exclusive
 from queueops.store import audit, db, declarations
 from queueops.store.attempts import leases
 from queueops.store.records import ClaimId
@@ -46,6 +46,18 @@ def registered() -> tuple[list[Worker], datetime]:
     found: list[Any] = list(declarations.registrations().annotate(read_at=db.Clock()))
     now = from_micros(found[0].read_at) if found else db.now()
     return found, now
+
+
+def possibly_alive(registrations: Iterable[Worker], judge: Judge) -> list[str]:
+    """A sentence on each of these workers that cannot be taken for stopped. A frozen one is among them."""
+    now = db.vendor().now
+    found = []
+    for worker in registrations:
+        finding = judge(worker, from_micros(now))
+        is_silent_elsewhere = finding.verdict is Verdict.UNKNOWN and to_micros(worker.expires_at) <= now
+        if finding.verdict is not Verdict.DEAD and not is_silent_elsewhere:
+            found.append(f"Worker {worker.id} may be alive: {finding.evidence}.")
+    return found
 
 
 def live_leases(worker_id: str) -> dict[ClaimId, bool]:

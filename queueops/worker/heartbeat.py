@@ -156,6 +156,7 @@ class Heartbeat:
             "executors": [[process.pid, process.started] for process in roster.processes],
             "start_error": roster.start_error,
             "broken": roster.broken,
+            "team": self._leadership.current_team(self._row),
         }
         facts |= _usage([self._process, *(process.stats for process in roster.processes)])
         if self._stop.requested:

@@ -3,27 +3,39 @@
 Workers with the same tasks, queues and settings are a team, and could do each other's chores. The team's newest healthy
 worker leads it, since that one has the latest code. Each worker works this out from the registrations, and takes no
 lock: every chore is safe to run twice at once, so two leaders for a moment do no harm.
+
+A leader that cannot do a chore leaves its team for a while. It then leads only itself, and the rest get a new leader.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 
 from queueops.conf import config
 from queueops.models import Worker
 from queueops.queries.workers import JudgedWorker, Status, judged
 
+_ALONE_FOR = 60  # seconds after a chore has failed
+_STUCK_AFTER = 5  # seconds in one step of a chore
+
 
 def team_of(worker: Worker) -> str:
     settings = config()
     channels = sorted(channel.digest for channel in settings.alerts)
     shared = [worker.declares_digest, sorted(worker.queues), channels, settings.keep_completed, settings.keep_keys]
-    return hashlib.sha256(json.dumps(shared).encode()).hexdigest()[:12]
+    return _digest(json.dumps(shared))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 class Leadership:
-    """The heartbeat's thread calls ``update``. Any thread may read the attributes."""
+    """The heartbeat's thread calls ``update``. Any thread may use the rest."""
 
     def __init__(self, *, always_leads: bool) -> None:
         self._always_leads = always_leads
@@ -31,6 +43,28 @@ class Leadership:
         self.sees_dead_worker = False  # Only a worker on the same machine can prove that another has died.
         self.team_size = 1
         self.on_new_duty: Callable[[], None] = lambda: None
+        self._alone_until = 0.0
+        self._steps_began: dict[int, float] = {}  # by thread
+
+    def step_aside(self) -> None:
+        """This worker could not do a chore, which another may be able to do."""
+        self._alone_until = time.monotonic() + _ALONE_FOR
+
+    @contextmanager
+    def doing_a_step(self) -> Iterator[None]:
+        self._steps_began[threading.get_ident()] = time.monotonic()
+        try:
+            yield
+        finally:
+            del self._steps_began[threading.get_ident()]
+
+    def current_team(self, registration: Worker) -> str:
+        """The team to put on record: the one that it registered with, or else one of its own."""
+        now = time.monotonic()
+        is_stuck = any(now - began > _STUCK_AFTER for began in self._steps_began.copy().values())
+        if is_stuck or now < self._alone_until:
+            return _digest(registration.id)
+        return str(registration.team)
 
     def update(self, own: Worker, registered: Sequence[Worker], now: datetime) -> None:
         others = [judged(worker, now) for worker in registered if worker.id != own.id]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from queueops.models import Job
+from queueops.models import Job, Worker
+from tests.store.puppet import ago
 from tests.support.waiting import wait_until
 from tests.upgrade.history import kill
 from tests.upgrade.rows import kinds, layout, snapshot, wait_for_states
@@ -20,6 +21,11 @@ def test_migrate_refuses_while_a_releases_worker_runs_and_goes_on_once_that_is_k
     assert (refused.wait(), layout()) == (1, before)
     assert "Stop every worker" in refused.output and f":{worker.pid}:" in refused.output
     assert "Traceback" not in refused.output
+
+    worker.freeze()
+    Worker.objects.update(expires_at=ago(60))
+    refused = new.python("-m", "django", "migrate")
+    assert refused.wait() == 1 and "still exists" in refused.output
 
     kill(worker)
     new.manage("migrate")

@@ -26,6 +26,13 @@ def leaders():
     return found
 
 
+def wait_for_beats(worker):
+    """Until it has read the registrations again, and has ended the rounds that were under way."""
+    for _ in range(4):
+        beat = worker.registration().heartbeat_at
+        wait_until(lambda beat=beat: worker.registration().heartbeat_at > beat)
+
+
 @pytest.fixture
 def three(db):
     for age, name in enumerate(["newest", "middle", "oldest"]):
@@ -77,9 +84,7 @@ def test_a_follower_does_no_chore_but_recovers_the_jobs_of_a_dead_neighbour(data
     team = follower.registration().team
     Puppet("far away", queues=["other"])
     Worker.objects.filter(id="far away").update(team=team, queues=["other"])
-    for _ in range(3):  # It has read the registrations since, and has ended the rounds that were under way.
-        beat = follower.registration().heartbeat_at
-        wait_until(lambda beat=beat: follower.registration().heartbeat_at > beat)
+    wait_for_beats(follower)
     queueops.schedule("digest", echo.prepare("tick"), every=3600)
     StoredSchedule.objects.update(next_at=ago(1))
 
@@ -94,3 +99,35 @@ def test_a_follower_does_no_chore_but_recovers_the_jobs_of_a_dead_neighbour(data
 
     Worker.objects.filter(id="far away").delete()
     wait_until(lambda: StoredSchedule.objects.get().last_at)
+
+
+HINDERED = {
+    "database error": "ticks.any_due = lambda: db.vendor().fetch('SELECT nothing FROM nowhere')",
+    "no time zone": "timing.is_readable = lambda when: False",
+    "stuck": "leadership._STUCK_AFTER = 0.5; ticks.any_due = threading.Event().wait",
+}
+WORKER = """
+import django, threading
+django.setup()
+from django.core.management import call_command
+from queueops.rules.schedules import timing
+from queueops.store import db
+from queueops.store.schedules import ticks
+from queueops.worker import leadership
+{}
+call_command("runworker")
+"""
+
+
+@pytest.mark.parametrize("hindrance", HINDERED)
+def test_a_leader_that_cannot_do_a_chore_leaves_it_to_another_worker(workers, hindrance):
+    healthy = workers.start(HEARTBEAT=0.2)
+    healthy.registration()
+    hindered = workers.python("-c", WORKER.format(HINDERED[hindrance]), HEARTBEAT=0.2)
+    assert team_of(hindered.registration()) == team_of(healthy.registration())
+    wait_for_beats(healthy)
+
+    queueops.schedule("digest", echo.prepare("tick"), every=3600)
+    StoredSchedule.objects.update(next_at=ago(1))
+    wait_until(lambda: StoredSchedule.objects.get().last_at)
+    assert hindered.registration().team != healthy.registration().team

@@ -12,13 +12,11 @@ from django.db.backends.sqlite3.base import DatabaseWrapper
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import Count, Exists, OuterRef, QuerySet, Subquery
 
-from queueops.fields import from_micros, to_micros
 from queueops.models import Batch, Event, Job, Worker
-from queueops.rules.failures.liveness import Verdict
 from queueops.rules.states import FINISHED, Kind, Reason, State
 from queueops.rules.text import storable
 from queueops.rules.workflows import BatchAction
-from queueops.store import audit, db, transitions
+from queueops.store import audit, db, transitions, workers
 from queueops.store.operator import bulk_actions
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.schedules import ticks
@@ -90,15 +88,12 @@ def held_only_by_restore() -> QuerySet[Job]:
 
 
 def require_no_worker(judge: Judge) -> None:
-    now = db.vendor().now
-    for worker in db.rows(Worker):
-        finding = judge(worker, from_micros(now))
-        silent = finding.verdict is Verdict.UNKNOWN and to_micros(worker.expires_at) <= now
-        if finding.verdict is not Verdict.DEAD and not silent:
-            raise BackupError(
-                f"Worker {worker.id} may be alive: {finding.evidence}. Stop every worker first. One on another "
-                "machine counts as stopped once its heartbeat has expired."
-            )
+    alive = workers.possibly_alive(db.rows(Worker), judge)
+    if alive:
+        raise BackupError(
+            f"{alive[0]} Stop every worker first. One on another machine counts as stopped once its heartbeat has "
+            "expired."
+        )
 
 
 @db.write

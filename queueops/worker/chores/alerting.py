@@ -18,7 +18,7 @@ from queueops.rules.channels import Channel
 from queueops.store import db
 from queueops.store.operator import acknowledgements
 from queueops.store.upkeep import alerts
-from queueops.worker.chores.maintenance import Chore, Lane, Rest
+from queueops.worker.chores.maintenance import Chore, Lane, Rest, Unable
 from queueops.worker.log import logger
 
 _LOOK_EVERY = 3  # seconds
@@ -94,7 +94,7 @@ def _seconds(moment: datetime | None) -> float | None:
     return to_micros(moment) / SECOND if moment else None
 
 
-def send(channel: Channel) -> Iterator[Rest]:
+def send(channel: Channel) -> Iterator[Rest | Unable]:
     """Send the channel's messages that are due. A worker that stops meanwhile leaves the message to another."""
     while alert := alerts.claim(channel):
         with closing(Delivery(channel, messages.as_sent(alert, db.now()))) as delivery:
@@ -103,5 +103,6 @@ def send(channel: Channel) -> Iterator[Rest]:
         alerts.settle(alert, error)
         if error:
             logger.warning("An alert did not reach %s, and will be tried again: %s.", channel.name, error)
+            yield Unable()
         else:
             logger.info("Sent to %s: %s", channel.name, alert.title)

@@ -47,6 +47,10 @@ class Rest(NamedTuple):
     seconds: float
 
 
+class Unable:
+    """A chore yields this when it has left something undone that a worker on another machine may be able to do."""
+
+
 @dataclass
 class _Progress:
     """How far one chore has come. The times are on the monotonic clock."""
@@ -141,10 +145,11 @@ class Maintenance:
         if progress.round is None or (self._stop.requested and not progress.chore.while_stopping):
             return False
         try:
-            with self._connection():
+            with self._leadership.doing_a_step(), self._connection():
                 began = time.monotonic()
                 result = next(progress.round, _DONE)
         except Error:  # The connection has logged it, and the next round tries again.
+            self._leadership.step_aside()
             return False
         if result is _DONE:
             return False
@@ -152,7 +157,9 @@ class Maintenance:
         if isinstance(result, Rest):
             progress.next_step_at = now + result.seconds
             return True
-        if result:
+        if isinstance(result, Unable):
+            self._leadership.step_aside()
+        elif result:
             self._wakeups.ring(work=True)
         # The chore rests as long as the step took: other writers need their turn.
         took = now - began

@@ -18,6 +18,7 @@ from queueops.store import db, declarations
 from queueops.store.schedules import declared_schedules, ticks
 from queueops.store.schedules.ticks import Tick
 from queueops.worker.chores import key_functions
+from queueops.worker.chores.maintenance import Unable
 from queueops.worker.log import logger
 
 
@@ -35,7 +36,7 @@ class Scheduler:
         self._declare_at = 0.0
         self._sought: set[str] = set()  # names that have been looked for among the tasks of django.tasks
 
-    def round(self) -> Iterator[bool]:
+    def round(self) -> Iterator[bool | Unable]:
         is_any_due = ticks.any_due()
         is_declared_due = is_any_due and ticks.due().filter(stored=False).exists()
         # The schedules are declared again and again, because what is right changes as other workers come and go.
@@ -49,7 +50,7 @@ class Scheduler:
         if is_any_due:
             yield from self._fire_stored()
 
-    def _fire_stored(self) -> Iterator[bool]:
+    def _fire_stored(self) -> Iterator[bool | Unable]:
         rows = ticks.due().filter(stored=True)
         tasks = set(rows.values_list("task", flat=True).distinct())
         self._import_django_tasks(tasks - self._tasks.keys() - self._sought)
@@ -87,19 +88,20 @@ class Scheduler:
         except InvalidJob as error:
             return Tick(row, error=str(error))
 
-    def _fire(self, rows: QuerySet[Schedule], prepare: Callable[[Schedule], Tick]) -> Iterator[bool]:
+    def _fire(self, rows: QuerySet[Schedule], prepare: Callable[[Schedule], Tick]) -> Iterator[bool | Unable]:
         parts = list(ticks.in_parts(rows))
         # Shuffled, so that the leaders of several teams share the work rather than each prepare the same requests.
         random.shuffle(parts)
         for keys in parts:
-            # A worker that lacks a schedule's time zone leaves it to the others.
-            found = [row for row in rows.filter(pk__in=keys) if timing.is_readable(row.timing)]
-            prepared = [prepare(row) for row in found]
+            found = list(rows.filter(pk__in=keys))
+            prepared = [prepare(row) for row in found if timing.is_readable(row.timing)]
             done = ticks.fire(prepared, self._worker_id()) if prepared else []
             for tick in done:
                 if tick.error and tick.error != tick.schedule.error:
                     logger.error("The schedule %s cannot enqueue its job: %s", tick.schedule.name, tick.error)
             yield bool(done)
+            if len(prepared) < len(found):  # This machine lacks the time zone of a schedule.
+                yield Unable()
 
 
 def _orphans(due: QuerySet[Schedule], tasks: set[str]) -> QuerySet[Schedule]:
