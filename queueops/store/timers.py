@@ -17,6 +17,9 @@ from queueops.store.vendors.base import Vendor
 AT_ONCE = 200
 WHILE_LOCKED = SECOND // 10  # how long to leave a row that another transaction holds
 
+# The timers that follow a job: the column that has their time, and the states in which that time counts.
+_OF_JOBS = {TimerKind.EXPIRY: ("expires_at", WAITING), TimerKind.WAKE: ("wakes_at", (State.SUSPENDED,))}
+
 Subject = str | int
 
 
@@ -48,7 +51,7 @@ def set_in(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], delay: int 
 
 def cancel(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> None:
     """Delete the subjects' timers of this kind, except any that another transaction is firing just now."""
-    tx.delete(Timer, [row.id for row in _of(tx, kind, subjects, tx.SKIP_LOCKED)])
+    tx.delete_timers(kind.value, list(map(str, subjects)))
 
 
 def are_set(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> set[str]:
@@ -87,29 +90,28 @@ def lock_due_jobs(tx: Vendor, kind: TimerKind, subjects: Collection[str]) -> lis
 
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Keep a timer for each waiting job that can expire, and for each suspended job that has a deadline."""
-    for kind, column in ((TimerKind.EXPIRY, "expires_at"), (TimerKind.WAKE, "wakes_at")):
+    for kind, (column, states) in _OF_JOBS.items():
         outdated = []
         times = {}
-        for change in changes:
-            if not (getattr(change.job, column) or change.values.get(column)):
+        for job, values, _ in changes:
+            old_time = getattr(job, column)
+            new_time = values.get(column, old_time)
+            if not (old_time or new_time):
                 continue
-            before = _time_for(kind, change.job)
-            after = _time_for(kind, change.after)
-            if before == after:
-                continue
-            if before:
-                outdated.append(change.job.id)
-            if after:
-                times[change.job.id] = after
+            before = old_time if job.state in states else None
+            after = new_time if values.get("state", job.state) in states else None
+            if before and before != after:
+                outdated.append(job.id)
+            if after and before != after:
+                times[job.id] = after
         if outdated:
             cancel(tx, kind, outdated)
         set_at(tx, kind, times)
 
 
 def _time_for(kind: TimerKind, job: JobRow) -> int | None:
-    if kind is TimerKind.EXPIRY:
-        return job.expires_at if job.state in WAITING else None
-    return job.wakes_at if job.state == State.SUSPENDED else None
+    column, states = _OF_JOBS[kind]
+    return getattr(job, column) if job.state in states else None
 
 
 def _of(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], locking: str) -> list[_Row]:

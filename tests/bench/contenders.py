@@ -81,7 +81,8 @@ class QueueopsWorkload(Queueops):
     def enqueue_many(self, stamps):
         import queueops
 
-        queueops.enqueue_many(self.workload.prepare(stamp, number) for number, stamp in enumerate(stamps))
+        store = queueops.batch if getattr(self.workload, "as_batch", False) else queueops.enqueue_many
+        store(self.workload.prepare(stamp, number) for number, stamp in enumerate(stamps))
 
     def work(self):
         call_command("runworker", concurrency=settings.TRIAL["slots"])

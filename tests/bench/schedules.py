@@ -43,7 +43,7 @@ def ticking(contender):
         stamps(1, process=process)
         start, first = db.vendor().now + SECOND, rows.earliest("id").id
         with db.vendor().connection.cursor() as cursor:
-            cursor.execute("UPDATE queueops_storedschedule SET next_at = %s + (id - %s) * %s", [start, first, step])
+            cursor.execute("UPDATE queueops_schedules SET next_at = %s + (id - %s) * %s", [start, first, step])
         due = {key: to_micros(at) for key, at in rows.values_list("id", "next_at")}
         end, probes = start + (WATCH * SECOND if step else 0), 0
         time.sleep(max(start - db.vendor().now, 0) / SECOND)

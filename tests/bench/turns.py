@@ -24,6 +24,7 @@ TURN = 0.15  # seconds
 # For each workload, a backlog that lasts for some twenty turns at 100 slots.
 BACKLOGS = {"noop": 40000, "query": 8000, "log": 16000, "sleep": 24000, "cpu": 4000}
 BACKLOGS |= {"steps": 6000, "failing": 10000, "limited": 12000, "atomic": 4000, "async": 30000, "mixed": 6000}
+BACKLOGS |= {"ordered": 12000, "rated": 20000, "expiring": 30000, "members": 30000, "workflow": 12000}
 
 
 def take_turns(contender):
@@ -44,7 +45,7 @@ def take_turns(contender):
             time.sleep(TURN)
             process.send_signal(signal.SIGSTOP)
             seconds = time.monotonic() - started
-            print(-1 if (after := ended()) == count else (after - before) / seconds, flush=True)
+            print(-1 if (after := ended()) >= count else (after - before) / seconds, flush=True)
 
 
 def measure(server, trees, workload, slots, turns):

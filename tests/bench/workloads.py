@@ -21,6 +21,10 @@ LIMIT_KEYS = 500
 logger = logging.getLogger(__name__)
 
 
+def limit_keys():
+    return [job.limit.key for job in Job.objects.defer("payload").iterator() if job.limit]
+
+
 @queueops.task
 def noop(stamp, number):
     note_start(stamp)
@@ -40,6 +44,27 @@ def failing(stamp, number):
 
 @queueops.task(max_running=1, max_running_by=lambda stamp, number: number % LIMIT_KEYS)
 def limited(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task(ordered_by=lambda stamp, number: number % LIMIT_KEYS)
+def ordered(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task(rate="100000/s")
+def rated(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task(expires=86400)
+def expiring(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task(takes_context=True)
+def waiting(context, stamp, number):
+    context.gather("children", [noop.prepare(0, child) for child in range(2)])
     note_start(stamp)
 
 
@@ -102,7 +127,7 @@ class Mix:
         states = Counter(Job.objects.filter(attempts=1).values_list("state", flat=True))
         assert states == {"dead": kinds["failing"], "completed": count - kinds["failing"]}, states
         assert (Step.objects.exclude(finished_at=None).count(), Log.objects.count()) == (2 * kinds["steps"], count)
-        assert Job.objects.exclude(gate=None).count() == kinds["limited"]
+        assert len(limit_keys()) == kinds["limited"]
 
 
 @dataclass(frozen=True)
@@ -114,6 +139,8 @@ class Workload:
     steps: int = 0
     logs: int = 0
     limit_keys: int = 0
+    children: int = 0
+    as_batch: bool = False
 
     def prepare(self, stamp, number):
         return self.task.prepare(stamp, number)
@@ -123,10 +150,10 @@ class Workload:
             "jobs": list(Job.objects.values_list("state", "reason", "result_json", "attempts").annotate(Count("id"))),
             "steps": Step.objects.exclude(finished_at=None).count(),
             "logs": Log.objects.count(),
-            "limit keys": Job.objects.exclude(gate=None).values("gate_key").distinct().count(),
+            "limit keys": len(set(limit_keys())),
         }
         intended = {
-            "jobs": [(self.state, self.reason, self.result, 1, count)],
+            "jobs": [(self.state, self.reason, self.result, 1, count * (1 + self.children))],
             "steps": self.steps * count,
             "logs": self.logs * count,
             "limit keys": min(self.limit_keys, count),
@@ -139,6 +166,11 @@ WORKLOADS = {
     "steps": Workload(steps, result="3", steps=2),
     "failing": Workload(failing, state="dead", reason="error", result=None),
     "limited": Workload(limited, limit_keys=LIMIT_KEYS),
+    "ordered": Workload(ordered),
+    "rated": Workload(rated),
+    "expiring": Workload(expiring),
+    "members": Workload(noop, as_batch=True),
+    "workflow": Workload(waiting, steps=1, children=2),
     "query": Workload(query, result="1"),
     "atomic": Workload(atomic, result="1", limit_keys=int(connection.vendor == "sqlite")),  # There they take turns.
     "async": Workload(asynchronous),

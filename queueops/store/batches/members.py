@@ -13,7 +13,7 @@ from queueops.store import db, timers
 from queueops.store.records import Change
 from queueops.store.vendors.base import Vendor
 
-_AFTER_COMMIT = SECOND // 20  # long enough that no transaction fires its own timer, and few timers fire at all
+_AFTER_COMMIT = SECOND // 10  # long enough that no transaction fires its own timer, and few timers fire at all
 
 
 def add(tx: Vendor, batch_id: int, job_ids: Sequence[int]) -> None:
@@ -35,14 +35,14 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
             back_in[job.id] = job.batch_id
         else:
             ended_in.add(job.batch_id)
-    tx.update(Member, standings)
+    with tx.together():
+        tx.update(Member, standings)
+        if not tx.ONE_WRITER:  # The other members may be ending in a transaction where these still look pending.
+            timers.set_in(tx, TimerKind.BATCH_END, ended_in, _AFTER_COMMIT)
     if back_in:
         _reopen(tx, back_in)
     if ended_in:
-        over = without_pending(tx, ended_in)
-        look_for_end(tx, over)
-        if not tx.ONE_WRITER:  # The other members may be ending in a transaction where these still look pending.
-            timers.set_in(tx, TimerKind.BATCH_END, ended_in - over, _AFTER_COMMIT)
+        look_for_end(tx, without_pending(tx, ended_in))
 
 
 def last_pending(tx: Vendor, batch_ids: Collection[int]) -> dict[int, int]:

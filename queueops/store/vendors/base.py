@@ -10,7 +10,7 @@ from django.db import DatabaseError, DataError, IntegrityError
 from django.db.models import Model
 
 from queueops.conf import config
-from queueops.models import Job
+from queueops.models import Job, Timer
 from queueops.models.timers import MAKE_WORK
 from queueops.rules.flow import Hold
 from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
@@ -315,6 +315,11 @@ class Vendor(ABC):
     def delete(self, model: type[Model], ids: Collection[int]) -> None:
         if ids:
             self.execute(f"DELETE FROM {model._meta.db_table} WHERE id {self.IN_IDS}", [self.ids(ids)])
+
+    def delete_timers(self, kind: str, subjects: Collection[str]) -> None:
+        """Steps over those that are locked. The kind must not be looked up by its index, which has very many."""
+        sql = f"SELECT id, kind FROM queueops_timer WHERE subject = %s {self.SKIP_LOCKED}"
+        self.delete(Timer, [timer_id for timer_id, its_kind in self.fetch_among(sql, subjects) if its_kind == kind])
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         """Create jobs, each with its event."""

@@ -6,7 +6,7 @@ Behind a pooler nothing may outlive a transaction, so prepared statements and LI
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -184,6 +184,13 @@ class PostgreSQL(Vendor):
             "INSERT INTO queueops_uniquevalue (digest) SELECT jsonb_array_elements_text(%s::jsonb) "
             "ON CONFLICT (digest) DO UPDATE SET job_id = NULL WHERE false",
             [json.dumps(digests)],
+        )
+
+    def delete_timers(self, kind: str, subjects: Collection[str]) -> None:
+        named = "subject = ANY(ARRAY(SELECT jsonb_array_elements_text(%s::jsonb))) AND kind || '' = %s"
+        unlocked = f"SELECT id FROM queueops_timer WHERE {named} {self.SKIP_LOCKED}"
+        self._write(
+            _Statement(f"DELETE FROM queueops_timer WHERE id = ANY(ARRAY({unlocked}))", [json.dumps(subjects), kind])
         )
 
     def is_deadlock(self, error: Exception) -> bool:

@@ -1,10 +1,11 @@
 """SQLite has one writer at a time, so a transaction takes the write lock first and needs no other."""
 
+import json
 import random
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -82,6 +83,10 @@ class SQLite(Vendor):
     def lock_unique_values(self, digests: Sequence[str]) -> None:
         rows = [(digest,) for digest in digests]
         self.execute_many("INSERT OR IGNORE INTO queueops_uniquevalue (digest) VALUES (%s)", rows)
+
+    def delete_timers(self, kind: str, subjects: Collection[str]) -> None:
+        sql = "DELETE FROM queueops_timer WHERE subject IN (SELECT value FROM json_each(%s)) AND kind || '' = %s"
+        self.execute(sql, [json.dumps(subjects), kind])
 
     def is_deadlock(self, error: Exception) -> bool:
         return False
