@@ -35,7 +35,10 @@ class Puppet:
         return [claim.job_id for claim in self.claim(slots)]
 
     def claim_one(self):
-        (claim,) = self.claim(1)
+        found = self.cycle(1)
+        jobs = Job.objects.values_list("id", "state", "gate")  # Only a failure reads them.
+        assert found.claims, f"{found}, beside {jobs} and {db.vendor().survey(self.id)}"
+        (claim,) = found.claims
         return claim
 
     def settle(self, claim, ending="returned", result=None):
