@@ -1,4 +1,8 @@
-"""The query of our own models, in which ``F()`` of a time is a real datetime, fit for any of Django's functions."""
+"""The query of our own models, in which ``F()`` of a time is a real datetime, fit for any of Django's functions.
+
+``Query`` is private to Django, and ``tests/queries/test_times.py`` fails if it changes. No public hook sees a query of
+ours that another model's uses as a subquery, where microseconds would silently be compared with datetimes.
+"""
 
 from typing import Any
 

@@ -12,7 +12,7 @@ from queueops.queries.jobs.job_rows import ListedJob
 class Row:
     job: ShownJob
     error: str
-    seen: int  # for the row's button; see store.operate
+    seen: int  # for the row's button; see store.operator.one_job
 
 
 def read(ids: list[int]) -> list[Row]:
