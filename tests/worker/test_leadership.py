@@ -95,6 +95,7 @@ def test_a_follower_does_no_chore_but_recovers_the_jobs_of_a_dead_neighbour(data
     here = {"host": own.host, "boot_id": own.boot_id, "pid_namespace": own.pid_namespace}
     Worker.objects.filter(id="neighbour").update(**here, pid=own.pid, pid_started="an earlier process")
     wait_until(job.events.filter(kind="recovered").exists)
+    wait_for_beats(follower)
     assert StoredSchedule.objects.get().last_at is None
 
     Worker.objects.filter(id="far away").delete()
