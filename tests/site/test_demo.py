@@ -42,14 +42,14 @@ def test_the_demo_really_produces_every_kind_of_trouble_in_a_database_of_its_own
 
     wait_until(all_seen, interval=0.2)
     wait_until(lambda: query("SELECT 1 FROM queueops_job WHERE progress IS NOT NULL"))
-    tables = ("log", "schedule", "pause", "audit", "rollup")
+    tables = ("log", "schedules", "pause", "audit", "rollup")
     wait_until(lambda: all(query(f"SELECT 1 FROM queueops_{table}") for table in tables))
     cut_off = query("SELECT note FROM queueops_event WHERE reason IN ('uncertain', 'crashed', 'interrupted')")
     [note] = [note for (note,) in cut_off if "The carrier did not answer" not in note]
     assert re.search("'charge' started and did not finish.*SIGKILL", note), "one payment died, and nothing with it"
 
     wait_until(lambda: query("SELECT 1 FROM queueops_step WHERE name = 'ship' AND result_json LIKE '%TRACK-%'"))
-    wait_until(lambda: query("SELECT 1 FROM queueops_job WHERE awaits = 'approval' AND reason = 'suspended'"))
+    wait_until(lambda: query("SELECT 1 FROM queueops_job WHERE awaits = 'approval' AND state = 'suspended'"))
 
     [(orders,)] = query("SELECT count(*) FROM queueops_job WHERE task = 'shop.charge_card'")
     wait_until(lambda: query("SELECT count(*) FROM queueops_job WHERE task = 'shop.charge_card'") > [(orders,)])
