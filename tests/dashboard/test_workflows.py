@@ -111,6 +111,7 @@ def test_a_suspended_job_is_taken_for_neither_delayed_nor_retrying(operator):
     Job.objects.filter(id=waiting.id).update(changed_at=ago(5 * 86400), enqueued_at=ago(5 * 86400))
     for query, ids in [("state=suspended", [waiting.id]), ("state=scheduled", [delayed.id])]:
         assert listed(operator.get(f"/queue/jobs/?{query}")) == ids
+    assert "default suspended" in text(operator.get("/queue/jobs/", {"state": "suspended"}))
     assert listed(operator.get("/queue/retrying/")) == []
     assert "Scheduled 1 Suspended 1" in text(operator.get("/queue/queues/"))
     task = operator.get("/queue/task/", {"name": approve.name})
