@@ -50,6 +50,7 @@ def grow_to(size, largest):
         "nonce": "n",
         "max_attempts": 10,
         "provisional": "false",
+        "known": "true",
         "on_crash": "'retry'",
         "backoff_base": 5,
         "backoff_max": 3600,
