@@ -14,7 +14,7 @@ from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.arguments.payloads import decode_meta
 from queueops.rules.declarations import Duration
-from queueops.rules.flow import Flow, GateName, Hold, decode
+from queueops.rules.flow import Flow, GateName, decode
 from queueops.rules.options import Limit, Policy
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 
@@ -292,10 +292,6 @@ class Job(QueueModel):
     @property
     def limit(self) -> Limit | None:
         return decode(self.flow_json).limit if self.flow_json else None
-
-    @property
-    def hold(self) -> Hold | None:
-        return Hold(self.gate, self.gate_key) if self.state == State.BLOCKED else None
 
     @property
     def suspended(self) -> bool:

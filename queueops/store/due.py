@@ -33,8 +33,9 @@ def make_work(tx: Vendor, survey: Survey, deployed: Deployed) -> Done | None:
     unstarted = []
     for kind in kinds:
         fired = _fire(tx, kind, deployed)
-        more |= fired.more
-        unstarted += fired.unstarted
+        if fired is not None:
+            more |= fired.more
+            unstarted += fired.unstarted
     return Done(more, unstarted)
 
 
@@ -43,10 +44,10 @@ def fire_timers(deployed: Deployed = lambda task: None) -> Iterator[list[Unstart
     while True:
         fired_any = False
         for kind in _kinds_due():
-            fired = _fire_alone(kind, deployed)
+            fired = db.write(_fire)(kind, deployed)
             if fired is not None:
                 fired_any = True
-                yield fired
+                yield fired.unstarted
         if not fired_any:
             return
 
@@ -57,17 +58,12 @@ def _kinds_due() -> list[TimerKind]:
     return [kind for kind, at in zip(TimerKind, times, strict=True) if at is not None and at <= now]
 
 
-@db.write
-def _fire_alone(tx: Vendor, kind: TimerKind, deployed: Deployed) -> list[Unstarted] | None:
-    """Fire some due timers of one kind, in a transaction of their own. Returns None if others are firing them all."""
+def _fire(tx: Vendor, kind: TimerKind, deployed: Deployed) -> Done | None:
+    """Fire some due timers of one kind. Returns None if other transactions are firing them all."""
     taken = timers.take_due(tx, kind)
-    return _act_on(tx, kind, taken.subjects, deployed) if taken.subjects else None
-
-
-def _fire(tx: Vendor, kind: TimerKind, deployed: Deployed) -> Done:
-    taken = timers.take_due(tx, kind)
-    unstarted = _act_on(tx, kind, taken.subjects, deployed) if taken.subjects else []
-    return Done(taken.more, unstarted)
+    if not taken.subjects:
+        return None
+    return Done(taken.more, _act_on(tx, kind, taken.subjects, deployed))
 
 
 def _act_on(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: Deployed) -> list[Unstarted]:

@@ -28,12 +28,6 @@ class Taken(NamedTuple):
     more: bool  # further timers of this kind may be due
 
 
-class _Row(NamedTuple):
-    id: int
-    kind: str
-    subject: str
-
-
 def set_at(tx: Vendor, kind: TimerKind, times: Mapping[str, int] | Mapping[int, int]) -> None:
     """Set a timer for each subject in ``times``, which says when it is due."""
     if not times:
@@ -56,16 +50,18 @@ def cancel(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> None:
 
 def are_set(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject]) -> set[str]:
     """The subjects that have a timer of this kind."""
-    return {row.subject for row in _of(tx, kind, subjects, "")}
+    # The kind is compared here. In the SQL, it would tempt a planner to read all the timers of that kind.
+    rows = tx.fetch_among("SELECT kind, subject FROM queueops_timer WHERE subject = %s", list(map(str, subjects)))
+    return {subject for its_kind, subject in rows if its_kind == kind}
 
 
 def take_due(tx: Vendor, kind: TimerKind) -> Taken:
     """Delete some due timers, and the later ones of the same subjects. The caller sets again any that is needed."""
-    sql = f"SELECT id, subject FROM queueops_timer WHERE kind = '{kind}' AND at <= %s ORDER BY at"
-    due = dict(tx.fetch(f"{sql} LIMIT {AT_ONCE} {tx.SKIP_LOCKED}", [tx.now]))
-    subjects = set(due.values())
-    later = {row.id for row in _of(tx, kind, subjects, tx.SKIP_LOCKED)}
-    tx.delete(Timer, later | due.keys())
+    sql = f"SELECT subject FROM queueops_timer WHERE kind = '{kind}' AND at <= %s ORDER BY at"
+    due = tx.fetch(f"{sql} LIMIT {AT_ONCE} {tx.SKIP_LOCKED}", [tx.now])
+    subjects = {subject for (subject,) in due}
+    if subjects:
+        cancel(tx, kind, subjects)
     return Taken(subjects, more=len(due) == AT_ONCE)
 
 
@@ -112,10 +108,3 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
 def _time_for(kind: TimerKind, job: JobRow) -> int | None:
     column, states = _OF_JOBS[kind]
     return getattr(job, column) if job.state in states else None
-
-
-def _of(tx: Vendor, kind: TimerKind, subjects: Iterable[Subject], locking: str) -> list[_Row]:
-    # The kind is compared here. In the SQL, it would tempt a planner to read all the timers of that kind.
-    sql = f"SELECT id, kind, subject FROM queueops_timer WHERE subject = %s {locking}"
-    rows = map(_Row._make, tx.fetch_among(sql, list(map(str, subjects))))
-    return [row for row in rows if row.kind == kind]

@@ -26,6 +26,10 @@ LONG_RATE = Rate("n" * 200, 1, 86400, "v" * 140)
 TRACEBACK = "Traceback (most recent call last):\n  File ...\nshop.errors.Declined: no funds"
 
 
+def place_of(job):
+    return job.state, job.gate, job.gate_key
+
+
 def test_what_older_workers_left_out_is_filled_in(database, switch_database):
     switch_database()
     apps = MigrationExecutor(connection).migrate([BEFORE]).apps
@@ -67,9 +71,9 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
     assert (jobs[crashing].precaution, jobs[killing].precaution) == ("crash_suspect", "worker_suspect")
     assert jobs[cancelled_in_a_wait].run_after == jobs[cancelled_in_a_wait].changed_at
     assert (jobs[limited].gate, jobs[limited].limit) == ("limit", Limit("(rate) Zoë 🫖", 2))
-    assert jobs[metered].hold == ("rate", LONG_RATE.key)
+    assert place_of(jobs[metered]) == ("blocked", "rate", LONG_RATE.key)
     assert RateUse.objects.get().rate_key == Timer.objects.get(kind="rate").subject == LONG_RATE.key
-    assert jobs[set_aside].hold == ("keys", "echo")
+    assert place_of(jobs[set_aside]) == ("blocked", "keys", "echo")
 
     assert Member.objects.get(id=ended).standing == "completed"
     list(due.fire_timers())

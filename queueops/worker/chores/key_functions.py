@@ -30,7 +30,9 @@ class DeployedLimits:
         self._left: list[int] | None = None
 
     def are_pending(self) -> bool:
-        return bool(self.tasks) and self._left != []
+        """Whether some waiting jobs may still have the limits of an earlier deploy."""
+        has_not_looked_yet = self._left is None
+        return bool(self.tasks) and (has_not_looked_yet or bool(self._left))
 
     def steps(self) -> Iterator[bool]:
         """The chore that renews the limits. Each round goes on from where the last was left."""

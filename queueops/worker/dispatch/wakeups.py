@@ -12,7 +12,7 @@ from queueops.worker.pool.attempts import NEVER
 
 _LOOK_EVERY = 1.0  # seconds; this backs up every other way of hearing of work
 _LOOK_AGAIN_AFTER = (0.015, 0.1)  # seconds after a notification, for the jobs that were enqueued without one
-_POLLING_AT_FULL_SPEED = 3  # A team of any size polls as often as so many workers would.
+_POLLING_AT_FULL_SPEED = 3  # workers; in a larger team, each polls less often
 _LONGEST_SILENCE = 0.5  # seconds; a server ends a connection of ours that stands idle for long
 
 
