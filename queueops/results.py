@@ -7,18 +7,20 @@ import time
 from typing import Any
 
 from asgiref.sync import sync_to_async
-from django.db.models import QuerySet
 from django.db.transaction import TransactionManagementError
 
 from queueops import registry
 from queueops.context.base import current
 from queueops.exceptions import InvalidJob, JobFailed
 from queueops.masking import mask_of
-from queueops.models import Batch, Job, Member
+from queueops.models import Batch, Job
+from queueops.queries.batches import children
+from queueops.queries.batches.children import MemberResult
 from queueops.queries.jobs import job_rows
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.states import FINISHED, STOPPED, State
+from queueops.rules.workflows import THEN
 from queueops.store import db
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25  # seconds between two looks
@@ -78,31 +80,39 @@ def _result(job: Job) -> Any:
             raise Job.DoesNotExist(f"{said} Its result is gone.")
         raise JobFailed(said, job)
     if job.state != State.COMPLETED:
-        raise failure_of(job)
-    return result_of(job)
+        raise failure_of(job, job_rows.failure_note(job))
+    return converted(job.task, job.result)
 
 
-def result_of(job: Job) -> Any:
-    return _converted(job.task, job.result)
-
-
-def failure_of(job: Job) -> JobFailed:
+def failure_of(job: Job, note: str) -> JobFailed:
     if job.state not in (*STOPPED, State.CANCELLED):
         return JobFailed(f"Job {job.id}, {job.task}, failed. It has been requeued since.", job)
     reason = f" ({job.reason})" if job.reason else ""
-    said = mask_of(job).text(job_rows.failure_note(job))
+    said = mask_of(job).text(note)
     return JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
 
 
-def of_members(batch: Batch, left_out: QuerySet[Member] | None) -> list[Any]:
-    """Those that are ``left_out`` count as failed, whatever has become of them."""
-    rows = list(batch.jobs.values_list("id", "task", "result_json"))
-    if len(rows) < batch.total:
-        raise Job.DoesNotExist(f"The results of batch {batch.pk} are gone: some of its jobs have been pruned.")
-    failed = set() if left_out is None else set(left_out.values_list("id", flat=True))
-    stored = {job_id: json.loads(result) for job_id, _, result in rows if result is not None and job_id not in failed}
+def of_members(batch: Batch, as_let_go: bool) -> list[Any]:
+    """With ``as_let_go``, a member that had failed when the waiting job went on still counts as failed."""
+    members = all_of(batch, _members(batch, as_let_go))
+    stored = {place: json.loads(each.result_json) for place, each in enumerate(members) if each.result_json}
     as_given(list(stored.values()))
-    return [_converted(task, stored[job_id]) if job_id in stored else None for job_id, task, _ in rows]
+    return [converted(each.task, stored[place]) if place in stored else None for place, each in enumerate(members)]
+
+
+def _members(batch: Batch, as_let_go: bool) -> list[MemberResult]:
+    if not as_let_go:
+        return list(map(MemberResult._make, batch.jobs.values_list("task", "result_json")))
+    reader = current.get()
+    if reader and reader.job_id == batch.waiter_id and batch.step != THEN:
+        return reader.children.results(batch)
+    return children.results([batch.pk]).get(batch.pk, [])
+
+
+def all_of(batch: Batch, members: list[MemberResult]) -> list[MemberResult]:
+    if len(members) < batch.total:
+        raise Job.DoesNotExist(f"The results of batch {batch.pk} are gone: some of its jobs have been pruned.")
+    return members
 
 
 def as_given(result: Any) -> Any:
@@ -125,6 +135,6 @@ def arguments_by_name(task_name: str, args: list[Any]) -> dict[str, Any]:
     return task.stored_defaults() | dict(zip(task.parameters().positional, args, strict=False))
 
 
-def _converted(task_name: str, result: Any) -> Any:
+def converted(task_name: str, result: Any) -> Any:
     task = registry.find_available(task_name)
     return task.converter.load_result(result) if task and task.converter else result

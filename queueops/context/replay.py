@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
+from queueops.context.large_results import LargeResults
 from queueops.context.result_order import ResultOrder
 from queueops.rules.workflows import WAITS, StepKind
 from queueops.store.records import StepRecord, StoredStep
@@ -19,6 +20,7 @@ class Replay:
     def __init__(self, record: StepRecord) -> None:
         self.stored = {step.name: step for step in record.steps}
         self.order = ResultOrder(record.steps)
+        self.large_results = LargeResults(record.left_out)
         self._lock = threading.RLock()
         self._tried = record.tried
         self._furthest = 0  # the latest start among the stored steps that have been reached

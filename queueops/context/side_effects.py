@@ -81,7 +81,7 @@ class SideEffects(Steps):
             self.link.mark(self._to_be_checked.pop()._replace(action=StepAction.DOUBT, text=why))
 
     async def _aonce(self, start: Mark, fn: Callable[[], Any], harmless: errors.Kinds, check: Check | None) -> Any:
-        reply = self._recalled(start) or await self._aenter(start)
+        reply = await self._arecalled(start) or await self._aenter(start)
         if reply.permit is Permit.LEFT_OPEN:
             try:
                 found = check and await self._acall(check)

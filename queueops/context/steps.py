@@ -229,6 +229,22 @@ class Steps(Holding):
         return call._replace(mark=mark._replace(step=name))
 
     def _recalled(self, mark: Mark) -> StepReply | None:
+        """What an earlier attempt has stored of the step. None: the store must be asked."""
+        page = self._page_with(mark)
+        return self._from_page(mark, self._reply(page)) if page else self._from_record(mark)
+
+    async def _arecalled(self, mark: Mark) -> StepReply | None:
+        page = self._page_with(mark)
+        return self._from_page(mark, await self._areply(page)) if page else self._from_record(mark)
+
+    def _page_with(self, mark: Mark) -> Future[StepReply] | None:
+        return self._replay.large_results.page_with(mark, self.link) if self._replay else None
+
+    def _from_page(self, mark: Mark, page: StepReply) -> StepReply | None:
+        self._stop_if_lost(page)
+        return page.recalled.get(mark.step) if page.recalled else None
+
+    def _from_record(self, mark: Mark) -> StepReply | None:
         stored = self._replay.stored.get(mark.step) if self._replay else None
         return stored.reply if stored else None
 

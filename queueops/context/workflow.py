@@ -30,6 +30,7 @@ from queueops.rules.workflows import THEN, StepKind
 from queueops.store.records import Mark, Permit, StepAction, StepReply
 
 if TYPE_CHECKING:
+    from queueops.context.children import Children
     from queueops.models import Batch
 
 
@@ -43,6 +44,12 @@ class Workflow(Steps):
         with self.own_queries():
             batch = Batch.objects.filter(waiter_id=self.job_id, step=THEN).first()
         return batch and batch.as_let_go()
+
+    @functools.cached_property
+    def children(self) -> "Children":
+        from queueops.context.children import Children
+
+        return Children(self.job_id)
 
     def checkpoint(self, name: str, fn: Callable[[], Any], *, replaces: Replaces = None) -> Any:
         with self._step(self._checkpoint_mark(name, fn), replaces) as mark:
@@ -190,7 +197,7 @@ class Workflow(Steps):
         return self._reached(mark, self._recalled(mark) or self._reply_to(mark))
 
     async def _areach(self, mark: Mark) -> StepReply:
-        return self._reached(mark, self._recalled(mark) or await self._areply_to(mark))
+        return self._reached(mark, await self._arecalled(mark) or await self._areply_to(mark))
 
     def _reached(self, mark: Mark, reply: StepReply) -> StepReply:
         self._stop_if_lost(reply)
@@ -221,12 +228,11 @@ class Workflow(Steps):
         return mark._replace(action=StepAction.SAVE, text=result)
 
     def _batch_of(self, mark: Mark, reply: StepReply, requests: Iterable[Request], allow_failures: bool) -> "Batch":
-        from queueops.models import Batch
         from queueops.store.batches import new_batches
 
         if reply.permit is not Permit.OK:
             with self.own_queries():
-                batch = Batch.objects.get(id=int(reply.result or 0))
+                batch = self.children.batch(int(reply.result or 0))
                 if batch.allow_failures != bool(allow_failures) and batch.failed_when_let_go is None:  # after a deploy
                     new_batches.set_allow_failures(batch.pk, bool(allow_failures))
             return batch
@@ -249,13 +255,15 @@ class Workflow(Steps):
     def _result_of(self, mark: Mark, batch: "Batch") -> Any:
         from queueops import results
 
+        if batch.failed:
+            with self.own_queries():
+                child = self.children.failure(batch)
+            self._raise_from_wait(mark, results.failure_of(child.job, child.note))
         with self.own_queries():
-            job = batch.jobs.get()
-            failure = results.failure_of(job) if batch.failed else None
-        if failure is not None:
-            self._raise_from_wait(mark, failure)
-        self.given(job.result, mark.step)
-        return results.result_of(job)
+            members = self.children.results(batch)
+        (member,) = results.all_of(batch, members)
+        result = self.given(json.loads(member.result_json or "null"), mark.step)
+        return results.converted(member.task, result)
 
     def _value_of(self, mark: Mark, reply: StepReply) -> Any:
         if reply.permit is Permit.FAILED_BEFORE:

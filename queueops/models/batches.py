@@ -96,8 +96,7 @@ class Batch(QueueModel):
         Raises:
             Job.DoesNotExist: A member has been pruned.
         """
-        left_out = self._members().filter(failed_when_let_go=True) if self._as_let_go else None
-        return services.results.of_members(self, left_out)
+        return services.results.of_members(self, self._as_let_go)
 
     async def aresults(self) -> list[Any]:
         """`results` for async code."""

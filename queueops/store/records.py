@@ -239,6 +239,7 @@ class StepAction(StrEnum):
     BEGIN = auto()  # The worker asks whether the handler of a job that runs alone may be called.
     LIST_SECRETS = auto()  # The text is a JSON list of secrets, for the job's meta.
     RECALL = auto()  # The attempt asks for the record of all the job's steps.
+    RECALL_RESULTS = auto()  # It asks for results that the record has left out. The text is a JSON list of steps.
 
 
 SIDE_EFFECT_ACTIONS = frozenset({StepAction.START, StepAction.RESTART, StepAction.FINISH, StepAction.UNDO})
@@ -274,6 +275,7 @@ class StepReply(NamedTuple):
     permit: Permit
     result: str | None = None
     record: "StepRecord | None" = None
+    recalled: "Mapping[str, StepReply] | None" = None  # by step, for RECALL_RESULTS
 
 
 class StoredStep(NamedTuple):
@@ -291,3 +293,4 @@ class StepRecord(NamedTuple):
 
     steps: Sequence[StoredStep] = ()
     tried: frozenset[str] = frozenset()  # the names of all that have ever started, though some have left no row
+    left_out: Mapping[str, int] = {}  # by step, the size of a result that is too large to come with the record

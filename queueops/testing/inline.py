@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import json
 import logging
 import threading
 import time
@@ -124,11 +125,14 @@ class InlineAttempt:
     # The Link
 
     def mark(self, mark: Mark) -> Future[StepReply]:
-        self.marks.append(mark)
         reply: Future[StepReply] = Future()
         if mark.action is StepAction.RECALL:
             reply.set_result(StepReply(Permit.OK, record=self._record))
+        elif mark.action is StepAction.RECALL_RESULTS:
+            rows = [self._rehearsal.steps[self._claim.job_id, name] for name in json.loads(mark.text or "[]")]
+            reply.set_result(step_record.results_of(rows))
         else:
+            self.marks.append(mark)
             reply.set_result(self._rehearsal.reply_to(mark))
         return reply
 

@@ -41,6 +41,9 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
                     play.steps[job_id, mark.step] = step._replace(owner_left=True)
         elif mark.action is StepAction.RECALL:
             replies.append(StepReply(Permit.OK, record=records[job_id]))
+        elif mark.action is StepAction.RECALL_RESULTS:
+            rows = step_rows.of_one_job(tx, job_id, json.loads(mark.text or "[]"))
+            replies.append(step_record.results_of(rows))
         else:
             replies.append(play.reply_to(mark, locked[job_id].cancel_requested))
     _store(tx, before, play)

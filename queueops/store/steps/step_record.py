@@ -4,13 +4,13 @@ The rows say how each step ended. The events say in which order, and which steps
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from queueops.rules.states import Kind
 from queueops.rules.step_calls import StepCall
 from queueops.rules.workflows import THEN, StepKind
-from queueops.store.records import StepRecord, StoredStep
+from queueops.store.records import Permit, StepRecord, StepReply, StoredStep
 from queueops.store.steps import step_rows
 from queueops.store.steps.step_play import reply_of
 from queueops.store.steps.step_rows import StepRow
@@ -32,21 +32,29 @@ def read(tx: Vendor, job_ids: Collection[int]) -> dict[int, StepRecord]:
         return {}
     rows = defaultdict(list)
     events = defaultdict(list)
-    for row in step_rows.without_large_results(tx, job_ids):
+    left_out: dict[int, dict[str, int]] = defaultdict(dict)
+    for row, size in step_rows.without_large_results(tx, job_ids):
         if row.name != THEN and not row.came_early:
             rows[row.job_id].append(row)
+            if size:
+                left_out[row.job_id][row.name] = size
     sql = f"SELECT job_id, id, kind, step FROM queueops_event WHERE job_id {tx.IN_IDS} AND step != ''"
     for job_id, *columns in tx.fetch(sql, [tx.ids(job_ids)]):
         events[job_id].append(_Event(*columns))
-    return {job_id: _record(rows[job_id], sorted(events[job_id])) for job_id in job_ids}
+    return {job_id: _record(rows[job_id], sorted(events[job_id]), left_out[job_id]) for job_id in job_ids}
 
 
-def _record(rows: Sequence[StepRow], events: Sequence[_Event]) -> StepRecord:
+def results_of(rows: Iterable[StepRow]) -> StepReply:
+    """The reply to an attempt that has asked for the results of these steps."""
+    return StepReply(Permit.OK, recalled={row.name: reply_of(row) for row in rows if row.finished_at})
+
+
+def _record(rows: Sequence[StepRow], events: Sequence[_Event], left_out: Mapping[str, int]) -> StepRecord:
     started, ended = _positions(events)
     steps = []
     for row in rows:
         is_finished = row.finished_at is not None
-        has_reply = is_finished and row.result_json != step_rows.LEFT_OUT
+        has_reply = (is_finished or row.batch_id is not None) and row.name not in left_out
         has_end = is_finished and not _was_sent_early(row)
         steps.append(
             StoredStep(
@@ -61,7 +69,7 @@ def _record(rows: Sequence[StepRow], events: Sequence[_Event]) -> StepRecord:
         )
     tried = {event.step for event in events if event.kind != Kind.VALUE_SENT}
     tried |= {step.call.inside for step in steps if step.call.inside}
-    return StepRecord(steps, frozenset(tried))
+    return StepRecord(steps, frozenset(tried), left_out)
 
 
 def _positions(events: Sequence[_Event]) -> tuple[dict[str, int], dict[str, int]]:

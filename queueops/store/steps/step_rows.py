@@ -34,9 +34,9 @@ class StepRow(NamedTuple):
 
 
 StepKey = tuple[int, str]  # a job's id and the step's name
-_COLUMNS = f"SELECT {', '.join(f's.{name}' for name in StepRow._fields)} FROM queueops_step s"
+_NAMES = ", ".join(f"s.{name}" for name in StepRow._fields)
+_COLUMNS = f"SELECT {_NAMES} FROM queueops_step s"
 _SMALL = 1000  # characters
-LEFT_OUT = ""  # in place of a result that is not small
 _FIXED = ("id", "job_id", "name", "kind", "until", "batch_id")
 
 
@@ -44,10 +44,19 @@ def of_jobs(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
     return _read(tx, f"{_COLUMNS} WHERE job_id {tx.IN_IDS}", job_ids)
 
 
-def without_large_results(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
-    if_small = f"CASE WHEN LENGTH(s.result_json) > {_SMALL} THEN '{LEFT_OUT}' ELSE s.result_json END"
-    sql = f"{_COLUMNS.replace('s.result_json', if_small)} WHERE job_id {tx.IN_IDS}"
-    return _read(tx, sql, job_ids)
+def without_large_results(tx: Vendor, job_ids: Collection[int]) -> list[tuple[StepRow, int]]:
+    """Each step, in the order of their ids, with the size of its result if that is left out, and otherwise 0."""
+    is_large = f"LENGTH(s.result_json) > {_SMALL}"
+    columns = _NAMES.replace("s.result_json", f"CASE WHEN {is_large} THEN NULL ELSE s.result_json END")
+    size = f"CASE WHEN {is_large} THEN LENGTH(s.result_json) ELSE 0 END"
+    sql = f"SELECT {size}, {columns} FROM queueops_step s WHERE job_id {tx.IN_IDS}"
+    return sorted((StepRow._make(row), left_out) for left_out, *row in tx.fetch(sql, [tx.ids(job_ids)]))
+
+
+def of_one_job(tx: Vendor, job_id: int, names: Sequence[str]) -> list[StepRow]:
+    places = ", ".join(["%s"] * len(names))
+    rows = tx.fetch(f"{_COLUMNS} WHERE job_id = %s AND name IN ({places})", [job_id, *names])
+    return list(map(StepRow._make, rows))
 
 
 def left_open(tx: Vendor, job_ids: Collection[int]) -> list[StepRow]:
