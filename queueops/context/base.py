@@ -8,6 +8,7 @@ import math
 import secrets
 import threading
 import time
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -105,6 +106,7 @@ class BaseContext:
         self.raised_by_waits: dict[str, tuple[Exception, int]] = {}
         self.retried_by_steps: list[BaseException] = []  # errors that a step's own retry_on has matched
         self.discarded_by_steps: list[BaseException] = []  # likewise, its discard_on
+        self.left_the_handler: list[BaseException] = []  # its error, and any that a middleware raised instead
         self._sleepers: list[threading.Event] = []
         self._to_be_checked: list[Mark] = []
         self._awaited: dict[str, str | None] = {}  # the kinds of the waits that async code is in just now
@@ -246,10 +248,12 @@ class BaseContext:
 
 
 def this_thread_and_task() -> tuple[int, object]:
+    """Only to be compared. The task is held weakly, because it holds the context that keeps this."""
     try:
-        return threading.get_ident(), asyncio.current_task()
+        task = asyncio.current_task()
     except RuntimeError:  # no event loop runs here
-        return threading.get_ident(), None
+        task = None
+    return threading.get_ident(), None if task is None else weakref.ref(task)
 
 
 def _outside_a_job(context: BaseContext, error: BaseException) -> Outcome:

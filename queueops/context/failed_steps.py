@@ -36,6 +36,9 @@ class FailedSteps:
     def add(self, mark: Mark, error: Exception | None, *, seconds: float = 0, is_kept: bool = False) -> None:
         self._failures.append(_Failure(mark, error, seconds, is_kept))
 
+    def errors(self) -> list[Exception | None]:
+        return [failure.error for failure in self._failures]
+
     def handled(self, exception: BaseException | None) -> str | None:
         """A step starts while this exception is being handled. Returns the step that raised it, if one did."""
         if exception is None:

@@ -43,8 +43,9 @@ class SideEffects(Steps):
                 try:
                     found = check and check()
                 except Exception as error:
-                    found = error
-                finding = self._finding(start, found)
+                    finding = self._finding(start, error)
+                else:
+                    finding = self._finding(start, found)
                 reply = self._after_check(finding, self._enter(finding))
             if reply.permit is not Permit.OK:
                 return self._stored_result(start, reply)
@@ -86,8 +87,9 @@ class SideEffects(Steps):
             try:
                 found = check and await self._acall(check)
             except Exception as error:
-                found = error
-            finding = self._finding(start, found)
+                finding = self._finding(start, error)
+            else:
+                finding = self._finding(start, found)
             reply = self._after_check(finding, await self._aenter(finding))
         if reply.permit is not Permit.OK:
             return self._stored_result(start, reply)

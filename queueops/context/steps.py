@@ -1,9 +1,11 @@
 """What the named calls share: whether one may start, how it meets the job's record, and when it gives its result."""
 
+import functools
 import json
 import sys
 import threading
 import time
+import weakref
 from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
@@ -362,7 +364,7 @@ class Steps(Holding):
         """Of a step that calls a function: return or raise what that did."""
         if reply.permit is Permit.DONE_BEFORE:
             return self.given(json.loads(reply.result or "null"), mark.step)
-        error = kept_errors.rebuild(reply.result or "", lambda what: self._misfit(misfits.lost_error(mark.step, what)))
+        error = kept_errors.rebuild(reply.result or "", functools.partial(_refuse_lost, weakref.ref(self), mark.step))
         self._failed_steps.add(mark, error, is_kept=True)
         if mark.kind is None:
             self.retried_by_steps.append(error)
@@ -370,6 +372,14 @@ class Steps(Holding):
 
     def _in_words(self, error: Exception) -> str:
         return f"{type(error).__name__}: {self.mask.cut(message_of(error), 500)}"
+
+
+def _refuse_lost(context: weakref.ref[Steps], step: str, what: str) -> NoReturn:
+    """The context is held weakly, because a class keeps this, and only the garbage collector frees a class."""
+    said = misfits.lost_error(step, what)
+    if steps := context():
+        steps._misfit(said)
+    raise StepError(said)
 
 
 def _takes_turns(mark: Mark) -> bool:

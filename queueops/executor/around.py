@@ -33,7 +33,7 @@ def enter(task: Task[..., Any], context: InnerContext) -> ExitStack:
             manager = around(task, context.public)
             if not isinstance(manager, AbstractContextManager):
                 raise TypeError(f"{path}.around must return a context manager, not a {type(manager).__name__}.")
-            stack.enter_context(_hiding_nothing(path, manager))
+            stack.enter_context(_hiding_nothing(path, manager, context))
         return stack.pop_all()
 
 
@@ -107,7 +107,7 @@ class LeftElsewhere:
 
 
 @contextmanager
-def _hiding_nothing(path: str, manager: AbstractContextManager[object]) -> Iterator[None]:
+def _hiding_nothing(path: str, manager: AbstractContextManager[object], context: InnerContext) -> Iterator[None]:
     """A middleware may raise another exception in place of the handler's, but not swallow it or undo a quarantine."""
     inner: BaseException | None = None
     try:
@@ -115,6 +115,7 @@ def _hiding_nothing(path: str, manager: AbstractContextManager[object]) -> Itera
             try:
                 yield
             except BaseException as error:
+                context.left_the_handler.append(error)
                 inner = error
                 raise
     except BaseException as error:

@@ -103,10 +103,11 @@ def run(task: Task[..., Any], context: InnerContext) -> Outcome | Rest:
         if not isinstance(outcome, Outcome):
             return functools.partial(_await, task, context, outcome)
     except BaseException as raised:
+        context.left_the_handler.append(raised)
         outcome, error = _raised(context, raised), raised
     if signals.attempt_finished.receivers:
         signals.attempt_finished.send_robust(task, context=context.public, outcome=outcome, error=error)
-    context.release_public()
+    context.release()
     return outcome
 
 
@@ -173,6 +174,7 @@ async def _await(task: Task[..., Any], context: InnerContext, begun: _Unfinished
                 outcome = context.returned = _returned(task, context, value)
             ended.append((outcome, None))
         except BaseException as raised:
+            context.left_the_handler.append(raised)
             ended.append((_raised(context, raised), raised))
 
     def cancel() -> None:
@@ -188,7 +190,7 @@ async def _await(task: Task[..., Any], context: InnerContext, begun: _Unfinished
     outcome, error = ended[0]
     if signals.attempt_finished.receivers:
         await signals.attempt_finished.asend_robust(task, context=context.public, outcome=outcome, error=error)
-    context.release_public()
+    context.release()
     return outcome
 
 

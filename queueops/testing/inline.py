@@ -42,6 +42,7 @@ class InlineAttempt:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
         self._context = InnerContext(claim, self)
+        self._context.keeps_tracebacks = True
         self._rehearsal = step_marks.rehearsal(claim.job_id)
         self._record = None if claim.first else step_record.read(db.vendor(), [claim.job_id])[claim.job_id]
         self.marks: list[Mark] = []
@@ -74,6 +75,8 @@ class InlineAttempt:
             if raise_errors:
                 raise self._error if isinstance(self._error, Exception) else AssertionError(f"{said} {outcome.note}")
             logger.warning("%s %s", said, outcome.error or outcome.note)
+        self._context.close()
+        del self._context  # It refers to this link in turn.
 
     def _call(self, task: Task[..., Any]) -> Outcome:
         with ExitStack() as stack:
@@ -83,8 +86,9 @@ class InlineAttempt:
             attempt_finished.connect(self._note_error, sender=task)
             stack.callback(attempt_finished.disconnect, self._note_error, sender=task)
             if self._claim.timeout:
-                timer = threading.Timer(self._claim.timeout, self._time_out, [self._claim.timeout])
+                timer = threading.Timer(self._claim.timeout, _time_out, [self._context, self._claim.timeout])
                 timer.start()
+                stack.callback(timer.join)  # Its thread holds the context.
                 stack.callback(timer.cancel)
             return contextvars.Context().run(self._run, task)
 
@@ -102,12 +106,9 @@ class InlineAttempt:
         return outcome
 
     def _note_error(self, error: BaseException | None, **_: Any) -> None:
-        if current.get() is self._context:
+        context = current.get()
+        if context and context.link is self:
             self._error = error
-
-    def _time_out(self, timeout: float) -> None:
-        with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
-            self._context.abort(timed_out(timeout))
 
     @contextmanager
     def _as_if_committing(self, connection: Any) -> Iterator[None]:
@@ -152,6 +153,11 @@ class InlineAttempt:
 
     def obstacle_to_steps(self) -> None:
         pass
+
+
+def _time_out(context: InnerContext, timeout: float) -> None:
+    with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
+        context.abort(timed_out(timeout))
 
 
 def _is_broken(connection: Any) -> bool:
