@@ -5,7 +5,7 @@ from datetime import datetime
 
 from queueops.display import words
 from queueops.models import Acknowledgement
-from queueops.problems import failures, jobs, lines, queues, schedules, setup, workers
+from queueops.problems import database, failures, jobs, lines, queues, schedules, setup, workers
 from queueops.problems.base import Problem, Survey
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures.activity import Activity
@@ -30,6 +30,7 @@ KINDS: tuple[type[Problem], ...] = (
     schedules.MissedSchedules,
     schedules.RefusedTicks,
     setup.FailingChannel,
+    database.BlockedVacuum,
     workers.LateWorker,
     lines.DelayedLines,
     jobs.ExpiredJobs,

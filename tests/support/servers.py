@@ -183,6 +183,7 @@ class PostgreSQL(Server):
             initdb = [require_program("initdb"), "data", "-U", self.user, "-A", "trust", "-E", "UTF8"]
             assert self.spawn([*initdb, "--locale=C", "--no-sync"]).wait() == 0, self.log.read_text()
         options = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories=", "max_connections=200"]
+        options.append("max_prepared_transactions=2")
         if not self.durable:
             # Memory-mapped segments go with the directory, so a killed server leaves none behind.
             options += ["fsync=off", "full_page_writes=off", "shared_buffers=32MB", "dynamic_shared_memory_type=mmap"]
