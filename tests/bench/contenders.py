@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 from collections import Counter
+from importlib.resources import files
 
 from django.apps import apps
 from django.conf import settings
@@ -34,6 +35,9 @@ def log_the_jobs_lines():
 
 
 class Contender:
+    def verify(self, count):
+        """Check that the jobs have ended as intended, if the contender can tell."""
+
     def install(self):
         call_command("migrate", verbosity=0)
 
@@ -85,7 +89,7 @@ class QueueopsWorkload(Queueops):
         store(self.workload.prepare(stamp, number) for number, stamp in enumerate(stamps))
 
     def work(self):
-        call_command("runworker", concurrency=settings.TRIAL["slots"])
+        call_command("runworker", *settings.TRIAL.get("flags", []), concurrency=settings.TRIAL["slots"])
 
     def verify(self, count):
         self.workload.verify(count)
@@ -318,10 +322,31 @@ class Celery(Contender):
         self.app.worker_main(["worker", *quiet, *settings.TRIAL["flags"]])
 
 
+class CeleryOnPostgreSQL(Celery):
+    """Its broker, PGMQ, and its results are in the project's database."""
+
+    def __init__(self):
+        super().__init__()
+        address = "{user}@{host}:{port}/{name}".format(**ADDRESS, name=DATABASE["NAME"])
+        self.app.conf.update(broker_url=f"pgmq://{address}", result_backend=f"db+postgresql+psycopg://{address}")
+        self.app.conf.update(broker_transport_options={"polling_interval": 0.01, "init_extension": False})
+
+    def install(self):
+        Contender.install(self)
+        connection.cursor().execute(files("pgmq.sql").joinpath("pgmq.sql").read_text())
+        self.app.backend.get_task_meta("")  # This makes the tables, for which two workers would race.
+
+    def unfinished(self):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT COUNT(*) FROM celery_taskmeta")
+            return cursor.fetchone()[0] < len(self.sent)
+
+
 CONTENDERS = {
     "queueops": Queueops,
     "queueops-workload": QueueopsWorkload,
     "celery": Celery,
+    "celery-on-postgresql": CeleryOnPostgreSQL,
     "dbos": Dbos,
     "django-tasks-db": TasksDb,
     "django-ox": Ox,

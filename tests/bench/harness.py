@@ -13,6 +13,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+from tests.bench.relay import far_from
 from tests.support.programs import find_program
 from tests.support.releases import importing_from
 
@@ -62,10 +63,19 @@ def setting(name, default=None):
 
 @contextlib.contextmanager
 def worker():
-    """Its log goes to a file, as it would in production."""
+    """Its log goes to a file, as it would in production. With the detail `far`, its database is a millisecond away."""
+    described = json.loads(os.environ["BENCH_TRIAL"])
+    with contextlib.ExitStack() as stack:
+        if setting("far"):
+            described["database"]["PORT"] = stack.enter_context(far_from(described["database"]["PORT"]))
+        yield stack.enter_context(_worker(os.environ | {"BENCH_TRIAL": json.dumps(described)}))
+
+
+@contextlib.contextmanager
+def _worker(environment):
     with open(f"{setting('stamps')}.log", "a") as log:
         command = [sys.executable, "-m", "tests.bench.harness", "work"]
-        process = subprocess.Popen(command, stdout=log, stderr=log, process_group=0)
+        process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0)
     try:
         yield process
     except BaseException:

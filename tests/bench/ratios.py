@@ -1,7 +1,7 @@
 """Drain rates side by side, in interleaved rounds on durable databases, and the ratios of their medians.
 
-Each kind of job is set against a peer or against our no-op job, and that against the last release. The database has
-Django's CONN_MAX_AGE of 0.
+Each kind of job is set against a peer, or against our job that does nothing. For queueops and for Celery at its
+defaults, the database has Django's CONN_MAX_AGE of 0. "Far" adds a millisecond to each round trip of the worker's.
 """
 
 import argparse
@@ -21,11 +21,14 @@ from tests.support.releases import RELEASES, ROOT, export
 from tests.support.servers import SERVERS
 
 OURS, RELEASE = "this checkout", "last release"
-CELERY, TUNED_CELERY, DBOS, PGQUEUER = PEERS = "celery", "celery keeping connections", "dbos", "pgqueuer"
-DEFAULT_SLOTS, WIDE = 8, 100
+CELERY, TUNED_CELERY, DBOS, PGQUEUER = "celery", "celery keeping connections", "dbos", "pgqueuer"
+CELERY_ON_POSTGRESQL, HUEY, DJ_QUEUE = "celery-on-postgresql", "huey", "dj-queue"
+PEERS = (CELERY, TUNED_CELERY, CELERY_ON_POSTGRESQL, DBOS, PGQUEUER, HUEY, DJ_QUEUE)
+DEFAULT_SLOTS = 8
 # The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
 FIRST_RUN = {"noop": 2000, "steps": 200, "failing": 500, "limited": 1000}
 FIRST_RUN |= {"query": 300, "atomic": 300, "log": 1000, "async": 2000, "mixed": 300}
+FIRST_RUN |= {"careful": 300, "waits": 200, "isolated": 20}
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,10 @@ class Run:
     workload: str
     slots: int = DEFAULT_SLOTS
     who: str = OURS
+    far: bool = False
 
     def __str__(self):
-        return f"{self.database:11}{self.workload:8}{self.slots:4} slots  "
+        return f"{self.database:11}{self.workload:9}{'far' if self.far else '':4}"
 
 
 @dataclass(frozen=True)
@@ -46,28 +50,26 @@ class Ratio:
     target: float | None
 
 
-REAL_WORK = [("query", 8, 0.4), ("atomic", 8, 0.2), ("log", 8, 0.7), ("async", WIDE, 0.9), ("mixed", 8, None)]
-
-
 def ratio(ours, target, **differences):
     return Ratio(ours, replace(ours, **differences), target)
 
 
 TARGETS = [
-    ratio(Run("postgresql", "query"), 6, who=CELERY),
-    *(ratio(Run("postgresql", "query"), None, who=who) for who in (TUNED_CELERY, DBOS)),
-    *(ratio(Run("postgresql", "mixed"), None, who=who) for who in (CELERY, TUNED_CELERY, DBOS)),
-    *(
-        ratio(Run(database, workload, slots), target if database == "postgresql" else None, workload="noop")
-        for database in SERVERS
-        for workload, slots, target in REAL_WORK
-    ),
-    ratio(Run("postgresql", "async", WIDE), None, who=PGQUEUER),
+    ratio(Run("postgresql", "noop"), 1.2, who=PGQUEUER),
+    ratio(Run("postgresql", "noop", far=True), 0.9, who=PGQUEUER),
+    ratio(Run("postgresql", "query"), 2, who=TUNED_CELERY),
+    *(ratio(Run("postgresql", "query"), None, who=who) for who in (CELERY, CELERY_ON_POSTGRESQL, DBOS)),
+    ratio(Run("postgresql", "mixed"), 1.2, who=TUNED_CELERY),
+    *(ratio(Run("postgresql", "mixed"), None, who=who) for who in (CELERY, DBOS)),
     ratio(Run("postgresql", "steps"), 2, who=DBOS),
-    ratio(Run("postgresql", "steps", WIDE), 4, who=DBOS),
-    ratio(Run("postgresql", "failing"), 0.4, workload="noop"),
-    ratio(Run("postgresql", "limited"), 0.5, workload="noop"),
-    *(ratio(Run(database, "noop"), 0.9, who=RELEASE) for database in SERVERS),
+    ratio(Run("postgresql", "steps", far=True), 3, who=DBOS),
+    ratio(Run("postgresql", "waits", far=True), None, far=False),
+    *(
+        ratio(Run("postgresql", workload), None, workload="noop")
+        for workload in ("careful", "log", "async", "failing", "limited", "atomic", "isolated")
+    ),
+    ratio(Run("sqlite", "noop"), 2.5, who=HUEY),
+    ratio(Run("mariadb", "noop"), 3, who=DJ_QUEUE),
 ]
 
 
@@ -103,6 +105,7 @@ def parse_options():
     add = parser.add_argument
     add("--workloads", type=some_of(FIRST_RUN), default=",".join(FIRST_RUN), help="(default: %(default)s)")
     add("--db", type=some_of(SERVERS), default=",".join(SERVERS), help="(default: %(default)s)")
+    add("--only-ours", action="store_true", help="leave out the peers")
     add("--rounds", type=int, default=5, help="(default: %(default)s)")
     add("--seconds", type=float, default=2.5, help="about how long each drain takes, at least (default: %(default)s)")
     return parser.parse_args()
@@ -111,6 +114,8 @@ def parse_options():
 def chosen_ratios(options):
     databases, workloads = installed(options.db), options.workloads.split(",")
     chosen = [each for each in TARGETS if each.ours.database in databases and each.ours.workload in workloads]
+    if options.only_ours:
+        chosen = [Ratio(ours, ours, None) for ours in dict.fromkeys(each.ours for each in chosen)]
     return chosen or sys.exit("No target has these workloads and databases.")
 
 
@@ -126,11 +131,11 @@ def copy_of(who, directory):
 
 def measure(server, redis, runs, code, options):
     def drain(run, count):
-        details = {"count": count, "slots": run.slots, "workload": run.workload}
-        details["conn_max_age"] = 600 if run.who == TUNED_CELERY else 0
+        details = {"count": count, "slots": run.slots, "workload": run.workload, "far": run.far}
+        details["conn_max_age"] = 600 if run.who in PEERS and run.who != CELERY else 0
         if run.who not in PEERS:
             return trial(server, "ratios.verified_drain", "queueops-workload", code=code[run.who], **details)
-        details |= redis.for_celery() if run.who in (CELERY, TUNED_CELERY) else {}
+        details |= redis.for_celery() if run.who.startswith(CELERY) else {}
         return trial(server, "ratios.verified_drain", run.who.split()[0], **details)
 
     counts = {run: FIRST_RUN[run.workload] for run in runs}

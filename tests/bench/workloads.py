@@ -96,14 +96,36 @@ def sleep(stamp, number):
 
 
 @queueops.task
+def waits(stamp, number):
+    note_start(stamp)
+    time.sleep(0.01)
+
+
+@queueops.task(isolate=True)
+def isolated(stamp, number):
+    note_start(stamp)
+
+
+@queueops.task
+def pause(stamp, seconds):
+    note_start(stamp)
+    time.sleep(seconds)
+
+
+@queueops.task
 def cpu(stamp, number):
     """About a millisecond, with the GIL held."""
     note_start(stamp)
     return sum(n * n for n in range(20_000))
 
 
-@queueops.task(max_attempts=1)
+@queueops.task
 def mixed(stamp, number):
+    return tasks.mixed(stamp, number)
+
+
+@queueops.task(max_attempts=1)
+def mixed_with_one_attempt(stamp, number):
     return tasks.mixed(stamp, number)
 
 
@@ -117,10 +139,13 @@ def mixed_and_limited(stamp, number):
     return tasks.mixed(stamp, number)
 
 
+@dataclass(frozen=True)
 class Mix:
+    plain: queueops.Task
+
     def prepare(self, stamp, number):
-        task = {"steps": mixed_with_steps, "limited": mixed_and_limited}.get(tasks.kind_in_the_mix(number), mixed)
-        return task.prepare(stamp, number)
+        special = {"steps": mixed_with_steps, "limited": mixed_and_limited, "failing": mixed_with_one_attempt}
+        return special.get(tasks.kind_in_the_mix(number), self.plain).prepare(stamp, number)
 
     def verify(self, count):
         kinds = Counter(map(tasks.kind_in_the_mix, range(count)))
@@ -175,7 +200,13 @@ WORKLOADS = {
     "atomic": Workload(atomic, result="1", limit_keys=int(connection.vendor == "sqlite")),  # There they take turns.
     "async": Workload(asynchronous),
     "log": Workload(log, logs=1),
-    "mixed": Mix(),
+    "mixed": Mix(mixed),
+    "careful": Mix(mixed_with_one_attempt),  # None of it can be prefetched but the jobs with steps.
+    "waits": Workload(waits),
+    "isolated": Workload(isolated),
     "sleep": Workload(sleep),
     "cpu": Workload(cpu, result="2666466670000"),
 }
+
+# What a large project's imports would take up.
+BALLAST = [f"{number:0990d}" for number in range(settings.TRIAL.get("megabytes", 0) * 1000)]
