@@ -5,7 +5,6 @@ executor its ``VERSION`` on the command line, and an executor that has another o
 ``OTHER_VERSION`` instead of reporting ready. Those two things must never change; the messages may.
 """
 
-import ctypes
 import hashlib
 import pickle
 import signal
@@ -52,14 +51,21 @@ class Boot(NamedTuple):
 
 class Run(NamedTuple):
     rows: list[tuple[Any, ...]]  # plain tuples are several times cheaper to pickle than named ones
+    start_by: float  # After this time on the monotonic clock, the worker takes back those that are prefetched.
 
     @classmethod
-    def of(cls, claims: Iterable[Claim]) -> "Run":
-        return cls(list(map(tuple, claims)))
+    def of(cls, claims: Iterable[Claim], start_by: float) -> "Run":
+        return cls(list(map(tuple, claims)), start_by)
 
     @property
     def claims(self) -> list[Claim]:
         return list(map(Claim._make, self.rows))
+
+
+class Withdraw(NamedTuple):
+    """Do not start these prefetched jobs. It is too late for those that the answer leaves out."""
+
+    claim_ids: list[ClaimId]
 
 
 class Abort(NamedTuple):
@@ -91,6 +97,16 @@ class CannotStart(NamedTuple):
     why: str
 
 
+class Starting(NamedTuple):
+    """These prefetched jobs have found free slots on arrival. Others are named by the job whose slot they take."""
+
+    claim_ids: list[ClaimId]
+
+
+class Withdrawn(NamedTuple):
+    claim_ids: list[ClaimId]
+
+
 class LoopBlocked(NamedTuple):
     """The event loop has not come round for about a second."""
 
@@ -116,6 +132,7 @@ class Lingering(NamedTuple):
 
     claim_id: ClaimId
     outcome: Outcome
+    is_certain: bool = True  # If not, what it waits for may be another job's.
 
 
 class Atomic(NamedTuple):
@@ -152,6 +169,7 @@ class Returned(NamedTuple):
     claim_id: ClaimId
     result: str | None
     seconds: float
+    successor: ClaimId | None  # the prefetched job that takes its slot
 
     @property
     def outcome(self) -> Outcome:
@@ -164,11 +182,12 @@ class Ended(NamedTuple):
     seconds: float
     outlived: bool  # by something that it started, which may still be doing the work of a step
     tracker_event: str | None  # JSON for an error tracker
+    successor: ClaimId | None
 
 
-FromWorker = Boot | Run | Abort | StepMarked | RollCall | Quit
+FromWorker = Boot | Run | Withdraw | Abort | StepMarked | RollCall | Quit
 AboutAttempt = Atomic | MoreTime | Lingering | MarkStep | Logged | Progressed | Returned | Ended
-FromExecutor = Ready | CannotStart | LoopBlocked | Moving | AboutAttempt
+FromExecutor = Ready | CannotStart | Starting | Withdrawn | LoopBlocked | Moving | AboutAttempt
 Message = FromWorker | FromExecutor
 
 _TYPES = {kind.__name__: kind for kind in get_args(Message)}
@@ -191,17 +210,11 @@ class Writer:
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self._lock = threading.Lock()
-        self._send_holding_the_gil = ctypes.PyDLL(None).send
-        self._send_holding_the_gil.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int)
-        self._send_holding_the_gil.restype = ctypes.c_ssize_t
 
     def send(self, message: Message) -> None:
         data = pack(message)
         with self._lock:
-            # socket.send would hand the GIL to another thread after every job. See docs/performance.md.
-            sent = self._send_holding_the_gil(self._socket.fileno(), data, len(data), socket.MSG_DONTWAIT)
-            if sent < len(data):
-                self._socket.sendall(data[max(sent, 0) :])
+            self._socket.sendall(data)
 
 
 class Reader:

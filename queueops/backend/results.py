@@ -59,7 +59,7 @@ def result_of(task: "Task[..., Any]", job: "Job", events: "Sequence[Event]") -> 
         args=job.args,
         kwargs=job.kwargs,
         backend=job.backend or task.backend,
-        errors=[_error_of(framework, event) for event in events if event.reason or event.state == State.CANCELLED],
+        errors=[_error_of(framework, event) for event in events if event.kind != Kind.CLAIMED],
         worker_ids=[event.actor for event in starts],
     )
     object.__setattr__(result, "_return_value", job.result)

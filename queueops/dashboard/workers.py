@@ -16,7 +16,9 @@ from queueops.models import Audit
 from queueops.problems.base import Survey
 from queueops.problems.queues import UnservedQueue
 from queueops.queries import deploys, workers
-from queueops.queries.workers import JudgedWorker, RunningJob
+from queueops.queries.jobs import running
+from queueops.queries.jobs.running import ClaimedJob
+from queueops.queries.workers import JudgedWorker
 from queueops.store.workers import ask_to_stop, stop_request
 
 
@@ -27,7 +29,8 @@ class StopForm(NoteForm):
 @dataclass(frozen=True)
 class Card:
     judged: JudgedWorker
-    running: list[RunningJob]
+    running: list[ClaimedJob]
+    prefetched: int
     start_error: str
     differs_from: str  # a worker's id
     differences: list[str]
@@ -37,7 +40,7 @@ class Card:
 @page
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
-    running = workers.running_jobs()
+    claimed = running.read()
     troubled_first = sorted(snapshot.workers, key=lambda judged: not judged.in_trouble)
     differing = deploys.differences([judged.worker for judged in snapshot.workers if not judged.heartbeat_expired])
 
@@ -45,7 +48,15 @@ def index(request: HttpRequest) -> HttpResponse:
         found = differing.get(judged.worker.id)
         differs_from, said = (found.latest.id, worker_words.differences(found)) if found else ("", [])
         asked = stop_request(judged.worker.id) if judged.worker.stopping else None
-        return Card(judged, running[judged.worker.id], worker_words.start_error(judged), differs_from, said, asked)
+        return Card(
+            judged=judged,
+            running=[job for job in claimed.running if job.worker == judged.worker.id],
+            prefetched=len([job for job in claimed.prefetched if job.worker == judged.worker.id]),
+            start_error=worker_words.start_error(judged),
+            differs_from=differs_from,
+            differences=said,
+            stop_request=asked,
+        )
 
     context = {
         "here": "workers",

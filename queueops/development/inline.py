@@ -73,6 +73,7 @@ class _MainThread:
                     restore_signals()  # pdb, for one, keeps Ctrl-C for itself after `continue`
                 connections.clean_up()
                 self._slot.report(context, outcome)
+                context.close()
         finally:
             signal.signal(protocol.INTERRUPT, before)
 

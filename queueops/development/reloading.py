@@ -97,7 +97,7 @@ class ReloadedWorker:
 
     def __init__(self, pipe: int) -> None:
         os.set_inheritable(pipe, False)
-        self._pipe = pipe
+        self.pipe = pipe
         self.reloading = False
 
     @classmethod
@@ -109,7 +109,7 @@ class ReloadedWorker:
         threading.Thread(target=self._listen, args=[stop], name="queueops-reloader", daemon=True).start()
 
     def _listen(self, stop: Stop) -> None:
-        while told := os.read(self._pipe, 1):
+        while told := os.read(self.pipe, 1):
             if told[0] == _RELOAD:
                 self.reloading = True
                 stop.request()

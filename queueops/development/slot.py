@@ -16,10 +16,11 @@ from queueops.development import debugger
 from queueops.executor.link import WorkerLink
 from queueops.rules.failures.endings import LEASE_LOST, Outcome
 from queueops.rules.failures.isolation import Room
+from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, Permit, Report, StepReply
 from queueops.worker.log import logger
 from queueops.worker.pool.attempts import Attempt, News, WaitingMark
-from queueops.worker.pool.slots import Roster
+from queueops.worker.pool.slots import Roster, Stock, Vacancy
 from queueops.worker.stop import Stop
 
 _INTERRUPT_AFTER = 1.0  # seconds for which an aborted handler may stop by itself
@@ -81,8 +82,14 @@ class InlineSlot:
 
     # For the dispatcher
 
-    def vacancy(self) -> tuple[int, Room]:
-        return int(not self._attempts), Room(is_inline=True)
+    def vacancy(self) -> Vacancy:
+        return Vacancy(int(not self._attempts), Room(is_inline=True))
+
+    def stock(self) -> Stock:
+        return Stock()
+
+    def note_claim(self, cycle: Cycle) -> None:
+        """Nothing is prefetched here."""
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:

@@ -1,16 +1,18 @@
 """The work that a handler starts outside its own thread or task, and that can go on after the handler has ended.
 
-Python keeps no record of who started a thread or a process, so ``install`` wraps the few places that start one.
+Audit events say which job starts a thread or a program, and the event loop knows its own tasks and calls. Nothing says
+who has given a call to any other pool. Such work only *may* be an attempt's, and no neighbour is killed for it.
 """
 
 import asyncio
 import functools
-import multiprocessing.process
+import multiprocessing
 import os
+import signal
 import subprocess
 import threading
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any
@@ -19,7 +21,7 @@ import psutil
 
 from queueops.context.base import current
 from queueops.context.inner import InnerContext
-from queueops.executor import connections
+from queueops.executor import audit_events, connections, internals
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.store.jobs import enqueue_guard
 
@@ -32,6 +34,13 @@ class Work(StrEnum):
     THREAD = "a thread"
     TASK = "an asyncio task"
     STEP = "a step"
+    # These two may be another job's.
+    POOL = "a call in a thread pool"
+    MULTIPROCESSING = "a process of multiprocessing"
+
+    @property
+    def is_certain(self) -> bool:
+        return self not in (Work.POOL, Work.MULTIPROCESSING)
 
 
 class Background:
@@ -39,30 +48,45 @@ class Background:
 
     def __init__(self) -> None:
         self.pool: ThreadPoolExecutor | None = None
-        self.has_called = False  # anything in a pool
+        self.has_called = False  # anything in a pool, by way of the event loop
+        self.has_looked_around = False  # for work that may be its own
+        self.orphans: list[psutil.Process] = []  # the descendants of processes that the handler has killed
+        self.guarded_threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._started: list[tuple[Work, Callable[[], bool]]] = []  # each with the test of whether it is done
         self._tidy_at = 64
-        self.orphans: list[psutil.Process] = []  # the descendants of processes that the handler has killed
 
     def add(self, kind: Work, is_done: Callable[[], bool]) -> None:
+        if len(self._started) > self._tidy_at:
+            self.unfinished(())
         with self._lock:
             self._started.append((kind, is_done))
             self.has_called |= kind is Work.CALL
-        if len(self._started) > self._tidy_at:
-            self.unfinished(())
 
     def unfinished(self, kinds: Collection[Work] = tuple(Work)) -> Work | None:
+        """One of these kinds of work that is still going on. Work that is certainly the attempt's comes first."""
         with self._lock:
             self._started = [(kind, is_done) for kind, is_done in self._started if not is_done()]
             self._tidy_at = 2 * len(self._started) + 64
-            return next((kind for kind, _ in self._started if kind in kinds), None)
+            going_on = {kind for kind, _ in self._started}
+        return next((kind for kind in Work if kind in going_on and kind in kinds), None)
+
+    def look_around(self) -> None:
+        """Add the work that is going on now, and whose owner is unknown."""
+        if self.has_looked_around:
+            return
+        self.has_looked_around = True
+        for ident in _threads_in_unknown_calls():
+            self.add(Work.POOL, _has_been_idle(ident))
+        for child in multiprocessing.active_children():
+            self.add(Work.MULTIPROCESSING, _has_exited(child))
 
     def kill_orphans(self) -> None:
         """All are stopped first. A script whose command dies before it does would go on to its next line."""
         stopped: set[psutil.Process] = set()
         while self.orphans:
-            if (orphan := self.orphans.pop(0)) not in stopped:
+            orphan = self.orphans.pop(0)
+            if orphan not in stopped:
                 stopped.add(orphan)
                 with suppress(psutil.Error):
                     orphan.suspend()
@@ -72,6 +96,7 @@ class Background:
                 orphan.kill()
 
     def close(self) -> None:
+        enqueue_guard.drop_from(self.guarded_threads)
         pool, self.pool = self.pool, None
         if pool:
             pool.shutdown(wait=False)
@@ -83,130 +108,157 @@ def to_wait_for(context: InnerContext, outcome: Outcome, *, is_async: bool) -> W
     A library may start a thread, a task or a helper process for good when a job first uses it. So those are waited for
     only where the handler was probably waiting for them. A call in a pool always has an end.
     """
+    has_returned = outcome.ending is Ending.RETURNED
     if context.steps_under_way:
         # A handler that returns was not waiting for it, and its job is quarantined at once.
-        return None if outcome.ending is Ending.RETURNED else Work.STEP
-    background: Background | None = context.background
-    if background is None:
-        return None
-    if outcome.ending is Ending.RETURNED:
-        return background.unfinished([Work.CALL]) if is_async and background.has_called else None
+        return None if has_returned else Work.STEP
+    if has_returned:
+        has_called = is_async and context.background and context.background.has_called
+        return _background_of(context).unfinished([Work.CALL]) if has_called else None
+
+    background = _background_of(context)
     background.kill_orphans()  # or the next attempt would run beside the command that this one meant to stop
     if context.abort_with and outcome.ending is context.abort_with.ending:
+        background.look_around()
         return background.unfinished()
-    return background.unfinished([Work.CALL, Work.PROCESS] if outcome.raised in _GAVE_UP_WAITING else [Work.CALL])
+    if outcome.raised in _GAVE_UP_WAITING:
+        background.look_around()
+        return background.unfinished([Work.CALL, Work.POOL, Work.PROCESS, Work.MULTIPROCESSING])
+    return background.unfinished([Work.CALL, Work.POOL])
 
 
-class PoolForEachJob(ThreadPoolExecutor):
-    """The event loop's default executor. With one pool for all, a job's slow calls would starve its neighbours'."""
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        def call() -> Any:
-            try:
-                return fn(*args, **kwargs)
-            finally:
-                connections.clean_up(keep=False)
-
-        if not (background := _of_this_job()):
-            return super().submit(call)
-        background.pool = background.pool or ThreadPoolExecutor(thread_name_prefix="queueops-to-thread")
-        return background.pool.submit(call)
+def _background_of(context: InnerContext) -> Background:
+    background: Background = context.background or Background()
+    context.background = background
+    return background
 
 
-def add_task(task: asyncio.Task[Any]) -> None:
-    _add(Work.TASK, task.done)
+# What the event loop starts
 
 
 class _ThisThread(threading.local):
-    submitting = False  # the threads and processes that a pool starts are the pool's, and not the job's
+    submitting = False  # The threads and processes that a pool starts are the pool's, and not the job's.
 
 
 _this_thread = _ThisThread()
+_in_known_calls: set[int] = set()  # threads
+_pool_of_no_job = ThreadPoolExecutor(thread_name_prefix="queueops-to-thread")
+
+
+class NotingCalls(Executor):
+    """Stands between the event loop and the pool that is given to ``run_in_executor``."""
+
+    def __init__(self, pool: Executor | None) -> None:
+        self._pool = pool
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        context = current.get()
+        background = _background_of(context) if context else None
+        pool = self._pool or _default_pool(background)
+        if isinstance(pool, ThreadPoolExecutor):
+            fn = _as_known_call(enqueue_guard.carried_into(fn), cleans_up=self._pool is None)
+        _this_thread.submitting = True
+        try:
+            future = pool.submit(fn, *args, **kwargs)
+        finally:
+            _this_thread.submitting = False
+        if background:
+            background.add(Work.CALL, future.done)
+        return future
+
+
+def _default_pool(background: Background | None) -> ThreadPoolExecutor:
+    """Each job has its own. With one pool for all, a job's slow calls would starve its neighbours'."""
+    if background is None:
+        return _pool_of_no_job
+    background.pool = background.pool or ThreadPoolExecutor(thread_name_prefix="queueops-to-thread")
+    return background.pool
+
+
+def _as_known_call(function: Callable[..., Any], *, cleans_up: bool) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        _in_known_calls.add(threading.get_ident())
+        try:
+            return function(*args, **kwargs)
+        finally:
+            if cleans_up:
+                connections.clean_up(keep=False)
+            _in_known_calls.discard(threading.get_ident())
+
+    return call
+
+
+def add_task(context: InnerContext, task: asyncio.Task[Any]) -> None:
+    _background_of(context).add(Work.TASK, task.done)
+
+
+# What audit events tell of
 
 
 def install() -> None:
-    for pool in (ThreadPoolExecutor, ProcessPoolExecutor):
-        pool.submit = _noting_calls(pool.submit)  # type: ignore[method-assign]
-    _after(threading.Thread, "start", _add_thread)
-    _after(subprocess.Popen, "__init__", _add_process)
-    _after(multiprocessing.process.BaseProcess, "start", _add_process)
-    for owner in (subprocess.Popen, multiprocessing.process.BaseProcess, asyncio.subprocess.Process):
-        for name in ("kill", "terminate"):
-            setattr(owner, name, _noting_orphans(getattr(owner, name)))
+    internals.audit_thread_starts()
+    for event, note in (
+        ("_thread.start_new_thread", _note_thread),
+        ("_thread.start_joinable_thread", _note_thread),  # since Python 3.13
+        ("subprocess.Popen", _note_program),
+        ("os.kill", _note_orphans),
+    ):
+        audit_events.listen(event, functools.partial(_note_for_this_job, note))
 
 
-def _noting_calls(submit: Callable[..., Future[Any]]) -> Any:
-    @functools.wraps(submit)
-    def submit_and_note(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        if isinstance(pool, ThreadPoolExecutor):
-            function = enqueue_guard.carried_into(function)
-        _this_thread.submitting = True
-        try:
-            future = submit(pool, function, *args, **kwargs)
-        finally:
-            _this_thread.submitting = False
-        _add(Work.CALL, future.done)
-        return future
-
-    return submit_and_note
+def _note_for_this_job(note: Callable[[Background, tuple[Any, ...]], None], arguments: tuple[Any, ...]) -> None:
+    context = current.get()
+    if context and not _this_thread.submitting:
+        note(_background_of(context), arguments)
 
 
-def _noting_orphans(kill: Callable[[Any], None]) -> Any:
+def _note_thread(background: Background, arguments: tuple[Any, ...]) -> None:
+    thread = getattr(arguments[0], "__self__", None)  # What a new thread runs is a method of its Thread.
+    if not isinstance(thread, threading.Thread):
+        return
+    if internals.is_a_pool_starting_a_thread():
+        background.add(Work.POOL, lambda: thread.ident not in _threads_in_unknown_calls())
+        if enqueue_guard.extend_to(thread):
+            background.guarded_threads.append(thread)
+    elif not thread.daemon:  # which says that nobody waits for it
+        background.add(Work.THREAD, lambda: thread not in threading.enumerate())
+
+
+def _note_program(background: Background, arguments: tuple[Any, ...]) -> None:
+    if popen := internals.popen_being_started():
+        background.add(Work.PROCESS, _has_exited(popen))
+
+
+def _note_orphans(background: Background, arguments: tuple[Any, ...]) -> None:
     """Killing a shell, as ``subprocess.run(shell=True, timeout=...)`` does, leaves its command running."""
-
-    @functools.wraps(kill)
-    def note_and_kill(self: Any) -> None:
-        if self.pid and (background := _of_this_job()):
-            with suppress(psutil.Error):
-                process = psutil.Process(self.pid)
-                if process.ppid() == os.getpid():  # The pid of a process that has ended may be a stranger's by now.
-                    background.orphans += process.children(recursive=True)
-        kill(self)
-
-    return note_and_kill
+    pid, number = arguments
+    if pid > 0 and number in (signal.SIGKILL, signal.SIGTERM):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.ppid() == os.getpid():
+                background.orphans += process.children(recursive=True)
 
 
-def _after(owner: type, name: str, note: Callable[[Any], None]) -> None:
-    method = getattr(owner, name)
-
-    @functools.wraps(method)
-    def start_and_note(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        method(self, *args, **kwargs)
-        if current.get() and not _this_thread.submitting:
-            note(self)
-
-    setattr(owner, name, start_and_note)
+def _threads_in_unknown_calls() -> set[int]:
+    return internals.busy_pool_threads() - _in_known_calls
 
 
-def _add_thread(thread: threading.Thread) -> None:
-    if not thread.daemon:  # which says that nobody waits for it
-        _add(Work.THREAD, lambda: not thread.is_alive())
+def _has_been_idle(ident: int) -> Callable[[], bool]:
+    """Once a pool's thread has been idle, all calls that the pool had until then have started."""
+    return lambda: ident not in _threads_in_unknown_calls()
 
 
-def _add_process(started: Any) -> None:
+def _has_exited(child: subprocess.Popen[Any] | multiprocessing.process.BaseProcess) -> Callable[[], bool]:
     """By its pid, because asking the object would take its exit status from whoever waits for it."""
 
     def is_done() -> bool:
         try:
-            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.Error:
+            if child.pid is None:  # It could not be started.
+                return True
+            process = psutil.Process(child.pid)
+            # The pid of a process that has ended may be a stranger's by now.
+            return process.status() == psutil.STATUS_ZOMBIE or psutil.Process() not in process.parents()
+        except (psutil.Error, ValueError):  # A Process that has been closed has no pid.
             return True
 
-    try:
-        process = psutil.Process(started.pid)
-    except psutil.Error:
-        return
-    _add(Work.PROCESS, is_done)
-
-
-def _add(kind: Work, is_done: Callable[[], bool]) -> None:
-    if background := _of_this_job():
-        background.add(kind, is_done)
-
-
-def _of_this_job() -> Background | None:
-    if not (context := current.get()):
-        return None
-    background: Background = context.background or Background()
-    context.background = background
-    return background
+    return is_done

@@ -1,5 +1,6 @@
 """Start an executor as a copy of its worker's Django project."""
 
+import functools
 import gc
 import importlib
 import os
@@ -8,6 +9,7 @@ import socket
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -31,8 +33,19 @@ def main() -> None:
 
 
 def become_executor(descriptor: int, workers_version: str) -> NoReturn:
+    """For a process that has been started afresh, and has imported whatever was on disk."""
     if workers_version != protocol.VERSION:
         os._exit(protocol.OTHER_VERSION)
+    _serve(descriptor, is_forked=False)
+
+
+def import_for_forking() -> Callable[[int], NoReturn]:
+    """Import what every executor needs. Returns the function that makes an executor of a fork of this process."""
+    importlib.import_module("queueops.executor.runner")
+    return functools.partial(_serve, is_forked=True)
+
+
+def _serve(descriptor: int, *, is_forked: bool) -> NoReturn:
     # A supervisor may signal every process of the service, but shutting down is the worker's business.
     # A handler rather than SIG_IGN, which the programs that a job starts would inherit.
     for number in SHUTDOWN_SIGNALS:
@@ -49,7 +62,7 @@ def become_executor(descriptor: int, workers_version: str) -> NoReturn:
         _set_up(boot)
         from queueops.executor.runner import Runner  # imports the models
 
-        if workers_version != protocol.source_version():  # it was upgraded during those imports
+        if not is_forked and protocol.source_version() != protocol.VERSION:  # it was upgraded during those imports
             os._exit(protocol.OTHER_VERSION)
         runner = Runner(sock, boot.slots)
         gc.freeze()  # The project stays loaded, so no collection need look through it again.

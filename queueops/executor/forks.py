@@ -1,54 +1,52 @@
 """A process that a handler forks starts as a copy of the executor. It must touch nothing of the executor's."""
 
-import functools
 import io
 import logging
-import multiprocessing.process
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
 from queueops.context.base import current
-from queueops.executor import connections
+from queueops.executor import audit_events, connections, internals
 
 _LONGEST_TURN = 2  # seconds
 
 
 class _Turns:
-    """Processes are started one at a time.
+    """Keeps a fork from happening while a neighbour starts a program.
 
-    Whoever starts one waits for a pipe to close. A neighbour that forked at that moment would hold the pipe open.
+    Whoever starts one waits for a pipe to close, and the forked child would hold that pipe open until it exits.
     """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._forking = threading.RLock()
+        self._held_back: set[int] = set()  # the threads that would start a program once the fork is over
 
-    def take(self) -> None:
-        self._lock.acquire(timeout=_LONGEST_TURN)
+    def before_program(self, arguments: object) -> None:
+        self._held_back.add(threading.get_ident())
+        has_turn = self._forking.acquire(timeout=_LONGEST_TURN)
+        self._held_back.discard(threading.get_ident())
+        if has_turn:
+            self._forking.release()
 
-    def end(self) -> None:
-        with suppress(RuntimeError):  # it did not get its turn in time, or this is the child
-            self._lock.release()
+    def before_fork(self) -> None:
+        deadline = time.monotonic() + _LONGEST_TURN
+        self._forking.acquire(timeout=_LONGEST_TURN)
+        while internals.threads_starting_a_program() - self._held_back and time.monotonic() < deadline:
+            time.sleep(0.001)
 
-    def forget(self) -> None:
-        self._lock = threading.RLock()
+    def after_fork(self) -> None:
+        with suppress(RuntimeError):  # It did not get its turn in time.
+            self._forking.release()
 
-    def around(self, start: Callable[..., None]) -> Any:
-        @functools.wraps(start)
-        def in_turn(*args: Any, **kwargs: Any) -> None:
-            self.take()
-            try:
-                start(*args, **kwargs)
-            finally:
-                self.end()
-
-        return in_turn
+    def in_child(self) -> None:
+        self._forking = threading.RLock()
 
 
 def install(sock: socket.socket | None, our_signals: Collection[int]) -> None:
@@ -76,10 +74,9 @@ def install(sock: socket.socket | None, our_signals: Collection[int]) -> None:
 
     os.register_at_fork(after_in_child=in_child)
     os.register_at_fork(before=hold_signals, after_in_parent=release_signals, after_in_child=release_signals)
-    turns, process = _Turns(), multiprocessing.process.BaseProcess
-    os.register_at_fork(before=turns.take, after_in_parent=turns.end, after_in_child=turns.forget)
-    subprocess.Popen.__init__ = turns.around(subprocess.Popen.__init__)  # type: ignore[method-assign]
-    process.start = turns.around(process.start)  # type: ignore[method-assign]
+    turns = _Turns()
+    audit_events.listen("subprocess.Popen", turns.before_program)
+    os.register_at_fork(before=turns.before_fork, after_in_parent=turns.after_fork, after_in_child=turns.in_child)
 
 
 def _unlock_streams() -> None:

@@ -8,11 +8,11 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from inspect import CO_COROUTINE
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NoReturn
 
 from queueops.context.base import current
 from queueops.context.inner import InnerContext
@@ -26,20 +26,45 @@ _REST = 0.02  # seconds after it has answered in time; at most so much of a bloc
 _BLOCKED_AFTER = 8  # in a row
 _BLOCKED_OFTEN = 20  # in all
 _WORTH_TELLING = 0.5  # seconds for which a job was held up
+_NOT_ALL_TASKS = (
+    "Jobs share their event loop, so asyncio.all_tasks() includes tasks that are not this job's. "
+    "Cancel or await only those that it has started, as asyncio.TaskGroup does."
+)
 
 
 @dataclass
 class _Job:
     context: InnerContext
-    task: asyncio.Task[None] | None = None  # the loop keeps only a weak reference
+    task: "_TaskOfAJob | None" = None  # the loop keeps only a weak reference
     blocked_for: float = 0
     times_seen_blocking: int = 0
     blocked_at: str = ""  # set once it has blocked the loop for long
     held_up_by: str = ""
 
 
-async def _leave_running(*args: object, **kwargs: object) -> None:
-    """One job must not shut down what every later ``to_thread`` needs. Its own pool closes with its attempt."""
+class _TaskOfAJob(asyncio.Task[Any]):
+    """A job that tidies up by cancelling ``asyncio.all_tasks()`` does not reach those of its running neighbours."""
+
+    owner: InnerContext | None = None
+
+    def cancel(self, msg: Any = None) -> bool:
+        caller = current.get()
+        if caller and self.owner and caller is not self.owner and self.owner.handler_task:
+            return False
+        return super().cancel(msg)
+
+
+class _AroundAHandler(_TaskOfAJob):
+    """The task in which queueops waits for a handler. A handler that waited for it in turn would never end."""
+
+    def cancel(self, msg: Any = None) -> NoReturn:
+        raise RuntimeError(_NOT_ALL_TASKS)
+
+    def add_done_callback(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError(_NOT_ALL_TASKS)
+
+    def __await__(self) -> NoReturn:
+        raise RuntimeError(_NOT_ALL_TASKS)
 
 
 class Loop:
@@ -50,17 +75,14 @@ class Loop:
         self._on_blocked, self._on_withdrawn = on_blocked, on_withdrawn
         self._jobs: dict[InnerContext, _Job] = {}
         self._unstarted: dict[InnerContext, bool] = {}  # whether each may be withdrawn; whoever pops one has it
-        self._owners: WeakKeyDictionary[asyncio.Task[Any], InnerContext] = WeakKeyDictionary()
         self._beginnings: deque[Callable[[], None]] = deque()
         self._called = False  # to take the beginnings
         self._has_jobs = threading.Event()
         self._is_blocked = False
         self._loop = asyncio.new_event_loop()
-        self._loop.set_default_executor(background.PoolForEachJob())
         self._loop.set_task_factory(self._new_task)
-        self._loop.shutdown_default_executor = _leave_running  # type: ignore[method-assign]
-        self._every_task = asyncio.all_tasks
-        asyncio.all_tasks = asyncio.tasks.all_tasks = self._tasks_of_this_job
+        self._submit_to = self._loop.run_in_executor
+        self._loop.run_in_executor = self._run_in_executor  # type: ignore[method-assign, assignment]
         self._thread = threading.Thread(target=self._run, name="queueops-async", daemon=False)
         for thread in (self._thread, threading.Thread(target=self._watch, name="queueops-loop-watch", daemon=True)):
             contextvars.Context().run(thread.start)  # they belong to no job
@@ -75,8 +97,8 @@ class Loop:
 
         def begin() -> None:
             if self._unstarted.pop(context, None) is not None:
-                job.task = asyncio.Task(run(), loop=self._loop, context=scope)
-                self._owners[job.task] = context
+                job.task = _AroundAHandler(run(), loop=self._loop, context=scope)
+                job.task.owner = context
 
         self._beginnings.append(begin)
         if not self._called:  # Waking the loop costs more than a quick handler does.
@@ -91,6 +113,7 @@ class Loop:
     def finish(self, context: InnerContext, outcome: Outcome) -> Outcome:
         """The outcome, with what the job did to the loop or suffered from it."""
         job = self._jobs.pop(context)
+        job.task = None
         if job.blocked_at:
             return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting(
                 f"It blocked the event loop for {job.blocked_for:.1f} s at {job.blocked_at}. "
@@ -106,19 +129,16 @@ class Loop:
         """The jobs that can do nothing for now."""
         return set(self._jobs.copy()) if self._is_blocked else set()
 
-    def _tasks_of_this_job(self, loop: asyncio.AbstractEventLoop | None = None) -> set[asyncio.Task[Any]]:
-        """A handler that tidies up by cancelling or awaiting "all tasks" does not mean its neighbours', or ours."""
-        tasks, context = self._every_task(loop), current.get()
-        if not context or (loop or asyncio.get_running_loop()) is not self._loop:
-            return tasks
-        ours = job.task if (job := self._jobs.get(context)) else None
-        return {task for task in tasks if self._owners.get(task) is context and task is not ours}
+    def _run_in_executor(self, pool: Executor | None, function: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        return self._submit_to(background.NotingCalls(pool), function, *args)
 
     def _new_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-        task = asyncio.Task(coroutine, loop=loop, **options)
-        if context := current.get():
-            self._owners[task] = context
-            background.add_task(task)
+        context = current.get()
+        if context is None:
+            return asyncio.Task(coroutine, loop=loop, **options)
+        task = _TaskOfAJob(coroutine, loop=loop, **options)
+        task.owner = context
+        background.add_task(context, task)
         return task
 
     def _run(self) -> None:
@@ -141,7 +161,7 @@ class Loop:
         looks, last_look, blocker, own = 0, time.monotonic(), None, None
         while not answered.wait(_TICK):
             now, task = time.monotonic(), asyncio.current_task(self._loop)
-            owner = self._owners.get(task) if task else None
+            owner = task.owner if isinstance(task, _TaskOfAJob) else None
             looks = looks + 1 if owner is blocker else 1
             if looks == 1:  # By the last charge, that job may have ended.
                 own = self._jobs.get(owner) if owner else None

@@ -6,6 +6,7 @@ new object too. Only libpq's connection underneath may be one that an earlier jo
 
 import contextvars
 import functools
+import random
 import re
 import select
 import threading
@@ -15,26 +16,14 @@ from contextlib import suppress
 from typing import Any
 
 from queueops.conf import config
-from queueops.executor import statements
+from queueops.executor import internals, statements
 
-# This is DISCARD ALL, which could not share a round trip with the time zone that Django would set next.
-_RESET = (
-    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
-    "SELECT pg_my_temp_schema() AS temp_schema, pg_advisory_unlock_all(); "
-    "DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
-)
+# This is DISCARD ALL, which could not share a round trip with the rest.
+_RESET = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; DISCARD SEQUENCES"
 _MAX_AGE = 60  # seconds; so that a failover, or a change to the role, reaches a worker that is never idle
 _TIDY_EVERY = 0.25  # seconds
-_RESET_WITHIN = 1000  # milliseconds
-# What no reset hides. Each pattern begins with plain letters, which are quick to look for.
-_TRACES = [
-    re.compile(r"""set_config(?!\('\w+')"""),  # A custom setting then reads '', where a new session has none.
-    re.compile(r'set\s+(\w+\s+)?("?\w+"?\s*\.|/\*|--|seed\b)'),  # So does this one. A comment could hide it.
-    re.compile(r"load\s+'"),
-    re.compile(r"setseed"),
-    re.compile(r"dblink"),
-    re.compile(r"pg_backend_pid"),  # Whoever has noted it may yet cancel that backend.
-]
+# No reset hides a custom setting, such as app.tenant: it then reads '', where a new session has none.
+_CUSTOM_SETTING = re.compile(r"""set_config(?!\('\w+')|set\s+(\w+\s+)?("?\w+"?\s*\.|/\*|--)""")
 
 
 class _Session:
@@ -50,31 +39,32 @@ class _Session:
 
     def new_driver(self) -> Any:
         driver = self._kind(self.server)
-        driver._adapters = type(self._adapters)(self._adapters)
+        internals.give_adapters(driver, type(self._adapters)(self._adapters))
         for name, value in self._options.items():
             setattr(driver, name, value)
         return driver
 
-    def is_reset(self) -> bool:
-        with suppress(self._kind.Error):
-            server, news = self.server, select.poll()
-            news.register(server.socket, select.POLLIN)
-            while True:
-                while server.is_busy():  # or get_result would wait, and hold the GIL meanwhile
-                    if not news.poll(_RESET_WITHIN):
-                        return False
-                    server.consume_input()
-                if not (answer := server.get_result()):
-                    # A server that has ended the session since has said so, or hung up.
-                    return not (server.notifies() or news.poll(0))
-                if answer.error_message:
-                    return False
-                if answer.nfields and answer.fname(0) == b"temp_schema" and answer.get_value(0, 0) != b"0":
-                    return False  # It stays on the search path when empty, and temp_buffers can no longer be set.
-        return False
+    def reset(self, connection: Any) -> bool:
+        """Undo what a job has done to the session. Returns whether that has left it as new."""
+        steps = [_RESET]
+        if statements.can_watch_client(connection.alias):
+            steps.append(statements.WATCH_CLIENT)
+        if connection.timezone_name:  # which spares Django a round trip
+            steps.append(f"SET TIME ZONE '{connection.timezone_name}'")
+        steps.append(f"SELECT pg_my_temp_schema(), pg_advisory_unlock_all(), setseed({_seeds.random()})")
+        answer = self.server.exec_("; ".join(steps).encode())
+        # A temporary schema stays on the search path even when it is empty.
+        return not answer.error_message and answer.get_value(0, 0) == b"0" and not self.server.notifies()
+
+    def is_open(self) -> bool:
+        """A server that has ended the session has said so, or hung up."""
+        news = select.poll()
+        news.register(self.server.socket, select.POLLIN)
+        return not news.poll(0)
 
 
 _spares: defaultdict[str, deque[_Session]] = defaultdict(deque)  # by alias; whoever pops one has it
+_seeds = random.SystemRandom()
 _behind_a_pooler: set[str] = set()
 _tidying = threading.Lock()  # held from the first spare on
 
@@ -104,15 +94,12 @@ def adopt(connection: Any) -> None:
 def put_by(connection: Any) -> None:
     """Take the session from a connection that is about to be closed, if it can serve again."""
     session: _Session | None = vars(connection).pop("queueops_spare", None)
-    driver, now = connection.connection, time.monotonic()
-    if not session or session.server is not driver.pgconn or now > session.expires_at or hasattr(driver, "has_traces"):
+    driver = connection.connection
+    now = time.monotonic()
+    if not session or session.server is not driver.pgconn or now > session.expires_at:
         return
-    reset = [_RESET]
-    if statements.can_watch_client(connection.alias):
-        reset.append(statements.WATCH_CLIENT)
-    if connection.timezone_name:
-        reset.append(f"SET TIME ZONE '{connection.timezone_name}'")
-    session.server.send_query("; ".join(reset).encode())  # Its locks go now. The next job reads the answer.
+    if hasattr(driver, "has_custom_setting") or not session.reset(connection):
+        return
     _detach(driver)
     connection.connection = None
     session.spare_until = min(now + config().keep_connections, session.expires_at)
@@ -130,8 +117,7 @@ def disown() -> list[object]:
 
 def _can_be_kept(connection: Any, driver: Any) -> bool:
     """Not if a tracer has wrapped it, and not behind a pooler, where a reset would reach somebody else's session."""
-    is_plain = type(driver) is connection.Database.Connection and "_adapters" in vars(driver)
-    if not is_plain or connection.alias in _behind_a_pooler:
+    if type(driver) is not connection.Database.Connection or connection.alias in _behind_a_pooler:
         return False
     # A pooler makes up the pid that it tells the client.
     if driver.pgconn.exec_(b"SELECT pg_backend_pid()").get_value(0, 0) != b"%d" % driver.info.backend_pid:
@@ -154,8 +140,8 @@ def _watching(cursor: Any) -> Any:
     def watched(method: Any) -> Any:
         def run(self: Any, query: Any, *args: Any, **kwargs: Any) -> Any:
             text = (query.as_string(self) if hasattr(query, "as_string") else str(query)).lower()
-            if any(trace.search(text) for trace in _TRACES):
-                self.connection.has_traces = True
+            if "set" in text and _CUSTOM_SETTING.search(text):
+                self.connection.has_custom_setting = True
             return method(self, query, *args, **kwargs)
 
         return run
@@ -167,7 +153,7 @@ def _watching(cursor: Any) -> Any:
 def _take(alias: str, params: dict[str, Any]) -> _Session | None:
     with suppress(IndexError):
         while session := _spares[alias].pop():  # the latest, so that those which are not needed grow old
-            if session.params == params and time.monotonic() < session.spare_until and session.is_reset():
+            if session.params == params and time.monotonic() < session.spare_until and session.is_open():
                 return session
             session.server.finish()
     return None

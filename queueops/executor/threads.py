@@ -3,8 +3,7 @@
 import contextvars
 import signal
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic, NoReturn, TypeVar
 
@@ -14,50 +13,37 @@ _SIGNALS = [number for number in signal.Signals if number < 32]  # without the r
 
 
 class Threads(Generic[T]):
-    """Starts every item at once, on as few threads as that takes.
+    """Runs items in up to ``most`` threads, which start as they are needed.
 
-    Waking a thread for each item would cost more than a quick handler does. Instead one spare is called whenever
-    work is left. It gets the GIL as soon as the running handler waits for anything, and then calls the next.
+    It is no ``ThreadPoolExecutor``, because before Python 3.13 a process that is forked from one of those exits with 1.
     """
 
-    def __init__(self, run: Callable[[T], None]) -> None:
+    def __init__(self, run: Callable[[T], None], most: int) -> None:
         self._run = run
-        self._work: deque[T] = deque()
+        self._most = most
+        self._work: SimpleQueue[T] = SimpleQueue()
         self._lock = threading.Lock()
-        self._asleep: list[threading.Lock] = []
-        self._spare_called = False
+        self._threads = 0
+        self._unfinished = 0
 
-    def submit(self, items: Iterable[T]) -> None:
+    def submit(self, item: T) -> None:
         with self._lock:
-            self._work.extend(items)
-            self._call_spare()
+            self._unfinished += 1
+            needs_a_thread = self._threads < min(self._unfinished, self._most)
+            if needs_a_thread:
+                self._threads += 1
+        self._work.put(item)
+        if needs_a_thread:
+            # Not a daemon, or every thread that a handler starts would be one too.
+            thread = threading.Thread(target=self._serve, name="queueops-handler", daemon=False)
+            contextvars.Context().run(thread.start)  # It belongs to no job.
 
-    def _call_spare(self) -> None:
-        if self._work and not self._spare_called:
-            self._spare_called = True
-            if self._asleep:
-                self._asleep.pop().release()
-            else:
-                # Not a daemon, or every thread that a handler starts would be one too.
-                threading.Thread(target=self._serve, name="queueops-handler", daemon=False).start()
-
-    def _serve(self) -> None:
-        bell = threading.Lock()
-        while bell.acquire():
+    def _serve(self) -> NoReturn:
+        while True:
+            # In an empty context, so that no language, time zone or URLconf carries over from the last job.
+            contextvars.Context().run(self._run, self._work.get())
             with self._lock:
-                self._spare_called = False
-            while (item := self._take(bell)) is not None:
-                # In an empty context, so that no language, time zone or URLconf carries over from the last job.
-                contextvars.Context().run(self._run, item)
-
-    def _take(self, bell: threading.Lock) -> T | None:
-        with self._lock:
-            if not self._work:
-                self._asleep.append(bell)
-                return None
-            item = self._work.popleft()
-            self._call_spare()
-            return item
+                self._unfinished -= 1
 
 
 class MainThread(Generic[T]):
@@ -67,9 +53,8 @@ class MainThread(Generic[T]):
         self._run = run
         self._work: SimpleQueue[T] = SimpleQueue()
 
-    def submit(self, items: Iterable[T]) -> None:
-        for item in items:
-            self._work.put(item)
+    def submit(self, item: T) -> None:
+        self._work.put(item)
 
     def serve(self) -> NoReturn:
         restore_signals = usual_signals()

@@ -32,6 +32,7 @@ class Worker(QueueModel):
     team = models.CharField(max_length=12, default="", help_text="The same for workers that share one leader.")
     start_error = models.TextField(null=True, help_text="Why its last executor could not start.")
     broken = models.BooleanField(default=False, help_text="It has no working executor, and cannot start one.")
+    why_not_forked = models.TextField(null=True, help_text="Why its executors are started afresh.")
     heartbeat_every = models.FloatField(default=5, help_text="Seconds.")
 
     class Meta:

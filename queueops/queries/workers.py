@@ -1,15 +1,13 @@
 """The registered workers, each judged by its heartbeat and by what this machine can see of its process."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
 
 from queueops.identity import judge
-from queueops.models import Audit, Job, Worker
+from queueops.models import Audit, Worker
 from queueops.queries.clock import seconds_between
 from queueops.rules.failures.liveness import Finding, Verdict, is_late
-from queueops.rules.states import State
 from queueops.store import db, declarations
 
 MOST_LOST = 10
@@ -56,12 +54,6 @@ class JudgedWorker:
         return self.status in (Status.DEAD, Status.SILENT, Status.UNVERIFIED, Status.LATE, Status.BROKEN)
 
 
-@dataclass(frozen=True)
-class RunningJob:
-    id: int
-    task: str
-
-
 def judged(worker: Worker, now: datetime) -> JudgedWorker:
     return JudgedWorker(
         worker=worker,
@@ -73,16 +65,6 @@ def judged(worker: Worker, now: datetime) -> JudgedWorker:
 
 def read(now: datetime) -> list[JudgedWorker]:
     return [judged(worker, now) for worker in declarations.registrations().order_by("host", "started_at")]
-
-
-def running_jobs() -> defaultdict[str, list[RunningJob]]:
-    """The running jobs under their worker's id, the longest running first."""
-    found = defaultdict(list)
-    with db.read():
-        running = db.rows(Job).filter(state=State.RUNNING).order_by("changed_at", "id")
-        for worker, job_id, task in running.values_list("worker", "id", "task"):
-            found[worker].append(RunningJob(job_id, task))
-    return found
 
 
 def lost(since: datetime) -> list[Audit]:

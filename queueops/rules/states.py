@@ -33,6 +33,7 @@ class Reason(StrEnum):
     DISCARDED = auto()
     EXPIRED = auto()
     BATCH_FAILED = auto()
+    PREFETCHED = auto()  # of a running job: it was claimed before a slot was free, and may not have started yet
 
 
 class Kind(StrEnum):

@@ -1,6 +1,6 @@
 """The values that pass between the store, its vendors and a worker. Tuples, because there is one or more per job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -159,6 +159,7 @@ class Survey(NamedTuple):
     queues: list[str]  # with ready jobs, and not paused
     next_due: int | None  # of the earliest scheduled job
     next_timers: Sequence[int | None]  # the earliest of each kind in MAKE_WORK
+    paused: Collection[str]  # queues
 
 
 class Claim(NamedTuple):
@@ -185,6 +186,9 @@ class Claim(NamedTuple):
     meta: str | None = None  # JSON
     first: bool = True  # the job has never been claimed; a snooze or a requeue makes `attempt` 1 again
     has_waited: bool = False  # for a batch, a value or a time
+    priority: int = 0
+    can_wait: bool = False  # nothing about the job itself forbids prefetching it
+    prefetched: bool = False
 
     @property
     def id(self) -> ClaimId:
@@ -218,6 +222,7 @@ class Output(NamedTuple):
     claim: Claim
     log: str  # all of it so far, so that saving twice does no harm
     progress: dict[str, Any] | None
+    is_under_way: bool = False  # The job was prefetched, and has been running for a while.
 
 
 class StepAction(StrEnum):

@@ -29,6 +29,7 @@ from queueops.worker.pool.slots import Roster, Slots
 from queueops.worker.stop import Stop
 
 _RENEW_AGAIN_AFTER = 0.05  # seconds, for a lease whose job was locked, as it is while one of its steps is marked
+_MEASURE_EVERY = 0.5  # seconds; a worker beats for each executor that starts or ends
 _LOOK_AGAIN_AFTER = 0.1  # seconds between checks of a dispatcher that seems stuck
 _SURELY_STUCK_AFTER = 10  # such checks; a dispatcher also seems stuck just after the whole process has been frozen
 
@@ -60,6 +61,7 @@ class Heartbeat:
         self._missed_beats = 0
         self._beat_at = 0.0
         self._check_at = 0.0
+        self._measure_at = 0.0
         self._declarations = project.declarations()
         self._start_afresh()
 
@@ -156,9 +158,12 @@ class Heartbeat:
             "executors": [[process.pid, process.started] for process in roster.processes],
             "start_error": roster.start_error,
             "broken": roster.broken,
+            "why_not_forked": roster.why_not_forked,
             "team": self._leadership.current_team(self._row),
         }
-        facts |= _usage([self._process, *(process.stats for process in roster.processes)])
+        if time.monotonic() >= self._measure_at:
+            self._measure_at = time.monotonic() + _MEASURE_EVERY
+            facts |= _usage([self._process, *roster.others, *(process.stats for process in roster.processes)])
         if self._stop.requested:
             facts["stopping"] = True
         return facts
@@ -224,5 +229,6 @@ def _usage(processes: list[psutil.Process]) -> dict[str, float]:
     for process in processes:
         with suppress(psutil.Error):
             cpu += process.cpu_percent()
-            memory += process.memory_info().rss
+            # Forked executors share most of their memory, which must count only once.
+            memory += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
     return {"cpu_percent": cpu, "memory_bytes": memory}

@@ -89,11 +89,16 @@ def log_endings(settled: Sequence[Settled]) -> None:
     else:
         for report in completed:
             logger.info("Job %s %s completed in %.3f s.", report.claim.job_id, report.claim.task, report.seconds)
+    withdrawn = [str(report.claim.job_id) for report, _ in settled if report.outcome.ending is Ending.WITHDRAWN]
+    if withdrawn:
+        logger.info("Prefetched jobs %s were given back unstarted.", " ".join(withdrawn))
     for report, state in settled:
+        if state is State.COMPLETED or report.outcome.ending is Ending.WITHDRAWN:
+            continue
         if state is None:
             claim = report.claim
             logger.warning("Job %s %s: its lease was lost; the outcome is kept as evidence.", claim.job_id, claim.task)
-        elif state is not State.COMPLETED:
+        else:
             _log_not_completed(report, state)
 
 

@@ -21,7 +21,7 @@ from queueops.conf import config
 from queueops.rules.failures.endings import SHUTDOWN
 from queueops.store import workers
 from queueops.store.upkeep import rollups
-from queueops.worker import final_failures, project
+from queueops.worker import final_failures
 from queueops.worker.chores import duties
 from queueops.worker.chores.key_functions import DeployedLimits
 from queueops.worker.chores.maintenance import Maintenance
@@ -37,6 +37,7 @@ from queueops.worker.pool.attempts import NEVER
 from queueops.worker.pool.executor_handle import ABORT_GRACE
 from queueops.worker.pool.executor_pool import Executors
 from queueops.worker.pool.slots import Slots
+from queueops.worker.pool.template import Template
 from queueops.worker.preflight import check_database
 from queueops.worker.stop import Stop
 
@@ -45,16 +46,17 @@ _IDLE_TICK = 0.15  # the same, while the worker holds no lease and is not stoppi
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
 
 
-def with_executors(options: WorkerOptions, stop: Stop) -> None:
+def with_executors(template: Template, options: WorkerOptions, stop: Stop) -> None:
     gc.freeze()  # The project stays loaded, so no collection need look through it again.
-    Worker(options, stop, Executors(options, stop)).run()
+    if template.why_not:
+        logger.info("Executors are started afresh and not forked, because %s.", template.why_not)
+    Worker(options, stop, Executors(options, stop, template)).run()
 
 
 def run_worker(options: WorkerOptions, stop: Stop, work: Callable[[WorkerOptions, Stop], None]) -> None:
     with stop.on_signals():
         log = BackgroundLog()
         try:
-            project.check()
             check_database()
             with final_failures.reporting():
                 work(options, stop)

@@ -6,6 +6,7 @@ import fcntl
 import logging
 import multiprocessing
 import os
+import signal
 import time
 
 import queueops
@@ -128,6 +129,20 @@ def workflow(context, depth):
 def approve(context, job_id):
     begin(context, 0)
     queueops.send(job_id, "approval", True)
+    return context.attempt
+
+
+@queueops.task(takes_context=True)
+def quick(context, surprise=None):
+    """It is prefetched, and now and then turns out to be slow or poisonous."""
+    board.note("runs", [context.job_id, context.attempt])
+    if surprise == "slow":
+        time.sleep(0.3)
+    elif surprise == "crash":
+        os._exit(3)
+    elif surprise == "kill the worker":
+        os.kill(os.getsid(0), signal.SIGKILL)  # Each test worker leads a session.
+        os._exit(3)
     return context.attempt
 
 

@@ -14,6 +14,7 @@ from collections import Counter
 import psutil
 import pytest
 from django.db import OperationalError, connection
+from django.db.models import Q
 
 import queueops
 from queueops.models import Audit, Batch, Event, Job, Place, Step, Timer, UniqueValue
@@ -32,6 +33,7 @@ from tests.crash.chaos_tasks import (
     flaky,
     in_line,
     new_tick,
+    quick,
     tick,
     two_steps,
     workflow,
@@ -65,6 +67,8 @@ class Chaos:
         self.fleet = [self.start_worker(place) for place in range(size)]
         self.thaws = {}
         self.freezes = []  # From when, and until when, a frozen handler may have overlapped with its replacement.
+        self.surprises = itertools.cycle(["slow", "crash", None, "slow", "kill the worker", None, None])
+        self.poisonous = set()
         self.enqueued = set()
         self.edits = {}  # The last of each page.
         self.faults = [self.kill_worker, self.kill_runworker_alone, self.kill_executor, self.terminate, self.freeze]
@@ -106,6 +110,20 @@ class Chaos:
         batch += [added.prepare(0.1), workflow.prepare(2), next(self.bad_neighbours).prepare()]
         self.random.shuffle(batch)
         self.enqueued.update(patiently(lambda: queueops.enqueue_many(batch)))
+        self.enqueue_quick_ones(next(self.surprises))
+
+    def enqueue_quick_ones(self, surprise):
+        """They pass the slower jobs, so that they are under way when the next fault comes."""
+        urgent = quick.using(priority=1)
+        odd_ones = [urgent.prepare(surprise)] * SLOTS
+        is_poison = surprise in ("crash", "kill the worker")
+        if is_poison:
+            odd_ones = [urgent.using(max_attempts=2).prepare(surprise)]
+        batch = [*[urgent.prepare()] * 150, *odd_ones, *[urgent.prepare()] * 100]
+        ids = patiently(lambda: queueops.enqueue_many(batch))
+        self.enqueued.update(ids)
+        if is_poison:
+            self.poisonous.add(ids[150])
 
     def edit(self):
         page = self.random.randrange(2)
@@ -114,6 +132,7 @@ class Chaos:
 
     def busy_worker(self):
         """A worker that holds a job, or any awake one if there is no work left to hold."""
+        self.supervise()
         awake = [each for each in self.fleet if not (each in self.thaws and self.thaws[each].is_alive())]
         owners = " ".join(Job.objects.filter(state="running").values_list("worker", flat=True))
         busy = [worker for worker in awake if f":{worker.pid}:" in owners]
@@ -121,13 +140,16 @@ class Chaos:
         return choices and random.choice(choices)
 
     def supervise(self):
-        """A worker may exit by itself only if a fault kept it from its database as it was starting."""
+        """A worker may end only if a job has killed it, or a fault kept it from its database as it was starting."""
         for worker in self.fleet:
             if not worker.running:
-                assert worker.output.startswith("CommandError: The database cannot be reached"), worker.output
+                was_poisoned = worker.popen.returncode == -signal.SIGKILL
+                assert was_poisoned or worker.output.startswith("CommandError: The database cannot be"), worker.output
                 self.replace(worker)
             with contextlib.suppress(psutil.NoSuchProcess):
-                assert len(psutil.Process(worker.pid).children()) <= 2 * MOST_EXECUTORS  # Each has a watchdog.
+                # Each has a watchdog, and there is a template.
+                children = psutil.Process(worker.pid).children()
+                assert len(children) <= 2 * MOST_EXECUTORS + 1
 
     def replace(self, worker):
         place = self.fleet.index(worker)
@@ -152,7 +174,8 @@ class Chaos:
 
     def freeze(self, worker):
         began = time.time()
-        worker.freeze_anywhere()
+        with contextlib.suppress(psutil.NoSuchProcess):  # A job has just killed it.
+            worker.freeze_anywhere()
 
         def thaw():
             worker.thaw()
@@ -227,6 +250,26 @@ def check_flow_control(chaos, board):
     assert not (Place.objects.exists() or UniqueValue.objects.exists() or Timer.objects.filter(kind="expiry").exists())
 
 
+def check_prefetching(healthy):
+    """A prefetched job is blamed for a crash only if it had a slot, as it would have had without prefetching."""
+    claims = Event.objects.filter(kind="claimed")
+    prefetched = set(claims.filter(reason="prefetched").values_list("job", "token"))
+    assert prefetched, "nothing was prefetched"
+    workers = dict(claims.values_list("token", "actor"))
+    crashes = Event.objects.filter(kind="recovered").values_list("at", "token")
+    at_one_blow = Counter((at, workers[token]) for at, token in crashes)
+    assert max(at_one_blow.values()) <= SLOTS, "a crash was counted for jobs that had no slot"
+    assert not healthy.filter(task=quick.name).exclude(state="completed").exists()
+
+    given_back = Event.objects.filter(kind="given_back", note__startswith="It was prefetched")
+    assert set(given_back.values_list("job", "token")) <= prefetched
+    crashed = Event.objects.filter(kind="recovered").values("job")
+    alone = claims.filter(job__in=healthy.filter(task=quick.name)).exclude(note="").exclude(job__in=crashed)
+    assert not alone.exists(), "a job ran alone that had been in no crash"
+    with_a_worker = given_back.filter(note__contains="may not have started").count()
+    return f"{len(prefetched)} prefetched, {given_back.count()} of them given back, {with_a_worker} from a lost worker"
+
+
 @pytest.mark.slow
 def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers, board, pytestconfig):
     jobs, faults, size = (10_000, 200, 3) if pytestconfig.option.long_chaos else (210, 7, 2)
@@ -249,7 +292,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     outermost = Job.objects.filter(task=workflow.name, batch_id=None).count()
     children = unattended.exclude(batch_id=None).count()
     assert children == 6 * outermost > 0, "a child was made twice, or not at all"
-    doomed = Job.objects.filter(task__in=[task.name for task in DOOMED])
+    doomed = Job.objects.filter(Q(task__in=[task.name for task in DOOMED]) | Q(id__in=chaos.poisonous))
     healthy = unattended.exclude(id__in=doomed)
     completed = list(healthy.filter(state="completed"))
     exhausted = healthy.filter(state="dead", attempts=10).count()
@@ -278,6 +321,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     over = [at for at in board.notes("over the limit") if not chaos.was_frozen(at)]
     assert over == [], "a limit was exceeded outside a freeze"
     check_flow_control(chaos, board)
+    prefetching = check_prefetching(healthy)
     assert list(Audit.objects.filter(target=tick.name).values_list("action", flat=True)) == ["schedule_added"]
 
     events = Counter(Event.objects.values_list("kind", flat=True))
@@ -285,5 +329,6 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     print(
         f"\n{database.name}: {faults} faults in {time.monotonic() - began:.0f} s; {len(completed)} completed, "
         f"{exhausted} out of attempts, {events['recovered']} recoveries, {events['late_outcome']} late outcomes, "
-        f"{events['given_back']} attempts given back, {answered} quarantined and answered\n{attended}"
+        f"{events['given_back']} attempts given back, {answered} quarantined and answered\n"
+        f"{prefetching}\n{attended}"
     )

@@ -49,9 +49,17 @@ def test_an_executor_over_the_memory_limit_is_replaced_without_disturbing_its_jo
     wait_until(lambda: not is_alive(bloated))
 
 
+def test_an_executor_that_starts_over_the_memory_limit_is_replaced_only_once_it_has_grown_by_as_much(sqlite, workers):
+    worker = workers.start("--max-memory", 25)
+    (first,) = {reaches(handlers.leak.enqueue(0), "completed").result for _ in range(5)}
+    assert reaches(handlers.leak.enqueue(40), "completed").result == first
+    assert reaches(handlers.leak.enqueue(0), "completed").result != first
+    wait_until(lambda: "A new executor already uses" in worker.output)
+
+
 def test_an_executor_that_cannot_start_costs_no_attempt_and_is_tried_again(sqlite, workers, board):
     job = echo.enqueue()
-    worker = workers.start(tasks=["tests.crash.broken_import"])
+    worker = workers.start("--no-fork", tasks=["tests.crash.broken_import"])
     wait_until(lambda: "could not start: it exited with code 70" in worker.output)
     assert fresh(job).attempts == 0
     board.open("mended")

@@ -15,7 +15,7 @@ ROOM = Room(tasks_alone={slow_import.charge.name: ISOLATED})
 
 
 def claimed_and_importing(workers, board, task):
-    worker = workers.start(tasks=["tests.crash.slow_import"])
+    worker = workers.start("--no-fork", tasks=["tests.crash.slow_import"])
     reaches(echo.enqueue(), "completed")
     board.open("hold imports")
     job = task.enqueue()
@@ -32,7 +32,7 @@ def test_a_worker_that_dies_while_an_executor_imports_costs_its_job_nothing(data
     assert (where(job), fresh(job).attempts, fresh(job).crashes) == ("ready interrupted", 0, 0)
 
     board.open("imported")
-    worker = workers.start(tasks=["tests.crash.slow_import"])
+    worker = workers.start("--no-fork", tasks=["tests.crash.slow_import"])
     board.wait_for("charges")
     worker.kill()
     recover("dead")

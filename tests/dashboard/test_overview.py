@@ -139,12 +139,12 @@ def test_a_backlog_beyond_the_cap_is_shown_as_at_least(viewer, monkeypatch):
     assert "Backlog now 2,000+ " in text(viewer.get("/queue/"))
 
 
-def test_running_jobs_beyond_the_cap_are_shown_as_at_least(viewer, monkeypatch):
+def test_running_jobs_are_counted_beyond_the_cap(viewer, monkeypatch):
     monkeypatch.setattr(counts, "BUDGET", 100)
     enqueue_many(101)
     Puppet().claim(101)
-    assert "Running now 100+ " in text(viewer.get("/queue/"))
-    assert "Running 100+ " in text(viewer.get("/queue/queues/"))
+    assert "Running now 101 " in text(viewer.get("/queue/"))
+    assert "Running 101 " in text(viewer.get("/queue/queues/"))
 
 
 def test_each_group_of_jobs_is_counted_on_its_own_and_large_ones_get_what_small_ones_leave(database):

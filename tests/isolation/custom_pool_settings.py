@@ -1,6 +1,6 @@
 """A project whose pool makes its connections with a class of its own, as one that fetches passwords does."""
 
-import sys
+import os
 
 import psycopg
 
@@ -12,7 +12,7 @@ from tests.support.settings import *  # noqa: F403
 class NotingConnection(psycopg.Connection):
     @classmethod
     def connect(cls, *args, **kwargs):
-        if "runworker" not in sys.argv:
+        if os.getpid() != os.getsid(0):  # Each test worker leads a session.
             board.note("connected in an executor")
         return super().connect(*args, **kwargs)
 

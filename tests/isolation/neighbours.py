@@ -107,6 +107,33 @@ def kill_a_shell_in_a_step(context):
 
 
 @task(max_attempts=1)
+def give_up_on_a_shared_pool(gate):
+    if gate:
+        POOL.submit(board.wait_at, gate)
+    board.wait_for("started")
+    raise TimeoutError
+
+
+@task(max_attempts=2)
+def wait_in_a_shared_pool():
+    def wait():
+        board.note("started", os.getpid())
+        board.wait_at("go")
+
+    POOL.submit(wait).result()
+    return os.getpid()
+
+
+@task(max_attempts=1)
+def list_patches():
+    owners = [threading.Thread, subprocess.Popen, multiprocessing.process.BaseProcess, asyncio.subprocess.Process]
+    owners += [concurrent.futures.ThreadPoolExecutor, concurrent.futures.ProcessPoolExecutor, asyncio, asyncio.tasks]
+    functions = {f"{owner.__name__}.{name}": each for owner in owners for name, each in vars(owner).items()}
+    codes = {name: getattr(each, "__code__", None) for name, each in functions.items()}
+    return [name for name, code in codes.items() if code and f"{os.sep}queueops{os.sep}exec" in code.co_filename]
+
+
+@task(max_attempts=1)
 def start_a_helper_for_good(fail):
     threading.Thread(target=board.wait_at, args=["never"]).start()
     subprocess.Popen(["sleep", "120"])
@@ -156,7 +183,7 @@ def kill_the_worker(context):
     """As a container's out-of-memory kill does. Its neighbour starts as soon as it does, if it may."""
     board.note("culprit")
     board.wait_for("started")
-    os.kill(os.getppid(), signal.SIGKILL)
+    os.kill(os.getsid(0), signal.SIGKILL)  # Each test worker leads a session.
     os._exit(1)
 
 
@@ -177,7 +204,7 @@ def crash_in_a_crowd(context, crowd):
 def stand_in_a_crowd(context):
     board.note("started", os.getpid())
     context.sleep(600 if context.attempt < 3 else 0)
-    board.note("executors", len(psutil.Process(os.getppid()).children()) // 2)  # each has a watchdog
+    board.note("executors", len(psutil.Process(os.getppid()).children()))  # of the template
 
 
 @task
@@ -260,12 +287,21 @@ async def cancel_all_tasks():
     while not board.notes("started"):
         await asyncio.sleep(0.01)
     own = asyncio.create_task(asyncio.sleep(600))
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for other in others:
-        other.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
     await asyncio.get_running_loop().shutdown_default_executor()
-    return [len(others), own.cancelled()]
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    refusals = []
+    for other in others:
+        try:
+            other.cancel()
+        except RuntimeError as error:
+            refusals.append(str(error))
+    await asyncio.wait([own])
+    return [refusals, own.cancelled()]
+
+
+@task(max_attempts=1)
+async def await_all_tasks():
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 
 
 @task(max_attempts=1)

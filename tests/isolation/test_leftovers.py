@@ -13,11 +13,49 @@ from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 
 
-def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqlite, workers, board):
+@pytest.fixture(params=["forked", pytest.param("afresh", marks=pytest.mark.slow)])
+def flags(request):
+    return ["--no-fork"] if request.param == "afresh" else []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["own pool", "wrapped future", "program", *neighbours.STARTS])
+def test_each_kind_of_work_holds_its_attempt_by_itself(sqlite, workers, board, how):
+    job = (neighbours.await_elsewhere if how in neighbours.AWAITS else neighbours.start_and_poll).enqueue(how)
+    neighbours.wait_carefully.enqueue()
+    worker = workers.start()
+    wait_until(lambda: "is retired" in worker.output or where(job).startswith("dead"))
+    assert where(job) == "running"
+    board.open("go")
+    assert "killed" not in reaches(job, "dead").error
+
+
+@pytest.mark.slow
+def test_no_neighbour_is_killed_for_a_call_in_a_shared_pool_that_may_be_its_own(sqlite, workers, board):
+    neighbour = neighbours.wait_in_a_shared_pool.enqueue()
+    innocent, guilty = (neighbours.give_up_on_a_shared_pool.enqueue(gate) for gate in (None, "never"))
+    workers.start(SHUTDOWN_GRACE=0)
+    executor = psutil.Process(board.wait_for("started")[0])
+    assert "may be its own" in wait_until(guilty.logs.first).text
+    for _ in range(3):
+        reaches(echo.enqueue(), "completed")
+    board.open("go")
+    assert reaches(neighbour, "completed").result == executor.pid
+    assert "may have left a call in a thread pool running" in reaches(guilty, "dead").events.last().note
+    assert not is_alive(executor) and reaches(innocent, "dead").reason == "error"
+
+
+def test_an_executor_replaces_no_function_of_threads_processes_or_asyncio(sqlite, workers):
+    workers.start()
+    reaches(neighbours.use_a_thread.enqueue(), "completed")
+    assert reaches(neighbours.list_patches.enqueue(), "completed").result == []
+
+
+def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqlite, workers, board, flags):
     jobs = {how: neighbours.await_elsewhere.enqueue(how) for how in neighbours.AWAITS}
     jobs |= {how: neighbours.start_and_poll.enqueue(how) for how in neighbours.STARTS}
     patient = neighbours.wait_carefully.enqueue()  # For its sake the executor is not killed, however slow the test.
-    workers.start("--concurrency", 20)
+    workers.start("--concurrency", 20, *flags)
     board.wait_for("handler ended", len(jobs))
     for _ in range(3):
         reaches(echo.enqueue(), "completed")
@@ -29,10 +67,10 @@ def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqli
     assert where(patient) == "running"
 
 
-def test_a_command_does_not_outlive_the_failed_attempt_that_killed_its_shell(sqlite, workers, board):
+def test_a_command_does_not_outlive_the_failed_attempt_that_killed_its_shell(sqlite, workers, board, flags):
     jobs = [neighbours.kill_a_shell.enqueue(), neighbours.kill_a_shell_asynchronously.enqueue()]
     in_a_step = neighbours.kill_a_shell_in_a_step.enqueue()
-    workers.start()
+    workers.start(*flags)
     reaches(in_a_step, "quarantined")
     for job in jobs:
         reaches(job, "dead", reason="error")
@@ -57,9 +95,9 @@ def test_a_helper_that_a_job_starts_for_good_keeps_no_attempt_open(sqlite, worke
 
 
 @pytest.mark.slow
-def test_a_step_whose_thread_will_not_end_is_quarantined_only_once_that_thread_is_gone(database, workers, board):
+def test_a_step_whose_thread_will_not_end_is_quarantined_only_once_that_thread_is_gone(database, workers, board, flags):
     job = neighbours.charge_in_a_thread.enqueue()
-    workers.start()
+    workers.start(*flags)
     executor = psutil.Process(board.wait_for("started")[0])
     reaches(job, "quarantined", reason="uncertain")
     assert not is_alive(executor)

@@ -183,8 +183,11 @@ def test_many_short_blocks_of_the_loop_count_as_one_long_one(sqlite, workers, bo
 def test_a_job_that_tidies_up_the_event_loop_reaches_only_what_is_its_own(sqlite, workers, board):
     neighbour, tidy = neighbours.wait_for_ever.enqueue(), neighbours.cancel_all_tasks.enqueue()
     workers.start()
-    assert (reaches(tidy, "completed").result, where(neighbour)) == ([1, True], "running")
+    refusals, own_was_cancelled = reaches(tidy, "completed").result
+    assert own_was_cancelled and "Jobs share their event loop" in refusals[0]
+    assert "asyncio.TaskGroup" in reaches(neighbours.await_all_tasks.enqueue(), "dead").error
     reaches(neighbours.use_a_thread.enqueue(), "completed")
+    assert where(neighbour) == "running"
 
 
 @pytest.mark.slow

@@ -92,6 +92,22 @@ def meddle(sql):
     return session()
 
 
+@queueops.task
+def draw(seed):
+    with connection.cursor() as cursor:
+        if seed:
+            cursor.execute("SELECT setseed(0.5)")
+        cursor.execute("SELECT random()")
+        return [session(), cursor.fetchone()[0]]
+
+
+def test_the_next_job_does_not_go_on_from_a_seed(database, workers):
+    jobs = [draw.enqueue(seed) for seed in (True, False, True, False)]
+    workers.burst("--concurrency", 1, tasks=[__name__], KEEP_CONNECTIONS=60)
+    sessions, numbers = zip(*(fresh(job).result for job in jobs), strict=True)
+    assert (len(set(sessions)), len(set(numbers))) == (1, 3)
+
+
 def is_open(database, pid):
     return bool(database.server.execute(f"SELECT 1 FROM pg_stat_activity WHERE pid = {pid}"))
 

@@ -59,7 +59,15 @@ def test_only_a_snooze_or_an_ending_that_is_not_the_jobs_doing_gives_the_attempt
     given_back = [ending for ending in Ending if decide(Outcome(ending), facts(attempts=2)).attempts != 2]
     snoozed = decide(Outcome(Ending.SNOOZED, snooze=90), facts(attempts=2))
     assert (given_back, snoozed.attempts, snoozed.delay) == (
-        [Ending.SNOOZED, Ending.SHUTDOWN, Ending.BYSTANDER, Ending.UNSTARTED, Ending.NO_CONNECTION],
+        [
+            Ending.SNOOZED,
+            Ending.SHUTDOWN,
+            Ending.BYSTANDER,
+            Ending.UNSTARTED,
+            Ending.WITHDRAWN,
+            Ending.MAYBE_UNSTARTED,
+            Ending.NO_CONNECTION,
+        ],
         1,
         90,
     )

@@ -33,7 +33,8 @@ def start_with(mishap, point):
         if pending and pending.pop() == "error":
             raise Mishap
         if mishap == "signal":
-            signal.raise_signal(signal.SIGTERM)
+            # Raised in this thread, the signal would wait for the main thread to wake, which a real one does not.
+            signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
         return result
 
     with mock.patch(point, sabotaged), contextlib.suppress(Mishap):

@@ -37,7 +37,7 @@ def move_the_executor(package):
 @pytest.mark.parametrize("upgrade", [change_a_file, move_the_executor])
 def test_a_worker_whose_new_executor_is_another_version_says_so_and_exits(sqlite, workers, board, installed, upgrade):
     running = handlers.wait.enqueue()
-    worker = workers.python("-c", FROM_A_COPY, installed.parent, "--processes=2", "--concurrency=1")
+    worker = workers.python("-c", FROM_A_COPY, installed.parent, "--processes=2", "--concurrency=1", "--no-fork")
     (busy,) = board.wait_for("started")
     idle = reaches(handlers.leak.enqueue(0), "completed").result
     assert idle != busy
@@ -50,3 +50,11 @@ def test_a_worker_whose_new_executor_is_another_version_says_so_and_exits(sqlite
     assert worker.wait() == 1
     assert "upgraded or changed on disk" in worker.output.splitlines()[-1]
     assert (where(running), kinds(waiting), Worker.objects.count()) == ("completed", ["enqueued"], 0)
+
+
+def test_a_forked_executor_has_the_code_that_its_worker_started_with(sqlite, workers, installed):
+    workers.python("-c", FROM_A_COPY, installed.parent)
+    first = reaches(handlers.leak.enqueue(0), "completed").result
+    move_the_executor(installed)
+    psutil.Process(first).kill()
+    assert reaches(handlers.leak.enqueue(0), "completed").result != first

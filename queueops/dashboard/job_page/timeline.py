@@ -166,6 +166,8 @@ def _texts(attempt: Attempt, job: ShownJob) -> dict[str, str]:
 def _style(event: Event) -> Style:
     if event.reason == Reason.DISCARDED:
         return _DISCARDED
+    if event.reason == Reason.PREFETCHED:
+        return Style("Attempt {attempt} prefetched", "running")
     if event.reason == Reason.EXPIRED:
         return Style("Expired", event.state)
     if not event.step and event.kind in _OF_THEN:

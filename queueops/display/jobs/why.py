@@ -90,6 +90,8 @@ def _where(why: Why) -> str:
     if job.state == State.RUNNING:
         if job.started_at is None:
             return f"Attempt {_attempt(why)} waits for its executor to start on {words.worker_name(job.worker)}."
+        if job.reason == Reason.PREFETCHED:
+            return f"Prefetched by {words.worker_name(job.worker)}: it has just started, or starts when a slot is free."
         running_for = words.span(seconds_between(job.changed_at, why.now))
         doing = f"Attempt {_attempt(why)} has run for {running_for}"
         return f"{doing} on {words.worker_name(job.worker)}." + " It has been asked to stop." * job.cancel_requested

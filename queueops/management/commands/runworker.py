@@ -1,6 +1,8 @@
 import argparse
+import functools
 import logging
 import sys
+from contextlib import closing
 from typing import Any
 
 from django.conf import settings
@@ -11,11 +13,13 @@ from queueops.conf import config
 from queueops.development.inline import run_inline
 from queueops.development.reloading import RESTART, ReloadedWorker, Reloader
 from queueops.exceptions import InvalidJob
-from queueops.executor.boot import become_executor
+from queueops.executor.boot import become_executor, import_for_forking
 from queueops.rules import options as check
+from queueops.worker import project
 from queueops.worker.log import logger
 from queueops.worker.main import run_worker, with_executors
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.pool.template import Template
 from queueops.worker.preflight import check_platform
 from queueops.worker.stop import Stop
 
@@ -49,6 +53,7 @@ class Command(BaseCommand):
         add("--exclusive", metavar="NAME", help="Run only as the one holder of the exclusive lease NAME.")
         add("--standby", action="store_true", help="Wait for the exclusive lease instead of exiting.")
         add("--max-memory", type=int, metavar="MB", help="Replace an executor that has grown past this.")
+        add("--no-fork", action="store_true", help="Start each executor afresh, for a library that forking breaks.")
         add("--reload", action="store_true", help="For development: restart when the code changes.")
         add("--inline", action="store_true", help="For debugging: run jobs one at a time in this process.")
         add("--thread", nargs="?", const="", metavar="N", help="Deprecated and ignored: ownership is automatic.")
@@ -63,23 +68,35 @@ class Command(BaseCommand):
                 "Warning: --thread is deprecated and has no effect: ownership is automatic. "
                 "To run more jobs at once, use --concurrency."
             )
-        _log_to_console(given["verbosity"])
         try:
             check_platform()
             options = _options(given, self.argv)
             if given["reload"] and not self._reloaded:
+                _log_to_console(given["verbosity"])
                 sys.exit(Reloader(burst=options.burst).run())
             config()
-            if settings.DEBUG and not (given["reload"] or given["burst"]):
-                logger.info("This worker keeps the code that it starts with. To follow your edits, add --reload.")
-            stop = Stop()
-            if self._reloaded:
-                self._reloaded.listen(stop)
-            run_worker(options, stop, run_inline if given["inline"] else with_executors)
+            project.check()
+            with closing(self._template(given)) as template:
+                stop = self._work(template, options, given)
         except (WorkerError, InvalidJob, ImproperlyConfigured) as error:
             raise CommandError(error) from error
         if self._reloaded and self._reloaded.reloading and not stop.signals:
             sys.exit(RESTART)
+
+    def _template(self, given: dict[str, Any]) -> Template:
+        if given["inline"] or given["no_fork"]:
+            return Template(why_not="the worker has --no-fork")
+        return Template.start(import_for_forking(), own_descriptors=[self._reloaded.pipe] if self._reloaded else [])
+
+    def _work(self, template: Template, options: WorkerOptions, given: dict[str, Any]) -> Stop:
+        _log_to_console(given["verbosity"])
+        if settings.DEBUG and not (given["reload"] or given["burst"]):
+            logger.info("This worker keeps the code that it starts with. To follow your edits, add --reload.")
+        stop = Stop()
+        if self._reloaded:
+            self._reloaded.listen(stop)
+        run_worker(options, stop, run_inline if given["inline"] else functools.partial(with_executors, template))
+        return stop
 
 
 def _options(given: dict[str, Any], argv: tuple[str, ...]) -> WorkerOptions:

@@ -10,6 +10,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from queueops.models import Batch, Job, Member
+from queueops.queries.jobs import running
 from queueops.rules.states import State
 from queueops.rules.workflows import Standing, standing_of
 from queueops.store import db
@@ -96,7 +97,19 @@ def breakdowns(batches: Sequence[Batch]) -> dict[int, Breakdown]:
             unread = range(reached + 1, last_ids[batch_id, standing] + 1)
             if counted >= cap and unread:
                 _estimate(tx, found[batch_id], batch_id, standing, unread)
+    _count_prefetched_as_waiting(found)
     return {batch.pk: _with_completed(found[batch.pk], batch) for batch in batches}
+
+
+def _count_prefetched_as_waiting(by_batch: dict[int, Breakdown]) -> None:
+    if not any(breakdown.parts[Part.RUNNING] for breakdown in by_batch.values()):
+        return
+    in_slots = Counter(job.batch_id for job in running.read().running)
+    for batch_id, breakdown in by_batch.items():
+        prefetched = breakdown.parts[Part.RUNNING] - in_slots[batch_id]
+        if prefetched > 0:
+            breakdown.parts[Part.RUNNING] -= prefetched
+            breakdown.parts[Part.WAITING] += prefetched
 
 
 def _estimate(tx: Vendor, breakdown: Breakdown, batch_id: int, standing: str, ids: range) -> None:

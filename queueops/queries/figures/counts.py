@@ -1,16 +1,20 @@
-"""How many jobs there are. All but ``exact_by_queue`` stop at a cap, and so cost the same at any size."""
+"""How many jobs there are. All but ``exact_by_queue`` stop at a cap, and so cost the same at any size.
+
+A prefetched job that waits for a slot counts as ready.
+"""
 
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from django.db.models import Count
 
 from queueops.models import Job
 from queueops.queries.figures import groups
 from queueops.queries.figures.groups import Group
+from queueops.queries.jobs import running
 from queueops.rules.states import State
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
@@ -20,6 +24,7 @@ BUDGET = 40_000  # index entries that the groups of one listing share
 _AT_ONCE = 200  # counts in one statement
 
 Key = tuple[str, ...]  # values of the columns with which an index begins
+K = TypeVar("K")
 
 
 class Size(NamedTuple):
@@ -44,22 +49,44 @@ def by_state(states: Iterable[State] = State, cap: int = CAP) -> dict[State, int
     wanted = list(map(State, states))
     with db.read() as tx:
         found = _count_each(tx, "recent", [_Condition(f"state = '{state}'") for state in wanted], cap)
-    return dict(zip(wanted, found, strict=True))
+    sizes = dict(zip(wanted, found, strict=True))
+    if sizes.get(State.RUNNING):
+        claimed = _claimed(lambda state, job: state)
+        sizes[State.RUNNING] = 0
+        sizes = {state: min(size + claimed[state], cap) for state, size in sizes.items()}
+    return sizes
 
 
 def by_queue(states: Iterable[State], cap: int = CAP) -> Counter[tuple[State, str]]:
     """How many jobs there are under each state and queue, up to ``cap`` each."""
+    states = list(states)
     with db.read() as tx:
         wanted = list({(group.state, group.queue) for group in groups.find(states)})
         conditions = [_Condition(f"state = '{state}' AND queue = %s", [queue]) for state, queue in wanted]
         found = _count_each(tx, groups.INDEX, conditions, cap)
-    return Counter(dict(zip(wanted, found, strict=True)))
+    sizes = _with_prefetched_as_ready(Counter(dict(zip(wanted, found, strict=True))))
+    return Counter({(state, queue): min(size, cap) for (state, queue), size in sizes.items() if state in states})
 
 
 def exact_by_queue() -> Counter[tuple[State, str]]:
     """Like ``by_queue`` for every state, with no cap. It takes longer as the table grows."""
     found = db.rows(Job).values_list("state", "queue").annotate(Count("id"))
-    return Counter({(State(state), queue): count for state, queue, count in found})
+    return _with_prefetched_as_ready(Counter({(State(state), queue): count for state, queue, count in found}))
+
+
+def _with_prefetched_as_ready(sizes: Counter[tuple[State, str]]) -> Counter[tuple[State, str]]:
+    others = Counter({(state, queue): size for (state, queue), size in sizes.items() if state != State.RUNNING})
+    if len(others) == len(sizes):
+        return sizes
+    return others + _claimed(lambda state, job: (state, job.queue))
+
+
+def _claimed(key_of: Callable[[State, running.ClaimedJob], K]) -> Counter[K]:
+    """The jobs in the state ``running``, under the state in which they count."""
+    claimed = running.read()
+    keys = [key_of(State.RUNNING, job) for job in claimed.running]
+    keys += [key_of(State.READY, job) for job in claimed.prefetched]
+    return Counter(keys)
 
 
 def retrying(cap: int = CAP) -> int:
@@ -80,11 +107,22 @@ def by_group(states: Iterable[State], cap: int = CAP, budget: int | None = None,
 
     With a ``budget``, the groups share that many index entries instead of having ``cap`` each.
     """
+    states = list(states)
     with db.read() as tx:
         wanted = groups.find(states, task)
         found: dict[Key, Group] = {(group.state.value, group.queue, group.task): group for group in wanted}
         count = functools.partial(_sizes, tx, groups.INDEX, ("state", "queue", "task"))
         sizes = count(list(found), cap) if budget is None else _within(budget, list(found), count)
+    running_groups = {key: group for key, group in found.items() if group.state == State.RUNNING}
+    if running_groups:
+        claimed = _claimed(lambda state, job: (state.value, job.queue, job.task))
+        for key, group in running_groups.items():
+            sizes[key] = Size(claimed[group.state.value, group.queue, group.task], capped=False)
+            ready = (State.READY.value, group.queue, group.task)
+            size = sizes.get(ready, Size(0, capped=False))
+            if State.READY in states and not size.capped:
+                found.setdefault(ready, replace(group, state=State.READY))
+                sizes[ready] = size._replace(number=size.number + claimed[ready])
     return [GroupCount(found[key], size.number, size.capped) for key, size in sizes.items() if size.number]
 
 

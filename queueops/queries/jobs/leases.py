@@ -10,6 +10,7 @@ from queueops.fields import SECOND, to_micros
 from queueops.models import Job
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures import rollups
+from queueops.queries.jobs import running
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import State
@@ -61,11 +62,10 @@ def of(jobs: list[Job], snapshot: Snapshot) -> list[Lease]:
 
 def most_urgent(now: datetime, most: int) -> list[int]:
     """The ids of running jobs: first those whose lease has expired, then those that have run longest."""
-    ids: list[int] = []
     with db.read():
-        for jobs in (_expired(now), db.rows(Job).filter(state=State.RUNNING)):
-            ids += jobs.order_by("changed_at", "id").values_list("id", flat=True)[:most]
-    return list(dict.fromkeys(ids))[:most]
+        expired = set(_expired(now).values_list("id", flat=True))
+    ids = [job.id for job in running.read().running]
+    return sorted(ids, key=lambda job_id: job_id not in expired)[:most]
 
 
 def expired_by_queue(now: datetime, for_seconds: float = 0) -> Counter[str]:

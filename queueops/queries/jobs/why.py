@@ -8,7 +8,7 @@ from queueops.queries.batches import batch_summaries, workflows
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures.counts import Size
 from queueops.queries.flow import blocked, lines, rates
-from queueops.queries.jobs import attempts, suspects
+from queueops.queries.jobs import attempts, running, suspects
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, ISOLATED, WHY_ALONE
 from queueops.rules.flow import GateName, Rate
@@ -198,9 +198,9 @@ def _of_due_job(job: Job, snapshot: Snapshot) -> Obstacle:
     why_alone = WHY_ALONE.get(job.precaution) or _isolated(job, serving)
     if why_alone:
         return RunsAlone(why_alone, none_can_start=all(each.start_error for each in serving))
-    running = db.rows(Job).filter(state=State.RUNNING, worker__in=[worker.id for worker in serving])
-    with db.read():
-        return WaitingItsTurn(running.count(), sum(worker.slots for worker in serving))
+    worker_ids = {worker.id for worker in serving}
+    in_slots = [each for each in running.read().running if each.worker in worker_ids]
+    return WaitingItsTurn(len(in_slots), sum(worker.slots for worker in serving))
 
 
 def _isolated(job: Job, serving: list[Worker]) -> str | None:

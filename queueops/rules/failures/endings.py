@@ -26,13 +26,15 @@ class Ending(StrEnum):
     SHUTDOWN = auto()  # stopped because its worker was told to stop
     BYSTANDER = auto()  # killed along with a job that would not stop
     UNSTARTED = auto()  # its handler is known never to have been called
+    WITHDRAWN = auto()  # it was prefetched, and is known never to have started
+    MAYBE_UNSTARTED = auto()  # it was prefetched by a worker that has been lost
     NO_CONNECTION = auto()  # queueops itself could not reach the database, at a point from which the job can restart
     CANCELLED = auto()
 
 
-CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, Ending.SHUTDOWN, Ending.BYSTANDER)
-_STOPPED_BY_US = (Ending.SHUTDOWN, Ending.BYSTANDER)
-_HELD_UP_BY_US = (Ending.UNSTARTED, Ending.NO_CONNECTION)
+_STOPPED_BY_US = (Ending.SHUTDOWN, Ending.BYSTANDER, Ending.MAYBE_UNSTARTED)
+_HELD_UP_BY_US = (Ending.UNSTARTED, Ending.WITHDRAWN, Ending.NO_CONNECTION)
+CUT_OFF = (Ending.TIMEOUT, Ending.CRASHED, Ending.INTERRUPTED, *_STOPPED_BY_US)
 NO_FAILURE = (*_STOPPED_BY_US, *_HELD_UP_BY_US, Ending.UNKNOWN_TASK)  # if the job then waits for another attempt
 _NOT_ITS_DOING = (*NO_FAILURE, Ending.INTERRUPTED)
 # After these endings, the next attempt can run an open step's check to learn whether the step happened.
@@ -63,6 +65,10 @@ class Outcome(NamedTuple):
 LEASE_LOST = Outcome(Ending.INTERRUPTED, note="Stopped because its lease was lost.")
 SHUTDOWN = Outcome(Ending.SHUTDOWN, note="Stopped because its worker is shutting down.")
 CANCELLED = Outcome(Ending.CANCELLED, note="Stopped because it was cancelled.")
+
+
+def withdrawn(why: str) -> Outcome:
+    return Outcome(Ending.WITHDRAWN, note=f"It was prefetched, and never started. {why}")
 
 
 def timed_out(timeout: float) -> Outcome:
@@ -137,6 +143,8 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None
     if ending == Ending.DISCARDED or on_timeout == "discard":
         return to(State.CANCELLED, Reason.DISCARDED)
+    if ending == Ending.WITHDRAWN:
+        return to(State.READY, give_back=True)
     reason = _REASONS.get(ending) or Reason(ending)
     if ending == Ending.NO_CONNECTION:
         # The delay lets the jobs behind it pass, which may need no connection.

@@ -1,20 +1,23 @@
-"""Claim ready jobs for a worker's free slots."""
+"""Claim ready jobs for a worker's free slots, and prefetch some more."""
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
 from queueops.models import Event, context_key
+from queueops.rules import prefetch
 from queueops.rules.failures.isolation import Precaution, Room
-from queueops.rules.states import Kind, State
+from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, transitions
 from queueops.store.attempts import starts
 from queueops.store.attempts.adoption import DeployedTask, adopt
+from queueops.store.attempts.bookmarks import Bookmarks
 from queueops.store.batches import batch_actions
 from queueops.store.flow import expiry, gates, unique_values
 from queueops.store.jobs.unstarted import Unstarted
-from queueops.store.records import Candidate, Change, Claim, NewEvent, Survey
+from queueops.store.records import Candidate, Change, Claim, JobRow, NewEvent, Survey
 from queueops.store.vendors.base import Vendor
 
 
@@ -26,12 +29,15 @@ class Claimant:
     exclusive: str | None = None
     declared: Callable[[str], DeployedTask | None] = lambda task: None
     room: Room | None = None  # None: the claimant has no executors, and runs whatever it claims
+    allowance: prefetch.Allowance = field(default_factory=prefetch.Allowance)
+    bookmarks: Bookmarks | None = None
 
 
 @dataclass
 class Claimed:
     claims: list[Claim] = field(default_factory=list)
     more: bool = False  # another try would find work at once
+    needs_a_slot: bool = False  # the next job cannot be prefetched
     met_a_lock: bool = False  # a job could start once another transaction has ended
     expired: list[Unstarted] = field(default_factory=list)
 
@@ -43,35 +49,43 @@ def may_claim(tx: Vendor, claimant: Claimant, survey: Survey) -> bool:
 
 
 def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequence[str], last_queue: str) -> Claimed:
-    """Claim up to ``slots`` jobs. The ``queues``, which have ready jobs, take turns starting after ``last_queue``."""
+    """Claim up to ``slots`` jobs, and as many more as the claimant's allowance permits.
+
+    The ``queues``, which have ready jobs, take turns starting after ``last_queue``.
+    """
     result = Claimed()
-    candidates = _lock_candidates(tx, claimant, slots, queues, last_queue, result)
+    candidates = _lock_candidates(tx, claimant, slots + claimant.allowance.jobs, queues, last_queue, result)
     if candidates:
         candidates = _without_cancelled(tx, candidates, result)
         candidates = _under_deployed_options(tx, claimant, candidates, result)
         candidates = _able_to_start(tx, candidates, result)
-        _start(tx, claimant, token, candidates, result)
+        candidates, prefetched = _chosen(claimant, slots, candidates, result)
+        _start(tx, claimant, token, candidates, prefetched, result)
     return result
 
 
 def _lock_candidates(
-    tx: Vendor, claimant: Claimant, slots: int, queues: Sequence[str], last_queue: str, result: Claimed
+    tx: Vendor, claimant: Claimant, wanted: int, queues: Sequence[str], last_queue: str, result: Claimed
 ) -> list[Candidate]:
     served = [queue for queue in queues if not claimant.queues or queue in claimant.queues]
     served.sort(key=lambda queue: (queue <= last_queue, queue))
     only, params = _only_what_fits(claimant.room) if claimant.room else ("", [])
-    found: list[Candidate] = []
+    by_queue = []
     for turn, queue in enumerate(served):
-        share = math.ceil((slots - len(found)) / (len(served) - turn))
+        share = math.ceil(wanted / (len(served) - turn))
         if not share:
             break
-        jobs = tx.lock_ready(queue, share, only, params)
+        if claimant.bookmarks:
+            jobs = claimant.bookmarks.lock_ready(tx, queue, share, only, params)
+        else:
+            jobs = tx.lock_ready(queue, share, only, params)
         if not jobs:
             unique_values.ask_for_front(tx, queue)
         if len(jobs) == share:
             result.more = True
-        found += jobs
-    return found
+        by_queue.append(jobs)
+        wanted -= len(jobs)
+    return [candidate for turn in itertools.zip_longest(*by_queue) for candidate in turn if candidate]
 
 
 def _without_cancelled(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:
@@ -108,7 +122,43 @@ def _able_to_start(tx: Vendor, candidates: list[Candidate], result: Claimed) -> 
     return [each for each in candidates if each.job.id not in gone and each.job.id not in merging]
 
 
-def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidate], result: Claimed) -> None:
+def _chosen(
+    claimant: Claimant, slots: int, candidates: list[Candidate], result: Claimed
+) -> tuple[list[Candidate], set[int]]:
+    """The candidates to claim, and the ids of those among them that are prefetched."""
+    prefetched = set()
+    if len(candidates) > slots:
+        offers = [prefetch.Offer(each.job.task, each.job.priority, _can_wait(each, claimant)) for each in candidates]
+        choice = prefetch.choose(offers, slots, claimant.allowance)
+        result.more |= choice.taken < len(candidates)
+        result.needs_a_slot = choice.needs_a_slot
+        prefetched = {candidates[position].job.id for position in choice.prefetched}
+        candidates = candidates[: choice.taken]
+    if claimant.bookmarks:
+        claimant.bookmarks.move_past([candidate.job for candidate in candidates])
+    return candidates, prefetched
+
+
+def _can_wait(candidate: Candidate, claimant: Claimant) -> bool:
+    """Whether the job could be given back, started or not, and lose nothing.
+
+    A job that has been claimed before is left out, so one that kills its worker is prefetched only once.
+    """
+    job = candidate.job
+    if job.worker or job.flow_json or job.expires_at or job.gate or not _is_repeatable(job):
+        return False
+    if len(candidate.payload) > prefetch.LARGEST_PAYLOAD:
+        return False
+    return not (claimant.room and claimant.room.why_alone(job.task, candidate.backend, job.precaution))
+
+
+def _is_repeatable(job: JobRow) -> bool:
+    return job.max_attempts > 1 and job.on_crash == "retry" and job.precaution != Precaution.BYSTANDER
+
+
+def _start(
+    tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidate], prefetched: set[int], result: Claimed
+) -> None:
     alone, no_room = _fit(candidates, claimant.room)
     if no_room:
         candidates = [candidate for candidate in candidates if candidate.job.id not in no_room]
@@ -119,7 +169,6 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
     worker = claimant.worker
     running = {
         "state": State.RUNNING,
-        "reason": "",
         "progress": None,
         "worker": worker,
         "token": token,
@@ -135,14 +184,15 @@ def _start(tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidat
             blocked.append(Change(job, gates.waiting(tx, job, refused[job.id])))
             continue
         attempt = job.attempts + 1
-        values = {**running, "attempts": attempt}
+        reason = Reason.PREFETCHED.value if job.id in prefetched else ""
+        values = {**running, "attempts": attempt, "reason": reason}
         note = ""
         if job.id in alone:
             values["started_at"] = None  # until its executor is ready; see starts.py
             note = f"It runs alone, because {alone[job.id]}."
-        event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, "", worker, token, attempt, note=note)
+        event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, reason, worker, token, attempt, note=note)
         started.append(Change(job, values, event))
-        result.claims.append(_claim(candidate, worker, token, attempt, now, job.id in alone))
+        result.claims.append(_claim(candidate, claimant, token, attempt, now, job.id in alone, bool(reason)))
     transitions.apply(tx, blocked + started)
 
 
@@ -155,11 +205,14 @@ def claimed_with(worker: str, token: int) -> list[Claim]:
         # The jobs' rows no longer say whether this was their first claim, but their events do.
         earlier_claims = db.rows(Event).filter(job_id__in=job_ids, kind=Kind.CLAIMED).exclude(token=token)
         claimed_before = set(earlier_claims.values_list("job_id", flat=True))
+        claimant = Claimant(worker, lease=0)
         found = []
         for candidate in live:
             job = candidate.job
-            its_claim = _claim(candidate, worker, token, attempt=job.attempts, now=tx.now, alone=job.id in alone)
-            found.append(its_claim._replace(first=job.id not in claimed_before))
+            prefetched = job.reason == Reason.PREFETCHED
+            if job.id not in claimed_before:
+                candidate = candidate._replace(job=job._replace(worker=""))
+            found.append(_claim(candidate, claimant, token, job.attempts, tx.now, job.id in alone, prefetched))
         return found
 
 
@@ -198,14 +251,16 @@ def _only_what_fits(room: Room) -> tuple[str, list[str]]:
     return sql, params
 
 
-def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int, alone: bool) -> Claim:
+def _claim(
+    candidate: Candidate, claimant: Claimant, token: int, attempt: int, now: int, alone: bool, prefetched: bool
+) -> Claim:
     job = candidate.job
     key = context_key(candidate.key, candidate.nonce, job.id)
     waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
     return Claim(
         job_id=job.id,
         token=token,
-        worker=worker,
+        worker=claimant.worker,
         task=job.task,
         queue=job.queue,
         payload=candidate.payload,
@@ -218,12 +273,15 @@ def _claim(candidate: Candidate, worker: str, token: int, attempt: int, now: int
         waited=waited,
         precaution=job.precaution,
         alone=alone,
-        repeatable=job.max_attempts > 1 and job.on_crash == "retry" and job.precaution != Precaution.BYSTANDER,
+        repeatable=_is_repeatable(job),
         max_attempts=job.max_attempts,
         on_crash=job.on_crash,
         on_timeout=job.on_timeout,
         meta=candidate.meta_json,
         has_waited=job.awaits is not None,
+        priority=job.priority,
+        can_wait=prefetched or _can_wait(candidate, claimant),
+        prefetched=prefetched,
     )
 
 

@@ -1,6 +1,6 @@
 """A worker's cycle: write what its attempts have said and claim for its free slots, all in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
@@ -25,6 +25,8 @@ class Cycle:
     claims: list[Claim] = field(default_factory=list)
     unstarted: list[Unstarted] = field(default_factory=list)  # jobs that have expired, or whose batch has failed
     more: bool = False  # another cycle would find work at once
+    needs_a_slot: bool = False  # that work cannot be prefetched
+    paused: Collection[str] = ()  # the queues that a claim has found paused
     due_in: float | None = None  # seconds until another cycle may find work
 
 
@@ -44,9 +46,10 @@ def cycle(
     The new claims get ``token``. The caller chooses it, so that it can look for them if the commit's answer is lost.
     A cycle waits for no job's row. Writing the same again changes nothing and gives the same answers.
     """
-    result = _write_news(tx, reports, outputs, marks)
-    if slots:
-        _fill_slots(tx, claimant, token, slots, last_queue, result)
+    with tx.pipelined():
+        result = _write_news(tx, reports, outputs, marks)
+        if slots or claimant.allowance.jobs:
+            _fill_slots(tx, claimant, token, slots, last_queue, result)
     return result
 
 
@@ -54,6 +57,8 @@ def _write_news(tx: Vendor, reports: Sequence[Report], outputs: Sequence[Output]
     committed = [Settled(report, State.COMPLETED) for report in reports if report.committed]
     reports = [report for report in reports if not report.committed]
     ids = {news.claim.job_id for kind in (outputs, marks, reports) for news in kind}
+    if marks:
+        tx.foresee(lambda: step_marks.steps_of(tx, marks))
     jobs = tx.lock_jobs(ids, wait=False)
     postponed = tx.existing_jobs(ids - jobs.keys())
     marks = [mark for mark in marks if mark.claim.job_id not in postponed]
@@ -70,6 +75,7 @@ def _write_news(tx: Vendor, reports: Sequence[Report], outputs: Sequence[Output]
 def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_queue: str, result: Cycle) -> None:
     """Claim jobs. What has fallen due comes first, so that the jobs it makes ready start in this same transaction."""
     survey = tx.survey(claimant.worker)
+    result.paused = survey.paused
     if not claims.may_claim(tx, claimant, survey):
         return
     done_up_to = tx.now
@@ -83,6 +89,7 @@ def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_que
     claimed = claims.claim(tx, claimant, token, slots, survey.queues, last_queue)
     result.claims = claimed.claims
     result.more |= claimed.more
+    result.needs_a_slot = claimed.needs_a_slot
     result.unstarted += claimed.expired
     result.due_in = _due_in(tx, survey, done_up_to, claimed.met_a_lock)
 

@@ -1,4 +1,4 @@
-"""Save what a running attempt says about itself: its log and its progress."""
+"""Save what a running attempt says about itself: its log, its progress, and that it has started."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,12 @@ def save(tx: Vendor, locked: Mapping[int, JobRow], outputs: Sequence[Output]) ->
         for output in outputs
         if output.progress and holds_lease(tx, locked, output.claim)
     ]
-    transitions.apply(tx, progress)
+    under_way = [
+        Change(locked[output.claim.job_id], {"reason": ""})
+        for output in outputs
+        if output.is_under_way and holds_lease(tx, locked, output.claim)
+    ]
+    transitions.apply(tx, progress + under_way)
     # A log is kept even from a worker that has lost its lease: it is evidence.
     logs = [(output.claim.job_id, output.claim.token, output.log) for output in outputs if output.log]
     if logs:

@@ -1,6 +1,7 @@
 """Take jobs back from workers that have died or gone silent. Recovery reads only rows, never the task's code."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from queueops.fields import SECOND, from_micros, to_micros
@@ -8,7 +9,7 @@ from queueops.models import Step, Worker
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.failures.isolation import Precaution
 from queueops.rules.failures.liveness import GONE, Finding, Verdict
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.store import db, declarations, transitions, workers
 from queueops.store.attempts import starts
 from queueops.store.attempts.settle import Ended, end_attempts
@@ -18,6 +19,7 @@ from queueops.store.vendors.base import Vendor
 
 AT_ONCE = 100
 FORGET_SILENT_AFTER = 15 * 60  # seconds after its heartbeat went stale; if it wakes later, it registers afresh
+_PREFETCHED = "It was prefetched, so it may not have started, or may have run in part or in full."
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
     for step in step_rows.left_open(tx, jobs):
         open_steps[step.job_id].append(step)
     unstarted = starts.unconfirmed(tx, jobs)
+    maybe_unstarted = _prefetched_without_steps(tx, jobs.values())
     ended = []
     steps_of_dead_workers = []
     maybe_still_running = []
@@ -83,6 +86,10 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
             outcome = Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}")
             ended.append(Ended(job, outcome, actor, open_steps[job.id]))
             continue
+        if job.id in maybe_unstarted:
+            outcome = Outcome(Ending.MAYBE_UNSTARTED, note=f"{_PREFETCHED} {why}")
+            ended.append(Ended(job, outcome, actor))
+            continue
         outcome = Outcome(Ending.CRASHED, note=why, precaution=Precaution.WORKER_DIED)
         ended.append(Ended(job, outcome, actor, open_steps[job.id]))
         own_steps = [step for step in open_steps[job.id] if step.token == job.token]
@@ -97,6 +104,14 @@ def _recover(tx: Vendor, owners: dict[int, str], findings: dict[str, Finding], a
         Recovered(job_id=attempt.job.id, task=attempt.job.task, state=state, why=attempt.outcome.note)
         for attempt, state in zip(ended, states, strict=True)
     ]
+
+
+def _prefetched_without_steps(tx: Vendor, jobs: Iterable[JobRow]) -> set[int]:
+    """The ids of the prefetched jobs, other than those with a step, which shows that they have started."""
+    prefetched = {job.id for job in jobs if job.reason == Reason.PREFETCHED}
+    if not prefetched:
+        return set()
+    return prefetched - {step.job_id for step in step_rows.of_jobs(tx, prefetched) if not step.came_early}
 
 
 def _why_taken(tx: Vendor, job: JobRow, finding: Finding) -> str | None:

@@ -201,6 +201,8 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
         values["run_after"] = now + round(decision.delay * SECOND)
     if decision.precaution != job.precaution:
         values["precaution"] = decision.precaution
+    if outcome.ending is Ending.WITHDRAWN:  # Only a job that has never been claimed is prefetched.
+        values |= {"worker": "", "started_at": None}
     kind = _kind(job, outcome, decision)
     event = NewEvent(
         job.id,
@@ -226,7 +228,7 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
     if decision.attempts < job.attempts and not outcome.renews_attempts:
-        return Kind.GIVEN_BACK if decision.reason else Kind.SNOOZED
+        return Kind.SNOOZED if outcome.ending is Ending.SNOOZED else Kind.GIVEN_BACK
     if decision.state in (State.READY, State.SCHEDULED):
         return Kind.FAILED
     return Kind(decision.state)

@@ -1,5 +1,6 @@
 """Let a workflow refuse an enqueue that its handler would repeat. Importable before Django is set up."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 from queueops.rules.requests import Request
 
 guard: ContextVar[Callable[[Request], None] | None] = ContextVar("queueops_enqueue_guard", default=None)
+_of_threads: dict[threading.Thread, Callable[[Request], None]] = {}  # whose calls have no context variables
 
 
 def check(request: Request) -> None:
     """Let the guard refuse a request before it is stored. A request with a key is safe to repeat, and so passes."""
-    check_request = guard.get()
+    check_request = guard.get() or _of_threads.get(threading.current_thread())
     if check_request and request.key is None:
         check_request(request)
 
@@ -20,6 +22,19 @@ def checked(requests: Iterable[Request]) -> Iterator[Request]:
     for request in requests:
         check(request)
         yield request
+
+
+def extend_to(thread: threading.Thread) -> bool:
+    """Have the guard that is in force here cover that thread too. Returns whether there is one."""
+    check_request = guard.get()
+    if check_request:
+        _of_threads[thread] = check_request
+    return check_request is not None
+
+
+def drop_from(threads: Iterable[threading.Thread]) -> None:
+    for thread in threads:
+        _of_threads.pop(thread, None)
 
 
 def carried_into(function: Callable[..., Any]) -> Callable[..., Any]:

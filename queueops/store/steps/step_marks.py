@@ -22,7 +22,7 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
     """Play the marks through in order, in memory, and then store the difference that they made."""
     if not marks:
         return []
-    before = step_rows.named(tx, {(mark.claim.job_id, mark.step) for mark in marks})
+    before = steps_of(tx, marks)
     play = _begin_play(tx, before, marks)
     records = step_record.read(tx, {mark.claim.job_id for mark in marks if mark.action is StepAction.RECALL})
     replies = []
@@ -52,6 +52,10 @@ def write(tx: Vendor, locked: Mapping[int, JobRow], marks: Sequence[Mark]) -> li
         late_outcomes.record(evidence)
         contradictions.act_on(tx, evidence)
     return replies
+
+
+def steps_of(tx: Vendor, marks: Sequence[Mark]) -> dict[StepKey, StepRow]:
+    return step_rows.named(tx, sorted({(mark.claim.job_id, mark.step) for mark in marks}))
 
 
 def rehearsal(job_id: int) -> Play:

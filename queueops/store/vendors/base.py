@@ -1,7 +1,7 @@
 """The portable statements, and what each database must supply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar
@@ -125,6 +125,16 @@ class Vendor(ABC):
     def begin(self, *, own: bool) -> None:
         """The first thing in a write transaction, be it our ``own`` or the caller's."""
 
+    def pipelined(self) -> AbstractContextManager[Any]:
+        """A scope around all of a write transaction, in which a write may be sent later, and so raise later."""
+        return nullcontext()
+
+    def foresee(self, read: Callable[[], object]) -> None:  # noqa: B027
+        """Say that ``read`` will be called after the next read, so that both can share a round trip.
+
+        It may be called now as well, and then gets no rows. So it must only read, and in one statement.
+        """
+
     def indexed(self) -> AbstractContextManager[Any]:
         """A scope for reads in which ``jobs()`` holds."""
         return nullcontext()
@@ -225,11 +235,12 @@ class Vendor(ABC):
             if not found:
                 break
             [(queue,)] = found
+        paused = set()
         if any_pause:
             pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
             paused = {queue for (queue,) in self.fetch(pauses, [self.now])}
             queues = [queue for queue in queues if queue not in paused]
-        return Survey(bool(registered), queues, next_due, timers)
+        return Survey(bool(registered), queues, next_due, timers, paused)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
@@ -243,10 +254,14 @@ class Vendor(ABC):
 
     # Locking jobs
 
-    def lock_ready(self, queue: str, count: int, only: str = "", params: Sequence[str] = ()) -> list[Candidate]:
+    def lock_ready(self, queue: str, count: int, only: str = "", params: Sequence[Any] = ()) -> list[Candidate]:
         """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
         where = f"state = 'ready' AND queue = %s {only} {CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
         return self.candidates("ready", where, [queue, *params, count])
+
+    def later_than(self, job: JobRow) -> tuple[str, list[int]]:
+        """A condition, and its parameters, by which the index finds the jobs that follow this one in its priority."""
+        return "(run_after, id) > (%s, %s)", [job.run_after, job.id]
 
     def lock_jobs(self, ids: Collection[int], *, wait: bool, most: int | None = None) -> dict[int, JobRow]:
         """Lock and read jobs, in the order of their ids. Unless told to ``wait``, leave out any that is locked."""

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import InterfaceError
 from django.db.models import Model
 
-from queueops.store.records import NewJob
+from queueops.store.records import JobRow, NewJob
 from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
 
 _LOCK_WAIT_TIMEOUT = 1205
@@ -49,6 +49,10 @@ class MySQL(Vendor):
             index = "ready"  # That index has the rows of every state here.
         name = f"queueops_{index}" if index else "PRIMARY"
         return f"queueops_job AS j FORCE INDEX ({name})"
+
+    def later_than(self, job: JobRow) -> tuple[str, list[int]]:
+        # These servers use no index for a comparison of rows.
+        return "(run_after > %s OR (run_after = %s AND id > %s))", [job.run_after, job.run_after, job.id]
 
     def begin(self, *, own: bool) -> None:
         pass

@@ -6,20 +6,21 @@ Behind a pooler nothing may outlive a transaction, so prepared statements and LI
 import json
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from django.db import transaction
+from django.db import Error, transaction
 from django.db.models import Model
 
 from queueops.models import Event, Job
 from queueops.models.timers import MAKE_WORK
 from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
 from queueops.store.vendors.base import Columns, Vendor, is_uniform, next_timers, stall_timeout
+from queueops.store.vendors.pipeline import Pipeline
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
 _ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
@@ -58,6 +59,10 @@ _INSERT = f"""
     INSERT INTO queueops_event (job_id, at, kind, state, actor, note)
     SELECT id, enqueued_at, 'enqueued', state, %s, %s FROM jobs
     RETURNING job_id, at, CASE WHEN %s THEN pg_notify('queueops', '') END"""
+_NOTIFY = "SELECT pg_notify('queueops', '')"
+# Ends a statement that updates jobs. Its answer may be read only after the commit, so the server does the checking.
+_GUARD = """SELECT ('A guarded update matched ' || COUNT(*) || ' rows instead of ' || %s)::int
+    FROM part0 HAVING COUNT(*) != %s"""
 _LAST_QUEUE = "SELECT queue FROM queueops_job WHERE state = 'ready' {} ORDER BY queue DESC LIMIT 1"
 _SURVEY = f"""
     SELECT EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), ARRAY(
@@ -65,9 +70,9 @@ _SURVEY = f"""
             ({_LAST_QUEUE.format("")}) UNION ALL
             SELECT next.queue FROM ready, LATERAL ({_LAST_QUEUE.format("AND queue < name")}) next
         )
-        SELECT name::text FROM ready WHERE NOT EXISTS (
-            SELECT 1 FROM queueops_pause WHERE queue = name AND (until IS NULL OR until > {_CLOCK}))
-    ), (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
+        SELECT name::text FROM ready
+    ), ARRAY(SELECT queue::text FROM queueops_pause WHERE until IS NULL OR until > {_CLOCK}),
+    (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
     {_CLOCK}, {next_timers(MAKE_WORK)}"""
 
 
@@ -82,7 +87,8 @@ class _Session:
 
     driver: Any
     inserts: int = 0
-    cursor: Any = None  # prepares its statements; only on a direct connection
+    cursor: Any = None  # prepares the enqueue's statement; only where there is no pooler
+    pipeline: Pipeline | None = None  # only on a worker's own connection, where there is no pooler
     notifications: int = 0
 
     def notified(self, _: object) -> None:
@@ -107,14 +113,32 @@ class PostgreSQL(Vendor):
     @property
     def direct(self) -> bool:
         """A worker's own connection with no pooler in between, so its settings are made once."""
-        return self.dedicated and self.session.cursor is not None
+        return self.session.pipeline is not None
 
     def fetch(self, sql: str, params: Sequence[Any] = ()) -> Sequence[Any]:
-        prepared = self.direct or (sql is _INSERT and self.session.cursor and self.unobserved())
-        if not prepared:
-            return super().fetch(sql, params)
-        with self.connection.wrap_database_errors:
-            return list(self.session.cursor.execute(sql, params, prepare=True).fetchall())
+        session = self.session
+        if session.pipeline:
+            return session.pipeline.fetch(sql, params)
+        if sql is _INSERT and session.cursor and self.unobserved():
+            with self.connection.wrap_database_errors:
+                return list(session.cursor.execute(sql, params, prepare=True).fetchall())
+        return super().fetch(sql, params)
+
+    def _run(self, sql: str, params: Sequence[Any] = ()) -> None:
+        """Run a statement whose answer is not needed."""
+        if pipeline := self.session.pipeline:
+            pipeline.write(sql, params)
+        else:
+            self.execute(sql, params)
+
+    def pipelined(self) -> AbstractContextManager[Any]:
+        pipeline = self.session.pipeline
+        is_outermost = not self.connection.savepoint_ids
+        return pipeline.transaction() if pipeline and is_outermost else nullcontext()
+
+    def foresee(self, read: Callable[[], object]) -> None:
+        if pipeline := self.session.pipeline:
+            pipeline.foresee(read)
 
     def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
         if not each:
@@ -129,13 +153,15 @@ class PostgreSQL(Vendor):
             found[number - 1].append(row)
         return list(found)
 
-    def _start_preparing(self) -> None:
+    def _can_prepare(self) -> bool:
         driver = self.connection.connection
         if not hasattr(driver, "pgconn"):  # psycopg 2
-            return
+            return False
         [(backend_pid,)] = self.fetch("SELECT pg_backend_pid()")
-        if backend_pid != driver.info.backend_pid:  # A pooler makes up the process id that it tells the client.
-            return
+        return bool(backend_pid == driver.info.backend_pid)  # A pooler makes up the pid that it tells the client.
+
+    def _start_preparing_enqueues(self) -> None:
+        driver = self.connection.connection
         if driver.prepare_threshold is None:  # Django turns preparing off; now it happens on request
             driver.prepare_threshold = 10**9
         self.session.cursor = self.connection.Database.Cursor(driver)
@@ -173,14 +199,14 @@ class PostgreSQL(Vendor):
         self.execute(f"SELECT {calls}")
 
     def lock(self, ids: Sequence[int]) -> None:
-        self.execute(
+        self._run(
             "INSERT INTO queueops_lock (id) SELECT unnest(%s::int[]) "
             "ON CONFLICT (id) DO UPDATE SET id = excluded.id WHERE false",  # which still locks the row
             [self.ids(ids)],
         )
 
     def lock_unique_values(self, digests: Sequence[str]) -> None:
-        self.execute(
+        self._run(
             "INSERT INTO queueops_uniquevalue (digest) SELECT jsonb_array_elements_text(%s::jsonb) "
             "ON CONFLICT (digest) DO UPDATE SET job_id = NULL WHERE false",
             [json.dumps(digests)],
@@ -216,11 +242,13 @@ class PostgreSQL(Vendor):
         from django.db.backends.postgresql.psycopg_any import IsolationLevel
 
         kept = {name: value for name, value in options.items() if name != "pool"}
+        if "prepare_threshold" in kept:  # Once psycopg has prepared a statement, its rollbacks deallocate ours too.
+            kept["prepare_threshold"] = None
         return {**kept, "connect_timeout": math.ceil(stall_timeout()), "isolation_level": IsolationLevel.READ_COMMITTED}
 
     def prepare_session(self) -> None:
-        self._start_preparing()
-        if self.direct:
+        if self._can_prepare():
+            self.session.pipeline = Pipeline(self.connection)
             self._set({**self._settings(), "plan_cache_mode": "force_generic_plan"}, local=False)
 
     def listen(self) -> None:
@@ -245,24 +273,45 @@ class PostgreSQL(Vendor):
         return self.session.notifications
 
     def wake_workers(self) -> None:
-        if not self.woke_workers:
-            self.execute("NOTIFY queueops")
+        if self.woke_workers:
+            return
         self.woke_workers = True
+        if self.dedicated:
+            self._run(_NOTIFY)
+        else:
+            self._notify_after_commit()
+
+    def _notify_after_commit(self) -> None:
+        """Commits that notify take turns across the whole cluster, each until it is on disk. The caller's must not."""
+        blocks = self.connection.atomic_blocks
+        # A TestCase never commits, and its tests may count their callbacks.
+        if blocks and self.connection.commit_on_exit and not getattr(blocks[0], "_from_testcase", False):
+            transaction.on_commit(self._notify, self.connection.alias)
+
+    def _notify(self) -> None:
+        if self._may_notify():
+            with suppress(Error):  # The caller's work is committed, and workers find it within a second anyway.
+                self.execute(_NOTIFY)
 
     def survey(self, worker: str) -> Survey:
         [row] = self.fetch(self._on_our_clock(_SURVEY), [worker])
-        registered, queues, next_due, self.now, *timers = row
-        return Survey(registered, queues, next_due, timers)
+        registered, with_ready_jobs, paused_queues, next_due, self.now, *timers = row
+        paused = set(paused_queues)
+        queues = [queue for queue in with_ready_jobs if queue not in paused]
+        return Survey(registered, queues, next_due, timers, paused)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
-        notify = not self.connection.get_autocommit() or self._may_notify()
+        is_alone = self.connection.get_autocommit()
+        notify = is_alone and self._may_notify()
         self.connection.close_if_health_check_failed()
         alike = groupby(jobs, lambda job: (job.terms, job.due, job.delay))
         runs = [(*shared, [job.payload for job in run]) for shared, run in alike]
         rows = self.fetch(self._on_our_clock(_INSERT), [json.dumps(runs), nonce, actor, note, notify])
         self.session.inserts += 1
-        if self.session.inserts == _PREPARE_AFTER:
-            self._start_preparing()
+        if self.session.inserts == _PREPARE_AFTER and not self.dedicated and self._can_prepare():
+            self._start_preparing_enqueues()
+        if not is_alone:
+            self.wake_workers()
         _, self.now, _ = rows[0]
         return sorted(job_id for job_id, _, _ in rows)
 
@@ -291,24 +340,27 @@ class PostgreSQL(Vendor):
         if gathered:
             self._write(*gathered)
 
-    def _write(self, *statements: _Statement) -> int:
-        """Returns how many rows the first statement wrote, or 0 if they are kept for the end of ``together``."""
-        if self._gathered is not None:
+    def _write(self, *statements: _Statement) -> None:
+        if self._gathered is None:
+            parts, params = _as_parts(statements)
+            self._run(f"{parts} SELECT 1", params)
+        else:
             self._gathered += statements
-            return 0
-        parts = ", ".join([f"part{n} AS ({statement.sql} RETURNING 1)" for n, statement in enumerate(statements)])
-        params = [value for statement in statements for value in statement.params]
-        [(written,)] = self.fetch(f"WITH {parts} SELECT COUNT(*) FROM part0", params)
-        return int(written)
 
     def _update_with_events(self, ids: list[int], values: Columns, guard: Columns, events: list[NewEvent]) -> int:
         recording = [self._recording(events)] if events else []
         riders = self._riders
         self._riders = ()
-        return self._write(self._updating(Job, ids, values, guard), *recording, *riders)
+        parts, params = _as_parts([self._updating(Job, ids, values, guard), *recording, *riders])
+        if self.direct:
+            self._run(f"{parts} {_GUARD}", [*params, len(ids), len(ids)])
+            return len(ids)
+        [(matched,)] = self.fetch(f"{parts} SELECT COUNT(*) FROM part0", params)
+        return int(matched)
 
     def _update(self, model: type[Model], ids: list[int], values: Columns, guard: Columns) -> int:
-        return self._write(self._updating(model, ids, values, guard))
+        self._write(self._updating(model, ids, values, guard))
+        return len(ids)  # Only ``update`` calls this, and it has no guard.
 
     def add(self, model: type[Model], columns: Columns, on_conflict: str = "") -> None:
         if any(columns.values()):
@@ -359,6 +411,12 @@ class PostgreSQL(Vendor):
         sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) {rows}"
         first_column = next(iter(columns.values()))
         return _Statement(sql, [*params, len(first_column) - 1])
+
+
+def _as_parts(statements: Sequence[_Statement]) -> _Statement:
+    """The beginning of one statement that does the work of all these, under the names part0, part1 and so on."""
+    parts = ", ".join([f"part{n} AS ({statement.sql} RETURNING 1)" for n, statement in enumerate(statements)])
+    return _Statement(f"WITH {parts}", [value for statement in statements for value in statement.params])
 
 
 def _sqlstate(error: Exception) -> str | None:

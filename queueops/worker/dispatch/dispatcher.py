@@ -1,8 +1,6 @@
 """The loop that claims jobs for the executors and stores what comes of them. It does nothing else."""
 
-import os
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from django.db import Error
@@ -12,6 +10,7 @@ from queueops.conf import config
 from queueops.rules.failures.isolation import Room
 from queueops.store import db
 from queueops.store.attempts import claims
+from queueops.store.attempts.bookmarks import Bookmarks
 from queueops.store.attempts.cycle import Cycle, cycle
 from queueops.store.records import Claim, ClaimId
 from queueops.store.upkeep import origin
@@ -19,22 +18,23 @@ from queueops.worker import final_failures
 from queueops.worker.chores.maintenance import Maintenance
 from queueops.worker.connection import Connection
 from queueops.worker.dispatch.outbox import Bundle, Outbox
-from queueops.worker.dispatch.second_connection import SecondConnection
 from queueops.worker.dispatch.wakeups import Wakeups
 from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.leases import Leases
 from queueops.worker.log import log_endings
 from queueops.worker.options import WorkerError, WorkerOptions
-from queueops.worker.pool.slots import Slots
+from queueops.worker.pool.slots import Slots, Vacancy
 from queueops.worker.stop import Stop
 
 _MOST_CLAIMS = 1000  # in one cycle
-_SPLIT_FROM = 32  # outcomes
 _LINGER = 0.001  # seconds that a bundle gets to answer
 _LINGER_AFTER_ANSWER = 0.0004  # and for as long as answers keep coming this fast
 # Both are this many times longer for jobs with steps. They need many cycles each, so sharing one is worth more.
 _PATIENCE_WITH_STEPS = 3
 _SMALL_BUNDLE = 24
+_NAP = 0.0001  # seconds; being woken for each answer would slow the executor down
+_NAP_WITH_STOCK = 0.001
+_LONGEST_PUT_OFF = 0.01  # seconds; an urgent job may be waiting for the next claim
 _RESOLVE_EVERY = 0.5  # seconds
 _CHECK_ORIGIN_EVERY = 1.0  # seconds
 _CHECK_ORIGIN_FOR_CLAIMS = 0.05  # seconds; loading a dump takes longer, or causes an error first
@@ -69,13 +69,13 @@ class Dispatcher:
         self._heartbeat = heartbeat
         self._maintenance = maintenance
         self._outbox = Outbox(leases)
-        self._second_connection = SecondConnection()
+        self._bookmarks = Bookmarks()
         self._doubts: dict[int, _Doubt] = {}  # by token
         self._doubts_due = 0.0
         # The attempts that the last cycle has given something to do, and whose answers may be about to come.
         self._started: list[ClaimId] = []
         self._replied_to: list[ClaimId] = []
-        self._answers_are_quick = False  # the last bundle needed less than the linger
+        self._cycle_seconds = 0.0  # that the last one took
         self._last_queue = ""
         self._room = Room()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
@@ -101,29 +101,31 @@ class Dispatcher:
 
     def _turn(self, connection: Connection) -> None:
         self._resolve_doubts()
-        self._gather_news()
+        self._gather_answers()
+        self._gather_while_stocked()
         bundle = self._outbox.next_bundle()
-        slots = 0 if bundle.alone else self._slots_to_fill()
-        if bundle.entries or (slots and self._wakeups.work_expected()):
+        vacancy = Vacancy() if bundle.alone else self._vacancy()
+        if bundle.entries or (vacancy and self._wakeups.work_expected()):
             chores_done_up_to = self._maintenance.done_up_to
-            more = self._write_and_claim(bundle, slots)
-            if self._options.burst and slots:
+            more = self._cycle(bundle, vacancy).more
+            if self._options.burst and vacancy.slots:
                 self._end_burst_if_idle(more or bool(bundle.entries) or not self._room.executors, chores_done_up_to)
         else:
-            self._wakeups.wait(connection.vendor, self._executors.sockets(), self._outbox.due_at(), slots > 0)
+            until = min(self._outbox.due_at(), self._executors.stock().next_deadline)
+            self._wakeups.wait(connection.vendor, self._executors.sockets(), until, wants_work=bool(vacancy))
 
-    def _slots_to_fill(self) -> int:
+    def _vacancy(self) -> Vacancy:
         # At the start, abandoned jobs and due schedules get a moment to take their place in the order.
         starting = time.monotonic() < self._claim_from and not self._maintenance.done_up_to
         if starting or self._stop.requested or not self._heartbeat.may_claim:
-            return 0
+            return Vacancy()
         if self._was_restored(_CHECK_ORIGIN_EVERY):
-            return 0
-        slots, room = self._executors.vacancy()
-        if room != self._room:  # jobs that were stepped over may fit now
-            self._room = room
+            return Vacancy()
+        vacancy = self._executors.vacancy()
+        if vacancy.room != self._room:  # jobs that were stepped over may fit now
+            self._room = vacancy.room
             self._wakeups.expect_work()
-        return min(slots, _MOST_CLAIMS)
+        return vacancy._replace(slots=min(vacancy.slots, _MOST_CLAIMS))
 
     def _was_restored(self, unless_checked_within: float) -> bool:
         """Whether a dump has been loaded under this running worker. If so, the worker stops."""
@@ -136,79 +138,77 @@ class Dispatcher:
             self._stop.request(WorkerError(origin.ADVICE))
         return self._is_a_copy
 
-    def _gather_news(self) -> None:
-        """Give a small bundle a moment to answer, so that one commit serves it. A large one overlaps with the next."""
+    def _collect(self) -> set[ClaimId]:
+        """Put the executors' news in the outbox. Returns the attempts that have ended, or wait for a reply."""
+        news = self._executors.collect()
+        if news:
+            self._outbox.add(news)
+        return {report.claim.id for report in news.reports} | {waiting.mark.claim.id for waiting in news.marks}
+
+    def _gather_answers(self) -> None:
+        """Give the few attempts that the last cycle has set going a moment to answer, so that one commit serves all."""
         expected = {*self._started, *self._replied_to}
         patience = _PATIENCE_WITH_STEPS if len(self._replied_to) > len(self._started) else 1
-        self._started, self._replied_to = [], []
-        size, began = len(expected), time.monotonic()
-        deadline = began + _LINGER * patience
+        self._started = []
+        self._replied_to = []
+        is_worth_waiting = 1 < len(expected) <= _SMALL_BUNDLE
+        deadline = time.monotonic() + _LINGER * patience
         while True:
-            awaited = len(expected)
-            if news := self._executors.collect():
-                self._outbox.add(news)
-                expected -= {report.claim.id for report in news.reports}
-                expected -= {waiting.mark.claim.id for waiting in news.marks}
-            if size < 2 or (size > _SMALL_BUNDLE and self._outbox):
-                return
+            answered = self._collect() & expected
+            expected -= answered
             now = time.monotonic()
-            if len(expected) < awaited:
+            if answered:
                 deadline = max(deadline, now + _LINGER_AFTER_ANSWER * patience)
-            if not expected or now >= deadline:
-                self._answers_are_quick = now < began + _LINGER
+            if not (is_worth_waiting and expected) or now >= deadline:
                 return
-            # Not a poll: being woken for each answer would slow the executor down.
-            if self._answers_are_quick and now < began + _LINGER:
-                os.sched_yield()  # even the shortest sleep takes longer than such handlers do
-            else:
-                time.sleep(0.0001)
+            time.sleep(_NAP)
 
-    def _write_and_claim(self, bundle: Bundle, slots: int) -> bool:
-        """One transaction, or for a large bundle two side by side: a server works on each with one core only.
+    def _gather_while_stocked(self) -> None:
+        """Put off the next cycle while prefetched jobs would outlast it. Fewer and larger cycles cost less."""
+        deadline = time.monotonic() + _LONGEST_PUT_OFF
+        while time.monotonic() < deadline and not self._outbox.has_marks():
+            stock = self._executors.stock()
+            if stock.lasts_for <= (0 if stock.is_closed else 2 * self._cycle_seconds):
+                return
+            time.sleep(_NAP_WITH_STOCK)
+            self._collect()
 
-        Returns whether there may be more to claim at once.
-        """
-        split = slots and len(bundle.reports) >= _SPLIT_FROM and not db.vendor().ONE_WRITER
-        writing = self._second_connection.offer(lambda: self._cycle(bundle, db.random_id(), 0)) if split else None
-        if not writing:
-            return self._claim(bundle, slots)
-        try:
-            self._claim(Bundle(), slots)
-        finally:
-            self._store(bundle, writing.result)
-        self._wakeups.expect_work()  # the claim has not seen the retries and free places that the other half made
-        return True
-
-    def _claim(self, bundle: Bundle, slots: int) -> bool:
-        token, worker, asked_at = db.random_id(), self._heartbeat.worker_id, time.monotonic()
-
-        def run() -> Cycle:
-            result = self._cycle(bundle, token, slots, worker)
-            self._start(result.claims, asked_at)  # first, so that the executors work while the rest is done
-            return result
-
+    def _cycle(self, bundle: Bundle, vacancy: Vacancy) -> Cycle:
+        """Store the bundle and fill the vacancy, in one transaction."""
+        token = db.random_id()
+        claimant = self._claimant(vacancy)
+        marks = [waiting.mark for waiting in bundle.marks]
+        asked_at = time.monotonic()
         self._wakeups.looking()
         try:
-            result = self._store(bundle, run)
-        except Error as error:
-            if slots and not db.vendor().is_busy(error):
-                self._doubts[token], self._doubts_due = _Doubt(worker, asked_at, time.monotonic()), 0
-            raise
-        self._wakeups.expect_work(0 if result.more or not slots else result.due_in)
-        return result.more
-
-    def _cycle(self, bundle: Bundle, token: int, slots: int, worker: str = "") -> Cycle:
-        options = self._options
-        claimant = claims.Claimant(worker, self._lease, options.queues, options.exclusive, registry.find, self._room)
-        marks = [waiting.mark for waiting in bundle.marks]
-        return cycle(claimant, token, slots, bundle.reports, bundle.outputs, marks, self._last_queue)
-
-    def _store(self, bundle: Bundle, run: Callable[[], Cycle]) -> Cycle:
-        try:
-            result = run()
+            result = cycle(claimant, token, vacancy.slots, bundle.reports, bundle.outputs, marks, self._last_queue)
+            self._cycle_seconds = time.monotonic() - asked_at
+            self._start(result.claims, asked_at)  # first, so that the executors work while the rest is done
         except Error as error:
             self._executors.reply(self._outbox.failed(bundle, error, db.vendor()))
+            if vacancy and not db.vendor().is_busy(error):
+                self._doubts[token] = _Doubt(claimant.worker, asked_at, time.monotonic())
+                self._doubts_due = 0
             raise
+        self._note_stored(bundle, result)
+        if vacancy:
+            self._executors.note_claim(result)
+        self._wakeups.expect_work(0 if result.more or not vacancy else result.due_in)
+        return result
+
+    def _claimant(self, vacancy: Vacancy) -> claims.Claimant:
+        return claims.Claimant(
+            worker=self._heartbeat.worker_id,
+            lease=self._lease,
+            queues=self._options.queues,
+            exclusive=self._options.exclusive,
+            declared=registry.find,
+            room=vacancy.room,
+            allowance=vacancy.allowance,
+            bookmarks=self._bookmarks,
+        )
+
+    def _note_stored(self, bundle: Bundle, result: Cycle) -> None:
         if replies := self._outbox.stored(bundle, result):
             self._executors.reply(replies)
             self._replied_to += [waiting.mark.claim.id for waiting, _ in replies]
@@ -216,16 +216,18 @@ class Dispatcher:
             log_endings(result.settled)
             final_failures.note_settled(result.settled)
         final_failures.note_unstarted(result.unstarted)
-        return result
 
     def _start(self, claimed: list[Claim], asked_at: float) -> None:
         # After the claim, which may have waited for a restore's lock. `after-restore` quarantines what is left here.
-        if claimed and not self._was_restored(_CHECK_ORIGIN_FOR_CLAIMS):
-            ids = [claim.id for claim in claimed]
-            self._leases.add(ids, asked_at + self._lease)
-            self._executors.start(claimed)
-            self._started += ids
-            self._last_queue = claimed[-1].queue
+        if not claimed or self._was_restored(_CHECK_ORIGIN_FOR_CLAIMS):
+            return
+        ids = [claim.id for claim in claimed]
+        self._leases.add(ids, asked_at + self._lease)
+        self._executors.start(claimed)
+        if any(claim.alone for claim in claimed):
+            self._heartbeat.beat_soon()  # Their new executors must be in the registration before they start.
+        self._started += ids
+        self._last_queue = claimed[-1].queue
 
     def _resolve_doubts(self) -> None:
         """Start the jobs that a failed cycle claimed after all. Its commit can still land after a reconnect."""

@@ -88,6 +88,10 @@ class Outbox:
         for report in news.reports:
             self._entry(report.claim).report = report
 
+    def has_marks(self) -> bool:
+        """Whether a handler waits for the next cycle."""
+        return any(entry.marks for entry in self._entries.values())
+
     def due_at(self) -> float:
         return min((moment for _, moment in self._timetable()), default=NEVER)
 

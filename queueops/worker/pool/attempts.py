@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from queueops import protocol
 from queueops.conf import config
-from queueops.rules.failures.endings import Ending, Outcome
+from queueops.rules.failures.endings import Ending, Outcome, withdrawn
 from queueops.store.records import SIDE_EFFECT_ACTIONS, Claim, ClaimId, Mark, Output, Report
 
 NEVER = float("inf")
@@ -17,7 +17,10 @@ class Attempt:
     """An attempt that this worker has claimed and not yet seen end. Times are on the monotonic clock."""
 
     claim: Claim
-    started: float = NEVER  # when it was sent to its executor
+    started: float = NEVER  # when it was sent to its executor or, if it is prefetched, got a slot there
+    start_by: float = NEVER  # if it is prefetched
+    expected_seconds: float = 0  # likewise
+    is_under_way: bool = False  # It is prefetched, and has run for so long that its row is to say so.
     times_out_at: float = NEVER
     held_up: bool = False  # past its timeout by the clock, because another job blocks its event loop
     missed_calls: int = 0  # roll calls in a row, of which there is one a second
@@ -26,12 +29,17 @@ class Attempt:
     interrupted: bool = False  # the abort has been raised inside its handler
     stuck: bool = False  # it has not stopped within the grace
     outcome: Outcome | None = None  # of its handler, while it waits for what that left running
+    in_doubt_since: float = NEVER  # from when all that it waits for may be another job's
     blocked_loop: bool = False
     open_steps: set[str] = field(default_factory=set)  # from their first mark until their last is known to be stored
     atomic: bool = False
     blocks_writers: bool = False
     log: str = ""
     progress: dict[str, Any] | None = None
+
+    def note_start(self, now: float) -> None:
+        self.started = now
+        self.times_out_at = now + (self.claim.timeout or NEVER)
 
     @property
     def stands_still(self) -> bool:
@@ -90,14 +98,20 @@ class News:
                 self.logged(attempt, message.line)
             case protocol.Progressed():
                 attempt.progress = message.progress
-                self.outputs[attempt.claim.id] = Output(attempt.claim, attempt.log, attempt.progress)
+                self.save_output(attempt)
 
     def logged(self, attempt: Attempt, line: str) -> None:
         attempt.log += line
-        self.outputs[attempt.claim.id] = Output(attempt.claim, attempt.log, attempt.progress)
+        self.save_output(attempt)
+
+    def save_output(self, attempt: Attempt) -> None:
+        self.outputs[attempt.claim.id] = Output(attempt.claim, attempt.log, attempt.progress, attempt.is_under_way)
 
     def never_started(self, attempt: Attempt, why: str) -> None:
-        self.cut_off(attempt, Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}"))
+        if attempt.claim.prefetched:
+            self.cut_off(attempt, withdrawn(why))
+        else:
+            self.cut_off(attempt, Outcome(Ending.UNSTARTED, note=f"The handler never started. {why}"))
 
     def cut_off(self, attempt: Attempt, outcome: Outcome) -> None:
         """End an attempt whose handler cannot say how it ended."""

@@ -1,17 +1,20 @@
 """One executor as its worker sees it: the attempts in it, what it says, and when it must go."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.failures.final_failures import ABOUT_A_JOB
 from queueops.rules.failures.isolation import Precaution
-from queueops.store.records import ClaimId, Mark, Permit, Report, StepAction, StepReply
+from queueops.rules.prefetch import START_WITHIN, WORK_AHEAD
+from queueops.store.records import Claim, ClaimId, Mark, Permit, Report, StepAction, StepReply
 from queueops.worker.log import logger
 from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.memory_limit import MemoryLimit
+from queueops.worker.pool.prefetched import PrefetchedJobs
 from queueops.worker.pool.process import ExecutorProcess
 
 ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
@@ -30,7 +33,9 @@ _WHY_NOT_STARTED = {
 class Executor:
     """One executor process and the attempts in it. Only ``Executors`` calls the methods, under its lock."""
 
-    def __init__(self, process: ExecutorProcess, slots: int, loners: Loners, *, solo: bool) -> None:
+    def __init__(
+        self, process: ExecutorProcess, slots: int, loners: Loners, *, solo: bool, max_memory: int | None
+    ) -> None:
         self.process = process
         self.solo = solo  # for one job that runs alone, and then it exits
         self.ready = False
@@ -38,7 +43,9 @@ class Executor:
         self.dismissed = False  # it has been asked to exit
         self.listed = False  # in the registration, so that other workers can tell when it is gone
         self.retired = False  # it gets no more jobs
-        self.attempts: dict[ClaimId, Attempt] = {}
+        self.attempts: dict[ClaimId, Attempt] = {}  # that have a slot
+        self.prefetched = PrefetchedJobs()
+        self._memory_limit = MemoryLimit(process, max_memory)
         self._unsent: list[Attempt] = []
         self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
         self._has_asked_to_start = False
@@ -58,17 +65,32 @@ class Executor:
     def takes_jobs(self) -> bool:
         return self.ready and not self.process.is_stopped()
 
+    def load(self) -> int:
+        return len(self.attempts) + len(self.prefetched)
+
+    def quick_slots(self, quick_tasks: Collection[str]) -> int:
+        """How many slots are free, or can be expected to be in a moment."""
+        overdue = time.monotonic() - 2 * WORK_AHEAD
+        slow = [each for each in self.attempts.values() if each.claim.task not in quick_tasks or each.started < overdue]
+        return max(self._slots - len(slow), 0)
+
     def assign(self, attempt: Attempt) -> None:
-        self.attempts[attempt.claim.id] = attempt
+        if attempt.claim.prefetched:
+            self.prefetched.add(attempt)
+        else:
+            self.attempts[attempt.claim.id] = attempt
         self._unsent.append(attempt)
 
     def send_assigned(self) -> None:
         if self._unsent and self.ready and self.listed and self._may_start:
             now = time.monotonic()
+            start_by = now + START_WITHIN
             for attempt in self._unsent:
-                attempt.started = now
-                attempt.times_out_at = now + (attempt.claim.timeout or NEVER)
-            self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent]))
+                if attempt.claim.prefetched:
+                    attempt.start_by = start_by
+                else:
+                    attempt.note_start(now)
+            self.process.send(protocol.Run.of([attempt.claim for attempt in self._unsent], start_by))
             self._unsent = []
             self._has_worked = True
 
@@ -90,8 +112,18 @@ class Executor:
         if attempt in self._unsent:
             self._unsent.remove(attempt)
             news.never_started(self.attempts.pop(attempt.claim.id), outcome.note)
-        else:
-            self.process.send(protocol.Abort(attempt.claim.id, outcome))
+            return
+        if attempt.claim.id in self.prefetched.by_id:
+            self._withdraw([attempt], outcome.note)  # The abort counts if it has started meanwhile.
+        self.process.send(protocol.Abort(attempt.claim.id, outcome))
+
+    def withdraw(self, is_meant: Callable[[Claim], bool], why: str) -> None:
+        """Ask for prefetched jobs back."""
+        self._withdraw([attempt for attempt in self.prefetched.by_id.values() if is_meant(attempt.claim)], why)
+
+    def _withdraw(self, attempts: Sequence[Attempt], why: str) -> None:
+        if claim_ids := self.prefetched.note_withdrawal(attempts, why):
+            self.process.send(protocol.Withdraw(claim_ids))
 
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
         for waiting, reply in replies:
@@ -105,9 +137,17 @@ class Executor:
         """Take in what the executor has sent. Returns whether there was anything."""
         messages = self.process.receive()
         for message in messages:
-            if isinstance(message, protocol.Ready):
+            if isinstance(message, protocol.Returned | protocol.Ended):
+                self._ended(message, news)
+            elif isinstance(message, protocol.Starting):
+                for claim_id in message.claim_ids:
+                    self._got_a_slot(claim_id)
+            elif isinstance(message, protocol.Withdrawn):
+                self.prefetched.give_back(message.claim_ids, news)
+            elif isinstance(message, protocol.Ready):
                 self.ready = True
                 self._kill_at = NEVER
+                self._memory_limit.note_ready()
             elif isinstance(message, protocol.CannotStart):
                 self.start_error = message.why
             elif isinstance(message, protocol.LoopBlocked):
@@ -120,7 +160,13 @@ class Executor:
                 self._heard(attempt, message, news)
             elif isinstance(message, protocol.MarkStep):
                 self._heard_late(message, news)
+        self.prefetched.give_back_late(self.process.heard_up_to, news)
         return bool(messages)
+
+    def _got_a_slot(self, claim_id: ClaimId) -> None:
+        if attempt := self.prefetched.take(claim_id):
+            attempt.note_start(time.monotonic())
+            self.attempts[claim_id] = attempt
 
     def _loop_is_blocked(self, claim_id: ClaimId | None) -> None:
         by = self.attempts.get(claim_id) if claim_id else None
@@ -152,8 +198,6 @@ class Executor:
 
     def _heard(self, attempt: Attempt, message: protocol.AboutAttempt, news: News) -> None:
         match message:
-            case protocol.Returned() | protocol.Ended():
-                self._ended(attempt, message, news)
             case protocol.MoreTime():
                 attempt.abort = None
                 attempt.aborted_at = NEVER
@@ -163,6 +207,7 @@ class Executor:
                 attempt.held_up = message.held_up > 0
             case protocol.Lingering():
                 attempt.outcome = message.outcome
+                attempt.in_doubt_since = NEVER if message.is_certain else time.monotonic()
             case protocol.MarkStep() if self._dead and message.action in _STARTING:
                 pass  # its handler never had the reply, so the step did not begin
             case protocol.MarkStep() | protocol.Logged() | protocol.Progressed():
@@ -171,8 +216,12 @@ class Executor:
                 attempt.atomic = True
                 attempt.blocks_writers = message.blocks_writers
 
-    def _ended(self, attempt: Attempt, message: protocol.Returned | protocol.Ended, news: News) -> None:
-        del self.attempts[message.claim_id]
+    def _ended(self, message: protocol.Returned | protocol.Ended, news: News) -> None:
+        if message.successor:
+            self._got_a_slot(message.successor)
+        attempt = self.attempts.pop(message.claim_id, None)
+        if attempt is None:  # It was prefetched, got its slot too late, and has been given back.
+            return
         outlived = False
         tracker_event = None
         if isinstance(message, protocol.Ended):
@@ -185,15 +234,11 @@ class Executor:
         committed = attempt.atomic and outcome.ending is Ending.RETURNED
         report = Report(attempt.claim, outcome, message.seconds, in_step, outlived, tracker_event, committed)
         news.reports.append(report)
+        if self.solo:
+            self.quit()
 
-    def retire_if_larger_than(self, megabytes: int | None) -> None:
-        # An executor that has not run a job yet is left alone: its replacement would be just as large.
-        if not megabytes or not self._has_worked or self.retired:
-            return
-        used = self.process.memory() / 2**20
-        if used > megabytes:
-            text = "Executor %s uses %.0f MB, over --max-memory %s, and is recycled."
-            logger.info(text, self.process.pid, used, megabytes)
+    def retire_if_too_large(self) -> None:
+        if self._has_worked and not self.retired and self._memory_limit.is_exceeded():
             self.retired = True
 
     def kill_if_stopped(self) -> bool:
@@ -207,22 +252,29 @@ class Executor:
     def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float], news: News) -> None:
         """Retire the executor when a handler ignores its abort, and kill it once its other jobs are done or can go."""
         aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
-        stuck = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
+        overdue = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
+        stuck = [attempt for attempt in overdue if attempt.in_doubt_since == NEVER]
+        in_doubt = [attempt for attempt in self.attempts.values() if now > attempt.in_doubt_since + ABORT_GRACE]
         deadline = min((_must_end_by(each, lease_ends.get(each.claim.id, NEVER)) for each in aborted), default=NEVER)
         if self._slots == 1:
             self._interrupt(aborted, now, deadline)
         for attempt in stuck:
             if not attempt.stuck:
                 self._retire_for(attempt, news)
+        for attempt in in_doubt:
+            if not attempt.stuck:
+                self._retire_in_doubt(attempt, news)
         if self._left_behind_by or any(now > attempt.aborted_at + 1 for attempt in aborted):
             self._call_the_roll(now)
         is_out_of_time = now >= min(deadline, self._kill_at)
         if is_out_of_time or (stuck and not self._waits_for_neighbours(stuck, now)):
             claim = next((attempt.claim for attempt in stuck or aborted), None)
             self.kill(f"job {claim.job_id} ({claim.task}), which would not stop" if claim else "")
+        elif in_doubt and len(in_doubt) == self.load():  # No job is left that the work could belong to instead.
+            self.kill()
         elif self._left_behind_by and self.attempts and all(each.stands_still for each in self.attempts.values()):
             self.kill(f"a task that job {self._left_behind_by} had left behind, which blocked the event loop")
-        elif (self.retired or self.solo) and not self.attempts:
+        elif (self.retired or self.solo) and not self.load():
             self.quit()
 
     def _waits_for_neighbours(self, stuck: Sequence[Attempt], now: float) -> bool:
@@ -266,6 +318,18 @@ class Executor:
         if _has_hung(attempt) and not attempt.blocked_loop:
             self._loners.add(claim.task, Precaution.HUNG)
 
+    def _retire_in_doubt(self, attempt: Attempt, news: News) -> None:
+        claim = attempt.claim
+        text = "Executor %s is retired: job %s %s may have left work running."
+        logger.warning(text, self.process.pid, claim.job_id, claim.task)
+        attempt.stuck = True
+        self.retired = True
+        news.logged(
+            attempt,
+            "[The handler has ended, but work goes on in a pool that may be its own. "
+            "The attempt ends with that work, or with the last job in its executor.]\n",
+        )
+
     def quit(self) -> None:
         """Ask an idle executor to exit, and give it a moment to."""
         deadline = time.monotonic() + _QUIT_WITHIN
@@ -293,6 +357,7 @@ class Executor:
             text = "Executor %s %s, with %s job(s) in it."
             logger.error(text, self.process.pid, death, len(self.attempts), extra=extra)
         said = f"Its executor, pid {self.process.pid}, {STOPPED if self._was_stopped else death}."
+        self.prefetched.give_back(self.prefetched.by_id, news, said)
         for attempt in self.attempts.values():
             if not self.ready:
                 news.never_started(attempt, f"{said} {self.start_error or ''}".strip())

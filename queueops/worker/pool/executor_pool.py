@@ -2,12 +2,16 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import psutil
 
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.failures.endings import LEASE_LOST, Ending, Outcome, timed_out
 from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
+from queueops.rules.prefetch import START_WITHIN, Allowance
+from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 from queueops.worker import project
 from queueops.worker.log import logger
@@ -15,8 +19,10 @@ from queueops.worker.options import WorkerError, WorkerOptions
 from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.pool.executor_handle import ABORT_GRACE, STOPPED, Executor
 from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.prefetcher import Prefetcher
 from queueops.worker.pool.process import ExecutorProcess
-from queueops.worker.pool.slots import Roster
+from queueops.worker.pool.slots import Roster, Stock, Vacancy
+from queueops.worker.pool.template import Template
 from queueops.worker.pool.throttle import Throttle
 from queueops.worker.stop import Stop
 
@@ -30,10 +36,12 @@ _OTHER_VERSION = (
 class Executors:
     """The one owner of the executors and of the attempts in them. Any thread may call its public methods."""
 
-    def __init__(self, options: WorkerOptions, stop: Stop) -> None:
+    def __init__(self, options: WorkerOptions, stop: Stop, template: Template) -> None:
         self._options = options
         self._stop = stop
         self._project = project.describe(options.argv)
+        self._template = template
+        self._prefetcher = Prefetcher()
         self._spare = spare_executors(options.processes)
         self._loners = Loners(shares_executors=options.concurrency > 1)
         self._throttle = Throttle(options.processes * options.concurrency)
@@ -50,20 +58,34 @@ class Executors:
 
     # For the dispatcher
 
-    def vacancy(self) -> tuple[int, Room]:
-        """How many jobs may be claimed, and which."""
-        options = self._options
+    def vacancy(self) -> Vacancy:
         with self._lock:
-            attempts = self._attempts()
+            attempts = self._with_slots()
             accepting = [executor for executor in self._regular() if executor.takes_jobs() and executor.listed]
-            free = sum(options.concurrency - len(each.attempts) for each in accepting) - len(self._unassigned)
+            free = sum(max(self._options.concurrency - each.load(), 0) for each in accepting) - len(self._unassigned)
             # A job in a retired executor still has its slot.
             allowed = self._throttle.most_jobs(time.monotonic()) - len(attempts)
             slots = max(min(free, allowed), 0)
             may_spawn = time.monotonic() >= self._spawn_after
             spare = self._spare - self._spare_in_use() if may_spawn else 0
             present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
-            return slots, Room(max(spare, 0), present, self._loners.why, self._backends_alone)
+            room = Room(max(spare, 0), present, self._loners.why, self._backends_alone)
+            # Prefetched jobs would also take the slots that only seem free, since jobs in other executors have them.
+            all_in_regular = len(attempts) == sum(len(each.attempts) for each in accepting)
+            return Vacancy(slots, room, self._allowance(accepting, slots) if all_in_regular else Allowance())
+
+    def stock(self) -> Stock:
+        with self._lock:
+            seconds = min((executor.prefetched.seconds() for executor in self._regular()), default=0)
+            deadline = min((executor.prefetched.next_deadline() for executor in self._all), default=NEVER)
+            return Stock(seconds / self._options.concurrency, self._prefetcher.needs_a_slot, deadline)
+
+    def note_claim(self, cycle: Cycle) -> None:
+        with self._lock:
+            prefetched = [claim for claim in cycle.claims if claim.prefetched]
+            self._prefetcher.note_claim(len(prefetched), more=cycle.more, needs_a_slot=cycle.needs_a_slot)
+            if cycle.paused:
+                self._withdraw(lambda claim: claim.queue in cycle.paused, "Its queue was paused.")
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:
@@ -73,13 +95,18 @@ class Executors:
     def collect(self) -> News:
         with self._lock:
             self._receive()
+            if self._stop.requested:
+                self._withdraw(lambda claim: True, "Its worker is shutting down.")
             news = self._news
             self._news = News()
+            self._prefetcher.note_ended(news.reports)
             for report in news.reports:
                 if report.claim.alone:
                     self._loners.ran_alone(report)
-                if report.outcome.ending is Ending.NO_CONNECTION:
-                    self._throttle.no_connection(len(self._attempts()), time.monotonic())
+                if report.outcome.ending is Ending.WITHDRAWN:
+                    self._prefetcher.start_over()
+                elif report.outcome.ending is Ending.NO_CONNECTION:
+                    self._throttle.no_connection(len(self._with_slots()), time.monotonic())
             return news
 
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None:
@@ -151,7 +178,7 @@ class Executors:
         with self._lock:
             heard = self._receive()  # first, so that a job which has ended is not taken for late
             for executor in list(self._all):
-                executor.retire_if_larger_than(self._options.max_memory)
+                executor.retire_if_too_large()
                 if executor.kill_if_stopped():
                     self._replaced.append(f"Its executor, pid {executor.process.pid}, {STOPPED}.")
                 if self._remove_if_dead(executor):
@@ -172,7 +199,7 @@ class Executors:
             self._all = []
             self._spawn_after = NEVER
         for executor in closing:
-            if executor.ready and not executor.attempts:
+            if executor.ready and not executor.load():
                 executor.quit()
             else:
                 executor.kill()
@@ -189,10 +216,36 @@ class Executors:
 
     def _roster(self) -> Roster:
         broken = self._start_error is not None and not any(executor.ready for executor in self._regular())
-        return Roster([executor.process for executor in self._all], self._start_error, broken, tuple(self._replaced))
+        return Roster(
+            processes=[executor.process for executor in self._all],
+            start_error=self._start_error,
+            broken=broken,
+            why_not_forked=self._template.why_not,
+            others=(self._template.process,) if self._template.process else (),
+            replaced=tuple(self._replaced),
+        )
+
+    def _with_slots(self) -> list[Attempt]:
+        return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
 
     def _attempts(self) -> list[Attempt]:
-        return self._unassigned + [attempt for executor in self._all for attempt in executor.attempts.values()]
+        prefetched = [attempt for executor in self._all for attempt in executor.prefetched.by_id.values()]
+        return prefetched + self._with_slots()
+
+    def _allowance(self, accepting: Sequence[Executor], free_slots: int) -> Allowance:
+        # A worker with one slot starts its jobs strictly in order, which giving some back could upset.
+        if self._options.processes * self._options.concurrency == 1 or self._throttle.is_on:
+            return Allowance()
+        return self._prefetcher.allowance(
+            free_slots=free_slots,
+            quick_slots=sum(executor.quick_slots(self._prefetcher.quick) for executor in accepting),
+            waiting=sum(len(executor.prefetched) for executor in accepting),
+            waiting_seconds=sum(executor.prefetched.seconds() for executor in accepting),
+        )
+
+    def _withdraw(self, is_meant: Callable[[Claim], bool], why: str) -> None:
+        for executor in self._all:
+            executor.withdraw(is_meant, why)
 
     def _spare_in_use(self) -> int:
         return len(self._all) - len(self._regular())
@@ -209,9 +262,18 @@ class Executors:
         """
         waiting = self._unassigned
         self._unassigned = []
-        regular = [executor for executor in self._regular() if executor.takes_jobs()]
-        for attempt in waiting:
-            chosen = self._spawn_solo() if attempt.claim.alone else _least_busy(regular)
+        regular = [executor for executor in self._regular() if executor.takes_jobs() and executor.listed]
+        quick = self._prefetcher.quick
+        with_quick_slots = [executor for executor in regular if executor.quick_slots(quick)]
+        # Those that were claimed for a free slot go first, so that they get one.
+        for attempt in sorted(waiting, key=lambda attempt: attempt.claim.prefetched):
+            if attempt.claim.prefetched:
+                attempt.expected_seconds = quick.get(attempt.claim.task, 0)
+                chosen = _least_busy(with_quick_slots or regular)
+            elif attempt.claim.alone:
+                chosen = self._spawn_solo()
+            else:
+                chosen = _least_busy(regular)
             if chosen:
                 chosen.assign(attempt)
             else:
@@ -232,7 +294,7 @@ class Executors:
             was_ready = executor.ready
             if executor.receive(self._news):
                 heard = True
-                executor.retire_if_larger_than(self._options.max_memory)
+                executor.retire_if_too_large()
             if executor.ready and not was_ready:
                 self._failed_starts = 0
                 self._start_error = None
@@ -251,6 +313,9 @@ class Executors:
                 self._abort(attempt, timed_out(attempt.claim.timeout or 0))
             elif now > lease_ends.get(attempt.claim.id, NEVER) - warning:
                 self._abort(attempt, _CANNOT_RENEW)
+            if attempt.claim.prefetched and not attempt.is_under_way and now > attempt.started + START_WITHIN:
+                attempt.is_under_way = True
+                self._news.save_output(attempt)
         for executor in self._all:
             executor.enforce_aborts(now, lease_ends, self._news)
 
@@ -261,7 +326,8 @@ class Executors:
         attempt.aborted_at = time.monotonic()
         if outcome.ending is not Ending.TIMEOUT:  # which the executor may yet put off
             logger.info("Job %s %s: %s", attempt.claim.job_id, attempt.claim.task, outcome.note)
-        executor = next((each for each in self._all if attempt.claim.id in each.attempts), None)
+        key = attempt.claim.id
+        executor = next((each for each in self._all if key in each.attempts or key in each.prefetched.by_id), None)
         if executor:
             executor.abort(attempt, outcome, self._news)
         else:
@@ -273,9 +339,9 @@ class Executors:
             return None
         slots = 1 if solo else self._options.concurrency
         try:
-            process = ExecutorProcess(self._project, slots)
-            self._all.append(Executor(process, slots, self._loners, solo=solo))
-        except OSError as error:
+            process = ExecutorProcess(self._project, self._template, slots)
+            self._all.append(Executor(process, slots, self._loners, solo=solo, max_memory=self._options.max_memory))
+        except (OSError, psutil.Error) as error:
             self._failed_to_start(str(error))
             return None
         return self._all[-1]
@@ -295,7 +361,8 @@ class Executors:
 
     def _failed_to_start(self, why: str, *, other_version: bool = False) -> None:
         # Another version may fail before it gets as far as saying so.
-        if other_version or protocol.source_version() != protocol.VERSION:
+        is_afresh = self._template.why_not is not None
+        if other_version or (is_afresh and protocol.source_version() != protocol.VERSION):
             logger.error(_OTHER_VERSION)
             self._stop.request(WorkerError(_OTHER_VERSION))
             self._spawn_after = NEVER
@@ -312,4 +379,4 @@ class Executors:
 def _least_busy(executors: Sequence[Executor]) -> Executor | None:
     if len(executors) == 1:  # the usual case, and this runs for every job
         return executors[0]
-    return min(executors, key=lambda each: len(each.attempts), default=None)
+    return min(executors, key=Executor.load, default=None)

@@ -13,6 +13,7 @@ from typing import cast
 import psutil
 
 from queueops import identity, protocol
+from queueops.worker.pool.template import UNKNOWN_EXIT, Template
 from queueops.worker.project import Project
 
 # The watchdog sits in the executor's process group and kills the group when the worker's end of its stdin closes.
@@ -26,13 +27,10 @@ _STAYS_STOPPED_AFTER = 50  # looks
 
 
 class ExecutorProcess:
-    def __init__(self, project: Project, slots: int) -> None:
+    def __init__(self, project: Project, template: Template, slots: int) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            command = project.command(theirs.fileno())
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
-            )
+            self._process = template.fork(theirs.fileno()) or _start_afresh(project, theirs.fileno())
         self.pid = self._process.pid
         try:
             self._watchdog = subprocess.Popen(
@@ -40,12 +38,14 @@ class ExecutorProcess:
             )
         except BaseException:
             self._process.kill()
-            self._process.wait()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
             raise
         self.started = identity.start_ticks(self.pid)
         self.stats = psutil.Process(self.pid)
         self._socket.setblocking(False)  # an executor that has stopped reading must not stop the worker
         self.hung_up = False
+        self.heard_up_to = 0.0  # All that it sent before this time has been received.
         self._torn = False
         self._outlived_socket = False
         self._looked_at = 0.0
@@ -66,11 +66,12 @@ class ExecutorProcess:
     def receive(self) -> list[protocol.FromExecutor]:
         self.send()
         messages: list[protocol.Message] = []
+        began = time.monotonic()
         try:
             while len(messages) < 5000:
                 messages += self._reader.read()
         except BlockingIOError:
-            pass
+            self.heard_up_to = began
         except EOFError:
             self.hung_up = True
         except protocol.Torn:
@@ -142,6 +143,8 @@ class ExecutorProcess:
             return "was killed, because a handler wrote to its socket or cut a message short"
         if self._outlived_socket and code == -signal.SIGKILL:
             return "was killed, because a handler closed its socket or replaced the process, as os.exec does"
+        if code == UNKNOWN_EXIT:
+            return "ended"
         if code >= 0:
             return f"exited with code {code}"
         number = -code
@@ -156,9 +159,12 @@ class ExecutorProcess:
     def close(self) -> None:
         self.kill()
         self._socket.close()
-        for process in (self._process, self._watchdog):
-            with suppress(subprocess.TimeoutExpired):
-                if process.stdin:
-                    process.communicate(timeout=1)
-                else:
-                    process.wait(1)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        with suppress(subprocess.TimeoutExpired):
+            self._watchdog.communicate(timeout=1)
+
+
+def _start_afresh(project: Project, descriptor: int) -> subprocess.Popen[bytes]:
+    command = project.command(descriptor)
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[descriptor], process_group=0)

@@ -3,11 +3,34 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import psutil
+
 from queueops.rules.failures.endings import Outcome
 from queueops.rules.failures.isolation import Room
+from queueops.rules.prefetch import Allowance
+from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, StepReply
-from queueops.worker.pool.attempts import News, WaitingMark
+from queueops.worker.pool.attempts import NEVER, News, WaitingMark
 from queueops.worker.pool.process import ExecutorProcess
+
+
+class Vacancy(NamedTuple):
+    """What a worker can claim."""
+
+    slots: int = 0
+    room: Room = Room()
+    allowance: Allowance = Allowance()
+
+    def __bool__(self) -> bool:
+        return bool(self.slots or self.allowance.jobs)
+
+
+class Stock(NamedTuple):
+    """The prefetched jobs that wait for a slot."""
+
+    lasts_for: float = 0  # seconds until a slot may be left without work
+    is_closed: bool = False  # The next job needs a free slot, so a cycle could not add to them.
+    next_deadline: float = NEVER  # at which one goes back
 
 
 class Roster(NamedTuple):
@@ -16,6 +39,8 @@ class Roster(NamedTuple):
     processes: list[ExecutorProcess]
     start_error: str | None
     broken: bool
+    why_not_forked: str | None = None
+    others: tuple[psutil.Process, ...] = ()  # whose memory counts too
     replaced: tuple[str, ...] = ()  # a sentence on each stopped executor that is not on record yet
 
 
@@ -23,7 +48,9 @@ class Slots(Protocol):
     """``Executors``, which explains the methods, or under ``--inline`` the worker's own main thread."""
 
     # For the dispatcher
-    def vacancy(self) -> tuple[int, Room]: ...
+    def vacancy(self) -> Vacancy: ...
+    def stock(self) -> Stock: ...
+    def note_claim(self, cycle: Cycle) -> None: ...
     def start(self, claims: Iterable[Claim]) -> None: ...
     def collect(self) -> News: ...
     def reply(self, replies: Sequence[tuple[WaitingMark, StepReply]]) -> None: ...

@@ -21,6 +21,10 @@ class Throttle:
         self._paused_until = 0.0
         self._double_at = NEVER
 
+    @property
+    def is_on(self) -> bool:
+        return self._double_at != NEVER
+
     def no_connection(self, running: int, now: float) -> None:
         """A job has been given back. ``running`` others are left, which is as many as there are connections for."""
         if self._double_at == NEVER:
