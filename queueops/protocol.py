@@ -21,6 +21,7 @@ from queueops.rules.step_calls import StepCall
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 
 OTHER_VERSION = 78
+WATCHDOG = "queueops watchdog"  # in the command line of the process that the worker puts beside each executor
 # It has an executor with one slot raise the abort inside its handler. Windows lacks it, and runs no worker.
 INTERRUPT = getattr(signal, "SIGUSR2", signal.SIGINT)
 

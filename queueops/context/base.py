@@ -78,6 +78,7 @@ class BaseContext:
     began: float | None = None  # when the handler was called, on the monotonic clock
     held_up = 0.0  # seconds for which other jobs have blocked its event loop
     background: Any = None  # what it has started outside its own thread or task
+    gave_up_waiting = False  # The handler has raised a timeout, so what it was waiting for may go on.
     lingered_for = ""  # what of that it has had to wait for
     on_abort: Callable[[], object] | None = None
     step_error: BaseException | None = None  # counts even if the handler catches it

@@ -5,7 +5,9 @@ import contextvars
 import functools
 import inspect
 import logging
+import multiprocessing
 import os
+import subprocess
 import sys
 import time
 import traceback
@@ -48,6 +50,8 @@ from queueops.store.vendors.base import Vendor
 logger = logging.getLogger("queueops.executor")
 
 Rest = Callable[[], Coroutine[Any, Any, Outcome]]
+
+_TIMEOUTS = (TimeoutError, subprocess.TimeoutExpired, multiprocessing.TimeoutError)
 
 
 class _DidNoWork(TypeError):
@@ -330,6 +334,7 @@ def _returned(task: Task[..., Any], context: InnerContext, value: Any) -> Outcom
 
 
 def _raised(context: InnerContext, error: Any) -> Outcome:
+    context.gave_up_waiting = error is not None and errors.holds(error, _TIMEOUTS)
     if context.unstorable:
         return _unstorable(context, str(context.unstorable))
     if context.step_error is not None and not context.abort_with:

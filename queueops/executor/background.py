@@ -19,13 +19,12 @@ from typing import Any
 
 import psutil
 
+from queueops import protocol
 from queueops.context.base import current
 from queueops.context.inner import InnerContext
 from queueops.executor import audit_events, connections, internals
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.store.jobs import enqueue_guard
-
-_GAVE_UP_WAITING = ("builtins.TimeoutError", "subprocess.TimeoutExpired")
 
 
 class Work(StrEnum):
@@ -34,13 +33,14 @@ class Work(StrEnum):
     THREAD = "a thread"
     TASK = "an asyncio task"
     STEP = "a step"
-    # These two may be another job's.
+    # These may be another job's.
     POOL = "a call in a thread pool"
     MULTIPROCESSING = "a process of multiprocessing"
+    STRAY = "a command in the background"
 
     @property
     def is_certain(self) -> bool:
-        return self not in (Work.POOL, Work.MULTIPROCESSING)
+        return self not in (Work.POOL, Work.MULTIPROCESSING, Work.STRAY)
 
 
 class Background:
@@ -49,6 +49,7 @@ class Background:
     def __init__(self) -> None:
         self.pool: ThreadPoolExecutor | None = None
         self.has_called = False  # anything in a pool, by way of the event loop
+        self.has_run_a_program = False
         self.has_looked_around = False  # for work that may be its own
         self.orphans: list[psutil.Process] = []  # the descendants of processes that the handler has killed
         self.guarded_threads: list[threading.Thread] = []
@@ -80,6 +81,8 @@ class Background:
             self.add(Work.POOL, _has_been_idle(ident))
         for child in multiprocessing.active_children():
             self.add(Work.MULTIPROCESSING, _has_exited(child))
+        if self.has_run_a_program:
+            self.add(Work.STRAY, _strays_have_exited())
 
     def kill_orphans(self) -> None:
         """All are stopped first. A script whose command dies before it does would go on to its next line."""
@@ -121,9 +124,9 @@ def to_wait_for(context: InnerContext, outcome: Outcome, *, is_async: bool) -> W
     if context.abort_with and outcome.ending is context.abort_with.ending:
         background.look_around()
         return background.unfinished()
-    if outcome.raised in _GAVE_UP_WAITING:
+    if context.gave_up_waiting:
         background.look_around()
-        return background.unfinished([Work.CALL, Work.POOL, Work.PROCESS, Work.MULTIPROCESSING])
+        return background.unfinished([Work.CALL, Work.POOL, Work.PROCESS, Work.MULTIPROCESSING, Work.STRAY])
     return background.unfinished([Work.CALL, Work.POOL])
 
 
@@ -225,6 +228,7 @@ def _note_thread(background: Background, arguments: tuple[Any, ...]) -> None:
 
 
 def _note_program(background: Background, arguments: tuple[Any, ...]) -> None:
+    background.has_run_a_program = True
     if popen := internals.popen_being_started():
         background.add(Work.PROCESS, _has_exited(popen))
 
@@ -246,6 +250,26 @@ def _threads_in_unknown_calls() -> set[int]:
 def _has_been_idle(ident: int) -> Callable[[], bool]:
     """Once a pool's thread has been idle, all calls that the pool had until then have started."""
     return lambda: ident not in _threads_in_unknown_calls()
+
+
+def _strays_have_exited() -> Callable[[], bool]:
+    """A stray is in the executor's process group and has lost its parent, as after a shell's ``command &``."""
+    executor = psutil.Process()
+    family = {executor, *executor.children(recursive=True)}
+    strays = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            is_in_the_group = os.getpgid(process.pid) == executor.pid
+            if is_in_the_group and process not in family and protocol.WATCHDOG not in " ".join(process.cmdline()):
+                strays.append(process)
+    return lambda: not any(map(_is_alive, strays))
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def _has_exited(child: subprocess.Popen[Any] | multiprocessing.process.BaseProcess) -> Callable[[], bool]:

@@ -43,14 +43,12 @@ class _Job:
 
 
 class _TaskOfAJob(asyncio.Task[Any]):
-    """A job that tidies up by cancelling ``asyncio.all_tasks()`` does not reach those of its running neighbours."""
-
     owner: InnerContext | None = None
 
     def cancel(self, msg: Any = None) -> bool:
-        caller = current.get()
-        if caller and self.owner and caller is not self.owner and self.owner.handler_task:
-            return False
+        is_a_handler = self.owner is not None and self.owner.handler_task is self
+        if is_a_handler and current.get() not in (None, self.owner):
+            raise RuntimeError(_NOT_ALL_TASKS)
         return super().cancel(msg)
 
 

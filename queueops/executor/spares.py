@@ -23,7 +23,7 @@ _RESET = "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE AL
 _MAX_AGE = 60  # seconds; so that a failover, or a change to the role, reaches a worker that is never idle
 _TIDY_EVERY = 0.25  # seconds
 # No reset hides a custom setting, such as app.tenant: it then reads '', where a new session has none.
-_CUSTOM_SETTING = re.compile(r"""set_config(?!\('\w+')|set\s+(\w+\s+)?("?\w+"?\s*\.|/\*|--)""")
+_CUSTOM_SETTING = re.compile(r"""set_config(?!\('\w+')|set\b\s*(\w+\s+)?("?\w+"?\s*\.|/\*|--)""")
 
 
 class _Session:

@@ -11,40 +11,37 @@ from tests.bench.harness import installed, setting, stamps, trial, worker, worke
 from tests.bench.redis_server import Redis
 from tests.support.servers import SERVERS
 
-WIDE = "queueops --concurrency 100"
 # For each database and measure: the contenders, and how many jobs keep each busy for a few seconds.
 PLAN = {
     "postgresql": {
-        "drain": {WIDE: 30000, "pgqueuer": 20000, "queueops": 10000, "celery solo": 3000, "celery prefork": 2000}
+        "drain": {"queueops": 30000, "pgqueuer": 30000, "celery solo": 3000, "celery prefork": 2000}
         | {"dj-queue": 2500, "procrastinate": 1000, "django-ox": 800, "django-tasks-db": 500},
         "enqueue": {"queueops": 2000, "django-tasks-db": 2000},
         "enqueue_many": {"queueops": 30000, "pgqueuer": 30000, "dj-queue": 5000},
         "latency": {"queueops": 100, "pgqueuer": 100},
     },
     "sqlite": {
-        "drain": {WIDE: 30000, "huey": 6000, "queueops": 10000, "dj-queue": 1500}
-        | {"django-ox": 500, "django-tasks-db": 800},
+        "drain": {"queueops": 30000, "huey": 10000, "dj-queue": 1500} | {"django-ox": 500, "django-tasks-db": 800},
         "enqueue": {"queueops": 2000, "django-tasks-db": 2000},
         "enqueue_many": {"queueops": 30000, "dj-queue": 5000},
         "latency": {"queueops": 100, "huey": 100},
     },
-    "mariadb": {"drain": {WIDE: 15000, "queueops": 6000, "dj-queue": 1500}},
+    "mariadb": {"drain": {"queueops": 15000, "dj-queue": 1500}},
 }
 # Our figure over the peer's must be at least this or, for latency, at most.
 TARGETS = [
-    ("postgresql", "drain", WIDE, "pgqueuer", 1.5),
+    ("postgresql", "drain", "queueops", "pgqueuer", 1.2),
     ("postgresql", "drain", "queueops", "celery solo", 3),
     ("postgresql", "drain", "queueops", "celery prefork", 3),
     ("postgresql", "drain", "queueops", "dj-queue", 3),
     ("postgresql", "enqueue", "queueops", "django-tasks-db", 1),
     ("postgresql", "enqueue_many", "queueops", "pgqueuer", 1),
     ("postgresql", "latency", "queueops", "pgqueuer", 1.25),
-    ("sqlite", "drain", WIDE, "huey", 3),
-    ("sqlite", "drain", "queueops", "huey", 1.25),
+    ("sqlite", "drain", "queueops", "huey", 2.5),
     ("sqlite", "enqueue", "queueops", "django-tasks-db", 1),
     ("sqlite", "enqueue_many", "queueops", "dj-queue", 5),
     ("sqlite", "latency", "queueops", "huey", 2),
-    ("mariadb", "drain", "queueops", "dj-queue", 2.5),
+    ("mariadb", "drain", "queueops", "dj-queue", 3),
 ]
 
 

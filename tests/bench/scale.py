@@ -22,7 +22,8 @@ def family(process):
 
 
 def megabytes(processes):
-    return sum(process.memory_info().rss for process in processes) / 2**20
+    """Pages that several of them share count once."""
+    return sum(process.memory_full_info().pss for process in processes) / 2**20
 
 
 def fill(contender):

@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import os
 import re
+import shlex
 import signal
 import stat
 import subprocess
@@ -45,6 +46,11 @@ async def in_a_shielded_task():
     await asyncio.shield(wait())
 
 
+async def timing_out_in_a_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(asyncio.wait_for(in_a_program(), 0.2))
+
+
 AWAITS = {
     "to_thread": lambda: asyncio.to_thread(board.wait_at, "go"),
     "own pool": lambda: asyncio.get_running_loop().run_in_executor(POOL, board.wait_at, "go"),
@@ -53,11 +59,13 @@ AWAITS = {
     "program": in_a_program,
     "shielded task": in_a_shielded_task,
     "own timeout": lambda: asyncio.wait_for(asyncio.to_thread(board.wait_at, "go"), 0.05),
+    "own timeout in a group": timing_out_in_a_group,
 }
 STARTS = {
     "thread": lambda: threading.Thread(target=board.wait_at, args=["go"]).start(),
     "Popen": lambda: subprocess.Popen(UNTIL_GO),
     "Process": lambda: multiprocessing.get_context("fork").Process(target=board.wait_at, args=["go"]).start(),
+    "shell's background": lambda: subprocess.run(f"{shlex.join(UNTIL_GO)} &", shell=True),
     "pool": lambda: POOL.submit(board.wait_at, "go"),
 }
 
@@ -297,6 +305,18 @@ async def cancel_all_tasks():
             refusals.append(str(error))
     await asyncio.wait([own])
     return [refusals, own.cancelled()]
+
+
+@task(max_attempts=1)
+async def share_a_task():
+    LEFT_BEHIND.append(asyncio.create_task(asyncio.sleep(600)))
+    board.note("started")
+    await asyncio.Event().wait()
+
+
+@task(max_attempts=1)
+async def give_up_on_the_shared_task():
+    await asyncio.wait_for(LEFT_BEHIND[0], 0.01)
 
 
 @task(max_attempts=1)

@@ -19,7 +19,7 @@ def flags(request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["own pool", "wrapped future", "program", *neighbours.STARTS])
+@pytest.mark.parametrize("how", ["own pool", "wrapped future", "program", "own timeout in a group", *neighbours.STARTS])
 def test_each_kind_of_work_holds_its_attempt_by_itself(sqlite, workers, board, how):
     job = (neighbours.await_elsewhere if how in neighbours.AWAITS else neighbours.start_and_poll).enqueue(how)
     neighbours.wait_carefully.enqueue()
@@ -63,7 +63,7 @@ def test_an_attempt_keeps_its_lease_until_what_it_was_waiting_for_has_ended(sqli
 
     board.open("go")
     for how, job in jobs.items():
-        assert "killed" not in reaches(job, "dead", reason="error" if how == "own timeout" else "timeout").error
+        assert "killed" not in reaches(job, "dead", reason="error" if "own timeout" in how else "timeout").error
     assert where(patient) == "running"
 
 

@@ -190,6 +190,13 @@ def test_a_job_that_tidies_up_the_event_loop_reaches_only_what_is_its_own(sqlite
     assert where(neighbour) == "running"
 
 
+def test_a_job_can_give_up_on_a_task_that_another_has_started(sqlite, workers, board):
+    neighbours.share_a_task.enqueue()
+    workers.start()
+    board.wait_for("started")
+    assert "TimeoutError" in reaches(neighbours.give_up_on_the_shared_task.enqueue(), "dead").error
+
+
 @pytest.mark.slow
 def test_a_large_batch_reaches_its_handlers_in_time(sqlite, workers):
     queueops.enqueue_many(neighbours.measure.prepare("x" * 1_000_000) for _ in range(100))

@@ -1,5 +1,7 @@
 """A project that does at its import what the variable AT_IMPORT says, and tasks that show what executors share."""
 
+import gc
+import mmap
 import multiprocessing
 import os
 import random
@@ -18,17 +20,18 @@ AT_IMPORT = {
     "a thread, 'tracer'": lambda: threading.Thread(target=time.sleep, args=[600], name="tracer", daemon=True).start(),
     "a thread of its own": lambda: start_new_thread(time.sleep, (600,)),
     "a lock": lambda: multiprocessing.get_context("fork").Lock(),
+    "shared memory": lambda: mmap.mmap(-1, 10),
+    "a random generator": lambda: (random.Random(), gc.freeze()),
     "a directory": tempfile.TemporaryDirectory,
 }
 HELD = AT_IMPORT.get(os.environ.get("AT_IMPORT"), int)()
 IMPORTED_BY = os.getpid()
-DICE = random.Random()
 
 
 @queueops.task(isolate=True)
 def describe():
     return {
         "is_forked": os.getpid() != IMPORTED_BY,
-        "numbers": [random.random(), DICE.random()],
+        "numbers": [random.random()],
         "has_directory": os.path.isdir(getattr(HELD, "name", "")),
     }

@@ -1,5 +1,9 @@
 """``--max-memory``, for one executor."""
 
+import functools
+
+import psutil
+
 from queueops.worker.log import logger
 from queueops.worker.pool.process import ExecutorProcess
 
@@ -14,8 +18,11 @@ class MemoryLimit:
 
     def note_ready(self) -> None:
         """A replacement would be just as large. So if a new executor is over the limit, only its growth counts."""
-        used = self._process.memory() / _MEGABYTE if self._megabytes else 0
-        if self._megabytes and used > self._megabytes:
+        if not self._megabytes:
+            return
+        # A fork seems smaller than the project is, until its jobs have touched the pages of the libraries.
+        used = max(self._process.memory(), _size_of_the_project()) / _MEGABYTE
+        if used > self._megabytes:
             self._not_counted = used
             logger.warning(
                 "A new executor already uses %.0f MB, over --max-memory %s. It is recycled once it has grown by that.",
@@ -32,3 +39,9 @@ class MemoryLimit:
         text = "Executor %s uses %.0f MB, over --max-memory %s, and is recycled."
         logger.info(text, self._process.pid, used, self._megabytes)
         return True
+
+
+@functools.cache
+def _size_of_the_project() -> int:
+    """The worker's own size when its first executor is ready."""
+    return psutil.Process().memory_info().rss

@@ -20,7 +20,7 @@ from queueops.worker.project import Project
 # That works after kill -9, and while a handler holds the GIL.
 _WATCHDOG = (
     "import os, signal as s; [s.signal(n, s.SIG_IGN) for n in (s.SIGHUP, s.SIGINT, s.SIGTERM)]; "
-    "os.read(0, 1); os.killpg(0, s.SIGKILL)  # queueops watchdog"
+    f"os.read(0, 1); os.killpg(0, s.SIGKILL)  # {protocol.WATCHDOG}"
 )
 _LOOK_EVERY = 0.05  # seconds
 _STAYS_STOPPED_AFTER = 50  # looks

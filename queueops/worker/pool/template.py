@@ -47,14 +47,13 @@ class Template:
         for connection in connections.all(initialized_only=True):
             if not connection.in_atomic_block:
                 connection.close()
-        gc.collect()
-        inheritance = Inheritance()
-        template = cls(inheritance.obstacle(own_descriptors))
+        inheritance = Inheritance(own_descriptors)
+        template = cls(inheritance.obstacle())
         if template.why_not is None:
-            template._fork_self(become_executor, inheritance, own_descriptors)
+            template._fork_self(become_executor, inheritance)
         return template
 
-    def _fork_self(self, become: BecomeExecutor, inheritance: Inheritance, own_descriptors: Collection[int]) -> None:
+    def _fork_self(self, become: BecomeExecutor, inheritance: Inheritance) -> None:
         gc.freeze()  # A collection would write to every object, and so copy the memory that the forks share.
         for stream in (sys.stdout, sys.stderr):
             with suppress(AttributeError, OSError, ValueError):
@@ -71,7 +70,7 @@ class Template:
                 return
             requests = theirs.dup()
         ours.close()
-        _be_template(requests, become, inheritance, own_descriptors)
+        _be_template(requests, become, inheritance)
 
     def fork(self, descriptor: int) -> "ForkedProcess | None":
         """An executor with that socket, in a process group of its own. None if it must be started afresh."""
@@ -151,9 +150,7 @@ class ForkedProcess:
             return True
 
 
-def _be_template(
-    requests: socket.socket, become: BecomeExecutor, inheritance: Inheritance, own_descriptors: Collection[int]
-) -> NoReturn:
+def _be_template(requests: socket.socket, become: BecomeExecutor, inheritance: Inheritance) -> NoReturn:
     """Serve the worker until it has gone. No exception may leave this, or the fork would go on as a second worker."""
     try:
         os.setpgid(0, 0)
@@ -161,7 +158,7 @@ def _be_template(
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for descriptor in own_descriptors:
+        for descriptor in inheritance.descriptors_to_close:
             os.close(descriptor)
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
