@@ -54,7 +54,7 @@ def show(options: Namespace, console: Console) -> None:
             for step in map(shown.step, steps)
         ),
         "Timeline": table(
-            [event.at, event.kind, event.actor, _said(event, past.merges.get(event.id))]
+            [event.at, _kind(event), event.actor, _said(event, past.merges.get(event.id))]
             for event in map(shown.event, past.events)
         ),
         "Error": shown.error.splitlines(),
@@ -104,6 +104,10 @@ def _step(step: ShownStep) -> str:
     if step.kind == StepKind.RECEIVE:
         return f"{state}: {step.whole_result or 'null'}"
     return f"returned {step.whole_result}" if step.whole_result else "finished, result lost"
+
+
+def _kind(event: ShownEvent) -> str:
+    return Reason.PREFETCHED if event.reason == Reason.PREFETCHED else event.kind
 
 
 def _said(event: ShownEvent, merges: int | None) -> str:

@@ -71,6 +71,7 @@ def run_worker(options: WorkerOptions, stop: Stop, work: Callable[[WorkerOptions
 class Worker:
     def __init__(self, options: WorkerOptions, stop: Stop, executors: Slots) -> None:
         self._stop = stop
+        self._slots = options.processes * options.concurrency
         self._executors = executors
         self._leases = leases = Leases()
         leadership = Leadership(always_leads=options.burst)
@@ -128,7 +129,7 @@ class Worker:
     def _announce_stop(self, grace: float) -> None:
         self._heartbeat.beat_soon()  # so that the dashboard hears of the stop
         self._wakeups.ring()
-        if count := self._executors.running():
+        if count := min(self._executors.running(), self._slots):  # The others are prefetched, and go back.
             logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
 
     def _use_database(self) -> None:

@@ -197,26 +197,13 @@ def test_workers_run_through_pgbouncer_in_transaction_mode(database, workers, bo
 
 
 @pytest.mark.databases("postgresql", "mariadb")
-def test_large_batches_settle_on_a_second_connection_and_survive_losing_both(database, workers):
-    def connections_open():
-        table = (
-            "pg_stat_activity WHERE datname"
-            if database.name == "postgresql"
-            else "information_schema.processlist WHERE db"
-        )
-        return database.server.execute(f"SELECT COUNT(*) FROM {table} = '{database.settings['NAME']}'")[0][0]
-
-    worker = workers.start("--concurrency", 100)
-    worker.registration()
-    alone, ids = connections_open(), []
-    wait_until(
-        lambda: ids.extend(queueops.enqueue_many(echo.prepare(0) for _ in range(300))) or connections_open() > alone,
-        interval=0.1,
-    )
-    ids += queueops.enqueue_many(echo.prepare(0) for _ in range(1000))
+def test_prefetched_jobs_complete_once_though_the_connection_is_lost_in_mid_drain(database, workers):
+    ids = queueops.enqueue_many(echo.prepare(0) for _ in range(5000))
+    workers.start()
+    wait_until(Event.objects.filter(reason="prefetched").exists)
     database.server.drop_connections()
     connection.close()
     wait_until(lambda: not Job.objects.exclude(state="completed").exists(), interval=0.1)
-    assert Counter(Event.objects.values_list("kind", flat=True)) == dict.fromkeys(
-        ["enqueued", "claimed", "completed"], len(ids)
-    )
+    events = Counter(Event.objects.values_list("kind", flat=True))
+    assert events["completed"] == events["claimed"] - events["given_back"] == len(ids)
+    check_every_history()

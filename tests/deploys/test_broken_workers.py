@@ -15,7 +15,7 @@ BROKEN = ["tests.crash.broken_import"]
 @pytest.mark.slow
 def test_it_fails_its_probe_is_shown_as_broken_and_gives_way_to_a_standby(database, workers, board, admin_client):
     job = echo.enqueue()
-    broken = workers.start("--exclusive=ledger", "--standby", tasks=BROKEN)
+    broken = workers.start("--exclusive=ledger", "--standby", "--no-fork", tasks=BROKEN)
     wait_until(Audit.objects.filter(action="exclusive_given_up").exists)
     wait_until(Worker.objects.filter(broken=True).exists)
     assert "1 whose executors cannot start" in cli("health", "--this-host", "--max-wait", "off", code=1).out
@@ -32,7 +32,7 @@ def test_it_fails_its_probe_is_shown_as_broken_and_gives_way_to_a_standby(databa
 @pytest.mark.slow
 def test_a_job_whose_own_executor_cannot_start_gets_its_only_attempt_back(sqlite, workers, board, admin_client):
     board.open("mended")
-    worker = workers.start(tasks=[*BROKEN, "tests.isolation.neighbours"])
+    worker = workers.start("--no-fork", tasks=[*BROKEN, "tests.isolation.neighbours"])
     reaches(echo.enqueue(), "completed")
     (board.directory / "mended.gate").unlink()
     job = neighbours.isolated.enqueue()

@@ -73,7 +73,8 @@ def test_a_prefetched_job_that_runs_for_long_counts_as_any_other_when_its_worker
 def test_a_prefetched_jobs_page_says_why_it_went_back(sqlite, workers, admin_client):
     with_a_job_given_back(workers, "slow", "slow")
     page = admin_client.get(f"/queue/jobs/{Event.objects.filter(kind='given_back').last().job_id}/").text
-    assert "Attempt 1 prefetched" in page and "It was prefetched, and never started. No slot came free" in page
+    assert "Given back without starting" in page and "never started. No slot came free" in page
+    assert "Attempt 1" not in page
 
 
 def test_a_worker_with_one_slot_prefetches_nothing(sqlite, workers):

@@ -8,7 +8,7 @@ from queueops.display.jobs import failures
 from queueops.display.jobs.shown import ShownEvent, ShownJob
 from queueops.models import Event
 from queueops.queries.clock import seconds_between
-from queueops.queries.jobs.attempts import Attempt, Numbering
+from queueops.queries.jobs.attempts import Attempt, Numbering, is_withdrawal
 from queueops.queries.jobs.events import History
 from queueops.rules.states import Kind, Reason
 
@@ -62,6 +62,7 @@ _OF_THEN: dict[str, Style] = {
     Kind.WAIT_ENDED: Style("Its batch ended", "ready"),
 }
 _RESUMED = Style("Attempt {attempt} resumed", "running")
+_PREFETCHED_IN_VAIN = Style("Prefetched", "neutral")
 _DISCARDED = Style("Discarded", "cancelled")
 _BY_NOBODY = (Reason.EXPIRED, Reason.BATCH_FAILED)
 _DECISIONS = (Kind.VALUE_SENT, Kind.STEP_ANSWERED, Kind.REQUEUED, Kind.COMPLETED, Kind.CANCELLED, Kind.CANCEL_REQUESTED)
@@ -97,14 +98,17 @@ class AttemptCard:
 def entries(history: History, numbering: Numbering, job: ShownJob) -> list[Entry]:
     events, found, started = history.events, [], set()
     suspended = False
+    never_started = {event.token for event in events if is_withdrawal(event)}
     for before, event in zip([None, *events], events, strict=False):
         resumed = suspended and event.kind == Kind.CLAIMED
         style = _RESUMED if resumed else _style(event)
+        if event.kind == Kind.CLAIMED and event.token in never_started:
+            style = _PREFETCHED_IN_VAIN
         if event.state and event.kind != Kind.EXPEDITED:
             suspended = event.kind == Kind.SUSPENDED and bool(event.step)
         number = numbering.of(event)
         title = style.title.format(attempt=number, state=event.state, step=event.step, detail=event.detail)
-        if event.kind == Kind.CLAIMED:
+        if event.kind == Kind.CLAIMED and event.token not in never_started:
             title += " again" * (number in started and not resumed)  # A snooze or a giving back uses no attempt.
             started.add(number)
         if merges := history.merges.get(event.id, 0):
@@ -166,6 +170,8 @@ def _texts(attempt: Attempt, job: ShownJob) -> dict[str, str]:
 def _style(event: Event) -> Style:
     if event.reason == Reason.DISCARDED:
         return _DISCARDED
+    if is_withdrawal(event):
+        return Style("Given back without starting", "neutral")
     if event.reason == Reason.PREFETCHED:
         return Style("Attempt {attempt} prefetched", "running")
     if event.reason == Reason.EXPIRED:

@@ -31,6 +31,7 @@ from queueops.store.operator.orders import DISCARD
 
 KEPT_APART = "each has lost a worker, and one of them may be the cause, so they do not share one again"
 _REQUEUE = "A requeue runs it again from the start, except for any step that has finished."
+_PREFETCHED_AT_MOST = 2  # seconds, within which a healthy worker gives the job back or says that it runs
 _ENDINGS: dict[str, str] = {
     Reason.ERROR: "raised an error",
     Reason.TIMEOUT: "ran past its timeout",
@@ -91,11 +92,19 @@ def _where(why: Why) -> str:
         if job.started_at is None:
             return f"Attempt {_attempt(why)} waits for its executor to start on {words.worker_name(job.worker)}."
         if job.reason == Reason.PREFETCHED:
-            return f"Prefetched by {words.worker_name(job.worker)}: it has just started, or starts when a slot is free."
+            return _prefetched(why)
         running_for = words.span(seconds_between(job.changed_at, why.now))
         doing = f"Attempt {_attempt(why)} has run for {running_for}"
         return f"{doing} on {words.worker_name(job.worker)}." + " It has been asked to stop." * job.cancel_requested
     return _ended(why)
+
+
+def _prefetched(why: Why) -> str:
+    job = why.job
+    worker = words.worker_name(job.worker)
+    if seconds_between(job.changed_at, why.now) < _PREFETCHED_AT_MOST:
+        return f"Prefetched by {worker}: it has just started, or starts when a slot is free."
+    return f"Prefetched {words.ago(job.changed_at, why.now)} by {worker}, which has not said whether it has started."
 
 
 def _attempt(why: Why, ahead: int = 0) -> str:

@@ -54,6 +54,11 @@ def numbering(job_id: int) -> Numbering:
     return Numbering(requeues)
 
 
+def is_withdrawal(event: Event) -> bool:
+    """Whether the event gives back a prefetched job that is known never to have started."""
+    return event.kind == Kind.GIVEN_BACK and not event.reason
+
+
 def among(job_id: int, events: list[Event]) -> list[Attempt]:
     """The attempts that these events belong to, the latest first. An attempt may have started before them."""
     by_token: defaultdict[int | None, list[Event]] = defaultdict(list)
@@ -66,6 +71,8 @@ def among(job_id: int, events: list[Event]) -> list[Attempt]:
     for start in db.rows(Event).filter(kind=Kind.CLAIMED, **of_these).order_by("-id"):
         own = by_token[start.token]
         ending = next((event for event in own if event.state and event.kind != Kind.CLAIMED), None)
+        if ending and is_withdrawal(ending):
+            continue
         late = [event for event in own if event.kind == Kind.LATE_OUTCOME]
         found.append(Attempt(start=start, ending=ending, late_outcomes=late, log=logs.get(start.token or 0, "")))
     return found

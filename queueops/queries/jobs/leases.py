@@ -13,7 +13,7 @@ from queueops.queries.figures import rollups
 from queueops.queries.jobs import running
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import JudgedWorker
-from queueops.rules.states import State
+from queueops.rules.states import Reason, State
 from queueops.store import db
 
 SLOW_FACTOR = 3  # times the task's p95
@@ -47,6 +47,8 @@ class Lease:
 
     @property
     def is_slow(self) -> bool:
+        if self.job.reason == Reason.PREFETCHED:  # It may not have started.
+            return False
         usual = self.usual_run_time
         return usual is not None and self.running_for >= max(usual * SLOW_FACTOR, SLOW_AFTER)
 
@@ -63,9 +65,9 @@ def of(jobs: list[Job], snapshot: Snapshot) -> list[Lease]:
 def most_urgent(now: datetime, most: int) -> list[int]:
     """The ids of running jobs: first those whose lease has expired, then those that have run longest."""
     with db.read():
-        expired = set(_expired(now).values_list("id", flat=True))
-    ids = [job.id for job in running.read().running]
-    return sorted(ids, key=lambda job_id: job_id not in expired)[:most]
+        ids = list(_expired(now).order_by("changed_at", "id").values_list("id", flat=True)[:most])
+    ids += [job.id for job in running.read().running]
+    return list(dict.fromkeys(ids))[:most]
 
 
 def expired_by_queue(now: datetime, for_seconds: float = 0) -> Counter[str]:

@@ -37,7 +37,8 @@ class Bookmarks:
     def lock_ready(self, tx: Vendor, queue: str, count: int, only: str, params: Sequence[str]) -> list[Candidate]:
         """As ``Vendor.lock_ready``."""
         bookmark = self._by_queue[queue]
-        if bookmark.last_job and time.monotonic() < bookmark.good_until:
+        # A job that this transaction has made ready, such as the next of a line, is likely to be behind the bookmark.
+        if bookmark.last_job and time.monotonic() < bookmark.good_until and not tx.woke_workers:
             found = _lock_after(tx, bookmark.last_job, count, only, params)
             if len(found) == count:
                 return found

@@ -142,7 +142,7 @@ def _chosen(
 def _can_wait(candidate: Candidate, claimant: Claimant) -> bool:
     """Whether the job could be given back, started or not, and lose nothing.
 
-    A job that has been claimed before is left out, so one that kills its worker is prefetched only once.
+    A job that may have started before is left out, so one that kills its worker is prefetched only once.
     """
     job = candidate.job
     if job.worker or job.flow_json or job.expires_at or job.gate or not _is_repeatable(job):

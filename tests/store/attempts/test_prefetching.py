@@ -131,3 +131,11 @@ def test_the_front_gets_a_look_as_soon_as_nothing_follows_the_bookmark(database,
     late = echo.enqueue()
     Job.objects.filter(id=late.id).update(run_after=ago(60))
     assert worker.claim_ids(1) == [late.id]
+
+
+def test_a_silent_workers_prefetched_jobs_are_not_said_to_run_and_their_expired_leases_are_listed(sqlite, admin_client):
+    last = queueops.enqueue_many([echo.prepare()] * 12)[-1]
+    prefetching().claim(0)
+    Job.objects.update(changed_at=ago(100), lease_expires_at=ago(70))
+    assert "has not said whether it has started" in admin_client.get(f"/queue/jobs/{last}/").text
+    assert admin_client.get("/queue/leases/").text.count('id="job-') == 12
