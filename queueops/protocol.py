@@ -234,13 +234,17 @@ class Reader:
             received = b""
         if not received:
             raise EOFError
-        data, messages, start = self._buffer, [], 0
+        data = self._buffer
         data += received
-        while (body := start + _HEADER.size) <= len(data):
+        messages = []
+        start = 0
+        while start + _HEADER.size <= len(data):
             marker, length = _HEADER.unpack_from(data, start)
-            if marker == _MARKER and body + length > len(data):
+            body = start + _HEADER.size
+            if marker == _MARKER and body + length > len(data):  # The rest has yet to come.
                 break
-            if marker != _MARKER or (message := _unpack(data[body : body + length])) is None:
+            message = _unpack(data[body : body + length]) if marker == _MARKER else None
+            if message is None:
                 self._torn = True
                 break
             messages.append(message)

@@ -15,7 +15,7 @@ from queueops.context.inner import InnerContext
 from queueops.development import debugger
 from queueops.executor.link import WorkerLink
 from queueops.rules.failures.endings import LEASE_LOST, Outcome
-from queueops.rules.failures.isolation import Room
+from queueops.rules.failures.isolation import Capacity
 from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, Permit, Report, StepReply
 from queueops.worker.log import logger
@@ -83,7 +83,7 @@ class InlineSlot:
     # For the dispatcher
 
     def vacancy(self) -> Vacancy:
-        return Vacancy(int(not self._attempts), Room(is_inline=True))
+        return Vacancy(int(not self._attempts), Capacity(is_inline=True))
 
     def stock(self) -> Stock:
         return Stock()

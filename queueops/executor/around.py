@@ -97,7 +97,8 @@ class LeftElsewhere:
     """
 
     def __init__(self, stack: ExitStack, scope: contextvars.Context) -> None:
-        self._stack, self._scope = stack, scope
+        self._stack = stack
+        self._scope = scope
 
     async def __aenter__(self) -> None:
         pass

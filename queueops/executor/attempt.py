@@ -146,7 +146,8 @@ def _run_in_middleware(task: Task[..., Any], context: InnerContext) -> Outcome |
         return ended
 
     scope = contextvars.copy_context()
-    if isinstance(ended := scope.run(inside), _Unfinished):
+    ended = scope.run(inside)
+    if isinstance(ended, _Unfinished):
         for variable, value in scope.items():  # The rest runs in a copy of this thread's context.
             variable.set(value)
     return ended
@@ -154,7 +155,8 @@ def _run_in_middleware(task: Task[..., Any], context: InnerContext) -> Outcome |
 
 def _begin(task: Task[..., Any], context: InnerContext) -> None:
     current.set(context)
-    context.error_rules, context.outcome_of = task.error_rules, _raised
+    context.error_rules = task.error_rules
+    context.outcome_of = _raised
     context.began = time.monotonic()
 
 
@@ -168,12 +170,11 @@ async def arun(task: Task[..., Any], context: InnerContext) -> Outcome:
 
 async def _await(task: Task[..., Any], context: InnerContext, begun: _Unfinished | None) -> Outcome:
     ended: list[tuple[Outcome, BaseException | None]] = []
-    wrapped = middleware.installed().around
 
     async def handle() -> None:
         try:
             context.on_abort = lambda: handler.get_loop().call_soon_threadsafe(cancel)
-            async with begun.middleware if begun else around.aenter(task, context) if wrapped else nullcontext():
+            async with _middleware(task, context, begun):
                 value = await _acall(task, context, begun)
                 outcome = context.returned = _returned(task, context, value)
             ended.append((outcome, None))
@@ -196,6 +197,14 @@ async def _await(task: Task[..., Any], context: InnerContext, begun: _Unfinished
         await signals.attempt_finished.asend_robust(task, context=context.public, outcome=outcome, error=error)
     context.release()
     return outcome
+
+
+def _middleware(
+    task: Task[..., Any], context: InnerContext, begun: _Unfinished | None
+) -> AbstractAsyncContextManager[object]:
+    if begun:
+        return begun.middleware
+    return around.aenter(task, context) if middleware.installed().around else nullcontext()
 
 
 async def _acall(task: Task[..., Any], context: InnerContext, begun: _Unfinished | None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from django.db import connections
 from django.utils.functional import cached_property
 
-from queueops.executor import spares, sqlite_sharing, statements
+from queueops.executor import idle_sessions, sqlite_sharing, statements
 
 logger = logging.getLogger("queueops.executor")
 
@@ -18,7 +18,7 @@ _BOOKKEEPING = frozenset({
     "connection", "autocommit", "isolation_level", "close_at", "errors_occurred", "health_check_enabled",
     "health_check_done", "savepoint_state", "commit_on_exit", "needs_rollback", "rollback_exc", "closed_in_transaction",
     "run_commit_hooks_on_set_autocommit_on", "queries_log", "_named_cursor_idx", "transaction_mode", "init_commands",
-    "queueops_session", "queueops_spare",
+    "queueops_session", "queueops_pooled",
 })  # fmt: skip
 _UNSET = object()
 
@@ -48,11 +48,11 @@ def install(slots: int) -> None:
         for orphan in [each for each, (_, thread) in _as_new.copy().items() if thread not in alive]:
             _as_new.pop(orphan, None)
         connection = create(alias)
-        # A session that stayed open would carry what one job has set into the next. Only `spares` keeps any.
+        # A session that stayed open would carry what one job has set into the next. Only `idle_sessions` keeps any.
         connection.settings_dict["CONN_MAX_AGE"] = 0
         sqlite_sharing.adopt(connection)
         statements.adopt(connection)
-        spares.adopt(connection)
+        idle_sessions.adopt(connection)
         attributes = {name: list(value) if type(value) is list else value for name, value in vars(connection).items()}
         _as_new[connection] = attributes, threading.current_thread()
         _this_thread.has_connections = True
@@ -100,15 +100,16 @@ def _end_request(connection: Any) -> None:
     connection.queries_log.clear()
     if connection.connection is not None:
         connection.connection.rollback()  # in case of a BEGIN behind Django's back
-        spares.put_by(connection)
+        idle_sessions.put_by(connection)
         if connection.connection is None:
             connection.close()  # A backend of the project's may do more in it.
         connection.close_if_unusable_or_obsolete()
 
 
 def _is_as_new(connection: Any) -> bool:
-    before, now, kind = _as_new[connection][0], vars(connection), connection.__class__
-    return all(before.get(name, _UNSET) == now[name] for name in now.keys() - _djangos_own(kind))
+    before, _thread = _as_new[connection]
+    now = vars(connection)
+    return all(before.get(name, _UNSET) == now[name] for name in now.keys() - _djangos_own(connection.__class__))
 
 
 @functools.cache
@@ -127,7 +128,7 @@ def disown() -> list[Any]:
         if pools := getattr(connection, "_connection_pools", None):  # Django keeps them on the class
             inherited += pools.values()
             pools.clear()
-    return inherited + spares.disown()
+    return inherited + idle_sessions.disown()
 
 
 def any_in_transaction() -> bool:

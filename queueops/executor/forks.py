@@ -84,6 +84,7 @@ def _unlock_streams() -> None:
     loggers = [logging.root, *logging.root.manager.loggerDict.values()]
     handlers = [handler for logger in loggers for handler in getattr(logger, "handlers", ())]
     for stream in (sys.stdout, sys.stderr, *(getattr(handler, "stream", None) for handler in handlers)):
-        if isinstance(buffer := getattr(stream, "buffer", None), io.BufferedWriter):
+        buffer = getattr(stream, "buffer", None)
+        if isinstance(buffer, io.BufferedWriter):
             with suppress(ValueError, OSError):  # it is closed
                 io.BufferedWriter.__init__(buffer, buffer.raw)  # which gives it a new lock, and empties it

@@ -45,7 +45,8 @@ class CaptureHandler(logging.Handler):
             line = f"[A record from {record.pathname}:{record.lineno} could not be formatted.]\n"
         context.logged += len(line)
         if context.logged > LOG_LIMIT - len(_FULL):
-            context.logged, line = LOG_LIMIT, _FULL
+            context.logged = LOG_LIMIT
+            line = _FULL
         context.link.log(context.claim, line)
 
     def _formatted(self, record: logging.LogRecord, handlers: list[logging.Handler]) -> str:
@@ -59,7 +60,8 @@ class CaptureHandler(logging.Handler):
 class _MaskingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record)
-        return context.mask.text(text) if (context := current.get()) else text
+        context = current.get()
+        return context.mask.text(text) if context else text
 
 
 def _handlers_for(record: logging.LogRecord) -> Iterator[logging.Handler]:

@@ -70,7 +70,8 @@ class Loop:
         self, on_blocked: Callable[[InnerContext | None], None], on_withdrawn: Callable[[InnerContext], None]
     ) -> None:
         """``on_blocked`` hears who blocks it, if a job does; ``on_withdrawn`` of each job that it then cannot start."""
-        self._on_blocked, self._on_withdrawn = on_blocked, on_withdrawn
+        self._on_blocked = on_blocked
+        self._on_withdrawn = on_withdrawn
         self._jobs: dict[InnerContext, _Job] = {}
         self._unstarted: dict[InnerContext, bool] = {}  # whether each may be withdrawn; whoever pops one has it
         self._beginnings: deque[Callable[[], None]] = deque()
@@ -156,15 +157,20 @@ class Loop:
 
     def _watch_until(self, answered: threading.Event) -> bool:
         """Returns whether the loop was slow to answer."""
-        looks, last_look, blocker, own = 0, time.monotonic(), None, None
+        looks = 0  # in a row, at which the same job was blocking
+        last_look = time.monotonic()
+        blocker = None
+        own = None
         while not answered.wait(_TICK):
-            now, task = time.monotonic(), asyncio.current_task(self._loop)
+            now = time.monotonic()
+            task = asyncio.current_task(self._loop)
             owner = task.owner if isinstance(task, _TaskOfAJob) else None
             looks = looks + 1 if owner is blocker else 1
             if looks == 1:  # By the last charge, that job may have ended.
                 own = self._jobs.get(owner) if owner else None
-            last_look, blocker, seconds = now, owner, now - last_look
-            self._charge(blocker, own, seconds)
+            blocker = owner
+            self._charge(blocker, own, now - last_look)
+            last_look = now
             self._saw_blocking(blocker, looks)
         self._is_blocked = False
         self._charge(blocker, own, time.monotonic() - last_look)

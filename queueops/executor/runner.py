@@ -139,7 +139,8 @@ class Runner:
     def _interrupt(self, *_: object) -> None:
         """Raise the abort inside the handler on the main thread, which is about to be killed."""
         time.sleep(0.05)  # if the handler held the GIL, the listener has yet to read the abort
-        if (context := self._in_handler) and context.abort_with and not context.abort_raised:
+        context = self._in_handler
+        if context and context.abort_with and not context.abort_raised:
             self._interrupted = context.abort_seen = context.abort_raised = True
             raise Aborted(context.abort_with.note)
 
@@ -192,8 +193,8 @@ class Runner:
                 outcome = await rest()
                 while self._lingers(context, outcome, is_async=True):
                     await asyncio.sleep(_LOOK_EVERY)
-                has_thread = context.background and context.background.has_called
-                if has_thread and (undone := await sync_to_async(connections.clean_up)(keep=False)):
+                if context.background and context.background.has_called:  # so it may have a thread for the ORM
+                    undone = await sync_to_async(connections.clean_up)(keep=False)
                     outcome = outcome.noting(undone)
                 current.set(None)  # what asgiref starts from here on is not the job's
             self._report(context, loop.finish(context, outcome))

@@ -33,8 +33,8 @@ from queueops.worker.leadership import Leadership
 from queueops.worker.leases import Leases
 from queueops.worker.log import BackgroundLog, logger
 from queueops.worker.options import WorkerOptions
+from queueops.worker.pool.aborts import ABORT_GRACE
 from queueops.worker.pool.attempts import NEVER
-from queueops.worker.pool.executor_handle import ABORT_GRACE
 from queueops.worker.pool.executor_pool import Executors
 from queueops.worker.pool.slots import Slots
 from queueops.worker.pool.template import Template

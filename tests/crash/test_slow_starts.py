@@ -3,7 +3,7 @@
 import pytest
 
 from queueops.models import Job
-from queueops.rules.failures.isolation import ISOLATED, Room
+from queueops.rules.failures.isolation import ISOLATED, Capacity
 from queueops.store.attempts import claims
 from tests.crash import slow_import
 from tests.crash.history import check_every_history
@@ -11,7 +11,7 @@ from tests.store.puppet import Puppet, ago, expire, mark, recover
 from tests.support.jobs import fresh, kinds, reaches, where
 from tests.support.shop.tasks import echo
 
-ROOM = Room(tasks_alone={slow_import.charge.name: ISOLATED})
+CAPACITY = Capacity(tasks_alone={slow_import.charge.name: ISOLATED})
 
 
 def claimed_and_importing(workers, board, task):
@@ -53,14 +53,14 @@ def test_a_job_that_expires_while_its_executor_imports_never_starts(database, wo
 
 
 def test_a_job_that_was_taken_back_as_unstarted_can_no_longer_be_started(database):
-    job, claim = slow_import.charge.enqueue(), Puppet(room=ROOM).claim_one()
+    job, claim = slow_import.charge.enqueue(), Puppet(capacity=CAPACITY).claim_one()
     expire(claim)
     recover()
     assert (where(job), mark(claim, "begin", "").permit) == ("ready interrupted", "lost")
 
 
 def test_a_start_can_be_confirmed_twice_and_then_counts(database):
-    job, claim = slow_import.charge.enqueue(), Puppet(room=ROOM).claim_one()
+    job, claim = slow_import.charge.enqueue(), Puppet(capacity=CAPACITY).claim_one()
     assert [mark(claim, "begin", "").permit for _ in range(2)] == ["ok", "ok"]
     expire(claim)
     recover()
@@ -69,6 +69,6 @@ def test_a_start_can_be_confirmed_twice_and_then_counts(database):
 
 def test_a_claim_that_is_found_again_after_a_lost_answer_still_has_its_start_confirmed(database):
     slow_import.charge.enqueue()
-    claim = Puppet(room=ROOM).claim_one()
+    claim = Puppet(capacity=CAPACITY).claim_one()
     (found,) = claims.claimed_with(claim.worker, claim.token)
     assert found.alone

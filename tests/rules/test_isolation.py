@@ -1,7 +1,7 @@
 import pytest
 
 from queueops.rules.failures.endings import Ending, Facts, Outcome, decide
-from queueops.rules.failures.isolation import Precaution, Room
+from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.options import Policy
 
 RETRY, QUARANTINE = Policy("retry", 5, 60, None), Policy("quarantine", 5, 60, None)
@@ -63,5 +63,5 @@ def test_a_job_that_never_started_may_start_whatever_its_policy():
     ],
 )
 def test_a_job_that_may_kill_workers_runs_beside_no_other_that_has_lost_one(running, next_up, fits):
-    room = Room().after_starting(running, alone=False)
-    assert bool(room.after_starting(next_up, alone=False)) == fits
+    capacity = Capacity().after_starting(running, alone=False)
+    assert bool(capacity.after_starting(next_up, alone=False)) == fits

@@ -9,7 +9,7 @@ from queueops.rules.failures.endings import CANCELLED, Ending
 from queueops.store.records import Claim
 from queueops.worker.pool import executor_handle
 from queueops.worker.pool.attempts import Attempt, News
-from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.isolated_tasks import IsolatedTasks
 from queueops.worker.pool.process import ExecutorProcess
 from queueops.worker.pool.template import Template
 from queueops.worker.project import Project
@@ -22,7 +22,7 @@ class Handle:
         boot = protocol.Boot(settings={}, databases={}, modules=["tests.worker.quick"])
         process = ExecutorProcess(Project(boot, script=[]), Template("this is a test"), slots=1)
         self.executor = executor_handle.Executor(
-            process, 1, Loners(shares_executors=False), solo=False, max_memory=None
+            process, 1, IsolatedTasks(shares_executors=False), solo=False, max_memory=None
         )
         self.executor.listed = True
         self.news = News()

@@ -1,6 +1,6 @@
 """Jobs that have been in a worker's death, and are kept apart.
 
-``rules.failures.isolation.Room`` says from which others.
+``rules.failures.isolation.Capacity`` says from which others.
 """
 
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from queueops.models import Job
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Room
+from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Capacity
 from queueops.rules.states import State
 from queueops.store import db
 
@@ -39,8 +39,8 @@ class Running:
         for worker in self._snapshot.serving(queue):
             barring = []
             for job_id, running_precaution in self.by_worker.get(worker.id, {}).items():
-                room = Room(present=frozenset([running_precaution]))
-                if precaution in room.barred:
+                capacity = Capacity(present=frozenset([running_precaution]))
+                if precaution in capacity.barred:
                     barring.append(job_id)
             if not barring:
                 return None

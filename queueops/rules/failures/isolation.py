@@ -45,7 +45,7 @@ def after_crash(before: str | None, *, with_worker: bool, suspect: bool) -> str 
     return Precaution.CRASH_SUSPECT if suspect and before not in ALONE else before
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """What a worker can start, beyond having a free slot. A job that does not fit stays ready, for any worker."""
 
     executors: int = _SPARE_EXECUTORS  # that can be started for a job that runs alone
@@ -69,7 +69,7 @@ class Room(NamedTuple):
             return *barred, *IN_A_WORKERS_DEATH
         return (*barred, Precaution.WORKER_SUSPECT) if self.present else barred
 
-    def after_starting(self, precaution: str | None, *, alone: bool) -> "Room | None":
+    def after_starting(self, precaution: str | None, *, alone: bool) -> "Capacity | None":
         """What the worker can still start after this job. None if the job does not fit."""
         if precaution in self.barred or (alone and not self.executors):
             return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from queueops.fields import SECOND
 from queueops.models import Event, context_key
 from queueops.rules import prefetch
-from queueops.rules.failures.isolation import Precaution, Room
+from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, transitions
 from queueops.store.attempts import starts
@@ -28,7 +28,7 @@ class Claimant:
     queues: Sequence[str] = ()  # empty: all of them
     exclusive: str | None = None
     declared: Callable[[str], DeployedTask | None] = lambda task: None
-    room: Room | None = None  # None: the claimant has no executors, and runs whatever it claims
+    capacity: Capacity | None = None  # None: the claimant has no executors, and runs whatever it claims
     allowance: prefetch.Allowance = field(default_factory=prefetch.Allowance)
     bookmarks: Bookmarks | None = None
 
@@ -69,7 +69,7 @@ def _lock_candidates(
 ) -> list[Candidate]:
     served = [queue for queue in queues if not claimant.queues or queue in claimant.queues]
     served.sort(key=lambda queue: (queue <= last_queue, queue))
-    only, params = _only_what_fits(claimant.room) if claimant.room else ("", [])
+    only, params = _only_what_fits(claimant.capacity) if claimant.capacity else ("", [])
     by_queue = []
     for turn, queue in enumerate(served):
         share = math.ceil(wanted / (len(served) - turn))
@@ -149,7 +149,7 @@ def _can_wait(candidate: Candidate, claimant: Claimant) -> bool:
         return False
     if len(candidate.payload) > prefetch.LARGEST_PAYLOAD:
         return False
-    return not (claimant.room and claimant.room.why_alone(job.task, candidate.backend, job.precaution))
+    return not (claimant.capacity and claimant.capacity.why_alone(job.task, candidate.backend, job.precaution))
 
 
 def _is_repeatable(job: JobRow) -> bool:
@@ -159,11 +159,11 @@ def _is_repeatable(job: JobRow) -> bool:
 def _start(
     tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidate], prefetched: set[int], result: Claimed
 ) -> None:
-    alone, no_room = _fit(candidates, claimant.room)
-    if no_room:
-        candidates = [candidate for candidate in candidates if candidate.job.id not in no_room]
+    alone, no_capacity = _fit(candidates, claimant.capacity)
+    if no_capacity:
+        candidates = [candidate for candidate in candidates if candidate.job.id not in no_capacity]
     refused = gates.refuse(tx, [candidate.job for candidate in candidates])
-    result.more |= bool(no_room or refused)
+    result.more |= bool(no_capacity or refused)
 
     now = tx.now
     worker = claimant.worker
@@ -216,33 +216,33 @@ def claimed_with(worker: str, token: int) -> list[Claim]:
         return found
 
 
-def _fit(candidates: Sequence[Candidate], room: Room | None) -> tuple[dict[int, str], set[int]]:
-    """By id: why each job that runs alone does so, and the jobs for which those ahead of them leave no room."""
-    if room is None:
+def _fit(candidates: Sequence[Candidate], capacity: Capacity | None) -> tuple[dict[int, str], set[int]]:
+    """By id: why each job that runs alone does so, and the jobs for which those ahead of them leave no capacity."""
+    if capacity is None:
         return {}, set()
     alone = {}
-    no_room = set()
+    no_capacity = set()
     for candidate in candidates:
         job = candidate.job
-        if not (job.precaution or candidate.backend or job.task in room.tasks_alone):
+        if not (job.precaution or candidate.backend or job.task in capacity.tasks_alone):
             continue
-        why = room.why_alone(job.task, candidate.backend, job.precaution)
+        why = capacity.why_alone(job.task, candidate.backend, job.precaution)
         if why:
             alone[job.id] = why
-        if left := room.after_starting(job.precaution, alone=bool(why)):
-            room = left
+        if left := capacity.after_starting(job.precaution, alone=bool(why)):
+            capacity = left
         else:
-            no_room.add(job.id)
-    return alone, no_room
+            no_capacity.add(job.id)
+    return alone, no_capacity
 
 
-def _only_what_fits(room: Room) -> tuple[str, list[str]]:
-    """SQL, and its parameters, that steps over the jobs for which there is no room even now."""
-    barred: dict[str, Collection[str]] = {"precaution": room.barred}
+def _only_what_fits(capacity: Capacity) -> tuple[str, list[str]]:
+    """SQL, and its parameters, that steps over the jobs for which there is no capacity even now."""
+    barred: dict[str, Collection[str]] = {"precaution": capacity.barred}
     params: list[str] = []
     sql = ""
-    if not room.executors:
-        barred |= {"task": room.tasks_alone, "backend": room.backends_alone}
+    if not capacity.executors:
+        barred |= {"task": capacity.tasks_alone, "backend": capacity.backends_alone}
     for column, values in barred.items():
         if values:
             placeholders = ", ".join(["%s"] * len(values))

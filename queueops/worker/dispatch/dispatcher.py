@@ -7,7 +7,7 @@ from django.db import Error
 
 from queueops import registry
 from queueops.conf import config
-from queueops.rules.failures.isolation import Room
+from queueops.rules.failures.isolation import Capacity
 from queueops.store import db
 from queueops.store.attempts import claims
 from queueops.store.attempts.bookmarks import Bookmarks
@@ -17,7 +17,7 @@ from queueops.store.upkeep import origin
 from queueops.worker import final_failures
 from queueops.worker.chores.maintenance import Maintenance
 from queueops.worker.connection import Connection
-from queueops.worker.dispatch.outbox import Bundle, Outbox
+from queueops.worker.dispatch.outbox import Outbox, Writes
 from queueops.worker.dispatch.wakeups import Wakeups
 from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.leases import Leases
@@ -27,11 +27,11 @@ from queueops.worker.pool.slots import Slots, Vacancy
 from queueops.worker.stop import Stop
 
 _MOST_CLAIMS = 1000  # in one cycle
-_LINGER = 0.001  # seconds that a bundle gets to answer
+_LINGER = 0.001  # seconds that attempts get to answer
 _LINGER_AFTER_ANSWER = 0.0004  # and for as long as answers keep coming this fast
 # Both are this many times longer for jobs with steps. They need many cycles each, so sharing one is worth more.
 _PATIENCE_WITH_STEPS = 3
-_SMALL_BUNDLE = 24
+_FEW_ATTEMPTS = 24
 _NAP = 0.0001  # seconds; being woken for each answer would slow the executor down
 _NAP_WITH_STOCK = 0.001
 _LONGEST_PUT_OFF = 0.01  # seconds; an urgent job may be waiting for the next claim
@@ -77,7 +77,7 @@ class Dispatcher:
         self._replied_to: list[ClaimId] = []
         self._cycle_seconds = 0.0  # that the last one took
         self._last_queue = ""
-        self._room = Room()  # as of the last claim
+        self._capacity = Capacity()  # as of the last claim
         self._claim_from = time.monotonic() + _WAIT_FOR_CHORES
         self._idle_since: float | None = None
         self._origin_checked_at = 0.0
@@ -103,13 +103,13 @@ class Dispatcher:
         self._resolve_doubts()
         self._gather_answers()
         self._gather_while_stocked()
-        bundle = self._outbox.next_bundle()
-        vacancy = Vacancy() if bundle.alone else self._vacancy()
-        if bundle.entries or (vacancy and self._wakeups.work_expected()):
+        writes = self._outbox.next_writes()
+        vacancy = Vacancy() if writes.alone else self._vacancy()
+        if writes.entries or (vacancy and self._wakeups.work_expected()):
             chores_done_up_to = self._maintenance.done_up_to
-            more = self._cycle(bundle, vacancy).more
+            more = self._cycle(writes, vacancy).more
             if self._options.burst and vacancy.slots:
-                self._end_burst_if_idle(more or bool(bundle.entries) or not self._room.executors, chores_done_up_to)
+                self._end_burst_if_idle(more or bool(writes.entries) or not self._capacity.executors, chores_done_up_to)
         else:
             until = min(self._outbox.due_at(), self._executors.stock().next_deadline)
             self._wakeups.wait(connection.vendor, self._executors.sockets(), until, wants_work=bool(vacancy))
@@ -122,8 +122,8 @@ class Dispatcher:
         if self._was_restored(_CHECK_ORIGIN_EVERY):
             return Vacancy()
         vacancy = self._executors.vacancy()
-        if vacancy.room != self._room:  # jobs that were stepped over may fit now
-            self._room = vacancy.room
+        if vacancy.capacity != self._capacity:  # jobs that were stepped over may fit now
+            self._capacity = vacancy.capacity
             self._wakeups.expect_work()
         return vacancy._replace(slots=min(vacancy.slots, _MOST_CLAIMS))
 
@@ -151,7 +151,7 @@ class Dispatcher:
         patience = _PATIENCE_WITH_STEPS if len(self._replied_to) > len(self._started) else 1
         self._started = []
         self._replied_to = []
-        is_worth_waiting = 1 < len(expected) <= _SMALL_BUNDLE
+        is_worth_waiting = 1 < len(expected) <= _FEW_ATTEMPTS
         deadline = time.monotonic() + _LINGER * patience
         while True:
             answered = self._collect() & expected
@@ -173,24 +173,24 @@ class Dispatcher:
             time.sleep(_NAP_WITH_STOCK)
             self._collect()
 
-    def _cycle(self, bundle: Bundle, vacancy: Vacancy) -> Cycle:
-        """Store the bundle and fill the vacancy, in one transaction."""
+    def _cycle(self, writes: Writes, vacancy: Vacancy) -> Cycle:
+        """Store the writes and fill the vacancy, in one transaction."""
         token = db.random_id()
         claimant = self._claimant(vacancy)
-        marks = [waiting.mark for waiting in bundle.marks]
+        marks = [waiting.mark for waiting in writes.marks]
         asked_at = time.monotonic()
         self._wakeups.looking()
         try:
-            result = cycle(claimant, token, vacancy.slots, bundle.reports, bundle.outputs, marks, self._last_queue)
+            result = cycle(claimant, token, vacancy.slots, writes.reports, writes.outputs, marks, self._last_queue)
             self._cycle_seconds = time.monotonic() - asked_at
             self._start(result.claims, asked_at)  # first, so that the executors work while the rest is done
         except Error as error:
-            self._executors.reply(self._outbox.failed(bundle, error, db.vendor()))
+            self._executors.reply(self._outbox.failed(writes, error, db.vendor()))
             if vacancy and not db.vendor().is_busy(error):
                 self._doubts[token] = _Doubt(claimant.worker, asked_at, time.monotonic())
                 self._doubts_due = 0
             raise
-        self._note_stored(bundle, result)
+        self._note_stored(writes, result)
         if vacancy:
             self._executors.note_claim(result)
         self._wakeups.expect_work(0 if result.more or not vacancy else result.due_in)
@@ -203,13 +203,13 @@ class Dispatcher:
             queues=self._options.queues,
             exclusive=self._options.exclusive,
             declared=registry.find,
-            room=vacancy.room,
+            capacity=vacancy.capacity,
             allowance=vacancy.allowance,
             bookmarks=self._bookmarks,
         )
 
-    def _note_stored(self, bundle: Bundle, result: Cycle) -> None:
-        if replies := self._outbox.stored(bundle, result):
+    def _note_stored(self, writes: Writes, result: Cycle) -> None:
+        if replies := self._outbox.stored(writes, result):
             self._executors.reply(replies)
             self._replied_to += [waiting.mark.claim.id for waiting, _ in replies]
         if result.settled:
@@ -231,13 +231,15 @@ class Dispatcher:
 
     def _resolve_doubts(self) -> None:
         """Start the jobs that a failed cycle claimed after all. Its commit can still land after a reconnect."""
-        if self._doubts and (now := time.monotonic()) >= self._doubts_due:
-            self._doubts_due = now + _RESOLVE_EVERY
-            for token, doubt in list(self._doubts.items()):
-                found = claims.claimed_with(doubt.worker, token)
-                self._start(found, doubt.asked_at)
-                if found or now > doubt.asked_at + self._lease:
-                    del self._doubts[token]
+        now = time.monotonic()
+        if not self._doubts or now < self._doubts_due:
+            return
+        self._doubts_due = now + _RESOLVE_EVERY
+        for token, doubt in list(self._doubts.items()):
+            found = claims.claimed_with(doubt.worker, token)
+            self._start(found, doubt.asked_at)
+            if found or now > doubt.asked_at + self._lease:
+                del self._doubts[token]
 
     def _end_burst_if_idle(self, active: bool, chores_done_up_to: float) -> None:
         """A burst is over when nothing is left to claim even after one more round of the chores."""

@@ -16,7 +16,8 @@ from queueops.worker.log import logger
 from queueops.worker.pool.attempts import NEVER, News, WaitingMark
 
 _OUTPUT_EVERY = 0.5  # seconds, while an attempt runs
-_MOST_ATTEMPTS, _MOST_CHARACTERS = 1000, 2_000_000  # in one bundle, which must fit a server's largest packet
+_MOST_ATTEMPTS = 1000  # in one transaction
+_MOST_CHARACTERS = 2_000_000  # in one transaction, which must fit a server's largest packet
 _LARGE = 250_000  # characters; a server may answer so large a statement by hanging up
 
 # Each time that the database refuses what one attempt has to say, less of it is offered.
@@ -32,7 +33,7 @@ class _Unsaved:
     output: Output | None = None
     marks: tuple[WaitingMark, ...] = ()
     report: Report | None = None
-    alone: bool = False  # it was in a bundle that failed, and may have been the cause
+    alone: bool = False  # it was in a transaction that failed, and may have been the cause
     refusals: int = 0
     tries: int = 0
     retry_at: float = 0
@@ -44,7 +45,7 @@ class _Unsaved:
 
 
 @dataclass
-class Bundle:
+class Writes:
     """What one transaction is to write."""
 
     entries: list[_Unsaved] = field(default_factory=list)
@@ -62,7 +63,8 @@ class Bundle:
         for waiting in entry.marks:
             self.marks.append(waiting)
             self.characters += len(waiting.mark.text or "")
-        if (report := entry.report) and not (entry.alone and entry.marks):
+        report = entry.report
+        if report and not (entry.alone and entry.marks):
             if entry.refusals >= _BARE_OUTCOME_AFTER:
                 report = _bare(report)
             self.reports.append(report)
@@ -95,22 +97,25 @@ class Outbox:
     def due_at(self) -> float:
         return min((moment for _, moment in self._timetable()), default=NEVER)
 
-    def next_bundle(self) -> Bundle:
-        now, bundle = time.monotonic(), Bundle()
+    def next_writes(self) -> Writes:
+        now = time.monotonic()
+        writes = Writes()
         due = [entry for entry, moment in self._timetable() if moment <= now]
-        if suspect := next((entry for entry in due if entry.alone), None):
-            due, bundle.alone = [suspect], True
+        suspects = [entry for entry in due if entry.alone]
+        if suspects:
+            due = suspects[:1]
+            writes.alone = True
         for entry in due:
-            if len(bundle.entries) >= _MOST_ATTEMPTS or bundle.characters >= _MOST_CHARACTERS:
-                return bundle
-            bundle.add(entry)
-        if now >= self._output_due and not bundle.alone:
+            if len(writes.entries) >= _MOST_ATTEMPTS or writes.characters >= _MOST_CHARACTERS:
+                return writes
+            writes.add(entry)
+        if now >= self._output_due and not writes.alone:
             self._output_due = now + _OUTPUT_EVERY
-        return bundle
+        return writes
 
-    def stored(self, bundle: Bundle, cycle: Cycle) -> list[tuple[WaitingMark, StepReply]]:
+    def stored(self, writes: Writes, cycle: Cycle) -> list[tuple[WaitingMark, StepReply]]:
         """Take out what the cycle has written. Returns the replies that handlers wait for."""
-        for entry in bundle.entries:
+        for entry in writes.entries:
             if entry.claim.job_id in cycle.postponed:
                 entry.try_later(0.002, 1)
                 continue
@@ -118,27 +123,32 @@ class Outbox:
             if entry.report and entry.alone and entry.marks:
                 self._entry(entry.claim).report = entry.report
         self._leases.drop([settled.report.claim.id for settled in cycle.settled])
-        written = [waiting for waiting in bundle.marks if waiting.mark.claim.job_id not in cycle.postponed]
+        written = [waiting for waiting in writes.marks if waiting.mark.claim.job_id not in cycle.postponed]
         return list(zip(written, cycle.replies, strict=True))
 
-    def failed(self, bundle: Bundle, error: Error, vendor: Vendor) -> list[tuple[WaitingMark, StepReply]]:
+    def failed(self, writes: Writes, error: Error, vendor: Vendor) -> list[tuple[WaitingMark, StepReply]]:
         """Find the attempt that is to blame, if any is, by trying each alone. Returns the replies to marks given up."""
         if vendor.is_busy(error) and vendor.ONE_WRITER:
             return []
-        if not bundle.alone:
-            for entry in bundle.entries:
+        if not writes.alone:
+            for entry in writes.entries:
                 entry.alone = True
             return []
-        (entry,) = bundle.entries
-        entry.failing_since = min(entry.failing_since, now := time.monotonic())
+        (entry,) = writes.entries
+        now = time.monotonic()
+        entry.failing_since = min(entry.failing_since, now)
         if (entry.marks or entry.report) and now - entry.failing_since > config().lease:
             # Heartbeats can get through when this does not, and must not keep the job running for ever.
             self._leases.let_run_out(entry.claim.id)
         entry.try_later(0.1, 2 if entry.refusals else 1)
-        entry.refusals += vendor.is_refusal(error) or (bundle.characters > _LARGE and vendor.is_hang_up(error))
+        if vendor.is_refusal(error) or (writes.characters > _LARGE and vendor.is_hang_up(error)):
+            entry.refusals += 1
         if entry.refusals >= _GIVE_UP_AFTER and entry.marks:
             logger.error("A step of job %s could not be marked: %s", entry.claim.job_id, error)
-            given_up, entry.marks, entry.refusals, entry.tries = entry.marks, (), 0, 0
+            given_up = entry.marks
+            entry.marks = ()
+            entry.refusals = 0
+            entry.tries = 0
             return [(waiting, StepReply(Permit.LOST)) for waiting in given_up]
         if entry.refusals >= _GIVE_UP_AFTER and entry.report:
             self._leases.drop([entry.claim.id])
@@ -148,8 +158,9 @@ class Outbox:
         return []
 
     def _entry(self, claim: Claim) -> _Unsaved:
-        if not (entry := self._entries.get(claim_id := claim.id)):
-            entry = self._entries[claim_id] = _Unsaved(claim)
+        entry = self._entries.get(claim.id)
+        if entry is None:
+            entry = self._entries[claim.id] = _Unsaved(claim)
         return entry
 
     def _timetable(self) -> Iterator[tuple[_Unsaved, float]]:

@@ -47,12 +47,15 @@ class Wakeups:
         self._look_at = min([now + _LOOK_EVERY, *self._look_again])
 
     def expect_work(self, within: float | None = 0) -> None:
-        if within is not None:
-            self._look_at = min(self._look_at, time.monotonic() + max(within, 0.002) if within else 0)
+        if within == 0:
+            self._look_at = 0
+        elif within is not None:
+            self._look_at = min(self._look_at, time.monotonic() + max(within, 0.002))
 
     def wait(self, vendor: Vendor, sockets: Mapping[int, int], until: float, wants_work: bool) -> None:
         """Sleep until an executor speaks, a thread rings, the time has come, or the database has news."""
-        if (now := time.monotonic()) >= self._ping_at and not wants_work:
+        now = time.monotonic()
+        if now >= self._ping_at and not wants_work:
             self._ping_at = now + _LONGEST_SILENCE
             vendor.fetch("SELECT 1")
         until = min(until, self._look_at if wants_work else self._ping_at)
@@ -64,15 +67,23 @@ class Wakeups:
             poll.register(listener, select.POLLIN)
         interval = self._poll_interval(vendor) if wants_work and listener is None else NEVER
         while (left := until - time.monotonic()) > 0:
-            if wants_work and (version := vendor.version()) != self._version:
-                self._version, self._look_at = version, 0
-                self._look_again = [time.monotonic() + delay for delay in _LOOK_AGAIN_AFTER if listener is not None]
+            if wants_work and self._has_news(vendor):
                 return
             heard = [descriptor for descriptor, _ in poll.poll(min(left, interval) * 1000)]
             if self._bell.fileno() in heard:
                 self._bell.recv(4096)
             if heard and heard != [listener]:
                 return
+
+    def _has_news(self, vendor: Vendor) -> bool:
+        version = vendor.version()
+        if version == self._version:
+            return False
+        self._version = version
+        self._look_at = 0
+        if vendor.listener() is not None:
+            self._look_again = [time.monotonic() + delay for delay in _LOOK_AGAIN_AFTER]
+        return True
 
     def _poll_interval(self, vendor: Vendor) -> float:
         """A large team shares the polling, since any of its workers can take a new job."""

@@ -4,23 +4,21 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from queueops import protocol
-from queueops.conf import config
 from queueops.rules.failures.endings import Ending, Outcome
 from queueops.rules.failures.final_failures import ABOUT_A_JOB
 from queueops.rules.failures.isolation import Precaution
 from queueops.rules.prefetch import START_WITHIN, WORK_AHEAD
 from queueops.store.records import Claim, ClaimId, Mark, Permit, Report, StepAction, StepReply
 from queueops.worker.log import logger
+from queueops.worker.pool.aborts import Aborts, has_hung
 from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
-from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.isolated_tasks import IsolatedTasks
 from queueops.worker.pool.memory_limit import MemoryLimit
 from queueops.worker.pool.prefetched import PrefetchedJobs
 from queueops.worker.pool.process import ExecutorProcess
 
-ABORT_GRACE = 5.0  # seconds that an aborted handler gets to stop by itself
 STOPPED = "stayed stopped by a signal such as SIGSTOP, so it was killed and replaced"
-_INTERRUPT_AFTER = 3.0  # seconds of those, after which the abort is raised inside a handler on the main thread
-_START_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
+_READY_WITHIN = 600  # seconds; an import that hangs must not hold jobs for ever
 _QUIT_WITHIN = 2
 _STARTING = (StepAction.START, StepAction.RESTART)
 _WHY_NOT_STARTED = {
@@ -34,7 +32,7 @@ class Executor:
     """One executor process and the attempts in it. Only ``Executors`` calls the methods, under its lock."""
 
     def __init__(
-        self, process: ExecutorProcess, slots: int, loners: Loners, *, solo: bool, max_memory: int | None
+        self, process: ExecutorProcess, slots: int, isolated_tasks: IsolatedTasks, *, solo: bool, max_memory: int | None
     ) -> None:
         self.process = process
         self.solo = solo  # for one job that runs alone, and then it exits
@@ -45,22 +43,20 @@ class Executor:
         self.retired = False  # it gets no more jobs
         self.attempts: dict[ClaimId, Attempt] = {}  # that have a slot
         self.prefetched = PrefetchedJobs()
+        self._aborts = Aborts(process, self.attempts, slots, isolated_tasks)
         self._memory_limit = MemoryLimit(process, max_memory)
         self._unsent: list[Attempt] = []
         self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
         self._has_asked_to_start = False
         self._may_start = not solo  # The start of a job that runs alone must be stored first.
         self._slots = slots
-        self._loners = loners
+        self._isolated_tasks = isolated_tasks
         self._has_worked = False
-        self._kill_at = time.monotonic() + _START_WITHIN
+        self._kill_at = time.monotonic() + _READY_WITHIN
         self._killed = False
         self._dead = False
         self._was_stopped = False
         self._killed_for = ""  # whom the others are killed along with
-        self._left_behind_by: int | None = None  # the job that has ended, and whose task blocks the event loop
-        self._last_roll_call = 0.0
-        self._unanswered_calls = 0
 
     def takes_jobs(self) -> bool:
         return self.ready and not self.process.is_stopped()
@@ -153,9 +149,7 @@ class Executor:
             elif isinstance(message, protocol.LoopBlocked):
                 self._loop_is_blocked(message.by)
             elif isinstance(message, protocol.Moving):
-                self._unanswered_calls = 0
-                for claim_id in self.attempts.keys() & message.claim_ids:
-                    self.attempts[claim_id].missed_calls = 0
+                self._aborts.note_moving(message.claim_ids)
             elif attempt := self.attempts.get(message.claim_id):
                 self._heard(attempt, message, news)
             elif isinstance(message, protocol.MarkStep):
@@ -172,12 +166,12 @@ class Executor:
         by = self.attempts.get(claim_id) if claim_id else None
         if claim_id and not by:
             job_id, _token = claim_id
-            self._left_behind_by = job_id
+            self._aborts.left_behind_by = job_id
         who = f"Job {by.claim.job_id} {by.claim.task}" if by else "Something that a job has left behind"
         logger.warning("%s is blocking the event loop of executor %s.", who, self.process.pid)
         if by:
             by.blocked_loop = True
-            self._loners.add(by.claim.task, Precaution.BLOCKED_LOOP)
+            self._isolated_tasks.add(by.claim.task, Precaution.BLOCKED_LOOP)
         # Nobody knows for how long, so new jobs are better off elsewhere.
         if self._slots > 1 or not by:
             self.retired = True
@@ -250,85 +244,16 @@ class Executor:
         return True
 
     def enforce_aborts(self, now: float, lease_ends: Mapping[ClaimId, float], news: News) -> None:
-        """Retire the executor when a handler ignores its abort, and kill it once its other jobs are done or can go."""
-        aborted = [attempt for attempt in self.attempts.values() if attempt.abort]
-        overdue = [attempt for attempt in aborted if now > attempt.aborted_at + ABORT_GRACE]
-        stuck = [attempt for attempt in overdue if attempt.in_doubt_since == NEVER]
-        in_doubt = [attempt for attempt in self.attempts.values() if now > attempt.in_doubt_since + ABORT_GRACE]
-        deadline = min((_must_end_by(each, lease_ends.get(each.claim.id, NEVER)) for each in aborted), default=NEVER)
-        if self._slots == 1:
-            self._interrupt(aborted, now, deadline)
-        for attempt in stuck:
-            if not attempt.stuck:
-                self._retire_for(attempt, news)
-        for attempt in in_doubt:
-            if not attempt.stuck:
-                self._retire_in_doubt(attempt, news)
-        if self._left_behind_by or any(now > attempt.aborted_at + 1 for attempt in aborted):
-            self._call_the_roll(now)
-        is_out_of_time = now >= min(deadline, self._kill_at)
-        if is_out_of_time or (stuck and not self._waits_for_neighbours(stuck, now)):
-            claim = next((attempt.claim for attempt in stuck or aborted), None)
-            self.kill(f"job {claim.job_id} ({claim.task}), which would not stop" if claim else "")
-        elif in_doubt and len(in_doubt) == self.load():  # No job is left that the work could belong to instead.
+        """Retire the executor when a handler ignores its abort, and end it once its other jobs are done or can go."""
+        kill = self._aborts.enforce(now, lease_ends, news)
+        if any(attempt.stuck for attempt in self.attempts.values()):
+            self.retired = True
+        if kill:
+            self.kill(kill.culprit)
+        elif now >= self._kill_at:
             self.kill()
-        elif self._left_behind_by and self.attempts and all(each.stands_still for each in self.attempts.values()):
-            self.kill(f"a task that job {self._left_behind_by} had left behind, which blocked the event loop")
         elif (self.retired or self.solo) and not self.load():
             self.quit()
-
-    def _waits_for_neighbours(self, stuck: Sequence[Attempt], now: float) -> bool:
-        """Whether the kill should wait for the jobs beside the stuck ones.
-
-        Those all get the shutdown grace, and one that could not start again gets as long as it takes.
-        """
-        if len(stuck) == len(self.attempts):
-            return False
-        in_grace = all(now <= attempt.aborted_at + ABORT_GRACE + config().shutdown_grace for attempt in stuck)
-        return in_grace or any(attempt.is_worth_waiting_for for attempt in self.attempts.values())
-
-    def _call_the_roll(self, now: float) -> None:
-        """Ask the executor, at most once a second, which of its attempts are still moving."""
-        if now >= self._last_roll_call + 1:
-            self._last_roll_call = now
-            self._unanswered_calls += 1
-            for attempt in self.attempts.values():
-                attempt.missed_calls += 1
-            self.process.send(protocol.RollCall())
-
-    def _interrupt(self, aborted: Sequence[Attempt], now: float, deadline: float) -> None:
-        for attempt in aborted:
-            if not attempt.interrupted and now > min(attempt.aborted_at + _INTERRUPT_AFTER, deadline - 0.5):
-                attempt.interrupted = True
-                self.process.interrupt()
-
-    def _retire_for(self, attempt: Attempt, news: News) -> None:
-        claim = attempt.claim
-        logger.warning("Executor %s is retired: job %s %s will not stop.", self.process.pid, claim.job_id, claim.task)
-        attempt.stuck = True
-        self.retired = True
-        if self._slots > 1 and self._unanswered_calls > 2:
-            first_ten = list(self.attempts.values())[:10]
-            suspects = ", ".join(f"{each.claim.job_id} ({each.claim.task})" for each in first_ten)
-            news.logged(attempt, f"[Its executor is silent, as when one of its jobs holds the GIL: {suspects}.]\n")
-        spared = [str(each.claim.job_id) for each in self.attempts.values() if each.is_worth_waiting_for]
-        if spared:
-            waits = f"Its kill waits for these jobs beside it, which cannot start again: {', '.join(spared[:10])}."
-            news.logged(attempt, f"[The handler will not stop. {waits}]\n")
-        if _has_hung(attempt) and not attempt.blocked_loop:
-            self._loners.add(claim.task, Precaution.HUNG)
-
-    def _retire_in_doubt(self, attempt: Attempt, news: News) -> None:
-        claim = attempt.claim
-        text = "Executor %s is retired: job %s %s may have left work running."
-        logger.warning(text, self.process.pid, claim.job_id, claim.task)
-        attempt.stuck = True
-        self.retired = True
-        news.logged(
-            attempt,
-            "[The handler has ended, but work goes on in a pool that may be its own. "
-            "The attempt ends with that work, or with the last job in its executor.]\n",
-        )
 
     def quit(self) -> None:
         """Ask an idle executor to exit, and give it a moment to."""
@@ -362,7 +287,7 @@ class Executor:
             if not self.ready:
                 news.never_started(attempt, f"{said} {self.start_error or ''}".strip())
             elif attempt not in self._unsent:
-                if self._was_owed_time(attempt):
+                if self._aborts.was_owed_time(attempt):
                     attempt.abort = None
                 news.cut_off(attempt, self._last_outcome(attempt, said))
         return self._unsent if self.ready else []
@@ -375,16 +300,10 @@ class Executor:
         if attempt.blocked_loop and outcome:
             return outcome._replace(precaution=Precaution.BLOCKED_LOOP).noting("It blocked the event loop.")
         if outcome:
-            return outcome._replace(precaution=Precaution.HUNG) if _has_hung(attempt) else outcome
+            return outcome._replace(precaution=Precaution.HUNG) if has_hung(attempt) else outcome
         if self._killed_for:
             return Outcome(Ending.BYSTANDER, note=f"Killed along with {self._killed_for}.")
         return Outcome(Ending.INTERRUPTED if self._killed else Ending.CRASHED, note=death)
-
-    def _was_owed_time(self, attempt: Attempt) -> bool:
-        """Whether the attempt seems to have timed out only because the executor died before answering ``MoreTime``."""
-        # The executor has answered a roll call without it, so it stood behind a blocked event loop.
-        stood_still = attempt.missed_calls > self._unanswered_calls
-        return _has_hung(attempt) and stood_still and not (attempt.stuck or attempt.blocked_loop)
 
 
 def _closes_step(mark: Mark, reply: StepReply) -> bool:
@@ -392,19 +311,3 @@ def _closes_step(mark: Mark, reply: StepReply) -> bool:
     if mark.action in _STARTING:
         return reply.permit not in (Permit.OK, Permit.LOST)
     return reply.permit is Permit.OK
-
-
-def _has_hung(attempt: Attempt) -> bool:
-    """Whether the attempt timed out. Being too slow for a shutdown or a lost lease says nothing against a job."""
-    return attempt.abort is not None and attempt.abort.ending is Ending.TIMEOUT
-
-
-def _must_end_by(aborted: Attempt, lease_end: float) -> float:
-    """When an aborted handler is killed even at its neighbours' cost."""
-    deadline = lease_end - 0.1
-    if aborted.aborted_at >= deadline:
-        # A handler aborted only after its lease ran out has been frozen, and gets the usual time to give its evidence.
-        deadline = NEVER
-    if aborted.blocks_writers:
-        return min(deadline, aborted.aborted_at + config().lease / 6)
-    return deadline

@@ -9,16 +9,17 @@ import psutil
 from queueops import protocol
 from queueops.conf import config
 from queueops.rules.failures.endings import LEASE_LOST, Ending, Outcome, timed_out
-from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Room, spare_executors
+from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, Capacity, spare_executors
 from queueops.rules.prefetch import START_WITHIN, Allowance
 from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, StepAction, StepReply
 from queueops.worker import project
 from queueops.worker.log import logger
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.pool.aborts import ABORT_GRACE
 from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
-from queueops.worker.pool.executor_handle import ABORT_GRACE, STOPPED, Executor
-from queueops.worker.pool.loners import Loners
+from queueops.worker.pool.executor_handle import STOPPED, Executor
+from queueops.worker.pool.isolated_tasks import IsolatedTasks
 from queueops.worker.pool.prefetcher import Prefetcher
 from queueops.worker.pool.process import ExecutorProcess
 from queueops.worker.pool.slots import Roster, Stock, Vacancy
@@ -43,7 +44,7 @@ class Executors:
         self._template = template
         self._prefetcher = Prefetcher()
         self._spare = spare_executors(options.processes)
-        self._loners = Loners(shares_executors=options.concurrency > 1)
+        self._isolated_tasks = IsolatedTasks(shares_executors=options.concurrency > 1)
         self._throttle = Throttle(options.processes * options.concurrency)
         self._backends_alone = project.backends_that_isolate()
         self._lock = threading.Lock()
@@ -69,10 +70,10 @@ class Executors:
             may_spawn = time.monotonic() >= self._spawn_after
             spare = self._spare - self._spare_in_use() if may_spawn else 0
             present = frozenset(IN_A_WORKERS_DEATH).intersection([attempt.claim.precaution for attempt in attempts])
-            room = Room(max(spare, 0), present, self._loners.why, self._backends_alone)
+            capacity = Capacity(max(spare, 0), present, self._isolated_tasks.why, self._backends_alone)
             # Prefetched jobs would also take the slots that only seem free, since jobs in other executors have them.
             all_in_regular = len(attempts) == sum(len(each.attempts) for each in accepting)
-            return Vacancy(slots, room, self._allowance(accepting, slots) if all_in_regular else Allowance())
+            return Vacancy(slots, capacity, self._allowance(accepting, slots) if all_in_regular else Allowance())
 
     def stock(self) -> Stock:
         with self._lock:
@@ -102,7 +103,7 @@ class Executors:
             self._prefetcher.note_ended(news.reports)
             for report in news.reports:
                 if report.claim.alone:
-                    self._loners.ran_alone(report)
+                    self._isolated_tasks.ran_alone(report)
                 if report.outcome.ending is Ending.WITHDRAWN:
                     self._prefetcher.start_over()
                 elif report.outcome.ending is Ending.NO_CONNECTION:
@@ -340,7 +341,9 @@ class Executors:
         slots = 1 if solo else self._options.concurrency
         try:
             process = ExecutorProcess(self._project, self._template, slots)
-            self._all.append(Executor(process, slots, self._loners, solo=solo, max_memory=self._options.max_memory))
+            self._all.append(
+                Executor(process, slots, self._isolated_tasks, solo=solo, max_memory=self._options.max_memory)
+            )
         except (OSError, psutil.Error) as error:
             self._failed_to_start(str(error))
             return None

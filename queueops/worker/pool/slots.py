@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import psutil
 
 from queueops.rules.failures.endings import Outcome
-from queueops.rules.failures.isolation import Room
+from queueops.rules.failures.isolation import Capacity
 from queueops.rules.prefetch import Allowance
 from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, StepReply
@@ -18,7 +18,7 @@ class Vacancy(NamedTuple):
     """What a worker can claim."""
 
     slots: int = 0
-    room: Room = Room()
+    capacity: Capacity = Capacity()
     allowance: Allowance = Allowance()
 
     def __bool__(self) -> bool:

@@ -1,7 +1,7 @@
-"""A claim steps over the jobs for which its worker has no room, and leaves them for others."""
+"""A claim steps over the jobs for which its worker has no capacity, and leaves them for others."""
 
 from queueops.models import Job
-from queueops.rules.failures.isolation import ISOLATED, Room
+from queueops.rules.failures.isolation import ISOLATED, Capacity
 from tests.store.puppet import Puppet
 from tests.support.shop.tasks import echo
 
@@ -16,12 +16,12 @@ def test_jobs_that_need_an_executor_do_not_keep_a_full_worker_from_those_behind_
     for values in needs:
         Job.objects.filter(id=echo.enqueue().id).update(**values)
     ordinary = echo.enqueue()
-    room = Room(0, frozenset(), {"isolated": ISOLATED}, frozenset(["isolating"]))
-    full = Puppet("full", room=room)
+    capacity = Capacity(0, frozenset(), {"isolated": ISOLATED}, frozenset(["isolating"]))
+    full = Puppet("full", capacity=capacity)
     assert full.claim_ids(1) == [ordinary.id]
     assert not full.cycle(1).more
 
-    assert [claim.alone for claim in Puppet("roomy", room=room._replace(executors=3)).claim()] == [True] * 3
+    assert [claim.alone for claim in Puppet("roomy", capacity=capacity._replace(executors=3)).claim()] == [True] * 3
     assert Job.objects.filter(state="ready").get().backend == "isolating"
 
 

@@ -11,7 +11,7 @@ _WHY = {
 }
 
 
-class Loners:
+class IsolatedTasks:
     """The tasks whose jobs get an executor of their own.
 
     What one job of a task has done to its neighbours, the next is likely to do too.

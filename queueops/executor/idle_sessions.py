@@ -1,7 +1,10 @@
-"""Spare PostgreSQL sessions, so that a busy executor need not connect for every job.
+"""Keep idle PostgreSQL sessions, so that a busy executor need not connect for every job.
 
 Django closes and connects as it always does, with its role and ``connection_created``, and psycopg's connection is a
 new object too. Only libpq's connection underneath may be one that an earlier job has left, and that has been reset.
+
+psycopg-pool would hand on psycopg's own object, with the adapters that the last job has registered. It also turns a
+refused connection into a timeout that names no cause.
 """
 
 import contextvars
@@ -30,9 +33,13 @@ class _Session:
     """A connection of libpq's, and how Django had psycopg set up around it."""
 
     def __init__(self, driver: Any, params: dict[str, Any], isolation_level: object) -> None:
-        self.server, self.params, self.isolation_level = driver.pgconn, params, isolation_level
-        self.expires_at, self.spare_until = time.monotonic() + _MAX_AGE, 0.0
-        self._kind, self._adapters = type(driver), type(driver.adapters)(driver.adapters)
+        self.server = driver.pgconn
+        self.params = params
+        self.isolation_level = isolation_level
+        self.expires_at = time.monotonic() + _MAX_AGE
+        self.idle_until = 0.0
+        self._kind = type(driver)
+        self._adapters = type(driver.adapters)(driver.adapters)
         names = ("row_factory", "prepare_threshold", "isolation_level")
         self._options = {name: getattr(driver, name) for name in names}
         self._options["cursor_factory"] = _watching(driver.cursor_factory)
@@ -49,7 +56,7 @@ class _Session:
         steps = [_RESET]
         if statements.can_watch_client(connection.alias):
             steps.append(statements.WATCH_CLIENT)
-        if connection.timezone_name:  # which spares Django a round trip
+        if connection.timezone_name:  # which saves Django a round trip
             steps.append(f"SET TIME ZONE '{connection.timezone_name}'")
         steps.append(f"SELECT pg_my_temp_schema(), pg_advisory_unlock_all(), setseed({_seeds.random()})")
         answer = self.server.exec_("; ".join(steps).encode())
@@ -63,29 +70,31 @@ class _Session:
         return not news.poll(0)
 
 
-_spares: defaultdict[str, deque[_Session]] = defaultdict(deque)  # by alias; whoever pops one has it
+_idle: defaultdict[str, deque[_Session]] = defaultdict(deque)  # by alias; whoever pops one has it
 _seeds = random.SystemRandom()
 _behind_a_pooler: set[str] = set()
-_tidying = threading.Lock()  # held from the first spare on
+_tidying = threading.Lock()  # held from the first idle session on
 
 
 def adopt(connection: Any) -> None:
-    """Have this new Django connection take a spare where it would connect, if that is safe for its kind."""
-    settings, connect, alias = connection.settings_dict, connection.get_new_connection, connection.alias
+    """Have this new Django connection take an idle session where it would connect, if that is safe for its kind."""
+    connect = connection.get_new_connection
     if connection.vendor != "postgresql" or connection.Database.__name__ != "psycopg" or not config().keep_connections:
         return
-    if settings["OPTIONS"].get("pool") or not connect.__module__.startswith("django."):
+    if connection.settings_dict["OPTIONS"].get("pool") or not connect.__module__.startswith("django."):
         return
 
     def take_or_connect(params: dict[str, Any]) -> Any:
-        if not (session := _take(alias, params)):
+        session = _take(connection.alias, params)
+        if session is None:
             _make_room()
             driver = connect(params)
             if not _can_be_kept(connection, driver):
                 return driver
             session = _Session(driver, params, connection.isolation_level)
             _detach(driver)
-        connection.queueops_spare, connection.isolation_level = session, session.isolation_level
+        connection.queueops_pooled = session
+        connection.isolation_level = session.isolation_level
         return session.new_driver()
 
     connection.get_new_connection = take_or_connect
@@ -93,7 +102,7 @@ def adopt(connection: Any) -> None:
 
 def put_by(connection: Any) -> None:
     """Take the session from a connection that is about to be closed, if it can serve again."""
-    session: _Session | None = vars(connection).pop("queueops_spare", None)
+    session: _Session | None = vars(connection).pop("queueops_pooled", None)
     driver = connection.connection
     now = time.monotonic()
     if not session or session.server is not driver.pgconn or now > session.expires_at:
@@ -102,16 +111,16 @@ def put_by(connection: Any) -> None:
         return
     _detach(driver)
     connection.connection = None
-    session.spare_until = min(now + config().keep_connections, session.expires_at)
-    _spares[connection.alias].append(session)
+    session.idle_until = min(now + config().keep_connections, session.expires_at)
+    _idle[connection.alias].append(session)
     if _tidying.acquire(blocking=False):
-        contextvars.Context().run(threading.Thread(target=_tidy, name="queueops-spares", daemon=True).start)
+        contextvars.Context().run(threading.Thread(target=_tidy, name="queueops-idle-sessions", daemon=True).start)
 
 
 def disown() -> list[object]:
     """In a forked child: what it must neither use nor close."""
-    inherited: list[object] = list(_spares.values())
-    _spares.clear()
+    inherited: list[object] = list(_idle.values())
+    _idle.clear()
     return inherited
 
 
@@ -152,23 +161,23 @@ def _watching(cursor: Any) -> Any:
 
 def _take(alias: str, params: dict[str, Any]) -> _Session | None:
     with suppress(IndexError):
-        while session := _spares[alias].pop():  # the latest, so that those which are not needed grow old
-            if session.params == params and time.monotonic() < session.spare_until and session.is_open():
+        while session := _idle[alias].pop():  # the latest, so that those which are not needed grow old
+            if session.params == params and time.monotonic() < session.idle_until and session.is_open():
                 return session
             session.server.finish()
     return None
 
 
 def _make_room() -> None:
-    """Aliases may share a limit on connections, so a spare of another gives way to a new one."""
+    """Aliases may share a limit on connections, so an idle session of another gives way to a new one."""
     with suppress(IndexError, ValueError):
-        max(list(_spares.values()), key=len).popleft().server.finish()
+        max(list(_idle.values()), key=len).popleft().server.finish()
 
 
 def _tidy() -> None:
     while True:
         time.sleep(_TIDY_EVERY)
-        for sessions in list(_spares.values()):
+        for sessions in list(_idle.values()):
             with suppress(IndexError):
-                while sessions[0].spare_until < time.monotonic():
+                while sessions[0].idle_until < time.monotonic():
                     sessions.popleft().server.finish()
