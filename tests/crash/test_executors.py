@@ -52,7 +52,7 @@ def test_an_executor_over_the_memory_limit_is_replaced_without_disturbing_its_jo
 def test_an_executor_that_starts_over_the_memory_limit_is_replaced_only_once_it_has_grown_by_as_much(sqlite, workers):
     worker = workers.start("--max-memory", 25)
     (first,) = {reaches(handlers.leak.enqueue(0), "completed").result for _ in range(5)}
-    assert reaches(handlers.leak.enqueue(40), "completed").result == first
+    assert reaches(handlers.leak.enqueue(100), "completed").result == first
     assert reaches(handlers.leak.enqueue(0), "completed").result != first
     wait_until(lambda: "A new executor already uses" in worker.output)
 

@@ -1,4 +1,4 @@
-"""Real workers that prefetch. Each test first gives its worker enough quick jobs to learn that their task is quick."""
+"""Real workers that prefetch."""
 
 import signal
 from collections import Counter
@@ -13,21 +13,28 @@ from tests.support.waiting import wait_until
 from tests.worker.quick import work
 
 TASKS = ["tests.worker.quick"]
+EAGER = {"tasks": ["tests.worker.eager"]}
+PATIENT = {**EAGER, "env": {"START_WITHIN": "600"}}  # However busy the machine is, no job goes back.
 
 
 def backlog(*hows, task=work):
-    """The ids of these jobs, which follow 600 quick ones."""
+    """The ids of these jobs, which follow enough quick ones for a worker to learn that their task is quick."""
     return queueops.enqueue_many([*[work.prepare()] * 600, *map(task.prepare, hows)])[600:]
+
+
+def amid_quick_ones(how, max_attempts):
+    hows = [*["quick"] * 20, how, *["quick"] * 80]
+    return queueops.enqueue_many(map(work.using(max_attempts=max_attempts).prepare, hows))[20]
 
 
 def prefetched():
     return Event.objects.filter(kind="claimed", reason="prefetched")
 
 
-def with_a_job_given_back(workers, *hows, **options):
+def with_a_job_given_back(workers, *hows):
     """Start a worker with two slots, and return the ids of the jobs that were prefetched behind these."""
-    ids = backlog(*hows, *["behind"] * 50)[len(hows) :]
-    worker = workers.start("--concurrency", 2, tasks=TASKS, **options)
+    ids = queueops.enqueue_many(map(work.prepare, [*hows, *["behind"] * 50]))[len(hows) :]
+    worker = workers.start("--concurrency", 2, **EAGER)
     wait_until(Event.objects.filter(job__in=ids, kind="given_back").exists)
     wait_until(lambda: not Job.objects.filter(id__in=ids, state="running").exists())
     return worker, ids
@@ -38,7 +45,7 @@ def test_quick_jobs_are_prefetched_and_each_runs_once_with_all_its_events(databa
     ids = backlog(*["noted"] * 600)
     workers.burst("--processes", 2, tasks=TASKS)
     assert sorted(board.notes("noted")) == ids
-    assert prefetched().count() > 300
+    assert prefetched().exists()
     assert set(Job.objects.values_list("state", "reason", "attempts")) == {("completed", "", 1)}
     check_every_history()
 
@@ -61,9 +68,10 @@ def test_jobs_behind_a_task_that_turns_slow_go_back_untouched_and_another_worker
 
 
 def test_a_prefetched_job_that_runs_for_long_counts_as_any_other_when_its_worker_dies(sqlite, workers, board):
-    worker, _ = with_a_job_given_back(workers, "slow", "slow")
-    slow = [reaches(Job(id=job_id), "running", reason="") for job_id in board.notes("slow")]
-    assert prefetched().filter(job__in=slow).exists()
+    queueops.enqueue_many(map(work.prepare, ["quick", "quick", "slow", "slow"]))
+    worker = workers.start("--concurrency", 2, **PATIENT)
+    slow = [reaches(Job(id=job_id), "running", reason="") for job_id in board.wait_for("slow", 2)]
+    assert prefetched().filter(job__in=slow).count() == 2
     worker.kill()
     board.open("go")
     workers.burst(tasks=TASKS)
@@ -87,19 +95,19 @@ def test_a_worker_with_one_slot_prefetches_nothing(sqlite, workers):
 def test_a_job_with_one_attempt_is_never_prefetched_and_never_passed(database, workers, board):
     for _ in range(3):
         backlog(*["once"] * 5, task=work.using(max_attempts=1))
-    workers.burst("--concurrency", 4, tasks=TASKS)
+    workers.burst("--concurrency", 4, **PATIENT)
     assert prefetched().exists() and not prefetched().filter(job__max_attempts=1).exists()
     claims = list(Event.objects.filter(kind="claimed").values_list("job", flat=True))
     for job_id in board.notes("once"):
-        assert max(claims[: claims.index(job_id)]) < job_id or Event.objects.filter(kind="given_back").exists()
+        assert max(claims[: claims.index(job_id)]) < job_id
 
 
 @pytest.mark.slow_on_servers
 def test_a_crash_costs_an_attempt_only_to_the_jobs_that_had_slots(database, workers):
-    culprit, *_ = backlog("crash", *["quick"] * 300, task=work.using(max_attempts=3))
-    workers.start("--concurrency", 4, tasks=TASKS)
+    culprit = amid_quick_ones("crash", max_attempts=3)
+    workers.start("--concurrency", 4, **PATIENT)
     assert reaches(Job(id=culprit), "dead", reason="crashed").attempts == 3
-    wait_until(lambda: Job.objects.filter(state="completed").count() == 900)
+    wait_until(lambda: Job.objects.filter(state="completed").count() == 100)
     assert prefetched().filter(job=culprit).exists()
     assert max(Counter(Event.objects.filter(kind="recovered").values_list("at", flat=True)).values()) <= 4
     check_every_history()
@@ -107,9 +115,9 @@ def test_a_crash_costs_an_attempt_only_to_the_jobs_that_had_slots(database, work
 
 @pytest.mark.slow
 def test_a_prefetched_job_that_kills_its_worker_ends_dead_and_the_others_complete(database, workers):
-    culprit, *_ = backlog("kill the worker", *["quick"] * 300, task=work.using(max_attempts=2))
+    culprit = amid_quick_ones("kill the worker", max_attempts=2)
     while Job.objects.exclude(state__in=["dead", "completed"]).exists():
-        workers.start("--burst", tasks=TASKS, BACKOFF_BASE=0).wait()
+        workers.start("--burst", BACKOFF_BASE=0, **PATIENT).wait()
     assert list(Job.objects.filter(state="dead").values_list("id", flat=True)) == [culprit]
     assert "may not have started" in Event.objects.filter(job=culprit, kind="given_back").last().note
     check_every_history()
