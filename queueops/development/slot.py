@@ -19,7 +19,7 @@ from queueops.rules.failures.isolation import Capacity
 from queueops.store.attempts.cycle import Cycle
 from queueops.store.records import Claim, ClaimId, Permit, Report, StepReply
 from queueops.worker.log import logger
-from queueops.worker.pool.attempts import Attempt, News, WaitingMark
+from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.pool.slots import Roster, Stock, Vacancy
 from queueops.worker.stop import Stop
 
@@ -84,6 +84,9 @@ class InlineSlot:
 
     def vacancy(self) -> Vacancy:
         return Vacancy(int(not self._attempts), Capacity(is_inline=True))
+
+    def usual_seconds(self, claims: Iterable[Claim]) -> float:
+        return NEVER
 
     def stock(self) -> Stock:
         return Stock()

@@ -43,6 +43,7 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     timers.follow(tx, changes)
     unique_values.follow(tx, changes)
     for moves in gates.release(tx, changes):
+        tx.let_through.update(move.job.id for move in moves)
         apply(tx, moves)
     failure_hooks.enqueue_for(tx, changes)
     of_members = [change for change in changes if change.job.batch_id]

@@ -10,6 +10,7 @@ The threads share the ``Executors``, ``Leases``, ``Leadership``, ``Wakeups`` and
 
 import gc
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -43,11 +44,13 @@ from queueops.worker.stop import Stop
 
 _TICK = 0.05  # seconds between two checks of the deadlines
 _IDLE_TICK = 0.15  # the same, while the worker holds no lease and is not stopping
+_SWITCH_INTERVAL = 0.001  # seconds for which a chore can hold the dispatcher up after each of its round trips
 _LAST_WRITES = 3.0  # seconds that the database gets for the last outcomes, once the grace is over
 
 
 def with_executors(template: Template, options: WorkerOptions, stop: Stop) -> None:
     gc.freeze()  # The project stays loaded, so no collection need look through it again.
+    sys.setswitchinterval(_SWITCH_INTERVAL)
     if template.why_not:
         logger.info("Executors are started afresh and not forked, because %s.", template.why_not)
     Worker(options, stop, Executors(options, stop, template)).run()

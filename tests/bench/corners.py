@@ -32,7 +32,7 @@ def decay(contender):
 
 
 def urgent(contender):
-    """The longest of 30 waits, in ms, from an urgent job's enqueue to its start, behind a backlog of quick ones."""
+    """The median and the longest of 30 waits, in ms, of an urgent job behind a backlog of quick ones."""
     from tests.bench import workloads
 
     contender.enqueue_many([1, *[0] * setting("count")])
@@ -44,7 +44,8 @@ def urgent(contender):
             workloads.pause.using(priority=10).enqueue(time.monotonic(), 0)
         seen = stamps(31)[1:]
         assert contender.unfinished(), "The backlog ran out."
-    return max(start - stamp for stamp, start in seen) * 1000
+    waits = [(start - stamp) * 1000 for stamp, start in seen]
+    return statistics.median(waits), max(waits)
 
 
 def turned_slow(contender):
@@ -58,6 +59,18 @@ def turned_slow(contender):
         time.sleep(2)
         queueops.enqueue_many([*[pause.prepare(0, 0)] * 3000, *[pause.prepare(2, 600)] * 16])
         starts = [start for _, start in stamps(17)[1:]]
+    return (max(starts) - min(starts)) * 1000
+
+
+def line_in_a_flood(contender):
+    """The ms that one line of 100 jobs takes, ahead of a backlog of quick jobs."""
+    import queueops
+    from tests.bench.workloads import noop, ordered
+
+    warm_up = [noop.prepare(0, 0)] * 2000
+    queueops.enqueue_many([*warm_up, *[ordered.prepare(1, 0)] * 100, *[noop.prepare(0, 0)] * 30_000])
+    with worker() as process:
+        starts = [start for _, start in stamps(100, process=process)]
     return (max(starts) - min(starts)) * 1000
 
 
@@ -93,6 +106,9 @@ def writers(contender):
 
     context, seconds = multiprocessing.get_context("fork"), 3
     counts = context.Queue()
+    if setting("slow_disk"):  # Each flush of the log then waits for a millisecond first.
+        for change in ("commit_delay = 1000", "commit_siblings = 0"):
+            connection.cursor().execute(f"ALTER DATABASE {connection.settings_dict['NAME']} SET {change}")
     connection.close()
     with worker():
         time.sleep(2)
@@ -106,9 +122,11 @@ MEASURES = {
     "urgent": ("urgent", {"count": 60_000}),
     "urgent_behind_queries": ("urgent", {"count": 15_000, "workload": "query"}),
     "turned_slow": ("turned_slow", {}),
+    "line_in_a_flood": ("line_in_a_flood", {}),
     "isolated": ("isolated", {"count": 60, "workload": "isolated"}),
     "memory": ("memory", {"megabytes": 340, "flags": ["--processes=4"]}),
     "writers": ("writers", {"flags": ["--queues=default"]}),
+    "writers_on_a_slow_disk": ("writers", {"flags": ["--queues=default"], "slow_disk": True}),
 }
 
 
@@ -130,8 +148,9 @@ def main():
                 for tree, values in figures.items():
                     values.append(trial(server, f"corners.{function}", "queueops-workload", code=code[tree], **details))
             for tree, values in figures.items():
-                rounds = ", ".join(f"{value:.2f}" for value in values)
-                print(f"{statistics.median(values):12,.2f}  {tree} ({rounds})", flush=True)
+                for column in zip(*[each if isinstance(each, list) else [each] for each in values], strict=True):
+                    rounds = ", ".join(f"{value:.2f}" for value in column)
+                    print(f"{statistics.median(column):12,.2f}  {tree} ({rounds})", flush=True)
 
 
 if __name__ == "__main__":

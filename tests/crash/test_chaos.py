@@ -152,8 +152,9 @@ class Chaos:
                 assert len(children) <= 2 * MOST_EXECUTORS + 1
 
     def replace(self, worker):
-        place = self.fleet.index(worker)
-        self.fleet[place] = self.start_worker(place)
+        if worker in self.fleet:  # A job may have killed it just before the fault did.
+            place = self.fleet.index(worker)
+            self.fleet[place] = self.start_worker(place)
 
     def kill_worker(self, worker):
         worker.kill()

@@ -8,6 +8,7 @@ from django.db import OperationalError, connection
 import queueops
 from queueops import signals
 from queueops.models import Job
+from queueops.store.operator import many_jobs
 from queueops.testing import run_jobs
 from queueops.worker.pool.throttle import Throttle
 from tests.crash import starved
@@ -98,3 +99,14 @@ def test_a_worker_that_never_gets_a_connection_tries_ever_less_often():
             tries += 1
             throttle.no_connection(running=0, now=now / 100)
     assert 10 < tries < 20
+
+
+@pytest.mark.databases("postgresql", "mariadb")
+def test_a_bulk_action_that_cannot_connect_raises_the_databases_error(database, monkeypatch):
+    job = echo.enqueue()
+    with Proxy(database) as proxy:
+        proxy.full = True
+        connection.close()
+        monkeypatch.setitem(connection.settings_dict, "PORT", proxy.settings["DATABASES"]["default"]["PORT"])
+        with pytest.raises(OperationalError):
+            many_jobs.bulk("cancel", [job.id], actor="ann")

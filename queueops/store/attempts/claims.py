@@ -59,7 +59,7 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequen
         candidates = _without_cancelled(tx, candidates, result)
         candidates = _under_deployed_options(tx, claimant, candidates, result)
         candidates = _able_to_start(tx, candidates, result)
-        candidates, prefetched = _chosen(claimant, slots, candidates, result)
+        candidates, prefetched = _chosen(tx, claimant, slots, candidates, result)
         _start(tx, claimant, token, candidates, prefetched, result)
     return result
 
@@ -123,11 +123,15 @@ def _able_to_start(tx: Vendor, candidates: list[Candidate], result: Claimed) -> 
 
 
 def _chosen(
-    claimant: Claimant, slots: int, candidates: list[Candidate], result: Claimed
+    tx: Vendor, claimant: Claimant, slots: int, candidates: list[Candidate], result: Claimed
 ) -> tuple[list[Candidate], set[int]]:
     """The candidates to claim, and the ids of those among them that are prefetched."""
     prefetched = set()
-    if len(candidates) > slots:
+    if any(candidate.job.id in tx.let_through for candidate in candidates):
+        # A line moves one job in each cycle, so prefetching would slow it down by making the cycles longer.
+        result.more = result.needs_a_slot = True
+        candidates = candidates[:slots]
+    elif len(candidates) > slots:
         offers = [prefetch.Offer(each.job.task, each.job.priority, _can_wait(each, claimant)) for each in candidates]
         choice = prefetch.choose(offers, slots, claimant.allowance)
         result.more |= choice.taken < len(candidates)

@@ -89,7 +89,9 @@ def _may_be_one_jobs_fault(tx: Vendor, error: DatabaseError) -> bool:
     """False for an error of contention, and for one after which the connection can do nothing more."""
     if tx.is_busy(error) or tx.is_deadlock(error):
         return False
-    return not tx.connection.needs_rollback and tx.connection.is_usable()
+    connection = tx.connection
+    is_open = connection.connection is not None  # On MySQL, is_usable() raises otherwise.
+    return is_open and not connection.needs_rollback and connection.is_usable()
 
 
 @db.write

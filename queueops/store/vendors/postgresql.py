@@ -59,7 +59,6 @@ _INSERT = f"""
     INSERT INTO queueops_event (job_id, at, kind, state, actor, note)
     SELECT id, enqueued_at, 'enqueued', state, %s, %s FROM jobs
     RETURNING job_id, at, CASE WHEN %s THEN pg_notify('queueops', '') END"""
-_NOTIFY = "SELECT pg_notify('queueops', '')"
 # Ends a statement that updates jobs. Its answer may be read only after the commit, so the server does the checking.
 _GUARD = """SELECT ('A guarded update matched ' || COUNT(*) || ' rows instead of ' || %s)::int
     FROM part0 HAVING COUNT(*) != %s"""
@@ -277,7 +276,7 @@ class PostgreSQL(Vendor):
             return
         self.woke_workers = True
         if self.dedicated:
-            self._run(_NOTIFY)
+            self._run("SELECT pg_notify('queueops', '')")  # NOTIFY cannot be prepared.
         else:
             self._notify_after_commit()
 
@@ -291,7 +290,7 @@ class PostgreSQL(Vendor):
     def _notify(self) -> None:
         if self._may_notify():
             with suppress(Error):  # The caller's work is committed, and workers find it within a second anyway.
-                self.execute(_NOTIFY)
+                self.execute("NOTIFY queueops")
 
     def survey(self, worker: str) -> Survey:
         [row] = self.fetch(self._on_our_clock(_SURVEY), [worker])

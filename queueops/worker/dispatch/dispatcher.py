@@ -75,6 +75,7 @@ class Dispatcher:
         # The attempts that the last cycle has given something to do, and whose answers may be about to come.
         self._started: list[ClaimId] = []
         self._replied_to: list[ClaimId] = []
+        self._started_end_by = 0.0
         self._cycle_seconds = 0.0  # that the last one took
         self._last_queue = ""
         self._capacity = Capacity()  # as of the last claim
@@ -152,7 +153,7 @@ class Dispatcher:
         self._started = []
         self._replied_to = []
         is_worth_waiting = 1 < len(expected) <= _FEW_ATTEMPTS
-        deadline = time.monotonic() + _LINGER * patience
+        deadline = max(time.monotonic() + _LINGER * patience, self._started_end_by)
         while True:
             answered = self._collect() & expected
             expected -= answered
@@ -227,6 +228,9 @@ class Dispatcher:
         if any(claim.alone for claim in claimed):
             self._heartbeat.beat_soon()  # Their new executors must be in the registration before they start.
         self._started += ids
+        usual = self._executors.usual_seconds(claimed)
+        if usual <= self._cycle_seconds:  # Waiting for them all costs less than a cycle for the first few would.
+            self._started_end_by = time.monotonic() + _LINGER + 2 * usual
         self._last_queue = claimed[-1].queue
 
     def _resolve_doubts(self) -> None:

@@ -75,6 +75,11 @@ class Executors:
             all_in_regular = len(attempts) == sum(len(each.attempts) for each in accepting)
             return Vacancy(slots, capacity, self._allowance(accepting, slots) if all_in_regular else Allowance())
 
+    def usual_seconds(self, claims: Iterable[Claim]) -> float:
+        """How long the slowest of these jobs usually takes. ``NEVER`` unless they are all quick."""
+        with self._lock:
+            return max(self._prefetcher.quick.get(task, NEVER) for task in {claim.task for claim in claims})
+
     def stock(self) -> Stock:
         with self._lock:
             seconds = min((executor.prefetched.seconds() for executor in self._regular()), default=0)

@@ -12,7 +12,7 @@ from queueops.queries.figures import counts
 from queueops.rules.prefetch import Allowance
 from queueops.store.attempts import bookmarks, claims
 from tests.crash.history import check_every_history
-from tests.store.puppet import Puppet, ago, mark, recover
+from tests.store.puppet import Puppet, ago, mark, recover, report
 from tests.support.jobs import fresh, where
 from tests.support.shop.tasks import echo
 
@@ -51,6 +51,13 @@ def test_a_job_that_could_lose_by_it_is_neither_prefetched_nor_passed(database, 
     assert worker.claim_ids(0) == [before.id]
     assert worker.cycle(0).needs_a_slot
     assert [claim.prefetched for claim in worker.claim(1) if claim.job_id == job.id] == [False]
+
+
+def test_a_cycle_that_moves_a_line_on_prefetches_nothing(database):
+    _, second = in_line.enqueue(), in_line.enqueue()
+    head = Puppet("bob").claim_one()
+    echo.enqueue()
+    assert [claim.job_id for claim in prefetching().cycle(1, [report(head)]).claims] == [second.id]
 
 
 def test_a_job_with_large_arguments_is_not_prefetched(sqlite):
