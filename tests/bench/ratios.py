@@ -28,7 +28,7 @@ DEFAULT_SLOTS = 8
 # The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
 FIRST_RUN = {"noop": 2000, "steps": 200, "failing": 500, "limited": 1000}
 FIRST_RUN |= {"query": 300, "atomic": 300, "log": 1000, "async": 2000, "mixed": 300}
-FIRST_RUN |= {"careful": 300, "waits": 200, "isolated": 20}
+FIRST_RUN |= {"careful": 300, "ordered": 1000, "waits": 200, "isolated": 20}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ TARGETS = [
     ratio(Run("postgresql", "waits", far=True), None, far=False),
     *(
         ratio(Run("postgresql", workload), None, workload="noop")
-        for workload in ("careful", "log", "async", "failing", "limited", "atomic", "isolated")
+        for workload in ("careful", "log", "async", "failing", "limited", "ordered", "atomic", "isolated")
     ),
     ratio(Run("sqlite", "noop"), 2.5, who=HUEY),
     ratio(Run("mariadb", "noop"), 3, who=DJ_QUEUE),
@@ -105,7 +105,7 @@ def parse_options():
     add = parser.add_argument
     add("--workloads", type=some_of(FIRST_RUN), default=",".join(FIRST_RUN), help="(default: %(default)s)")
     add("--db", type=some_of(SERVERS), default=",".join(SERVERS), help="(default: %(default)s)")
-    add("--only-ours", action="store_true", help="leave out the peers")
+    add("--beside", metavar="TREE", help="set each kind of job against this commit or checkout, in place of the peers")
     add("--rounds", type=int, default=5, help="(default: %(default)s)")
     add("--seconds", type=float, default=2.5, help="about how long each drain takes, at least (default: %(default)s)")
     return parser.parse_args()
@@ -114,8 +114,8 @@ def parse_options():
 def chosen_ratios(options):
     databases, workloads = installed(options.db), options.workloads.split(",")
     chosen = [each for each in TARGETS if each.ours.database in databases and each.ours.workload in workloads]
-    if options.only_ours:
-        chosen = [Ratio(ours, ours, None) for ours in dict.fromkeys(each.ours for each in chosen)]
+    if options.beside:
+        chosen = [ratio(ours, None, who=options.beside) for ours in dict.fromkeys(each.ours for each in chosen)]
     return chosen or sys.exit("No target has these workloads and databases.")
 
 

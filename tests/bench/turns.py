@@ -2,7 +2,7 @@
 
 Each version gets a worker and a backlog of its own. The workers are then stopped and continued so that they take short
 turns, and a swing in the machine's speed hits all alike. A worker's clocks run on while it is stopped, so its chores
-weigh more here than they do in a plain drain.
+weigh more here than they do in a plain drain, and its prefetched jobs may go back after a turn.
 """
 
 import argparse

@@ -211,6 +211,10 @@ class PostgreSQL(Vendor):
             [json.dumps(digests)],
         )
 
+    def delete(self, model: type[Model], ids: Collection[int]) -> None:
+        if ids:
+            self._run(f"DELETE FROM {model._meta.db_table} WHERE id {self.IN_IDS}", [self.ids(ids)])
+
     def delete_timers(self, kind: str, subjects: Collection[str]) -> None:
         named = "subject = ANY(ARRAY(SELECT jsonb_array_elements_text(%s::jsonb))) AND kind || '' = %s"
         unlocked = f"SELECT id FROM queueops_timer WHERE {named} {self.SKIP_LOCKED}"

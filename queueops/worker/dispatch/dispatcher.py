@@ -23,6 +23,7 @@ from queueops.worker.heartbeat import Heartbeat
 from queueops.worker.leases import Leases
 from queueops.worker.log import log_endings
 from queueops.worker.options import WorkerError, WorkerOptions
+from queueops.worker.pool.attempts import News
 from queueops.worker.pool.slots import Slots, Vacancy
 from queueops.worker.stop import Stop
 
@@ -139,28 +140,35 @@ class Dispatcher:
             self._stop.request(WorkerError(origin.ADVICE))
         return self._is_a_copy
 
-    def _collect(self) -> set[ClaimId]:
-        """Put the executors' news in the outbox. Returns the attempts that have ended, or wait for a reply."""
+    def _collect(self) -> News:
+        """Put the executors' news in the outbox."""
         news = self._executors.collect()
         if news:
             self._outbox.add(news)
-        return {report.claim.id for report in news.reports} | {waiting.mark.claim.id for waiting in news.marks}
+        return news
 
     def _gather_answers(self) -> None:
         """Give the few attempts that the last cycle has set going a moment to answer, so that one commit serves all."""
         expected = {*self._started, *self._replied_to}
-        patience = _PATIENCE_WITH_STEPS if len(self._replied_to) > len(self._started) else 1
+        has_steps = len(self._replied_to) > len(self._started)
+        patience = _PATIENCE_WITH_STEPS if has_steps else 1
         self._started = []
         self._replied_to = []
-        is_worth_waiting = 1 < len(expected) <= _FEW_ATTEMPTS
+        if not 1 < len(expected) <= _FEW_ATTEMPTS:
+            self._collect()
+            return
         deadline = max(time.monotonic() + _LINGER * patience, self._started_end_by)
+        latest = time.monotonic() + _LONGEST_PUT_OFF
         while True:
-            answered = self._collect() & expected
-            expected -= answered
+            news = self._collect()
+            if has_steps:  # A job that takes the slot of one with steps is likely to reach a step at once.
+                expected.update(news.started)
+            answered = {report.claim.id for report in news.reports} | {each.mark.claim.id for each in news.marks}
             now = time.monotonic()
-            if answered:
+            if answered & expected:
                 deadline = max(deadline, now + _LINGER_AFTER_ANSWER * patience)
-            if not (is_worth_waiting and expected) or now >= deadline:
+            expected -= answered
+            if not expected or now >= min(deadline, latest):
                 return
             time.sleep(_NAP)
 
@@ -227,11 +235,13 @@ class Dispatcher:
         self._executors.start(claimed)
         if any(claim.alone for claim in claimed):
             self._heartbeat.beat_soon()  # Their new executors must be in the registration before they start.
+        self._last_queue = claimed[-1].queue
+        if any(claim.prefetched for claim in claimed):  # The executors have work for while the next cycle runs.
+            return
         self._started += ids
         usual = self._executors.usual_seconds(claimed)
         if usual <= self._cycle_seconds:  # Waiting for them all costs less than a cycle for the first few would.
             self._started_end_by = time.monotonic() + _LINGER + 2 * usual
-        self._last_queue = claimed[-1].queue
 
     def _resolve_doubts(self) -> None:
         """Start the jobs that a failed cycle claimed after all. Its commit can still land after a reconnect."""

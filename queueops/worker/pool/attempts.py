@@ -71,6 +71,7 @@ class News:
     outputs: dict[ClaimId, Output] = field(default_factory=dict)
     marks: list[WaitingMark] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
+    started: list[ClaimId] = field(default_factory=list)  # prefetched jobs that have got a slot; nothing to store
 
     def __bool__(self) -> bool:
         return bool(self.outputs or self.marks or self.reports)

@@ -137,7 +137,7 @@ class Executor:
                 self._ended(message, news)
             elif isinstance(message, protocol.Starting):
                 for claim_id in message.claim_ids:
-                    self._got_a_slot(claim_id)
+                    self._got_a_slot(claim_id, news)
             elif isinstance(message, protocol.Withdrawn):
                 self.prefetched.give_back(message.claim_ids, news)
             elif isinstance(message, protocol.Ready):
@@ -157,8 +157,9 @@ class Executor:
         self.prefetched.give_back_late(self.process.heard_up_to, news)
         return bool(messages)
 
-    def _got_a_slot(self, claim_id: ClaimId) -> None:
+    def _got_a_slot(self, claim_id: ClaimId, news: News) -> None:
         if attempt := self.prefetched.take(claim_id):
+            news.started.append(claim_id)
             attempt.note_start(time.monotonic())
             self.attempts[claim_id] = attempt
 
@@ -212,7 +213,7 @@ class Executor:
 
     def _ended(self, message: protocol.Returned | protocol.Ended, news: News) -> None:
         if message.successor:
-            self._got_a_slot(message.successor)
+            self._got_a_slot(message.successor, news)
         attempt = self.attempts.pop(message.claim_id, None)
         if attempt is None:  # It was prefetched, got its slot too late, and has been given back.
             return
