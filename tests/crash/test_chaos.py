@@ -18,6 +18,7 @@ from django.db.models import Q
 
 import queueops
 from queueops.models import Audit, Batch, Event, Job, Place, Step, Timer, UniqueValue
+from queueops.store import due
 from tests.crash.chaos_operators import UNFINISHED, Operators, check_operators, enqueue_orders, their_jobs, tidy_up
 from tests.crash.chaos_orders import TASK_NAMES, WAITS
 from tests.crash.chaos_tasks import (
@@ -248,7 +249,12 @@ def check_flow_control(chaos, board):
     for job in Job.objects.filter(task=edited.name):
         kinds = list(job.events.values_list("kind", flat=True))
         assert "merged" not in kinds[kinds.index("claimed") :], "an enqueue was merged into a job that had started"
-    assert not (Place.objects.exists() or UniqueValue.objects.exists() or Timer.objects.filter(kind="expiry").exists())
+    assert not (Place.objects.exists() or UniqueValue.objects.exists())
+
+    # A timer that another transaction had locked is left behind, and must do nothing when it is due.
+    assert Timer.objects.filter(kind="expiry").update(at=0) < len(chaos.freezes) + 2
+    assert [job for ended in due.fire_timers() for job in ended] == []
+    assert not Timer.objects.filter(kind="expiry").exists()
 
 
 def check_prefetching(healthy):
@@ -257,9 +263,9 @@ def check_prefetching(healthy):
     prefetched = set(claims.filter(reason="prefetched").values_list("job", "token"))
     assert prefetched, "nothing was prefetched"
     workers = dict(claims.values_list("token", "actor"))
-    crashes = Event.objects.filter(kind="recovered").values_list("at", "token")
-    at_one_blow = Counter((at, workers[token]) for at, token in crashes)
-    assert max(at_one_blow.values()) <= SLOTS, "a crash was counted for jobs that had no slot"
+    crashes = Event.objects.filter(kind="recovered").values_list("at", "job", "token")
+    at_one_blow = Counter((at, workers[token]) for at, job_id, token in crashes if (job_id, token) in prefetched)
+    assert max(at_one_blow.values(), default=0) <= SLOTS, "a crash was counted for jobs that had no slot"
     assert not healthy.filter(task=quick.name).exclude(state="completed").exists()
 
     given_back = Event.objects.filter(kind="given_back", note__startswith="It was prefetched")
