@@ -212,9 +212,11 @@ def finish_orders(workers, board):
 
 def moving(jobs):
     """Whether any of these jobs has yet to run, or is about to be woken or cancelled."""
-    for job in jobs.filter(state__in=UNFINISHED):
-        batch = Batch.objects.filter(waiter_id=job.id, step=job.awaits).first() if job.suspended else None
-        if batch is None or not batch.pending:
+    for job in jobs.filter(state__in=[*UNFINISHED, "suspended"]):
+        if not job.suspended:
+            return True
+        batch = Batch.objects.filter(waiter_id=job.id, step=job.awaits).first()
+        if batch and not batch.pending:
             return True
     return Batch.objects.exclude(action_after=None).exists() or jobs.filter(state="running").exists()
 

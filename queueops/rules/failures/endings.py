@@ -176,6 +176,9 @@ def _precaution(outcome: Outcome, job: Facts, crashes: int) -> str | None:
         # A job with one attempt left cannot afford to meet the culprit again.
         suspect = crashes >= SUSPECT_AFTER or job.attempts + 1 == job.max_attempts
         return after_crash(job.precaution, with_worker=outcome.precaution == Precaution.WORKER_DIED, suspect=suspect)
+    if outcome.ending == Ending.MAYBE_UNSTARTED:
+        # It is no suspect. But it may be the culprit, and must not meet the suspects in their last attempts.
+        return Precaution.WORKER_DIED
     if outcome.precaution:
         return outcome.precaution
     if outcome.ending == Ending.BYSTANDER and job.precaution not in ALONE:

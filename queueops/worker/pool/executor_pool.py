@@ -66,7 +66,7 @@ class Executors:
             free = sum(max(self._options.concurrency - each.load(), 0) for each in accepting) - len(self._unassigned)
             # A job in a retired executor still has its slot.
             allowed = self._throttle.most_jobs(time.monotonic()) - len(attempts)
-            # An outcome that the dispatcher has not collected would miss this cycle, and its job would still be running.
+            # An outcome that the dispatcher has not collected would miss this cycle, and so keeps its slot.
             slots = max(min(free, allowed) - len(self._news.reports), 0)
             may_spawn = time.monotonic() >= self._spawn_after
             spare = self._spare - self._spare_in_use() if may_spawn else 0

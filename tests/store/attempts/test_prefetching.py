@@ -9,6 +9,7 @@ import queueops
 from queueops.models import Job
 from queueops.queries.batches import members
 from queueops.queries.figures import counts
+from queueops.rules.failures.isolation import Capacity
 from queueops.rules.prefetch import Allowance
 from queueops.store.attempts import bookmarks, claims
 from tests.crash.history import check_every_history
@@ -74,7 +75,7 @@ def test_a_workers_death_costs_a_prefetched_job_nothing_and_it_is_not_prefetched
     mark(found[3], "finish", "charge", "1")
     recover("dead")
     job = fresh(waiting)
-    assert (where(job), job.attempts, job.crashes, job.precaution) == ("ready interrupted", 0, 0, None)
+    assert (where(job), job.attempts, job.crashes, job.precaution) == ("ready interrupted", 0, 0, "worker_died")
     assert "may not have started" in job.events.last().note
     assert [where(each) for each in (with_a_slot, in_a_step, past_a_step)] == [
         "ready crashed",
@@ -84,6 +85,8 @@ def test_a_workers_death_costs_a_prefetched_job_nothing_and_it_is_not_prefetched
     for other in (with_a_slot, past_a_step):
         queueops.cancel(other.id)
     assert prefetching(name="bob").claim(0) == []
+    assert Puppet("cy", capacity=Capacity(present=frozenset(["worker_suspect"]))).claim() == []
+    assert [claim.alone for claim in Puppet("di", capacity=Capacity()).claim()] == [False]
     check_every_history()
 
 
