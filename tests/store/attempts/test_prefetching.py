@@ -104,6 +104,7 @@ def test_no_count_shows_more_running_jobs_than_there_are_slots(database, admin_c
     workers = admin_client.get("/queue/workers/").text
     assert "<b>8 of 8</b>" in workers and "Prefetched<b>22</b>" in workers
     assert admin_client.get("/queue/leases/").text.count('id="job-') == 8
+    Job.objects.update(changed_at=ago(-600))  # so that the claim is still fresh, however slow the test
     assert "starts when a slot is free" in admin_client.get(f"/queue/jobs/{Job.objects.latest('id').id}/").text
 
 
