@@ -1,7 +1,4 @@
-"""All that an executor relies on and that Python, glibc or psycopg does not promise.
-
-The tests in tests/isolation/ fail if one of these changes.
-"""
+"""What an executor relies on, though Python, glibc or psycopg does not promise it."""
 
 import atexit
 import concurrent.futures.thread
@@ -28,7 +25,7 @@ def run_exit_handlers() -> None:
 
 
 def audit_thread_starts() -> None:
-    """Have Python 3.11 raise the audit event that later versions raise by themselves. Nothing else is ever patched."""
+    """Have Python 3.11 raise the audit event that later versions raise by themselves."""
     if sys.version_info >= (3, 12):
         return
     start = threading._start_new_thread  # type: ignore[attr-defined]
@@ -69,7 +66,7 @@ def _popen_on(top: FrameType | None) -> subprocess.Popen[Any] | None:
 
 def is_a_pool_starting_a_thread() -> bool:
     """Inside the audit event of a thread's start."""
-    names = [frame.f_code.co_name for frame in _stack(inspect.currentframe()) if _is_pools(frame)]
+    names = [frame.f_code.co_name for frame in _stack(inspect.currentframe()) if _is_pool_code(frame)]
     return "submit" in names
 
 
@@ -77,7 +74,7 @@ def busy_pool_threads() -> set[int]:
     """The threads of any ``ThreadPoolExecutor`` that are inside a call. A pool tells nobody who has submitted what."""
     busy = set()
     for ident, top in _other_threads().items():
-        if any(_is_pools(frame) and frame.f_code.co_name == "run" for frame in _stack(top)):
+        if any(_is_pool_code(frame) and frame.f_code.co_name == "run" for frame in _stack(top)):
             busy.add(ident)
     return busy
 
@@ -93,7 +90,7 @@ def _other_threads() -> dict[int, FrameType]:
     return frames
 
 
-def _is_pools(frame: FrameType) -> bool:
+def _is_pool_code(frame: FrameType) -> bool:
     return frame.f_code.co_filename == _POOL_FILE
 
 

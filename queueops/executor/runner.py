@@ -25,7 +25,7 @@ from queueops.executor import attempt, background, connections, forks, internals
 from queueops.executor.boot import SHUTDOWN_SIGNALS, crash
 from queueops.executor.link import WorkerLink
 from queueops.executor.loop import Loop
-from queueops.executor.slots import Prefetched, Slots
+from queueops.executor.slots import Prefetched, SlotQueue
 from queueops.executor.threads import MainThread, Threads
 from queueops.rules.failures.endings import Ending, Outcome, withdrawn
 from queueops.store.records import Claim, ClaimId
@@ -41,7 +41,7 @@ class Runner:
         self._send = protocol.Writer(sock).send
         self._link = WorkerLink(self._send)
         self._running: dict[ClaimId, InnerContext] = {}
-        self._slots = Slots(slots)
+        self._slots = SlotQueue(slots)
         self._threads = MainThread(self._run_sync) if slots == 1 else Threads(self._run_sync, slots)
         self._in_handler: InnerContext | None = None  # of use only with one slot
         self._interrupted = False

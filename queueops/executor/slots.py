@@ -14,7 +14,7 @@ class Prefetched(NamedTuple):
     start_by: float  # on the monotonic clock, which the worker shares
 
 
-class Slots:
+class SlotQueue:
     """Any thread may call its methods."""
 
     def __init__(self, count: int) -> None:
@@ -22,10 +22,10 @@ class Slots:
         self._free = count
         self._waiting: deque[Prefetched] = deque()
 
-    def admit(self, others: int, prefetched: Sequence[Prefetched]) -> list[Prefetched]:
-        """Give slots to so many jobs that were claimed for them. Returns the prefetched jobs that get one too."""
+    def admit(self, claimed_for_slots: int, prefetched: Sequence[Prefetched]) -> list[Prefetched]:
+        """Count the jobs that were claimed for free slots, and queue the rest. Returns those that get a slot now."""
         with self._lock:
-            self._free -= others
+            self._free -= claimed_for_slots
             self._waiting.extend(prefetched)
             if len({job.claim.priority for job in self._waiting}) > 1:
                 self._waiting = deque(sorted(self._waiting, key=lambda job: -job.claim.priority))

@@ -1,6 +1,6 @@
 """How many jobs there are. All but ``exact_by_queue`` stop at a cap, and so cost the same at any size.
 
-A prefetched job that waits for a slot counts as ready.
+Running jobs are read in full, because a prefetched job that waits for a slot counts as ready.
 """
 
 import functools

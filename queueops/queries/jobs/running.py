@@ -18,14 +18,14 @@ class ClaimedJob(NamedTuple):
     batch_id: int | None
 
 
-class Claimed(NamedTuple):
+class ClaimedJobs(NamedTuple):
     """Each list has the oldest claim first."""
 
     running: list[ClaimedJob]
     prefetched: list[ClaimedJob]
 
 
-def read() -> Claimed:
+def read() -> ClaimedJobs:
     """A worker does not say at once which prefetched jobs have started. So its oldest are taken to fill its slots."""
     slots_of_worker = Subquery(db.rows(Worker).filter(id=OuterRef("worker")).values("slots"))
     jobs = db.rows(Job).filter(state=State.RUNNING).annotate(slots=slots_of_worker).order_by("changed_at", "id")
@@ -34,7 +34,7 @@ def read() -> Claimed:
         rows = [(reason == Reason.PREFETCHED, slots or 0, ClaimedJob(*job)) for reason, slots, *job in found]
 
     slots_in_use = Counter(job.worker for is_prefetched, _, job in rows if not is_prefetched)
-    claimed = Claimed(running=[], prefetched=[])
+    claimed = ClaimedJobs(running=[], prefetched=[])
     for is_prefetched, slots, job in rows:
         if not is_prefetched:
             claimed.running.append(job)
