@@ -15,7 +15,7 @@ from queueops.models import Audit, Batch, Event, Job, Step
 from queueops.store.operator import many_jobs, one_job
 from tests.crash.chaos_orders import EFFECTS, TASK_NAMES, WORKFLOWS, parcel, part, summary, trip
 
-UNFINISHED = ["scheduled", "ready", "blocked", "running"]
+UNFINISHED = ["scheduled", "ready", "blocked", "suspended", "running"]
 
 
 def their_jobs():
