@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tests.support.waiting import wait_until
 
+_START = "\x1e"  # JSON escapes it
+
 
 class Board:
     VARIABLE = "QUEUEOPS_TEST_BOARD"
@@ -16,13 +18,14 @@ class Board:
         return Path(os.environ[self.VARIABLE])
 
     def note(self, topic, value=None):
-        # One appending write, so notes never mix and a SIGKILL cannot leave half of one.
+        # One appending write, so notes never mix. A SIGKILL can cut it at a page's end, hence the mark at its start.
         with (self.directory / f"{topic}.notes").open("ab", buffering=0) as notes:
-            notes.write(json.dumps(value).encode() + b"\n")
+            notes.write(f"{_START}{json.dumps(value)}\n".encode())
 
     def notes(self, topic):
         path = self.directory / f"{topic}.notes"
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line.rpartition(_START)[2]) for line in lines]
 
     def wait_for(self, topic, count=1):
         wait_until(lambda: len(self.notes(topic)) >= count)
