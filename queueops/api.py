@@ -20,6 +20,7 @@ from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
+from queueops.registry import extensions
 from queueops.rules import options
 from queueops.rules.arguments import payloads
 from queueops.rules.declarations import DjangoTask, Duration, is_django_task
@@ -36,7 +37,7 @@ def get_task(name: str) -> Task[..., Any]: ...
 def get_task(name: str | Task[..., Any] | DjangoTask[..., Any]) -> Task[..., Any]:
     """The task of that name or, if this process does not know it, a stand-in with the default options.
 
-    It also takes a task of `django.tasks`, and so gives that `using(key=...)` and `prepare`.
+    It also takes a task of `django.tasks` or of Celery, and so gives that `using(key=...)` and `prepare`.
     """
     if isinstance(name, Task):
         return name
@@ -44,7 +45,7 @@ def get_task(name: str | Task[..., Any] | DjangoTask[..., Any]) -> Task[..., Any
         from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
 
         return backend.as_ours(cast(Any, name))
-    checked = options.task_name(name)
+    checked = options.task_name(extensions.name_of(name) or name)
     return registry.find_available(checked) or Task(None, {"name": checked})
 
 

@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from typing import Any
 
 from django.apps import AppConfig
@@ -7,6 +8,11 @@ from django.db.models.signals import pre_migrate
 
 from queueops import conf
 from queueops.rules.sqlite_options import with_safe_defaults
+
+if find_spec("celery"):  # At import, because another app may send a task while it gets ready.
+    from queueops import celery
+
+    celery.install()
 
 
 class QueueopsConfig(AppConfig):

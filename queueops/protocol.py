@@ -48,6 +48,7 @@ class Boot(NamedTuple):
     databases: dict[str, dict[str, Any]]  # as resolved, so that a test database stays the test database
     modules: list[str]
     slots: int = 1  # with one, sync handlers run on the main thread
+    queues: tuple[str, ...] = ()
 
 
 class Run(NamedTuple):
@@ -134,6 +135,7 @@ class Lingering(NamedTuple):
     claim_id: ClaimId
     outcome: Outcome
     is_certain: bool = True  # If not, what it waits for may be another job's.
+    wants_kill: bool = False  # Nothing is to be gained by waiting.
 
 
 class Atomic(NamedTuple):

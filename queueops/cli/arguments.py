@@ -15,6 +15,7 @@ from django.core.management.base import CommandParser
 from django.utils import timezone
 
 from queueops.cli.console import Console
+from queueops.queries.jobs import aliases
 from queueops.rules.options import MAX_SECONDS
 from queueops.rules.text import storable
 
@@ -102,6 +103,15 @@ def whole(least: int, most: int = 2**63 - 1) -> Callable[[str], int]:
 
 def job_id(text: str) -> int:
     return whole(0)(text.removeprefix("#"))
+
+
+def job_id_or_alias(text: str) -> int:
+    """A job's id, or the name by which another library knows the job."""
+    if not text.removeprefix("#").isdigit():
+        found = aliases.latest_job(name(text))
+        if found:
+            return found
+    return job_id(text)
 
 
 def name(text: str) -> str:

@@ -17,7 +17,7 @@ _MOST_NAMED = 10
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("delete", delete, "42 43 --note 'erasure request'", "42 --dry-run", actor=True)
-    parser.add_argument("ids", type=arguments.job_id, nargs="+", metavar="ID")
+    parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="+", metavar="ID")
     parser.add_argument("--note", default="", help="why, for the audit log")
     parser.add_argument("--dry-run", action="store_true", help="say what it would delete, and change nothing")
 

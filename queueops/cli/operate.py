@@ -51,7 +51,7 @@ def add_to(subcommands: Subcommands) -> None:
     add_confirmations(parser, "--force", "--despite-report", "--despite-cancel", "--despite-amends")
 
     parser = subcommands.add("correct", correct, """42 --result '"ch_1"' --note 'from the ledger'""", actor=True)
-    parser.add_argument("ids", type=arguments.job_id, nargs=1, metavar="ID")
+    parser.add_argument("ids", type=arguments.job_id_or_alias, nargs=1, metavar="ID")
     parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
     answer = parser.add_mutually_exclusive_group(required=True)
     answer.add_argument("--result", type=_json, metavar="JSON", help="what the step would have returned")
@@ -69,7 +69,7 @@ def add_to(subcommands: Subcommands) -> None:
 
 
 def _selection(parser: ArgumentParser, *groups: str) -> None:
-    parser.add_argument("ids", type=arguments.job_id, nargs="*" if groups else "+", metavar="ID")
+    parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="*" if groups else "+", metavar="ID")
     parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
     parser.set_defaults(group=None, task=None, queue=None, reason=None, dry_run=False, result=None, happened=None)
     if groups:

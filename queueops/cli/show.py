@@ -31,7 +31,7 @@ from queueops.store.steps import sending, step_answers
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("show", show, "42", "42 --json | jq .result")
-    parser.add_argument("id", type=arguments.job_id, metavar="ID")
+    parser.add_argument("id", type=arguments.job_id_or_alias, metavar="ID")
 
 
 def show(options: Namespace, console: Console) -> None:
@@ -73,6 +73,7 @@ def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
         yield "Batch", f"{job.batch_id} ({name})" if name else str(job.batch_id)
     if job.key:
         yield "Key", job.key
+    yield from job.aliases
     args, kwargs = job.call
     if args:
         yield "Args", readable(args)

@@ -23,6 +23,7 @@ from queueops.rules.arguments import payloads
 from queueops.rules.failures.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.failures.errors import ErrorRules
 from queueops.rules.failures.tracebacks import headline_of
+from queueops.rules.foreign import Sequel
 from queueops.rules.secrets.masks import Mask
 from queueops.rules.states import STOPPED, State
 from queueops.store.records import Claim, Mark, Permit, StepAction, StepReply
@@ -72,6 +73,7 @@ class Suspension(NamedTuple):
 class BaseContext:
     # Most attempts never change these.
     atomic = False
+    is_foreign = False  # Its handler is another library's, and never asks whether it has been aborted.
     abort_with: Outcome | None = None
     abort_seen = False
     abort_raised = False  # by force, wherever the handler was
@@ -88,6 +90,7 @@ class BaseContext:
     can_check = False  # every step that an error has left open has a check
     error_rules = ErrorRules()
     returned = Outcome(Ending.RETURNED)  # a handler can return and still fail, as when it has seen its abort
+    sequel: Sequel | None = None
     logged = 0
     last_progress: dict[str, Any] | None = None
     _listed_secrets: frozenset[str] = frozenset()

@@ -32,6 +32,10 @@ _shared_policy = functools.lru_cache(Policy)  # one object for all the requests 
 class BaseTask:
     """The part of a ``Task`` that workers, the store and pages read."""
 
+    # These are for the tasks of another library; see registry/extensions.py.
+    is_foreign = False
+    needs_a_process = False  # and its main thread, though not a fresh one
+
     def __init__(
         self, func: Callable[..., Any] | None, given: Options, takes_context: bool = False, backend: str | None = None
     ) -> None:
@@ -66,6 +70,11 @@ class BaseTask:
         """A stored payload, as the function takes it."""
         args, kwargs = json.loads(payload)
         return self.converter.load_call(args, kwargs) if self.converter else (args, kwargs)
+
+    @property
+    def request_may_hang(self) -> bool:
+        """Whether making a request calls code of the project's, other than middleware."""
+        return self.flow_keys.has_functions
 
     def check_recurrence(self) -> None:
         if self.func and self.options.keys() & {"cron", "every"}:
@@ -139,6 +148,11 @@ class BaseTask:
     @property
     def queue_name(self) -> str:
         return self._chosen_queue or self._routed_queue or self.options.get("queue_name") or "default"
+
+    @property
+    def has_own_queue(self) -> bool:
+        """Whether its declaration or ``ROUTES`` names one."""
+        return bool(self._routed_queue or self.options.get("queue_name"))
 
     @property
     def _routed_queue(self) -> str | None:

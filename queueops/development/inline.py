@@ -21,6 +21,7 @@ from queueops.development.slot import InlineSlot
 from queueops.exceptions import Aborted
 from queueops.executor import attempt, connections, forks, logs
 from queueops.executor.threads import usual_signals
+from queueops.registry import extensions
 from queueops.rules.failures.endings import Outcome
 from queueops.store import db
 from queueops.worker.log import logger
@@ -52,6 +53,7 @@ def _behave_like_an_executor() -> None:
     logs.install()
     connections.install(slots=1)
     forks.install(None, [signal.SIGTERM, signal.SIGINT, protocol.INTERRUPT])
+    extensions.tell(lambda each: each.executor_started())
 
 
 class _MainThread:

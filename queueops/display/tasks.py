@@ -20,6 +20,9 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
         "After a crash": _crashes(given),
         "Timeout": f"An attempt is stopped after {words.duration(timeout)}." if timeout else "None.",
     }
+    if library := given.get("library"):
+        said["After an error"] = f"The job is dead at once, unless the task asks {library} for a retry."
+        del said["Inside a step"]
     if expected := given.get("discard_on"):
         said["Expected errors"] = f"{_either(expected)} discards the job: it is cancelled, and nobody is alerted."
     if hook := given.get("on_failure"):

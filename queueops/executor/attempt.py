@@ -34,7 +34,7 @@ from queueops.context.inner import InnerContext
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob, Snooze, StepError, Suspended, UncertainOutcome
 from queueops.executor import around
-from queueops.registry import middleware
+from queueops.registry import extensions, middleware
 from queueops.rules.arguments import payloads
 from queueops.rules.failures import errors
 from queueops.rules.failures.causes import signature_of
@@ -52,6 +52,10 @@ logger = logging.getLogger("queueops.executor")
 Rest = Callable[[], Coroutine[Any, Any, Outcome]]
 
 _TIMEOUTS = (TimeoutError, subprocess.TimeoutExpired, multiprocessing.TimeoutError)
+_NOT_PLAIN = (
+    "Another library has sent this job with arguments that are not plain JSON, so only a task of that library can "
+    "read them."
+)
 
 
 class _DidNoWork(TypeError):
@@ -75,12 +79,19 @@ def resolve(claim: Claim) -> Task[..., Any] | Outcome:
             task = backend.resolve(claim)
     except BaseException as error:
         return _failure(Ending.UNKNOWN_TASK, error, Mask())._replace(grace=config().unknown_task_grace)
+    if task and claim.envelope and not (task.is_foreign or _has_plain_arguments(claim.payload, claim.envelope)):
+        return _failure(Ending.HOPELESS, TypeError(_NOT_PLAIN), Mask())
     if task:
         return task
     note = f"No task named {claim.task!r} is registered on worker {claim.worker}."
     if settings.DEBUG:
         note += " If the task is new, restart the worker, or run it with --reload."
     return Outcome(Ending.UNKNOWN_TASK, note=note, grace=config().unknown_task_grace)
+
+
+def _has_plain_arguments(payload: str, envelope: str) -> bool:
+    answers = [extension.has_plain_arguments(payload, envelope) for extension in extensions.installed]
+    return bool(answers) and all(answers)
 
 
 def starts_on_the_loop(task: Task[..., Any]) -> bool:
@@ -156,6 +167,7 @@ def _run_in_middleware(task: Task[..., Any], context: InnerContext) -> Outcome |
 def _begin(task: Task[..., Any], context: InnerContext) -> None:
     current.set(context)
     context.error_rules = task.error_rules
+    context.is_foreign = task.is_foreign
     context.outcome_of = _raised
     context.began = time.monotonic()
 
@@ -333,7 +345,7 @@ def _returned(task: Task[..., Any], context: InnerContext, value: Any) -> Outcom
             raise _DidNoWork("atomic=True needs a plain def, but the handler returned a coroutine.") from None
         return _unstorable(context, f"The handler returned, but its result cannot be stored: {error}")
     context.list_secrets_in(result)
-    outcome = Outcome(Ending.RETURNED, result)
+    outcome = Outcome(Ending.RETURNED, result, sequel=context.sequel)
     timeout = context.claim.timeout
     if timeout and context.time_used() > timeout:
         # The handler never saw an abort, so its work is whole, and another attempt would repeat it.
@@ -364,7 +376,9 @@ def _raised(context: InnerContext, error: Any) -> Outcome:
         return Outcome(Ending.SNOOZED, note=f"Snoozed for {error.seconds:g} s.", snooze=error.seconds)
     ending = context.error_rules.ending(error, context.retried_by_steps, context.discarded_by_steps)
     failure = _failure(ending, error, context.mask)
-    failure = failure._replace(retry_after=errors.retry_delay(error), renews_attempts=context.passed_a_wait)
+    failure = failure._replace(
+        retry_after=errors.retry_delay(error), renews_attempts=context.passed_a_wait, sequel=context.sequel
+    )
     for step, (raised, steps_then) in context.raised_by_waits.items():
         if ending in (Ending.ERROR, Ending.HOPELESS) and errors.holds_this(error, raised):  # A retry would be told so.
             # After a step that made amends for it, the failure must stand: a requeue may not wait again.

@@ -18,6 +18,7 @@ from django.apps import apps
 from django.conf import settings
 
 from queueops import protocol, registry
+from queueops.registry import extensions
 from queueops.rules.text import message_of, storable
 
 # By name, because Windows lacks SIGHUP and still imports this module.
@@ -60,11 +61,15 @@ def _serve(descriptor: int, *, is_forked: bool) -> NoReturn:
         boot = messages[0]
         assert isinstance(boot, protocol.Boot)
         _set_up(boot)
+        if not is_forked:
+            for extension in extensions.installed:
+                extension.prepare_worker(boot.queues)
         from queueops.executor.runner import Runner  # imports the models
 
         if not is_forked and protocol.source_version() != protocol.VERSION:  # it was upgraded during those imports
             os._exit(protocol.OTHER_VERSION)
         runner = Runner(sock, boot.slots)
+        extensions.tell(lambda each: each.executor_started())
         gc.freeze()  # The project stays loaded, so no collection need look through it again.
     except BaseException as error:
         with suppress(OSError):

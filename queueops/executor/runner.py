@@ -27,6 +27,7 @@ from queueops.executor.link import WorkerLink
 from queueops.executor.loop import Loop
 from queueops.executor.slots import Prefetched, SlotQueue
 from queueops.executor.threads import MainThread, Threads
+from queueops.registry import extensions
 from queueops.rules.failures.endings import Ending, Outcome, withdrawn
 from queueops.store.records import Claim, ClaimId
 
@@ -92,6 +93,7 @@ class Runner:
                 held = self._loop.held() if self._loop else set()
                 self._send(protocol.Moving([key for key, each in self._running.copy().items() if each not in held]))
             case protocol.Quit():
+                extensions.tell(lambda each: each.executor_stopping())
                 internals.run_exit_handlers()  # Error reporters flush here.
                 os._exit(0)
 
@@ -135,6 +137,13 @@ class Runner:
             self._send(protocol.MoreTime(context.claim.id, left, context.held_up))
         else:
             context.abort(outcome)
+            if self._stops_at_once(context):
+                signal.pthread_kill(threading.main_thread().ident or 0, protocol.INTERRUPT)
+
+    def _stops_at_once(self, context: InnerContext) -> bool:
+        """Whether the attempt is of a task that gets no time to notice its timeout or its cancel."""
+        is_meant = context.abort_with is not None and context.abort_with.ending in (Ending.TIMEOUT, Ending.CANCELLED)
+        return is_meant and context.is_foreign and isinstance(self._threads, MainThread)
 
     def _interrupt(self, *_: object) -> None:
         """Raise the abort inside the handler on the main thread, which is about to be killed."""
@@ -160,7 +169,7 @@ class Runner:
                 outcome = outcome.noting(undone)
             if self._interrupted:
                 # It was stopped at any point whatever, so nothing more is run here. The kill ends the attempt.
-                self._send(protocol.Lingering(context.claim.id, outcome))
+                self._send(protocol.Lingering(context.claim.id, outcome, wants_kill=self._stops_at_once(context)))
                 threading.Event().wait()
             while self._lingers(context, outcome, is_async=False):
                 time.sleep(_LOOK_EVERY)
@@ -229,7 +238,7 @@ class Runner:
             successors_context = self._new_context(successor.claim) if successor else None
         successor_id = successor.claim.id if successor else None
         # At once, not with others: the next handler may take the whole process down.
-        if outcome.ending is Ending.RETURNED and not (outlived or outcome.note):
+        if outcome.ending is Ending.RETURNED and not (outlived or outcome.note or outcome.sequel):
             self._send(protocol.Returned(claim_id, outcome.result, seconds, successor_id))
         else:
             tracker_event = self._link.take_tracker_event(claim_id)

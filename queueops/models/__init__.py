@@ -4,6 +4,7 @@ from queueops.models.actions import BulkAction, BulkPart, BulkStatus, LoginTry, 
 from queueops.models.audit import Audit
 from queueops.models.batches import Batch, Member
 from queueops.models.flow import Place, RateUse, UniqueValue
+from queueops.models.foreign import JobAlias, JobGroup, StoredMemo
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
 from queueops.models.origin import Origin
@@ -25,6 +26,8 @@ __all__ = [
     "Cause",
     "Event",
     "Job",
+    "JobAlias",
+    "JobGroup",
     "Key",
     "Kind",
     "Lock",
@@ -41,6 +44,7 @@ __all__ = [
     "Schedule",
     "State",
     "Step",
+    "StoredMemo",
     "StoredSchedule",
     "Tally",
     "Timer",

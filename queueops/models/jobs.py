@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 from django.db import models
 from django.db.models import F, Q
@@ -96,6 +96,7 @@ class Progress(TypedDict):
     done: float
     total: float | None
     note: str
+    data: NotRequired[Any]
 
 
 class Job(QueueModel):
@@ -146,6 +147,7 @@ class Job(QueueModel):
     meta_json = models.TextField(null=True, help_text="An object as ASCII JSON. NULL: it is empty.")
     hook_of = models.BigIntegerField(null=True, help_text="The id of the job whose on_failure this is.")
     batch_id = models.BigIntegerField(null=True, help_text="The batch of which it is a member.")
+    envelope = models.TextField(null=True, help_text="What the library that sent it needs besides the arguments.")
 
     # The policy
     max_attempts = models.IntegerField()
@@ -155,7 +157,9 @@ class Job(QueueModel):
     backoff_base = models.FloatField()
     backoff_max = models.FloatField()
     timeout = models.FloatField(null=True)
-    on_timeout = models.CharField(max_length=10, null=True, help_text="dead or discard. NULL: it is retried.")
+    has_own_timeout = models.BooleanField(null=True, help_text="It was sent with a timeout, which deploys leave.")
+    on_timeout = models.CharField(max_length=10, null=True, help_text="dead, fail or discard. NULL: it is retried.")
+    on_end = models.TextField(null=True, help_text="The task that tells its library of an ending, as JSON.")
     on_failure = models.TextField(null=True, help_text="The task to enqueue if it fails, and its options, as JSON.")
     flow_json = models.TextField(null=True, help_text="Its line, rate, limit and unique value, as JSON.")
     expires_at: "models.Field[Any, datetime | None]" = InstantField(

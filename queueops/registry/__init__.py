@@ -14,7 +14,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from queueops.exceptions import InvalidJob
-from queueops.registry import discovery, middleware
+from queueops.registry import discovery, extensions, middleware
 from queueops.rules.origins import Origin, is_declared_afresh, is_imported_again
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("queueops")
 
 _tasks: "dict[str, Task[..., Any]]" = {}
-# The tasks of django.tasks. Their options can name models and other tasks, so each is made only when it is asked for.
+# The tasks of django.tasks and of extensions. Their options can name models and other tasks,
+# so each is made only when it is asked for.
 _makers: "dict[str, Callable[[], Task[..., Any] | None]]" = {}
 _made: "dict[str, Task[..., Any]]" = {}
 _failures: list[discovery.Failure] | None = None  # None until the task modules have been imported
@@ -40,6 +41,11 @@ def register(task: "Task[..., Any]") -> None:
 def register_on_demand(name: str, make: "Callable[[], Task[..., Any] | None]") -> None:
     _makers[name] = make
     _made.pop(name, None)
+
+
+def is_native(name: str) -> bool:
+    """Whether ``@queueops.task`` has declared this name, in a module that has been imported."""
+    return name in _tasks
 
 
 def _make(name: str) -> "Task[..., Any] | None":
@@ -112,6 +118,8 @@ def import_failures() -> list[discovery.Failure]:
         # The first error is the true one: a second try can trip over what the first left half done.
         earlier = {failure.module: failure for failure in _failures or ()}
         _failures = [earlier.get(failure.module, failure) for failure in discovery.import_all()]
+        for extension in extensions.installed:
+            extension.declare_tasks()
     return _failures
 
 
@@ -132,7 +140,7 @@ def discover() -> None:
 
 
 def faults_of_backend_tasks() -> list[str]:
-    """What is wrong with the options of the ``django.tasks`` tasks that have been imported."""
+    """What is wrong with the options of those tasks of ``django.tasks`` and of extensions that have been imported."""
     faults = []
     for name in list(_makers):
         try:

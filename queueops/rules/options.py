@@ -18,7 +18,9 @@ class Policy(NamedTuple):
     backoff_base: float
     backoff_max: float
     timeout: float | None
-    on_timeout: str | None = None  # "dead" or "discard", where retry_on or discard_on say that it is not retried
+    # "dead" or "discard", where retry_on or discard_on say that it is not retried.
+    # "fail" is like "dead", but holds under on_crash="quarantine" too.
+    on_timeout: str | None = None
     on_failure: str | None = None  # see rules/failures/hooks.py
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from queueops.rules.arguments.calls import Parameters
 from queueops.rules.arguments.meta import ALWAYS_INCIDENTAL
 from queueops.rules.flow import Debounce, Flow
+from queueops.rules.foreign import Foreign
 from queueops.rules.options import Limit, Policy
 
 
@@ -27,6 +28,7 @@ class Request(NamedTuple):
     flow: Flow | None = None
     debounce: Debounce | None = None
     expires: datetime | float | None = None  # a time, or seconds from when it falls due
+    foreign: Foreign | None = None
     # What it takes to tell whether another request is the same one.
     parameters: Parameters = Parameters()
     incidental: frozenset[str] = ALWAYS_INCIDENTAL  # the names in meta that do not say whose job it is

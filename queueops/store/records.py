@@ -39,6 +39,9 @@ class JobTerms(NamedTuple):
     batch_id: int | None
     awaits: str | None
     state: str
+    envelope: str | None = None
+    on_end: str | None = None
+    has_own_timeout: bool | None = None
 
 
 class NewJob(NamedTuple):
@@ -83,6 +86,7 @@ class JobRow(NamedTuple):
     batch_id: int | None
     awaits: str | None
     wakes_at: int | None
+    on_end: str | None
 
     @property
     def policy(self) -> Policy:
@@ -119,6 +123,8 @@ class Candidate(NamedTuple):
     enqueued_at: int
     provisional: bool
     meta_json: str | None
+    envelope: str | None
+    has_own_timeout: bool | None
 
 
 class NewEvent(NamedTuple):
@@ -189,6 +195,7 @@ class Claim(NamedTuple):
     priority: int = 0
     can_wait: bool = False  # nothing about the job itself forbids prefetching it
     prefetched: bool = False
+    envelope: str | None = None
 
     @property
     def id(self) -> ClaimId:

@@ -12,6 +12,7 @@ from queueops.rules.states import State
 from queueops.store import timers
 from queueops.store.batches import members
 from queueops.store.flow import gates, unique_values
+from queueops.store.foreign import end_hooks
 from queueops.store.jobs import failure_hooks
 from queueops.store.records import Change
 from queueops.store.steps import waits
@@ -46,6 +47,7 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
         tx.let_through.update(move.job.id for move in moves)
         apply(tx, moves)
     failure_hooks.enqueue_for(tx, changes)
+    end_hooks.enqueue_for(tx, changes)
     of_members = [change for change in changes if change.job.batch_id]
     if of_members:
         members.follow(tx, of_members)

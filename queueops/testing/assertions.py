@@ -10,6 +10,7 @@ from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import GiveUp
 from queueops.models import Job
+from queueops.registry import extensions
 from queueops.rules.arguments.callables import positional_names
 from queueops.rules.arguments.calls import signature_of
 from queueops.store import db
@@ -23,8 +24,8 @@ _SHOWN = 10
 def enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> list[Job]:
     """The matching jobs in any state, oldest first. Without a task, all jobs.
 
-    `task` is a task, a `django.tasks` task, or a name. An argument that you leave out matches anything, as does
-    `mock.ANY`, and it makes no difference whether one went by position or by keyword.
+    `task` is a task, a task of `django.tasks` or of Celery, or a name. An argument that you leave out matches
+    anything, as does `mock.ANY`, and it makes no difference whether one went by position or by keyword.
     """
     jobs = db.rows(Job).order_by("id")
     if task is None:
@@ -61,14 +62,15 @@ def assert_not_enqueued(task: Any = None, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _name(task: Any) -> str:
-    name = task.name if isinstance(task, Task) else getattr(task, "module_path", task)
+    name = task.name if isinstance(task, Task) else extensions.name_of(task) or getattr(task, "module_path", task)
     if not isinstance(name, str):
         raise TypeError(f"Pass a task or its name, not {task!r}.")
     return name
 
 
 def _known(task: Any) -> Any:
-    return registry.find_available(task) if isinstance(task, str) else task
+    name = task if isinstance(task, str) else extensions.name_of(task)
+    return registry.find_available(name) if name else task
 
 
 def _signature(task: Any) -> inspect.Signature | None:
@@ -91,7 +93,7 @@ def _given(task: Any, signature: inspect.Signature | None, job: Job) -> list[dic
     parameters = signature.parameters.values() if signature else ()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     calls = [json.loads(job.payload)]
-    if isinstance(known := _known(task), Task) and known.converter:
+    if isinstance(known := _known(task), Task) and (known.converter or known.is_foreign):
         with suppress(GiveUp):
             calls.append(known.arguments(job.payload))
     return [defaults | _by_name(signature, *call) for call in calls]

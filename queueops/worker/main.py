@@ -19,6 +19,7 @@ from contextlib import closing, suppress
 from django.db import Error
 
 from queueops.conf import config
+from queueops.registry import extensions
 from queueops.rules.failures.endings import SHUTDOWN
 from queueops.store import workers
 from queueops.store.upkeep import rollups
@@ -61,8 +62,10 @@ def run_worker(options: WorkerOptions, stop: Stop, work: Callable[[WorkerOptions
         log = BackgroundLog()
         try:
             check_database()
+            extensions.tell(lambda each: each.worker_started())
             with final_failures.reporting():
                 work(options, stop)
+            extensions.tell(lambda each: each.worker_stopped())
         except BaseException as error:
             stop.request(error)
         if not log.close():
@@ -132,6 +135,8 @@ class Worker:
     def _announce_stop(self, grace: float) -> None:
         self._heartbeat.beat_soon()  # so that the dashboard hears of the stop
         self._wakeups.ring()
+        if extensions.installed:  # On a thread, because this one must keep the deadlines whatever a receiver does.
+            self._stop.start_thread("extensions", lambda: extensions.tell(lambda each: each.worker_stopping()))
         if count := min(self._executors.running(), self._slots):  # The others are prefetched, and go back.
             logger.info("Stopping: %s running job(s) get %g s to finish.", count, grace)
 

@@ -12,6 +12,7 @@ class WorkerOptions:
     exclusive: str | None = None
     standby: bool = False
     max_memory: int | None = None  # MB
+    max_jobs: int | None = None  # after which an executor is replaced
     lease: float | None = None  # seconds, in place of the setting
     argv: tuple[str, ...] = ()  # what Django parsed, if the command was typed and not called
 

@@ -17,7 +17,7 @@ from queueops import protocol, registry
 from queueops.declare import Task
 from queueops.rules.schedules import timing
 from queueops.rules.schedules.cron import Cron
-from queueops.worker.options import WorkerError
+from queueops.worker.options import WorkerError, WorkerOptions
 
 # This program's arguments are the socket's descriptor, the worker's version, and the worker's path for imports.
 _BARE_EXECUTOR = "import sys; sys.path[:] = sys.argv[3:]; from queueops.executor.boot import main; main()"
@@ -56,18 +56,19 @@ def _monkey_patcher() -> str | None:
     return None
 
 
-def describe(argv: Sequence[str]) -> Project:
+def describe(options: WorkerOptions) -> Project:
     modules = {task.origin.module for task in registry.all_tasks() if task.origin}
     if os.environ.get("DJANGO_SETTINGS_MODULE"):
         names = ["QUEUEOPS", "TASKS"]
     else:
         names = [name for name in dir(settings) if name.isupper()]
     given = {name: getattr(settings, name) for name in names if hasattr(settings, name)}
-    script = _script(argv)
+    script = _script(options.argv)
     boot = protocol.Boot(
         settings={} if script else _picklable(given),
         databases={alias: _picklable(connections[alias].settings_dict) for alias in connections},
         modules=sorted(modules - {"__main__", ""}),
+        queues=options.queues,
     )
     return Project(boot, script)
 

@@ -58,7 +58,7 @@ def test_both_day_fields_are_told_how_to_ask_for_both_and_for_either():
     both, *either = offered("0 9 8-14 * MON")
     assert {(tick.weekday(), 8 <= tick.day <= 14) for tick in ticks(both)} == {(0, True)}
     assert sorted({tick for each in either for tick in ticks(each)})[:40] == ticks("0 9 8-14 * MON")
-    assert "test the weekday in the task" in refusal("0 0 13 * 5")
+    assert "0 0 13 * &5" in refusal("0 0 13 * 5")
 
 
 def test_six_fields_start_with_the_second():

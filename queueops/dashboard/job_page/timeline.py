@@ -45,8 +45,8 @@ _STYLES: dict[str, Style] = {
     Kind.BATCH_STORED: Style("Jobs enqueued for “{step}”", "neutral"),
     Kind.VALUE_SENT: Style("Value sent for “{step}”", "ready"),
     Kind.WAIT_ENDED: Style("The wait in “{step}” ended", "ready"),
-    Kind.HOOK_ENQUEUED: Style("Its failure hook was enqueued", "neutral"),
-    Kind.HOOK_OF: Style("It is a failure hook", "neutral"),
+    Kind.HOOK_ENQUEUED: Style("Its hook was enqueued", "neutral"),
+    Kind.HOOK_OF: Style("It is the hook of another job", "neutral"),
 }
 _BY_DETAIL: dict[tuple[str, str], Style] = {
     (Kind.STEP_CHECKED, "happened"): Style("Step “{step}” checked: it had happened", "completed"),

@@ -14,6 +14,7 @@ from queueops.display.jobs import history, payloads
 from queueops.display.jobs.payloads import readable
 from queueops.masking import mask_for_texts, mask_of
 from queueops.models import Event, Job, Step, context_key
+from queueops.queries.jobs import aliases
 from queueops.rules.arguments.payloads import LARGE
 from queueops.rules.secrets.masks import MASKED, Mask, load
 from queueops.rules.states import Kind
@@ -120,8 +121,16 @@ class ShownJob(_Shown):
     def progress(self) -> dict[str, Any] | None:
         if not (progress := self._row.progress):
             return None
-        amount = words.share_done(progress["done"], progress["total"])
-        return {**progress, "amount": amount, "note": self.text(progress["note"])}
+        done, total, note = progress["done"], progress["total"], self.text(progress["note"])
+        if done is None:  # Another library has given only a state.
+            return {"done": None, "total": None, "amount": note, "note": ""}
+        return {"done": done, "total": total, "amount": words.share_done(done, total), "note": note}
+
+    @property
+    def aliases(self) -> list[tuple[str, str]]:
+        """Each kind, with its name."""
+        found = aliases.of_job(self.id) if self._row.on_end or self._row.envelope else []
+        return [(alias.kind, self.text(alias.name)) for alias in found]
 
     @property
     def flow_facts(self) -> dict[str, str]:

@@ -1,7 +1,9 @@
 import argparse
+import dataclasses
 import functools
 import logging
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +16,7 @@ from queueops.development.inline import run_inline
 from queueops.development.reloading import RESTART, ReloadedWorker, Reloader
 from queueops.exceptions import InvalidJob
 from queueops.executor.boot import become_executor, import_for_forking
+from queueops.registry import extensions
 from queueops.rules import options as check
 from queueops.worker import project
 from queueops.worker.log import logger
@@ -47,12 +50,13 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("--queues", metavar="A,B", help="Serve only these queues (default: all).")
-        add("--processes", type=int, default=1, metavar="N", help="Executor processes (default: 1).")
+        add("--processes", type=int, metavar="N", help="Executor processes (default: 1).")
         add("--concurrency", type=int, metavar="N", help="Jobs at once in each executor (default: 8).")
         add("--burst", action="store_true", help="Exit once nothing is due or running in this worker.")
         add("--exclusive", metavar="NAME", help="Run only as the one holder of the exclusive lease NAME.")
         add("--standby", action="store_true", help="Wait for the exclusive lease instead of exiting.")
         add("--max-memory", type=int, metavar="MB", help="Replace an executor that has grown past this.")
+        add("--max-jobs", type=int, metavar="N", help="Replace an executor once it has run so many jobs.")
         add("--no-fork", action="store_true", help="Start each executor afresh, for a library that forking breaks.")
         add("--reload", action="store_true", help="For development: restart when the code changes.")
         add("--inline", action="store_true", help="For debugging: run jobs one at a time in this process.")
@@ -76,6 +80,8 @@ class Command(BaseCommand):
                 sys.exit(Reloader(burst=options.burst).run())
             config()
             project.check()
+            for extension in extensions.installed:
+                options = _with_defaults(options, given, extension.prepare_worker(options.queues))
             with closing(self._template(given)) as template:
                 stop = self._work(template, options, given)
         except (WorkerError, InvalidJob, ImproperlyConfigured) as error:
@@ -111,14 +117,25 @@ def _options(given: dict[str, Any], argv: tuple[str, ...]) -> WorkerOptions:
     names = [] if given["queues"] is None else given["queues"].split(",")
     return WorkerOptions(
         queues=tuple(check.name("Each name in --queues", name.strip(), 100) for name in names),
-        processes=check.whole("--processes", given["processes"], 1, 256),
+        processes=check.whole("--processes", 1 if given["processes"] is None else given["processes"], 1, 256),
         concurrency=check.whole("--concurrency", concurrency, 1, 10_000),
         burst=given["burst"],
         exclusive=None if given["exclusive"] is None else check.name("--exclusive", given["exclusive"], 100),
         standby=given["standby"],
         max_memory=None if given["max_memory"] is None else check.whole("--max-memory", given["max_memory"]),
+        max_jobs=None if given["max_jobs"] is None else check.whole("--max-jobs", given["max_jobs"]),
         argv=argv,
     )
+
+
+def _with_defaults(options: WorkerOptions, given: dict[str, Any], defaults: Mapping[str, Any]) -> WorkerOptions:
+    """Fill in what the command line leaves open."""
+    if given["inline"]:
+        return options
+    left_open = {name: value for name, value in defaults.items() if given[name] is None}
+    if options.concurrency != defaults.get("concurrency") and given["concurrency"] is not None:
+        left_open.pop("processes", None)  # That number was meant for executors of another size.
+    return dataclasses.replace(options, **left_open)
 
 
 def _check_inline(given: dict[str, Any]) -> None:
@@ -127,8 +144,9 @@ def _check_inline(given: dict[str, Any]) -> None:
             raise WorkerError(
                 f"--inline runs one job at a time in this process, so it cannot have --{flag} {given[flag]}."
             )
-    if given["max_memory"] is not None:
-        raise WorkerError("--max-memory replaces executors, and --inline has none. Leave one of the two out.")
+    for flag in ("max-memory", "max-jobs"):
+        if given[flag.replace("-", "_")] is not None:
+            raise WorkerError(f"--{flag} replaces executors, and --inline has none. Leave one of the two out.")
 
 
 def _log_to_console(verbosity: int) -> None:

@@ -21,7 +21,7 @@ class ListedJob:
 
 def for_lists() -> QuerySet[Job]:
     """Jobs without their payload and result. Each has the ``head`` of its payload, which is all of a small one."""
-    return db.rows(Job).defer("payload", "result_json").annotate(head=Substr("payload", 1, LARGE))
+    return db.rows(Job).defer("payload", "result_json", "envelope").annotate(head=Substr("payload", 1, LARGE))
 
 
 def listed(ids: list[int]) -> list[ListedJob]:

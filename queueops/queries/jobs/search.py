@@ -14,7 +14,7 @@ from django.db.models.lookups import IsNull
 
 from queueops.models import Event, Job, Key
 from queueops.queries.figures import groups
-from queueops.queries.jobs import causes, keyset
+from queueops.queries.jobs import aliases, causes, keyset
 from queueops.queries.jobs.keyset import Entry, Position
 from queueops.rules import patterns
 from queueops.rules.states import State
@@ -133,10 +133,10 @@ class Search:
         return self.among(list(keyed.values_list("job_id", flat=True))) if self.q else []
 
     def by_id(self) -> int | None:
-        """The job whose id the text is, whatever the filters. That does not make it a match."""
+        """The job whose id or alias the text is, whatever the filters. That does not make it a match."""
         number = re.fullmatch(r"(?:#|\S+ #)?([0-9]{1,18})", self.q)
         if not number:
-            return None
+            return aliases.latest_job(self.q) if self.q else None
         return db.rows(Job).filter(id=int(number[1])).values_list("id", flat=True).first()
 
     def _within(self) -> Q:

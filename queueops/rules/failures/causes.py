@@ -11,7 +11,7 @@ from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import message_of, storable
 
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
-_OURS = tuple(f"{Path(__file__).parents[2] / name}" for name in ("executor", "context", "rules", "backend"))
+_OURS = tuple(f"{Path(__file__).parents[2] / name}" for name in ("executor", "context", "rules", "backend", "celery"))
 
 
 @dataclass(frozen=True)

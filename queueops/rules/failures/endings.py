@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from queueops.rules.failures.causes import Signature
 from queueops.rules.failures.isolation import ALONE, PROVEN, SUSPECT_AFTER, Precaution, after_crash
+from queueops.rules.foreign import Sequel
 from queueops.rules.options import Policy
 from queueops.rules.states import Reason, State
 
@@ -57,6 +58,7 @@ class Outcome(NamedTuple):
     retry_after: float | None = None  # seconds, in place of the backoff
     step: str | None = None  # the wait in which it suspends or, if it has failed, whose exception it did not catch
     renews_attempts: bool = False  # whether the attempt got past a wait without suspending, and then failed
+    sequel: Sequel | None = None
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())
@@ -103,6 +105,8 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
     ending = outcome.ending
     if outcome.renews_attempts:
         job = job._replace(attempts=1)
+    if outcome.sequel and outcome.sequel.resend:
+        job = job._replace(max_attempts=outcome.sequel.resend.max_attempts)
     if ending == Ending.RETURNED and not job.step_open:
         # Every job that succeeds comes here, and keywords would cost time. The zeros are `crashes` and `delay`.
         return Decision(State.COMPLETED, None, job.attempts, 0, 0, outcome.precaution or job.precaution)
@@ -121,7 +125,8 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         attempts = job.attempts - 1 if give_back else job.attempts
         return Decision(state, reason, attempts, crashes, delay, precaution)
 
-    if ending in CUT_OFF and job.policy.on_crash == "quarantine":
+    on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None
+    if ending in CUT_OFF and job.policy.on_crash == "quarantine" and on_timeout != "fail":
         return to(State.QUARANTINED, Reason.UNCERTAIN)
     if job.can_check and ending in _THEN_CHECKED and can_start_again and not job.cancel_requested:
         # Never at once: what the step has asked for may still be on its way through the outside system.
@@ -140,7 +145,6 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return to(State.SCHEDULED, None, outcome.snooze, give_back=True)
     if ending == Ending.PERMANENT:
         return to(State.QUARANTINED, Reason.PERMANENT)
-    on_timeout = job.policy.on_timeout if ending == Ending.TIMEOUT else None
     if ending == Ending.DISCARDED or on_timeout == "discard":
         return to(State.CANCELLED, Reason.DISCARDED)
     if ending == Ending.WITHDRAWN:
@@ -153,7 +157,7 @@ def decide(outcome: Outcome, job: Facts) -> Decision:
         return to(State.SCHEDULED, reason, job.unknown_task_delay, give_back=True)
     if is_free:
         return to(State.READY, reason, give_back=True)
-    if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or on_timeout == "dead" or job.attempts >= job.max_attempts:
+    if ending in (Ending.UNKNOWN_TASK, Ending.HOPELESS) or on_timeout or job.attempts >= job.max_attempts:
         return to(State.DEAD, reason)
     if ending == Ending.INTERRUPTED or (ending == Ending.CRASHED and crashes < SUSPECT_AFTER):
         return to(State.READY, reason)

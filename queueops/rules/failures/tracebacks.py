@@ -13,7 +13,7 @@ from queueops.rules.secrets.masks import Mask
 from queueops.rules.text import ERROR_LIMIT, message_of, storable
 
 _MOST_STACKS = 100
-_CALLERS_OF_HANDLERS = ("queueops.executor.", "queueops.backend.")
+_CALLERS_OF_HANDLERS = ("queueops.executor.", "queueops.backend.", "queueops.celery.", "celery.app.trace")
 
 
 class _Stack(traceback.StackSummary):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from queueops.exceptions import InvalidJob
+from queueops.rules.schedules.cron import BOTH
 
 
 class _Field(NamedTuple):
@@ -97,7 +98,7 @@ def _step_under_a_star(parts: list[str]) -> Iterator[str]:
 def _either_day(parts: list[str]) -> Iterator[str]:
     """Advice on a day of the month together with a weekday: cron fires when either matches."""
     day, weekday = parts[_DAY], parts[_WEEKDAY]
-    if day.startswith("*") or weekday.startswith("*"):
+    if day.startswith("*") or weekday.startswith(("*", BOTH)):
         return
     by_day = _with(parts, {_WEEKDAY: "*"})
     by_weekday = _with(parts, {_DAY: "*"})
@@ -105,7 +106,7 @@ def _either_day(parts: list[str]) -> Iterator[str]:
         nth_weekday = _with(parts, {_DAY: "*", _WEEKDAY: f"{weekday}#{_WEEKS[day]}"})
         both = f"write {nth_weekday!r}"
     else:
-        both = f"write {by_day!r} and test the weekday in the task"
+        both = f"write {_with(parts, {_WEEKDAY: BOTH + weekday})!r}"
     yield (
         f"It fires when the day of the month is {day} and also whenever the weekday is {weekday}. Celery would ask "
         "for both at once. "

@@ -65,7 +65,10 @@ def adopt(
             continue
         if candidate.backend not in (None, task.backend):  # The job was enqueued with another backend's options.
             continue
-        outdated = candidate.provisional or job.policy != policies[job.task]
+        policy = policies[job.task]
+        if candidate.has_own_timeout:
+            policy = policy._replace(timeout=job.timeout)
+        outdated = candidate.provisional or job.policy != policy
         if not (outdated or job.flow_json or job.task in with_flow):
             continue
         limit = task.limit_of_stored(job.limit)
@@ -73,7 +76,7 @@ def adopt(
         set_aside = lacks_keys(task, job)
         if not (outdated or set_aside or flow_json != job.flow_json):
             continue
-        values = _declared_values(candidate, task, flow_json)
+        values = _declared_values(candidate, task, policy, flow_json)
         if set_aside:
             values |= gates.waiting(tx, job._replace(**values), Hold(GateName.KEYS.value, job.task))
         changes.append(Change(job, {**values, "provisional": False}))
@@ -82,9 +85,9 @@ def adopt(
     return adopted
 
 
-def _declared_values(candidate: Candidate, task: DeployedTask, flow_json: str | None) -> dict[str, Any]:
+def _declared_values(candidate: Candidate, task: DeployedTask, policy: Policy, flow_json: str | None) -> dict[str, Any]:
     job = candidate.job
-    values = task.policy._asdict() | {"flow_json": flow_json}
+    values = policy._asdict() | {"flow_json": flow_json}
     values |= gates.columns(job._replace(flow_json=flow_json))
     if candidate.provisional:
         values["max_attempts"] = max(task.max_attempts, job.attempts + 1)

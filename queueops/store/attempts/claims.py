@@ -151,7 +151,7 @@ def _can_wait(candidate: Candidate, claimant: Claimant) -> bool:
     job = candidate.job
     if job.worker or job.flow_json or job.expires_at or job.gate or not _is_repeatable(job):
         return False
-    if len(candidate.payload) > prefetch.LARGEST_PAYLOAD:
+    if len(candidate.payload) + len(candidate.envelope or "") > prefetch.LARGEST_PAYLOAD:
         return False
     return not (claimant.capacity and claimant.capacity.why_alone(job.task, candidate.backend, job.precaution))
 
@@ -286,6 +286,7 @@ def _claim(
         priority=job.priority,
         can_wait=prefetched or _can_wait(candidate, claimant),
         prefetched=prefetched,
+        envelope=candidate.envelope,
     )
 
 

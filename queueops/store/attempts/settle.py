@@ -15,6 +15,7 @@ from queueops.store import transitions
 from queueops.store.attempts import causes, contradictions, late_outcomes, output, sessions, unknown_tasks
 from queueops.store.attempts.late_outcomes import LateOutcome
 from queueops.store.attempts.leases import holds_lease
+from queueops.store.foreign import sequels
 from queueops.store.records import Change, Claim, JobRow, NewEvent, Output, Report, Settled
 from queueops.store.steps import step_rows
 from queueops.store.steps.step_rows import StepRow
@@ -91,7 +92,10 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         changes = _with_waits(tx, changes, [attempt.outcome.step for attempt in attempts])
     if counted:
         tx.add_with_next(Tally, rollups.tally_of(tx.now, counted))
-    transitions.apply(tx, changes)
+    if any(attempt.outcome.sequel for attempt in attempts):
+        sequels.apply(tx, changes, [attempt.outcome.sequel for attempt in attempts])
+    else:
+        transitions.apply(tx, changes)
     return [change.values["state"] for change in changes]
 
 

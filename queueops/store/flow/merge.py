@@ -14,6 +14,7 @@ from queueops.rules.states import WAITING, Kind, State
 from queueops.store import transitions
 from queueops.store.flow import expiry, gates, unique_values
 from queueops.store.flow.gates import lines
+from queueops.store.foreign import aliases
 from queueops.store.jobs import insert, promotion
 from queueops.store.records import Change, JobRow, NewEvent
 from queueops.store.vendors.base import Vendor
@@ -169,6 +170,7 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
         Change(job, _merged_values(job, requests, enqueued, tx.now), events[job]) for job, requests in merged.items()
     ]
     transitions.apply(tx, changes)
+    aliases.add(tx, [(job.id, request) for job, requests in merged.items() for request in requests])
     # Workers step over a locked job, so under a stream of enqueues they would never promote it or let it through.
     changed = [change.after for change in changes]
     due = [job for job in changed if job.run_after <= tx.now]
@@ -180,6 +182,8 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
 def _merged_values(job: JobRow, requests: Sequence[Request], enqueued: Mapping[int, int], now: int) -> dict[str, Any]:
     request = requests[-1]
     values: dict[str, Any] = {"payload": request.payload, "meta_json": request.meta}
+    if request.foreign:
+        values["envelope"] = request.foreign.envelope
     values["priority"] = max(job.priority, *(each.priority for each in requests))
     due = job.run_after
     if request.debounce:

@@ -39,7 +39,7 @@ def enqueue_many(
     def store(tx: Vendor, spool: Spool) -> list[int]:
         ids: list[int] = []
         for chunk in spool:
-            ids += _insert(tx, chunk, storable(actor, 255), storable(note, NOTE_LIMIT))
+            ids += insert_all(tx, chunk, storable(actor, 255), storable(note, NOTE_LIMIT))
             if on_stored:
                 on_stored(len(chunk))
         return ids
@@ -50,7 +50,7 @@ def enqueue_many(
 
 def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
     if request.key is not None or _is_unique(request):
-        (job_id,) = _insert(tx, [request], actor, note)
+        (job_id,) = insert_all(tx, [request], actor, note)
         # By its key too: a restored database may have given a pruned job's id out again.
         return db.rows(Job).filter(id=job_id, key=request.key).first() or _without_row(request, job_id)
     nonce = db.random_id()
@@ -87,7 +87,8 @@ _UNSET: dict[str, Any] = {
 }
 
 
-def _insert(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+def insert_all(tx: Vendor, requests: Sequence[Request], actor: str, note: str) -> list[int]:
+    """The job's id for each request. Under a key or for a unique task, that may be an earlier job."""
     if any(map(_is_unique, requests)):
         return merge.insert_or_merge(tx, requests, lambda new: _insert_keyed(tx, new, actor, note), actor, note)
     return _insert_keyed(tx, requests, actor, note)

@@ -15,6 +15,7 @@ from queueops.rules.workflows import THEN
 from queueops.store import audit, db
 from queueops.store.attempts import causes
 from queueops.store.batches import batch_actions
+from queueops.store.foreign import pruning
 from queueops.store.jobs import keys, mentions
 from queueops.store.operator import orders
 from queueops.store.operator.orders import Action, Order
@@ -132,6 +133,7 @@ def _delete(
         return Counter(), []
     _refuse_any(tx, list(jobs.values()), chosen)
     unfinished = [job for job in jobs.values() if job.state not in FINISHED]
+    tx.without_end_hook.update(jobs)
     orders.apply(tx, unfinished, Order(Action.CANCEL, actor, "The job that it belonged to was deleted."))
     jobs = tx.lock_jobs(list(jobs), wait=True)
 
@@ -140,6 +142,7 @@ def _delete(
     failed = set(failed_tasks.order_by().distinct())
     db.rows(Key).filter(job_id__in=list(jobs), finished_as=None).delete()
     prune.delete_history(tx, jobs)
+    pruning.erase_memos_of(list(jobs))
     # Django's own delete, so that the project's foreign keys to a job act as they were declared.
     _, deleted = QuerySet.delete(db.rows(Job).filter(id__in=list(jobs)))
     causes.forget_unused(Q(task__in=failed))

@@ -1,5 +1,6 @@
 """Insert new jobs, with all that flow control keeps beside them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -11,7 +12,9 @@ from queueops.rules.flow import Hold
 from queueops.rules.requests import Request
 from queueops.rules.states import State
 from queueops.store import db, timers
+from queueops.store.batches import members
 from queueops.store.flow import gates
+from queueops.store.foreign import aliases, groups
 from queueops.store.records import JobTerms, NewJob
 from queueops.store.vendors.base import Vendor
 
@@ -61,12 +64,24 @@ def insert_new(
     if at_a_gate:
         gates.note_new(tx, at_a_gate)
     timers.set_at(tx, TimerKind.EXPIRY, expiries)
+    if any(request.foreign for request in requests):
+        _add_foreign_rows(tx, ids, requests, jobs)
     return ids
+
+
+def _add_foreign_rows(tx: Vendor, ids: Sequence[int], requests: Sequence[Request], jobs: Sequence[NewJob]) -> None:
+    aliases.add(tx, zip(ids, requests, strict=True))
+    by_batch = defaultdict(list)
+    for job_id, request, job in zip(ids, requests, jobs, strict=True):
+        if request.foreign and request.foreign.group and job.terms.batch_id:
+            by_batch[job.terms.batch_id].append(job_id)
+    for batch_id, member_ids in by_batch.items():
+        members.add(tx, batch_id, member_ids)
 
 
 def needs_side_tables(request: Request) -> bool:
     is_unique = request.flow is not None and request.flow.unique is not None
-    return is_unique or _has_line_or_rate(request) or request.expires is not None
+    return is_unique or _has_line_or_rate(request) or request.expires is not None or request.foreign is not None
 
 
 def new_jobs(
@@ -77,7 +92,8 @@ def new_jobs(
     due_requests = [request for request, is_due in zip(requests, due_now, strict=True) if is_due]
     holds = iter(gates.holds_for(tx, due_requests))
     jobs = []
-    for request, start, is_due in zip(requests, starts, due_now, strict=True):
+    batches_of_groups = groups.batches_for(tx, requests)
+    for request, start, is_due, batch_of_group in zip(requests, starts, due_now, batches_of_groups, strict=True):
         hold = None
         if is_due:
             hold = next(holds)
@@ -85,7 +101,7 @@ def new_jobs(
         else:
             state = State.SCHEDULED if awaits is None else State.SUSPENDED
         expires_at = expiry_of(request.expires, start.not_before(tx.now)) if request.expires else None
-        terms = _terms(request, state, hold, expires_at, batch_id, awaits)
+        terms = _terms(request, state, hold, expires_at, batch_id or batch_of_group, awaits)
         jobs.append(NewJob(request.payload, terms, start.due, start.delay))
     return jobs
 
@@ -115,7 +131,7 @@ def _terms(
 ) -> JobTerms:
     policy = request.policy
     at_gate = gates.columns(request, hold)
-    return JobTerms(
+    terms = JobTerms(
         task=request.task,
         queue=request.queue,
         priority=request.priority,
@@ -140,3 +156,8 @@ def _terms(
         awaits=awaits,
         state=state.value,
     )
+    foreign = request.foreign
+    if foreign is None:
+        return terms
+    on_end = foreign.on_end.encoded() if foreign.on_end else None
+    return terms._replace(envelope=foreign.envelope, on_end=on_end, has_own_timeout=foreign.has_own_timeout)

@@ -12,6 +12,7 @@ from queueops.models import Batch, Job, Member, Rollup
 from queueops.rules.states import FINISHED, Kind, State
 from queueops.store import db
 from queueops.store.attempts import causes
+from queueops.store.foreign import pruning
 from queueops.store.jobs import keys
 from queueops.store.records import JobRow
 from queueops.store.upkeep import rollups
@@ -40,7 +41,7 @@ def _unwanted(tx: Vendor) -> str:
     )
     return (
         f"(j.batch_id IS NULL OR NOT COALESCE(({_WANTED}), FALSE)) "
-        f"AND (j.on_failure IS NULL OR ({unfinished_hook}) IS NULL)"
+        f"AND (j.on_failure IS NULL AND j.on_end IS NULL OR ({unfinished_hook}) IS NULL)"
     )
 
 
@@ -76,6 +77,8 @@ def prune(older_than: float, bookmark: Bookmark | None = None) -> Iterator[int]:
     for state in FINISHED:
         yield from _prune_jobs(state, bookmark.since, cutoff)
     while _delete_batches(bookmark.since, cutoff):
+        yield 0
+    for _ in pruning.prune(bookmark.since, cutoff):
         yield 0
     bookmark.since = cutoff - _LONGEST_TRANSACTION
     keep_keys = config().keep_keys
@@ -113,12 +116,13 @@ def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
 
 
 def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
-    """Delete the events, steps, logs and member rows of these locked, finished jobs.
+    """Delete the events, steps, logs, aliases and member rows of these locked, finished jobs.
 
     Their batches go on counting them.
     """
     for table in ("event", "step", "log"):
         tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
+    pruning.delete_with(tx, jobs)
     tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
     failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)
     for batch_id, more in sorted(failed.items()):

@@ -69,6 +69,7 @@ class Vendor(ABC):
         self.dedicated: bool = getattr(connection, "queueops_dedicated", False)  # one of a worker's own
         self.woke_workers = False
         self.let_through: set[int] = set()  # the jobs that a gate has released, such as the next of a line
+        self.without_end_hook: set[int] = set()  # the jobs whose sequel is stored, or that are being deleted
         self.next_timer: int | None = None  # the earliest that this transaction has set, of those that make work
         self.holds_with_timer: set[Hold] = set()  # of the jobs that this transaction has inserted as blocked
         if (moved := moved_clock.micros()) is not None:

@@ -81,7 +81,7 @@ class Scheduler:
         A ``_by`` function that hangs refuses its own tick, and holds up the other schedules only briefly.
         """
         task = self._tasks[row.task]
-        if not task.flow_keys.has_functions:
+        if not task.request_may_hang:
             return tick_of(row, task)
         try:
             return key_functions.within_time_limit(task.name, lambda: tick_of(row, task))

@@ -69,6 +69,8 @@ class Writes:
                 report = _bare(report)
             self.reports.append(report)
             self.characters += len(report.outcome.result or "") + 2 * len(report.outcome.error)
+            if report.outcome.sequel:
+                self.characters += report.outcome.sequel.size()
 
 
 class Outbox:
@@ -171,8 +173,8 @@ class Outbox:
 
 def _bare(report: Report) -> Report:
     outcome = report.outcome
-    if outcome.result == "null":  # the handler returned None, so there is nothing to leave out
-        return report
+    if outcome.result == "null":  # the handler returned None, so there is no result to leave out
+        return report._replace(outcome=outcome._replace(sequel=None))
     ending = Ending.BAD_RESULT if outcome.ending is Ending.RETURNED else outcome.ending
     note = f"The database refused to store the details of this outcome ({outcome.ending})."
     return report._replace(outcome=Outcome(ending, note=note, snooze=outcome.snooze, step=outcome.step))

@@ -1,5 +1,6 @@
 """One executor as its worker sees it: the attempts in it, what it says, and when it must go."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -10,6 +11,7 @@ from queueops.rules.failures.isolation import Precaution
 from queueops.rules.prefetch import START_WITHIN, WORK_AHEAD
 from queueops.store.records import Claim, ClaimId, Mark, Permit, Report, StepAction, StepReply
 from queueops.worker.log import logger
+from queueops.worker.options import WorkerOptions
 from queueops.worker.pool.aborts import Aborts, has_hung
 from queueops.worker.pool.attempts import NEVER, Attempt, News, WaitingMark
 from queueops.worker.pool.isolated_tasks import IsolatedTasks
@@ -32,7 +34,7 @@ class Executor:
     """One executor process and the attempts in it. Only ``Executors`` calls the methods, under its lock."""
 
     def __init__(
-        self, process: ExecutorProcess, slots: int, isolated_tasks: IsolatedTasks, *, solo: bool, max_memory: int | None
+        self, process: ExecutorProcess, slots: int, isolated_tasks: IsolatedTasks, *, solo: bool, options: WorkerOptions
     ) -> None:
         self.process = process
         self.solo = solo  # for one job that runs alone, and then it exits
@@ -44,7 +46,8 @@ class Executor:
         self.attempts: dict[ClaimId, Attempt] = {}  # that have a slot
         self.prefetched = PrefetchedJobs()
         self._aborts = Aborts(process, self.attempts, slots, isolated_tasks)
-        self._memory_limit = MemoryLimit(process, max_memory)
+        self._memory_limit = MemoryLimit(process, options.max_memory)
+        self._jobs_left = options.max_jobs or math.inf
         self._unsent: list[Attempt] = []
         self._outlived: dict[ClaimId, Attempt] = {}  # ended, with a thread or task of theirs still inside a step
         self._has_asked_to_start = False
@@ -203,6 +206,8 @@ class Executor:
             case protocol.Lingering():
                 attempt.outcome = message.outcome
                 attempt.in_doubt_since = NEVER if message.is_certain else time.monotonic()
+                if message.wants_kill:
+                    self.kill()
             case protocol.MarkStep() if self._dead and message.action in _STARTING:
                 pass  # its handler never had the reply, so the step did not begin
             case protocol.MarkStep() | protocol.Logged() | protocol.Progressed():
@@ -229,8 +234,11 @@ class Executor:
         committed = attempt.atomic and outcome.ending is Ending.RETURNED
         report = Report(attempt.claim, outcome, message.seconds, in_step, outlived, tracker_event, committed)
         news.reports.append(report)
+        self._jobs_left -= 1
         if self.solo:
             self.quit()
+        elif self._jobs_left <= 0:
+            self.retired = True
 
     def retire_if_too_large(self) -> None:
         if self._has_worked and not self.retired and self._memory_limit.is_exceeded():

@@ -40,7 +40,7 @@ class Executors:
     def __init__(self, options: WorkerOptions, stop: Stop, template: Template) -> None:
         self._options = options
         self._stop = stop
-        self._project = project.describe(options.argv)
+        self._project = project.describe(options)
         self._template = template
         self._prefetcher = Prefetcher()
         self._spare = spare_executors(options.processes)
@@ -243,6 +243,8 @@ class Executors:
         # A worker with one slot starts its jobs strictly in order, which giving some back could upset.
         if self._options.processes * self._options.concurrency == 1 or self._throttle.is_on:
             return Allowance()
+        if self._options.max_jobs:  # An executor would start prefetched jobs beyond its number.
+            return Allowance()
         return self._prefetcher.allowance(
             free_slots=free_slots,
             quick_slots=sum(executor.quick_slots(self._prefetcher.quick) for executor in accepting),
@@ -347,9 +349,7 @@ class Executors:
         slots = 1 if solo else self._options.concurrency
         try:
             process = ExecutorProcess(self._project, self._template, slots)
-            self._all.append(
-                Executor(process, slots, self._isolated_tasks, solo=solo, max_memory=self._options.max_memory)
-            )
+            self._all.append(Executor(process, slots, self._isolated_tasks, solo=solo, options=self._options))
         except (OSError, psutil.Error) as error:
             self._failed_to_start(str(error))
             return None

@@ -1,0 +1,1 @@
+"""The jobs of another library. ``rules/foreign.py`` explains the words."""
