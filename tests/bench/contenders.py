@@ -277,14 +277,17 @@ class Celery(Contender):
     def __init__(self):
         import celery
 
-        url = settings.TRIAL["redis"]
+        url = self.url()
         # Its Django fixup looks after database connections around every task, so it is on only for jobs that query.
         fixups = None if settings.TRIAL.get("workload") in ("query", "mixed") else []
         self.app = celery.Celery("bench", broker=url, backend=url, fixups=fixups)
-        self.app.conf.update(task_acks_late=True, worker_prefetch_multiplier=64)
+        self.app.conf.update(task_acks_late=settings.TRIAL.get("acks_late", True), worker_prefetch_multiplier=64)
         if settings.TRIAL.get("conn_max_age"):
             self.app.conf.update(CELERY_DB_REUSE_MAX=10**9)
         self.job = self.app.task(name="job")(tasks.for_a_peer)
+
+    def url(self):
+        return settings.TRIAL["redis"]
 
     def install(self):
         super().install()
@@ -342,11 +345,27 @@ class CeleryOnPostgreSQL(Celery):
             return cursor.fetchone()[0] < len(self.sent)
 
 
+class CeleryOnQueueops(Celery):
+    """The same app and task, with the two settings changed."""
+
+    def url(self):
+        return "queueops://"
+
+    def install(self):
+        Contender.install(self)
+
+    def work(self):
+        call_command("runworker", processes=2)
+
+    unfinished = Queueops.unfinished
+
+
 CONTENDERS = {
     "queueops": Queueops,
     "queueops-workload": QueueopsWorkload,
     "celery": Celery,
     "celery-on-postgresql": CeleryOnPostgreSQL,
+    "celery-on-queueops": CeleryOnQueueops,
     "dbos": Dbos,
     "django-tasks-db": TasksDb,
     "django-ox": Ox,

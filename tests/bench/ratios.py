@@ -23,7 +23,22 @@ from tests.support.servers import SERVERS
 OURS, RELEASE = "this checkout", "last release"
 CELERY, TUNED_CELERY, DBOS, PGQUEUER = "celery", "celery keeping connections", "dbos", "pgqueuer"
 CELERY_ON_POSTGRESQL, HUEY, DJ_QUEUE = "celery-on-postgresql", "huey", "dj-queue"
-PEERS = (CELERY, TUNED_CELERY, CELERY_ON_POSTGRESQL, DBOS, PGQUEUER, HUEY, DJ_QUEUE)
+# Two processes that keep their connections, with Celery's default of early acks and with late ones.
+PREFORK, PREFORK_LATE = "celery prefork", "celery prefork acks_late"
+MOVED, MOVED_LATE = "celery-on-queueops", "celery-on-queueops acks_late"
+PEERS = (
+    PREFORK,
+    PREFORK_LATE,
+    MOVED,
+    MOVED_LATE,
+    CELERY,
+    TUNED_CELERY,
+    CELERY_ON_POSTGRESQL,
+    DBOS,
+    PGQUEUER,
+    HUEY,
+    DJ_QUEUE,
+)
 DEFAULT_SLOTS = 8
 # The jobs in each workload's first run. It is not counted: it finds how many more would take --seconds.
 FIRST_RUN = {"noop": 2000, "steps": 200, "failing": 500, "limited": 1000}
@@ -59,6 +74,8 @@ TARGETS = [
     ratio(Run("postgresql", "noop", far=True), 0.9, who=PGQUEUER),
     ratio(Run("postgresql", "query"), 2, who=TUNED_CELERY),
     *(ratio(Run("postgresql", "query"), None, who=who) for who in (CELERY, CELERY_ON_POSTGRESQL, DBOS)),
+    ratio(Run("postgresql", "query", who=MOVED), 0.8, who=PREFORK),
+    ratio(Run("postgresql", "query", who=MOVED_LATE), 0.8, who=PREFORK_LATE),
     ratio(Run("postgresql", "mixed"), 1.2, who=TUNED_CELERY),
     *(ratio(Run("postgresql", "mixed"), None, who=who) for who in (CELERY, DBOS)),
     ratio(Run("postgresql", "steps"), 2, who=DBOS),
@@ -106,6 +123,7 @@ def parse_options():
     add("--workloads", type=some_of(FIRST_RUN), default=",".join(FIRST_RUN), help="(default: %(default)s)")
     add("--db", type=some_of(SERVERS), default=",".join(SERVERS), help="(default: %(default)s)")
     add("--beside", metavar="TREE", help="set each kind of job against this commit or checkout, in place of the peers")
+    add("--celery-tasks", action="store_true", help="only Celery's tasks, on queueops and on Redis")
     add("--rounds", type=int, default=5, help="(default: %(default)s)")
     add("--seconds", type=float, default=2.5, help="about how long each drain takes, at least (default: %(default)s)")
     return parser.parse_args()
@@ -114,6 +132,7 @@ def parse_options():
 def chosen_ratios(options):
     databases, workloads = installed(options.db), options.workloads.split(",")
     chosen = [each for each in TARGETS if each.ours.database in databases and each.ours.workload in workloads]
+    chosen = [each for each in chosen if (each.ours.who != OURS) == options.celery_tasks]
     if options.beside:
         chosen = [ratio(ours, None, who=options.beside) for ours in dict.fromkeys(each.ours for each in chosen)]
     return chosen or sys.exit("No target has these workloads and databases.")
@@ -135,7 +154,10 @@ def measure(server, redis, runs, code, options):
         details["conn_max_age"] = 600 if run.who in PEERS and run.who != CELERY else 0
         if run.who not in PEERS:
             return trial(server, "ratios.verified_drain", "queueops-workload", code=code[run.who], **details)
-        details |= redis.for_celery() if run.who.startswith(CELERY) else {}
+        if run.who in (PREFORK, PREFORK_LATE, MOVED, MOVED_LATE):
+            details |= redis.for_celery("prefork") | {"acks_late": run.who.endswith("acks_late")}
+        elif run.who.startswith(CELERY):
+            details |= redis.for_celery()
         return trial(server, "ratios.verified_drain", run.who.split()[0], **details)
 
     counts = {run: FIRST_RUN[run.workload] for run in runs}
@@ -150,7 +172,7 @@ def measure(server, redis, runs, code, options):
 def report(rates, ratios):
     medians = {run: statistics.median(values) for run, values in rates.items()}
     for run, values in rates.items():
-        print(f"{run}{medians[run]:8,.0f} jobs/s  {run.who:27} ({', '.join(f'{value:.0f}' for value in values)})")
+        print(f"{run}{medians[run]:8,.0f} jobs/s  {run.who:28} ({', '.join(f'{value:.0f}' for value in values)})")
     for each in ratios:
         figure = medians[each.ours] / medians[each.other]
         by_round = [ours / other for ours, other in zip(rates[each.ours], rates[each.other], strict=True)]

@@ -7,6 +7,7 @@ TRIAL = json.loads(os.environ["BENCH_TRIAL"])
 _APP, _BACKEND, _OPTIONS = {
     "queueops": ("queueops", None, None),
     "queueops-workload": ("queueops", None, None),
+    "celery-on-queueops": ("queueops", None, None),
     "django-tasks-db": ("django_tasks_db", "django_tasks_db.DatabaseBackend", {}),
     "django-ox": ("django_ox", "django_ox.backend.OxBackend", {}),
     "dj-queue": (
