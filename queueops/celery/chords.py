@@ -5,12 +5,14 @@ That job, the *closer*, sends it with its own outcome. So the body is sent once,
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from celery import states, uuid
 from celery.app.task import Context
 from celery.exceptions import ChordError
 from celery.result import GroupResult, allow_join_result
+from celery.utils.functional import maybe_list
 from kombu import serialization
 from kombu.utils.encoding import str_to_bytes
 
@@ -34,11 +36,12 @@ class _Part(NamedTuple):
     state: str
     result: Any
     job_id: int | None
+    told: list[Any]  # the error handlers that have been called for it, if it is a chord that has failed
 
 
-def arrive(backend: Any, request: Any, state: str, result: Any) -> None:
+def arrive(backend: Any, request: Any, state: str, result: Any, told: Sequence[Any] = ()) -> None:
     attempt = ongoing.get()
-    text = backend.to_text([request.group_index, str(request.id), state, backend.encode_result(result, state)])
+    text = backend.to_text([request.group_index, str(request.id), state, backend.encode_result(result, state), told])
     memo = Memo(
         MemoKey(str(request.group), f"{groups.ARRIVAL}{request.id}"), text, attempt.owner_id if attempt else None
     )
@@ -89,6 +92,9 @@ def close(task: Any, group_id: str) -> None:
     body = app.signature(task.request.get(_BODY))
     if failed:
         attempt.owner_id = failed[0].job_id
+        # link_error gives a chord's handler to the chords inside it too, and one failure must call it once.
+        told = [call for part in failed for call in part.told]
+        body.options["link_error"] = [each for each in _error_handlers(body) if _call_of(each) not in told]
         cause = app.backend.exception_to_python(failed[0].result)
         _fail(app, body, f"Dependency {failed[0].task_id} raised {cause!r}", cause)
     elif len(parts) < group.arrived:
@@ -104,8 +110,8 @@ def close(task: Any, group_id: str) -> None:
 def _parts(backend: Any, group_id: str) -> list[_Part]:
     parts = []
     for memo in db.rows(StoredMemo).filter(name=group_id, part__startswith=groups.ARRIVAL).order_by("id"):
-        place, task_id, state, result = backend.from_text(memo.text)
-        parts.append(_Part(math.inf if place is None else place, task_id, state, result, memo.job_id))
+        place, task_id, state, result, told = backend.from_text(memo.text)
+        parts.append(_Part(math.inf if place is None else place, task_id, state, result, memo.job_id, told))
     return sorted(parts, key=lambda part: part.place)
 
 
@@ -115,6 +121,14 @@ def _results(app: Any, group_id: str, parts: list[_Part]) -> list[Any]:
         return [part.result for part in parts]
     with allow_join_result():
         return list(header.join_native(timeout=app.conf.result_chord_join_timeout))
+
+
+def _error_handlers(body: Any) -> list[Any]:
+    return list(maybe_list(body.options.get("link_error")) or ())
+
+
+def _call_of(signature: Any) -> list[Any]:
+    return [signature["task"], list(signature["args"]), signature["kwargs"]]
 
 
 def _fail(app: Any, body: Any, why: str, cause: BaseException | None) -> None:
@@ -128,6 +142,6 @@ def _fail(app: Any, body: Any, why: str, cause: BaseException | None) -> None:
         if given.get("chord") and body.id:  # The chord is itself a member of a chord, which must not wait for ever.
             outer = Context(id=body.id, group=given.get("group_id"), group_index=given.get("group_index"))
             outer.update(chord=given["chord"], root_id=given.get("root_id"))
-            app.backend.on_chord_part_return(outer, states.FAILURE, error)
+            arrive(app.backend, outer, states.FAILURE, error, told=list(map(_call_of, _error_handlers(body))))
     finally:
         control.ignoring_revokes.reset(ignoring)

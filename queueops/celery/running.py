@@ -43,7 +43,8 @@ def run(task: Any, context: InnerContext, args: Sequence[Any], kwargs: Mapping[s
         raise tasks.undecodable(error) from error
     # A requeue starts the attempts again, and so the retries too.
     retries = min(envelope.headers.get("retries") or 0, envelope.first_retries + claim.attempt - 1)
-    request = request_of(envelope, body, retries=retries, redelivered=claim.crashes > 0)
+    is_redelivered = claim.attempt - 1 > retries - envelope.first_retries  # Some attempt has ended without a retry.
+    request = request_of(envelope, body, retries=retries, redelivered=is_redelivered)
     _mark_followers(body, claim.job_id)
 
     attempt = Ongoing(task.app, context, envelope, retries)
@@ -173,7 +174,9 @@ def _raise(attempt: Ongoing, state: str, error: Any) -> NoReturn:
     if state == states.IGNORED:
         error = Discard(message_of(error) or "The task raised Ignore.")
     elif state == states.REJECTED and error.requeue:
-        raise Retry(f"The task was rejected: {error.reason}") from error
+        # At once, as a broker would. But a task that goes on rejecting itself backs off.
+        is_first = attempt.context.attempt == 1
+        raise Retry("The task was rejected, to be requeued.", after=0 if is_first else None) from error
     elif state == states.RETRY and attempt.has_sent_itself:
         error = Discard("Its retry was sent as another job.")
     elif state == states.RETRY:

@@ -76,10 +76,10 @@ class Channel(virtual.Channel):
 
     def _answer(self, message: dict[str, Any]) -> None:
         order = kombu_json.loads(message["body"])
-        answers = blocking.call(lambda: control.carry_out(order["method"], order["arguments"], order["destination"]))
+        answers = blocking.call(lambda: control.carry_out(order["method"], order["arguments"]))
         if reply_to := order.get("reply_to"):
-            for worker, answer in answers.items():
-                body = kombu_json.dumps({worker: answer})
+            for worker in answers.keys() & (order["destination"] or answers):
+                body = kombu_json.dumps({worker: answers[worker]})
                 reply = self.prepare_message(body, 0, "application/json", "utf-8", {"ticket": order["ticket"]})
                 super().basic_publish(reply, "", f"{reply_to['routing_key']}.{reply_to['exchange']}")
 

@@ -90,6 +90,13 @@ def ends(self, how):
     raise {"expected": KeyError("gone"), "ignore": Ignore(), "reject": Reject("unfit"), "exit": SystemExit(3)}[how]
 
 
+@task(name="store.bounces", bind=True, acks_late=True)
+def bounces(self):
+    if not self.request.delivery_info["redelivered"]:
+        raise Reject("not now", requeue=True)
+    return self.request.retries
+
+
 @task(name="store.replaced", bind=True)
 def replaced(self, value):
     return self.replace(add.s(value, 1) | add.s(10))

@@ -122,6 +122,17 @@ def test_a_failed_chord_inside_a_chord_fails_that_too(app):
     assert isinstance(app.AsyncResult(result.id).result, ChordError)
 
 
+@pytest.mark.filterwarnings("ignore:task_allow_error_cb_on_chord_header")
+def test_a_handler_that_both_chords_have_is_called_once(app, board):
+    outer = chord([chord([charge.s(5), add.s(1, 1)], echo.s()), add.s(1, 1)], echo.s())
+    outer.link_error(noted.si("failed"))
+    outer.delay()
+
+    testing.run_jobs()
+
+    assert board.notes("noted") == ["failed"]
+
+
 def test_cancelling_a_member_fails_its_chord(database, app, board):
     body = chord([add.s(1, 1) | add.s(1), echo.s(1)], noted.s().on_error(on_error.s())).delay()
 

@@ -9,7 +9,18 @@ import queueops
 from queueops import testing
 from queueops.models import Cause, Job, JobAlias, JobGroup, StoredMemo
 from queueops.store.upkeep import prune
-from tests.celery.project import Declined, add, charge, count_down, echo, ends, flaky, unheard, waits_for_another
+from tests.celery.project import (
+    Declined,
+    add,
+    bounces,
+    charge,
+    count_down,
+    echo,
+    ends,
+    flaky,
+    unheard,
+    waits_for_another,
+)
 
 
 def test_a_retry_is_the_next_attempt_of_the_same_job_and_is_grouped_by_the_real_error(database, app, board):
@@ -101,6 +112,14 @@ def test_each_way_to_end_has_its_state(app, how, state, celerys_state):
     assert (job.state, result.state) == (state, celerys_state)
 
 
+def test_a_task_that_is_rejected_for_a_requeue_is_redelivered(app):
+    result = bounces.delay()
+
+    testing.run_jobs()
+
+    assert result.get(0) == 0
+
+
 def test_an_ignored_result_is_not_stored(app):
     task_id = unheard.delay("private").id
 
@@ -155,8 +174,8 @@ def test_a_task_may_not_wait_for_another_as_in_celery(app):
 
 
 def test_remote_control_that_has_no_meaning_here_is_refused(app):
-    with pytest.raises(NotImplementedError, match="only revoke and ping"):
-        app.control.inspect().active()
+    with pytest.raises(NotImplementedError, match="has no 'stats'"):
+        app.control.inspect().stats()
     with pytest.raises(NotImplementedError, match="purges nothing"):
         app.control.purge()
 

@@ -78,6 +78,23 @@ def test_a_state_can_be_read_while_its_task_is_in_a_transaction(database, app, w
     assert result.get(DEADLINE) == "done"
 
 
+def test_inspect_lists_each_task_once(app, workers, board):
+    running, later, due = held.delay(1), add.apply_async((1, 1), countdown=600), add.apply_async((1, 1), queue="other")
+    inspect = app.control.inspect(timeout=0.1)
+    assert inspect.active() is None
+    workers.start("--queues", "celery")
+    board.wait_for("started")
+
+    [[active]], [[scheduled]], [[reserved]] = (
+        ask().values() for ask in (inspect.active, inspect.scheduled, inspect.reserved)
+    )
+
+    assert (active["id"], active["name"], active["args"]) == (running.id, held.name, [1])
+    assert (scheduled["request"]["id"], reserved["id"]) == (later.id, due.id)
+    assert list(inspect.query_task(running.id).values()) == [{running.id: ["active", active]}]
+    assert held.name in next(iter(inspect.registered().values()))
+
+
 def test_revoke_stops_a_running_task_only_with_terminate(app, workers, board):
     spared, stopped = held.delay(1), held.delay(2)
     workers.start(HEARTBEAT=0.2)
