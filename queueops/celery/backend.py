@@ -58,13 +58,14 @@ class ResultBackend(BaseBackend):
         key = MemoKey(str(task_id))
         attempt = ongoing.get()
         is_own = attempt is not None and attempt.task_id == key.name
-        if attempt and is_own and attempt.is_ending and self._job_can_tell(result, state, request):
+        meta = self._get_result_meta(result=result, state=state, traceback=traceback, request=request)
+        meta["task_id"] = key.name
+        if attempt and is_own and attempt.is_ending and self._job_can_tell(meta):
             attempt.memos.pop(key, None)
-            attempt.result = {"task_id": key.name, "status": state, "result": result, "traceback": None}
+            attempt.result = meta
             return result
 
-        meta = self._get_result_meta(result=result, state=state, traceback=traceback, request=request)
-        text = self.to_text(meta | {"task_id": key.name})
+        text = self.to_text(meta)
         if attempt and attempt.is_ending:
             attempt.keep(key, text)
         elif attempt and is_own and len(text) <= _LARGEST_PROGRESS:
@@ -74,13 +75,13 @@ class ResultBackend(BaseBackend):
             blocking.call(lambda: _put(key, text))
         return result
 
-    def _job_can_tell(self, result: Any, state: str, request: Any) -> bool:
+    def _job_can_tell(self, meta: Meta) -> bool:
         """Whether the job's own result will say all that there is to say."""
-        is_plain = state == states.SUCCESS and self.content_type == messages.JSON
-        if not is_plain or request.children or self.app.conf.result_extended:
+        is_plain = meta["status"] == states.SUCCESS and self.content_type == messages.JSON
+        if not is_plain or meta["children"] or not meta.keys() <= task_states.TOLD_BY_THE_JOB:
             return False
         with suppress(Exception):
-            messages.exactly_as_json(result)
+            messages.exactly_as_json(meta["result"])
             return True
         return False
 

@@ -1,5 +1,7 @@
 """Name each of a project's Celery settings, options and signals that has no effect here."""
 
+import itertools
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -31,23 +33,23 @@ _INSTEAD = {
     "broker_transport_options": "There is no visibility timeout: a job is leased for as long as it runs.",
 }
 _NEVER_SENT = (
-    *("task_received", "task_rejected", "task_unknown", "heartbeat_sent", "worker_before_create_process"),
-    *("after_setup_logger", "after_setup_task_logger", "eventlet_pool_started"),
+    *("task_received", "task_rejected", "task_unknown"),
+    *("heartbeat_sent", "worker_before_create_process", "eventlet_pool_started"),
 )
 
 
 def messages(app: Any) -> Messages:
     yield from _errors(app)
     for name in _settings_without_effect(app):
-        yield _no_effect(f"The Celery setting {name}", _INSTEAD.get(name, "Remove it."))
+        yield _no_effect(f"The Celery setting {name}", _INSTEAD.get(name, "Nothing here needs it."))
     if app.conf.worker_pool not in ("prefork", "processes", "solo", "threads"):
         instead = "threads" if app.conf.worker_pool in tasks.THREAD_POOLS else "processes"
         yield _no_effect("The Celery setting worker_pool", f"Tasks run in {instead}.")
     for name in _NEVER_SENT:
-        if getattr(signals, name).receivers:
-            yield _no_effect(f"A receiver of Celery's signal {name}", "That signal is never sent.")
-    if any(app.steps.values()):
-        yield _no_effect("A bootstep in app.steps", "Use the signals worker_init and worker_process_init.")
+        for _, receiver in getattr(signals, name).receivers:
+            yield _no_effect(f"{_name_of(receiver)}, which receives {name},", "That signal is never sent.")
+    for step in itertools.chain.from_iterable(app.steps.values()):
+        yield _no_effect(f"The bootstep {_name_of(step)}", "Use the signals worker_init and worker_process_init.")
     for task in app.tasks.values():
         for option, hint in _options_without_effect(task):
             yield _no_effect(f"The option {option} of {task.name}", hint)
@@ -58,6 +60,12 @@ def messages(app: Any) -> Messages:
 
 def _no_effect(what: str, hint: str) -> checks.CheckMessage:
     return checks.Warning(f"{what} has no effect with queueops://.", hint, id="queueops.W202")
+
+
+def _name_of(thing: Any) -> str:
+    if isinstance(thing, weakref.ref):
+        thing = thing()
+    return f"{thing.__module__}.{thing.__qualname__}" if hasattr(thing, "__qualname__") else str(thing)
 
 
 def _errors(app: Any) -> Messages:

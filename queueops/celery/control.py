@@ -9,7 +9,9 @@ from celery.utils.functional import maybe_list
 from django.db.models import Q, QuerySet
 
 from queueops.celery.messages import TASK_ID, Envelope
+from queueops.fields import SECOND, to_micros
 from queueops.models import Job, JobAlias
+from queueops.queries.figures import groups
 from queueops.rules.states import WAITING, State
 from queueops.store import db, declarations
 from queueops.store.declarations import Declaration
@@ -19,7 +21,7 @@ from queueops.store.foreign import sending
 ignoring_revokes = ContextVar("queueops_celery_ignoring_revokes", default=False)
 
 
-def carry_out(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def carry_out(app: Any, command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the answer of each host that has a live worker, by the name that a Celery worker would have there."""
     if command not in _ANSWERS:
         raise NotImplementedError(
@@ -33,14 +35,15 @@ def carry_out(command: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     hosts: dict[str, _Host] = {}
     for each in declarations.of_live_workers():
         name = f"celery@{each.worker.host}"
-        hosts.setdefault(name, _Host(name, is_first=not hosts)).workers.append(each)
+        hosts.setdefault(name, _Host(app, name, is_first=not hosts)).workers.append(each)
     return {name: _ANSWERS[command](host, arguments) for name, host in hosts.items()}
 
 
 class _Host:
     """A job that waits is with no worker. So that it is listed once, the first host answers for them all."""
 
-    def __init__(self, name: str, *, is_first: bool) -> None:
+    def __init__(self, app: Any, name: str, *, is_first: bool) -> None:
+        self._app = app
         self.workers: list[Declaration] = []
         self._name = name
         self._is_first = is_first
@@ -68,6 +71,23 @@ class _Host:
     def registered(self, _: object) -> list[str]:
         tasks = {name for each in self.workers for name, options in each.tasks.items() if "library" in options}
         return sorted(name for name in tasks if not name.startswith(("celery.", "queueops.")))
+
+    def active_queues(self, _: object) -> list[dict[str, Any]]:
+        """A worker that serves every queue names those that Celery or the database knows of."""
+        names = {name for each in self.workers for name in each.worker.queues}
+        if not all(each.worker.queues for each in self.workers):
+            names.update(self._app.amqp.queues, (group.queue for group in groups.find(list(State))))
+        return [{"name": name, "routing_key": name} for name in sorted(names)]
+
+    def stats(self, _: object) -> dict[str, Any]:
+        workers = [each.worker for each in self.workers]
+        pool = {
+            "max-concurrency": sum(worker.slots for worker in workers),
+            "processes": [pid for worker in workers for pid, _started in worker.executors],
+        }
+        oldest = workers[-1]
+        uptime = (db.vendor().now - to_micros(oldest.started_at)) // SECOND
+        return {"pid": oldest.pid, "uptime": uptime, "pool": pool, "total": {}}
 
     def _jobs(self, *states: State) -> QuerySet[Job]:
         its_own = Q(state=State.RUNNING, worker__in=[each.worker.id for each in self.workers])
@@ -102,4 +122,6 @@ _ANSWERS: dict[str, Callable[[_Host, Any], Any]] = {
     "scheduled": _Host.scheduled,
     "query_task": _Host.query_task,
     "registered": _Host.registered,
+    "active_queues": _Host.active_queues,
+    "stats": _Host.stats,
 }

@@ -47,7 +47,9 @@ def follow_up(task: Any, job_id: int) -> None:
 
     error = task_states.exception_for(job)
     stores = not is_ignored or app.conf.task_store_errors_even_if_ignored
-    if ending == State.CANCELLED:
+    if ending == State.QUARANTINED:  # Its chain, its chord and its error links wait for a person's answer.
+        backend.store_result(request.id, error, states.FAILURE, request=request)
+    elif ending == State.CANCELLED:
         # Unlike mark_as_revoked, this reaches the rest of its chain, for which a chord may be waiting.
         backend.mark_as_failure(request.id, error, None, request, stores, call_errbacks=False, state=states.REVOKED)
         expired = job.reason == Reason.EXPIRED

@@ -85,4 +85,6 @@ def _end_hook(app: Any, message: Message) -> EndHook:
         states += [State.COMPLETED, State.CANCELLED]
     elif signals.task_revoked.has_listeners():
         states.append(State.CANCELLED)
+    if stores_elsewhere:
+        states.append(State.QUARANTINED)
     return EndHook(tasks.FOLLOW_UP, states)

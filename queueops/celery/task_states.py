@@ -19,6 +19,8 @@ from queueops.store import db
 Meta = dict[str, Any]
 
 FORGOTTEN = ""  # the text of a memo
+# What a result says without a memo, and what `AsyncResult` has no way to show.
+TOLD_BY_THE_JOB = {"status", "result", "traceback", "children", "date_done", "name", "task_id", "group_id", "parent_id"}
 _AT_ONCE = 500
 _REVOKED_PART = cancel_in_advance("").part
 _COLUMNS = ("task", "state", "reason", "started_at", "changed_at", "progress", "flow_json", "timeout", "result_json")
@@ -120,7 +122,7 @@ def _of_job(backend: Any, job: Job, memo: StoredMemo | None, said: Meta | None) 
         meta = _meta(states.SUCCESS, kombu_json.loads(job.result_json or "null"))
     else:
         meta = _meta(states.REVOKED if job.state == State.CANCELLED else states.FAILURE, exception_for(job))
-    return meta | {"date_done": job.changed_at}
+    return meta | {"date_done": job.changed_at, "name": job.task}
 
 
 def _ignores_its_result(job: Job) -> bool:

@@ -6,9 +6,8 @@ from contextvars import ContextVar
 from queue import Empty
 from typing import Any
 
-from kombu import compression
+from kombu import compression, serialization
 from kombu.transport import virtual
-from kombu.utils import json as kombu_json
 from kombu.utils.encoding import str_to_bytes
 
 from queueops import __version__
@@ -33,7 +32,7 @@ class Channel(virtual.Channel):
         if app is None:
             raise InvalidJob("queueops:// takes the tasks of a Celery app whose broker it is, and there is none.")
         if exchange.endswith(".pidbox"):
-            self._answer(message)
+            self._answer(app, message)
             return
         headers = message["headers"]
         if not ("task" in headers and "id" in headers):
@@ -74,13 +73,14 @@ class Channel(virtual.Channel):
             raise InvalidJob(f"No queue in task_queues is bound to the exchange {exchange!r} by {routing_key!r}.")
         return sorted(found)
 
-    def _answer(self, message: dict[str, Any]) -> None:
-        order = kombu_json.loads(message["body"])
-        answers = blocking.call(lambda: control.carry_out(order["method"], order["arguments"]))
+    def _answer(self, app: Any, message: dict[str, Any]) -> None:
+        content_type, encoding = message["content-type"], message["content-encoding"]
+        order = serialization.loads(message["body"], content_type, encoding, accept=accepted_by(app))
+        answers = blocking.call(lambda: control.carry_out(app, order["method"], order["arguments"]))
         if reply_to := order.get("reply_to"):
             for worker in answers.keys() & (order["destination"] or answers):
-                body = kombu_json.dumps({worker: answers[worker]})
-                reply = self.prepare_message(body, 0, "application/json", "utf-8", {"ticket": order["ticket"]})
+                content_type, encoding, body = serialization.dumps({worker: answers[worker]}, app.conf.task_serializer)
+                reply = self.prepare_message(body, 0, content_type, encoding, {"ticket": order["ticket"]})
                 super().basic_publish(reply, "", f"{reply_to['routing_key']}.{reply_to['exchange']}")
 
     def basic_consume(self, queue: str, *args: Any, **kwargs: Any) -> Any:

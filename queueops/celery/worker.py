@@ -11,6 +11,8 @@ from celery.app import trace
 
 from queueops.celery import declaring, running, tasks
 
+logger = logging.getLogger("queueops.celery")
+
 _MOST_PROCESSES = 256
 
 
@@ -28,14 +30,15 @@ class Worker:
         """Returns the defaults for the command line."""
         app = self.app
         os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # runworker has run them
+        _print_warnings()
         signals.celeryd_init.send(sender=self.hostname, instance=self, conf=app.conf, options={"queues": self._queues})
         app.loader.init_worker()
         trace.setup_worker_optimizations(app, self.hostname)
         signals.worker_init.send(sender=self)
         self._leave_connections_to_the_executor()
-        signals.setup_logging.send(sender=None, loglevel=logging.INFO, logfile=None, format=None, colorize=None)
-        if not trace.logger.level:  # Its line for each success would be stored with each job, and say nothing new.
-            trace.logger.setLevel(logging.WARNING)
+        _set_up_logging(app)
+        if app.conf.task_always_eager:
+            logger.warning("task_always_eager is set, so Celery runs each task in its caller, and makes no job of it.")
         signals.celeryd_after_setup.send(sender=self.hostname, instance=self, conf=app.conf)
         declaring.declare_all(app)
         return _pool(app.conf)
@@ -65,6 +68,28 @@ class Worker:
 
     def process_stopping(self) -> None:
         signals.worker_process_shutdown.send(sender=self.hostname, pid=os.getpid(), exitcode=0)
+
+
+def _set_up_logging(app: Any) -> None:
+    """Django's LOGGING stays in charge. Celery's receivers may add to it."""
+    about = {"sender": None, "loglevel": logging.INFO, "logfile": None, "colorize": False}
+    root = logging.getLogger()
+    if not signals.setup_logging.send(format=app.conf.worker_log_format, **about):
+        signals.after_setup_logger.send(logger=root, format=app.conf.worker_log_format, **about)
+        of_tasks = logging.getLogger("celery.task")
+        signals.after_setup_task_logger.send(logger=of_tasks, format=app.conf.worker_task_log_format, **about)
+    if not trace.logger.level:  # Its line for each success would be stored with each job, and say nothing new.
+        trace.logger.setLevel(logging.WARNING)
+
+
+def _print_warnings() -> None:
+    """Celery gives its loggers a handler that drops everything, so Python would print none of their errors."""
+    of_celery = logging.getLogger("celery")
+    handlers = [*logging.getLogger().handlers, *of_celery.handlers]
+    if all(isinstance(handler, logging.NullHandler) for handler in handlers):
+        console = logging.StreamHandler()
+        console.setLevel(logging.WARNING)
+        of_celery.addHandler(console)
 
 
 def _pool(conf: Any) -> dict[str, int]:

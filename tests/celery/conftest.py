@@ -19,7 +19,7 @@ def configure(monkeypatch):
     monkeypatch.setattr(registry, "_made", {})
 
     def forget():
-        for name in ("amqp", "annotations"):
+        for name in ("amqp", "annotations", "control"):
             vars(app).pop(name, None)
         vars(app._local).pop("backend", None)
         app._pool = app._backend_cache = None

@@ -2,6 +2,7 @@
 
 import pytest
 from celery import exceptions
+from celery.backends.base import Backend
 from django.db import transaction
 from django.db.transaction import TransactionManagementError
 
@@ -35,6 +36,18 @@ def test_a_retry_is_the_next_attempt_of_the_same_job_and_is_grouped_by_the_real_
     assert board.notes("retries") == [0, 1, 2]
     assert list(Cause.objects.values_list("exception", "place")) == [("ConnectionError", "tests.celery.project.flaky")]
     assert board.notes("hooks") == [*[["retry", "ConnectionError"]] * 2, ["success", "sent", "SUCCESS"]]
+
+
+def test_a_result_names_its_task_and_keeps_whatever_a_project_adds_to_it(app, monkeypatch):
+    plain = add.delay(1, 1)
+    testing.run_jobs()
+    usual = Backend._get_result_meta
+    monkeypatch.setattr(Backend, "_get_result_meta", lambda *args, **kwargs: usual(*args, **kwargs) | {"shop": 7})
+    added_to = add.delay(1, 1)
+    testing.run_jobs()
+
+    assert (plain.state, plain.name) == ("SUCCESS", add.name)
+    assert app.backend.get_task_meta(added_to.id)["shop"] == 7
 
 
 def test_a_requeue_starts_the_retries_again(app, board):
@@ -174,8 +187,8 @@ def test_a_task_may_not_wait_for_another_as_in_celery(app):
 
 
 def test_remote_control_that_has_no_meaning_here_is_refused(app):
-    with pytest.raises(NotImplementedError, match="has no 'stats'"):
-        app.control.inspect().stats()
+    with pytest.raises(NotImplementedError, match="has no 'conf'"):
+        app.control.inspect().conf()
     with pytest.raises(NotImplementedError, match="purges nothing"):
         app.control.purge()
 

@@ -92,6 +92,8 @@ def test_inspect_lists_each_task_once(app, workers, board):
     assert (active["id"], active["name"], active["args"]) == (running.id, held.name, [1])
     assert (scheduled["request"]["id"], reserved["id"]) == (later.id, due.id)
     assert list(inspect.query_task(running.id).values()) == [{running.id: ["active", active]}]
+    assert [each["pool"]["max-concurrency"] for each in inspect.stats().values()] == [2]
+    assert [queue["name"] for each in inspect.active_queues().values() for queue in each] == ["celery"]
     assert held.name in next(iter(inspect.registered().values()))
 
 
@@ -202,3 +204,35 @@ def test_another_result_backend_works_and_hears_of_a_cancel(app, configure, work
     workers.burst()
 
     assert (result.get(DEADLINE), cancelled.state) == (3, "REVOKED")
+
+
+def test_another_result_backend_hears_of_a_quarantine_and_of_what_comes_of_it(app, configure, workers, board, tmp_path):
+    configure(result_backend=f"file://{tmp_path}")
+    task_id = held.apply_async([1], link_error=on_error.s()).id
+    first = workers.start()
+    board.wait_for("started")
+    first.kill()
+    workers.start()
+
+    with pytest.raises(exceptions.WorkerLostError):
+        app.AsyncResult(task_id).get(DEADLINE)
+    queueops.complete(Job.objects.get(state="quarantined").id, result=5)
+
+    wait_until(lambda: app.AsyncResult(task_id).result == 5)
+    assert board.notes("errors") == []
+
+
+def test_remote_control_speaks_the_projects_serializer(app, configure, workers):
+    configure(task_serializer="pickle", accept_content=["pickle"])
+    add.apply_async((1, 1), countdown=3600, serializer="pickle").revoke()
+    workers.start().registration()
+
+    assert list(app.control.ping(timeout=0.1)[0].values()) == [{"ok": "pong"}]
+    assert Job.objects.get().state == "cancelled"
+
+
+def test_an_error_that_only_celery_logs_is_printed(app, workers):
+    worker = workers.start("--burst", tasks=["tests.celery.failing_receiver"])
+
+    assert worker.wait() == 0
+    assert "The receiver has failed." in worker.output

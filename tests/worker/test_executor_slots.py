@@ -7,6 +7,7 @@ import pytest
 from queueops import protocol
 from queueops.rules.failures.endings import CANCELLED, Ending
 from queueops.store.records import Claim
+from queueops.worker.options import WorkerOptions
 from queueops.worker.pool import executor_handle
 from queueops.worker.pool.attempts import Attempt, News
 from queueops.worker.pool.isolated_tasks import IsolatedTasks
@@ -22,7 +23,7 @@ class Handle:
         boot = protocol.Boot(settings={}, databases={}, modules=["tests.worker.quick"])
         process = ExecutorProcess(Project(boot, script=[]), Template("this is a test"), slots=1)
         self.executor = executor_handle.Executor(
-            process, 1, IsolatedTasks(shares_executors=False), solo=False, max_memory=None
+            process, 1, IsolatedTasks(shares_executors=False), solo=False, options=WorkerOptions()
         )
         self.executor.listed = True
         self.news = News()

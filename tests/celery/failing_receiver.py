@@ -1,0 +1,6 @@
+from celery import signals
+
+
+@signals.worker_ready.connect
+def fail(**_):
+    raise RuntimeError("The receiver has failed.")
