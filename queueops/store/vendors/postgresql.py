@@ -23,7 +23,9 @@ from queueops.store.vendors.base import Columns, Vendor, is_uniform, next_timers
 from queueops.store.vendors.pipeline import Pipeline
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
-_ONLY_INDEXES = {"enable_seqscan": "off", "enable_bitmapscan": "off", "enable_sort": "off", "jit": "off"}
+_ONLY_INDEXES = dict.fromkeys(
+    ["enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort", "jit"], "off"
+)
 _PREPARE_AFTER = 20  # enqueues on one connection; planning the statement costs more than running it
 _TYPES = {
     "BigIntegerField": "bigint",
