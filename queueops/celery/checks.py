@@ -32,6 +32,7 @@ _INSTEAD = {
     "worker_prefetch_multiplier": "Workers decide for themselves what to prefetch.",
     "broker_transport_options": "There is no visibility timeout: a job is leased for as long as it runs.",
 }
+_NEEDS_ACKS_LATE = "As in Celery, it needs acks_late. Without that, a crash quarantines the job."
 _NEVER_SENT = (
     *("task_received", "task_rejected", "task_unknown"),
     *("heartbeat_sent", "worker_before_create_process", "eventlet_pool_started"),
@@ -45,17 +46,23 @@ def messages(app: Any) -> Messages:
     if app.conf.worker_pool not in ("prefork", "processes", "solo", "threads"):
         instead = "threads" if app.conf.worker_pool in tasks.THREAD_POOLS else "processes"
         yield _no_effect("The Celery setting worker_pool", f"Tasks run in {instead}.")
+    if app.conf.task_reject_on_worker_lost and not any(task.acks_late for task in _of_the_project(app)):
+        yield _no_effect("The Celery setting task_reject_on_worker_lost", _NEEDS_ACKS_LATE)
     for name in _NEVER_SENT:
         for _, receiver in getattr(signals, name).receivers:
             yield _no_effect(f"{_name_of(receiver)}, which receives {name},", "That signal is never sent.")
     for step in itertools.chain.from_iterable(app.steps.values()):
         yield _no_effect(f"The bootstep {_name_of(step)}", "Use the signals worker_init and worker_process_init.")
-    for task in app.tasks.values():
+    for task in _of_the_project(app):
         for option, hint in _options_without_effect(task):
             yield _no_effect(f"The option {option} of {task.name}", hint)
     if app.conf.beat_schedule and not refusals.workers_fire_beat(app):
         said = "Workers do not fire beat_schedule, because the project has a scheduler of its own."
         yield checks.Info(said, "Keep `celery beat` running.", id="queueops.I203")
+
+
+def _of_the_project(app: Any) -> list[Any]:
+    return [task for name, task in app.tasks.items() if not name.startswith(("celery.", "queueops."))]
 
 
 def _no_effect(what: str, hint: str) -> checks.CheckMessage:
@@ -107,7 +114,7 @@ def _options_without_effect(task: Any) -> Iterator[tuple[str, str]]:
             yield option, "Celery's worker, which uses it, does not run."
     if task.acks_on_failure_or_timeout is False and conf.task_acks_on_failure_or_timeout is not False:
         yield "acks_on_failure_or_timeout", "A task that fails becomes a dead letter, which can be requeued."
-    if task.reject_on_worker_lost and not task.acks_late:
-        yield "reject_on_worker_lost", "As in Celery, it needs acks_late. Without that, a crash quarantines the job."
+    if task.reject_on_worker_lost and not (task.acks_late or conf.task_reject_on_worker_lost):
+        yield "reject_on_worker_lost", _NEEDS_ACKS_LATE
     if task.soft_time_limit and conf.worker_pool in tasks.THREAD_POOLS:
         yield "soft_time_limit", "A thread cannot be interrupted."

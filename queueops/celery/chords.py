@@ -3,6 +3,7 @@
 That job, the *closer*, sends it with its own outcome. So the body is sent once, and nothing polls.
 """
 
+import json
 import logging
 import math
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from queueops.models import JobGroup, StoredMemo
 from queueops.recurring.definitions import with_secrets_of
 from queueops.rules.foreign import Alias, Arrival, Memo, MemoKey, Sequel
 from queueops.rules.requests import Request
+from queueops.rules.secrets.masks import Mask
 from queueops.store import db
 from queueops.store.foreign import groups, sequels
 
@@ -37,11 +39,15 @@ class _Part(NamedTuple):
     result: Any
     job_id: int | None
     told: list[Any]  # the error handlers that have been called for it, if it is a chord that has failed
+    secrets: list[str]  # of its job, which its result gives away
 
 
 def arrive(backend: Any, request: Any, state: str, result: Any, told: Sequence[Any] = ()) -> None:
     attempt = ongoing.get()
-    text = backend.to_text([request.group_index, str(request.id), state, backend.encode_result(result, state), told])
+    result = backend.encode_result(result, state)
+    mask = attempt.context.mask if attempt else Mask()
+    secrets = sorted(mask.secrets_in(json.dumps(messages.in_detail(result)))) if mask.has_secrets else []
+    text = backend.to_text([request.group_index, str(request.id), state, result, told, secrets])
     memo = Memo(
         MemoKey(str(request.group), f"{groups.ARRIVAL}{request.id}"), text, attempt.owner_id if attempt else None
     )
@@ -89,6 +95,7 @@ def close(task: Any, group_id: str) -> None:
     if group is None or task_states.have_been_requeued([part.job_id for part in failed]):
         return
 
+    attempt.context.has_read(Mask().knowing_secrets(frozenset().union(*(part.secrets for part in parts))))
     body = app.signature(task.request.get(_BODY))
     if failed:
         attempt.owner_id = failed[0].job_id
@@ -110,8 +117,8 @@ def close(task: Any, group_id: str) -> None:
 def _parts(backend: Any, group_id: str) -> list[_Part]:
     parts = []
     for memo in db.rows(StoredMemo).filter(name=group_id, part__startswith=groups.ARRIVAL).order_by("id"):
-        place, task_id, state, result, told = backend.from_text(memo.text)
-        parts.append(_Part(math.inf if place is None else place, task_id, state, result, memo.job_id, told))
+        place, task_id, state, result, told, secrets = backend.from_text(memo.text)
+        parts.append(_Part(math.inf if place is None else place, task_id, state, result, memo.job_id, told, secrets))
     return sorted(parts, key=lambda part: part.place)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context
+from celery.exceptions import WorkerLostError
 from kombu.utils import json as kombu_json
 
 from queueops.celery import messages, running, task_states
@@ -18,6 +19,8 @@ from queueops.rules.states import Kind, Reason, State
 from queueops.store import db
 
 logger = logging.getLogger("queueops.celery")
+
+_GIVEN_UP = "discarded from quarantine"  # a failure, as a lost worker is in Celery
 
 
 def follow_up(task: Any, job_id: int) -> None:
@@ -46,6 +49,8 @@ def follow_up(task: Any, job_id: int) -> None:
         return
 
     error = task_states.exception_for(job)
+    if ending == _GIVEN_UP:
+        error = WorkerLostError(f"Job {job.id} was quarantined, and has been discarded.")
     stores = not is_ignored or app.conf.task_store_errors_even_if_ignored
     if ending == State.QUARANTINED:  # Its chain, its chord and its error links wait for a person's answer.
         backend.store_result(request.id, error, states.FAILURE, request=request)
@@ -66,7 +71,9 @@ def _ending(job_id: int, hook_id: int) -> str | None:
     enqueued = events.filter(kind=Kind.HOOK_ENQUEUED, detail=str(hook_id)).values_list("id", flat=True).first()
     if enqueued is None or events.filter(kind=Kind.REQUEUED, id__gt=enqueued).exists():
         return None
-    return events.filter(id__lt=enqueued).exclude(state="").values_list("state", flat=True).last()
+    changes = events.filter(id__lt=enqueued).exclude(state="").order_by("-id").values_list("state", flat=True)
+    last, *before = changes[:2]
+    return _GIVEN_UP if (before, last) == ([State.QUARANTINED], State.CANCELLED) else last
 
 
 def _request(app: Any, job: Job) -> Any:

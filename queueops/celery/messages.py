@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,14 +19,13 @@ from queueops.exceptions import InvalidJob
 from queueops.rules import options
 from queueops.rules.arguments import payloads
 from queueops.rules.foreign import LARGEST_TEXT
+from queueops.rules.text import storable
 
 JSON = "application/json"
 TASK_ID = "Celery id"  # These two are kinds of alias.
 GROUP_ID = "Celery group"
 
-_PREVIEW_ITEMS = 300  # values in all
-_PREVIEW_CHARACTERS = 200  # of each string
-_PREVIEW_DEPTH = 20
+_DEEPEST = 20  # levels in a preview
 
 
 class Body(NamedTuple):
@@ -55,7 +54,7 @@ class Envelope:
         text = str(kombu_json.dumps(vars(self), separators=(",", ":")))
         if len(text) > LARGEST_TEXT:
             raise InvalidJob(
-                f"The message for {self.task} takes {len(text):,} bytes, over the limit of 8 MiB; "
+                f"The message for {self.task} takes {len(text):,} bytes as it is stored, over the limit of 8 MiB; "
                 "store the data elsewhere and pass its id."
             )
         return text
@@ -91,6 +90,7 @@ class Envelope:
 class Message:
     envelope: Envelope
     body: Body  # Its arguments are plain JSON values: exact ones, or else a preview.
+    real_arguments: tuple[Any, Any] | None = None  # behind a preview
 
     @classmethod
     def of(cls, envelope: Envelope, data: bytes, accepted: Collection[str]) -> Self:
@@ -107,7 +107,7 @@ class Message:
             body = envelope.body(None, None, accepted)
         except Exception:  # The worker will make a dead letter of it, which says why.
             return cls(envelope, Body([], {}, {}))
-        return cls(envelope, Body(preview(body.args), preview(body.kwargs), body.canvas))
+        return cls(envelope, Body(preview(body.args), preview(body.kwargs), body.canvas), (body.args, body.kwargs))
 
     @property
     def is_exact(self) -> bool:
@@ -116,6 +116,14 @@ class Message:
     @property
     def has_canvas(self) -> bool:
         return any(self.body.canvas.values())
+
+    def followers(self) -> str:
+        """In words, what waits for this task's result."""
+        canvas = self.body.canvas
+        waiting = {"its link": canvas.get("callbacks"), "next in its chain": (canvas.get("chain") or [])[-1:]}
+        waiting["its chord's body"] = [canvas["chord"]] if canvas.get("chord") else []
+        named = [f"{_name_of(each)} ({role})" for role, signatures in waiting.items() for each in signatures or ()]
+        return storable(" and ".join(named), 300)
 
     def groups_ahead(self) -> set[str]:
         """The groups that wait for what comes of this task: its own, and those of the tasks that follow it."""
@@ -127,6 +135,10 @@ class Message:
                 found.add(given.get("group_id"))
                 waiting.append(given)
         return {str(name) for name in found if name}
+
+
+def _name_of(signature: Mapping[str, Any]) -> str:
+    return f"a {signature['subtask_type']}" if signature.get("subtask_type") else str(signature.get("task"))
 
 
 def _followers(canvas: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
@@ -167,27 +179,41 @@ def exactly_as_json(value: Any) -> Any:
 
 
 def preview(value: Any) -> Any:
-    """Enough of any value for pages, search and masks. It calls no ``repr``, which could give a secret away."""
-    budget = iter(range(_PREVIEW_ITEMS))
+    """Enough of any value for pages and search."""
+    return _Outline(values=300, characters=200).of(value)
 
-    def shown(item: Any, depth: int) -> Any:
+
+def in_detail(value: Any) -> Any:
+    """Enough of any value to find its secrets."""
+    return _Outline(values=100_000, characters=20_000).of(value)
+
+
+class _Outline:
+    """A value as plain JSON, up to so many values in all. It calls no ``repr``, which could give a secret away."""
+
+    def __init__(self, values: int, characters: int) -> None:
+        self._left = iter(range(values))
+        self._longest_list = values // 3  # so that one does not crowd out the arguments after it
+        self._longest_text = characters
+
+    def of(self, item: Any, depth: int = 0) -> Any:
         is_number = type(item) in (bool, int, float) and abs(item) < 1e18  # which NaN is not
         if item is None or is_number:
             return item
         if isinstance(item, str):
-            return _text(item)
+            return self._text(item)
         if isinstance(item, Model):
-            return _text(f"<{type(item).__name__} {item.pk}>")
-        if isinstance(item, dict) and depth < _PREVIEW_DEPTH:
-            return {_text(str(name)): shown(item[name], depth + 1) for name, _ in zip(item, budget, strict=False)}
-        if isinstance(item, list | tuple) and depth < _PREVIEW_DEPTH:
-            return [shown(each, depth + 1) for each, _ in zip(islice(item, 100), budget, strict=False)]
+            return self._text(f"<{type(item).__name__} {item.pk}>")
+        if isinstance(item, dict) and depth < _DEEPEST:
+            return {self._text(str(name)): self.of(item[name], depth + 1) for name in self._some_of(item)}
+        if isinstance(item, list | tuple) and depth < _DEEPEST:
+            return [self.of(each, depth + 1) for each in self._some_of(islice(item, self._longest_list))]
         return f"<{type(item).__name__}>"
 
-    return shown(value, 0)
+    def _some_of(self, items: Iterable[Any]) -> Iterator[Any]:
+        return (item for item, _ in zip(items, self._left, strict=False))
 
-
-def _text(text: str) -> str:
-    if len(text) > _PREVIEW_CHARACTERS:
-        return f"<{len(text):,} characters>"
-    return text.encode(errors="replace").decode()
+    def _text(self, text: str) -> str:
+        if len(text) > self._longest_text:
+            return f"<{len(text):,} characters>"
+        return text.encode(errors="replace").decode()

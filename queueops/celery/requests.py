@@ -5,10 +5,11 @@ from urllib.parse import parse_qs, urlsplit
 
 from celery import signals
 
-from queueops.celery import tasks
+from queueops.celery import secrets, tasks
 from queueops.celery.messages import GROUP_ID, TASK_ID, Message
 from queueops.exceptions import InvalidJob
 from queueops.rules import options
+from queueops.rules.arguments import payloads
 from queueops.rules.foreign import Alias, EndHook, Foreign
 from queueops.rules.requests import Request
 from queueops.rules.states import State
@@ -33,6 +34,9 @@ def request_for(app: Any, message: Message, queue: str, *, may_merge: bool = Tru
         expires=envelope.time("expires", app),
     ).request(message.body.args, message.body.kwargs, own_errors=True)
 
+    hidden = secrets.beyond_the_payload(app, message) if message.has_canvas or not message.is_exact else None
+    if hidden:
+        request = request._replace(meta=payloads.listing_secrets(request.meta, hidden))
     time_limit, _ = envelope.time_limits
     if time_limit:
         timeout = options.duration("time_limit", time_limit, positive=True)
@@ -74,7 +78,8 @@ def _group(message: Message) -> Alias | None:
     """A chord's body has its header's group too, but no place in it."""
     headers = message.envelope.headers
     is_member = headers.get("group") and headers.get("group_index") is not None
-    return Alias(GROUP_ID, str(headers["group"])) if is_member else None
+    kind = "Celery chord" if message.body.canvas.get("chord") else GROUP_ID  # which names the batch
+    return Alias(kind, str(headers["group"])) if is_member else None
 
 
 def _end_hook(app: Any, message: Message) -> EndHook:
@@ -87,4 +92,4 @@ def _end_hook(app: Any, message: Message) -> EndHook:
         states.append(State.CANCELLED)
     if stores_elsewhere:
         states.append(State.QUARANTINED)
-    return EndHook(tasks.FOLLOW_UP, states)
+    return EndHook(tasks.FOLLOW_UP, states, message.followers() if message.has_canvas else "")

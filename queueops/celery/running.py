@@ -19,6 +19,7 @@ from queueops.celery import messages, soft_time_limit, tasks, transport
 from queueops.celery.messages import Body, Envelope
 from queueops.celery.ongoing import FOLLOWS, Ongoing, ongoing
 from queueops.context.inner import InnerContext
+from queueops.display.jobs import payloads
 from queueops.exceptions import Discard, GiveUp, Retry
 from queueops.models import Job
 from queueops.recurring.definitions import with_secrets_of
@@ -159,6 +160,7 @@ def _retry(attempt: Ongoing, info: Any) -> NoReturn:
         request._replace(meta=with_secrets_of(request.meta, claim.meta)),
         max_attempts,
         envelope.time("expires", attempt.app) if has_new_expiry else None,
+        _note_on_arguments(context, request.payload),
     )
     context.sequel = attempt.sequel(State.SCHEDULED, with_followers=False)._replace(resend=resend)
 
@@ -170,9 +172,16 @@ def _retry(attempt: Ongoing, info: Any) -> NoReturn:
     raise Retry(after=delay) from asked.exc or asked.__context__ or asked
 
 
+def _note_on_arguments(context: InnerContext, next_payload: str) -> str:
+    """The job will show only the new ones."""
+    if next_payload == context.claim.payload:
+        return ""
+    return f"The retry has other arguments. This attempt had: {payloads.as_call(context.mask)}"
+
+
 def _raise(attempt: Ongoing, state: str, error: Any) -> NoReturn:
     if state == states.IGNORED:
-        error = Discard(message_of(error) or "The task raised Ignore.")
+        error = Discard(message_of(error) or "The task raised Ignore.").with_traceback(error.__traceback__)
     elif state == states.REJECTED and error.requeue:
         # At once, as a broker would. But a task that goes on rejecting itself backs off.
         is_first = attempt.context.attempt == 1

@@ -12,7 +12,7 @@ from queueops.fields import to_micros
 from queueops.masking import mask_of
 from queueops.models import Job, JobAlias, StoredMemo
 from queueops.queries.jobs import job_rows
-from queueops.rules.foreign import cancel_in_advance
+from queueops.rules.foreign import ERASED, cancel_in_advance
 from queueops.rules.states import FINISHED, STOPPED, Reason, State
 from queueops.store import db
 
@@ -92,12 +92,20 @@ def _still_standing(backend: Any, memos: list[StoredMemo]) -> dict[str, tuple[St
     found = {}
     failures = {}
     for memo in memos:
-        said = None if memo.text == FORGOTTEN else backend.meta_from_decoded(backend.from_text(memo.text))
+        said = _said_by(backend, memo)
         found[memo.name] = memo, said
         if said and said["status"] in states.PROPAGATE_STATES:
             failures[memo.name] = memo.job_id
     requeued = have_been_requeued(failures.values())
     return {name: pair for name, pair in found.items() if failures.get(name) not in requeued}
+
+
+def _said_by(backend: Any, memo: StoredMemo) -> Meta | None:
+    if memo.text == FORGOTTEN:
+        return None
+    if memo.text == ERASED:
+        return _meta(states.REVOKED, exceptions.TaskRevokedError("A job that it waited for has been deleted."))
+    return dict(backend.meta_from_decoded(backend.from_text(memo.text)))
 
 
 def _of_job(backend: Any, job: Job, memo: StoredMemo | None, said: Meta | None) -> Meta | None:

@@ -74,6 +74,8 @@ def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
     if job.key:
         yield "Key", job.key
     yield from job.aliases
+    if job.followers:
+        yield "Followed by", job.followers
     args, kwargs = job.call
     if args:
         yield "Args", readable(args)

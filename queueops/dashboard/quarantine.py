@@ -22,6 +22,7 @@ from queueops.queries.flow import lines
 from queueops.queries.jobs import quarantine
 from queueops.queries.jobs.quarantine import Evidence
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.foreign import followers_of
 from queueops.rules.states import Reason, State
 from queueops.rules.text import NOTE_LIMIT
 from queueops.store.operator import one_job, safeguards
@@ -115,6 +116,12 @@ def _choices(job: Job, evidence: Evidence, step_name: str) -> list[Choice]:
     complete = Choice("complete", "Mark completed", f"The whole job is done. {ended}")
     also = also_changes(Action.CANCEL, workflows.relatives(Action.CANCEL, [job.id]))
     discard = Choice("discard", "Discard", f"The job is cancelled, and keeps its history. {ended} {also}".rstrip())
+    if followers := followers_of(job.on_end):
+        goes_on = f"Then {followers} gets None as its result. For another, use `queueops complete --result`."
+        complete = Choice("complete", "Mark completed", f"The job is done. {goes_on}")
+        discard = Choice(
+            "discard", "Discard", f"The job is cancelled, and keeps its history. Then {followers} never runs."
+        )
     if step and step.finished_at:
         return [Choice("happened", "Resume after the step", "With the result that you give."), complete, discard]
     if step and evidence.cancel:

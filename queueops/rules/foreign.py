@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from queueops.rules.requests import Request
 
 LARGEST_TEXT = 8 * 1024 * 1024  # characters of an envelope or a memo, well inside what MySQL takes in one statement
+ERASED = "-"  # the text of a memo whose job has been deleted on request
 
 
 class Alias(NamedTuple):
@@ -27,6 +28,7 @@ class EndHook(NamedTuple):
 
     task: str
     states: Sequence[str]
+    followers: str = ""  # for people: what waits for the job's result, if anything does
 
     def encoded(self) -> str:
         return json.dumps(self, separators=(",", ":"))
@@ -35,6 +37,10 @@ class EndHook(NamedTuple):
 @functools.lru_cache
 def end_hook_of(stored: str) -> EndHook:
     return EndHook(*json.loads(stored))
+
+
+def followers_of(on_end: str | None) -> str:
+    return end_hook_of(on_end).followers if on_end else ""
 
 
 class Foreign(NamedTuple):
@@ -78,6 +84,7 @@ class Resend(NamedTuple):
     request: "Request"
     max_attempts: int
     expires: datetime | None  # None: as before
+    note: str = ""  # for the timeline
 
 
 class Sequel(NamedTuple):

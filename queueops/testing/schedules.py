@@ -15,12 +15,15 @@ from queueops.store.schedules import declared_schedules, schedule_rows, ticks
 
 
 def tick(schedule: str | Task[..., Any] | DjangoTask[..., Any]) -> Job | None:
-    """Do what a worker does when a schedule is due: give a stored one's name, or a task that has `cron` or `every`.
+    """Do what a worker does when a schedule is due: give a stored one's name, or a task that recurs, or its name.
 
     Returns the new job, or None if the schedule is paused or `overlap="skip"` dropped the tick. A tick that is
     refused raises `InvalidJob`.
     """
-    if not isinstance(schedule, str):
+    is_a_tasks_name = (
+        isinstance(schedule, str) and not schedule_rows.find(schedule, stored=True) and registry.find(schedule)
+    )
+    if is_a_tasks_name or not isinstance(schedule, str):
         schedule = get_task(schedule)
     name, stored = (schedule.name, False) if isinstance(schedule, Task) else (schedule, True)
     if isinstance(schedule, Task) and (declared := timing.of(schedule.options)):

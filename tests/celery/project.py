@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import os
 import signal
 import threading
@@ -44,6 +45,12 @@ def add(x, y):
 @task(name="store.echo")
 def echo(value, password=None):
     return value
+
+
+@task(name="store.talkative", bind=True)
+def talkative(self, password=None, value=None):
+    logging.getLogger("shop").info("Running %r with %s", self.request, password)
+    return {"said": password}
 
 
 @task(name="store.noted")

@@ -55,7 +55,7 @@ def test_a_tick_is_the_job_that_beat_would_have_sent(database, app, configure):
     }
     configure(beat_schedule={"report": entry}, timezone="Europe/Paris", only_here=True)
 
-    job = testing.tick(queueops.get_task("beat:report"))
+    job = testing.tick("beat:report")
     testing.run_jobs()
 
     assert (job.task, job.queue) == (where.name, "nightly")

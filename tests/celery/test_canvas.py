@@ -9,7 +9,9 @@ from celery.exceptions import ChordError
 import queueops
 from queueops import testing
 from queueops.models import Batch, Job
+from queueops.store.upkeep import prune
 from tests.celery.project import Declined, add, charge, echo, grows, noted, on_error, replaced, unheard
+from tests.store.puppet import Puppet
 
 
 def dead_job():
@@ -182,3 +184,58 @@ def test_a_task_that_has_moved_never_gets_arguments_that_only_celery_could_read(
     testing.run_jobs()
 
     assert [(job.state, "not plain JSON" in job.error) for job in testing.enqueued(moved)] == [("dead", True)] * 2
+
+
+def test_a_job_that_a_chord_waits_for_is_deleted_only_once_the_chord_has_heard(database, app, board):
+    body = chord([add.s(1, 1), echo.s(1)], noted.s().on_error(on_error.s())).delay()
+    member = testing.assert_enqueued(add)
+
+    with pytest.raises(queueops.InvalidTransition, match=r"store.noted \(its chord's body\) would wait for ever"):
+        member.delete()
+    queueops.cancel(member.id)
+    with pytest.raises(queueops.InvalidTransition, match="once a worker has passed its ending on"):
+        member.delete()
+    testing.run_jobs()
+    member.delete()
+
+    assert (app.AsyncResult(body.id).state, board.notes("errors")) == ("REVOKED", ["ChordError"])
+
+
+def test_a_failed_chain_stays_failed_for_as_long_as_its_dead_letter_is_kept(database, app):
+    last = chain(charge.s(5), add.s(1)).delay()
+    testing.run_jobs()
+
+    list(prune.prune(0))
+
+    assert app.AsyncResult(last.id).state == "FAILURE"
+
+
+def quarantine(job):
+    worker = Puppet(queues=[job.queue])
+    worker.settle(worker.claim_one(), "crashed")
+
+
+def test_discarding_a_quarantined_job_calls_its_error_handlers(database, app, board):
+    result = charge.apply_async([5], link_error=on_error.s())
+    job = Job.objects.get()
+    quarantine(job)
+    testing.run_jobs()
+    assert board.notes("errors") == []
+
+    queueops.cancel(job.id)
+    testing.run_jobs()
+
+    assert (board.notes("errors"), board.notes("hooks")) == (["WorkerLostError"], [["failure", "WorkerLostError"]])
+    assert result.state == "FAILURE"
+
+
+def test_a_quarantined_jobs_page_says_what_follows_from_each_answer(app, admin_client):
+    chain(charge.s(5), add.s(1)).delay()
+    job = Job.objects.get()
+    quarantine(job)
+
+    page = admin_client.get(f"/queue/jobs/{job.id}/").content.decode()
+
+    assert "Then store.add (next in its chain) gets None as its result." in page
+    assert "Then store.add (next in its chain) never runs." in page
+    assert "Key to look for" not in page

@@ -1,7 +1,9 @@
 """Retries, failures and results."""
 
+import json
+
 import pytest
-from celery import exceptions
+from celery import chord, exceptions
 from celery.backends.base import Backend
 from django.db import transaction
 from django.db.transaction import TransactionManagementError
@@ -9,6 +11,7 @@ from django.db.transaction import TransactionManagementError
 import queueops
 from queueops import testing
 from queueops.models import Cause, Job, JobAlias, JobGroup, StoredMemo
+from queueops.rules.foreign import ERASED
 from queueops.store.upkeep import prune
 from tests.celery.project import (
     Declined,
@@ -69,6 +72,7 @@ def test_a_retry_can_bring_new_arguments_and_a_higher_limit(database, app, throw
 
     job = testing.assert_enqueued_once(count_down)
     assert (job.args, job.attempts) == ([0, throw], 4)
+    assert f"This attempt had: 3, {json.dumps(throw)}" in job.events.filter(kind="failed").first().note
     testing.assert_enqueued_once(add)
     assert result.get() == 10
 
@@ -194,14 +198,13 @@ def test_remote_control_that_has_no_meaning_here_is_refused(app):
 
 
 def test_pruning_keeps_what_a_dead_job_needs_and_deleting_it_leaves_nothing(database, app):
-    from celery import chord
-
     body = chord([add.s(1, 1), charge.s(5)], echo.s()).delay()
     app.backend.store_result("of no job", 1, "SUCCESS")
     testing.run_jobs()
 
     list(prune.prune(0))
-    assert set(StoredMemo.objects.values_list("name", flat=True)) == {body.parent.id, body.parent[1].id}
+    assert set(StoredMemo.objects.values_list("name", flat=True)) == {body.id, body.parent.id, body.parent[1].id}
 
     Job.objects.all().delete()
-    assert [model.objects.count() for model in (Job, JobAlias, JobGroup, StoredMemo)] == [0, 0, 0, 0]
+    assert [model.objects.count() for model in (Job, JobAlias, JobGroup)] == [0, 0, 0]
+    assert list(StoredMemo.objects.values_list("text", flat=True)) == [ERASED]

@@ -15,6 +15,7 @@ import queueops
 from queueops import testing
 from queueops.display.jobs.shown import ShownJob
 from queueops.models import Job
+from queueops.store import db
 from tests.celery.project import add, charge, echo, in_line, reindex, where
 
 PICKLE = {"accept_content": ["json", "pickle"], "result_serializer": "pickle"}
@@ -106,8 +107,6 @@ def test_a_pickle_that_is_not_accepted_is_never_loaded_and_is_a_dead_letter_that
 
 @pytest.mark.parametrize("column", ["envelope", "payload"])
 def test_a_damaged_message_is_a_dead_letter_that_says_why(app, column):
-    from queueops.store import db
-
     result = add.delay(1, 2)
     db.vendor().execute(f"UPDATE queueops_job SET {column} = '[1'")
 

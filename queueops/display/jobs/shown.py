@@ -16,6 +16,7 @@ from queueops.masking import mask_for_texts, mask_of
 from queueops.models import Event, Job, Step, context_key
 from queueops.queries.jobs import aliases
 from queueops.rules.arguments.payloads import LARGE
+from queueops.rules.foreign import followers_of
 from queueops.rules.secrets.masks import MASKED, Mask, load
 from queueops.rules.states import Kind
 from queueops.rules.text import storable
@@ -129,8 +130,13 @@ class ShownJob(_Shown):
     @property
     def aliases(self) -> list[tuple[str, str]]:
         """Each kind, with its name."""
-        found = aliases.of_job(self.id) if self._row.on_end or self._row.envelope else []
+        found = aliases.of_job(self.id) if self._row.on_end else []
         return [(alias.kind, self.text(alias.name)) for alias in found]
+
+    @property
+    def followers(self) -> str:
+        """What another library has waiting for its result."""
+        return followers_of(self._row.on_end)
 
     @property
     def flow_facts(self) -> dict[str, str]:

@@ -35,8 +35,11 @@ def enqueue_for(tx: Vendor, changes: Sequence[Change]) -> None:
 
 
 def _is_due(job: JobRow, values: Mapping[str, Any]) -> bool:
-    """To discard a dead job is no second ending."""
-    return job.state != State.DEAD and values.get("state") in end_hook_of(job.on_end or "").states
+    """To discard a dead job is no second ending. To discard a quarantined one settles that it has failed."""
+    state = values.get("state")
+    if (job.state, state) == (State.QUARANTINED, State.CANCELLED):
+        state = State.DEAD
+    return job.state != State.DEAD and state in end_hook_of(job.on_end or "").states
 
 
 def _hook(job: JobRow) -> Hook:

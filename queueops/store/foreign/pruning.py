@@ -5,7 +5,8 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef
 
-from queueops.models import JobAlias, JobGroup, StoredMemo
+from queueops.models import Job, JobAlias, JobGroup, StoredMemo
+from queueops.rules.foreign import ERASED
 from queueops.store import db
 from queueops.store.vendors.base import Vendor
 
@@ -27,13 +28,17 @@ def delete_with(tx: Vendor, job_ids: Collection[int]) -> None:
 
 def erase_memos_of(job_ids: Collection[int]) -> None:
     """For jobs that are deleted on request. What they have said may also be kept under the names of others."""
-    db.rows(StoredMemo).filter(job_id__in=job_ids).delete()
+    memos = db.rows(StoredMemo).filter(job_id__in=job_ids)
+    memos.exclude(part="").delete()
+    memos.update(text=ERASED, job_id=None)  # Whoever waits under such a name must not wait for ever.
 
 
 def prune(since: int, cutoff: int) -> Iterator[None]:
     """Delete what was written in that time under a name that no job has. Yields after each short step."""
     for model in _NAMED:
         old = db.rows(model).filter(_IS_UNUSED, at__gte=since, at__lte=cutoff)
+        if model is StoredMemo:  # A failure stays for as long as its dead letter does.
+            old = old.filter(~Exists(db.rows(Job).filter(id=OuterRef("job_id"))))
         while ids := list(old.values_list("id", flat=True)[:_AT_ONCE]):
             _delete(model, ids, cutoff)
             yield None

@@ -21,7 +21,7 @@ def apply(tx: Vendor, changes: Sequence[Change], sequels: Sequence[Sequel | None
         if sequel and sequel.state == change.values["state"]:
             kept[change.job.id] = sequel
             if sequel.resend:
-                change = change._replace(values={**change.values, **_for_the_next_attempt(sequel.resend)})
+                change = _with_resend(change, sequel.resend)
         completed.append(change)
     tx.without_end_hook.update(kept)
     transitions.apply(tx, completed)
@@ -35,10 +35,11 @@ def store_alone(tx: Vendor, sequel: Sequel) -> None:
     _store(tx, {0: sequel})
 
 
-def _for_the_next_attempt(resend: Resend) -> dict[str, Any]:
+def _with_resend(change: Change, resend: Resend) -> Change:
     request = resend.request
     assert request.foreign
-    values = {
+    values: dict[str, Any] = {
+        **change.values,
         "payload": request.payload,
         "meta_json": request.meta,
         "envelope": request.foreign.envelope,
@@ -51,7 +52,8 @@ def _for_the_next_attempt(resend: Resend) -> dict[str, Any]:
     }
     if resend.expires:
         values["expires_at"] = to_micros(resend.expires)
-    return values
+    event = change.event and change.event._replace(note=f"{change.event.note} {resend.note}".strip())
+    return Change(change.job, values, event)
 
 
 def _store(tx: Vendor, sequels: Mapping[int, Sequel]) -> None:

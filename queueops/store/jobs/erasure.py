@@ -10,6 +10,7 @@ from django.db.models.deletion import Collector
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Timer
 from queueops.rules.flow import GateName
+from queueops.rules.foreign import followers_of
 from queueops.rules.states import FINISHED, WAITING, Kind, State
 from queueops.rules.workflows import THEN
 from queueops.store import audit, db
@@ -107,6 +108,7 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
     batches = db.rows(Batch).filter(id__in={job.batch_id for job in jobs if job.batch_id})
     has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
     waiters = dict(batches.filter(has_waiter).values_list("id", "waiter_id"))
+    not_told = _with_waiting_followers(jobs)
     for job in jobs:
         refused = f"Job {job.id}, {job.task}, cannot be deleted:"
         if job.state == State.RUNNING:
@@ -115,12 +117,29 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
             raise InvalidTransition(f"{refused} it is quarantined. Resolve or discard it first.")
         if job.id in in_doubt:
             raise InvalidTransition(f"{refused} one of its steps may have happened. Cancel it, and resolve it first.")
+        if job.id in not_told:
+            advice = "Cancel it, and delete it" if job.state in WAITING else "Delete it"
+            raise InvalidTransition(
+                f"{refused} {followers_of(job.on_end)} would wait for ever. "
+                f"{advice} once a worker has passed its ending on."
+            )
         waiter_id = waiters.get(job.batch_id or 0)
         if waiter_id and waiter_id not in chosen:
             raise InvalidTransition(
                 f"{refused} it is a member of batch {job.batch_id}, whose results are for job {waiter_id}. "
                 "Delete that job along with it."
             )
+
+
+def _with_waiting_followers(jobs: Sequence[JobRow]) -> set[int]:
+    """The foreign jobs that others wait for, and that have not ended, or whose end hook has yet to say so."""
+    followed = [job for job in jobs if followers_of(job.on_end)]
+    if not followed:
+        return set()
+    events = db.rows(Event).filter(job_id__in=[job.id for job in followed], kind=Kind.HOOK_ENQUEUED)
+    hooks = db.rows(Job).filter(id__in=list(map(int, events.values_list("detail", flat=True))))
+    unfinished = hooks.filter(state__in=[*WAITING, State.RUNNING]).values_list("hook_of", flat=True)
+    return {job.id for job in followed if job.state in WAITING} | set(filter(None, unfinished))
 
 
 @db.write
