@@ -22,7 +22,7 @@ from queueops.conf import config
 from queueops.display.permissions import VIEW, has_permission
 from queueops.models import Rollup
 from queueops.queries import queues
-from queueops.queries.figures import counts, oldest_wait, rollups
+from queueops.queries.figures import counts, oldest_wait, rollups, runnable
 from queueops.queries.flow import lines
 from queueops.queries.jobs import leases
 from queueops.queries.snapshot import Snapshot
@@ -127,6 +127,7 @@ def _queues(snapshot: Snapshot) -> Iterator[Metric]:
     yield jobs
     serving = {queue: len(snapshot.serving(queue)) for queue in names}
     for name, text, values in (
+        ("runnable_jobs", "Due and running jobs, for an autoscaler.", runnable.by_queue(snapshot.pauses)),
         ("oldest_ready_age_seconds", "How long the oldest due job has waited for a worker.", oldest),
         ("expired_leases", "Running jobs whose lease has run out.", expired),
         ("queue_paused", "1 while the queue is paused.", dict.fromkeys(snapshot.pauses, 1)),

@@ -16,7 +16,7 @@ from queueops.rules.text import message_of
 _NOT_FOR_A_BACKEND = {
     *("name", "queue_name", "priority", "typed"),
     *("cron", "timezone", "every", "overlap"),
-    *("max_running_by", "rate_by", "ordered_by", "unique", "unique_by", "debounce", "debounce_max"),
+    *("max_running_by", "rate_by", "ordered_by", "line_name", "unique", "unique_by", "debounce", "debounce_max"),
 }
 NAMES = tuple(name for name in Options.__annotations__ if name not in _NOT_FOR_A_BACKEND)
 BY_PATH = ("retry_on", "discard_on", "on_failure")

@@ -12,6 +12,7 @@ from queueops.celery.messages import TASK_ID, Envelope
 from queueops.fields import SECOND, to_micros
 from queueops.models import Job, JobAlias
 from queueops.queries.figures import groups
+from queueops.rules.served_queues import is_glob
 from queueops.rules.states import WAITING, State
 from queueops.store import db, declarations
 from queueops.store.declarations import Declaration
@@ -73,11 +74,12 @@ class _Host:
         return sorted(name for name in tasks if not name.startswith(("celery.", "queueops.")))
 
     def active_queues(self, _: object) -> list[dict[str, Any]]:
-        """A worker that serves every queue names those that Celery or the database knows of."""
-        names = {name for each in self.workers for name in each.worker.queues}
-        if not all(each.worker.queues for each in self.workers):
-            names.update(self._app.amqp.queues, (group.queue for group in groups.find(list(State))))
-        return [{"name": name, "routing_key": name} for name in sorted(names)]
+        """Of those that a worker, Celery or the database names."""
+        workers = [each.worker for each in self.workers]
+        names = {name for worker in workers for name in worker.queues if not is_glob(name)}
+        names.update(self._app.amqp.queues, (group.queue for group in groups.find(list(State))))
+        served = [name for name in sorted(names) if any(worker.serves(name) for worker in workers)]
+        return [{"name": name, "routing_key": name} for name in served]
 
     def stats(self, _: object) -> dict[str, Any]:
         workers = [each.worker for each in self.workers]

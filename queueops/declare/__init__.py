@@ -263,10 +263,12 @@ def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Op
         overlap (str): `"allow"`, the default, or `"skip"` to drop a tick while the last job is unfinished.
         max_running (int): At most so many jobs run at once, across all workers.
         max_running_by (function): Count `max_running` for each value that this returns.
+        limit_name (str): Tasks with the same name share their `max_running`.
         rate (str): At most so many starts, as in `"5/s"`, `"100/m"`, `"10/h"` or `"1/d"`.
         rate_by (function): Count `rate` for each value that this returns.
         rate_name (str): Tasks with the same name share their rate.
         ordered_by (function): Jobs with the same value run one at a time, in order.
+        line_name (str): Tasks with the same name share their lines.
         unique (bool): Merge an enqueue into a waiting job with the same arguments.
         unique_by (function): Merge by what this returns instead.
         debounce (duration): As `unique`, and start once enqueues have paused for so long.

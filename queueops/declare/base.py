@@ -214,12 +214,18 @@ class BaseTask:
             return _SQLITE_ATOMIC
         if not (size := self.options.get("max_running")):
             return None
-        whole_task = flow.fitted(self.name)
+        whole_task = flow.fitted(self._limit_name)
         if not self.limit_is_split:
             return Limit(whole_task, size)
         if stored is None or stored.key in (whole_task, _SQLITE_ATOMIC.key):
             return None
-        return Limit(stored.key, size)
+        # A key that was too long has lost its middle, which may be a part of the name.
+        has_this_name = stored.key.startswith(f"{self._limit_name}:"[:100])
+        return Limit(stored.key, size) if has_this_name else None
+
+    @property
+    def _limit_name(self) -> str:
+        return self.flow_keys.limit_name or self.name
 
     def flow_of_stored(self, payload: str, meta: str | None, stored: Flow | None) -> Flow:
         """A job's flow with the values that it lacks, and with its limit worked out afresh."""
@@ -228,6 +234,8 @@ class BaseTask:
 
     def _flow(self, payload: str, meta: str | None) -> Flow | None:
         """For a new job."""
+        if self.flow_keys.limit_name and self.blocks_writers:
+            raise InvalidJob(f"On SQLite all atomic jobs share one limit, so {self.name} can have no limit_name.")
         if not (self.flow_keys.used or self.flow_keys.has_functions):
             limit = self.limit_of_stored(None)
             return Flow(limit=limit) if limit else None
@@ -238,7 +246,7 @@ class BaseTask:
         if not self.limit_is_split:
             return self.limit_of_stored(None)
         value = self.flow_keys.value("max_running_by", payload)
-        return Limit(flow.fitted(f"{self.name}:{value}"), self.options["max_running"])
+        return Limit(flow.fitted(f"{self._limit_name}:{value}"), self.options["max_running"])
 
     @contextmanager
     def _masking(self, payload: str, meta: str | None) -> Iterator[None]:

@@ -100,10 +100,12 @@ def facts(job: Job) -> dict[str, str]:
     said = {}
     if limit := job.limit:
         value = flow_values.of_limit(job)
-        key = limit.key if value is None else f"{job.task}:{flow_values.whole(value, job)}"
+        key = limit.key if value is None else f"{flow_values.limit_name(job)}:{flow_values.whole(value, job)}"
         said["Limit"] = f"{limit.size} at once, on {key}"
     if (line := flow_values.of_line(job)) is not None:
         said["Line"] = flow_values.whole(line, job)
+        if job.flow and job.flow.line_name:
+            said["Line"] += f", in {job.flow.line_name}"
     if job.flow and (rate := job.flow.rate):
         split = "" if rate.value is None else f" for {flow_values.whole(rate.value, job)}"
         said["Rate"] = f"{speed(rate)}, on {rate.name}{split}"

@@ -11,14 +11,23 @@ from queueops.rules.secrets.masks import MASKED, load
 _IN_A_SENTENCE = 40  # characters
 
 
+def line_name(job: Job) -> str:
+    """With which the key of its line begins."""
+    return (job.flow and job.flow.line_name) or job.task
+
+
+def limit_name(job: Job) -> str:
+    return (job.flow and job.flow.limit_name) or job.task
+
+
 def of_line(job: Job) -> str | None:
     line = job.flow and job.flow.line
-    return line.removeprefix(f"{job.task}:") if line else None
+    return line.removeprefix(f"{line_name(job)}:") if line else None
 
 
 def of_limit(job: Job) -> str | None:
     """None where the limit is not split by a value."""
-    prefix = f"{job.task}:"
+    prefix = f"{limit_name(job)}:"
     # A key that was too long has lost its middle, which may be a part of the task's name.
     return job.limit.key.removeprefix(prefix) if job.limit and job.limit.key.startswith(prefix[:100]) else None
 

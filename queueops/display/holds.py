@@ -35,7 +35,9 @@ def row(hold: HeldJobs, snapshot: Snapshot) -> Row:
         return Row(hold, "rate", rate.name, _value(rate.value, job), why, job.id)
     if limit and hold.gate == GateName.LIMIT:
         value = _value(flow_values.of_limit(job), job)
-        return Row(hold, "limit", job.task, value, f"At most {limit.size} may run at once.{stalled}", job.id)
+        return Row(
+            hold, "limit", flow_values.limit_name(job), value, f"At most {limit.size} may run at once.{stalled}", job.id
+        )
     if hold.gate == GateName.KEYS:
         why = f"A worker has yet to work out their ordered_by or rate_by values.{stalled}"
         return Row(hold, "pending", "Jobs whose line or rate is not known yet", "", why, job.id)
@@ -53,4 +55,6 @@ def _of_line(hold: HeldJobs, now: datetime) -> Row:
     value = _value(flow_values.of_line(head), head, hold.oldest)
     why = f"Behind job {head.id}, {flow.head_is(hold.head, now)}."
     why += " Requeue or cancel that job to let the line go on." * (head.state in STOPPED)
-    return Row(hold, "line", head.task, value, why, head.id, head.state if head.state in STOPPED else "")
+    return Row(
+        hold, "line", flow_values.line_name(head), value, why, head.id, head.state if head.state in STOPPED else ""
+    )

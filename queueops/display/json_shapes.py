@@ -46,7 +46,7 @@ def job_in_full(job: Job, history: History, steps: Iterable[Step], log: str) -> 
 
 
 def _masked_key(key: str, value: str | None, job: Job) -> str:
-    return key if value is None or (shown := flow_values.masked(value, job)) == value else f"{job.task}:{shown}"
+    return key if value is None else key.removesuffix(value) + flow_values.masked(value, job)
 
 
 def queue(status: QueueStatus) -> dict[str, Any]:

@@ -32,6 +32,8 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
     if most := given.get("max_running"):
         scope = "for each value of max_running_by" if "max_running_by" in given else "across all workers"
         said["Limit"] = f"At most {words.counted(most, 'job')} at once, {scope}."
+        if "limit_name" in given:
+            said["Limit"] += f" It shares that with every task whose limit_name is {given['limit_name']}."
     said |= _flow_control(given)
     if given.get("atomic"):
         said["Transaction"] = "Its database writes commit together with the job's completion."
@@ -51,6 +53,8 @@ def _flow_control(given: Mapping[str, Any]) -> dict[str, str]:
             "Jobs with one value of ordered_by run one at a time, in the order of their enqueues. "
             "One that is retrying, dead or quarantined holds up those behind it."
         )
+        if "line_name" in given:
+            said["Order"] += f" Its lines are shared with every task whose line_name is {given['line_name']}."
     if given.get("unique"):
         same = "value of unique_by" if "unique_by" in given else "arguments"
         said["Unique"] = f"An enqueue is merged into a job with the same {same} that has not started yet."

@@ -4,6 +4,7 @@ from django.db import models
 
 from queueops.fields import InstantField, NameField
 from queueops.models.base import QueueModel
+from queueops.rules import served_queues
 
 
 class Worker(QueueModel):
@@ -42,7 +43,7 @@ class Worker(QueueModel):
         return str(self.id)
 
     def serves(self, queue: str) -> bool:
-        return not self.queues or queue in self.queues
+        return served_queues.serves(self.queues, queue)
 
 
 class Pause(QueueModel):

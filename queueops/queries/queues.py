@@ -7,6 +7,7 @@ from queueops.models import Rollup
 from queueops.queries.figures import groups
 from queueops.queries.figures.groups import QueueTask
 from queueops.queries.snapshot import Snapshot
+from queueops.rules.served_queues import is_glob
 from queueops.rules.states import WAITING, State
 from queueops.store import db
 
@@ -25,7 +26,7 @@ def names_in_use() -> Names:
 
 def known(snapshot: Snapshot, with_jobs: Iterable[str]) -> list[str]:
     """The queues to report on: those given, and any that has run a job, is paused, or is named by a worker."""
-    served = (queue for each in snapshot.workers for queue in each.worker.queues)
+    served = (queue for each in snapshot.workers for queue in each.worker.queues if not is_glob(queue))
     return sorted({*with_jobs, *(names.queue for names in _ever_ran()), *snapshot.pauses, *served})
 
 

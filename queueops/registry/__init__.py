@@ -32,7 +32,7 @@ _failures: list[discovery.Failure] | None = None  # None until the task modules 
 
 def register(task: "Task[..., Any]") -> None:
     """A job carries only its task's name, so a name stands for one function with one set of options."""
-    _check_shared_rate(task)
+    _check_shared(task)
     if holder := _tasks.get(task.name):
         _take_name(holder, task)
     _tasks[task.name] = task
@@ -53,7 +53,7 @@ def _make(name: str) -> "Task[..., Any] | None":
     if name in _makers and name not in _made:
         try:
             if task := _makers[name]():
-                _check_shared_rate(task)
+                _check_shared(task)
                 _made[name] = task
         except InvalidJob as error:
             raise ImproperlyConfigured(f"{name}: {error}") from error
@@ -78,6 +78,30 @@ def _take_name(holder: "Task[..., Any]", task: "Task[..., Any]") -> None:
         task.origin = earlier  # Both mean the same, so a third declaration outdates both.
     else:
         earlier.is_outdated = True
+
+
+def _check_shared(task: "Task[..., Any]") -> None:
+    _check_shared_rate(task)
+    _check_shared_limit(task)
+
+
+def _check_shared_limit(task: "Task[..., Any]") -> None:
+    def name_of(each: "Task[..., Any]") -> str:
+        return each.flow_keys.limit_name or each.name
+
+    def in_words(each: "Task[..., Any]") -> str:
+        split = " with max_running_by" if "max_running_by" in each.options else ""
+        return f"max_running={each.options['max_running']}{split}"
+
+    if "max_running" not in task.options:
+        return
+    for other in [*_tasks.values(), *_made.values()]:
+        shares = other.name != task.name and "max_running" in other.options and name_of(other) == name_of(task)
+        if shares and in_words(other) != in_words(task):
+            raise InvalidJob(
+                f"Tasks that share the limit {name_of(task)!r} must agree on it, but {other.name} has "
+                f"{in_words(other)} and {task.name} has {in_words(task)}."
+            )
 
 
 def _check_shared_rate(task: "Task[..., Any]") -> None:

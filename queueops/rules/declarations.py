@@ -60,10 +60,12 @@ class Options(TypedDict, total=False):
     overlap: Literal["allow", "skip"]
     max_running: int
     max_running_by: Callable[..., object]
+    limit_name: str
     rate: str
     rate_by: Callable[..., object]
     rate_name: str
     ordered_by: Callable[..., object]
+    line_name: str
     unique: bool
     unique_by: Callable[..., object]
     debounce: Duration

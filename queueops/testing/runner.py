@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 
 from queueops import identity, registry
 from queueops.models import Job
-from queueops.rules import options
+from queueops.rules import options, served_queues
 from queueops.rules.flow import GateName
 from queueops.rules.states import State
 from queueops.store import db, due, workers
@@ -34,7 +34,7 @@ def run_jobs(
     """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
 
     Args:
-        queues: Only these. A paused queue never runs.
+        queues: Only these names or globs. A paused queue never runs.
         scheduled: Also run what is not due yet, earliest first: retries, a workflow's sleeps and timeouts, and jobs
             that a rate or a debounce holds.
         limit: Stop after so many attempts.
@@ -108,7 +108,8 @@ def _skip_ahead(claimant: claims.Claimant) -> bool:
 
 def _served(claimant: claims.Claimant) -> QuerySet[Job]:
     jobs = db.rows(Job).exclude(queue__in=paused().values("queue"))
-    return jobs.filter(queue__in=claimant.queues) if claimant.queues else jobs
+    in_use = jobs.order_by().values_list("queue", flat=True).distinct()
+    return jobs.filter(queue__in=served_queues.among(claimant.queues, in_use))
 
 
 def _next_to_fall_due(claimant: claims.Claimant) -> Job | None:

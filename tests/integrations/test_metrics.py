@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, make_asgi_app
 
 import queueops
 from queueops import metrics
-from queueops.models import Job
+from queueops.models import Job, Timer
 from queueops.queries.figures import counts
 from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
@@ -129,3 +129,50 @@ def test_the_collector_works_under_an_asgi_app(database):
 
     asyncio.run(make_asgi_app(registry)({"type": "http", "headers": []}, receive, send))
     assert b'queueops_jobs{queue="default",state="ready"} 1.0' in b"".join(sent)
+
+
+def runnable(client):
+    return {key[1]: value for key, value in scrape(client).items() if key[0] == "runnable_jobs"}
+
+
+def test_runnable_jobs_are_the_due_and_the_running_ones_with_no_worker_alive(database, client):
+    echo.using(queue_name="idle").enqueue()
+    run_jobs()
+    for queue in ("default", "paused"):
+        echo.using(queue_name=queue).enqueue()
+    Puppet().cycle(2)
+    for queue in ("default", "paused"):
+        echo.using(queue_name=queue).enqueue()
+    queueops.pause("paused")
+    overdue, _future = (echo.using(run_after=3600).enqueue() for _ in range(2))
+    Job.objects.filter(id=overdue.id).update(run_after=ago(1))
+
+    assert runnable(client) == {"default": 3, "idle": 0, "paused": 1}
+
+
+def test_runnable_jobs_have_no_cap(database, client):
+    queueops.enqueue_many([echo.prepare()] * (counts.CAP + 5))
+
+    assert runnable(client) == {"default": counts.CAP + 5}
+
+
+@queueops.task(takes_context=True, queue_name="sleepers")
+def sleeper(context):
+    context.suspend("nap", 3600)
+
+
+@queueops.task(rate="1/h", queue_name="rated")
+def rated():
+    pass
+
+
+def test_jobs_that_only_a_worker_can_wake_or_let_through_ask_for_one(database, client):
+    awake, _asleep = sleeper.enqueue(), sleeper.enqueue()
+    queueops.enqueue_many([rated.prepare()] * 5)
+    run_jobs()
+    assert runnable(client) == {"rated": 1, "sleepers": 0}
+
+    Job.objects.filter(id=awake.id).update(wakes_at=ago(1))
+    Timer.objects.filter(kind="wake", subject=str(awake.id)).update(at=ago(1))
+
+    assert runnable(client) == {"rated": 1, "sleepers": 1}

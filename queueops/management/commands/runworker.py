@@ -49,7 +49,7 @@ class Command(BaseCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
-        add("--queues", metavar="A,B", help="Serve only these queues (default: all).")
+        add("--queues", metavar="A,B", help="Serve only these queues, or globs such as 't-*' (default: all).")
         add("--processes", type=int, metavar="N", help="Executor processes (default: 1).")
         add("--concurrency", type=int, metavar="N", help="Jobs at once in each executor (default: 8).")
         add("--burst", action="store_true", help="Exit once nothing is due or running in this worker.")

@@ -19,6 +19,13 @@ from queueops.rules.text import storable
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 DEBOUNCES = 10  # the default of debounce_max, as a multiple of debounce
+_NEEDS = {
+    "rate_by": "rate",
+    "rate_name": "rate",
+    "limit_name": "max_running",
+    "line_name": "ordered_by",
+    "debounce_max": "debounce",
+}
 _RATE = re.compile(r"([0-9]{1,10}) ?/ ?([smhd])")
 
 
@@ -56,10 +63,13 @@ class Rate(NamedTuple):
 class Flow(NamedTuple):
     """What the gates need to know of a job that has a line, a rate, a limit or a unique value."""
 
-    line: str | None = None  # the task's name, a colon, and the value of ordered_by
+    line: str | None = None  # line_name or else the task's name, a colon, and the value of ordered_by
     rate: Rate | None = None
     unique: str | None = None  # a digest of the task's name and the value
     limit: Limit | None = None
+    # With which the keys above begin, where that is not the task's name.
+    line_name: str | None = None
+    limit_name: str | None = None
 
 
 class Debounce(NamedTuple):
@@ -86,6 +96,8 @@ def decode(text: str) -> Flow:
         rate=Rate(*stored["rate"]) if "rate" in stored else None,
         unique=stored.get("unique"),
         limit=Limit(*stored["limit"]) if "limit" in stored else None,
+        line_name=stored.get("line_name"),
+        limit_name=stored.get("limit_name"),
     )
 
 
@@ -124,13 +136,17 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
                 f"{name} must be a plain function of the job's arguments, such as "
                 f"`lambda customer_id, **_: customer_id`, not {given[name]!r}."
             )
-    for name, needed in (("rate_by", "rate"), ("rate_name", "rate"), ("debounce_max", "debounce")):
+    for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise InvalidJob(f"{name} means nothing without {needed}.")
     if "rate" in given:
         found["rate"] = _checked_rate(given["rate"])
     if "rate_name" in given:
         found["rate_name"] = options.name("rate_name", given["rate_name"], 100)
+    for name in given.keys() & {"limit_name", "line_name"}:
+        found[name] = options.name(name, given[name], 100)
+        if ":" in found[name]:
+            raise InvalidJob(f"{name} can have no colon, which sets it off from a job's value: {given[name]!r}.")
     if "expires" in given:
         found["expires"] = checked_expiry(given["expires"])
     if "debounce" in given:

@@ -38,7 +38,9 @@ class FlowKeys:
         self.rate_is_split = "rate_by" in options
         self.unique: bool = options.get("unique", False)
         self.debounce = Debounce(options["debounce"], options["debounce_max"]) if "debounce" in options else None
-        self.used = bool(self.rate or self.ordered or self.unique)
+        self.line_name: str | None = options.get("line_name")
+        self.limit_name: str | None = options.get("limit_name")
+        self.used = bool(self.rate or self.ordered or self.unique or self.limit_name)
 
     def of(self, payload: str, parameters: Parameters, limit: Limit | None) -> Flow | None:
         """The flow of a new job."""
@@ -56,9 +58,11 @@ class FlowKeys:
     def filled_in(self, stored: Flow | None, payload: str, limit: Limit | None) -> Flow:
         """A job's flow under these options, with the line and the rate's value that it lacks."""
         found = self.applied_to(stored, limit)
-        if self.ordered and not found.line:
+        if self._lacks_line(found):
             value = self.value("ordered_by", payload)
-            found = found._replace(line=flow.fitted(f"{self._task}:{value}"))
+            found = found._replace(
+                line=flow.fitted(f"{self.line_name or self._task}:{value}"), line_name=self.line_name
+            )
         if self.rate_is_split and found.rate and found.rate.value is None:
             value = flow.fitted(self.value("rate_by", payload), _VALUE_LENGTH)
             found = found._replace(rate=found.rate._replace(value=value))
@@ -68,7 +72,11 @@ class FlowKeys:
         """Whether a job lacks the value of ``ordered_by`` or ``rate_by``."""
         stored = stored or Flow()
         has_rate_value = stored.rate is not None and stored.rate.value is not None
-        return (self.ordered and not stored.line) or (self.rate_is_split and not has_rate_value)
+        return self._lacks_line(stored) or (self.rate_is_split and not has_rate_value)
+
+    def _lacks_line(self, stored: Flow) -> bool:
+        """A line under another name is of no use: the jobs that come now would not wait behind it."""
+        return self.ordered and not (stored.line and stored.line_name == self.line_name)
 
     def applied_to(self, stored: Flow | None, limit: Limit | None) -> Flow:
         """A stored job's flow under these options. No ``_by`` function is called: values stay as they were enqueued."""
@@ -76,7 +84,7 @@ class FlowKeys:
         rate = self.rate
         if rate and self.rate_is_split and stored.rate:
             rate = rate._replace(value=stored.rate.value)
-        return stored._replace(rate=rate, limit=limit)
+        return stored._replace(rate=rate, limit=limit, limit_name=self.limit_name if limit else None)
 
     def value(self, option: str, payload: str) -> str:
         """What the ``_by`` function of ``option`` returns, as text. This is the one place where they are called."""

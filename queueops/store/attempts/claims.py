@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
 from queueops.models import Event, context_key
-from queueops.rules import prefetch
+from queueops.rules import prefetch, served_queues
 from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, transitions
@@ -67,7 +67,7 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequen
 def _lock_candidates(
     tx: Vendor, claimant: Claimant, wanted: int, queues: Sequence[str], last_queue: str, result: Claimed
 ) -> list[Candidate]:
-    served = [queue for queue in queues if not claimant.queues or queue in claimant.queues]
+    served = served_queues.among(claimant.queues, queues)
     served.sort(key=lambda queue: (queue <= last_queue, queue))
     only, params = _only_what_fits(claimant.capacity) if claimant.capacity else ("", [])
     by_queue = []

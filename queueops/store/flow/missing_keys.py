@@ -12,7 +12,7 @@ from django.db.models import Q
 
 from queueops.exceptions import InvalidJob
 from queueops.models import Job
-from queueops.rules import flow
+from queueops.rules import flow, served_queues
 from queueops.rules.flow import Flow, GateName
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db, transitions
@@ -68,7 +68,7 @@ def with_split_limits(tasks: Sequence[str], queues: Sequence[str]) -> list[int]:
     ids: list[int] = []
     with db.read() as tx:
         for state in (State.READY, State.BLOCKED, State.SCHEDULED, State.SUSPENDED):
-            served = queues or list(tx.distinct("census", state, "queue"))
+            served = served_queues.among(queues, tx.distinct("census", state, "queue"))
             jobs = db.rows(Job).filter(state=state, queue__in=served, task__in=tasks)
             ids += sorted(jobs.values_list("id", flat=True))
     return ids
@@ -117,7 +117,7 @@ def _to_work_out(declared: Callable[[str], DeployedTask | None], queues: Sequenc
             return []
         aside = db.rows(Job).filter(state=State.BLOCKED, gate=GateName.KEYS)
         if queues:
-            aside = aside.filter(queue__in=queues)
+            aside = aside.filter(queue__in=served_queues.among(queues, tx.distinct("census", State.BLOCKED, "queue")))
         after_deploy = set(aside.filter(known=True, hook_of=None).values_list("task", flat=True))
         ids: set[int] = set()
         for name in set(aside.values_list("task", flat=True)):

@@ -99,9 +99,11 @@ def may_hide_others(job: JobRow) -> bool:
     flow = job.flow
     if not (flow and flow.rate and flow.limit):
         return False
-    split_alike = flow.limit.key == f"{job.task}:{flow.rate.value}"
+    limit_name = flow.limit_name or job.task
+    split_alike = flow.limit.key == f"{limit_name}:{flow.rate.value}"
     if job.gate == GateName.LIMIT:
-        return flow.rate.value is not None and not split_alike
+        limit_is_shared = limit_name != job.task
+        return limit_is_shared or (flow.rate.value is not None and not split_alike)
     rate_is_shared = flow.rate.name != job.task
-    limit_is_split = flow.limit.key != job.task
+    limit_is_split = flow.limit.key != limit_name
     return rate_is_shared or (limit_is_split and not split_alike)
