@@ -3,13 +3,15 @@
 Each call joins the caller's transaction. ``actor`` and ``note`` go on the job's timeline and into the audit.
 """
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from queueops import mending
 from queueops.models import Job, Pause
 from queueops.rules.declarations import Duration
 from queueops.store.batches import batch_actions
-from queueops.store.operator import one_job, queues
+from queueops.store.operator import mends, one_job, queues
 
 
 def cancel(job_id: int, *, actor: str = "", note: str = "") -> Job:
@@ -37,6 +39,8 @@ def requeue(
     *,
     actor: str = "",
     note: str = "",
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
     happened: bool | None = None,
     result: Any = None,
     step: str | None = None,
@@ -51,6 +55,8 @@ def requeue(
         job_id: The job.
         actor: Who does it.
         note: Why.
+        args: In place of all its positional arguments, if it is dead or has raised `PermanentError`.
+        kwargs: Likewise, in place of all its keyword arguments.
         happened: For a job with an open step, whether that step had its effect. `False` runs it again.
         result: What the step returns, if it happened.
         step: Which step, if several are open. The last answer requeues the job.
@@ -61,11 +67,14 @@ def requeue(
 
     Raises:
         InvalidTransition: The job is in another state, or it needs one of the answers or confirmations above.
+        InvalidJob: The new arguments do not fit its task.
     """
+    is_mended = args is not None or kwargs is not None
     return one_job.requeue(
         job_id,
         actor=actor,
         note=note,
+        mend=mending.mend_of(mends.read(job_id), args, kwargs) if is_mended else None,
         happened=happened,
         result=result,
         step=step,

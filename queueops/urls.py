@@ -21,7 +21,7 @@ from queueops.dashboard import (
     task,
     workers,
 )
-from queueops.dashboard.job_page import job, sending
+from queueops.dashboard.job_page import arguments, job, sending
 from queueops.dashboard.shell import access
 
 app_name = "queueops"
@@ -34,6 +34,8 @@ urlpatterns = [
     path("jobs/<int:job_id>/requeue/", job.requeue, name="requeue"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel"),
     path("jobs/<int:job_id>/run-now/", job.run_now, name="run-now"),
+    path("jobs/<int:job_id>/mend/", arguments.mend, name="mend"),
+    path("jobs/<int:job_id>/copy/", arguments.copy, name="copy"),
     path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),
     path("jobs/<int:job_id>/correct/", quarantine.correct, name="correct"),
     path("jobs/<int:job_id>/send/", sending.send, name="send"),

@@ -19,7 +19,7 @@ from queueops.rules.arguments import payloads
 from queueops.rules.declarations import Options
 from queueops.store.records import Claim
 
-__all__ = ["Backend", "as_hook", "as_ours", "import_task", "resolve"]
+__all__ = ["Backend", "as_enqueued", "as_hook", "as_ours", "import_task", "resolve"]
 
 
 class Backend(BaseTaskBackend):
@@ -172,6 +172,12 @@ def _hook(given: Any) -> Any:
 def import_task(module_path: str) -> None:
     """Have the registry know this task, if there is one, wherever its module lives."""
     lookup.find(module_path)
+
+
+def as_enqueued(module_path: str, alias: str) -> declare.Task[..., Any] | None:
+    """The task of a job that this backend has enqueued, for making another request."""
+    task = lookup.find(module_path)
+    return _backend(framework_of(task), alias)._declared(task) if task else None
 
 
 def resolve(claim: Claim) -> declare.Task[..., Any] | None:

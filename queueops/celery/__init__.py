@@ -15,6 +15,7 @@ from kombu.transport import TRANSPORT_ALIASES
 
 from queueops import registry
 from queueops.registry import extensions
+from queueops.rules.requests import Request
 
 if TYPE_CHECKING:
     from queueops.celery.worker import Worker
@@ -88,6 +89,21 @@ class _Celery(extensions.Extension):
         from queueops.celery import messages
 
         return messages.is_plain_json(payload, envelope)
+
+    def why_arguments_are_fixed(self, envelope: str) -> str:
+        from queueops.celery import mending
+
+        return mending.obstacle(find_app(), envelope)
+
+    def mended_envelope(self, envelope: str, payload: str) -> str:
+        from queueops.celery import mending
+
+        return mending.mended_envelope(find_app(), envelope, payload)
+
+    def as_copy(self, request: Request, envelope: str) -> Request:
+        from queueops.celery import mending
+
+        return mending.as_copy(find_app(), request, envelope)
 
     def prepare_worker(self, queues: Sequence[str]) -> Mapping[str, int]:
         if _is_missing():

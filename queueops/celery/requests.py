@@ -33,7 +33,12 @@ def request_for(app: Any, message: Message, queue: str, *, may_merge: bool = Tru
         run_after=envelope.time("eta", app),
         expires=envelope.time("expires", app),
     ).request(message.body.args, message.body.kwargs, own_errors=True)
+    return with_message(app, request, message, may_merge=may_merge)
 
+
+def with_message(app: Any, request: Request, message: Message, *, may_merge: bool = True) -> Request:
+    """The request for a call, with what its job needs of the rest of the message."""
+    envelope = message.envelope
     hidden = secrets.beyond_the_payload(app, message) if message.has_canvas or not message.is_exact else None
     if hidden:
         request = request._replace(meta=payloads.listing_secrets(request.meta, hidden))

@@ -9,6 +9,7 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db.models import QuerySet
 
+from queueops import mending
 from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.confirmations import add_confirmations, with_advice
@@ -23,7 +24,7 @@ from queueops.rules.states import Reason, State
 from queueops.store import db
 from queueops.store.batches import batch_actions
 from queueops.store.batches.families import Count
-from queueops.store.operator import bulk_actions, one_job
+from queueops.store.operator import bulk_actions, mends, one_job
 from queueops.store.operator.many_jobs import BulkResult
 from queueops.store.operator.orders import LEGAL_FROM, Action, and_others
 from queueops.store.upkeep import restore
@@ -38,10 +39,14 @@ def add_to(subcommands: Subcommands) -> None:
         "42 43 --note 'the provider is back'",
         "--dead --task shop.tasks.send_receipt",
         "--dead --reason unknown_task",
+        """42 --kwargs '{"to": "ana@example.com"}'""",
         """42 --happened --result '"ch_1"' --note 'seen in the ledger'""",
         actor=True,
     )
     _selection(parser, "--dead", "--restored")
+    mend = parser.add_argument_group("for one job that is dead, or has raised PermanentError")
+    mend.add_argument("--args", type=_json, dest="new_args", metavar="JSON", help="all its positional arguments anew")
+    mend.add_argument("--kwargs", type=_json, dest="new_kwargs", metavar="JSON", help="all its keyword arguments anew")
     step = parser.add_argument_group("for one job with an open step")
     answer = step.add_mutually_exclusive_group()
     answer.add_argument("--happened", action="store_const", const=True, help="resume after the step")
@@ -91,7 +96,21 @@ def requeue(options: Namespace, console: Console) -> None:
     say so. `show ID` has the evidence.
     """
     confirmed = {"despite_cancel": options.despite_cancel, "despite_amends": options.despite_amends}
-    _act(Action.REQUEUE, one_job.requeue, options, console, **_answer(options), **confirmed)
+    mend = _mend(options)
+    _act(Action.REQUEUE, one_job.requeue, options, console, mend=mend, **_answer(options), **confirmed)
+    if mend and not options.dry_run:
+        console.warn(mend.changes or "Its arguments are as they were.")
+
+
+def _mend(options: Namespace) -> mends.Mend | None:
+    if options.new_args is None and options.new_kwargs is None:
+        return None
+    if len(options.ids) != 1:
+        raise InvalidJob("--args and --kwargs are about one job: give exactly one id.")
+    job = db.rows(Job).filter(id=options.ids[0]).first()
+    if job is None:
+        raise CommandError(f"Job {options.ids[0]} does not exist.", returncode=Exit.NOT_FOUND)
+    return mending.mend_of(job, *mending.with_secrets_restored(job, options.new_args, options.new_kwargs))
 
 
 def correct(options: Namespace, console: Console) -> None:

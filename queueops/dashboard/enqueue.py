@@ -68,7 +68,7 @@ def index(request: HttpRequest) -> HttpResponse:
     form = EnqueueForm(request.POST if request.method == "POST" else None, initial={"task": request.GET.get("task")})
     if form.is_valid():
         try:
-            answer = _enqueue_once(request, form.request(), form.cleaned_data["note"])
+            answer = enqueue_once(request, form.request(), form.cleaned_data["note"])
         except (InvalidJob, IdempotencyConflict) as refusal:
             form.add_error(None, str(refusal))
         else:
@@ -78,7 +78,7 @@ def index(request: HttpRequest) -> HttpResponse:
     )
 
 
-def _enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
+def enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
     warning = queue_name_warning(wanted.queue) or unknown_warning(wanted.queue)
 
     def act() -> Answer:

@@ -3,6 +3,9 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 
+from queueops.exceptions import InvalidJob
+from queueops.rules.requests import Request
+
 logger = logging.getLogger("queueops")
 
 
@@ -19,6 +22,18 @@ class Extension:
     def has_plain_arguments(self, payload: str, envelope: str) -> bool:
         """Whether a job that the library has sent could be run by a task of our own, from its payload alone."""
         return True
+
+    def why_arguments_are_fixed(self, envelope: str) -> str:
+        """Empty if a job that the library has sent can be given other arguments."""
+        return "This process does not have the library that sent the job."
+
+    def mended_envelope(self, envelope: str, payload: str) -> str:
+        """The envelope for other arguments. Raises ``InvalidJob`` if the library would not send them."""
+        raise InvalidJob(self.why_arguments_are_fixed(envelope))
+
+    def as_copy(self, request: Request, envelope: str) -> Request:
+        """The request for a copy of the job with this envelope. Raises as ``mended_envelope`` does."""
+        raise InvalidJob(self.why_arguments_are_fixed(envelope))
 
     def prepare_worker(self, queues: Sequence[str]) -> Mapping[str, int]:
         """Called in a worker before it forks, and in an executor that is no fork.
@@ -48,6 +63,11 @@ def tell(call: Callable[[Extension], object]) -> None:
             call(extension)
         except Exception:
             logger.exception("The extension %s has failed.", type(extension).__name__)
+
+
+def of_envelopes() -> Extension:
+    """The extension that reads the envelopes of stored jobs. There is at most one."""
+    return installed[0] if installed else Extension()
 
 
 def name_of(task: object) -> str | None:

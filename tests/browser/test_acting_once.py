@@ -54,6 +54,14 @@ def correct():
     return Form(f"jobs/{job.id}/", {"result": '"ch_1"', "note": "in the ledger"})
 
 
+def mend():
+    return Form(f"jobs/{failed()[0]}/mend/", {"note": "a typo"}, refused_in="#arguments")
+
+
+def copy():
+    return Form(f"jobs/{failed()[0]}/copy/", each_tab_acts=True)
+
+
 def try_five():
     failed(5 + 1)
     return Form("bulk/?action=cancel&scope=matching&state=dead", button="[name=trial]", each_tab_acts=True)
@@ -145,6 +153,8 @@ FORMS = {
     "send": send,
     "acknowledge": acknowledge,
     "requeue": requeue,
+    "mend": mend,
+    "copy": copy,
     "cancel": cancel,
     "run-now": run_now,
     "resolve": resolve,

@@ -25,7 +25,7 @@ from queueops.queries.snapshot import Snapshot
 from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.workflows import StepKind
 from queueops.store import db
-from queueops.store.operator import one_job
+from queueops.store.operator import mends, one_job
 from queueops.store.operator.orders import LEGAL_FROM, Action, and_others
 from queueops.store.steps import sending, step_answers
 
@@ -61,6 +61,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "lease": leases.of([job], snapshot)[0] if job.state == State.RUNNING else None,
         "case": quarantine.case_of(job, seen, snapshot) if job.state == State.QUARANTINED else None,
         "texts": _texts(shown, whole=options["whole"]),
+        "is_mendable": mends.is_mendable(job.state, job.reason),
         "attempts_made": history.attempts_made(job, reasons.numbering.earlier),
         "progress": shown.progress,
         **_explanation(shown, reasons),

@@ -13,7 +13,8 @@ from queueops.models import Event, Job, Step
 from queueops.rules.arguments import payloads
 from queueops.rules.states import STOPPED, WAITING, Kind, State
 from queueops.store import db
-from queueops.store.operator import orders, safeguards
+from queueops.store.operator import mends, orders, safeguards
+from queueops.store.operator.mends import Mend
 from queueops.store.operator.orders import LEGAL_FROM, Action, Order
 from queueops.store.operator.safeguards import Confirmed
 from queueops.store.records import JobRow
@@ -49,6 +50,7 @@ def requeue(
     despite_report: bool = False,
     despite_cancel: bool = False,
     despite_amends: bool = False,
+    mend: Mend | None = None,
     seen: int | None = None,
 ) -> Job:
     """Let a dead or quarantined job start again. ``safeguards`` explains the confirmations.
@@ -56,11 +58,14 @@ def requeue(
     With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
     If the job was cancelled inside the step, that last answer cancels it instead.
     """
-    order = Order(Action.REQUEUE, actor, safeguards.noting_amends(note, despite_amends))
+    full_note = f"{mend.changes} {note}".strip() if mend else note
+    order = Order(Action.REQUEUE, actor, safeguards.noting_amends(full_note, despite_amends))
     confirmed = Confirmed(
         force=force, despite_report=despite_report, despite_cancel=despite_cancel, despite_amends=despite_amends
     )
     job = _lock_for(tx, order, job_id, seen)
+    if mend:
+        mends.check(job, mend)
     answer = Answer(actor=actor, note=note, happened=happened, result=result, step=step, confirmed=confirmed)
     left_open = step_answers.answer_step(tx, job, answer)
     if left_open is None:  # The answer was about no step.
@@ -73,6 +78,10 @@ def requeue(
         objection = safeguards.objections_from_above(tx, [job], confirmed).get(job.id)
         if objection:
             raise objection
+    if mend:
+        if left_open or order.action is Action.CANCEL:
+            raise InvalidTransition(f"Job {job.id} would not run after this answer, so its arguments cannot change.")
+        job = mends.apply(tx, job, mend)
     if not left_open:
         orders.carry_out(tx, [job], order)
     return db.rows(Job).get(id=job_id)

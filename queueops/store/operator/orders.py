@@ -56,10 +56,10 @@ class _Decision(NamedTuple):
 
 def lock(tx: Vendor, ids: Sequence[int]) -> dict[int, JobRow]:
     """Lock the jobs that exist. The ids are a caller's own: they may be digits from a URL, or too large for any job."""
-    return tx.lock_jobs([job_id for job_id in map(_as_id, ids) if 0 < job_id < 2**63], wait=True)
+    return tx.lock_jobs([job_id for job_id in map(as_id, ids) if 0 < job_id < 2**63], wait=True)
 
 
-def _as_id(given: Any) -> int:
+def as_id(given: Any) -> int:
     try:
         return int(given)
     except (TypeError, ValueError):

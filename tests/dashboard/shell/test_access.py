@@ -11,7 +11,10 @@ from queueops.models import Audit, Event, Job
 from tests.dashboard.situations import PAGES, POLL, busy_shop, client_with, failed, field, text
 
 OPEN_TO_ALL = {"sign-in", "sign-out", "metrics"}  # metrics has a token of its own, and tests of its own
-ACTING_PAGES = ["bulk/", "enqueue/", "schedules/edit/"]
+
+
+def acting_pages(job_id):
+    return ["bulk/", "enqueue/", "schedules/edit/", f"jobs/{job_id}/mend/", f"jobs/{job_id}/copy/"]
 
 
 def routes(job_id):
@@ -58,7 +61,7 @@ def test_a_viewer_sees_every_page_without_buttons_and_cannot_post(viewer):
     before = written()
     for route in actions(shop.dead):
         assert viewer.post(f"/queue/{route}", {"note": "x"}).status_code == 403, route
-    for route in ACTING_PAGES:
+    for route in acting_pages(shop.dead):
         assert viewer.get(f"/queue/{route}").status_code == 403
     assert written() == before
 
@@ -69,7 +72,7 @@ def test_an_operator_acts_only_by_post_and_only_with_a_csrf_token(db, settings):
     client = client_with("view_job", "operate_job", "add_job", enforce_csrf_checks=True)
     token = {"csrfmiddlewaretoken": field(client.get("/queue/"), "csrfmiddlewaretoken")}
     for route in actions(job_id):
-        assert client.get(f"/queue/{route}").status_code == (200 if route in ACTING_PAGES else 405), route
+        assert client.get(f"/queue/{route}").status_code == (200 if route in acting_pages(job_id) else 405), route
         assert client.post(f"/queue/{route}").status_code == 403, route
     assert Job.objects.get().state == "dead"
     for route in actions(job_id):

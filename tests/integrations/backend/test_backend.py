@@ -14,10 +14,12 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 import queueops
+from queueops import mending
 from queueops.backend import Backend
 from queueops.backend.framework import DEFAULT
 from queueops.backend.running import Adapted
 from queueops.models import Job
+from queueops.store.jobs.enqueue import enqueue
 from queueops.testing import assert_enqueued_once, run_jobs
 from tests.integrations import library
 from tests.support.shop.tasks import echo
@@ -287,3 +289,14 @@ def test_an_awaitable_or_a_generator_from_a_sync_wrapper_reaches_the_executor():
 
     assert asyncio.run(returned(library.disguised)) == {"1": "text"}
     assert inspect.isgenerator(returned(library.lazy))
+
+
+def test_a_failed_task_can_be_mended_and_copied(db):
+    result = library.add.enqueue(1, b="2")
+    run_jobs()
+
+    job = queueops.requeue(result.id, kwargs={"b": 2})
+    copy = enqueue(mending.copy_of(job, [5], None))
+    run_jobs()
+
+    assert [library.add.get_result(str(each.id)).return_value for each in (job, copy)] == [3, 7]
