@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from queueops import mending
-from queueops.models import Job, Pause
+from queueops import mending, pausing
+from queueops.exceptions import InvalidJob
+from queueops.models import Job, JobPause, Pause
+from queueops.rules import options
 from queueops.rules.declarations import Duration
+from queueops.rules.pauses import Tenant
 from queueops.store.batches import batch_actions
-from queueops.store.operator import mends, one_job, queues
+from queueops.store.operator import job_pauses, mends, one_job, queues
 
 
 def cancel(job_id: int, *, actor: str = "", note: str = "") -> Job:
@@ -127,17 +130,39 @@ def correct_step(
     )
 
 
-def pause(queue: str, *, actor: str = "", reason: str = "", until: datetime | Duration | None = None) -> Pause:
-    """Start no further job of this queue. Running ones finish, and enqueues go on.
+def pause(
+    queue: str | None = None,
+    *,
+    task: object = None,
+    tenant: Tenant | None = None,
+    actor: str = "",
+    reason: str = "",
+    until: datetime | Duration | None = None,
+) -> Pause | JobPause:
+    """Start no further job of a queue, a task or a tenant. Running ones finish, and enqueues go on.
 
-    `until` is an aware time, or how long from now. Without it, the pause lasts until `resume`.
+    Args:
+        queue: A queue's name.
+        task: Or else a task, or its name.
+        tenant: Or else what its jobs have as `meta["tenant"]`. It is compared as text.
+        actor: Who does it.
+        reason: Why.
+        until: An aware time, or how long from now. Without it, the pause lasts until `resume`.
 
     Raises:
-        InvalidJob: `until` is not in the future.
+        InvalidJob: `until` is not in the future, or `queue` is the name of a task and of no queue.
     """
-    return queues.pause(queue, actor=actor, reason=reason, until=until)
+    if target := pausing.target_of(queue, task, tenant):
+        return job_pauses.pause(target, actor=actor, reason=reason, until=until)
+    if pausing.is_only_a_task(queue):
+        raise InvalidJob(f"{queue!r} is a task, and no queue. Call pause(task={queue!r}).")
+    return queues.pause(options.queue_name(queue), actor=actor, reason=reason, until=until)
 
 
-def resume(queue: str, *, actor: str = "", note: str = "") -> bool:
-    """End a queue's pause. Returns whether it was paused."""
-    return queues.resume(queue, actor=actor, note=note)
+def resume(
+    queue: str | None = None, *, task: object = None, tenant: Tenant | None = None, actor: str = "", note: str = ""
+) -> bool:
+    """End a pause, and return whether there was one. For a task, this also closes its breaker."""
+    if target := pausing.target_of(queue, task, tenant):
+        return bool(job_pauses.resume_all(pausing.ended_by_resume(target), actor=actor, note=note))
+    return queues.resume(options.queue_name(queue), actor=actor, note=note)

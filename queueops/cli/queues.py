@@ -1,29 +1,51 @@
 """pause and resume."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
+from queueops import pausing
 from queueops.cli.arguments import Subcommands, when
 from queueops.cli.console import Console, clock
 from queueops.display.queues import unknown_warning
-from queueops.store.operator import queues
+from queueops.exceptions import InvalidJob
+from queueops.rules.pauses import Scope, Target
+from queueops.store.operator import job_pauses, queues
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("pause", pause, "mail --reason 'the provider is down' --until 30m", actor=True)
-    parser.add_argument("queue", metavar="QUEUE")
+    parser = subcommands.add(
+        "pause",
+        pause,
+        "mail --reason 'the provider is down' --until 30m",
+        "--task shop.tasks.sync",
+        "--tenant acme",
+        actor=True,
+    )
+    _add_choice(parser)
     parser.add_argument("--reason", "--note", default="", help="why, for the dashboard and the audit log")
     parser.add_argument("--until", type=when, metavar="WHEN", help="resume after a while (30m), or at a time")
 
-    parser = subcommands.add("resume", resume, "mail", actor=True)
-    parser.add_argument("queue", metavar="QUEUE")
+    parser = subcommands.add("resume", resume, "mail", "--task shop.tasks.sync", actor=True)
+    _add_choice(parser)
     parser.add_argument("--note", default="", help="why, for the audit log")
 
 
+def _add_choice(parser: ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("queue", metavar="QUEUE", nargs="?")
+    which.add_argument("--task", help="the jobs of this task, in every queue")
+    which.add_argument("--tenant", help="the jobs whose meta has this tenant")
+
+
 def pause(options: Namespace, console: Console) -> None:
-    """Start no more jobs from a queue.
+    """Start no more jobs of a queue, a task or a tenant.
 
     Jobs that are running finish, and jobs can still be enqueued.
     """
+    if target := pausing.target_of(options.queue, options.task, options.tenant):
+        _pause_jobs(target, options, console)
+        return
+    if pausing.is_only_a_task(options.queue):
+        raise InvalidJob(f"{options.queue} is a task, and no queue. Use: pause --task {options.queue}")
     # Pausing a misspelt name would leave the real queue running, and the operator believing otherwise.
     warning = unknown_warning(options.queue)
     row = queues.pause(options.queue, actor=options.actor, reason=options.reason, until=options.until)
@@ -33,8 +55,22 @@ def pause(options: Namespace, console: Console) -> None:
         console.warn(warning)
 
 
+def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
+    row = job_pauses.pause(target, actor=options.actor, reason=options.reason, until=options.until)
+    until = clock(row.until) if row.until else "you resume it"
+    console.result({target.scope: target.name, "until": row.until}, f"The {target} is paused until {until}.")
+    if target.scope == Scope.TASK and not pausing.is_known_task(target.name):
+        console.warn(f"No job, code or worker has a task named {target.name}. Is it misspelt?")
+
+
 def resume(options: Namespace, console: Console) -> None:
-    """Let a paused queue run again."""
+    """Let a paused queue, task or tenant run again. For a task, this also closes its breaker."""
+    if target := pausing.target_of(options.queue, options.task, options.tenant):
+        ended = job_pauses.resume_all(pausing.ended_by_resume(target), actor=options.actor, note=options.note)
+        said = [f"The {each} is {'closed' if each.scope == Scope.BREAKER else 'running again'}." for each in ended]
+        data = {target.scope: target.name, "was_paused": bool(ended)}
+        console.result(data, *(said or [f"The {target} was not paused."]))
+        return
     resumed = queues.resume(options.queue, actor=options.actor, note=options.note)
     text = f"Queue {options.queue} {'is running again' if resumed else 'was not paused'}."
     console.result({"queue": options.queue, "was_paused": resumed}, text)

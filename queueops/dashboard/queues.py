@@ -5,11 +5,13 @@ from datetime import timedelta
 from django import forms
 from django.http import HttpRequest, HttpResponse
 
+from queueops.dashboard import pauses
 from queueops.dashboard.shell.access import action, actor, page
 from queueops.dashboard.shell.forms import Refusal, SeenForm, cleaned, refuse_a_blank_reason
 from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.display.queues import declared
+from queueops.models import Breaker, JobPause
 from queueops.queries.figures import activity
 from queueops.queries.figures.activity import Activity
 from queueops.queries.figures.rollups import PERIODS
@@ -30,7 +32,14 @@ def index(request: HttpRequest) -> HttpResponse:
         (by_queue.get(name, Activity(name)), snapshot.pauses.get(name), len(snapshot.serving(name)))
         for name in known(snapshot, {*by_queue, *declared()})
     ]
-    return render(request, "queues.html", {"here": "queues", "queues": found})
+    holders: list[Breaker | JobPause] = [*snapshot.breakers.values(), *snapshot.job_pauses.values()]
+    context = {
+        "here": "queues",
+        "queues": found,
+        "pauses": pauses.rows(holders[: pauses.SHOWN], snapshot.now),
+        "more_pauses": max(len(holders) - pauses.SHOWN, 0),
+    }
+    return render(request, "queues.html", context)
 
 
 @action

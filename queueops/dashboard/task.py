@@ -7,7 +7,7 @@ from django.db.models import Q
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops import registry
-from queueops.dashboard import charts, failures
+from queueops.dashboard import charts, failures, pauses
 from queueops.dashboard.shell.access import page
 from queueops.dashboard.shell.forms import Refusal, cleaned
 from queueops.dashboard.shell.rendering import render, snapshot_of
@@ -21,6 +21,7 @@ from queueops.queries.figures import activity, counts
 from queueops.queries.figures.activity import Activity
 from queueops.queries.jobs import causes
 from queueops.queries.jobs.search import Search
+from queueops.rules.pauses import Scope
 from queueops.rules.states import State
 
 CAUSES = 5
@@ -57,7 +58,11 @@ def show(request: HttpRequest) -> HttpResponse:
     if not (declared or recurring or groups or report.parts):
         raise Http404(f"No task named {name} is declared, and none has a job.")
     present = tuple(dict.fromkeys(each.group.state for each in groups))
+    held_by = pauses.of_task(name, declared and declared.options.get("breaker"), snapshot)
     context |= {
+        "pauses": held_by,
+        "more_pauses": 0,
+        "is_paused": any(row.target.scope == Scope.TASK for row in held_by),
         "here": "task",
         "name": name,
         "can_enqueue_this": bool(registered),

@@ -254,6 +254,7 @@ def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Op
         retry_on (exceptions): Only these retry, and any other makes a dead letter at once. Default: all retry.
         discard_on (exceptions): Expected errors, which cancel the job and alert nobody.
         on_failure (Task): It is enqueued with `job_id=` when the job has failed for good.
+        breaker (bool | str): Hold its jobs back while they keep failing. Tasks that give the same name share one.
         on_crash (str): `"retry"`, the default, or `"quarantine"` to never repeat a job that was cut off.
         atomic (bool): Commit the handler's database writes together with the job's completion.
         isolate (bool): Give each job a process of its own.

@@ -10,6 +10,7 @@ from queueops.queries.clock import seconds_between
 from queueops.queries.figures.counts import Size
 from queueops.queries.flow.lines import Head
 from queueops.rules.flow import GateName, Rate
+from queueops.rules.pauses import Scope
 from queueops.rules.states import STOPPED, WAITING, State
 
 _PERIODS = {1: "a second", 60: "a minute", 3600: "an hour", 86400: "a day"}
@@ -92,6 +93,9 @@ def head_is(head: Head, now: datetime) -> str:
         return f"which is held by the rate {job.flow.rate.name}"
     if job.state == State.BLOCKED and job.gate == GateName.LIMIT:
         return "which is held by its limit"
+    if job.state == State.BLOCKED and job.gate == GateName.PAUSE:
+        scope = str(job.gate_key).partition(":")[0]
+        return "whose breaker is open" if scope == Scope.BREAKER else f"whose {scope} is paused"
     return "which has just ended" if job.finished_at else "which is waiting for a worker"
 
 
@@ -109,6 +113,8 @@ def facts(job: Job) -> dict[str, str]:
     if job.flow and (rate := job.flow.rate):
         split = "" if rate.value is None else f" for {flow_values.whole(rate.value, job)}"
         said["Rate"] = f"{speed(rate)}, on {rate.name}{split}"
+    if job.flow and job.flow.breaker:
+        said["Breaker"] = job.flow.breaker
     if job.flow and job.flow.unique:
         said["Unique"] = "Later enqueues are no longer merged into it"
         if job.state in WAITING and not job.worker:

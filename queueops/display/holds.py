@@ -1,13 +1,14 @@
-"""A line, a rate or a limit that holds jobs back, as one row of a list."""
+"""A line, rate, limit, pause or breaker that holds jobs back, as one row of a list."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
-from queueops.display import flow, flow_values
+from queueops.display import flow, flow_values, pauses
 from queueops.models import Job
 from queueops.queries.flow.holds import HeldJobs
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.flow import GateName
+from queueops.rules.pauses import Scope
 from queueops.rules.states import STOPPED
 
 
@@ -37,6 +38,13 @@ def row(hold: HeldJobs, snapshot: Snapshot) -> Row:
         value = _value(flow_values.of_limit(job), job)
         return Row(
             hold, "limit", flow_values.limit_name(job), value, f"At most {limit.size} may run at once.{stalled}", job.id
+        )
+    if hold.gate == GateName.PAUSE:
+        scope, _, name = hold.key.partition(":")
+        holder = snapshot.job_pauses.get(hold.key) or snapshot.breakers.get(hold.key)
+        why = pauses.account(holder, snapshot.now) if holder else "It is over, and they are being let through."
+        return Row(
+            hold, "breaker" if scope == Scope.BREAKER else "pause", f"The {scope} {name}", "", why + stalled, job.id
         )
     if hold.gate == GateName.KEYS:
         why = f"A worker has yet to work out their ordered_by or rate_by values.{stalled}"

@@ -6,6 +6,7 @@ from typing import Any
 from queueops.conf import config
 from queueops.display import flow, words
 from queueops.rules.flow import rate_of
+from queueops.rules.pauses import FAILURES_TO_OPEN
 
 
 def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
@@ -25,6 +26,10 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
         del said["Inside a step"]
     if expected := given.get("discard_on"):
         said["Expected errors"] = f"{_either(expected)} discards the job: it is cancelled, and nobody is alerted."
+    if breaker := given.get("breaker"):
+        said["Breaker"] = f"Once {FAILURES_TO_OPEN} jobs in a row have failed, the rest wait until a probe succeeds."
+        if breaker is not True:
+            said["Breaker"] += f" It shares that with every task whose breaker is {breaker}."
     if hook := given.get("on_failure"):
         said["On failure"] = f"{hook} is enqueued once the job is dead, or quarantined by a PermanentError."
     if given.get("typed"):

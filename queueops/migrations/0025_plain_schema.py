@@ -1,11 +1,9 @@
 """Remove what the last migration has emptied, and forbid the NULLs that it has filled in."""
 
-from typing import Any
-
 from django.db import migrations, models
-from django.db.migrations.exceptions import IrreversibleError
 
 from queueops.fields import InstantField, NameField, PartialIndex
+from queueops.migrations._one_way import ONE_WAY
 from queueops.migrations._resumable import UnlessDone
 
 STATES = ["scheduled", "suspended", "ready", "blocked", "running", "completed", "cancelled", "dead", "quarantined"]
@@ -18,15 +16,6 @@ FINE = "Counts in the fine bins, except for all time."
 
 def choices(words: list[str]) -> list[tuple[str, str]]:
     return [(word, word.replace("_", " ")) for word in words]
-
-
-def refuse_unless_empty(apps: Any, schema_editor: Any) -> None:
-    for model in ("Job", "Schedule"):
-        if apps.get_model("queueops", model).objects.using(schema_editor.connection.alias).exists():
-            raise IrreversibleError(
-                "Jobs and schedules cannot be converted back. To return to an earlier release, restore the backup "
-                "from before the upgrade. To remove queueops, drop the tables whose names start with queueops_."
-            )
 
 
 # Only their choices or help texts change, so these run no SQL.
@@ -131,5 +120,5 @@ class Migration(migrations.Migration):
             options={"proxy": True, "default_permissions": (), "indexes": [], "constraints": []},
             bases=("queueops.schedule",),
         ),
-        migrations.RunPython(migrations.RunPython.noop, refuse_unless_empty, hints={"model_name": "job"}),
+        ONE_WAY,
     ]

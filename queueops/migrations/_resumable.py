@@ -1,6 +1,7 @@
 """Operations for a migration that must be safe to run again after it was cut off.
 
-PostgreSQL and SQLite roll a whole migration back. MySQL commits each change of a table by itself.
+SQLite rolls a whole migration back. MySQL commits each change of a table by itself. On PostgreSQL, a migration that
+makes a table with a key of text is committed before Django puts it on record.
 """
 
 from typing import Any
@@ -29,7 +30,7 @@ class UnlessDone(Operation):
         connection = schema_editor.connection
         if connection.vendor == "sqlite" and self.copied_later:
             return
-        may_be_done = not (connection.features.can_rollback_ddl or schema_editor.collect_sql)
+        may_be_done = connection.vendor != "sqlite" and not schema_editor.collect_sql
         if may_be_done and self._is_done(connection, app_label, from_state.apps, to_state.apps):
             return
         self.operation.database_forwards(app_label, schema_editor, from_state, to_state)

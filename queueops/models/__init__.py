@@ -8,6 +8,7 @@ from queueops.models.foreign import JobAlias, JobGroup, StoredMemo
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
 from queueops.models.origin import Origin
+from queueops.models.pauses import Breaker, JobPause
 from queueops.models.problems import Acknowledgement, Alert, Watch
 from queueops.models.rollups import Rollup, Tally
 from queueops.models.schedules import Schedule, StoredSchedule
@@ -20,6 +21,7 @@ __all__ = [
     "Alert",
     "Audit",
     "Batch",
+    "Breaker",
     "BulkAction",
     "BulkPart",
     "BulkStatus",
@@ -28,6 +30,7 @@ __all__ = [
     "Job",
     "JobAlias",
     "JobGroup",
+    "JobPause",
     "Key",
     "Kind",
     "Lock",

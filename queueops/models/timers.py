@@ -16,6 +16,7 @@ class TimerKind(StrEnum):
     LINE = auto()
     RATE = auto()
     LIMIT = auto()
+    PAUSE = auto()
     # The subject of these is a batch's id.
     BATCH_END = auto()  # its last member may have ended
     BATCH_ACTION = auto()  # its cancel or retry has further members to reach
@@ -26,7 +27,7 @@ class TimerKind(StrEnum):
 
 
 # These can make a job ready, so a worker with a free slot fires them without waiting for the leader.
-MAKE_WORK = (TimerKind.LINE, TimerKind.RATE, TimerKind.LIMIT, TimerKind.BATCH_END, TimerKind.WAKE)
+MAKE_WORK = (TimerKind.LINE, TimerKind.RATE, TimerKind.LIMIT, TimerKind.PAUSE, TimerKind.BATCH_END, TimerKind.WAKE)
 
 
 class Timer(QueueModel):

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from queueops.display import words
 from queueops.models import Acknowledgement
-from queueops.problems import database, failures, jobs, lines, queues, schedules, setup, workers
+from queueops.problems import database, failures, jobs, lines, pauses, queues, schedules, setup, workers
 from queueops.problems.base import Problem, Survey
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures.activity import Activity
@@ -19,6 +19,7 @@ KINDS: tuple[type[Problem], ...] = (
     jobs.WrongAnswer,
     jobs.QuarantinedJobs,
     lines.StalledLines,
+    pauses.OpenBreaker,
     queues.UnservedQueue,
     queues.LongWait,
     workers.ExpiredLeases,
@@ -37,6 +38,7 @@ KINDS: tuple[type[Problem], ...] = (
     failures.DeadLetters,
     failures.NewRetryCause,
     queues.PausedQueue,
+    pauses.PausedJobs,
 )
 _LEADING_FAILURES = 3
 

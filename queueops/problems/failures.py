@@ -88,8 +88,14 @@ class HighFailureRate(Problem):
         rollups = _RATE_PERIOD.rollups(survey.now).exclude(task="")
         sums = rollups.values_list("task").annotate(failed=Sum(FAILED), attempts=Sum(FAILED + F("completed")))
         for task, failed, attempts in sums.filter(failed__gte=_LEAST_FAILED).order_by("-failed", "task"):
-            if int(failed) >= _HIGH_RATE * int(attempts) and _still_fails(rollups.filter(task=task)):
+            is_high = int(failed) >= _HIGH_RATE * int(attempts) and _still_fails(rollups.filter(task=task))
+            if is_high and task not in cls.unmended(survey, ()):
                 yield cls(int(failed), int(attempts), subject=task)
+
+    @classmethod
+    def unmended(cls, survey: Survey, subjects: Collection[str]) -> Collection[str]:
+        """For these tasks, an open breaker is the problem."""
+        return {task for breaker in survey.snapshot.breakers.values() for task in breaker.tasks}
 
     def describe(self, now: datetime) -> Description:
         share = f"{self.failed * 100 // self.attempts}%"

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
-from queueops.models import Pause, Worker
+from queueops.models import Breaker, Job, JobPause, Pause, Worker
 from queueops.queries import workers
 from queueops.queries.figures import counts
 from queueops.queries.workers import JudgedWorker, Status
+from queueops.rules.pauses import Scope, Target, pause_keys
 from queueops.rules.states import State
 from queueops.store import db
-from queueops.store.operator import queues
+from queueops.store.operator import job_pauses, queues
 
 CAP = 5_000  # Every page counts every state, so no higher than this.
 
@@ -30,6 +31,24 @@ class Snapshot:
     def pauses(self) -> dict[str, Pause]:
         """The pauses in force, under their queue's name."""
         return {pause.queue: pause for pause in queues.paused().order_by("queue")}
+
+    @cached_property
+    def job_pauses(self) -> dict[str, JobPause]:
+        """The pauses of tasks and tenants that are in force, under their key."""
+        return {pause.key: pause for pause in job_pauses.in_force().order_by("key")}
+
+    @cached_property
+    def breakers(self) -> dict[str, Breaker]:
+        """Those that are open, under their key."""
+        return {breaker.key: breaker for breaker in job_pauses.open_breakers().order_by("key")}
+
+    def holding(self, job: Job) -> JobPause | Breaker | None:
+        """What would keep the job from starting, even if no claim has met it yet."""
+        for key in pause_keys(job.task, job.meta_json) if self.job_pauses else ():
+            if key in self.job_pauses:
+                return self.job_pauses[key]
+        name = job.flow and job.flow.breaker
+        return self.breakers.get(Target(Scope.BREAKER, name).key) if name else None
 
     @cached_property
     def workers(self) -> list[JudgedWorker]:

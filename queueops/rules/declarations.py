@@ -71,6 +71,7 @@ class Options(TypedDict, total=False):
     debounce: Duration
     debounce_max: Duration
     expires: datetime | Duration
+    breaker: bool | str
 
 
 _FROM_CELERY = {

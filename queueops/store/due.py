@@ -6,7 +6,7 @@ from typing import NamedTuple, assert_never
 from queueops.models.timers import MAKE_WORK, TimerKind
 from queueops.store import db, timers
 from queueops.store.batches import batch_actions, batch_ends
-from queueops.store.flow import expiry, gates
+from queueops.store.flow import expiry, gates, pauses
 from queueops.store.flow.gates.base import Deployed
 from queueops.store.jobs import promotion
 from queueops.store.jobs.unstarted import Unstarted
@@ -71,6 +71,8 @@ def _act_on(tx: Vendor, kind: TimerKind, subjects: Collection[str], deployed: De
     match kind:
         case TimerKind.LINE | TimerKind.RATE | TimerKind.LIMIT:
             promotion.recheck(tx, gates.BY_NAME[kind], subjects, deployed)
+        case TimerKind.PAUSE:
+            pauses.recheck(tx, subjects, deployed)
         case TimerKind.BATCH_END:
             return batch_ends.end_if_over(tx, list(map(int, subjects)))
         case TimerKind.BATCH_ACTION:

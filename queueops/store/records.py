@@ -166,6 +166,7 @@ class Survey(NamedTuple):
     next_due: int | None  # of the earliest scheduled job
     next_timers: Sequence[int | None]  # the earliest of each kind in MAKE_WORK
     paused: Collection[str]  # queues
+    last_pause: int | None  # when a task or a tenant was last paused, if any may still be
 
 
 class Claim(NamedTuple):

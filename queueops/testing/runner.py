@@ -14,7 +14,7 @@ from queueops.rules.states import State
 from queueops.store import db, due, workers
 from queueops.store.attempts import claims
 from queueops.store.attempts.cycle import cycle
-from queueops.store.flow import expiry, missing_keys
+from queueops.store.flow import breakers, expiry, missing_keys
 from queueops.store.flow.gates import rates
 from queueops.store.jobs import promotion
 from queueops.store.operator import one_job
@@ -34,9 +34,9 @@ def run_jobs(
     """Run due jobs, and those that they enqueue, until none is left. Returns the jobs that ran, as they are now.
 
     Args:
-        queues: Only these names or globs. A paused queue never runs.
+        queues: Only these names or globs. What is paused never runs.
         scheduled: Also run what is not due yet, earliest first: retries, a workflow's sleeps and timeouts, and jobs
-            that a rate or a debounce holds.
+            that a rate, a debounce or a breaker holds.
         limit: Stop after so many attempts.
         raise_errors: Raise a handler's exception. Otherwise it is only logged and recorded on its job, as in a
             worker. A discard is no error.
@@ -95,6 +95,10 @@ def _skip_ahead(claimant: claims.Claimant) -> bool:
     """Do what would happen next, given time. Returns whether there was anything."""
     held = _served(claimant).filter(state=State.BLOCKED, gate=GateName.RATE)
     if rates.skip_waits({str(key) for key in held.values_list("gate_key", flat=True).distinct()}):
+        return True
+    held = _served(claimant).filter(state=State.BLOCKED, gate=GateName.PAUSE)
+    keys = {str(key) for key in held.values_list("gate_key", flat=True).distinct()}
+    if keys and breakers.skip_waits(keys):
         return True
     job = _next_to_fall_due(claimant)
     if job is None:

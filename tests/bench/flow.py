@@ -8,7 +8,7 @@ import time
 from tests.bench.harness import installed, new_database, setting, stamps, trial, trial_on, worker
 from tests.support.servers import SERVERS
 
-MEASURES = ("rates", "lines", "held")
+MEASURES = ("rates", "lines", "held", "paused")
 WORKERS, WATCH = 4, 10  # for a rate; seconds
 LINES, JOBS = 1000, 10_000
 
@@ -74,6 +74,25 @@ def hold(contender):
     return Job.objects.filter(state="blocked").count()
 
 
+def pause(contender):
+    """The seconds until a worker has taken a paused task's backlog off the path of its claims."""
+    import queueops
+    from queueops.models import Job
+    from queueops.store import db
+    from tests.bench import tasks
+
+    queueops.enqueue_many(tasks.broken.prepare() for _ in range(setting("held")))
+    queueops.pause(task=tasks.broken)
+    with worker():
+        began = time.monotonic()
+        while Job.objects.filter(state="ready").exists():
+            time.sleep(2)
+        seconds = time.monotonic() - began
+    if db.vendor().connection.vendor == "postgresql":
+        db.vendor().execute("VACUUM ANALYZE")
+    return seconds
+
+
 def report(database, label, rounds, target):
     plain, ours = map(statistics.median, zip(*rounds, strict=True))
     ratios = [other / base for base, other in rounds]
@@ -94,6 +113,11 @@ def measure(server, database, options):
             held = trial_on(full, "flow.hold", held=options.held, keys=options.keys)
             rounds = [[trial_on(each, "flow.drain") for each in (empty, full)] for _ in range(options.rounds)]
         report(database, f"beside {held:,} held jobs", rounds, 0.8)
+    if "paused" in options.only:
+        with new_database(server) as empty, new_database(server) as full:
+            seconds = trial_on(full, "flow.pause", held=options.held)
+            rounds = [[trial_on(each, "flow.drain") for each in (empty, full)] for _ in range(options.rounds)]
+        report(database, f"beside {options.held:,} paused jobs, set aside in {seconds:.0f} s", rounds, 0.8)
 
 
 def main():

@@ -81,3 +81,8 @@ elif TRIAL["contender"] in ("django-tasks-db", "django-ox", "dj-queue"):
     from django.tasks import task
 
     job = task(job)
+
+
+@queueops.task
+def broken():
+    raise AssertionError("This task is paused.")

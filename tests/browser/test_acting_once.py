@@ -98,6 +98,16 @@ def resume():
     return Form("queues/")
 
 
+def pause_jobs():
+    return Form("task/?name=echo", {"note": "deploy"})
+
+
+def resume_jobs():
+    queueops.pause(task="echo")
+    queueops.pause(tenant="acme")
+    return Form("queues/")
+
+
 def run_schedule():
     declared_schedules.declare({"echo": Cron("@daily", "UTC"), "fail": Cron("@daily", "UTC")})
     Schedule.objects.update(next_at=ago(3600))
@@ -166,6 +176,8 @@ FORMS = {
     "stop-worker": stop_worker,
     "pause": pause,
     "resume": resume,
+    "pause-jobs": pause_jobs,
+    "resume-jobs": resume_jobs,
     "run-schedule": run_schedule,
     "forget-schedule": run_schedule,
     "pause-schedule": stored_schedules,

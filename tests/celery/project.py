@@ -187,3 +187,10 @@ WORKER_SIGNALS = ["celeryd_init", "worker_init", "worker_ready", "worker_process
 WORKER_SIGNALS += ["worker_shutting_down", "worker_process_shutdown", "worker_shutdown"]
 for each in WORKER_SIGNALS:
     _noting(each)
+
+
+@task(name="store.guarded", autoretry_for=[ConnectionError], default_retry_delay=0, queueops={"breaker": True})
+def guarded():
+    board.note("calls")
+    if not board.is_open("provider"):
+        raise ConnectionError

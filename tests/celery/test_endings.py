@@ -13,6 +13,7 @@ from queueops import testing
 from queueops.models import Cause, Job, JobAlias, JobGroup, StoredMemo
 from queueops.rules.foreign import ERASED
 from queueops.store.upkeep import prune
+from tests.celery import project
 from tests.celery.project import (
     Declined,
     add,
@@ -208,3 +209,17 @@ def test_pruning_keeps_what_a_dead_job_needs_and_deleting_it_leaves_nothing(data
     Job.objects.all().delete()
     assert [model.objects.count() for model in (Job, JobAlias, JobGroup)] == [0, 0, 0]
     assert list(StoredMemo.objects.values_list("text", flat=True)) == [ERASED]
+
+
+def test_retries_open_a_breaker_and_a_task_can_be_paused(app, board):
+    results = [project.guarded.delay() for _ in range(8)]
+    testing.run_jobs()
+    assert len(board.notes("calls")) == 5
+
+    board.open("provider")
+    queueops.pause(task=project.guarded)
+    assert testing.run_jobs(scheduled=True) == []
+
+    queueops.resume(task=project.guarded)
+    testing.run_jobs()
+    assert {result.state for result in results} == {"SUCCESS"}

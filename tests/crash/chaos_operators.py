@@ -14,6 +14,7 @@ import queueops
 from queueops.models import Audit, Batch, Event, Job, Step
 from queueops.store.operator import many_jobs, one_job
 from tests.crash.chaos_orders import EFFECTS, TASK_NAMES, WORKFLOWS, parcel, part, summary, trip
+from tests.crash.chaos_tasks import in_line, quick
 
 UNFINISHED = ["scheduled", "ready", "blocked", "suspended", "running"]
 
@@ -70,6 +71,8 @@ class Operators:
                 break
             deed = Deed(action.__name__, f"<{name} {number}>", time.time())
             try:
+                if chance.random() < 0.2:
+                    queueops.pause(task=chance.choice([quick, in_line, part]), actor=name, until=0.3)
                 if action(deed, chance, actor=name, note=deed.note):
                     deed.returned_at = time.time()
                     self.deeds.append(deed)

@@ -79,6 +79,7 @@ class Gates(RuleBasedStateMachine):
         self.worker = Puppet()
         self.jobs, self.holders, self.claims, self.starts = {}, {}, [], []
         self.now = self.enqueues = 0
+        self.paused = set()
 
     def having(self, *states):
         return [job for job in self.jobs.values() if job.state in states]
@@ -88,7 +89,8 @@ class Gates(RuleBasedStateMachine):
         head = min(in_line, key=lambda each: (not each.started, each.id), default=job)
         used = sum(rate == job.rate and at > self.now - WINDOW for rate, at in self.starts if rate)
         limited = any(job.limit and each.limit == job.limit for each in self.having("running"))
-        return job.state == "waiting" and job.due <= self.now and head is job and used < RATE and not limited
+        is_due = job.state == "waiting" and job.due <= self.now
+        return is_due and job.kind not in self.paused and head is job and used < RATE and not limited
 
     @initialize(batch=st.lists(requests, min_size=8, max_size=14))
     def begin(self, batch):
@@ -174,6 +176,11 @@ class Gates(RuleBasedStateMachine):
             job.state = "waiting" if requeue else "cancelled"
             if requeue:
                 job.attempts, job.due, job.expires = 0, self.now, None
+
+    @rule(kind=st.sampled_from(list(TASKS)))
+    def pause_or_resume(self, kind):
+        (queueops.resume if kind in self.paused else queueops.pause)(task=TASKS[kind])
+        self.paused ^= {kind}
 
     @invariant()
     def rows_agree(self):

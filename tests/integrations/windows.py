@@ -10,7 +10,8 @@ import socket
 import subprocess
 import sys
 
-import psutil  # noqa: F401  It has code of its own for Windows.
+import celery.platforms  # noqa: F401  It has code of its own for Windows.
+import psutil  # noqa: F401  Likewise.
 
 SIGNALS_ON_WINDOWS = {"SIGABRT", "SIGFPE", "SIGILL", "SIGINT", "SIGSEGV", "SIGTERM", "SIG_DFL", "SIG_IGN"}
 MISSING = {

@@ -5,7 +5,7 @@ from typing import assert_never
 from django.conf import settings
 
 from queueops.conf import config
-from queueops.display import batches, flow, flow_values, words
+from queueops.display import batches, flow, flow_values, pauses, words
 from queueops.display.jobs import history
 from queueops.display.jobs.shown import ShownJob
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry, StepError
@@ -15,11 +15,13 @@ from queueops.queries.jobs.why import (
     AtRate,
     FirstInLine,
     Gate,
+    Halted,
     InLine,
     KeptFromSuspect,
     KeysPending,
     Obstacle,
     Paused,
+    Resumed,
     RunsAlone,
     Unserved,
     WaitingItsTurn,
@@ -55,7 +57,7 @@ def requeue_is_futile(why: Why) -> bool:
 
 def still_held(why: Why) -> str:
     """What keeps a due job from starting, if that is more than its turn for a worker."""
-    if not isinstance(why.obstacle, Gate | Paused | Unserved | KeptFromSuspect):
+    if not isinstance(why.obstacle, Gate | Paused | Halted | Unserved | KeptFromSuspect):
         return ""
     return f"But it is still {_uncapitalized(_waiting(why.obstacle, why))}"
 
@@ -84,7 +86,7 @@ def _expiry(why: Why) -> str:
 def _where(why: Why) -> str:
     job = why.job
     if why.not_yet_due:
-        stalled = isinstance(why.obstacle, Paused | Unserved) and _stalled(why.obstacle, job.queue)
+        stalled = isinstance(why.obstacle, Paused | Halted | Unserved) and _stalled(why.obstacle, why)
         return _scheduled(why) + (f" But for now {stalled}." if stalled else "")
     if why.obstacle:
         return _waiting(why.obstacle, why)
@@ -220,8 +222,10 @@ def _scheduled(why: Why) -> str:
 def _waiting(obstacle: Obstacle, why: Why) -> str:
     queue = why.job.queue
     match obstacle:
-        case Paused() | Unserved():
-            return f"Waiting: {_stalled(obstacle, queue)}."
+        case Paused() | Halted() | Unserved():
+            return f"Waiting: {_stalled(obstacle, why)}."
+        case Resumed():
+            return "No longer paused, and about to be let through."
         case AtLimit(key=key, size=size):
             on = "this task" if key == why.job.task else key
             if (value := flow_values.of_limit(why.job)) is not None:
@@ -249,7 +253,10 @@ def _waiting(obstacle: Obstacle, why: Why) -> str:
     assert_never(obstacle)
 
 
-def _stalled(obstacle: Paused | Unserved, queue: str) -> str:
+def _stalled(obstacle: Paused | Halted | Unserved, why: Why) -> str:
+    queue = why.job.queue
+    if isinstance(obstacle, Halted):
+        return pauses.clause(obstacle.holder, why.now)
     if isinstance(obstacle, Unserved):
         return f"no live worker serves {queue}"
     return f"queue {queue} is paused" + (f" ({obstacle.pause.reason})" if obstacle.pause.reason else "")

@@ -12,6 +12,7 @@ from queueops.queries.figures import groups
 from queueops.rules.flow import GateName
 from queueops.rules.states import State
 from queueops.store import db
+from queueops.store.flow.gates import backlogs
 from queueops.store.vendors.base import Vendor
 
 _AT_ONCE = 1000
@@ -53,6 +54,8 @@ def _overslept(tx: Vendor) -> Counter[str]:
 def _waiting_for_any_worker(tx: Vendor) -> set[str]:
     """The queues whose blocked jobs may need a live worker to let them through. A second worker would be no help."""
     gates = (GateName.RATE, GateName.KEYS)  # At the others, a job waits for one that is counted, or for a person.
-    if not any(tx.count("gated", "state = 'blocked' AND gate = %s", [gate.value], 1) for gate in gates):
-        return set()
-    return {group.queue for group in groups.find([State.BLOCKED])}
+    if any(tx.count("gated", "state = 'blocked' AND gate = %s", [gate.value], 1) for gate in gates):
+        return {group.queue for group in groups.find([State.BLOCKED])}
+    # A pause that has ended, or a breaker whose probe is due, has a timer that is due.
+    keys = db.rows(Timer).filter(kind=TimerKind.PAUSE, at__lte=tx.now).values_list("subject", flat=True)
+    return {backlog.queue for backlog in backlogs.of(tx, GateName.PAUSE, set(keys))}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from queueops.models import Event, Job, Pause, Worker
+from queueops.models import Breaker, Event, Job, JobPause, Pause, Worker
 from queueops.queries.batches import batch_summaries, workflows
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures.counts import Size
@@ -20,6 +20,18 @@ from queueops.store.attempts import contradictions
 @dataclass(frozen=True)
 class Paused:
     pause: Pause
+
+
+@dataclass(frozen=True)
+class Halted:
+    """The job's task or tenant is paused, or its breaker is open."""
+
+    holder: JobPause | Breaker
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """What has held the job is over, and the job has yet to be let through."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +93,8 @@ class WaitingItsTurn:
     slots: int
 
 
-Gate = AtLimit | InLine | FirstInLine | AtRate | KeysPending
-Obstacle = Paused | Unserved | Gate | RunsAlone | KeptFromSuspect | WaitingItsTurn
+Gate = AtLimit | InLine | FirstInLine | AtRate | KeysPending | Resumed
+Obstacle = Paused | Halted | Unserved | Gate | RunsAlone | KeptFromSuspect | WaitingItsTurn
 
 
 @dataclass(frozen=True)
@@ -91,7 +103,7 @@ class Why:
     now: datetime
     last_change: Event | None  # the event that put the job in its state
     not_yet_due: bool
-    obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue
+    obstacle: Obstacle | None  # before the job is due, only one that stops its whole queue, task or tenant
     numbering: attempts.Numbering
     contradiction: str  # a worker's report against a person's answer, if it came too late to stop the job
     stalled_line: InLine | None  # if that is not the obstacle yet, but will be once the obstacle has gone
@@ -169,12 +181,16 @@ def _outlasts(head: lines.Head, job: Job, now: datetime) -> bool:
 def _of_queue(job: Job, snapshot: Snapshot) -> Obstacle | None:
     if pause := snapshot.pauses.get(job.queue):
         return Paused(pause)
+    if holder := snapshot.holding(job):
+        return Halted(holder)
     return None if snapshot.serving(job.queue) else Unserved()
 
 
 def _of_blocked_job(job: Job, snapshot: Snapshot) -> Gate | None:
     if job.gate == GateName.KEYS:
         return KeysPending()
+    if job.gate == GateName.PAUSE:
+        return Resumed()
     if job.gate == GateName.LINE:
         return FirstInLine()
     if job.gate == GateName.RATE and job.flow and job.flow.rate:

@@ -36,6 +36,7 @@ class GateName(StrEnum):
     RATE = auto()  # Rate.key
     LIMIT = auto()  # Limit.key
     KEYS = auto()  # The task's name. The job waits here until a worker has called the task's `_by` functions.
+    PAUSE = auto()  # Target.key, of a paused task or tenant, or of an open breaker
 
 
 class Hold(NamedTuple):
@@ -61,7 +62,7 @@ class Rate(NamedTuple):
 
 
 class Flow(NamedTuple):
-    """What the gates need to know of a job that has a line, a rate, a limit or a unique value."""
+    """What the gates need to know of a job that has a line, a rate, a limit, a unique value or a breaker."""
 
     line: str | None = None  # line_name or else the task's name, a colon, and the value of ordered_by
     rate: Rate | None = None
@@ -70,6 +71,7 @@ class Flow(NamedTuple):
     # With which the keys above begin, where that is not the task's name.
     line_name: str | None = None
     limit_name: str | None = None
+    breaker: str | None = None  # its name, or else the task's
 
 
 class Debounce(NamedTuple):
@@ -98,6 +100,7 @@ def decode(text: str) -> Flow:
         limit=Limit(*stored["limit"]) if "limit" in stored else None,
         line_name=stored.get("line_name"),
         limit_name=stored.get("limit_name"),
+        breaker=stored.get("breaker"),
     )
 
 
@@ -147,6 +150,8 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
         found[name] = options.name(name, given[name], 100)
         if ":" in found[name]:
             raise InvalidJob(f"{name} can have no colon, which sets it off from a job's value: {given[name]!r}.")
+    if not isinstance(given.get("breaker", False), bool):
+        found["breaker"] = options.name("breaker, if not True or False,", given["breaker"], 100)
     if "expires" in given:
         found["expires"] = checked_expiry(given["expires"])
     if "debounce" in given:

@@ -40,7 +40,9 @@ class FlowKeys:
         self.debounce = Debounce(options["debounce"], options["debounce_max"]) if "debounce" in options else None
         self.line_name: str | None = options.get("line_name")
         self.limit_name: str | None = options.get("limit_name")
-        self.used = bool(self.rate or self.ordered or self.unique or self.limit_name)
+        breaker = options.get("breaker") or None
+        self.breaker: str | None = self._task if breaker is True else breaker
+        self.used = bool(self.rate or self.ordered or self.unique or self.limit_name or self.breaker)
 
     def of(self, payload: str, parameters: Parameters, limit: Limit | None) -> Flow | None:
         """The flow of a new job."""
@@ -84,7 +86,8 @@ class FlowKeys:
         rate = self.rate
         if rate and self.rate_is_split and stored.rate:
             rate = rate._replace(value=stored.rate.value)
-        return stored._replace(rate=rate, limit=limit, limit_name=self.limit_name if limit else None)
+        limit_name = self.limit_name if limit else None
+        return stored._replace(rate=rate, limit=limit, limit_name=limit_name, breaker=self.breaker)
 
     def value(self, option: str, payload: str) -> str:
         """What the ``_by`` function of ``option`` returns, as text. This is the one place where they are called."""

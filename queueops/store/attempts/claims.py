@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
-from queueops.models import Event, context_key
+from queueops.models import Breaker, Event, context_key
 from queueops.rules import prefetch, served_queues
 from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
@@ -15,7 +15,7 @@ from queueops.store.attempts import starts
 from queueops.store.attempts.adoption import DeployedTask, adopt
 from queueops.store.attempts.bookmarks import Bookmarks
 from queueops.store.batches import batch_actions
-from queueops.store.flow import expiry, gates, unique_values
+from queueops.store.flow import breakers, expiry, gates, pauses, unique_values
 from queueops.store.jobs.unstarted import Unstarted
 from queueops.store.records import Candidate, Change, Claim, JobRow, NewEvent, Survey
 from queueops.store.vendors.base import Vendor
@@ -48,19 +48,21 @@ def may_claim(tx: Vendor, claimant: Claimant, survey: Survey) -> bool:
     return not claimant.exclusive or _holds_exclusive(tx, claimant)
 
 
-def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, queues: Sequence[str], last_queue: str) -> Claimed:
+def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, survey: Survey, last_queue: str) -> Claimed:
     """Claim up to ``slots`` jobs, and as many more as the claimant's allowance permits.
 
-    The ``queues``, which have ready jobs, take turns starting after ``last_queue``.
+    The queues that have ready jobs take turns starting after ``last_queue``.
     """
     result = Claimed()
-    candidates = _lock_candidates(tx, claimant, slots + claimant.allowance.jobs, queues, last_queue, result)
+    candidates = _lock_candidates(tx, claimant, slots + claimant.allowance.jobs, survey.queues, last_queue, result)
     if candidates:
         candidates = _without_cancelled(tx, candidates, result)
         candidates = _under_deployed_options(tx, claimant, candidates, result)
         candidates = _able_to_start(tx, candidates, result)
-        candidates, prefetched = _chosen(tx, claimant, slots, candidates, result)
-        _start(tx, claimant, token, candidates, prefetched, result)
+        screened = pauses.screen(tx, candidates, any_pause=survey.last_pause is not None)
+        result.more |= len(screened.passed) < len(candidates)
+        candidates, prefetched = _chosen(tx, claimant, slots, screened.passed, result)
+        _start(tx, claimant, token, candidates, prefetched, screened.probes, result)
     return result
 
 
@@ -161,7 +163,13 @@ def _is_repeatable(job: JobRow) -> bool:
 
 
 def _start(
-    tx: Vendor, claimant: Claimant, token: int, candidates: list[Candidate], prefetched: set[int], result: Claimed
+    tx: Vendor,
+    claimant: Claimant,
+    token: int,
+    candidates: list[Candidate],
+    prefetched: set[int],
+    probes: Mapping[int, Breaker],
+    result: Claimed,
 ) -> None:
     alone, no_capacity = _fit(candidates, claimant.capacity)
     if no_capacity:
@@ -194,6 +202,9 @@ def _start(
         if job.id in alone:
             values["started_at"] = None  # until its executor is ready; see starts.py
             note = f"It runs alone, because {alone[job.id]}."
+        if job.id in probes:
+            breakers.start_probe(probes[job.id], job.id)
+            note = f"It probes whether the {probes[job.id]} can close. {note}".strip()
         event = NewEvent(job.id, now, Kind.CLAIMED, State.RUNNING, reason, worker, token, attempt, note=note)
         started.append(Change(job, values, event))
         result.claims.append(_claim(candidate, claimant, token, attempt, now, job.id in alone, bool(reason)))

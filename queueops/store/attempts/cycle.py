@@ -27,6 +27,7 @@ class Cycle:
     more: bool = False  # another cycle would find work at once
     needs_a_slot: bool = False  # that work cannot be prefetched
     paused: Collection[str] = ()  # the queues that a claim has found paused
+    last_pause: int | None = None  # when a task or a tenant was last paused, as far as a claim has found
     due_in: float | None = None  # seconds until another cycle may find work
 
 
@@ -76,6 +77,7 @@ def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_que
     """Claim jobs. What has fallen due comes first, so that the jobs it makes ready start in this same transaction."""
     survey = tx.survey(claimant.worker)
     result.paused = survey.paused
+    result.last_pause = survey.last_pause
     if not claims.may_claim(tx, claimant, survey):
         return
     done_up_to = tx.now
@@ -86,7 +88,7 @@ def _fill_slots(tx: Vendor, claimant: Claimant, token: int, slots: int, last_que
         survey = tx.survey(claimant.worker)
     tx.next_timer = None  # The survey has seen the timers that were set so far.
 
-    claimed = claims.claim(tx, claimant, token, slots, survey.queues, last_queue)
+    claimed = claims.claim(tx, claimant, token, slots, survey, last_queue)
     result.claims = claimed.claims
     result.more |= claimed.more
     result.needs_a_slot = claimed.needs_a_slot

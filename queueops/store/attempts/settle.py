@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from queueops.fields import SECOND
 from queueops.models import Step, Tally
+from queueops.rules import pauses
 from queueops.rules.failures.causes import Signature
 from queueops.rules.failures.endings import CUT_OFF, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
@@ -15,6 +16,7 @@ from queueops.store import transitions
 from queueops.store.attempts import causes, contradictions, late_outcomes, output, sessions, unknown_tasks
 from queueops.store.attempts.late_outcomes import LateOutcome
 from queueops.store.attempts.leases import holds_lease
+from queueops.store.flow import breakers
 from queueops.store.foreign import sequels
 from queueops.store.records import Change, Claim, JobRow, NewEvent, Output, Report, Settled
 from queueops.store.steps import step_rows
@@ -96,7 +98,21 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         sequels.apply(tx, changes, [attempt.outcome.sequel for attempt in attempts])
     else:
         transitions.apply(tx, changes)
+    _tell_breakers(tx, attempts, decisions)
     return [change.values["state"] for change in changes]
+
+
+def _tell_breakers(tx: Vendor, attempts: Sequence[Ended], decisions: Sequence[Decision]) -> None:
+    told = []
+    for attempt, decision in zip(attempts, decisions, strict=True):
+        job = attempt.job
+        if job.flow_json and breakers.target_of(job):
+            outcome = attempt.outcome
+            verdict = pauses.verdict_on(outcome.ending, decision.state, job.on_timeout)
+            exception = outcome.signature.exception if outcome.signature else outcome.ending
+            told.append(breakers.Attempt(job, verdict, storable(exception, 255)))
+    if told:
+        breakers.count(tx, told)
 
 
 def _decide_all(tx: Vendor, attempts: Sequence[Ended]) -> tuple[list[Decision], list[causes.Failure | None]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from queueops.rules.flow import Flow, GateName
+from queueops.rules.pauses import Scope
 from queueops.rules.states import WAITING, Reason, State
 from queueops.store import db
 from queueops.store.jobs import unstarted
@@ -48,6 +49,9 @@ def _waiting_for(job: JobRow, paused: set[str], now: int) -> str:
     expired_at = job.expires_at or now
     if job.queue in paused:
         return f"queue {job.queue} was paused"
+    if job.hold and job.hold.gate == GateName.PAUSE:
+        scope, _, name = job.hold.key.partition(":")
+        return f"the breaker {name} was open" if scope == Scope.BREAKER else f"its {scope} was paused"
     if job.state != State.BLOCKED and job.worker:
         return "it waited for its next attempt"
     if job.run_after >= expired_at:

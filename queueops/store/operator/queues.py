@@ -25,18 +25,27 @@ def pause(
 ) -> Pause:
     """Pause a queue: running jobs finish, and no new one starts. ``until`` is a time, or how long from now."""
     queue = options.queue_name(queue)
-    end = None
-    if until is not None:
-        when = options.when("until", until)
-        end = to_micros(when) if isinstance(when, datetime) else tx.now + round(when * SECOND)
-        if end <= tx.now:
-            raise InvalidJob(f"until must be in the future, not {until}.")
+    end = end_of(tx, until)
     _record_ending(queue)
     values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
     db.rows(Pause).update_or_create(queue=queue, defaults=values)
-    ends = "" if end is None else f", until {utc(end):%Y-%m-%d %H:%M:%S} UTC"
-    audit.record(tx, actor, "pause", queue + ends, reason)
+    audit.record(tx, actor, "pause", queue + end_in_words(end), reason)
     return db.rows(Pause).get(queue=queue)
+
+
+def end_of(tx: Vendor, until: datetime | timedelta | float | None) -> int | None:
+    """When a pause is to end, in microseconds. Raises ``InvalidJob``."""
+    if until is None:
+        return None
+    when = options.when("until", until)
+    end = to_micros(when) if isinstance(when, datetime) else tx.now + round(when * SECOND)
+    if end <= tx.now:
+        raise InvalidJob(f"until must be in the future, not {until}.")
+    return end
+
+
+def end_in_words(end: int | None) -> str:
+    return "" if end is None else f", until {utc(end):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @db.write

@@ -20,6 +20,7 @@ Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
 JOB_COLUMNS = ", ".join(JobRow._fields)
 CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
+LAST_PAUSE = "(SELECT MAX(at) FROM queueops_jobpause)"
 _JOB_WIDTH = len(JobRow._fields)
 _CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
 _ADD_EVENT = "INSERT INTO queueops_event ({}) VALUES ({})".format(
@@ -226,10 +227,10 @@ class Vendor(ABC):
         [row] = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
-            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {_NEXT_TIMERS}",
+            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {LAST_PAUSE}, {_NEXT_TIMERS}",
             [worker],
         )
-        self.now, registered, next_due, any_pause, queue, *timers = row
+        self.now, registered, next_due, any_pause, queue, last_pause, *timers = row
         queues = []
         while queue is not None:
             queues.append(queue)
@@ -242,7 +243,7 @@ class Vendor(ABC):
             pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
             paused = {queue for (queue,) in self.fetch(pauses, [self.now])}
             queues = [queue for queue in queues if queue not in paused]
-        return Survey(bool(registered), queues, next_due, timers, paused)
+        return Survey(bool(registered), queues, next_due, timers, paused, last_pause)
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
         rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)

@@ -19,7 +19,7 @@ from django.db.models import Model
 from queueops.models import Event, Job
 from queueops.models.timers import MAKE_WORK
 from queueops.store.records import JobTerms, NewEvent, NewJob, Survey
-from queueops.store.vendors.base import Columns, Vendor, is_uniform, next_timers, stall_timeout
+from queueops.store.vendors.base import LAST_PAUSE, Columns, Vendor, is_uniform, next_timers, stall_timeout
 from queueops.store.vendors.pipeline import Pipeline
 
 # There are no index hints, and statistics are stale whenever a queue is interesting: just after it has filled up.
@@ -74,7 +74,7 @@ _SURVEY = f"""
         SELECT name::text FROM ready
     ), ARRAY(SELECT queue::text FROM queueops_pause WHERE until IS NULL OR until > {_CLOCK}),
     (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
-    {_CLOCK}, {next_timers(MAKE_WORK)}"""
+    {LAST_PAUSE}, {_CLOCK}, {next_timers(MAKE_WORK)}"""
 
 
 class _Statement(NamedTuple):
@@ -300,10 +300,10 @@ class PostgreSQL(Vendor):
 
     def survey(self, worker: str) -> Survey:
         [row] = self.fetch(self._on_our_clock(_SURVEY), [worker])
-        registered, with_ready_jobs, paused_queues, next_due, self.now, *timers = row
+        registered, with_ready_jobs, paused_queues, next_due, last_pause, self.now, *timers = row
         paused = set(paused_queues)
         queues = [queue for queue in with_ready_jobs if queue not in paused]
-        return Survey(registered, queues, next_due, timers, paused)
+        return Survey(registered, queues, next_due, timers, paused, last_pause)
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         is_alone = self.connection.get_autocommit()

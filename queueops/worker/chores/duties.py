@@ -7,11 +7,11 @@ from queueops.conf import config
 from queueops.store import due
 from queueops.store.attempts import recovery
 from queueops.store.batches import batch_ends
-from queueops.store.flow import missing_keys
+from queueops.store.flow import missing_keys, pauses
 from queueops.store.flow.gates import rates
 from queueops.store.jobs import promotion
 from queueops.store.jobs.unstarted import Unstarted
-from queueops.store.operator import bulk_actions, queues, receipts
+from queueops.store.operator import bulk_actions, job_pauses, queues, receipts
 from queueops.store.upkeep import prune, rollups
 from queueops.worker import final_failures
 from queueops.worker.chores import alerting, key_functions
@@ -60,6 +60,7 @@ def recover(actor: str) -> Iterator[bool]:
 def repair() -> Iterator[bool]:
     """The one sweep, for blocked jobs and open batches that nothing else has moved on."""
     yield from promotion.sweep(registry.find)
+    yield from pauses.sweep(registry.find)
     yield from batch_ends.sweep()
 
 
@@ -88,6 +89,7 @@ def _advance_bulk_actions() -> Iterator[bool]:
 
 def tidy() -> Iterator[None]:
     queues.record_ended_pauses()
+    job_pauses.record_ended_pauses()
     while receipts.prune() == receipts.AT_ONCE:
         yield None
 

@@ -51,6 +51,7 @@ class Executors:
         self._all: list[Executor] = []
         self._unassigned: list[Attempt] = []
         self._news = News()
+        self._last_pause = 0
         self._failed_starts = 0
         self._start_error: str | None = None
         self._spawn_after = 0.0
@@ -93,6 +94,9 @@ class Executors:
             self._prefetcher.note_claim(len(prefetched), more=cycle.more, needs_a_slot=cycle.needs_a_slot)
             if cycle.paused:
                 self._withdraw(lambda claim: claim.queue in cycle.paused, "Its queue was paused.")
+            if cycle.last_pause and cycle.last_pause > self._last_pause:
+                self._last_pause = cycle.last_pause
+                self._withdraw(lambda claim: True, "A task or a tenant was paused, which its next claim looks at.")
 
     def start(self, claims: Iterable[Claim]) -> None:
         with self._lock:

@@ -300,3 +300,16 @@ def test_a_failed_task_can_be_mended_and_copied(db):
     run_jobs()
 
     assert [library.add.get_result(str(each.id)).return_value for each in (job, copy)] == [3, 7]
+
+
+def test_a_task_can_have_a_breaker_and_be_paused(db, configure):
+    configure(breaker=True, max_attempts=3)
+    for _ in range(7):
+        library.flaky.enqueue(1)
+    added = library.add.enqueue(1)
+    queueops.pause(task=library.add)
+
+    assert len(run_jobs()) == 5
+    assert Job.objects.filter(gate="pause").count() == 3
+    queueops.resume(task=library.add)
+    assert [str(job.id) for job in run_jobs()] == [added.id]

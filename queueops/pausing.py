@@ -1,0 +1,61 @@
+"""Which queue, task, tenant or breaker a call of ``pause`` or ``resume`` means."""
+
+from collections.abc import Iterator
+
+from queueops import registry
+from queueops.exceptions import InvalidJob
+from queueops.queries import queues
+from queueops.registry import extensions
+from queueops.rules import options
+from queueops.rules.pauses import Scope, Target
+from queueops.store import declarations
+from queueops.store.operator import job_pauses
+
+
+def target_of(queue: object, task: object, tenant: object) -> Target | None:
+    """None for a queue. Raises ``InvalidJob`` unless exactly one of the three is given."""
+    if [queue, task, tenant].count(None) != 2:
+        raise InvalidJob("Give exactly one of a queue, a task and a tenant.")
+    if task is not None:
+        return Target.of_task(_name_of(task))
+    return None if tenant is None else Target.of_tenant(tenant)
+
+
+def _name_of(task: object) -> object:
+    return extensions.name_of(task) or getattr(task, "module_path", None) or getattr(task, "name", task)
+
+
+def is_only_a_task(queue: object) -> bool:
+    """Whether what was given as a queue is a task. A pause of such a queue would hold nothing."""
+    name = options.name("The queue", _name_of(queue), 255)
+    queue_of = {task.name: task.queue_name for task in registry.available_tasks()}
+    named_queues = set(queue_of.values())
+    for each in declarations.of_live_workers():
+        named_queues.update(each.worker.queues)
+        for task_name, declared in each.tasks.items():
+            queue_of[task_name] = declared.get("queue_name", "default")
+            named_queues.add(queue_of[task_name])
+    if name in named_queues:
+        return False
+    in_use = queues.names_in_use()
+    return name not in in_use.queues and (name in queue_of or name in in_use.tasks)
+
+
+def is_known_task(name: str) -> bool:
+    declared = any(name in each.tasks for each in declarations.of_live_workers())
+    return bool(registry.find_available(name)) or declared or name in queues.names_in_use().tasks
+
+
+def ended_by_resume(target: Target) -> list[Target]:
+    """For a task, that is its breaker too. The name may also be a shared breaker's own."""
+    if target.scope != Scope.TASK:
+        return [target]
+    return [target, *(Target(Scope.BREAKER, name) for name in sorted(set(_breakers_of(target.name))))]
+
+
+def _breakers_of(task_name: str) -> Iterator[str]:
+    yield task_name
+    task = registry.find_available(task_name)
+    if task and task.flow_keys.breaker:
+        yield task.flow_keys.breaker
+    yield from (breaker.name for breaker in job_pauses.open_breakers() if task_name in breaker.tasks)
