@@ -135,3 +135,17 @@ def test_a_stop_leaves_no_prefetched_job_behind(sqlite, workers, board):
         jobs.filter(state="completed").order_by("id").values_list("id", flat=True)
     )
     assert where(Job(id=ids[0])) == "completed"
+
+
+def test_a_pause_of_their_task_sends_prefetched_jobs_back(sqlite, workers, board):
+    ids = queueops.enqueue_many(map(work.prepare, ["slow", "slow", *["behind"] * 20]))[2:]
+    workers.start("--concurrency", 2, **PATIENT)
+    board.wait_for("slow", 2)
+    assert Job.objects.filter(id__in=ids, reason="prefetched").exists()
+
+    queueops.pause(task=work)
+    wait_until(lambda: not Job.objects.filter(id__in=ids, state="running").exists())
+    board.open("go")
+
+    wait_until(lambda: Job.objects.filter(id__in=ids, state="blocked").count() == len(ids))
+    assert board.notes("behind") == []
