@@ -248,3 +248,13 @@ def test_it_is_one_problem_and_the_pages_say_why(db):
 def test_a_breaker_is_true_or_a_name(given):
     with pytest.raises(queueops.InvalidJob, match="breaker"):
         queueops.task(breaker=given, name="odd")(lambda: None)
+
+
+def test_a_job_that_has_failed_does_not_probe_although_it_is_first(db):
+    enqueue(5, call.using(priority=10))
+    untried = enqueue(1)
+    worker = Puppet()
+    fail(worker, 5)
+    wait_for_the_probe()
+
+    assert worker.claim_ids() == untried
