@@ -150,9 +150,11 @@ def pause(
         until: An aware time, or how long from now. Without it, the pause lasts until `resume`.
 
     Raises:
-        InvalidJob: `until` is not in the future, or `queue` is the name of a task and of no queue.
+        InvalidJob: `until` is not in the future, `queue` is the name of a task and of no queue, or `task` lacks
+            its module.
     """
     if target := pausing.target_of(queue, task, tenant):
+        pausing.refuse_a_short_name(target)
         return job_pauses.pause(target, actor=actor, reason=reason, until=until)
     if pausing.is_only_a_task(queue):
         raise InvalidJob(f"{queue!r} is a task, and no queue. Call pause(task={queue!r}).")

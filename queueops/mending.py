@@ -7,20 +7,22 @@ from typing import Any
 from queueops import registry
 from queueops.declare import Task
 from queueops.exceptions import InvalidJob
-from queueops.masking import mask_for, mask_of
-from queueops.models import Job
+from queueops.masking import Names, mask_for, mask_of
+from queueops.models import Event, Job, Step
 from queueops.registry import extensions
 from queueops.rules.arguments import payloads
 from queueops.rules.arguments.calls import as_json
 from queueops.rules.arguments.meta import TRACE_CONTEXT
 from queueops.rules.requests import Request
 from queueops.rules.secrets import unmasking
-from queueops.rules.secrets.masks import load
+from queueops.rules.secrets.masks import MASKED, load
+from queueops.store import db
 from queueops.store.operator.mends import Mend
 
 Args = Sequence[Any] | None  # For both, None stands for those that the job has.
 Kwargs = Mapping[str, Any] | None
 
+_ESCAPED_MASK = json.dumps(MASKED).strip('"')  # as a payload would hold it
 _NAMED = 10  # changes in a note
 
 
@@ -30,16 +32,19 @@ def mend_of(job: Job, args: Args, kwargs: Kwargs) -> Mend:
     envelope = job.envelope
     if envelope:
         envelope = extensions.of_envelopes().mended_envelope(envelope, request.payload)
+    request = _with_meta(job, request, job.meta_json, also_kept=f"{_history(job)} {envelope or ''}")
     changes = _in_words(job, request)
-    return Mend(job.payload, request.payload, request.meta, request.flow, envelope, changes)
+    return Mend(job.payload, request.payload, request.meta, request.flow, envelope, changes, mask_of(job))
 
 
 def copy_of(job: Job, args: Args, kwargs: Kwargs) -> Request:
     """A copy has the job's queue, priority and meta, and nothing that ties it to the job. Raises ``InvalidJob``."""
-    meta = {name: value for name, value in payloads.decode_meta(job.meta_json).items() if name not in TRACE_CONTEXT}
-    request = _request(job, args, kwargs, payloads.encode_meta(meta))
-    request = request._replace(queue=job.queue, priority=job.priority)
-    return extensions.of_envelopes().as_copy(request, job.envelope) if job.envelope else request
+    given = payloads.decode_meta(job.meta_json)
+    meta = payloads.encode_meta({name: value for name, value in given.items() if name not in TRACE_CONTEXT})
+    request = _request(job, args, kwargs, meta)._replace(queue=job.queue, priority=job.priority)
+    if job.envelope:
+        request = extensions.of_envelopes().as_copy(request, job.envelope)
+    return _with_meta(job, request, meta, also_kept=request.foreign.envelope if request.foreign else "")
 
 
 def with_secrets_restored(job: Job, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
@@ -57,6 +62,14 @@ def obstacle(job: Job) -> str:
     return extensions.of_envelopes().why_arguments_are_fixed(job.envelope) if job.envelope else ""
 
 
+def _history(job: Job) -> str:
+    """What a job keeps besides its arguments, and has not stored masked."""
+    steps = db.rows(Step).filter(job_id=job.id).values_list("name", "result_json")
+    events = db.rows(Event).filter(job_id=job.id).values_list("step", "note", "detail")
+    own = (job.key, job.error, job.awaits)
+    return " ".join(text for row in (own, *steps, *events) for text in row if text)
+
+
 def _request(job: Job, args: Args, kwargs: Kwargs, meta: str | None) -> Request:
     _check_kinds(args, kwargs)
     if said := obstacle(job):
@@ -64,16 +77,23 @@ def _request(job: Job, args: Args, kwargs: Kwargs, meta: str | None) -> Request:
     task = _task_of(job)
     assert task
     old_args, old_kwargs = _stored(job)
-    old_mask = mask_of(job)
     try:
         request = task.using(meta=payloads.decode_meta(meta)).request(
             old_args if args is None else args, old_kwargs if kwargs is None else kwargs
         )
     except InvalidJob as error:  # It may quote an argument that whoever reads it has never seen.
-        raise InvalidJob(old_mask.text(str(error))) from None
-    # The meta stays as it is: a middleware has just seen the operator, and not whoever the job is for.
-    # The old secrets stay secret: the job's key and steps, or another of its arguments, may quote them.
-    secrets = {*(payloads.listed_secrets(request.meta) or ()), *old_mask.secrets}
+        raise InvalidJob(mask_of(job).text(str(error))) from None
+    if _ESCAPED_MASK in request.payload and _ESCAPED_MASK not in job.payload:
+        raise InvalidJob(f"The arguments hold {MASKED}, which is how a secret is shown. Give its real value.")
+    return request
+
+
+def _with_meta(job: Job, request: Request, meta: str | None, *, also_kept: str) -> Request:
+    """The meta stays as it was: a middleware has just seen the operator, and not whoever the job is for."""
+    # An old secret is kept only if something else still quotes it, and so has to be masked.
+    quoted = mask_of(job).secrets_in(f"{request.payload} {payloads.without_listed_secrets(meta)} {also_kept}")
+    quoted -= mask_for(job.task, request.payload, names=Names()).secrets  # Any reader finds these.
+    secrets = {*(payloads.listed_secrets(request.meta) or ()), *quoted}
     needs_a_list = secrets or payloads.listed_secrets(request.meta) is not None
     return request._replace(
         meta=payloads.listing_secrets(meta, secrets) if needs_a_list else payloads.without_listed_secrets(meta)

@@ -41,6 +41,15 @@ def is_only_a_task(queue: object) -> bool:
     return name not in in_use.queues and (name in queue_of or name in in_use.tasks)
 
 
+def refuse_a_short_name(target: Target) -> None:
+    """A task is named with its module. A pause under its function's name alone would hold nothing."""
+    if target.scope != Scope.TASK or is_known_task(target.name):
+        return
+    names = {*(task.name for task in registry.available_tasks()), *queues.names_in_use().tasks}
+    if meant := sorted(name for name in names if name.endswith(f".{target.name}")):
+        raise InvalidJob(f"No task is named {target.name}. Did you mean {' or '.join(meant[:3])}?")
+
+
 def is_known_task(name: str) -> bool:
     declared = any(name in each.tasks for each in declarations.of_live_workers())
     return bool(registry.find_available(name)) or declared or name in queues.names_in_use().tasks

@@ -45,8 +45,12 @@ def add_to(subcommands: Subcommands) -> None:
     )
     _selection(parser, "--dead", "--restored")
     mend = parser.add_argument_group("for one job that is dead, or has raised PermanentError")
-    mend.add_argument("--args", type=_json, dest="new_args", metavar="JSON", help="all its positional arguments anew")
-    mend.add_argument("--kwargs", type=_json, dest="new_kwargs", metavar="JSON", help="all its keyword arguments anew")
+    mend.add_argument(
+        "--args", type=_arguments, dest="new_args", metavar="JSON", help="all its positional arguments anew"
+    )
+    mend.add_argument(
+        "--kwargs", type=_arguments, dest="new_kwargs", metavar="JSON", help="all its keyword arguments anew"
+    )
     step = parser.add_argument_group("for one job with an open step")
     answer = step.add_mutually_exclusive_group()
     answer.add_argument("--happened", action="store_const", const=True, help="resume after the step")
@@ -249,6 +253,17 @@ def _carry_out(plan: bulk_actions.Plan, ids: list[int], console: Console) -> Bul
             console.warn(f"{DONE[plan.action]} {counted(record.changed, 'job')}; {record.left:,} not touched.")
         raise
     return total
+
+
+def _arguments(text: str) -> Any:
+    """The text is not repeated in an error, since it may hold a secret."""
+    try:
+        given = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentTypeError(f"this is not JSON: {error}") from None
+    if given is None:
+        raise ArgumentTypeError("null is no arguments; for none, give [] or {}")
+    return given
 
 
 def _json(text: str) -> Any:

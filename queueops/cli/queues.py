@@ -56,6 +56,7 @@ def pause(options: Namespace, console: Console) -> None:
 
 
 def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
+    pausing.refuse_a_short_name(target)
     row = job_pauses.pause(target, actor=options.actor, reason=options.reason, until=options.until)
     until = clock(row.until) if row.until else "you resume it"
     console.result({target.scope: target.name, "until": row.until}, f"The {target} is paused until {until}.")

@@ -28,7 +28,7 @@ def account(holder: JobPause | Breaker, now: datetime) -> str:
     if isinstance(holder, JobPause):
         ends = f", and resumes {words.relative(holder.until, now)}" if holder.until else ""
         said = f"Paused by {holder.actor or 'someone'} {words.ago(holder.at, now)}{ends}"
-        return f"{said}: {holder.reason}" if holder.reason else f"{said}."
+        return f"{said}: “{holder.reason}”." if holder.reason else f"{said}."
     opened = f"Opened {words.ago(holder.opened_at or now, now)}, as jobs of {', '.join(holder.tasks)} kept failing."
     last = f"The last was job {holder.failed_id}, with {holder.exception}."
     return f"{opened} {last} Its jobs wait, using no attempt, and {next_probe(holder, now)}."

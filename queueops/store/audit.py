@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from queueops.fields import from_micros
-from queueops.models import Audit, Event
+from queueops.masking import mask_of
+from queueops.models import Audit, Event, Job
 from queueops.rules.states import Kind
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db
@@ -20,6 +21,8 @@ def record(
     at: datetime | None = None,
 ) -> Audit:
     """Add an entry to the audit. ``at`` is for what happened by itself, some time before it was noticed."""
+    if note and job_id and (job := db.rows(Job).only("task", "payload", "meta_json").filter(id=job_id).first()):
+        note = mask_of(job).text(note)
     return db.rows(Audit).create(
         at=at or from_micros(tx.now),
         actor=storable(actor, 255),

@@ -9,7 +9,7 @@ import queueops
 from queueops import mending, testing
 from queueops.models import Job
 from queueops.store.jobs.enqueue import enqueue
-from tests.celery.project import add, echo, noted, where
+from tests.celery.project import add, charge, echo, noted, where
 
 
 def dead():
@@ -70,3 +70,11 @@ def test_a_copy_of_a_chords_member_is_no_member(app, board):
 
     assert copy.batch_id is None
     assert board.notes("noted") == [[1, 2]]
+
+
+def test_an_old_secret_is_gone_from_the_message_too(app):
+    charge.delay(5, password="hunter2-old")
+
+    queueops.requeue(dead().id, kwargs={"password": "hunter2-new"})
+
+    assert "hunter2-old" not in str(list(Job.objects.values()))

@@ -258,3 +258,14 @@ def test_a_job_that_has_failed_does_not_probe_although_it_is_first(db):
     wait_for_the_probe()
 
     assert worker.claim_ids() == untried
+
+
+def test_a_new_job_probes_before_those_that_keep_failing(db):
+    worker, _ = opened(5)
+    wait_for_the_probe()
+    worker.work("error")
+    fresh = enqueue(1)
+    worker.claim()
+
+    wait_for_the_probe()
+    assert worker.claim_ids() == fresh

@@ -253,3 +253,8 @@ def test_the_dashboard_pauses_explains_and_resumes(db):
     Puppet()
     assert "about to be let through" in text(operator.get(f"/queue/jobs/{job.id}/"))
     assert ran() == [job.id]
+
+
+def test_a_task_without_its_module_is_refused(db):
+    with pytest.raises(queueops.InvalidJob, match=f"Did you mean .*{in_order.name}"):
+        queueops.pause(task="test_pauses.in_order")

@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
+from django.utils.crypto import salted_hmac
 
 from queueops import mending
 from queueops.dashboard import enqueue
@@ -26,18 +27,21 @@ from queueops.store import db
 from queueops.store.operator import mends, one_job
 from queueops.store.operator.orders import Action, and_others
 
+_MOST_ROWS = 16
+
 
 class ArgumentsForm(SeenForm):
     args = JSONField(
         label="Positional arguments",
         help_text="A JSON list.",
-        widget=forms.Textarea({"rows": 4, "class": "mono", "spellcheck": "false"}),
+        widget=forms.Textarea({"class": "mono", "spellcheck": "false"}),
     )
     kwargs = JSONField(
         label="Keyword arguments",
-        help_text=f"A JSON object. In both, a secret stays as it is wherever you leave its {MASKED}.",
-        widget=forms.Textarea({"rows": 9, "class": "mono", "spellcheck": "false"}),
+        help_text=f"A JSON object. In both, a value that holds {MASKED} keeps its secret if you leave it as it is.",
+        widget=forms.Textarea({"class": "mono", "spellcheck": "false"}),
     )
+    shown = forms.CharField(required=False, widget=forms.HiddenInput)  # what `_digest` gave
     despite_amends = forms.BooleanField(required=False)
 
     def arguments(self, job: Job) -> tuple[mending.Args, mending.Kwargs]:
@@ -75,7 +79,10 @@ def _page(
     shown = ShownJob(job)
     args, kwargs = shown.call or ([], {})
     initial = {"args": readable(args, indent=2), "kwargs": readable(kwargs, indent=2), "seen": seen}
+    initial["shown"] = _digest(job)
     form = ArgumentsForm(request.POST if request.method == "POST" else None, initial=initial)
+    for name in ("args", "kwargs"):
+        form.fields[name].widget.attrs["rows"] = min(str(initial[name]).count("\n") + 2, _MOST_ROWS)
     if form.is_valid():
         try:
             return notices.redirect(request, act(request, job, form), request.path)
@@ -83,6 +90,11 @@ def _page(
             form.add_error(None, str(refusal))
     context = {"here": "jobs", "job": shown, "form": form, "obstacle": mending.obstacle(job), **about(request, job)}
     return rendering.render(request, template, context)
+
+
+def _digest(job: Job) -> str:
+    """Of its arguments. It is keyed, so that no secret can be guessed from it."""
+    return salted_hmac("queueops.arguments", job.payload, algorithm="sha256").hexdigest()
 
 
 def _about_mending(request: HttpRequest, job: Job) -> dict[str, Any]:
@@ -112,6 +124,9 @@ def _requeue(request: HttpRequest, job: Job, form: ArgumentsForm) -> Answer:
 
 
 def _enqueue_copy(request: HttpRequest, job: Job, form: ArgumentsForm) -> Answer:
+    # Otherwise a new secret would go out with the old arguments.
+    if form.cleaned_data["shown"] not in ("", _digest(job)):
+        raise Refusal(f"The arguments of job {job.id} have changed since this form was shown. Open it anew.")
     with default_locale():
         wanted = mending.copy_of(job, *form.arguments(job))
     return enqueue.enqueue_once(request, wanted, f"A copy of job {job.id}. {form.cleaned_data['note']}".strip())

@@ -138,8 +138,9 @@ def _offer_probes(tx: Vendor, breaker: Breaker, deployed: Deployed) -> list[JobR
         return []
     while jobs and all(job.id in breaker.tried for job in jobs):
         breakers.forget_tried(breaker)
-    firsts = (next((job for job in front if job.id not in breaker.tried), None) for front in fronts.values())
-    return list(filter(None, firsts))
+    untried = ([job for job in front if job.id not in breaker.tried] for front in fronts.values())
+    # The job that has failed least is the least likely to be at fault itself, and can best spare an attempt.
+    return [min(front, key=lambda job: job.attempts) for front in untried if front]
 
 
 def _has_left(job: JobRow, breaker: Breaker, deployed: Deployed) -> bool:

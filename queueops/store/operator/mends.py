@@ -5,6 +5,7 @@ from typing import NamedTuple
 from queueops.exceptions import InvalidTransition
 from queueops.models import Job
 from queueops.rules import flow
+from queueops.rules.secrets.masks import Mask
 from queueops.rules.states import Reason, State
 from queueops.store import db, transitions
 from queueops.store.flow import gates
@@ -22,6 +23,11 @@ class Mend(NamedTuple):
     flow: flow.Flow | None
     envelope: str | None
     changes: str  # a sentence for the timeline
+    old_mask: Mask
+
+    def noting(self, note: str) -> str:
+        """The operator's note may quote an old secret, which the job will no longer know."""
+        return f"{self.changes} {self.old_mask.text(note)}".strip()
 
 
 def is_mendable(state: str, reason: str) -> bool:

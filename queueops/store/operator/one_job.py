@@ -58,7 +58,7 @@ def requeue(
     With several steps open, each needs a call that names it in ``step``; the last of them requeues the job.
     If the job was cancelled inside the step, that last answer cancels it instead.
     """
-    full_note = f"{mend.changes} {note}".strip() if mend else note
+    full_note = mend.noting(note) if mend else note
     order = Order(Action.REQUEUE, actor, safeguards.noting_amends(full_note, despite_amends))
     confirmed = Confirmed(
         force=force, despite_report=despite_report, despite_cancel=despite_cancel, despite_amends=despite_amends

@@ -31,7 +31,9 @@ def as_shown(client, address):
     page = client.get(address)
     assert "hunter2" not in page.text
     areas = re.findall(r'<textarea name="(\w+)".*?>(.*?)</textarea>', page.text, flags=re.S)
-    return {name: html.unescape(value) for name, value in areas} | {"seen": field(page, "seen")}
+    return {name: html.unescape(value) for name, value in areas} | {
+        name: field(page, name) for name in ("seen", "shown")
+    }
 
 
 def edited(client, address, old, new):
@@ -110,3 +112,15 @@ def test_each_form_needs_both_of_its_permissions(db, route, permissions):
     client = client_with(*permissions)
 
     assert client.get(address).status_code == client.post(address, {"args": '["a@b", ""]'}).status_code == 403
+
+
+def test_a_stale_form_does_not_copy_a_new_secret_with_old_arguments(operator):
+    job = ran("ana")
+    address = f"/queue/jobs/{job.id}/copy/"
+    stale = as_shown(operator, address)
+    queueops.requeue(
+        job.id, args=["bob@example.com", "for bob only"], kwargs={"url": "https://example.com/for bob only"}
+    )
+
+    assert "have changed since" in text(operator.post(address, stale))
+    assert Job.objects.count() == 1

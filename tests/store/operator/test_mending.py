@@ -183,3 +183,27 @@ def test_the_command_mends_one_job_only(db):
 
     assert "exactly one id" in cli("requeue", "--dead", "--args", "[]", code=2).err
     assert Job.objects.get().state == "dead"
+
+
+def test_an_old_secret_that_nothing_quotes_is_gone_even_from_the_note(db):
+    job = stopped(invite, to="ana", password="hunter2-old")
+
+    given = {"to": "ana@example.com", "password": "hunter2-new"}
+    queueops.requeue(job.id, kwargs=given, note="From hunter2-old to hunter2-new")
+
+    assert "hunter2-old" not in str([*Job.objects.values(), *job.events.values()])
+    assert Audit.objects.get().note.endswith("From •••••• to ••••••")
+
+
+def test_a_mask_is_never_stored_in_a_secrets_place(db):
+    job = stopped(invite, to="ana", password="hunter2")
+
+    with pytest.raises(queueops.InvalidJob, match="how a secret is shown"):
+        queueops.requeue(job.id, kwargs={"to": "ana@example.com", "password": "••••••"})
+
+
+@pytest.mark.parametrize("given", ["null", '{"password": "hunter2"'])
+def test_the_command_refuses_what_is_no_arguments_without_repeating_it(db, given):
+    job = stopped(invite, to="ana")
+
+    assert "hunter2" not in cli("requeue", job.id, "--kwargs", given, code=2).err
