@@ -69,6 +69,10 @@ if TRIAL["contender"] == "queueops":
         noop(stamp)
 
     @queueops.task
+    def broken():
+        raise AssertionError("This task is paused.")
+
+    @queueops.task
     def long(stamp):
         noop(stamp)
         time.sleep(3000)
@@ -81,8 +85,3 @@ elif TRIAL["contender"] in ("django-tasks-db", "django-ox", "dj-queue"):
     from django.tasks import task
 
     job = task(job)
-
-
-@queueops.task
-def broken():
-    raise AssertionError("This task is paused.")
