@@ -25,6 +25,7 @@ from queueops.rules import options
 from queueops.rules.arguments import payloads
 from queueops.rules.declarations import DjangoTask, Duration, is_django_task
 from queueops.rules.requests import Request
+from queueops.rules.tenants import Tenant
 from queueops.store.batches import new_batches
 from queueops.store.jobs import enqueue as store
 from queueops.store.steps import sending
@@ -59,6 +60,7 @@ def enqueue(
     priority: int | None = None,
     run_after: datetime | Duration | None = None,
     max_attempts: int | None = None,
+    tenant: Tenant | None = None,
     meta: Mapping[str, Any] | None = None,
     expires: datetime | Duration | None = None,
     actor: str = "",
@@ -75,7 +77,7 @@ def enqueue(
         raise InvalidJob(f"args must be a list or a tuple, not of type {type(args).__name__}.")
     found = get_task(task).using(
         key=key, queue_name=queue_name, priority=priority, run_after=run_after, max_attempts=max_attempts,
-        meta=meta, expires=expires,
+        tenant=tenant, meta=meta, expires=expires,
     )  # fmt: skip
     return store.enqueue(found.request(args, kwargs or {}, own_errors=True), actor=actor, note=note)
 

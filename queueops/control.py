@@ -12,7 +12,7 @@ from queueops.exceptions import InvalidJob
 from queueops.models import Job, JobPause, Pause
 from queueops.rules import options
 from queueops.rules.declarations import Duration
-from queueops.rules.pauses import Tenant
+from queueops.rules.tenants import Tenant
 from queueops.store.batches import batch_actions
 from queueops.store.operator import job_pauses, mends, one_job, queues
 
@@ -144,7 +144,7 @@ def pause(
     Args:
         queue: A queue's name.
         task: Or else a task, or its name.
-        tenant: Or else what its jobs have as `meta["tenant"]`. It is compared as text.
+        tenant: Or else a tenant. It is compared as text.
         actor: Who does it.
         reason: Why.
         until: An aware time, or how long from now. Without it, the pause lasts until `resume`.

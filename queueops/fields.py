@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.ddl_references import Statement
+from django.db.models.lookups import Exact
 from django.utils import timezone
 
 from queueops.instants.conversions import EPOCH
@@ -85,13 +86,31 @@ class NameField(_CharField):
         return {**super().db_parameters(connection), "collation": exact}
 
 
+class TenantField(NameField):
+    """Only the jobs that have a tenant are in its index."""
+
+
+@TenantField.register_lookup
+class _IsTenant(Exact):
+    def as_sql(self, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
+        """SQLite uses a partial index only for a query that repeats the index's condition."""
+        sql, params = super().as_sql(compiler, connection)
+        if not (self.rhs and isinstance(self.rhs, str)):
+            return sql, params
+        column, column_params = self.process_lhs(compiler, connection)
+        return f"({sql} AND {column} > '')", (*params, *column_params)
+
+
 class SinglePrecisionField(_FloatField):
     def db_type(self, connection: BaseDatabaseWrapper) -> str:
         return "float" if connection.vendor == "mysql" else "real"
 
 
 class PartialIndex(models.Index):
-    """An index of only some rows. MySQL has no such thing, so there it has all rows, under ``state`` first."""
+    """An index of only some rows. MySQL has no such thing, so there it has all rows.
+
+    It then has them under ``state`` first, unless its fields give that column another place.
+    """
 
     def __init__(self, *, only: models.Q, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -105,5 +124,6 @@ class PartialIndex(models.Index):
         if schema_editor.connection.features.supports_partial_indexes:
             index = models.Index(name=self.name, fields=self.fields, condition=self.only)
         else:
-            index = models.Index(name=self.name, fields=list(dict.fromkeys(["state", *self.fields])))
+            fields = self.fields if "state" in self.fields else ["state", *self.fields]
+            index = models.Index(name=self.name, fields=fields)
         return index.create_sql(model, schema_editor, using, **kwargs)

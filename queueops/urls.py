@@ -20,6 +20,7 @@ from queueops.dashboard import (
     schedule_editor,
     schedules,
     task,
+    tenants,
     workers,
 )
 from queueops.dashboard.job_page import arguments, job, sending
@@ -60,6 +61,7 @@ urlpatterns = [
     path("queues/", queues.index, name="queues"),
     path("queues/pause/", queues.pause, name="pause"),
     path("queues/resume/", queues.resume, name="resume"),
+    path("tenants/", tenants.index, name="tenants"),
     path("pauses/begin/", pauses.pause, name="pause-jobs"),
     path("pauses/end/", pauses.resume, name="resume-jobs"),
     path("schedules/", schedules.index, name="schedules"),

@@ -31,6 +31,7 @@ from queueops.store import db
 from queueops.store.operator import many_jobs, one_job, orders
 
 _SKIPS_SHOWN = 10
+_REQUEST = ("arguments", "masked_meta", "tenant", "queue", "priority", "masked_key", "enqueued", "due")
 _SUMMARY = ("task", "state", "reason", "why", "attempt", "member_of", "its_steps", "dashboard", "all_events")
 _NOTE_BOX = {"placeholder": "Why? It goes on the record.", "aria-label": "Note", "size": 26}
 
@@ -60,7 +61,7 @@ class JobAdmin(PagedAdmin):
     inlines = (EventInline,)
     fieldsets = (
         (None, {"fields": _SUMMARY}),
-        ("Request", {"fields": ("arguments", "masked_meta", "queue", "priority", "masked_key", "enqueued", "due")}),
+        ("Request", {"fields": _REQUEST}),
         ("Last attempt", {"fields": ("worker", "started", "lease_ends", "returned", "last_error")}),
         ("Policy", {"fields": ("timeout", "on_crash", "backoff_base", "backoff_max", "limit")}),
         ("Flow control", {"fields": ("line", "rate", "unique", "expires")}),

@@ -26,6 +26,7 @@ from queueops.cli import (
     serve,
     show,
     status,
+    tenants,
 )
 from queueops.cli.arguments import DJANGO_OPTIONS, Subcommands
 from queueops.cli.console import Console, Exit, printable
@@ -68,7 +69,8 @@ def build(parser: CommandParser, *, standalone: bool, add_worker: Callable[[Subc
     subcommands = Subcommands(parser)
     serve.add_to(subcommands)
     add_worker(subcommands)
-    for module in (enqueue, status, jobs, show, operate, send, batches, queues, delete, prune, health, alerts, backups):
+    daily_work = (enqueue, status, tenants, jobs, show, operate, send, batches, queues)
+    for module in (*daily_work, delete, prune, health, alerts, backups):
         module.add_to(subcommands)
 
 

@@ -16,6 +16,7 @@ from django.utils import timezone
 
 from queueops.cli.console import Console
 from queueops.queries.jobs import aliases
+from queueops.rules import tenants
 from queueops.rules.options import MAX_SECONDS
 from queueops.rules.text import storable
 
@@ -117,6 +118,13 @@ def job_id_or_alias(text: str) -> int:
 def name(text: str) -> str:
     """A name to filter by. Bytes that are not text would otherwise reach the database driver."""
     return storable(text, 1000)
+
+
+def tenant(text: str) -> str:
+    """Never empty: an unset variable in a script would otherwise choose all the jobs that have no tenant."""
+    if not 0 < len(text) <= tenants.LONGEST:
+        raise argparse.ArgumentTypeError(f"give from 1 to {tenants.LONGEST} characters")
+    return name(text)
 
 
 def encoding(text: str) -> str:

@@ -9,15 +9,18 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, Exit
 from queueops.display.words import counted
-from queueops.exceptions import InvalidTransition
+from queueops.exceptions import InvalidJob, InvalidTransition
+from queueops.models import Job
+from queueops.store import db
 from queueops.store.jobs import erasure
 
 _MOST_NAMED = 10
 
 
 def add_to(subcommands: Subcommands) -> None:
-    parser = subcommands.add("delete", delete, "42 43 --note 'erasure request'", "42 --dry-run", actor=True)
-    parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="+", metavar="ID")
+    parser = subcommands.add("delete", delete, "42 43 --note 'erasure request'", "--tenant acme --dry-run", actor=True)
+    parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="*", metavar="ID")
+    parser.add_argument("--tenant", type=arguments.tenant, help="in place of ids: every job of this tenant")
     parser.add_argument("--note", default="", help="why, for the audit log")
     parser.add_argument("--dry-run", action="store_true", help="say what it would delete, and change nothing")
 
@@ -28,15 +31,16 @@ def delete(options: Namespace, console: Console) -> None:
     An unfinished job is cancelled first. Nothing is deleted if a job is running or quarantined, or is a member of a
     batch whose waiting job is not named too.
     """
+    chosen = _chosen(options)
     try:
-        ids = sorted(erasure.deletable(options.ids))
+        ids = sorted(erasure.deletable(chosen))
     except (ProtectedError, RestrictedError) as refusal:
         raise InvalidTransition(f"{refusal.args[0]} Nothing was deleted.") from None
     if missing := sorted(set(options.ids).difference(ids)):
         said = f"There is no job {_some(missing)}. Nothing was deleted."
         raise CommandError(said, returncode=Exit.NOT_FOUND)
     what = counted(len(ids), "job")
-    if hooks := sorted(set(ids).difference(options.ids)):
+    if hooks := sorted(set(ids).difference(chosen)):
         what += f", with the failure hooks among them ({_some(hooks)})"
     batches = erasure.children_left(ids)
     if options.dry_run:
@@ -49,6 +53,17 @@ def delete(options: Namespace, console: Console) -> None:
             f"The members of batch {_some(batches)} are jobs of their own, and stay. "
             "A workflow's unfinished children are cancelled. To list them: queueops jobs --batch ID"
         )
+
+
+def _chosen(options: Namespace) -> list[int]:
+    if bool(options.ids) == bool(options.tenant):
+        raise InvalidJob("Name the jobs either by id or with --tenant.")
+    if options.ids:
+        return list(options.ids)
+    ids = list(db.rows(Job).filter(tenant=options.tenant).values_list("id", flat=True))
+    if not ids:
+        raise CommandError(f"The tenant {options.tenant} has no job.", returncode=Exit.NOT_FOUND)
+    return ids
 
 
 def _some(ids: list[int]) -> str:

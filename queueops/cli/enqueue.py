@@ -48,6 +48,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--priority", type=int, metavar="N", help="from -100 to 100; higher goes first")
     parser.add_argument("--run-after", type=when, metavar="WHEN", help="a delay (15m) or a time (2030-01-31T09:00Z)")
     parser.add_argument("--max-attempts", type=int, metavar="N", help="in place of the task's limit")
+    parser.add_argument("--tenant", help="whose job it is")
     parser.add_argument("--meta", type=_meta, metavar="JSON", help="a JSON object for middleware and context.meta")
     parser.add_argument("--note", default="", help="why, for the job's timeline")
 
@@ -67,6 +68,7 @@ def enqueue(options: Namespace, console: Console) -> None:
         priority=options.priority,
         run_after=options.run_after,
         max_attempts=options.max_attempts,
+        tenant=options.tenant,
         meta=options.meta,
     )
     if options.file is None:

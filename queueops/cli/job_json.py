@@ -6,7 +6,7 @@ from queueops.display import json_shapes
 from queueops.models import Job, Step
 from queueops.queries.jobs.events import History
 
-SUMMARY = (*json_shapes.SUMMARY, "awaits", "wakes_at", "batch_id")  # the columns that `job_summary` reads
+SUMMARY = (*json_shapes.SUMMARY, "awaits", "wakes_at", "batch_id", "tenant")  # the columns that `job_summary` reads
 
 
 def job_summary(job: Job) -> dict[str, Any]:
@@ -16,6 +16,7 @@ def job_summary(job: Job) -> dict[str, Any]:
         "suspended": job.suspended,
         "awaits": job.awaits if job.suspended else None,
         "batch": job.batch_id,
+        "tenant": job.tenant or None,
     }
 
 

@@ -26,6 +26,7 @@ def add_to(subcommands: Subcommands) -> None:
     parser.add_argument("--reason", choices=[reason.value for reason in Reason])
     parser.add_argument("--task", type=arguments.name)
     parser.add_argument("--queue", type=arguments.name)
+    parser.add_argument("--tenant", type=arguments.tenant)
     parser.add_argument("--batch", type=arguments.job_id, metavar="ID", help="only the members of this batch")
     parser.add_argument("--limit", type=arguments.whole(1, 10**9), default=30, metavar="N", help="(default: 30)")
 
@@ -50,7 +51,8 @@ def jobs(options: Namespace, console: Console) -> None:
         matches = rows.in_bulk(_matches(options, console)).values()
         found = sorted(matches, key=lambda job: (job.changed_at, job.id), reverse=True)
     else:
-        found = list(narrowed(rows, options, "state", "reason", "task", "queue").order_by("-id")[: options.limit + 1])
+        rows = narrowed(rows, options, "state", "reason", "task", "queue", "tenant")
+        found = list(rows.order_by("-id")[: options.limit + 1])
     listed = found[: options.limit]
     shown = table([["id", "task", "queue", "state", "attempts", "since"], *map(_row, listed)])
     console.result([job_summary(job) for job in listed], *(shown if listed else ["No job matches."]))
@@ -72,7 +74,8 @@ def _sought(text: str) -> str:
 def _matches(options: Namespace, console: Console) -> list[int]:
     states = (State(options.state),) if options.state else tuple(State)
     queue, task, reason = options.queue or "", options.task or "", options.reason or ""
-    search, size = Search(states, is_visible, options.search, queue, task, reason=reason), options.limit + 1
+    search = Search(states, is_visible, options.search, queue, task, reason=reason, tenant=options.tenant or "")
+    size = options.limit + 1
     if job_id := search.by_id():
         console.warn(f"There is also a job with this id: queueops show {job_id}")
     with console.bar("Searching") as bar:

@@ -31,6 +31,8 @@ from queueops.store.upkeep import restore
 
 DONE = {Action.REQUEUE: "Requeued", Action.COMPLETE: "Completed", Action.CANCEL: "Cancelled"}
 
+_FILTERS = ("task", "queue", "tenant", "reason")
+
 
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add(
@@ -80,7 +82,7 @@ def add_to(subcommands: Subcommands) -> None:
 def _selection(parser: ArgumentParser, *groups: str) -> None:
     parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="*" if groups else "+", metavar="ID")
     parser.add_argument("--note", default="", help="why, for the timeline and the audit log")
-    parser.set_defaults(group=None, task=None, queue=None, reason=None, dry_run=False, result=None, happened=None)
+    parser.set_defaults(group=None, dry_run=False, result=None, happened=None, **dict.fromkeys(_FILTERS))
     if groups:
         many = parser.add_argument_group("in place of ids")
         which = many.add_mutually_exclusive_group()
@@ -89,6 +91,7 @@ def _selection(parser: ArgumentParser, *groups: str) -> None:
             which.add_argument(flag, action="store_const", dest="group", const=flag, help=meaning[flag])
         many.add_argument("--task", type=arguments.name, help="only those of this task")
         many.add_argument("--queue", type=arguments.name, help="only those in this queue")
+        many.add_argument("--tenant", type=arguments.tenant, help="only those of this tenant")
         many.add_argument("--reason", choices=[reason.value for reason in Reason], help="only those that stopped so")
         parser.add_argument("--dry-run", action="store_true", help="say what it would change, and change nothing")
 
@@ -146,8 +149,8 @@ def run_now(options: Namespace, console: Console) -> None:
 def _act(action: Action, act: Callable[..., Job], options: Namespace, console: Console, **more: Any) -> None:
     if bool(options.ids) == bool(options.group):
         raise InvalidJob("Name the jobs either by id or with an option such as --dead or --restored; see --help.")
-    if options.ids and (options.task is not None or options.queue is not None or options.reason):
-        raise InvalidJob("--task, --queue and --reason do not go with ids.")
+    if options.ids and any(getattr(options, name) is not None for name in _FILTERS):
+        raise InvalidJob("--task, --queue, --tenant and --reason do not go with ids.")
     if len(options.ids) != 1 and (options.happened is not None or options.result is not None):
         raise InvalidJob("--happened, --did-not-happen and --result are about one job: give exactly one id.")
     if options.group:
@@ -211,11 +214,11 @@ def _on_group(action: Action, options: Namespace, console: Console) -> None:
     restored = options.group == "--restored"
     rows: QuerySet[Job] = restore.held_only_by_restore() if restored else db.rows(Job).filter(state=State.DEAD)
     counted_at = db.now()
-    ids = list(narrowed(rows, options, "task", "queue", "reason").order_by("id").values_list("id", flat=True))
+    ids = list(narrowed(rows, options, *_FILTERS).order_by("id").values_list("id", flat=True))
     if options.dry_run:
         _dry_run(action, ids, console)
         return
-    described = [(name, value) for name in ("task", "queue", "reason") if (value := getattr(options, name))]
+    described = [(name, value) for name in _FILTERS if (value := getattr(options, name))]
     plan = bulk_actions.Plan(
         action,
         options.actor,

@@ -33,7 +33,7 @@ def _add_choice(parser: ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("queue", metavar="QUEUE", nargs="?")
     which.add_argument("--task", help="the jobs of this task, in every queue")
-    which.add_argument("--tenant", help="the jobs whose meta has this tenant")
+    which.add_argument("--tenant", help="the jobs of this tenant")
 
 
 def pause(options: Namespace, console: Console) -> None:

@@ -67,6 +67,8 @@ def show(options: Namespace, console: Console) -> None:
 def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
     yield "Why", sentence(reasons)
     yield "Queue", f"{job.queue}, priority {job.priority}"
+    if job.tenant:
+        yield "Tenant", job.tenant
     yield "Attempts", history.attempts_made(reasons.job, reasons.numbering.earlier)
     if job.batch_id:
         name = db.rows(Batch).filter(id=job.batch_id).values_list("name", flat=True).first()

@@ -5,6 +5,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
+from queueops.dashboard import pauses
 from queueops.dashboard.shell.access import page
 from queueops.dashboard.shell.forms import Refusal, cleaned
 from queueops.dashboard.shell.rendering import is_htmx, render, snapshot_of
@@ -36,13 +37,14 @@ def index(request: HttpRequest) -> HttpResponse:
     in_bulk = set(states) - {State.QUARANTINED, State.SUSPENDED}  # Bulk actions pass over those.
     context |= {
         "here": asked("state") if asked("state") in (*WAITING, *FINISHED) else "jobs",
-        "typed": {name: asked(name, "") for name in ("q", "since", "until")},
+        "typed": {name: asked(name, "") for name in ("q", "tenant", "since", "until")},
         "zone": timezone.get_current_timezone_name(),
         "selects": [(name, values, asked(name, "")) for name, values in options.items()],
         "bulk_actions": {action: label for action, label in _BULK.items() if set(LEGAL_FROM[action]) & in_bulk},
     }
     if search := context.get("search"):
         context["cause"] = causes.find(search.cause) if search.cause else None
+        context["pauses"] = pauses.of_tenant(search.tenant, snapshot_of(request))
         context["numbered"] = rows.read([job_id]) if (job_id := search.by_id()) else []
     return render(request, "jobs.html", context)
 

@@ -59,6 +59,11 @@ def of_task(name: str, breaker: object, snapshot: Snapshot) -> list[Row]:
     return rows([pause, *breakers] if pause else breakers, snapshot.now)
 
 
+def of_tenant(name: str, snapshot: Snapshot) -> list[Row]:
+    pause = snapshot.job_pauses.get(Target(Scope.TENANT, name).key) if name else None
+    return rows([pause] if pause else [], snapshot.now)
+
+
 @action
 def pause(request: HttpRequest) -> str:
     refuse_a_blank_reason(request.POST)

@@ -24,17 +24,19 @@ from asgiref.sync import async_to_sync, sync_to_async
 
 from queueops import registry
 from queueops.context import Context
+from queueops.context.base import current
 from queueops.context.inner import InnerContext
 from queueops.declare import secrets
 from queueops.declare.base import BaseTask
 from queueops.exceptions import InvalidJob
 from queueops.registry import middleware
-from queueops.rules import flow, options
+from queueops.rules import flow, options, tenants
 from queueops.rules.arguments import payloads
 from queueops.rules.arguments.annotations import Unset
 from queueops.rules.declarations import Duration, Options
 from queueops.rules.origins import origin_of
 from queueops.rules.requests import Request
+from queueops.rules.tenants import Tenant
 
 if TYPE_CHECKING:
     from queueops.declare.result_types import JobOf, RequestOf
@@ -87,6 +89,7 @@ class Task(BaseTask, Generic[P, R]):
         priority: int | None = None,
         run_after: datetime | Duration | None = None,
         max_attempts: int | None = None,
+        tenant: Tenant | None = None,
         meta: Mapping[str, Any] | None = None,
         expires: datetime | Duration | None = None,
     ) -> Self:
@@ -98,6 +101,7 @@ class Task(BaseTask, Generic[P, R]):
             priority: From -100 to 100. Higher goes first.
             run_after: An aware time, or a delay from the enqueue.
             max_attempts: The attempt limit.
+            tenant: Whose jobs they are: text of up to 255 characters, a number or a UUID. It is `meta["tenant"]`.
             meta: A JSON object for middleware and `context.meta`. It adds to that of an earlier `using`.
             expires: An aware time, or a delay from falling due. A job that is still waiting then never starts.
 
@@ -122,8 +126,8 @@ class Task(BaseTask, Generic[P, R]):
                 raise InvalidJob(f"{self.name} does not retry errors. Give max_attempts in its @task instead.")
         if expires is not None:
             changed.options["expires"] = flow.checked_expiry(expires)
-        if meta is not None:
-            added = payloads.decode_meta(payloads.encode_meta(meta))
+        if meta is not None or tenant is not None:
+            added = _meta_with_tenant({} if meta is None else meta, tenant)
             changed.options["meta"] = payloads.encode_meta(payloads.decode_meta(self.options.get("meta")) | added)
         given = {"queue": queue_name, "priority": priority, "max_attempts": max_attempts, "expires": expires}
         changed._chosen = self._chosen | {name for name, value in given.items() if value is not None}
@@ -183,6 +187,8 @@ class Task(BaseTask, Generic[P, R]):
         given_meta = self.options.get("meta")
         job_flow = self._flow(payload, given_meta)
         meta = middleware.meta_after_on_enqueue(self, given_meta, own_errors=own_errors)
+        if parent := current.get():
+            meta = tenants.inherited(meta, parent.claim.meta)
         return Request(
             task=self.name,
             queue=self.queue_name,
@@ -204,6 +210,15 @@ class Task(BaseTask, Generic[P, R]):
             incidental=middleware.installed().incidental,
             payload_all_set=payload_all_set,
         )
+
+
+def _meta_with_tenant(meta: Mapping[str, Any], tenant: Tenant | None) -> dict[str, Any]:
+    checked = payloads.decode_meta(payloads.encode_meta(meta))
+    if tenant is not None:
+        given = tenants.checked(tenant)
+        if checked.setdefault(tenants.IN_META, given) != given:
+            raise InvalidJob('tenant and meta["tenant"] differ. Give one of them.')
+    return checked
 
 
 async def _awaited(value: Awaitable[R]) -> R:

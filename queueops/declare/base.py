@@ -23,7 +23,7 @@ from queueops.rules.flow.flow_keys import FlowKeys
 from queueops.rules.options import Limit, Policy
 from queueops.rules.origins import Origin
 
-_OPTIONS_OF_USING = ("key", "queue_name", "priority", "run_after", "max_attempts", "meta", "expires")
+_OPTIONS_OF_USING = ("key", "queue_name", "priority", "run_after", "max_attempts", "tenant", "meta", "expires")
 _MOST_SHAPES = 100  # of calls that a task remembers. One that takes **kwargs can meet any number.
 _SQLITE_ATOMIC = Limit("atomic jobs on SQLite", 1)
 _shared_policy = functools.lru_cache(Policy)  # one object for all the requests of a batch, which is spooled once
@@ -270,7 +270,9 @@ def _checked_hook(hook: object) -> BaseTask:
         raise InvalidJob(f"{hook.name} is enqueued for each failure, so it cannot be unique or debounced.")
     times = hook.options.get("run_after"), hook.expires
     if hook.options.keys() & {"key", "meta"} or any(isinstance(time, datetime) for time in times):
-        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it can have no key, meta or fixed time.")
+        raise InvalidJob(
+            f"{hook.name} is enqueued for each failure, so it can have no key, tenant, meta or fixed time."
+        )
     if hook.func:
         # A decorator may supply some of the arguments of the function that it wraps.
         try:

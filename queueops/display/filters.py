@@ -60,6 +60,7 @@ class Filter(forms.Form):
     state = forms.ChoiceField(required=False, choices=[(state, state) for state in STATES])
     queue = forms.CharField(required=False, max_length=100, strip=False)
     task = forms.CharField(required=False, max_length=255, strip=False)
+    tenant = forms.CharField(required=False, max_length=255, strip=False)
     worker = forms.CharField(required=False, max_length=100)
     since = MomentField(label="From", required=False)
     until = EndField(label="To", required=False)

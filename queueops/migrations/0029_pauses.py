@@ -1,7 +1,6 @@
 from django.db import migrations, models
 
 import queueops.fields
-from queueops.migrations._one_way import ONE_WAY
 from queueops.migrations._resumable import UnlessDone
 
 
@@ -108,5 +107,4 @@ class Migration(migrations.Migration):
                 max_length=12,
             ),
         ),
-        ONE_WAY,
     ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 from django.db import models
 from django.db.models import F, Q
 
-from queueops.fields import InstantField, NameField, PartialIndex
+from queueops.fields import InstantField, NameField, PartialIndex, TenantField
 from queueops.models import services
 from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
@@ -21,6 +21,8 @@ from queueops.rules.states import FINISHED, STOPPED, Reason, State
 if TYPE_CHECKING:
     from queueops.models.batches import Batch
     from queueops.models.history import Event, Log
+
+_IN_ORDER = ["queue", "-priority", "tenant", "run_after", "id"]
 
 
 def _check(name: str, condition: Q) -> models.CheckConstraint:
@@ -109,6 +111,7 @@ class Job(QueueModel):
         task (str): The task's name.
         queue (str): The queue's name.
         priority (int): Higher goes first.
+        tenant (str): `meta["tenant"]` as text. It is empty if the job has none.
         state (str): `scheduled`, `suspended`, `ready`, `blocked`, `running`, `completed`, `cancelled`, `dead` or
             `quarantined`.
         reason (str): Why it is in that state, such as `error`, `timeout` or `uncertain`. It may be empty.
@@ -145,6 +148,9 @@ class Job(QueueModel):
     backend = models.CharField(max_length=100, null=True, help_text="The django.tasks backend that enqueued it.")
     enqueued_at: "models.Field[Any, datetime]" = InstantField()
     meta_json = models.TextField(null=True, help_text="An object as ASCII JSON. NULL: it is empty.")
+    tenant: "models.Field[Any, str]" = TenantField(
+        max_length=255, db_default="", help_text="The tenant in its meta, as text. Empty: it has none."
+    )
     hook_of = models.BigIntegerField(null=True, help_text="The id of the job whose on_failure this is.")
     batch_id = models.BigIntegerField(null=True, help_text="The batch of which it is a member.")
     envelope = models.TextField(null=True, help_text="What the library that sent it needs besides the arguments.")
@@ -209,14 +215,10 @@ class Job(QueueModel):
         permissions = [("operate_job", "Can requeue, cancel and resolve jobs, and control queues and workers")]
         # Each index that holds a job costs throughput at every transition, hence so few, and mostly partial.
         indexes = [
-            PartialIndex(
-                name="queueops_ready", fields=["queue", "-priority", "run_after", "id"], only=Q(state="ready")
-            ),
+            PartialIndex(name="queueops_ready", fields=_IN_ORDER, only=Q(state="ready")),
             PartialIndex(name="queueops_scheduled", fields=["run_after"], only=Q(state="scheduled")),
             # Not made on MySQL, where queueops_ready has the rows of every state and serves as well.
-            PartialIndex(
-                name="queueops_due", fields=["queue", "-priority", "run_after", "id"], only=Q(state="scheduled")
-            ),
+            PartialIndex(name="queueops_due", fields=_IN_ORDER, only=Q(state="scheduled")),
             PartialIndex(
                 name="queueops_gated",
                 fields=["state", "gate", "gate_key", "queue", "-priority", "run_after", "id"],
@@ -225,6 +227,7 @@ class Job(QueueModel):
             PartialIndex(
                 name="queueops_failing", fields=["state", "cause", "changed_at", "id"], only=Q(cause__isnull=False)
             ),
+            PartialIndex(name="queueops_tenant", fields=["tenant", "state", "changed_at", "id"], only=Q(tenant__gt="")),
             models.Index(name="queueops_recent", fields=["state", "changed_at", "id"]),
             models.Index(name="queueops_census", fields=["state", "queue", "task", "changed_at", "id"]),
         ]

@@ -44,7 +44,7 @@ class Snapshot:
 
     def holding(self, job: Job) -> JobPause | Breaker | None:
         """What would keep the job from starting, even if no claim has met it yet."""
-        for key in pause_keys(job.task, job.meta_json) if self.job_pauses else ():
+        for key in pause_keys(job.task, job.tenant) if self.job_pauses else ():
             if key in self.job_pauses:
                 return self.job_pauses[key]
         name = job.flow and job.flow.breaker

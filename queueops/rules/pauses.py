@@ -1,20 +1,15 @@
 """What can be paused besides a queue, and the rules of a breaker."""
 
-import json
 from enum import StrEnum, auto
 from typing import NamedTuple, Self
-from uuid import UUID
 
-from queueops.exceptions import InvalidJob
-from queueops.rules import flow, options
+from queueops.rules import flow, options, tenants
 from queueops.rules.failures.endings import Ending
 from queueops.rules.states import State
 
 FAILURES_TO_OPEN = 5  # different jobs, in a row
 FIRST_WAIT = 5  # seconds from a breaker's opening to its first probe. It doubles with each probe that fails.
 LONGEST_WAIT = 300
-
-Tenant = str | int | UUID
 
 
 class Scope(StrEnum):
@@ -35,10 +30,7 @@ class Target(NamedTuple):
 
     @classmethod
     def of_tenant(cls, tenant: object) -> Self:
-        is_an_id = isinstance(tenant, int | UUID) and not isinstance(tenant, bool)
-        if not (is_an_id or isinstance(tenant, str)):
-            raise InvalidJob(f"A tenant is given as its jobs' meta has it, and not as a {type(tenant).__name__}.")
-        return cls(Scope.TENANT, options.name("The tenant", str(tenant), 255))
+        return cls(Scope.TENANT, str(tenants.checked(tenant)))
 
     @property
     def key(self) -> str:
@@ -53,19 +45,10 @@ def is_of_a_breaker(key: str) -> bool:
     return key.startswith(f"{Scope.BREAKER}:")
 
 
-def tenant_in(meta: str | None) -> str | None:
-    """The tenant in a job's stored meta, as text."""
-    if not meta or '"tenant"' not in meta:
-        return None
-    tenant = json.loads(meta).get("tenant")
-    return None if tenant is None else str(tenant)
-
-
-def pause_keys(task: str, meta: str | None) -> list[str]:
+def pause_keys(task: str, tenant: str) -> list[str]:
     """The keys of the pauses that would hold a job."""
-    tenant = tenant_in(meta)
     keys = [Target(Scope.TASK, task).key]
-    return keys if tenant is None else [*keys, Target(Scope.TENANT, tenant).key]
+    return [*keys, Target(Scope.TENANT, tenant).key] if tenant else keys
 
 
 class Verdict(StrEnum):

@@ -35,6 +35,7 @@ class JobTerms(NamedTuple):
     flow_json: str | None
     expires_at: int | None
     meta_json: str | None
+    tenant: str
     hook_of: int | None
     batch_id: int | None
     awaits: str | None
@@ -87,6 +88,7 @@ class JobRow(NamedTuple):
     awaits: str | None
     wakes_at: int | None
     on_end: str | None
+    tenant: str
 
     @property
     def policy(self) -> Policy:
@@ -125,6 +127,16 @@ class Candidate(NamedTuple):
     meta_json: str | None
     envelope: str | None
     has_own_timeout: bool | None
+
+
+class LaneShare(NamedTuple):
+    """How many ready jobs a claim wants of one tenant."""
+
+    queue: str
+    priority: int
+    tenant: str
+    behind: JobRow | None  # None: from the first
+    jobs: int
 
 
 class NewEvent(NamedTuple):
@@ -167,6 +179,7 @@ class Survey(NamedTuple):
     next_timers: Sequence[int | None]  # the earliest of each kind in MAKE_WORK
     paused: Collection[str]  # queues
     last_pause: int | None  # when a task or a tenant was last paused, if any may still be
+    has_tenants: bool  # some job has one
 
 
 class Claim(NamedTuple):

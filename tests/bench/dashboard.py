@@ -51,6 +51,8 @@ def targets():
         "jobs of a state": "jobs/?state=completed",
         "jobs of a queue": f"jobs/?queue={job.queue}",
         "jobs of a task": f"jobs/?task={job.task}",
+        "jobs of a tenant": f"jobs/?tenant={job.tenant}",
+        "tenants": "tenants/",
         "jobs of a cause": f"jobs/?cause={job.cause}",
         "jobs of a worker": f"jobs/?worker={job.worker}",
         "jobs halfway back": f"jobs/?until={middle.changed_at:%Y-%m-%dT%H:%M:%S}",

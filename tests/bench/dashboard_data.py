@@ -17,6 +17,7 @@ from queueops.store.upkeep import rollups
 TASKS, QUEUES, WORKERS, RUNNING = 40, 8, 10, 80
 WEEK, HOUR = 7 * 86400 * SECOND, 3600 * SECOND
 # Out of every 1,009 jobs, a prime, so that each task has some in each state.
+TENANTS = 10_000
 STATES = {"completed": 807, "cancelled": 19, "ready": 80, "blocked": 20, "scheduled": 40, "dead": 40, "quarantined": 3}
 FRAME = '  File "/srv/shop/tasks.py", line 120, in deliver\n    response = provider.send(order, retries=0)\n'
 TRACEBACK = f"Traceback (most recent call last):\n{FRAME * 8}ConnectionError: the provider refused order "
@@ -33,6 +34,7 @@ def grow_to(size, largest):
         "id": f"{largest} + 1 - n",
         "task": f"'shop.task_' || (n % {TASKS})",
         "queue": f"'queue_' || (n % {QUEUES})",
+        "tenant": f"'tenant ' || (n % {TENANTS})",
         "payload": """'[[],{"order_id":' || n || ',"to":"customer' || n || '@example.com","token":"tok_123456"}]'""",
         "state": "s",
         "reason": f"CASE WHEN s = 'quarantined' THEN 'uncertain' WHEN {failed} THEN 'error' ELSE '' END",

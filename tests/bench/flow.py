@@ -1,4 +1,4 @@
-"""Flow control: how much of a rate is used, how fast lines drain, and what held jobs cost the others."""
+"""Flow control: how much of a rate is used, how fast lines drain, and what held jobs and tenants cost."""
 
 import argparse
 import contextlib
@@ -8,9 +8,10 @@ import time
 from tests.bench.harness import installed, new_database, setting, stamps, trial, trial_on, worker
 from tests.support.servers import SERVERS
 
-MEASURES = ("rates", "lines", "held", "paused")
+MEASURES = ("rates", "lines", "held", "paused", "tenants", "noisy")
 WORKERS, WATCH = 4, 10  # for a rate; seconds
 LINES, JOBS = 1000, 10_000
+TENANTS_JOBS = 30_000
 
 
 def share_of_rate(contender):
@@ -52,6 +53,43 @@ def drain(contender):
         (_, first), (_, last) = stamps(2, process=process)
         time.sleep(0.2)
     return JOBS / (last - first)
+
+
+def drain_of_tenants(contender):
+    """Jobs a second, from the first claim to the last completion. Turns decide which jobs those are."""
+    from django.db.models import Max, Min
+
+    import queueops
+    from queueops.models import Event, Job
+    from tests.bench import tasks
+
+    count = setting("tenants")
+    tenants = (f"tenant {number % count}" if count else None for number in range(TENANTS_JOBS))
+    queueops.enqueue_many(tasks.job.using(tenant=tenant).prepare(0) for tenant in tenants)
+    with worker():
+        while Job.objects.filter(state__in=["ready", "running"]).exists():
+            time.sleep(0.5)
+    times = Event.objects.exclude(kind="enqueued").aggregate(first=Min("at"), last=Max("at"))
+    return TENANTS_JOBS / (times["last"] - times["first"]).total_seconds()
+
+
+def beside_a_noisy_tenant(contender):
+    """For each of 20 jobs of other tenants: which freed slot it got, and the seconds that it waited."""
+    import queueops
+    from queueops.models import Event
+    from tests.bench import tasks
+
+    queueops.enqueue_many(tasks.slow.using(tenant="noisy").prepare() for _ in range(setting("held")))
+    found = []
+    with worker():
+        time.sleep(3)
+        for number in range(20):
+            job = tasks.slow.using(tenant=f"{'az'[number % 2]} {number}").enqueue()
+            job.get_result(timeout=60)
+            enqueued, claimed, _ = job.events.order_by("id")
+            slot = Event.objects.filter(kind="claimed", id__gt=enqueued.id, id__lte=claimed.id).count()
+            found.append((slot, (claimed.at - enqueued.at).total_seconds()))
+    return found
 
 
 def hold(contender):
@@ -118,6 +156,15 @@ def measure(server, database, options):
             seconds = trial_on(full, "flow.pause", held=options.held)
             rounds = [[trial_on(each, "flow.drain") for each in (empty, full)] for _ in range(options.rounds)]
         report(database, f"beside {options.held:,} paused jobs, set aside in {seconds:.0f} s", rounds, 0.8)
+    if "tenants" in options.only:
+        counts = (0, 1, 100, 10_000)
+        rounds = [[trial(server, "flow.drain_of_tenants", tenants=n) for n in counts] for _ in range(options.rounds)]
+        for place, count in enumerate(counts[1:], 1):
+            report(database, f"{count:,} tenants", [(each[0], each[place]) for each in rounds], 0.7)
+    if "noisy" in options.only:
+        slots, waits = zip(*trial(server, "flow.beside_a_noisy_tenant", held=options.held), strict=True)
+        said = f"another's job gets freed slot {max(slots)} at the latest, after at most {max(waits) * 1000:.0f} ms"
+        print(f"{database:11}beside one tenant's {options.held:,} jobs: {said}", flush=True)
 
 
 def main():

@@ -1,6 +1,7 @@
 """The work that every contender does, and its declaration for those that find tasks by import."""
 
 import logging
+import random
 import time
 
 from django.conf import settings
@@ -71,6 +72,10 @@ if TRIAL["contender"] == "queueops":
     @queueops.task
     def broken():
         raise AssertionError("This task is paused.")
+
+    @queueops.task
+    def slow():
+        time.sleep(random.uniform(0.1, 0.5))
 
     @queueops.task
     def long(stamp):

@@ -239,3 +239,17 @@ def test_a_quarantined_jobs_page_says_what_follows_from_each_answer(app, admin_c
     assert "Then store.add (next in its chain) gets None as its result." in page
     assert "Then store.add (next in its chain) never runs." in page
     assert "Key to look for" not in page
+
+
+def test_a_chain_and_a_chord_keep_the_tenant_that_a_middleware_gave_their_first_jobs(app, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": [f"{__name__}.OfAcme"]}
+    result = chain(add.s(1, 1), chord([add.s(1), add.s(2)], echo.s())).delay()
+    settings.QUEUEOPS = {}
+
+    ran = testing.run_jobs()
+    assert (result.get(), {job.tenant for job in ran}) == ([3, 4], {"acme"})
+
+
+class OfAcme:
+    def on_enqueue(self, task, meta):
+        meta["tenant"] = "acme"

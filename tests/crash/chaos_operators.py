@@ -14,7 +14,7 @@ import queueops
 from queueops.models import Audit, Batch, Event, Job, Step
 from queueops.store.operator import many_jobs, one_job
 from tests.crash.chaos_orders import EFFECTS, TASK_NAMES, WORKFLOWS, parcel, part, summary, trip
-from tests.crash.chaos_tasks import in_line, quick
+from tests.crash.chaos_tasks import TENANTS, in_line, quick
 
 UNFINISHED = ["scheduled", "ready", "blocked", "suspended", "running"]
 
@@ -73,6 +73,8 @@ class Operators:
             try:
                 if chance.random() < 0.2:
                     queueops.pause(task=chance.choice([quick, in_line, part]), actor=name, until=0.3)
+                if chance.random() < 0.2:
+                    queueops.pause(tenant=chance.choice(TENANTS[1:]), actor=name, until=0.3)
                 if action(deed, chance, actor=name, note=deed.note):
                     deed.returned_at = time.time()
                     self.deeds.append(deed)

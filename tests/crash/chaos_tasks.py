@@ -16,7 +16,9 @@ from tests.support.shop.models import Entry
 LEASE = 2
 LIMIT = 2
 RATE = 8
+TENANTS = [None, *(f"tenant {number}" for number in range(12))]
 SHARED_RATE = {"rate": f"{RATE}/s", "rate_name": "chaos", "backoff_base": 0.2}
+SHARED_LINES = {"ordered_by": lambda line, seconds: line, "line_name": "chaos"}
 NEW = os.environ.get("RELEASE", "new") == "new"  # Which of two releases of these tasks this process has.
 
 
@@ -83,13 +85,27 @@ def limited(context, seconds):
     return context.attempt
 
 
-@queueops.task(takes_context=True, ordered_by=lambda line, seconds: line, max_running=LIMIT, **SHARED_RATE)
+@queueops.task(takes_context=True, max_running=LIMIT, **SHARED_LINES, **SHARED_RATE)
 def in_line(context, line, seconds):
     begin(context, seconds)
     board.note("lines", [line, context.job_id, time.time()])
     if context.attempt == 1 and context.job_id % 3 == 0:
         raise ConnectionError("try again")
     context.sleep(seconds / 10)
+    return context.attempt
+
+
+@queueops.task(takes_context=True, **SHARED_LINES, **SHARED_RATE)
+def also_in_line(context, line, seconds):
+    return in_line.func(context, line, seconds)
+
+
+@queueops.task(takes_context=True, breaker=True, backoff_base=0.2)
+def fragile(context):
+    """Its provider is down for as long as a file says so."""
+    begin(context, 0)
+    if (board.directory / "outage").exists():
+        raise ConnectionError("the provider is down")
     return context.attempt
 
 

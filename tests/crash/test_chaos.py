@@ -17,7 +17,7 @@ from django.db import OperationalError, connection
 from django.db.models import Q
 
 import queueops
-from queueops.models import Audit, Batch, Event, Job, Place, Step, Timer, UniqueValue
+from queueops.models import Audit, Batch, Breaker, Event, Job, Place, Step, Timer, UniqueValue
 from queueops.store import due
 from tests.crash.chaos_operators import UNFINISHED, Operators, check_operators, enqueue_orders, their_jobs, tidy_up
 from tests.crash.chaos_orders import TASK_NAMES, WAITS
@@ -27,11 +27,14 @@ from tests.crash.chaos_tasks import (
     LEASE,
     RATE,
     TASKS,
+    TENANTS,
     added,
+    also_in_line,
     approve,
     atomic,
     edited,
     flaky,
+    fragile,
     in_line,
     new_tick,
     quick,
@@ -45,6 +48,7 @@ from tests.support.waiting import wait_until
 
 SLOTS = 8
 MOST_EXECUTORS = 5
+IN_LINES = [in_line, also_in_line]
 SCHEDULED = [tick.name, new_tick.name]
 OPTIONS = {"tasks": ["tests.crash.chaos_tasks", "tests.crash.chaos_orders"], "LEASE": LEASE, "SHUTDOWN_GRACE": 0.1}
 
@@ -60,7 +64,8 @@ def patiently(action):
 
 
 class Chaos:
-    def __init__(self, workers, database, size, seed):
+    def __init__(self, workers, database, board, size, seed):
+        self.outage = board.directory / "outage"
         self.workers, self.server = workers, database.server
         self.random = random.Random(seed)
         self.releases = itertools.cycle(["old", "new"])
@@ -85,7 +90,8 @@ class Chaos:
         plan = []
         while len(plan) < faults:  # Whole rounds, so that even a short run has every kind.
             plan += self.random.sample(self.faults, len(self.faults))
-        for fault in plan[:faults]:
+        for number, fault in enumerate(plan[:faults]):
+            self.use_the_provider(is_down=number % 10 < 3)
             self.enqueue(jobs // faults)
             patiently(lambda: enqueue_orders(self.random))
             self.edit()
@@ -93,6 +99,7 @@ class Chaos:
             for _ in range(3):
                 self.edit()
             patiently(lambda: self.backlog("ready") < SLOTS)
+        self.outage.unlink(missing_ok=True)
         for thaw in self.thaws.values():
             thaw.join()
         patiently(lambda: not self.backlog("scheduled", "ready", "blocked", "running"))
@@ -105,9 +112,21 @@ class Chaos:
         jobs = Job.objects.filter(state__in=states).exclude(task__in=SCHEDULED)
         return jobs.exclude(state="suspended", awaits__in=["inner", *WAITS]).count()  # A child may be quarantined.
 
+    def use_the_provider(self, is_down):
+        if is_down:
+            self.outage.touch()
+        else:
+            self.outage.unlink(missing_ok=True)
+        self.enqueued.update(patiently(lambda: queueops.enqueue_many([fragile.prepare()] * 6)))
+
+    def one_of(self, tasks):
+        return self.random.choice(tasks).using(tenant=self.random.choice(TENANTS))
+
     def enqueue(self, count):
-        batch = [self.random.choice(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 16)]
-        batch += [in_line.prepare(self.random.randrange(3), self.random.uniform(0, 0.3)) for _ in range(8)]
+        batch = [self.one_of(TASKS).prepare(self.random.uniform(0, 0.3)) for _ in range(count - 16)]
+        batch += [
+            self.one_of(IN_LINES).prepare(self.random.randrange(3), self.random.uniform(0, 0.3)) for _ in range(8)
+        ]
         batch += [added.prepare(0.1), workflow.prepare(2), next(self.bad_neighbours).prepare()]
         self.random.shuffle(batch)
         self.enqueued.update(patiently(lambda: queueops.enqueue_many(batch)))
@@ -120,7 +139,7 @@ class Chaos:
         is_poison = surprise in ("crash", "kill the worker")
         if is_poison:
             odd_ones = [urgent.using(max_attempts=2).prepare(surprise)]
-        batch = [*[urgent.prepare()] * 150, *odd_ones, *[urgent.prepare()] * 100]
+        batch = [*[urgent.prepare()] * 150, *odd_ones, *[self.one_of([urgent]).prepare() for _ in range(100)]]
         ids = patiently(lambda: queueops.enqueue_many(batch))
         self.enqueued.update(ids)
         if is_poison:
@@ -234,13 +253,14 @@ def answer_open_steps(board):
 
 
 def check_flow_control(chaos, board):
-    claims = Event.objects.filter(kind="claimed", job__task__in=[in_line.name, edited.name])
+    in_lines = [task.name for task in IN_LINES]
+    claims = Event.objects.filter(kind="claimed", job__task__in=[*in_lines, edited.name])
     times = sorted(claims.values_list("at", flat=True))
     spans = [(last - first).total_seconds() for first, last in zip(times, times[RATE:], strict=False)]
     assert min(spans) >= 1, "a window exceeded its rate"
 
-    lines = {job.id: job.args[0] for job in Job.objects.filter(task=in_line.name)}
-    events = Event.objects.filter(job__task=in_line.name, kind__in=["claimed", "completed"])
+    lines = {job.id: job.args[0] for job in Job.objects.filter(task__in=in_lines)}
+    events = Event.objects.filter(job__task__in=in_lines, kind__in=["claimed", "completed"])
     by_events = [(lines[job_id], job_id) for job_id in events.values_list("job", flat=True)]
     # A handler that was frozen before its first line can still write it after its successor has run.
     by_ledger = [(line, job_id) for line, job_id, at in board.notes("lines") if not chaos.was_frozen(at)]
@@ -257,6 +277,20 @@ def check_flow_control(chaos, board):
     assert Timer.objects.filter(kind="expiry").update(at=0) < len(chaos.freezes) + 2
     assert [job for ended in due.fire_timers() for job in ended] == []
     assert not Timer.objects.filter(kind="expiry").exists()
+
+
+def check_breaker():
+    """It has opened and closed in turn, and no two of its probes were under way at once."""
+    changes = list(Audit.objects.filter(actor="breaker").order_by("id").values_list("action", flat=True))
+    assert changes == ["pause", "resume"] * (len(changes) // 2) != []
+    assert not Breaker.objects.exclude(opened_at=None).exists()
+    probe = None
+    for event in Event.objects.filter(job__task=fragile.name).exclude(state="").order_by("at", "id"):
+        if event.kind == "claimed" and event.note.startswith("It probes"):
+            assert probe is None, f"job {event.job_id} probed beside job {probe}"
+            probe = event.job_id
+        elif event.job_id == probe:
+            probe = None
 
 
 def check_prefetching(healthy):
@@ -283,7 +317,7 @@ def check_prefetching(healthy):
 def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers, board, pytestconfig):
     jobs, faults, size = (10_000, 200, 3) if pytestconfig.option.long_chaos else (210, 7, 2)
     began = time.monotonic()
-    chaos = Chaos(workers, database, size, pytestconfig.option.chaos_seed)
+    chaos = Chaos(workers, database, board, size, pytestconfig.option.chaos_seed)
     with Operators(pytestconfig.option.chaos_seed) as operators:
         chaos.run(jobs, faults)
     workers.close()
@@ -306,9 +340,8 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     completed = list(healthy.filter(state="completed"))
     exhausted = healthy.filter(state="dead", attempts=10).count()
     assert len(completed) + exhausted + doomed.filter(state="dead").count() == len(chaos.enqueued) + children > jobs
-    blamed = Event.objects.filter(
-        job__in=healthy.exclude(task__in=[flaky.name, in_line.name]), reason__in=["error", "timeout"]
-    )
+    may_fail = [task.name for task in (flaky, fragile, *IN_LINES)]
+    blamed = Event.objects.filter(job__in=healthy.exclude(task__in=may_fail), reason__in=["error", "timeout"])
     own_queries = [atomic.name, workflow.name, approve.name]
     blamed = blamed.exclude(job__task__in=own_queries, exception__startswith="django.db.")  # They met a fault.
     if database.name == "sqlite":
@@ -330,6 +363,7 @@ def test_no_job_is_lost_or_completed_twice_under_random_faults(database, workers
     over = [at for at in board.notes("over the limit") if not chaos.was_frozen(at)]
     assert over == [], "a limit was exceeded outside a freeze"
     check_flow_control(chaos, board)
+    check_breaker()
     prefetching = check_prefetching(healthy)
     assert list(Audit.objects.filter(target=tick.name).values_list("action", flat=True)) == ["schedule_added"]
 

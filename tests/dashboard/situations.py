@@ -25,7 +25,7 @@ from tests.support.jobs import without_code
 
 PAGES = [
     "", "jobs/", "leases/", "quarantine/", "dead/", "retrying/", "workers/", "queues/", "task/", "schedules/", "audit/",
-    "held/", "batches/",
+    "held/", "batches/", "tenants/",
 ]  # fmt: skip
 POLL = {"HX-Request": "true", "HX-Trigger": "poll"}
 
@@ -152,7 +152,7 @@ def busy_shop(word="plain"):
         ids += failed(1, ValueError(word), task=f"t{word}", queue=f"q{word}", max_attempts=attempts)
     _, running = claimed(**job)
     save_output(running, word, {"done": 1, "total": 4, "note": word})
-    waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}").id for _ in range(2)]
+    waiting = [queueops.enqueue(f"t{word}", {word: word}, queue_name=f"q{word}", tenant=word).id for _ in range(2)]
     queueops.cancel(waiting[0], actor=word, note=word)
     queueops.pause(f"q{word}", actor=word, reason=word)
     declared_schedules.declare({f"t{word}": Cron("0 3 * * *", "Europe/Paris")})

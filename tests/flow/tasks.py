@@ -1,7 +1,7 @@
 """Tasks under flow control, and ways to move their time."""
 
 import queueops
-from queueops.models import Job, RateUse, Timer
+from queueops.models import Breaker, Job, RateUse, Timer
 from queueops.store import db
 
 HOUR = 3600
@@ -43,6 +43,7 @@ def pass_time(seconds):
         Job: ["run_after", "enqueued_at", "changed_at", "expires_at", "wakes_at"],
         RateUse: ["at", "until"],
         Timer: ["at"],
+        Breaker: ["opened_at", "closed_at", "probe_at"],
     }
     for model, columns in times.items():
         moved = ", ".join(f"{column} = {column} - {round(seconds * 1_000_000)}" for column in columns)

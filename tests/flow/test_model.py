@@ -3,7 +3,7 @@
 The model does not say in which order jobs start. It says which may, and that none which may is left waiting.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 from hypothesis import settings
@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import queueops
-from queueops.models import Job, Place, Timer, UniqueValue
+from queueops.models import Breaker, Job, Place, Timer, UniqueValue
+from queueops.rules import pauses
 from queueops.store import due
 from queueops.store.jobs import promotion
 from tests.crash.history import check_every_history, coarse
@@ -22,7 +23,7 @@ from tests.support.databases import delete_all_rows
 pytestmark = pytest.mark.slow_on_servers
 
 TICK, WINDOW = 1500, 3  # seconds that pass at a time, and how many such ticks outlast an hour
-RATE, ATTEMPTS = 3, 2
+RATE, ATTEMPTS, FAILURES_TO_OPEN = 3, 2, 2
 
 
 def first(a, b, number):
@@ -35,7 +36,9 @@ def second(a, b, number):
 
 shared_rate = {"rate": f"{RATE}/h", "rate_name": "modelled"}
 OPTIONS = {
-    "ordered": {"ordered_by": first},
+    "ordered": {"ordered_by": first, "line_name": "modelled"},
+    "fragile": {"ordered_by": first, "line_name": "modelled", "breaker": "modelled"},
+    "guarded": {"breaker": "modelled"},
     "rated": shared_rate,
     "crossed": {"rate": f"{RATE}/h", "rate_by": first, "max_running": 1, "max_running_by": second},
     "everything": {"ordered_by": first, "unique_by": second, "max_running": 1, **shared_rate},
@@ -48,6 +51,36 @@ values, picks = st.integers(0, 1), st.integers(0, 7)
 requests = st.tuples(st.sampled_from(list(TASKS)), values, values, st.sampled_from(["now", "now", "later", "expiring"]))
 
 
+def tenant_of(kind, args):
+    """Jobs of different tenants are never merged, so the unique task has none."""
+    return None if kind == "everything" else [None, "acme", "globex"][args[2] % 3]
+
+
+@dataclass
+class ExpectedBreaker:
+    failed: frozenset = frozenset()  # the ids of the jobs that have failed in a row
+    is_open: bool = False
+    probe: int | None = None
+    probe_due: int = 0  # in ticks
+    closings: int = 0
+
+    def lets_one_start(self, now):
+        return not self.is_open or (self.probe is None and self.probe_due <= now)
+
+    def closed(self):
+        return ExpectedBreaker(closings=self.closings + 1)
+
+    def after(self, job, ending, now):
+        if self.is_open:
+            if job.id != self.probe:
+                return self
+            return self.closed() if ending == "returned" else replace(self, probe=None, probe_due=now + 1)
+        if job.closings < self.closings or ending not in ("returned", "error"):
+            return self
+        failed = self.failed | {job.id} if ending == "error" else frozenset()
+        return replace(self, failed=failed, is_open=len(failed) >= FAILURES_TO_OPEN, probe_due=now + 1)
+
+
 @dataclass
 class Expected:
     id: int
@@ -58,14 +91,24 @@ class Expected:
     state: str = "waiting"
     attempts: int = 0
     started: bool = False
+    closings: int = 0  # of the breaker, before its last claim
+
+    @property
+    def tenant(self):
+        return tenant_of(self.kind, self.args)
+
+    @property
+    def has_breaker(self):
+        return "breaker" in OPTIONS[self.kind]
 
     @property
     def line(self):
-        return (self.kind, self.args[0]) if self.kind in ("ordered", "everything") else None
+        name = {"ordered": "shared", "fragile": "shared", "everything": "everything"}.get(self.kind)
+        return name and (name, self.args[0])
 
     @property
     def rate(self):
-        return {"ordered": None, "crossed": self.args[0] + 1}.get(self.kind, "shared")
+        return {"crossed": self.args[0] + 1, "rated": "shared", "everything": "shared"}.get(self.kind)
 
     @property
     def limit(self):
@@ -79,7 +122,8 @@ class Gates(RuleBasedStateMachine):
         self.worker = Puppet()
         self.jobs, self.holders, self.claims, self.starts = {}, {}, [], []
         self.now = self.enqueues = 0
-        self.paused = set()
+        self.paused = set()  # kinds and tenants
+        self.breaker = ExpectedBreaker()
 
     def having(self, *states):
         return [job for job in self.jobs.values() if job.state in states]
@@ -90,7 +134,10 @@ class Gates(RuleBasedStateMachine):
         used = sum(rate == job.rate and at > self.now - WINDOW for rate, at in self.starts if rate)
         limited = any(job.limit and each.limit == job.limit for each in self.having("running"))
         is_due = job.state == "waiting" and job.due <= self.now
-        return is_due and job.kind not in self.paused and head is job and used < RATE and not limited
+        is_held = self.paused & {job.kind, job.tenant} or (
+            job.has_breaker and not self.breaker.lets_one_start(self.now)
+        )
+        return is_due and not is_held and head is job and used < RATE and not limited
 
     @initialize(batch=st.lists(requests, min_size=8, max_size=14))
     def begin(self, batch):
@@ -101,7 +148,10 @@ class Gates(RuleBasedStateMachine):
         options = {"now": {}, "later": {"run_after": TICK / 2}, "expiring": {"expires": TICK / 2}}
         calls = [(kind, [a, b, self.enqueues + n], when) for n, (kind, a, b, when) in enumerate(batch)]
         self.enqueues += len(calls)
-        ids = queueops.enqueue_many(TASKS[kind].using(**options[when]).prepare(*args) for kind, args, when in calls)
+        ids = queueops.enqueue_many(
+            TASKS[kind].using(tenant=tenant_of(kind, args), **options[when]).prepare(*args)
+            for kind, args, when in calls
+        )
         for job_id, (kind, args, when) in zip(ids, calls, strict=True):
             holder = self.holder_for(kind, args, when)
             if job_id in self.jobs:
@@ -126,13 +176,38 @@ class Gates(RuleBasedStateMachine):
 
     @rule(slots=st.sampled_from([1, 10]))
     def claim(self, slots):
+        self.start_all(slots)
+        for _ in self.jobs:  # The job that is offered as a probe may be paused. Another follows after a second.
+            if self.breaker.is_open and any(job.has_breaker and self.may_start(job) for job in self.jobs.values()):
+                pass_time(1)
+                self.start_all(slots)
+        assert [job for job in self.jobs.values() if self.may_start(job)] == []
+        pass_time(0)
+
+    def start_all(self, slots):
         for claim in claim_all(self.worker, slots):
             job = self.jobs[claim.job_id]
             assert self.may_start(job), job
             job.state, job.started, job.attempts = "running", True, job.attempts + 1
             self.starts.append((job.rate, self.now))
             self.claims.append(claim)
-        assert [job for job in self.jobs.values() if self.may_start(job)] == []
+            job.closings = self.breaker.closings
+            if job.has_breaker and self.breaker.is_open:
+                self.breaker.probe = job.id
+
+    @rule(lasts=st.booleans())
+    def outage(self, lasts):
+        """Some jobs with the breaker start, and all of those that are running fail."""
+        self.enqueue([("guarded", 0, 0, "now")] * 3)
+        self.claim(10)
+        for claim in [claim for claim in self.claims if self.jobs[claim.job_id].has_breaker]:
+            self.claims.remove(claim)
+            self.worker.settle(claim, "error")
+            self.end(self.jobs[claim.job_id], "error")
+        self.expire()
+        if lasts:
+            self.wait()
+            self.claim(1)
 
     @rule(pick=picks, ending=st.sampled_from(["returned", "returned", "error", "interrupted", "hopeless"]))
     def settle(self, pick, ending):
@@ -147,6 +222,8 @@ class Gates(RuleBasedStateMachine):
         retried = ending != "hopeless" and job.attempts < ATTEMPTS
         job.state = "completed" if ending == "returned" else "waiting" if retried else "dead"
         job.due = self.now + (ending == "error")
+        if job.has_breaker:
+            self.breaker = self.breaker.after(job, ending, self.now)
 
     @rule()
     def crash(self):
@@ -180,12 +257,20 @@ class Gates(RuleBasedStateMachine):
     @rule(kind=st.sampled_from(list(TASKS)))
     def pause_or_resume(self, kind):
         (queueops.resume if kind in self.paused else queueops.pause)(task=TASKS[kind])
+        if kind in self.paused and "breaker" in OPTIONS[kind] and self.breaker.is_open:
+            self.breaker = self.breaker.closed()
         self.paused ^= {kind}
+
+    @rule(tenant=st.sampled_from(["acme", "globex"]))
+    def pause_or_resume_a_tenant(self, tenant):
+        (queueops.resume if tenant in self.paused else queueops.pause)(tenant=tenant)
+        self.paused ^= {tenant}
 
     @invariant()
     def rows_agree(self):
         stored = {job.id: (coarse(job.state), job.attempts, job.args) for job in Job.objects.all()}
         assert stored == {job.id: (job.state, job.attempts, job.args) for job in self.jobs.values()}
+        assert Breaker.objects.exclude(opened_at=None).exists() == self.breaker.is_open
 
     def teardown(self):
         check_every_history()
@@ -197,7 +282,8 @@ class Gates(RuleBasedStateMachine):
         assert set(UniqueValue.objects.values_list("job_id", flat=True)) == holders
 
 
-def test_the_gates_behave_as_a_simple_model_does(database, pytestconfig):
+def test_the_gates_behave_as_a_simple_model_does(database, pytestconfig, monkeypatch):
+    monkeypatch.setattr(pauses, "FAILURES_TO_OPEN", FAILURES_TO_OPEN)
     examples = 300 if pytestconfig.option.long_chaos else 8
     run_state_machine_as_test(Gates, settings=settings(max_examples=examples, stateful_step_count=30))
 

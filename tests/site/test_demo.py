@@ -21,6 +21,7 @@ TROUBLE = {
     ("shop.refund", "quarantined", "permanent"),
     ("shop.charge_card", "quarantined", "uncertain"),
     ("shop.send_newsletter", "cancelled", ""),
+    ("shop.book_courier", "blocked", "error"),
     ("shop.import_row", "completed", ""),
     ("shop.import_row", "dead", "error"),
     ("shop.summarise_import", "suspended", ""),
@@ -50,6 +51,11 @@ def test_the_demo_really_produces_every_kind_of_trouble_in_a_database_of_its_own
 
     wait_until(lambda: query("SELECT 1 FROM queueops_step WHERE name = 'ship' AND result_json LIKE '%TRACK-%'"))
     wait_until(lambda: query("SELECT 1 FROM queueops_job WHERE awaits = 'approval' AND state = 'suspended'"))
+
+    wait_until(lambda: query("SELECT 1 FROM queueops_breaker WHERE opened_at IS NOT NULL"))
+    invoices = "SELECT 1 FROM queueops_job WHERE task = 'shop.render_invoice'"
+    wait_until(lambda: query(f"{invoices} AND tenant != 'megacorp' AND state = 'completed'"))
+    assert len(query(f"{invoices} AND tenant = 'megacorp' AND state = 'ready'")) > 100
 
     [(orders,)] = query("SELECT count(*) FROM queueops_job WHERE task = 'shop.charge_card'")
     wait_until(lambda: query("SELECT count(*) FROM queueops_job WHERE task = 'shop.charge_card'") > [(orders,)])

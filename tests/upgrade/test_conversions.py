@@ -41,6 +41,8 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
         return add("Job", **JOB | values)
 
     provisional, known = job(provisional=True), job()
+    of_a_number = job(meta_json='{"tenant":42}')
+    job(meta_json='{"tenant":null,"about":{"tenant":"acme"}}')
     crashing, killing = job(crashes=2), job(crashes=2, precaution="worker_died")
     cancelled_in_a_wait = job(state="cancelled", run_after=YEAR_9000)
     limited = job(limit_key="(rate) Zoë 🫖", limit_size=2)
@@ -69,6 +71,7 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
     jobs = Job.objects.in_bulk()
     assert (jobs[provisional].known, jobs[known].known) == (False, True)
     assert (jobs[crashing].precaution, jobs[killing].precaution) == ("crash_suspect", "worker_suspect")
+    assert {job.id: job.tenant for job in jobs.values() if job.tenant} == {failed: "acme", of_a_number: "42"}
     assert jobs[cancelled_in_a_wait].run_after == jobs[cancelled_in_a_wait].changed_at
     assert (jobs[limited].gate, jobs[limited].limit) == ("limit", Limit("(rate) Zoë 🫖", 2))
     assert place_of(jobs[metered]) == ("blocked", "rate", LONG_RATE.key)

@@ -14,3 +14,5 @@ def note_ended(self, reports):
 
 Prefetcher.note_ended = note_ended
 executor_handle.START_WITHIN = float(os.environ.get("START_WITHIN", executor_pool.START_WITHIN))
+if os.environ.get("KEEP_CLAIMING"):  # Otherwise a worker whose slots all hold slow jobs soon asks for no more.
+    executor_handle.Executor.quick_slots = lambda self, quick: 1

@@ -139,7 +139,7 @@ def test_a_stop_leaves_no_prefetched_job_behind(sqlite, workers, board):
 
 def test_a_pause_of_their_task_sends_prefetched_jobs_back(sqlite, workers, board):
     ids = queueops.enqueue_many(map(work.prepare, ["slow", "slow", *["behind"] * 20]))[2:]
-    workers.start("--concurrency", 2, **PATIENT)
+    workers.start("--concurrency", 2, **EAGER, env=PATIENT["env"] | {"KEEP_CLAIMING": "1"})
     board.wait_for("slow", 2)
     assert Job.objects.filter(id__in=ids, reason="prefetched").exists()
 

@@ -49,6 +49,7 @@ def links(snapshot: Snapshot) -> list[list[Link]]:
             Link("workers", "Workers", "w", str(len(snapshot.live_workers))),
             Link("queues", "Queues", "u"),
             Link("task", "Tasks", "t"),
+            Link("tenants", "Tenants", "n"),
             Link("schedules", "Schedules", "s"),
             Link("audit", "Audit", "a"),
         ],

@@ -51,6 +51,7 @@ class ShownJob(_Shown):
             "timeout",
             "on_crash",
             "backend",
+            "tenant",
         }
     )
     _row: Job

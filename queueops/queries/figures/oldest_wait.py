@@ -15,7 +15,7 @@ from queueops.queries.figures import counts, groups
 from queueops.queries.figures.groups import Group, QueueTask
 from queueops.rules.states import State
 from queueops.store import db
-from queueops.store.vendors.base import CLAIM_ORDER, Vendor
+from queueops.store.vendors.base import QUEUE_ORDER, Vendor
 
 
 class Overdue(NamedTuple):
@@ -68,7 +68,7 @@ def _add_queue_by_queue(tx: Vendor, found: dict[QueueTask, Overdue], now: int) -
     for queue in queues:
         share = counts.CAP // len(queues)
         cap = max(share // 100 * 100, 100)  # in whole hundreds
-        for names, due in _due(tx, "due", f"AND queue = %s {CLAIM_ORDER}", [now, queue], cap).items():
+        for names, due in _due(tx, "due", f"AND queue = %s {QUEUE_ORDER}", [now, queue], cap).items():
             known = found.get(names, due)
             found[names] = Overdue(
                 number=max(known.number, due.number),

@@ -10,7 +10,7 @@ from queueops.rules.flow import GateName, Rate
 from queueops.store import db
 from queueops.store.flow.gates import backlogs
 from queueops.store.flow.gates.rates import windows
-from queueops.store.vendors.base import CLAIM_ORDER, Vendor
+from queueops.store.vendors.base import GATE_ORDER, Vendor
 
 _MOST_QUEUES = 20
 
@@ -57,7 +57,7 @@ def _ahead_of(tx: Vendor, job: Job, key: str, snapshot: Snapshot) -> int:
             break
         [(queue,)] = rows
         if not snapshot.is_stalled(queue):
-            front = f"SELECT priority, run_after, id {held} AND queue = %s {CLAIM_ORDER} LIMIT {CAP - ahead}"
+            front = f"SELECT priority, run_after, id {held} AND queue = %s {GATE_ORDER} LIMIT {CAP - ahead}"
             params = [key, queue, job.priority, job.priority, due, due, job.id]
             [(count,)] = tx.fetch(f"SELECT COUNT(*) FROM ({front}) front WHERE {earlier}", params)
             ahead += count

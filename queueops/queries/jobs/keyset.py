@@ -76,5 +76,7 @@ class Scanner:
         equal = {f"{column} =": value for column, value in index_range.items()}
         conditions = equal | within | self.since
         where = " AND ".join(f"{condition} %s" for condition in conditions)
+        if "tenant" in index_range:
+            where += " AND tenant > ''"  # the condition of its index, which SQLite needs to see
         sql = f"{self.select} WHERE {where} ORDER BY changed_at DESC, id DESC LIMIT {most}"
         return list(map(Entry._make, db.vendor().fetch(sql, [*self.params, *conditions.values()])))

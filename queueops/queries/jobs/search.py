@@ -54,6 +54,7 @@ class Search:
     until: datetime | None = None
     reason: str = ""
     cause: str = ""  # a reference, as ``causes`` describes it, or "any"
+    tenant: str = ""
 
     def page(self, size: int, cursor: Cursor | None = None) -> Found:
         """Like ``find``, but a job that the text names by id or key leads the first page, and is on no other."""
@@ -116,14 +117,15 @@ class Search:
         if not ids:
             return []
         # The filters are applied here, since a database that is given them may prefer their index to the ids.
-        columns = ("changed_at", "id", "state", "queue", "task", "cause")
+        columns = ("changed_at", "id", "state", "queue", "task", "cause", "tenant")
         jobs = db.rows(Job).filter(id__in=ids).annotate(passes=keyset.selected(self._within() & self._test()))
         stored = set(causes.fingerprints(self.cause)) if self._one_cause else None
         passing = []
         for job in sorted(jobs.values_list(*columns, "passes", named=True), reverse=True):
             has_cause = stored is None or job.cause in stored
             has_names = self.queue in ("", job.queue) and self.task in ("", job.task)
-            if job.passes and job.state in self.states and has_cause and has_names:
+            has_tenant = self.tenant in ("", job.tenant)
+            if job.passes and job.state in self.states and has_cause and has_names and has_tenant:
                 passing.append(job.id)
         return list(self._with_text(passing, _BATCH))
 
@@ -147,6 +149,8 @@ class Search:
         if self._one_cause:
             stored = causes.fingerprints(self.cause)
             return {state: [{"state": state.value, "cause": each} for each in stored] for state in states}
+        if self.tenant:
+            return {state: [{"state": state.value, "tenant": self.tenant}] for state in states}
         if not (self.queue or self.task):
             return {state: self._of_few_causes(state) or [{"state": state.value}] for state in states}
         ranges = defaultdict(list)
@@ -172,8 +176,10 @@ class Search:
     def _test(self) -> Q:
         """The filters that no index range covers, and that are checked row by row. The text is checked apart."""
         equal = {"reason": self.reason}
-        if self._one_cause:
+        if self._one_cause or self.tenant:
             equal |= {"queue": self.queue, "task": self.task}
+        if self._one_cause:
+            equal["tenant"] = self.tenant
         test = Q(**{name: value for name, value in equal.items() if value})
         if self.cause == "any":
             test &= Q(cause__isnull=False)

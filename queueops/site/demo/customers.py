@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 from datetime import timedelta
 
 import queueops
@@ -33,6 +34,8 @@ class Customers:
             queueops.send(order.id, "approval", {"by": "finance"}, actor="demo", note="A regular customer")
         if second % 300 == 0:
             workflows.import_catalogue(rows=300)
+            self.be_noisy()
+            self.meet_an_outage()
         if second % 180 == 179:
             shop.print_label.enqueue(order_id=next(self.orders), printer="back-office")
 
@@ -41,12 +44,23 @@ class Customers:
         shop.charge_card.enqueue(order_id=order_id, cents=random.randrange(900, 20_000), card_token=card_token)
         shop.send_receipt.using(key=f"receipt:{order_id}").enqueue(order_id=order_id, to=_address())
         shop.print_label.enqueue(order_id=order_id, printer="warehouse")
-        self.tell(random.choice(["acme", "globex", "hooli"]), order_id)
+        partner = random.choice(["acme", "globex", "hooli"])
+        self.tell(partner, order_id)
+        shop.render_invoice.using(tenant=partner).enqueue(order_id=order_id)
         shop.rebuild_search_index.enqueue()
 
     def tell(self, partner: str, order_id: int) -> None:
         for event in ("placed", "paid", "shipped"):
             shop.send_webhook.enqueue(partner=partner, event=event, order_id=order_id)
+
+    def be_noisy(self) -> None:
+        invoice = shop.render_invoice.using(tenant="megacorp")
+        queueops.enqueue_many(invoice.prepare(order_id=next(self.orders)) for _ in range(400))
+
+    def meet_an_outage(self) -> None:
+        down_until = time.time() + 120
+        for partner in ("acme", "globex", "hooli") * 4:
+            shop.book_courier.using(tenant=partner).enqueue(order_id=next(self.orders), down_until=down_until)
 
     def choose_reports(self) -> None:
         """Each branch of the shop has its own schedule."""

@@ -114,6 +114,21 @@ def send_webhook(context: Context, partner: str, event: str, order_id: int) -> s
     return f"{partner} knows that order {order_id} was {event}"
 
 
+@queueops.task(name="shop.render_invoice", queue_name="invoices", takes_context=True)
+def render_invoice(context: Context, order_id: int) -> str:
+    """One tenant asks for hundreds at once. The others still get theirs promptly, because tenants take turns."""
+    context.sleep(1)
+    return f"invoice-{order_id}.pdf"
+
+
+@queueops.task(name="shop.book_courier", queue_name="suppliers", breaker="courier", backoff_base=1)
+def book_courier(order_id: int, down_until: float) -> str:
+    """While the courier is down, its breaker holds these jobs back and lets one probe now and then."""
+    if time.time() < down_until:
+        raise ConnectionError("The courier answered 503")
+    return f"pickup-{order_id}"
+
+
 @queueops.task(name="shop.rebuild_search_index", queue_name="reports", debounce=10, debounce_max=45)
 def rebuild_search_index() -> str:
     """Every order asks for this, and it runs once for many of them."""

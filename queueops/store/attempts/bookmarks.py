@@ -7,10 +7,12 @@ ready behind the bookmark. So the front still gets a look, at least twice a seco
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from queueops.store.records import Candidate, JobRow
+from queueops.store.jobs import lanes
+from queueops.store.jobs.lanes import Lane
+from queueops.store.records import Candidate, JobRow, LaneShare
 from queueops.store.vendors.base import Vendor
 
 # The seconds that a look at a clean front may take.
@@ -21,9 +23,13 @@ _REST = 20  # times as long as a look was too slow
 _LONGEST_REST = 0.5  # seconds
 
 
+# Locks a queue's next ready jobs. It is given the last job that was taken from each lane, to begin behind those.
+Look = Callable[[Mapping[Lane, JobRow]], list[Candidate]]
+
+
 @dataclass
 class _Bookmark:
-    last_job: JobRow | None = None
+    passed: dict[Lane, JobRow] = field(default_factory=dict)  # since the last look at the front; the latest is last
     slow_looks: int = 0
     good_until: float = 0
 
@@ -34,17 +40,17 @@ class Bookmarks:
     def __init__(self) -> None:
         self._by_queue: defaultdict[str, _Bookmark] = defaultdict(_Bookmark)
 
-    def lock_ready(self, tx: Vendor, queue: str, count: int, only: str, params: Sequence[str]) -> list[Candidate]:
-        """As ``Vendor.lock_ready``."""
+    def lock_ready(self, tx: Vendor, queue: str, count: int, look: Look) -> list[Candidate]:
         bookmark = self._by_queue[queue]
         # A job that this transaction has made ready, such as the next of a line, is likely to be behind the bookmark.
-        if bookmark.last_job and time.monotonic() < bookmark.good_until and not tx.woke_workers:
-            found = _lock_after(tx, bookmark.last_job, count, only, params)
+        if bookmark.passed and time.monotonic() < bookmark.good_until and not tx.woke_workers:
+            found = look(bookmark.passed)
             if len(found) == count:
                 return found
 
+        bookmark.passed.clear()
         began = time.monotonic()
-        found = tx.lock_ready(queue, count, only, params)
+        found = look({})
         now = time.monotonic()
         excess = now - began - _USUAL - _USUAL_FOR_EACH_JOB * len(found)
         bookmark.slow_looks = bookmark.slow_looks + 1 if excess > 0 else 0
@@ -54,15 +60,21 @@ class Bookmarks:
         return found
 
     def move_past(self, taken: Iterable[JobRow]) -> None:
-        for queue, job in {job.queue: job for job in taken}.items():
-            self._by_queue[queue].last_job = job
+        for lane, job in {lanes.of(job): job for job in taken}.items():
+            passed = self._by_queue[lane.queue].passed
+            passed.pop(lane, None)
+            passed[lane] = job
 
 
-def _lock_after(tx: Vendor, last: JobRow, count: int, only: str, params: Sequence[str]) -> list[Candidate]:
-    """Lock the ready jobs of a higher priority than ``last``, and then those that follow it in its own."""
-    urgent = tx.lock_ready(last.queue, count, f"{only} AND priority > %s", [*params, last.priority])
+def lock_in_order(
+    tx: Vendor, queue: str, count: int, only: str, params: Sequence[str], passed: Mapping[Lane, JobRow]
+) -> list[Candidate]:
+    """A look for when no job has a tenant. Behind a bookmark, the jobs of a higher priority still come first."""
+    if not passed:
+        return tx.lock_ready(queue, count, only, params)
+    *_, last = passed.values()
+    urgent = tx.lock_ready(queue, count, f"{only} AND priority > %s", [*params, last.priority])
     if len(urgent) == count:
         return urgent
-    later, later_params = tx.later_than(last)
-    only = f"{only} AND priority = %s AND {later}"
-    return urgent + tx.lock_ready(last.queue, count - len(urgent), only, [*params, last.priority, *later_params])
+    (following,) = tx.lock_lanes([LaneShare(*lanes.of(last), last, count - len(urgent))], only, params)
+    return urgent + following

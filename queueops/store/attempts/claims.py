@@ -1,8 +1,9 @@
 """Claim ready jobs for a worker's free slots, and prefetch some more."""
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
@@ -13,7 +14,8 @@ from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, transitions
 from queueops.store.attempts import starts
 from queueops.store.attempts.adoption import DeployedTask, adopt
-from queueops.store.attempts.bookmarks import Bookmarks
+from queueops.store.attempts.bookmarks import Bookmarks, lock_in_order
+from queueops.store.attempts.turns import Turns, interleaved
 from queueops.store.batches import batch_actions
 from queueops.store.flow import breakers, expiry, gates, pauses, unique_values
 from queueops.store.jobs.unstarted import Unstarted
@@ -31,6 +33,7 @@ class Claimant:
     capacity: Capacity | None = None  # None: the claimant has no executors, and runs whatever it claims
     allowance: prefetch.Allowance = field(default_factory=prefetch.Allowance)
     bookmarks: Bookmarks | None = None
+    turns: Turns = field(default_factory=Turns)
 
 
 @dataclass
@@ -54,40 +57,47 @@ def claim(tx: Vendor, claimant: Claimant, token: int, slots: int, survey: Survey
     The queues that have ready jobs take turns starting after ``last_queue``.
     """
     result = Claimed()
-    candidates = _lock_candidates(tx, claimant, slots + claimant.allowance.jobs, survey.queues, last_queue, result)
-    if candidates:
-        candidates = _without_cancelled(tx, candidates, result)
+    locked = _lock_candidates(tx, claimant, slots + claimant.allowance.jobs, survey, last_queue, result)
+    if locked:
+        candidates = _without_cancelled(tx, locked, result)
         candidates = _under_deployed_options(tx, claimant, candidates, result)
         candidates = _able_to_start(tx, candidates, result)
         screened = pauses.screen(tx, candidates, any_pause=survey.last_pause is not None)
         result.more |= len(screened.passed) < len(candidates)
         candidates, prefetched = _chosen(tx, claimant, slots, screened.passed, result)
         _start(tx, claimant, token, candidates, prefetched, screened.probes, result)
+        if survey.has_tenants:
+            claimant.turns.move_past(_had_their_turn(locked, left_over=screened.passed[len(candidates) :]))
     return result
 
 
 def _lock_candidates(
-    tx: Vendor, claimant: Claimant, wanted: int, queues: Sequence[str], last_queue: str, result: Claimed
+    tx: Vendor, claimant: Claimant, wanted: int, survey: Survey, last_queue: str, result: Claimed
 ) -> list[Candidate]:
-    served = served_queues.among(claimant.queues, queues)
+    served = served_queues.among(claimant.queues, survey.queues)
     served.sort(key=lambda queue: (queue <= last_queue, queue))
     only, params = _only_what_fits(claimant.capacity) if claimant.capacity else ("", [])
+    lock_next = claimant.turns.lock_ready if survey.has_tenants else lock_in_order
     by_queue = []
     for turn, queue in enumerate(served):
         share = math.ceil(wanted / (len(served) - turn))
         if not share:
             break
-        if claimant.bookmarks:
-            jobs = claimant.bookmarks.lock_ready(tx, queue, share, only, params)
-        else:
-            jobs = tx.lock_ready(queue, share, only, params)
+        look = functools.partial(lock_next, tx, queue, share, only, params)
+        jobs = claimant.bookmarks.lock_ready(tx, queue, share, look) if claimant.bookmarks else look({})
         if not jobs:
             unique_values.ask_for_front(tx, queue)
         if len(jobs) == share:
             result.more = True
         by_queue.append(jobs)
         wanted -= len(jobs)
-    return [candidate for turn in itertools.zip_longest(*by_queue) for candidate in turn if candidate]
+    return interleaved(by_queue)
+
+
+def _had_their_turn(locked: list[Candidate], left_over: list[Candidate]) -> Iterable[JobRow]:
+    """The jobs that were claimed, and those among them that were held back. Or a paused tenant would keep the turn."""
+    first_left = left_over[0].job.id if left_over else None
+    return itertools.takewhile(lambda job: job.id != first_left, (candidate.job for candidate in locked))
 
 
 def _without_cancelled(tx: Vendor, candidates: list[Candidate], result: Claimed) -> list[Candidate]:

@@ -8,7 +8,7 @@ from django.db import Error
 from queueops.exceptions import InvalidJob, LimitReached
 from queueops.fields import from_micros
 from queueops.models import Batch, Job, Step
-from queueops.rules import flow, workflows
+from queueops.rules import flow, tenants, workflows
 from queueops.rules.requests import Request
 from queueops.rules.states import Kind, State
 from queueops.rules.text import NOTE_LIMIT, storable
@@ -39,7 +39,7 @@ def create(requests: Iterable[object], name: str, then: object, allow_failures: 
     def store(tx: Vendor, spool: Spool) -> Batch:
         batch = _store(tx, Batch(name=name, allow_failures=allow_failures, step=THEN), spool, actor, note)
         if waiter:
-            _add_then(tx, batch, waiter, actor, note)
+            _add_then(tx, batch, _for_the_tenant_of(spool, waiter), actor, note)
         return batch
 
     if waiter:
@@ -110,6 +110,11 @@ def _checked_then(then: object) -> Request:
     if request.run_after != 0:
         raise InvalidJob(f"then, {request.task}, starts when the batch ends, so it can have no run_after.")
     return request._replace(expires=None)
+
+
+def _for_the_tenant_of(members: Spool, then: Request) -> Request:
+    shared = tenants.if_all_alike(request.meta for requests in members for request in requests)
+    return then._replace(meta=tenants.inherited(then.meta, shared))
 
 
 def _lines_above(job_id: int) -> set[str]:

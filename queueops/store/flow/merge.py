@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from queueops.fields import SECOND
-from queueops.rules import flow
+from queueops.rules import flow, tenants
 from queueops.rules.flow import merging
 from queueops.rules.flow.merging import Terms
 from queueops.rules.requests import Request
@@ -182,6 +182,7 @@ def _merge(tx: Vendor, merged: Mapping[JobRow, Sequence[Request]], actor: str, n
 def _merged_values(job: JobRow, requests: Sequence[Request], enqueued: Mapping[int, int], now: int) -> dict[str, Any]:
     request = requests[-1]
     values: dict[str, Any] = {"payload": request.payload, "meta_json": request.meta}
+    values["tenant"] = tenants.in_meta(request.meta)  # It differs only where a middleware has made it incidental.
     if request.foreign:
         values["envelope"] = request.foreign.envelope
     values["priority"] = max(job.priority, *(each.priority for each in requests))

@@ -19,7 +19,7 @@ from queueops.store.flow.gates import backlogs
 from queueops.store.flow.gates.base import Deployed
 from queueops.store.jobs import promotion
 from queueops.store.records import Candidate, Change, JobRow
-from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
+from queueops.store.vendors.base import JOB_COLUMNS, Vendor
 
 _GATE = GateName.PAUSE
 _AT_ONCE = 500  # jobs that one transaction blocks in a queue, or lets through
@@ -33,22 +33,23 @@ class Screened:
 
 def screen(tx: Vendor, candidates: Sequence[Candidate], *, any_pause: bool) -> Screened:
     """Block the candidates that must not start. ``any_pause`` is whether some task or tenant may be paused."""
-    metas = {candidate.job: candidate.meta_json for candidate in candidates if any_pause or candidate.job.flow_json}
-    held = _held(tx, metas, any_pause=any_pause)
+    jobs = [candidate.job for candidate in candidates if any_pause or candidate.job.flow_json]
+    held = _held(tx, jobs, any_pause=any_pause)
     if not held:
         return Screened(list(candidates))
     probes = _choose_probes(tx, held)
     held = {job: key for job, key in held.items() if job.id not in probes}
     passed = [candidate for candidate in candidates if candidate.job not in held]
     _block(tx, held)
-    for queue in {job.queue for job in held} - {candidate.job.queue for candidate in passed}:
-        _block_those_behind(tx, queue, any_pause=any_pause)
+    moving = {candidate.job.queue for candidate in passed}
+    for last_held in {job.queue: job for job in held if job.queue not in moving}.values():
+        _block_those_behind(tx, last_held, any_pause=any_pause)
     return Screened(passed, probes)
 
 
-def _held(tx: Vendor, metas: Mapping[JobRow, str | None], *, any_pause: bool) -> dict[JobRow, str]:
+def _held(tx: Vendor, jobs: Sequence[JobRow], *, any_pause: bool) -> dict[JobRow, str]:
     """The key of what holds each of these jobs, for those that something does. A person's pause comes first."""
-    keys_of = {job: pauses.pause_keys(job.task, meta) if any_pause else [] for job, meta in metas.items()}
+    keys_of = {job: pauses.pause_keys(job.task, job.tenant) if any_pause else [] for job in jobs}
     in_force = set(_pauses_in_force(tx, {key for keys in keys_of.values() for key in keys}))
     of_breakers = set()
     for job, keys in keys_of.items():
@@ -90,11 +91,12 @@ def _block(tx: Vendor, held: Mapping[JobRow, str]) -> None:
     timers.set_in(tx, TimerKind.PAUSE, set(held.values()))
 
 
-def _block_those_behind(tx: Vendor, queue: str, *, any_pause: bool) -> None:
-    """A claim has met only held jobs in this queue. There may be very many, and others wait behind them."""
-    sql = f"SELECT {JOB_COLUMNS}, meta_json FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s"
-    rows = tx.fetch(f"{sql} {CLAIM_ORDER} LIMIT {_AT_ONCE}", [queue])
-    held = _held(tx, {JobRow._make(columns): meta for *columns, meta in rows}, any_pause=any_pause)
+def _block_those_behind(tx: Vendor, met: JobRow, *, any_pause: bool) -> None:
+    """A claim has met only held jobs in this job's queue. There may be very many, and others wait behind them."""
+    from_its_lane = "state = 'ready' AND queue = %s AND priority = %s AND tenant >= %s ORDER BY tenant, run_after, id"
+    sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE {from_its_lane} LIMIT {_AT_ONCE}"
+    rows = tx.fetch(sql, [met.queue, met.priority, met.tenant])
+    held = _held(tx, list(map(JobRow._make, rows)), any_pause=any_pause)
     locked = tx.lock_jobs([job.id for job in held], wait=False)
     _block(tx, {job: key for job, key in held.items() if locked.get(job.id) == job})
 

@@ -14,7 +14,7 @@ from queueops.models.timers import TimerKind
 from queueops.rules.states import WAITING
 from queueops.store import timers
 from queueops.store.records import Change, JobRow
-from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
+from queueops.store.vendors.base import JOB_COLUMNS, QUEUE_ORDER, Vendor
 
 # One row at a time, by its key: a scan, which a small table invites on MySQL, would meet other people's locks.
 _HOLDER = "SELECT job_id FROM queueops_uniquevalue WHERE digest = %s"
@@ -51,7 +51,7 @@ def being_merged(tx: Vendor, candidates: Sequence[JobRow]) -> set[int]:
 
 def ask_for_front(tx: Vendor, queue: str) -> None:
     """Mark as wanted the first ready jobs that enqueues hold, for a claim that could lock none in this queue."""
-    sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {CLAIM_ORDER}"
+    sql = f"SELECT {JOB_COLUMNS} FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {QUEUE_ORDER}"
     front = tx.fetch(f"{sql} LIMIT {_FRONT}", [queue])
     held = being_merged(tx, list(map(JobRow._make, front)))
     timers.set_in(tx, TimerKind.WANTED, held - asked_for(tx, held), _WANTED_FOR)

@@ -7,6 +7,7 @@ from django.db import DatabaseError, IntegrityError, transaction
 
 from queueops.fields import from_micros
 from queueops.models import Job, Key
+from queueops.rules import tenants
 from queueops.rules.requests import Request
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db
@@ -73,7 +74,7 @@ def _without_row(request: Request, job_id: int) -> Job:
         return Job.from_db(db.alias(), list(values), list(values.values()))
     # All that is known of the job is how and when it finished, and that its request was the same as this one.
     values |= {"queue": request.queue, "priority": request.priority, "max_attempts": key.max_attempts}
-    values |= {"meta_json": request.meta, "state": key.finished_as}
+    values |= {"meta_json": request.meta, "tenant": tenants.in_meta(request.meta), "state": key.finished_as}
     values |= dict.fromkeys(["enqueued_at", "run_after", "changed_at"], key.finished_at)
     values = _UNSET | request.policy._asdict() | values
     job = Job.from_db(db.alias(), list(values), list(values.values()))

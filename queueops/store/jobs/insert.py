@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from queueops.fields import SECOND, to_micros
 from queueops.models.timers import TimerKind
-from queueops.rules import flow
+from queueops.rules import flow, tenants
 from queueops.rules.flow import Hold
 from queueops.rules.requests import Request
 from queueops.rules.states import State
@@ -151,6 +151,7 @@ def _terms(
         flow_json=flow.encode(request.flow),
         expires_at=expires_at,
         meta_json=request.meta,
+        tenant=tenants.in_meta(request.meta),
         hook_of=request.hook_of,
         batch_id=batch_id,
         awaits=awaits,

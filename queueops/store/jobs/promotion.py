@@ -7,11 +7,13 @@ from queueops.rules.states import State
 from queueops.store import db, transitions
 from queueops.store.flow import expiry, gates
 from queueops.store.flow.gates.base import Deployed, Gate
+from queueops.store.jobs import lanes
+from queueops.store.jobs.lanes import Lane
 from queueops.store.records import Change, JobRow
-from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
+from queueops.store.vendors.base import JOB_COLUMNS, LANE_ORDER, Vendor
 
 AT_ONCE = 500
-_QUEUES_AT_ONCE = 50
+_LANES_AT_ONCE = 50
 
 
 def promote_oldest(tx: Vendor) -> int:
@@ -26,29 +28,37 @@ def promote_oldest(tx: Vendor) -> int:
 
 
 def promote_urgent() -> Iterator[bool]:
-    """While more jobs are due than one claim promotes, take the first in each queue's order ahead of the oldest.
+    """While more jobs are due than one claim promotes, take the first of each lane ahead of the oldest.
 
-    Yields after each short step whether it made any job ready.
+    So they keep no other queue, priority or tenant waiting. Yields after each short step whether it made any job ready.
     """
     with db.read() as tx:
         due = tx.count("scheduled", "state = 'scheduled' AND run_after <= %s ORDER BY run_after", [tx.now], AT_ONCE)
         if due < AT_ONCE:
             return
-    after = ""
+    scheduled = _scheduled_lanes(db.vendor())
     while True:
         with db.read() as tx:
-            queues = list(islice(tx.distinct("due", State.SCHEDULED, "queue", after), _QUEUES_AT_ONCE))
+            some = list(islice(scheduled, _LANES_AT_ONCE))
+            if not some:
+                return
             sql = (
-                f"SELECT id FROM {tx.jobs('due')} WHERE state = 'scheduled' AND queue = %s AND run_after <= %s "
-                f"{CLAIM_ORDER} LIMIT {AT_ONCE}"
+                f"SELECT id FROM {tx.jobs('due')} WHERE state = 'scheduled' AND queue = %s AND priority = %s "
+                f"AND tenant = %s AND run_after <= %s {LANE_ORDER} LIMIT {AT_ONCE}"
             )
-            found = tx.fetch_each(sql, [(queue, tx.now) for queue in queues])
-        for rows in filter(None, found):
-            yield _promote_by_id([job_id for (job_id,) in rows])
-        if len(queues) < _QUEUES_AT_ONCE:
-            return
-        after = queues[-1]
-        yield False
+            found = tx.fetch_each(sql, [(*lane, tx.now) for lane in some])
+        ids = [job_id for rows in found for (job_id,) in rows]
+        for start in range(0, len(ids), AT_ONCE):
+            yield _promote_by_id(ids[start : start + AT_ONCE])
+        if not ids:
+            yield False
+
+
+def _scheduled_lanes(tx: Vendor) -> Iterator[Lane]:
+    for queue in tx.distinct("due", State.SCHEDULED, "queue"):
+        for priority in lanes.priorities(tx, State.SCHEDULED, queue):
+            for tenant in lanes.all_tenants(tx, State.SCHEDULED, queue, priority, at_once=_LANES_AT_ONCE):
+                yield Lane(queue, priority, tenant)
 
 
 def recheck(tx: Vendor, gate: Gate, keys: Collection[str], deployed: Deployed) -> bool:

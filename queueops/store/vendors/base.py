@@ -13,14 +13,17 @@ from queueops.conf import config
 from queueops.models import Job, Timer
 from queueops.models.timers import MAKE_WORK
 from queueops.rules.flow import Hold
-from queueops.store.records import Candidate, Change, JobRow, JobTerms, NewEvent, NewJob, Survey
+from queueops.store.records import Candidate, Change, JobRow, JobTerms, LaneShare, NewEvent, NewJob, Survey
 from queueops.store.vendors import moved_clock
 
 Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
 JOB_COLUMNS = ", ".join(JobRow._fields)
-CLAIM_ORDER = "ORDER BY priority DESC, run_after, id"
+QUEUE_ORDER = "ORDER BY priority DESC, tenant, run_after, id"  # of a queue's ready or scheduled jobs
+LANE_ORDER = "ORDER BY run_after, id"  # With the columns that are fixed as well, MariaDB would sort, and lock them all.
+GATE_ORDER = "ORDER BY priority DESC, run_after, id"  # of those that a gate holds
 LAST_PAUSE = "(SELECT MAX(at) FROM queueops_jobpause)"
+_BEFORE_ALL = -(2**62), 0  # a run_after and an id
 _JOB_WIDTH = len(JobRow._fields)
 _CLAIM_COLUMNS = ", ".join(f"j.{column}" for column in Candidate._fields if column != "job")
 _ADD_EVENT = "INSERT INTO queueops_event ({}) VALUES ({})".format(
@@ -50,6 +53,10 @@ def columns_of(rows: Collection[Mapping[str, Any]]) -> Columns:
 
 def is_uniform(values: Sequence[Any]) -> bool:
     return values.count(values[0]) == len(values)
+
+
+def _as_candidates(rows: Iterable[Sequence[Any]]) -> list[Candidate]:
+    return [Candidate(JobRow._make(row[:_JOB_WIDTH]), *row[_JOB_WIDTH:]) for row in rows]
 
 
 class Vendor(ABC):
@@ -224,13 +231,15 @@ class Vendor(ABC):
     def survey(self, worker: str) -> Survey:
         # Last name first: the front of each queue is littered with the index entries of jobs already claimed.
         last_queue = f"SELECT queue FROM {self.jobs('ready')} WHERE state = 'ready' {{}} ORDER BY queue DESC LIMIT 1"
+        first_tenant = f"SELECT tenant FROM {self.jobs('tenant')} WHERE tenant > '' ORDER BY tenant LIMIT 1"
         [row] = self.fetch(
             f"SELECT {self.CLOCK}, EXISTS (SELECT 1 FROM queueops_worker WHERE id = %s AND NOT stopping), "
             f"(SELECT run_after FROM {self.jobs('scheduled')} WHERE state = 'scheduled' ORDER BY run_after LIMIT 1), "
-            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {LAST_PAUSE}, {_NEXT_TIMERS}",
+            f"EXISTS (SELECT 1 FROM queueops_pause), ({last_queue.format('')}), {LAST_PAUSE}, "
+            f"({first_tenant}), {_NEXT_TIMERS}",
             [worker],
         )
-        self.now, registered, next_due, any_pause, queue, last_pause, *timers = row
+        self.now, registered, next_due, any_pause, queue, last_pause, any_tenant, *timers = row
         queues = []
         while queue is not None:
             queues.append(queue)
@@ -243,11 +252,13 @@ class Vendor(ABC):
             pauses = "SELECT queue FROM queueops_pause p WHERE p.until IS NULL OR p.until > %s"
             paused = {queue for (queue,) in self.fetch(pauses, [self.now])}
             queues = [queue for queue in queues if queue not in paused]
-        return Survey(bool(registered), queues, next_due, timers, paused, last_pause)
+        return Survey(bool(registered), queues, next_due, timers, paused, last_pause, bool(any_tenant))
 
     def candidates(self, index: str, where: str, params: Sequence[Any]) -> list[Candidate]:
-        rows = self.fetch(f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)} WHERE {where}", params)
-        return [Candidate(JobRow._make(row[:_JOB_WIDTH]), *row[_JOB_WIDTH:]) for row in rows]
+        return _as_candidates(self.fetch(f"{self._select_candidates(index)} WHERE {where}", params))
+
+    def _select_candidates(self, index: str) -> str:
+        return f"SELECT {JOB_COLUMNS}, {_CLAIM_COLUMNS} FROM {self.jobs(index)}"
 
     def existing_jobs(self, ids: Collection[int]) -> set[int]:
         if not ids:
@@ -259,12 +270,23 @@ class Vendor(ABC):
 
     def lock_ready(self, queue: str, count: int, only: str = "", params: Sequence[Any] = ()) -> list[Candidate]:
         """Lock the next ready jobs. One queue at a time: over a sort, MySQL would lock every ready job."""
-        where = f"state = 'ready' AND queue = %s {only} {CLAIM_ORDER} LIMIT %s {self.SKIP_LOCKED}"
+        where = f"state = 'ready' AND queue = %s {only} {QUEUE_ORDER} LIMIT %s {self.SKIP_LOCKED}"
         return self.candidates("ready", where, [queue, *params, count])
 
-    def later_than(self, job: JobRow) -> tuple[str, list[int]]:
-        """A condition, and its parameters, by which the index finds the jobs that follow this one in its priority."""
-        return "(run_after, id) > (%s, %s)", [job.run_after, job.id]
+    def lock_lanes(self, shares: Sequence[LaneShare], only: str, params: Sequence[Any]) -> list[list[Candidate]]:
+        """Lock the next ready jobs of each of these lanes."""
+        each: list[Sequence[Any]] = []
+        for queue, priority, tenant, behind, jobs in shares:
+            later, later_params = self.later_than(*((behind.run_after, behind.id) if behind else _BEFORE_ALL))
+            each.append((queue, priority, tenant, *later_params, *params, jobs))
+        where = f"state = 'ready' AND queue = %s AND priority = %s AND tenant = %s AND {later} {only}"
+        sql = f"{self._select_candidates('ready')} WHERE {where} {LANE_ORDER} LIMIT %s {self.SKIP_LOCKED}"
+        found = self.fetch_each(sql, each) if len(each) > 1 else [self.fetch(sql, each[0])]
+        return list(map(_as_candidates, found))
+
+    def later_than(self, run_after: int, job_id: int) -> tuple[str, list[int]]:
+        """A condition, and its parameters, by which the index finds the jobs that follow this one in its lane."""
+        return "(run_after, id) > (%s, %s)", [run_after, job_id]
 
     def lock_jobs(self, ids: Collection[int], *, wait: bool, most: int | None = None) -> dict[int, JobRow]:
         """Lock and read jobs, in the order of their ids. Unless told to ``wait``, leave out any that is locked."""

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import InterfaceError
 from django.db.models import Model
 
-from queueops.store.records import JobRow, NewJob
+from queueops.store.records import NewJob
 from queueops.store.vendors.base import Columns, Vendor, is_uniform, stall_timeout
 
 _LOCK_WAIT_TIMEOUT = 1205
@@ -50,9 +50,9 @@ class MySQL(Vendor):
         name = f"queueops_{index}" if index else "PRIMARY"
         return f"queueops_job AS j FORCE INDEX ({name})"
 
-    def later_than(self, job: JobRow) -> tuple[str, list[int]]:
+    def later_than(self, run_after: int, job_id: int) -> tuple[str, list[int]]:
         # These servers use no index for a comparison of rows.
-        return "(run_after > %s OR (run_after = %s AND id > %s))", [job.run_after, job.run_after, job.id]
+        return "(run_after > %s OR (run_after = %s AND id > %s))", [run_after, run_after, job_id]
 
     def begin(self, *, own: bool) -> None:
         pass

@@ -74,7 +74,8 @@ _SURVEY = f"""
         SELECT name::text FROM ready
     ), ARRAY(SELECT queue::text FROM queueops_pause WHERE until IS NULL OR until > {_CLOCK}),
     (SELECT run_after FROM queueops_job WHERE state = 'scheduled' ORDER BY run_after LIMIT 1),
-    {LAST_PAUSE}, {_CLOCK}, {next_timers(MAKE_WORK)}"""
+    {LAST_PAUSE}, (SELECT tenant FROM queueops_job WHERE tenant > '' ORDER BY tenant LIMIT 1),
+    {_CLOCK}, {next_timers(MAKE_WORK)}"""
 
 
 class _Statement(NamedTuple):
@@ -300,10 +301,10 @@ class PostgreSQL(Vendor):
 
     def survey(self, worker: str) -> Survey:
         [row] = self.fetch(self._on_our_clock(_SURVEY), [worker])
-        registered, with_ready_jobs, paused_queues, next_due, last_pause, self.now, *timers = row
+        registered, with_ready_jobs, paused_queues, next_due, last_pause, any_tenant, self.now, *timers = row
         paused = set(paused_queues)
         queues = [queue for queue in with_ready_jobs if queue not in paused]
-        return Survey(registered, queues, next_due, timers, paused, last_pause)
+        return Survey(registered, queues, next_due, timers, paused, last_pause, bool(any_tenant))
 
     def insert(self, jobs: Sequence[NewJob], nonce: int, actor: str, note: str) -> list[int]:
         is_alone = self.connection.get_autocommit()

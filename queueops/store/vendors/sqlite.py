@@ -36,6 +36,14 @@ class SQLite(Vendor):
         with self.connection.wrap_database_errors:
             return list(self.connection.connection.execute(sql.replace("%s", "?"), params))
 
+    def fetch_each(self, sql: str, each: Sequence[Sequence[str | int]]) -> list[Sequence[Any]]:
+        if not self.unobserved():
+            return super().fetch_each(sql, each)
+        sql = sql.replace("%s", "?")
+        with self.connection.wrap_database_errors:
+            cursor = self.connection.connection.cursor()
+            return [cursor.execute(sql, params).fetchall() for params in each]
+
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
         if not self.unobserved():
             return super().execute(sql, params)

@@ -12,6 +12,7 @@ from queueops.store import db
 from queueops.store.attempts import claims
 from queueops.store.attempts.bookmarks import Bookmarks
 from queueops.store.attempts.cycle import Cycle, cycle
+from queueops.store.attempts.turns import Turns
 from queueops.store.records import Claim, ClaimId
 from queueops.store.upkeep import origin
 from queueops.worker import final_failures
@@ -71,6 +72,7 @@ class Dispatcher:
         self._maintenance = maintenance
         self._outbox = Outbox(leases)
         self._bookmarks = Bookmarks()
+        self._turns = Turns()
         self._doubts: dict[int, _Doubt] = {}  # by token
         self._doubts_due = 0.0
         # The attempts that the last cycle has given something to do, and whose answers may be about to come.
@@ -215,6 +217,7 @@ class Dispatcher:
             capacity=vacancy.capacity,
             allowance=vacancy.allowance,
             bookmarks=self._bookmarks,
+            turns=self._turns,
         )
 
     def _note_stored(self, writes: Writes, result: Cycle) -> None:

@@ -20,7 +20,8 @@ def test_every_page_and_poll_works_and_job_text_stays_text(database, operator):
     asked = [(path, {}) for path in shop.pages]
     asked += [("", {"period": period}) for period in ("24h", "7d")]
     asked += [("jobs/", name), ("jobs/", {"q": MARKUP, "worker": shop.worker, "since": "1h"})]
-    asked += [("bulk/", {"action": "cancel", "scope": "matching", **name})]
+    asked += [("jobs/", {"tenant": MARKUP})]
+    asked += [("bulk/", {"action": "cancel", "scope": "matching", "tenant": MARKUP, **name})]
     for path, query in asked:
         page, poll = (operator.get(f"/queue/{path}", query, headers=headers) for headers in ({}, POLL))
         assert "<html" in page.text
@@ -47,6 +48,7 @@ def test_every_page_and_poll_works_and_job_text_stays_text(database, operator):
         ("retrying/", "Nothing is retrying"),
         ("workers/", "No worker is running"),
         ("queues/", "default no live worker Backlog 0"),
+        ("tenants/", "No tenant has a job"),
         ("schedules/", "No schedules"),
         ("audit/", "Nothing on record"),
     ],

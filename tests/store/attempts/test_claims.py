@@ -119,7 +119,7 @@ def test_finished_future_and_blocked_jobs_add_nothing_to_the_work_of_a_claim(dat
 
 def test_in_a_flood_of_due_jobs_an_urgent_one_and_another_queues_need_not_wait_their_turn(database, monkeypatch):
     monkeypatch.setattr(promotion, "AT_ONCE", 10)
-    monkeypatch.setattr(promotion, "_QUEUES_AT_ONCE", 1)
+    monkeypatch.setattr(promotion, "_LANES_AT_ONCE", 1)
     queueops.enqueue_many([echo.using(run_after=600, priority=-5).prepare()] * 100)
     Job.objects.update(run_after=ago(60))
     urgent, elsewhere, later = (

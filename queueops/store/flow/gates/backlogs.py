@@ -10,7 +10,7 @@ from typing import NamedTuple
 from queueops.rules.flow import GateName
 from queueops.rules.states import State
 from queueops.store.records import JobRow
-from queueops.store.vendors.base import CLAIM_ORDER, JOB_COLUMNS, Vendor
+from queueops.store.vendors.base import GATE_ORDER, JOB_COLUMNS, Vendor
 
 ANY_PRIORITY = -100
 STEP_OVER = 200  # jobs at a time that one gate hands to another, to reach those behind them
@@ -80,7 +80,7 @@ def lock_first(tx: Vendor, gate: GateName, counts: Mapping[Backlog, int]) -> dic
 
 
 def _read(tx: Vendor, gate: GateName, counts: Mapping[Backlog, int], locking: str) -> dict[Backlog, list[JobRow]]:
-    sql = f"SELECT {JOB_COLUMNS} {held_by(tx, gate)} AND queue = %s {CLAIM_ORDER} LIMIT %s {locking}"
+    sql = f"SELECT {JOB_COLUMNS} {held_by(tx, gate)} AND queue = %s {GATE_ORDER} LIMIT %s {locking}"
     found = tx.fetch_each(sql, [(*backlog, count) for backlog, count in counts.items()])
     return {backlog: list(map(JobRow._make, rows)) for backlog, rows in zip(counts, found, strict=True)}
 
