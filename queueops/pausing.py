@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from queueops import registry
 from queueops.exceptions import InvalidJob
+from queueops.models import Job
 from queueops.queries import queues
 from queueops.registry import extensions
 from queueops.rules import options
 from queueops.rules.pauses import Scope, Target
-from queueops.store import declarations
+from queueops.store import db, declarations
 from queueops.store.operator import job_pauses
 
 
@@ -53,6 +54,15 @@ def refuse_a_short_name(target: Target) -> None:
 def is_known_task(name: str) -> bool:
     declared = any(name in each.tasks for each in declarations.of_live_workers())
     return bool(registry.find_available(name)) or declared or name in queues.names_in_use().tasks
+
+
+def doubt_about(target: Target) -> str:
+    """A pause under a misspelt name holds nothing, while its operator believes that it does."""
+    if target.scope == Scope.TASK and not is_known_task(target.name):
+        return f"No job, code or worker has a task named {target.name}. Is it misspelt?"
+    if target.scope == Scope.TENANT and not db.rows(Job).filter(tenant=target.name).exists():
+        return f"No job has the tenant “{target.name}”. Is it misspelt?"
+    return ""
 
 
 def ended_by_resume(target: Target) -> list[Target]:

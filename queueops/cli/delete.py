@@ -20,7 +20,7 @@ _MOST_NAMED = 10
 def add_to(subcommands: Subcommands) -> None:
     parser = subcommands.add("delete", delete, "42 43 --note 'erasure request'", "--tenant acme --dry-run", actor=True)
     parser.add_argument("ids", type=arguments.job_id_or_alias, nargs="*", metavar="ID")
-    parser.add_argument("--tenant", type=arguments.tenant, help="in place of ids: every job of this tenant")
+    parser.add_argument("--tenant", type=arguments.tenant, help="every job of this tenant, besides any ids")
     parser.add_argument("--note", default="", help="why, for the audit log")
     parser.add_argument("--dry-run", action="store_true", help="say what it would delete, and change nothing")
 
@@ -56,14 +56,14 @@ def delete(options: Namespace, console: Console) -> None:
 
 
 def _chosen(options: Namespace) -> list[int]:
-    if bool(options.ids) == bool(options.tenant):
-        raise InvalidJob("Name the jobs either by id or with --tenant.")
-    if options.ids:
+    if not (options.ids or options.tenant):
+        raise InvalidJob("Name the jobs by id, or with --tenant.")
+    if not options.tenant:
         return list(options.ids)
     ids = list(db.rows(Job).filter(tenant=options.tenant).values_list("id", flat=True))
     if not ids:
         raise CommandError(f"The tenant {options.tenant} has no job.", returncode=Exit.NOT_FOUND)
-    return ids
+    return [*options.ids, *ids]
 
 
 def _some(ids: list[int]) -> str:

@@ -60,8 +60,8 @@ def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
     row = job_pauses.pause(target, actor=options.actor, reason=options.reason, until=options.until)
     until = clock(row.until) if row.until else "you resume it"
     console.result({target.scope: target.name, "until": row.until}, f"The {target} is paused until {until}.")
-    if target.scope == Scope.TASK and not pausing.is_known_task(target.name):
-        console.warn(f"No job, code or worker has a task named {target.name}. Is it misspelt?")
+    if doubt := pausing.doubt_about(target):
+        console.warn(doubt)
 
 
 def resume(options: Namespace, console: Console) -> None:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from django import forms
 from django.http import HttpRequest
 
+from queueops import pausing
 from queueops.dashboard.shell.access import action, actor
 from queueops.dashboard.shell.forms import Refusal, SeenForm, cleaned, refuse_a_blank_reason
 from queueops.display import pauses, words
@@ -74,7 +75,7 @@ def pause(request: HttpRequest) -> str:
         why = f" ({earlier.reason})" if earlier.reason else ""
         raise Refusal(f"Already paused by {earlier.actor or 'someone'}{why}. To change that pause, resume it first.")
     ends = f"for {words.span(length.total_seconds())}" if length else "until it is resumed"
-    return f"Paused the {target} {ends}. Jobs that are running will finish."
+    return f"Paused the {target} {ends}. {pausing.doubt_about(target) or 'Jobs that are running will finish.'}"
 
 
 @action

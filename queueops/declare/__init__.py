@@ -216,7 +216,7 @@ def _meta_with_tenant(meta: Mapping[str, Any], tenant: Tenant | None) -> dict[st
     checked = payloads.decode_meta(payloads.encode_meta(meta))
     if tenant is not None:
         given = tenants.checked(tenant)
-        if checked.setdefault(tenants.IN_META, given) != given:
+        if checked.setdefault(payloads.TENANT, given) != given:
             raise InvalidJob('tenant and meta["tenant"] differ. Give one of them.')
     return checked
 

@@ -205,6 +205,8 @@ def _keys_without_meta(tables: _Tables) -> None:
 def _meta_digests(meta_json: str) -> str:
     digests = {}
     for name, value in json.loads(meta_json).items():
+        if name == "tenant" and type(value) is int:
+            value = str(value)
         if value is not None and name != "queueops.secrets":
             digests[name] = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
     return json.dumps(digests, separators=(",", ":"))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from queueops.rules.arguments import meta
+from queueops.rules.arguments import meta, payloads
 from queueops.rules.arguments.annotations import UNSET_NAMES
 from queueops.rules.requests import Request
 
@@ -20,7 +20,7 @@ class Child(NamedTuple):
         payload = request.parameters.normalised(request.payload)
         by_position, by_name = json.loads(payload, object_hook=_without_unset)
         arguments = dict(enumerate(by_position)) | by_name
-        return cls(request.task, meta.digests(json.dumps(arguments)))
+        return cls(request.task, meta.digests_of(payloads.decode_meta(json.dumps(arguments))))
 
     def differences(self, other: "Child") -> list[str]:
         """How this child differs from ``other``, in words.

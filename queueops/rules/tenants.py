@@ -7,8 +7,8 @@ from uuid import UUID
 from queueops.exceptions import InvalidJob
 from queueops.rules import flow, options
 from queueops.rules.arguments import payloads
+from queueops.rules.arguments.payloads import TENANT
 
-IN_META = "tenant"
 NOBODY = ""  # the tenant of a job that has none
 LONGEST = 255
 
@@ -25,9 +25,9 @@ def checked(tenant: object) -> str | int:
 
 def in_meta(meta: str | None) -> str:
     """The tenant in a job's stored meta, as its column holds it."""
-    if not meta or f'"{IN_META}"' not in meta:
+    if not meta or f'"{TENANT}"' not in meta:
         return NOBODY
-    tenant = json.loads(meta).get(IN_META)
+    tenant = json.loads(meta).get(TENANT)
     if tenant is None:
         return NOBODY
     text = tenant if isinstance(tenant, str) else json.dumps(tenant, sort_keys=True)
@@ -36,12 +36,14 @@ def in_meta(meta: str | None) -> str:
 
 def inherited(meta: str | None, parent_meta: str | None) -> str | None:
     """The meta, with the parent's tenant unless it says something of its own. Even a tenant of None does."""
-    if not in_meta(parent_meta):
+    if not in_meta(parent_meta) or TENANT in payloads.decode_meta(meta):
         return meta
-    given = payloads.decode_meta(meta)
-    if IN_META in given:
-        return meta
-    whole = payloads.encode_meta(given | {IN_META: payloads.decode_meta(parent_meta)[IN_META]})
+    return with_that_of(parent_meta, meta)
+
+
+def with_that_of(other: str | None, meta: str | None) -> str | None:
+    """The meta, with the tenant of the other."""
+    whole = payloads.encode_meta(payloads.decode_meta(meta) | {TENANT: payloads.decode_meta(other)[TENANT]})
     secrets = payloads.listed_secrets(meta)
     return whole if secrets is None else payloads.listing_secrets(whole, secrets)
 

@@ -8,9 +8,11 @@ from queueops.fields import to_micros
 from queueops.models import Audit, Breaker, Job, Timer
 from queueops.queries.snapshot import Snapshot
 from queueops.store import db as store
+from queueops.store.flow import pauses
 from queueops.store.upkeep import rollups
 from queueops.testing import run_jobs
 from tests.dashboard.situations import client_with, text
+from tests.flow.tasks import claim_all, ids_of, pass_time
 from tests.store.puppet import Puppet, ago, expire, recover
 from tests.support.shop.tasks import echo
 
@@ -269,3 +271,30 @@ def test_a_new_job_probes_before_those_that_keep_failing(db):
 
     wait_for_the_probe()
     assert worker.claim_ids() == fresh
+
+
+def behind_a_failing_tenant():
+    enqueue(1200, call.using(tenant="bad"))
+    worker = Puppet()
+    fail(worker, 5)
+    [healthy] = enqueue(1, call.using(tenant="good"))
+    assert claim_all(worker) == []
+    return worker, healthy
+
+
+def test_tenants_take_turns_at_probing(database):
+    worker, healthy = behind_a_failing_tenant()
+    pass_time(5)
+    assert ids_of(claim_all(worker)) == [healthy]
+
+
+def test_the_jobs_of_a_paused_tenant_keep_no_other_from_probing(database, monkeypatch):
+    monkeypatch.setattr(pauses, "_PROBES_FROM_FIRST", 600)
+    worker, healthy = behind_a_failing_tenant()
+    queueops.pause(tenant="bad")
+    pass_time(5)
+    started = []
+    for _ in range(3):
+        started += claim_all(worker)
+        pass_time(0)
+    assert ids_of(started) == [healthy]

@@ -177,7 +177,7 @@ class Gates(RuleBasedStateMachine):
     @rule(slots=st.sampled_from([1, 10]))
     def claim(self, slots):
         self.start_all(slots)
-        for _ in self.jobs:  # The job that is offered as a probe may be paused. Another follows after a second.
+        for _ in self.jobs:  # The job that is offered as a probe may be held elsewhere. Another follows after a second.
             if self.breaker.is_open and any(job.has_breaker and self.may_start(job) for job in self.jobs.values()):
                 pass_time(1)
                 self.start_all(slots)

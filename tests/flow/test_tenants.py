@@ -35,6 +35,11 @@ def parent(context):
     queueops.batch([failing.prepare()], then=echo.prepare("then"), allow_failures=True)
 
 
+@queueops.task(unique=True)
+def unique():
+    pass
+
+
 class Nobody:
     def on_enqueue(self, task, meta):
         meta.setdefault("tenant", None)
@@ -99,6 +104,35 @@ def test_a_then_job_has_the_tenant_that_all_the_members_share(db, members, expec
     assert Job.objects.get(id=batch.waiter_id).tenant == expected
 
 
+def test_a_then_job_inherits_though_a_middleware_knew_no_tenant(db, settings):
+    settings.QUEUEOPS = {"MIDDLEWARE": [f"{__name__}.Nobody"]}
+    batch = queueops.batch([echo.using(tenant="a").prepare()], then=echo.prepare())
+    assert Job.objects.get(id=batch.waiter_id).tenant == "a"
+
+
+@pytest.mark.parametrize("tenant", [42, ID])
+def test_a_tenant_is_the_same_for_keys_and_unique_jobs_however_it_is_written(db, tenant):
+    for task in (echo.using(key="once"), unique):
+        ways = [{"tenant": tenant}, {"tenant": str(tenant)}, {"meta": {"tenant": tenant}}]
+        assert len({task.using(**way).enqueue().id for way in ways}) == 1
+
+
+def test_a_pause_of_a_tenant_without_jobs_asks_whether_it_is_misspelt(db):
+    enqueue("acme")
+    assert [cli("pause", "--tenant", name).err for name in ("acme", "acme ")] == [
+        "",
+        "No job has the tenant “acme ”. Is it misspelt?\n",
+    ]
+
+
+def test_a_tenant_with_a_job_in_a_shared_batch_is_deleted_along_with_the_job_that_has_its_result(db):
+    batch = queueops.batch([echo.using(tenant=name).prepare() for name in ("gone", "stays")], then=echo.prepare())
+    run_jobs()
+    assert f"for job {batch.waiter_id}" in cli("delete", "--tenant", "gone", code=4).err
+    cli("delete", batch.waiter_id, "--tenant", "gone")
+    assert [job.tenant for job in Job.objects.all()] == ["stays"]
+
+
 def test_finding_a_tenants_jobs_reads_none_of_the_others(database):
     client = client_with("view_job")
     [job_id] = enqueue("quiet")
@@ -142,7 +176,7 @@ def weigh_down():
 def test_the_dashboard_ranks_tenants(database):
     weigh_down()
     said = text(client_with("view_job").get("/queue/tenants/"))
-    assert "Largest backlog noisy paused 5 jobs patient 1 job Longest wait patient 1 h" in said
+    assert "Largest backlog noisy paused 5 jobs patient 1 job Longest wait for a worker patient 1 h" in said
     assert "Most failures failing 2 jobs" in said
     assert "too loud" in said
 
@@ -170,7 +204,7 @@ def test_deleting_a_tenant_takes_all_its_jobs_and_no_other(database):
     enqueue("acme", 2), enqueue("ACME")
     before = Job.objects.count()
     assert len(as_json("delete", "--tenant", "acme", "--dry-run")["matched"]) == before - 3
-    for words in (["--tenant", ""], [], ["1", "--tenant", "acme"]):
+    for words in (["--tenant", ""], []):
         cli("delete", *words, code=2)
     cli("delete", "--tenant", "acne", code=3)
     assert Job.objects.count() == before

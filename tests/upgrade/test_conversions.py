@@ -62,6 +62,7 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
     late = add("Event", job_id=failed, at=1, kind="late_outcome", step="charge", detail='"receipt"')
     silent = add("Event", job_id=failed, at=1, kind="late_outcome", step="mail")
     add("Key", digest="d", job_id=failed, task="echo", payload_digest="p", max_attempts=5)
+    add("Key", digest="n", job_id=of_a_number, task="echo", payload_digest="p", max_attempts=5)
     add("Rollup", span=60, start=0, runs=histograms.of([0.01, 3, 3]), fine_runs=histograms.fine_of([0.01]))
     add("SchedulePause", stored=False, name="removed", reason="audit", actor="ana", at=1)
 
@@ -88,7 +89,8 @@ def test_what_older_workers_left_out_is_filled_in(database, switch_database):
         True,
         None,
     )
-    assert json.loads(Key.objects.get().meta_digests) == meta.digests('{"tenant": "acme"}')
+    assert json.loads(Key.objects.get(digest="d").meta_digests) == meta.digests('{"tenant": "acme"}')
+    assert json.loads(Key.objects.get(digest="n").meta_digests) == meta.digests('{"tenant": 42}')
     rollup = Rollup.objects.get()
     assert (sum(rollup.fine_runs.values()), rollup.fine_waits, rollup.untimed) == (3, {}, 0)
     assert 2 < histograms.quantile(rollup.fine_runs, 0.5) < 5

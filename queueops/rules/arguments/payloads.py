@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from queueops.exceptions import InvalidJob
 
 MAX_BYTES = 1024 * 1024
 LARGE = 10_000  # characters of a payload, beyond which lists do not read it
+TENANT = "tenant"  # the name in a job's meta that says whose job it is
 # Under this name a job's meta lists the secrets that a reader could not tell from the names in its payload.
 # For a large payload, the meta lists all its secrets.
 LISTED_SECRETS = "queueops.secrets"
@@ -79,6 +81,8 @@ def encode_meta(meta: object) -> str | None:
     if not meta:
         return None
     plain = dict(meta)
+    if isinstance(plain.get(TENANT), UUID):
+        plain[TENANT] = str(plain[TENANT])
     with suppress(_NoRoom):
         try:
             _walk(plain, (), MAX_META_BYTES)

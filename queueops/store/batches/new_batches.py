@@ -113,8 +113,10 @@ def _checked_then(then: object) -> Request:
 
 
 def _for_the_tenant_of(members: Spool, then: Request) -> Request:
+    if tenants.in_meta(then.meta):
+        return then
     shared = tenants.if_all_alike(request.meta for requests in members for request in requests)
-    return then._replace(meta=tenants.inherited(then.meta, shared))
+    return then._replace(meta=tenants.with_that_of(shared, then.meta)) if shared else then
 
 
 def _lines_above(job_id: int) -> set[str]:

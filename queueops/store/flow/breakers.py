@@ -125,6 +125,12 @@ def start_probe(breaker: Breaker, job_id: int) -> None:
     _save(breaker)
 
 
+def tried_tenants(breaker: Breaker) -> list[str]:
+    """The tenant of each job that has been tried, the latest last."""
+    tenant_of = dict(db.rows(Job).filter(id__in=breaker.tried).values_list("id", "tenant"))
+    return [tenant_of[job_id] for job_id in breaker.tried if job_id in tenant_of]
+
+
 def forget_tried(breaker: Breaker) -> None:
     """Every job that is held has had its turn, so they take turns again. The latest goes on waiting, if it can."""
     breaker.tried = breaker.tried[-1:] if len(breaker.tried) > 1 else []

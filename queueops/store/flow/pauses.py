@@ -4,6 +4,7 @@ Pausing changes no job, so it is quick however many there are. A claim blocks th
 its path, and sets a timer. Whoever fires that timer lets them through if the pause is over by then.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,13 +17,15 @@ from queueops.rules.states import State
 from queueops.store import db, timers, transitions
 from queueops.store.flow import breakers, gates
 from queueops.store.flow.gates import backlogs
+from queueops.store.flow.gates.backlogs import Backlog
 from queueops.store.flow.gates.base import Deployed
 from queueops.store.jobs import promotion
 from queueops.store.records import Candidate, Change, JobRow
-from queueops.store.vendors.base import JOB_COLUMNS, Vendor
+from queueops.store.vendors.base import GATE_ORDER, JOB_COLUMNS, Vendor
 
 _GATE = GateName.PAUSE
 _AT_ONCE = 500  # jobs that one transaction blocks in a queue, or lets through
+_PROBES_FROM_FIRST = 10_000  # jobs that a breaker holds in a queue
 
 
 @dataclass
@@ -133,16 +136,35 @@ def _offer_probes(tx: Vendor, breaker: Breaker, deployed: Deployed) -> list[JobR
     if not held:
         return []
     timers.set_in(tx, TimerKind.PAUSE, [breaker.key], SECOND)  # in case none of them starts
-    fronts = backlogs.lock_first(tx, _GATE, dict.fromkeys(held, breakers.REMEMBERED + 1))
-    jobs = [job for front in fronts.values() for job in front]
+    tried_tenants = breakers.tried_tenants(breaker)
+    fronts = [_lock_of_next_tenant(tx, backlog, tried_tenants) for backlog in held]
+    jobs = [job for front in fronts for job in front]
+    paused = {job: key for job, key in _held(tx, jobs, any_pause=True).items() if key != breaker.key}
+    if paused:  # They cannot probe, and may stand before jobs that can. So they go to wait for their pauses.
+        _block(tx, paused)
+        timers.set_in(tx, TimerKind.PAUSE, [breaker.key])
+        return []
     if jobs and _has_left(jobs[0], breaker, deployed):
         breakers.close(tx, breaker, breakers.ACTOR, f"The task {jobs[0].task} no longer has this breaker.")
         return []
     while jobs and all(job.id in breaker.tried for job in jobs):
         breakers.forget_tried(breaker)
-    untried = ([job for job in front if job.id not in breaker.tried] for front in fronts.values())
+    untried = ([job for job in front if job.id not in breaker.tried] for front in fronts)
     # The job that has failed least is the least likely to be at fault itself, and can best spare an attempt.
     return [min(front, key=lambda job: job.attempts) for front in untried if front]
+
+
+def _lock_of_next_tenant(tx: Vendor, backlog: Backlog, tried_tenants: Sequence[str]) -> list[JobRow]:
+    """The first jobs of the tenant that was tried longest ago. The failures may be one tenant's own."""
+    sql = f"SELECT id, tenant {backlogs.held_by(tx, _GATE)} AND queue = %s {GATE_ORDER} LIMIT {_PROBES_FROM_FIRST}"
+    ids_of = defaultdict(list)
+    for job_id, tenant in tx.fetch(sql, backlog):
+        ids_of[tenant].append(job_id)
+    last_try = {tenant: position for position, tenant in enumerate(tried_tenants)}
+    next_tenant = min(ids_of, key=lambda tenant: last_try.get(tenant, -1), default="")
+    ids = ids_of[next_tenant][:_AT_ONCE]
+    locked = tx.lock_jobs(ids, wait=False)
+    return [locked[job_id] for job_id in ids if job_id in locked and locked[job_id].hold == (_GATE, backlog.key)]
 
 
 def _has_left(job: JobRow, breaker: Breaker, deployed: Deployed) -> bool:

@@ -97,8 +97,11 @@ def test_a_key_of_another_tenant_is_a_conflict_that_names_the_meta_and_both_reme
     with pytest.raises(queueops.IdempotencyConflict) as conflict:
         keyed.enqueue(42)
     said = str(conflict.value)
-    assert "meta['tenant'] differs" in said and "put it into the key" in said and "incidental = ('tenant',)" in said
+    assert "meta['tenant'] differs" in said and "Put the tenant into the key" in said and "incidental" not in said
     assert "acme" not in said and "bolt" not in said
+    as_tenant("acme")
+    with pytest.raises(queueops.IdempotencyConflict, match=r"put it into the key.*incidental = \('region',\)"):
+        keyed.using(meta={"region": "eu"}).enqueue(42)
 
 
 def test_one_call_cannot_give_a_key_to_two_tenants(sqlite):
@@ -113,7 +116,7 @@ def test_a_tenant_cannot_take_over_the_stored_schedule_of_another(database, as_t
     as_tenant("acme", "laptop")
     assert not queueops.schedule("nightly", invoice.prepare(order_id=42, copies=1), every=60)
     as_tenant("bolt")
-    with pytest.raises(queueops.IdempotencyConflict, match=r"meta\['tenant'\].*put it into the name"):
+    with pytest.raises(queueops.IdempotencyConflict, match=r"meta\['tenant'\].*Put the tenant into the name"):
         queueops.schedule("nightly", invoice.prepare(42), every=60)
     assert "acme" in StoredSchedule.objects.get().meta_json
 
