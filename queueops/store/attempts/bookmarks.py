@@ -60,7 +60,8 @@ class Bookmarks:
         return found
 
     def move_past(self, taken: Iterable[JobRow]) -> None:
-        for lane, job in {lanes.of(job): job for job in taken}.items():
+        for job in {(job.queue, job.priority, job.tenant): job for job in taken}.values():
+            lane = lanes.of(job)
             passed = self._by_queue[lane.queue].passed
             passed.pop(lane, None)
             passed[lane] = job
