@@ -231,6 +231,8 @@ def check_what_each_action_said(families, deeds):
         for job_id in family:
             since = [event for event in events[job_id] if event.at.timestamp() >= deed.began_at and is_a_move(event)]
             meanwhile = since[:1] + [event for event in since if event.at.timestamp() <= until]
+            # An event bears a time from before its commit, so the action may not have seen one from just before.
+            meanwhile += [e for e in events[job_id] if 0 < deed.began_at - e.at.timestamp() < 0.5 and is_a_move(e)]
             if any(deed.note not in event.note for event in meanwhile):
                 moved.add(job_id)
         story = "".join(f"\n  {e.job_id} {e.at} {e.kind} {e.note[:80]}" for job_id in family for e in events[job_id])
