@@ -7,9 +7,8 @@ from queueops.cli import arguments
 from queueops.cli.arguments import Subcommands
 from queueops.cli.console import Console, table
 from queueops.display.words import span
-from queueops.queries.figures.tenants import rank
+from queueops.queries.figures.tenants import Load, rank
 from queueops.queries.snapshot import Snapshot
-from queueops.rules.pauses import Scope
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -24,12 +23,14 @@ def tenants(options: Namespace, console: Console) -> None:
     """
     snapshot = Snapshot()
     ranked = rank(snapshot.now, options.limit)
-    paused = {pause.name for pause in snapshot.job_pauses.values() if pause.scope == Scope.TENANT}
+    paused = snapshot.paused_tenants
     loads = {load.tenant: load for load in [*ranked.backlog, *ranked.oldest_wait, *ranked.failing]}
-    rows = [
-        [name, load.backlog, span(load.oldest_wait) if load.oldest_wait else "", load.failing, "yes" * (name in paused)]
-        for name, load in loads.items()
-    ]
+    rows = [_row(load, is_paused=name in paused) for name, load in loads.items()]
     shown = table([["tenant", "backlog", "oldest wait", "failing", "paused"], *rows])
     data = [asdict(load) | {"paused": name in paused} for name, load in loads.items()]
     console.result(data, *(shown if rows else ["No tenant has a job that is due or failing."]))
+
+
+def _row(load: Load, *, is_paused: bool) -> list[object]:
+    wait = span(load.oldest_wait) if load.oldest_wait else ""
+    return [load.tenant, load.backlog, wait, load.failing, "yes" if is_paused else ""]

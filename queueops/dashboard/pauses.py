@@ -61,7 +61,7 @@ def of_task(name: str, breaker: object, snapshot: Snapshot) -> list[Row]:
 
 
 def of_tenant(name: str, snapshot: Snapshot) -> list[Row]:
-    pause = snapshot.job_pauses.get(Target(Scope.TENANT, name).key) if name else None
+    pause = snapshot.paused_tenants.get(name) if name else None
     return rows([pause] if pause else [], snapshot.now)
 
 

@@ -7,7 +7,6 @@ from queueops.dashboard.shell.access import page
 from queueops.dashboard.shell.rendering import render, snapshot_of
 from queueops.display import words
 from queueops.queries.figures import tenants
-from queueops.rules.pauses import Scope
 
 SHOWN = 10
 
@@ -16,7 +15,7 @@ SHOWN = 10
 def index(request: HttpRequest) -> HttpResponse:
     snapshot = snapshot_of(request)
     ranked = tenants.rank(snapshot.now, SHOWN)
-    paused = [pause for pause in snapshot.job_pauses.values() if pause.scope == Scope.TENANT]
+    paused = list(snapshot.paused_tenants.values())
     rankings = {
         "backlog": [(load.tenant, words.counted(load.backlog, "job")) for load in ranked.backlog],
         "wait": [(load.tenant, words.span(load.oldest_wait)) for load in ranked.oldest_wait],
@@ -25,7 +24,7 @@ def index(request: HttpRequest) -> HttpResponse:
     context = {
         "here": "tenants",
         "rankings": rankings if any(rankings.values()) else None,
-        "paused": {pause.name for pause in paused},
+        "paused": snapshot.paused_tenants,
         "pauses": pauses.rows(paused[: pauses.SHOWN], snapshot.now),
         "more_pauses": max(len(paused) - pauses.SHOWN, 0),
         "polls_seldom": True,  # A large backlog takes a while to count.

@@ -101,7 +101,7 @@ class Task(BaseTask, Generic[P, R]):
             priority: From -100 to 100. Higher goes first.
             run_after: An aware time, or a delay from the enqueue.
             max_attempts: The attempt limit.
-            tenant: Whose jobs they are: text of up to 255 characters, a number or a UUID. It is `meta["tenant"]`.
+            tenant: Whose jobs they are: text of up to 255 characters, an integer or a UUID. It is `meta["tenant"]`.
             meta: A JSON object for middleware and `context.meta`. It adds to that of an earlier `using`.
             expires: An aware time, or a delay from falling due. A job that is still waiting then never starts.
 

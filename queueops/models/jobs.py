@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from queueops.models.batches import Batch
     from queueops.models.history import Event, Log
 
-_IN_ORDER = ["queue", "-priority", "tenant", "run_after", "id"]
+_LANES_IN_ORDER = ["queue", "-priority", "tenant", "run_after", "id"]  # see store/jobs/lanes.py
 
 
 def _check(name: str, condition: Q) -> models.CheckConstraint:
@@ -215,10 +215,10 @@ class Job(QueueModel):
         permissions = [("operate_job", "Can requeue, cancel and resolve jobs, and control queues and workers")]
         # Each index that holds a job costs throughput at every transition, hence so few, and mostly partial.
         indexes = [
-            PartialIndex(name="queueops_ready", fields=_IN_ORDER, only=Q(state="ready")),
+            PartialIndex(name="queueops_ready", fields=_LANES_IN_ORDER, only=Q(state="ready")),
             PartialIndex(name="queueops_scheduled", fields=["run_after"], only=Q(state="scheduled")),
             # Not made on MySQL, where queueops_ready has the rows of every state and serves as well.
-            PartialIndex(name="queueops_due", fields=_IN_ORDER, only=Q(state="scheduled")),
+            PartialIndex(name="queueops_due", fields=_LANES_IN_ORDER, only=Q(state="scheduled")),
             PartialIndex(
                 name="queueops_gated",
                 fields=["state", "gate", "gate_key", "queue", "-priority", "run_after", "id"],

@@ -38,6 +38,11 @@ class Snapshot:
         return {pause.key: pause for pause in job_pauses.in_force().order_by("key")}
 
     @cached_property
+    def paused_tenants(self) -> dict[str, JobPause]:
+        """The pauses of tenants that are in force, under the tenant."""
+        return {pause.name: pause for pause in self.job_pauses.values() if pause.scope == Scope.TENANT}
+
+    @cached_property
     def breakers(self) -> dict[str, Breaker]:
         """Those that are open, under their key."""
         return {breaker.key: breaker for breaker in job_pauses.open_breakers().order_by("key")}

@@ -18,7 +18,7 @@ from queueops.store.records import JobRow
 from queueops.store.vendors.base import Vendor
 
 ACTOR = "breaker"
-REMEMBERED = 50  # jobs that have probed, and do not again while there are others
+_REMEMBERED = 50  # jobs that have probed, and do not again while there are others
 _LOCK = 1_000_002  # a row of the lock table, for all breakers
 
 
@@ -101,7 +101,7 @@ def _note_failure(breaker: Breaker, attempt: Attempt) -> None:
 
 def _note_tried(breaker: Breaker, job_id: int) -> None:
     if job_id not in breaker.tried:
-        breaker.tried = [*breaker.tried, job_id][-REMEMBERED:]
+        breaker.tried = [*breaker.tried, job_id][-_REMEMBERED:]
 
 
 def _probe_after(tx: Vendor, breaker: Breaker, seconds: int, *, keeping_wait: bool = False) -> None:

@@ -25,7 +25,7 @@ from queueops.store.vendors.base import GATE_ORDER, JOB_COLUMNS, Vendor
 
 _GATE = GateName.PAUSE
 _AT_ONCE = 500  # jobs that one transaction blocks in a queue, or lets through
-_PROBES_FROM_FIRST = 10_000  # jobs that a breaker holds in a queue
+_PROBES_FROM_FIRST = 10_000  # A probe is chosen among so many of the jobs that a breaker holds in a queue.
 
 
 @dataclass

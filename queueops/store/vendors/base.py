@@ -20,7 +20,8 @@ Columns = Mapping[str, Sequence[Any]]  # each column's value for each row
 
 JOB_COLUMNS = ", ".join(JobRow._fields)
 QUEUE_ORDER = "ORDER BY priority DESC, tenant, run_after, id"  # of a queue's ready or scheduled jobs
-LANE_ORDER = "ORDER BY run_after, id"  # With the columns that are fixed as well, MariaDB would sort, and lock them all.
+# Within one lane. If this named the priority and the tenant too, MariaDB would sort the lane and lock all its jobs.
+LANE_ORDER = "ORDER BY run_after, id"
 GATE_ORDER = "ORDER BY priority DESC, run_after, id"  # of those that a gate holds
 LAST_PAUSE = "(SELECT MAX(at) FROM queueops_jobpause)"
 _BEFORE_ALL = -(2**62), 0  # a run_after and an id
