@@ -225,7 +225,7 @@ def _show_as_progress(attempt: Ongoing, state: str, info: Any, text: str) -> Non
         "done": done,
         "total": None if done is None else _number(numbers.get("total")),
         "note": context.mask.cut(str(state), 200),
-        "data": text,
+        "celery": text,  # Not "data", which pages show: this is not masked.
     }
     context.link.progress(context.claim, context.last_progress)
 

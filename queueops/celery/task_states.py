@@ -115,8 +115,8 @@ def _of_job(backend: Any, job: Job, memo: StoredMemo | None, said: Meta | None) 
     is_final = said is not None and said["status"] in states.READY_STATES
     if job.state not in (*FINISHED, *STOPPED):
         progress = job.progress if job.state == State.RUNNING else None
-        if progress and "data" in progress and not is_recent:
-            return dict(backend.meta_from_decoded(backend.from_text(progress["data"])))
+        if progress and "celery" in progress and not is_recent:
+            return dict(backend.meta_from_decoded(backend.from_text(progress["celery"])))
         is_of_an_earlier_job = is_final and memo is not None and memo.job_id is not None and not is_own
         return None if is_of_an_earlier_job else said
 

@@ -96,6 +96,8 @@ def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
         yield "Lease ends", job.lease_expires_at
         if job.progress:
             yield "Progress", f"{job.progress['amount']} {job.progress['note']}"
+    if job.progress_data:
+        yield "Progress data", job.progress_data
     if job.state == State.COMPLETED:
         yield "Result", job.result() or "null"
 

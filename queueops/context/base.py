@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 import json
-import math
 import secrets
 import threading
 import time
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from queueops.exceptions import Aborted, InvalidJob, StepError
 from queueops.masking import mask_for
-from queueops.rules import options
+from queueops.rules import options, progress
 from queueops.rules.arguments import payloads
 from queueops.rules.failures.endings import LEASE_LOST, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.failures.errors import ErrorRules
@@ -175,11 +174,8 @@ class BaseContext:
         finally:
             self._sleepers.remove(woken)
 
-    def progress(self, done: float, total: float | None, note: str = "") -> None:
-        if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
-            raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
-        done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
-        self.last_progress = {"done": done, "total": total, "note": self.mask.cut(str(note), 200)}
+    def progress(self, done: float, total: float | None, note: str = "", data: Any = None) -> None:
+        self.last_progress = progress.checked(done, total, note, data, self.mask)
         self.link.progress(self.claim, self.last_progress)
 
     def abort(self, outcome: Outcome) -> None:

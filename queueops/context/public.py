@@ -68,18 +68,19 @@ class Context:
         """For the `then` job of a batch, that batch. Otherwise `None`."""
         return self._inner.batch
 
-    def progress(self, done: float, total: float | None, note: str = "") -> None:
+    def progress(self, done: float, total: float | None, note: str = "", *, data: Any = None) -> None:
         """Show how far the job is, on the dashboard and in `job.progress`. It is cheap enough for a tight loop.
 
         Args:
             done: How much is done.
             total: How much there is, or `None` if that is unknown.
             note: Up to 200 characters.
+            data: A JSON value of up to 4 KiB, for a page of your own. Its secrets are masked, as the note's are.
 
         Raises:
-            ValueError: `done` or `total` is not a finite number.
+            ValueError: `done` or `total` is not a finite number, or `data` is too large or is not JSON.
         """
-        self._inner.progress(done, total, note)
+        self._inner.progress(done, total, note, data)
 
     def state_after(self, error: BaseException | None) -> State:
         """The state that the job gets if this attempt ends in `error`. Pass `None` if the handler has returned.

@@ -99,6 +99,7 @@ class Progress(TypedDict):
     total: float | None
     note: str
     data: NotRequired[Any]
+    celery: NotRequired[str]  # what a Celery task gave to `update_state`, as its result backend writes that
 
 
 class Job(QueueModel):
@@ -119,6 +120,7 @@ class Job(QueueModel):
         key (str | None): Its idempotency key.
         error (str): The traceback of its last failure.
         progress (dict | None): `{"done": 40, "total": 100, "note": ""}`, from its current or last attempt.
+            It has `data` too, if the handler gave any.
         enqueued_at (datetime): When it was stored.
         run_after (datetime): When it falls due, or last did.
         started_at (datetime | None): When its current or last attempt began.

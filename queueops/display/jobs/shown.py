@@ -129,6 +129,12 @@ class ShownJob(_Shown):
         return {"done": done, "total": total, "amount": words.share_done(done, total), "note": note}
 
     @property
+    def progress_data(self) -> str:
+        """Empty if the handler gave none."""
+        data = self._row.progress.get("data") if self._row.progress else None
+        return "" if data is None else readable(self._mask.value(data), None)
+
+    @property
     def aliases(self) -> list[tuple[str, str]]:
         """Each kind, with its name."""
         found = aliases.of_job(self.id) if self._row.on_end else []

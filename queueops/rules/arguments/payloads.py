@@ -6,7 +6,6 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -83,17 +82,26 @@ def encode_meta(meta: object) -> str | None:
     plain = dict(meta)
     if isinstance(plain.get(TENANT), UUID):
         plain[TENANT] = str(plain[TENANT])
-    with suppress(_NoRoom):
-        try:
-            _walk(plain, (), MAX_META_BYTES)
-        except _Refused as refused:
-            raise InvalidJob(f"meta{refused.path[:300]} {refused.problem}.") from None
-        text = _within_limit("meta", plain)
-        if len(text) <= MAX_META_BYTES:
-            return text
-    raise InvalidJob(
-        f"meta is over the limit of 8 KiB ({MAX_META_BYTES:,} bytes) as JSON; pass large values as arguments."
-    )
+    text = encode_within("meta", plain, MAX_META_BYTES)
+    if text is None:
+        raise InvalidJob(
+            f"meta is over the limit of 8 KiB ({MAX_META_BYTES:,} bytes) as JSON; pass large values as arguments."
+        )
+    return text
+
+
+def encode_within(name: str, value: Any, limit: int) -> str | None:
+    """A small value as JSON, or None if that takes more than ``limit`` bytes."""
+    try:
+        room = _walk(value, (), limit)
+    except _Refused as refused:
+        raise InvalidJob(f"{name}{refused.path[:300]} {refused.problem}.") from None
+    except _NoRoom:
+        return None
+    if room < 0:
+        return None
+    text = _within_limit(name, value)
+    return text if len(text) <= limit else None
 
 
 def decode_meta(text: str | None) -> dict[str, Any]:
