@@ -18,6 +18,7 @@ from queueops.control import run_now as run_now
 from queueops.declare import P, R, Task
 from queueops.exceptions import InvalidJob
 from queueops.models import Batch, Job
+from queueops.queries.jobs import public
 from queueops.recurring import schedule as schedule
 from queueops.recurring import unschedule as unschedule
 from queueops.registry import extensions
@@ -48,6 +49,15 @@ def get_task(name: str | Task[..., Any] | DjangoTask[..., Any]) -> Task[..., Any
         return backend.as_ours(cast(Any, name))
     checked = options.task_name(extensions.name_of(name) or name)
     return registry.find_available(checked) or Task(None, {"name": checked})
+
+
+def get_job(public_id: str) -> Job:
+    """The job that has this `public_id`. It is safe to pass whatever a visitor has sent.
+
+    Raises:
+        Job.DoesNotExist: It is anything but a job's public id, or that job has been pruned.
+    """
+    return public.job(public_id)
 
 
 def enqueue(
@@ -144,6 +154,8 @@ def send(job_id: int, name: str, value: Any = None, *, actor: str = "", note: st
 
 aenqueue = sync_to_async(enqueue)
 """`enqueue` for async code."""
+aget_job = sync_to_async(get_job)
+"""`get_job` for async code."""
 abatch = sync_to_async(batch)
 """`batch` for async code."""
 asend = sync_to_async(send)

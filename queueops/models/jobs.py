@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 from django.db import models
 from django.db.models import F, Q
 
-from queueops.fields import InstantField, NameField, PartialIndex, TenantField
+from queueops.fields import InstantField, NameField, PartialIndex, TenantField, to_micros
 from queueops.models import services
 from queueops.models.base import QueueManager, QueueModel, QueueQuerySet
 from queueops.models.columns import choices_of, job_link
+from queueops.rules import public_ids
 from queueops.rules.arguments.payloads import decode_meta
 from queueops.rules.declarations import Duration
 from queueops.rules.flow import Flow, GateName, decode
@@ -108,7 +109,7 @@ class Job(QueueModel):
     An instance shows the job as it was read. Call `refresh_from_db()` to see what has become of it.
 
     Attributes:
-        id (int): It counts up, so it can be guessed.
+        id (int): It counts up, so it can be guessed. Give visitors `public_id`.
         task (str): The task's name.
         queue (str): The queue's name.
         priority (int): Higher goes first.
@@ -263,6 +264,13 @@ class Job(QueueModel):
             return _delete([self.pk], actor, note)
         services.erasure.forget_key(self.key or "")
         return 0, {}
+
+    @property
+    def public_id(self) -> str:
+        """An id that cannot be guessed, for URLs. `queueops.get_job` finds the job by it, until that is pruned."""
+        if self.pruned:
+            return public_ids.of_pruned_job(self.id)
+        return public_ids.of_job(self.id, self.nonce, to_micros(self.enqueued_at))
 
     @property
     def args(self) -> list[Any]:

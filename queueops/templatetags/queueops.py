@@ -1,4 +1,4 @@
-"""``{% load queueops %}``: the dashboard's formatting."""
+"""``{% load queueops %}``: ``job_progress`` for a project's own pages, and the dashboard's formatting."""
 
 import hashlib
 import secrets
@@ -12,6 +12,7 @@ from queueops.dashboard.shell import rendering
 from queueops.display import activity, bulk, words, workers
 from queueops.display.jobs import failures
 from queueops.fields import to_micros
+from queueops.status import bar
 
 register = template.Library()
 register.filter("bulk_outcome", bulk.outcome)
@@ -27,6 +28,12 @@ register.filter(workers.consequence)
 register.filter(workers.lease_trouble)
 register.filter(workers.slowness)
 register.filter(workers.worker_tone)
+
+
+@register.simple_tag(takes_context=True)
+def job_progress(context: template.Context, job: object, nonce: object = None, **words: object) -> SafeString:
+    """A bar that follows the job until it ends. The keywords replace ``bar.WORDS``."""
+    return bar.render(job, bar.nonce_in(context) if nonce is None else str(nonce), words)
 
 
 @register.filter

@@ -22,10 +22,11 @@ def blocks_of(text):
 def write(block, project):
     """Returns whether the block names a file, in a comment on its first line."""
     heading, _, code = block.code.partition("\n")
-    named = re.fullmatch(r"# ([\w/]+\.py)(: add at the end)?", heading)
+    named = re.fullmatch(r"(?:#|//|<!--) ([\w/]+\.(?:py|js|html))(: add at the end)?(?: -->)?", heading)
     if not named:
         return False
     path = project / named[1]
+    path.parent.mkdir(parents=True, exist_ok=True)
     before = path.read_text() if path.exists() else ""
     if block.language == "diff":
         old, new = (line[1:] for line in code.splitlines())

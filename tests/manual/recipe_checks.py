@@ -4,17 +4,14 @@ from datetime import timedelta
 from unittest import mock
 
 import time_machine
-from django.contrib.auth.models import User
 from django.core import mail
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.http import Http404
-from django.test import RequestFactory, TestCase, override_settings
+from django.test import TestCase, override_settings
 from django.utils import timezone
-from shop import provider, search, tasks, views
+from shop import provider, search, tasks
 from shop.models import Order, Product, Upload
 
 import queueops
-from queueops.models import Job
 from queueops.testing import run_jobs, tick
 
 
@@ -53,19 +50,15 @@ class ChargeTests(TestCase):
 @override_settings(MEDIA_ROOT="uploads")
 class ImportTests(TestCase):
     def upload(self, content):
-        request = RequestFactory().post("/", {"file": SimpleUploadedFile("products.csv", content)})
-        request.user, _ = User.objects.get_or_create(username="ann")
-        views.start_import(request)
-        run_jobs(scheduled=True)
-        return request, Upload.objects.last()
+        upload = Upload.objects.create(file=SimpleUploadedFile("products.csv", content))
+        tasks.import_products.enqueue(upload.id)
+        (job,) = run_jobs(scheduled=True)
+        return job
 
-    def test_a_file_from_a_spreadsheet_is_imported_and_only_its_owner_sees_the_progress(self):
-        request, upload = self.upload('sku,name\r\nA,"Café,\r\nlarge"\r\nB,Tea\r\n\r\n'.encode("utf-8-sig"))
+    def test_a_file_from_a_spreadsheet_is_imported(self):
+        job = self.upload('sku,name\r\nA,"Café,\r\nlarge"\r\nB,Tea\r\n\r\n'.encode("utf-8-sig"))
         self.assertEqual(dict(Product.objects.values_list("sku", "name")), {"A": "Café,\r\nlarge", "B": "Tea"})
-        wanted = {"state": "completed", "progress": {"done": 2, "total": 2, "note": "products"}}
-        self.assertJSONEqual(views.import_status(request, upload.id).content, wanted)
-        request.user = User.objects.create(username="bob")
-        self.assertRaises(Http404, views.import_status, request, upload.id)
+        self.assertEqual(job.progress, {"done": 2, "total": 2, "note": "products"})
 
     def test_a_bad_file_is_dead_at_once_and_says_why(self):
         for content, said in (
@@ -73,7 +66,7 @@ class ImportTests(TestCase):
             (b"sku;name", "columns"),
             (b"", "columns"),
         ):
-            job = Job.objects.get(id=self.upload(content)[1].job_id)
+            job = self.upload(content)
             self.assertEqual((job.state, job.attempts), ("dead", 1))
             self.assertIn(said, job.error)
 
