@@ -92,11 +92,20 @@ class Retry(Exception):
 
 
 class JobFailed(Exception):
-    """The job whose result was asked for is dead, cancelled or quarantined. `job` is that `Job`, as it ended."""
+    """The job whose result was asked for is dead, cancelled or quarantined.
 
-    def __init__(self, message: str, job: "Job") -> None:
-        super().__init__(message, job)  # both, so that it can be pickled
+    Attributes:
+        job (Job): That job.
+        exception_type (str): The dotted path of what it raised, such as `"builtins.ValueError"`. It is
+            `"builtins.TimeoutError"` after a timeout, and `"queueops.exceptions.Aborted"` after a crash or a cancel.
+        message (str): That exception's message, masked and cut to 2,000 characters, or else a sentence on the ending.
+    """
+
+    def __init__(self, summary: str, job: "Job", exception_type: str = "", message: str = "") -> None:
+        super().__init__(summary, job)  # both, so that it can be pickled
         self.job = job
+        self.exception_type = exception_type
+        self.message = message
 
     def __str__(self) -> str:
         return str(self.args[0])

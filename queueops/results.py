@@ -16,9 +16,10 @@ from queueops.masking import mask_of
 from queueops.models import Batch, Job
 from queueops.queries.batches import children
 from queueops.queries.batches.children import MemberResult
-from queueops.queries.jobs import job_rows
+from queueops.queries.jobs import job_rows, raised
 from queueops.rules import options
 from queueops.rules.declarations import Duration
+from queueops.rules.failures.raised import CANCELLED, Raised
 from queueops.rules.states import FINISHED, STOPPED, State
 from queueops.rules.workflows import THEN
 from queueops.store import db
@@ -78,18 +79,20 @@ def _result(job: Job) -> Any:
         said = f"Job {job.id}, {job.task}, was {job.state}, and has been pruned since."
         if job.state == State.COMPLETED:
             raise Job.DoesNotExist(f"{said} Its result is gone.")
-        raise JobFailed(said, job)
+        raise JobFailed(said, job, *CANCELLED)
     if job.state != State.COMPLETED:
-        raise failure_of(job, job_rows.failure_note(job))
+        raise failure_of(job, job_rows.failure_note(job), raised.of_job(job.id))
     return converted(job.task, job.result)
 
 
-def failure_of(job: Job, note: str) -> JobFailed:
-    if job.state not in (*STOPPED, State.CANCELLED):
-        return JobFailed(f"Job {job.id}, {job.task}, failed. It has been requeued since.", job)
-    reason = f" ({job.reason})" if job.reason else ""
-    said = mask_of(job).text(note)
-    return JobFailed(f"Job {job.id}, {job.task}, is {job.state}{reason}. {said}".rstrip(), job)
+def failure_of(job: Job, note: str, error: Raised) -> JobFailed:
+    mask = mask_of(job)
+    if job.state in (*STOPPED, State.CANCELLED):
+        reason = f" ({job.reason})" if job.reason else ""
+        summary = f"Job {job.id}, {job.task}, is {job.state}{reason}. {mask.text(note)}".rstrip()
+    else:
+        summary = f"Job {job.id}, {job.task}, failed. It has been requeued since."
+    return JobFailed(summary, job, error.exception_type, mask.text(error.message))
 
 
 def of_members(batch: Batch, as_let_go: bool) -> list[Any]:

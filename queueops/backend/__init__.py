@@ -16,7 +16,7 @@ from queueops.backend.framework import DEFAULT, BaseTaskBackend, Framework, Task
 from queueops.declare import P, R
 from queueops.exceptions import InvalidJob
 from queueops.rules.arguments import payloads
-from queueops.rules.declarations import Options
+from queueops.rules.declarations import HOOKS, Options
 from queueops.store.records import Claim
 
 __all__ = ["Backend", "as_enqueued", "as_hook", "as_ours", "import_task", "resolve"]
@@ -100,10 +100,11 @@ class Backend(BaseTaskBackend):
     def options_for(self, name: str, *, with_hook: bool = True) -> Options:
         """The backend's ``OPTIONS``, under those that the task was declared with."""
         own = options.with_exceptions(declarations.own_options(name))
-        has_own_hook, hook = "on_failure" in own, own.pop("on_failure", None)
+        own_hooks = {option: own.pop(option) for option in HOOKS if option in own}
         found = options.with_retry_rule(self._plain_options | own) | {"name": name}
         if with_hook:
-            found |= {"on_failure": _hook(hook)} if has_own_hook else self._hook_option
+            found |= self._hook_options
+            found |= {option: _hook(option, given) for option, given in own_hooks.items()}
         return cast(Options, found)
 
     def _declared(self, task: "Task[..., Any]", *, with_hook: bool = True) -> declare.Task[..., Any]:
@@ -113,7 +114,7 @@ class Backend(BaseTaskBackend):
 
     @cached_property
     def _plain_options(self) -> dict[str, Any]:
-        """All but ``on_failure``, which may be a task of this very backend, and so needs these."""
+        """All but the hooks, which may be tasks of this very backend, and so need these."""
         if not isinstance(self.options, Mapping):
             raise ImproperlyConfigured(f"{self._where} must be a dict, not {self.options!r}.")
         if unknown := [key for key in self.options if key not in options.NAMES]:
@@ -122,18 +123,18 @@ class Backend(BaseTaskBackend):
             )
         with self._blaming_the_setting():
             given = options.with_exceptions(self.options)
-            given.pop("on_failure", None)
+            for option in HOOKS:
+                given.pop(option, None)
             declare.Task(None, cast(Options, {**given, "name": "any task"}))
         return given
 
     @cached_property
-    def _hook_option(self) -> dict[str, Any]:
-        if (given := self.options.get("on_failure")) is None:
-            return {}
+    def _hook_options(self) -> dict[str, Any]:
+        given = [option for option in HOOKS if self.options.get(option) is not None]
         with self._blaming_the_setting():
-            hook = _hook(given)
-            declare.Task(None, {"name": "any task", "on_failure": hook})
-        return {"on_failure": hook}
+            found = {option: _hook(option, self.options[option]) for option in given}
+            declare.Task(None, cast(Options, {**found, "name": "any task"}))
+        return found
 
     @property
     def _where(self) -> str:
@@ -164,9 +165,9 @@ def as_hook(task: Any) -> declare.Task[..., Any]:
     return _backend(framework_of(task), task.backend)._declared(task, with_hook=False)
 
 
-def _hook(given: Any) -> Any:
-    """``on_failure`` takes a task of either kind, or its dotted path."""
-    return options.hook_called(given) if isinstance(given, str) else given
+def _hook(option: str, given: Any) -> Any:
+    """A hook is a task of either kind, or its dotted path."""
+    return options.hook_called(option, given) if isinstance(given, str) else given
 
 
 def import_task(module_path: str) -> None:

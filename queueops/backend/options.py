@@ -9,7 +9,7 @@ from typing import Any
 from queueops import registry
 from queueops.backend import lookup
 from queueops.exceptions import InvalidJob
-from queueops.rules.declarations import Options
+from queueops.rules.declarations import HOOKS, Options
 from queueops.rules.text import message_of
 
 # Every option of a task can be a backend's, and is honoured when a job runs, unless it is listed here.
@@ -19,7 +19,7 @@ _NOT_FOR_A_BACKEND = {
     *("max_running_by", "rate_by", "ordered_by", "line_name", "unique", "unique_by", "debounce", "debounce_max"),
 }
 NAMES = tuple(name for name in Options.__annotations__ if name not in _NOT_FOR_A_BACKEND)
-BY_PATH = ("retry_on", "discard_on", "on_failure")
+BY_PATH = ("retry_on", "discard_on", *HOOKS)
 NOT_FOR_A_TASK = {
     "name": "django.tasks names a task after its module and function. For another name, use @queueops.task.",
     "typed": "django.tasks passes arguments as plain JSON. For typed ones, use @queueops.task.",
@@ -44,10 +44,10 @@ def with_exceptions(given: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def hook_called(path: str) -> object:
+def hook_called(option: str, path: str) -> object:
     """A task of either kind, by its dotted path or by its name. Raises ``InvalidJob``."""
     try:
-        return _imported("on_failure", path)
+        return _imported(option, path)
     except InvalidJob:
         with suppress(Exception):  # the first error says what is wrong with the module
             if found := lookup.find(path):

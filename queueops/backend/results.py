@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from django.db.models import Q
 
 from queueops.backend.framework import Framework, Task, TaskError, TaskResult, framework_of
-from queueops.rules.states import WAITING, Kind, Reason, State
+from queueops.rules.failures import raised
+from queueops.rules.states import WAITING, Kind, State
 
 if TYPE_CHECKING:
     from queueops.models import Event, Job
@@ -18,20 +19,6 @@ _STATUS: dict[str, str] = {
     State.COMPLETED: "SUCCESSFUL",
     **dict.fromkeys((State.DEAD, State.QUARANTINED, State.CANCELLED), "FAILED"),
 }
-# A TaskError must name an exception, also where the handler raised none.
-_STAND_INS: dict[str, str] = {
-    Reason.ERROR: "builtins.Exception",
-    Reason.TIMEOUT: "builtins.TimeoutError",
-    Reason.DISCARDED: "builtins.TimeoutError",
-    Reason.EXPIRED: "builtins.TimeoutError",
-    Reason.BATCH_FAILED: "queueops.exceptions.JobFailed",
-    Reason.UNKNOWN_TASK: "builtins.ImportError",
-    Reason.PERMANENT: "queueops.exceptions.PermanentError",
-    Reason.UNCERTAIN: "queueops.exceptions.UncertainOutcome",
-    Reason.RESTORED: "queueops.exceptions.UncertainOutcome",
-    Reason.BAD_RESULT: "queueops.exceptions.InvalidJob",
-}
-_CUT_OFF = "queueops.exceptions.Aborted"  # crashed, interrupted or cancelled
 
 
 def history(job: "Job") -> "list[Event]":
@@ -81,7 +68,7 @@ def _error_of(framework: Framework, event: "Event") -> TaskError:
     if event.state == State.CANCELLED and not event.reason:
         by = f" by {event.actor}" if event.actor and not event.token else ""
         said = f"Cancelled{by}. {event.note}"
-        return framework.error(exception_class_path=_CUT_OFF, traceback=f"{event.detail}\n{said}".strip())
-    path = event.exception or _STAND_INS.get(event.reason, _CUT_OFF)
+        return framework.error(exception_class_path=raised.ABORTED, traceback=f"{event.detail}\n{said}".strip())
+    path = event.exception or raised.stand_in_for(event.reason)
     # A traceback is stored without the newline that ends it in Python, and so in the framework's other backends.
     return framework.error(exception_class_path=path, traceback=f"{event.detail}\n" if event.detail else event.note)

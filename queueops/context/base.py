@@ -12,10 +12,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
+from django.utils import timezone
+
 from queueops.exceptions import Aborted, InvalidJob, StepError
+from queueops.fields import from_micros
 from queueops.masking import mask_for
 from queueops.rules import options, progress
 from queueops.rules.arguments import payloads
@@ -122,6 +125,11 @@ class BaseContext:
     @functools.cached_property
     def meta(self) -> dict[str, Any]:
         return payloads.decode_meta(self.claim.meta)
+
+    @functools.cached_property
+    def due_at(self) -> datetime:
+        due_at = self.claim.due_at
+        return timezone.now() if due_at is None else from_micros(due_at)
 
     def state_after(self, error: BaseException | None) -> State:
         return self.decide(self.returned if error is None else self.outcome_of(self, error)).state

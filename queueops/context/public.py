@@ -49,6 +49,14 @@ class Context:
         return self._inner.attempt
 
     @property
+    def due_at(self) -> datetime:
+        """When the job first fell due or, for a schedule, the time of its tick. It is the same in every attempt.
+
+        In `task.call()` it is the present.
+        """
+        return self._inner.due_at
+
+    @property
     def max_attempts(self) -> int:
         """How many attempts the job may have."""
         return self._inner.max_attempts

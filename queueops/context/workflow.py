@@ -258,7 +258,7 @@ class Workflow(Steps):
         if batch.failed:
             with self.own_queries():
                 child = self.children.failure(batch)
-            self._raise_from_wait(mark, results.failure_of(child.job, child.note))
+            self._raise_from_wait(mark, results.failure_of(child.job, child.note, child.raised))
         with self.own_queries():
             members = self.children.results(batch)
         (member,) = results.all_of(batch, members)

@@ -269,6 +269,9 @@ def task(func: Any = None, /, *, takes_context: bool = False, **given: Unpack[Op
         retry_on (exceptions): Only these retry, and any other makes a dead letter at once. Default: all retry.
         discard_on (exceptions): Expected errors, which cancel the job and alert nobody.
         on_failure (Task): It is enqueued with `job_id=` when the job has failed for good.
+        on_cancel (Task): Likewise when a job that has started is cancelled, to release what it took.
+        keep (duration): For how long a completed or cancelled job is kept, or `None` for ever.
+            Default: `KEEP_COMPLETED`, 7 days.
         breaker (bool | str): Hold its jobs back while they keep failing. Tasks that give the same name share one.
         on_crash (str): `"retry"`, the default, or `"quarantine"` to never repeat a job that was cut off.
         atomic (bool): Commit the handler's database writes together with the job's completion.

@@ -1,4 +1,4 @@
-"""What a task's options come to, with the settings applied: its jobs' queue, policy, limit, flow and failure hook."""
+"""What a task's options come to, with the settings applied: its jobs' queue, policy, limit, flow and hooks."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ from queueops.masking import Names, mask_for
 from queueops.rules import flow, routes
 from queueops.rules.arguments import callables, calls, payloads
 from queueops.rules.arguments.typed import Converter
-from queueops.rules.declarations import Options, checked, is_django_task
+from queueops.rules.declarations import HOOKS, Options, checked, is_django_task
 from queueops.rules.failures import hooks
 from queueops.rules.failures.errors import ErrorRules
 from queueops.rules.flow import Flow
@@ -64,7 +64,7 @@ class BaseTask:
         self._fitting_calls: set[tuple[object, ...]] = set()  # how many by position, then the keywords
         self.flow_keys = FlowKeys(self.options, self.signature, self.arguments)
         self._on_timeout = self.error_rules.on_timeout
-        self.on_failure = _checked_hook(self.options["on_failure"]) if "on_failure" in self.options else None
+        self.hooks = {name: _checked_hook(name, self.options[name]) for name in HOOKS if name in self.options}
 
     def arguments(self, payload: str) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """A stored payload, as the function takes it."""
@@ -139,8 +139,7 @@ class BaseTask:
             found[name] = sorted(kind.__qualname__ for kind in self.options[name])
         if isinstance(self.expires, datetime):
             found["expires"] = self.expires.isoformat()
-        if self.on_failure:
-            found["on_failure"] = self.on_failure.name
+        found |= {option: hook.name for option, hook in self.hooks.items()}
         if self._routed_queue:
             found |= {"queue_name": self._routed_queue, "routed": True}
         return found
@@ -173,8 +172,11 @@ class BaseTask:
         if self.blocks_writers:
             timeout = min(timeout or defaults.lease, defaults.lease / 3)
         backoff = get("backoff_base", defaults.backoff_base), get("backoff_max", defaults.backoff_max)
-        hook = self.on_failure and hooks.encode(self.on_failure._as_hook())
-        return _shared_policy(get("on_crash", "retry"), *backoff, timeout, self._on_timeout, hook)
+        stored_hooks = self._stored_hooks() if self.hooks else None
+        return _shared_policy(get("on_crash", "retry"), *backoff, timeout, self._on_timeout, stored_hooks)
+
+    def _stored_hooks(self) -> str:
+        return hooks.encode(hooks.Hooks(**{option: hook._as_hook() for option, hook in self.hooks.items()}))
 
     def _as_hook(self) -> hooks.Hook:
         return hooks.Hook(
@@ -259,24 +261,25 @@ class BaseTask:
             ) from error.__cause__
 
 
-def _checked_hook(hook: object) -> BaseTask:
+def _checked_hook(option: str, hook: object) -> BaseTask:
     if is_django_task(hook):
         from queueops import backend  # needs django.tasks, which Django 5.2 has only with the backport
 
         hook = backend.as_hook(hook)
     if not isinstance(hook, BaseTask):
-        raise InvalidJob(f"on_failure takes a task, not {hook!r}.")
+        raise InvalidJob(f"{option} takes a task, not {hook!r}.")
+    ending = option.removeprefix("on_")
     if hook.flow_keys.unique:
-        raise InvalidJob(f"{hook.name} is enqueued for each failure, so it cannot be unique or debounced.")
+        raise InvalidJob(f"{hook.name} is enqueued for each {ending}, so it cannot be unique or debounced.")
     times = hook.options.get("run_after"), hook.expires
     if hook.options.keys() & {"key", "meta"} or any(isinstance(time, datetime) for time in times):
         raise InvalidJob(
-            f"{hook.name} is enqueued for each failure, so it can have no key, tenant, meta or fixed time."
+            f"{hook.name} is enqueued for each {ending}, so it can have no key, tenant, meta or fixed time."
         )
     if hook.func:
         # A decorator may supply some of the arguments of the function that it wraps.
         try:
             callables.signature(hook.func, follow_wrapped=False).bind(*[None] * hook.takes_context, job_id=0)
         except TypeError as error:
-            raise InvalidJob(f"on_failure is called as {hook.name}(job_id=...), which does not fit: {error}.") from None
+            raise InvalidJob(f"{option} is called as {hook.name}(job_id=...), which does not fit: {error}.") from None
     return hook

@@ -26,7 +26,7 @@ def listed_in_meta(task: "BaseTask", payload: str, meta: str | None) -> str | No
         secrets |= mask_for(task.name, payload, names=names).secrets
     if secrets and not is_large:
         secrets -= mask_for(task.name, payload, names=Names()).secrets
-    if task.on_failure and meta:  # The hook gets the meta, without the payload that tells its secrets.
+    if task.hooks and meta:  # A hook gets the meta, without the payload that tells its secrets.
         secrets |= mask_for(task.name, payload, names=names).secrets_in(meta)
     if enqueuer := current.get():
         secrets |= enqueuer.mask.secrets_in(f"{payload} {meta or ''} {task.options.get('key', '')}")

@@ -32,6 +32,13 @@ def options_in_words(given: Mapping[str, Any]) -> dict[str, str]:
             said["Breaker"] += f" It shares that with every task whose breaker is {breaker}."
     if hook := given.get("on_failure"):
         said["On failure"] = f"{hook} is enqueued once the job is dead, or quarantined by a PermanentError."
+    if hook := given.get("on_cancel"):
+        said["On cancel"] = f"{hook} is enqueued when a job that has started is cancelled or discarded."
+        if given.get("on_failure"):
+            said["On cancel"] += " A job that has had its failure hook does not get this one too."
+    if "keep" in given:
+        kept = "never pruned" if given["keep"] is None else f"pruned after {words.span(given['keep'])}"
+        said["Kept"] = f"Its completed and cancelled jobs are {kept}, whatever KEEP_COMPLETED says."
     if given.get("typed"):
         said["Arguments"] = "They and the result are checked and converted by the function's annotations."
     if most := given.get("max_running"):

@@ -39,9 +39,10 @@ from queueops.rules.arguments import payloads
 from queueops.rules.failures import errors
 from queueops.rules.failures.causes import signature_of
 from queueops.rules.failures.endings import LEASE_LOST, Ending, Outcome
+from queueops.rules.failures.raised import Raised
 from queueops.rules.failures.tracebacks import headline_of, traceback_of
 from queueops.rules.secrets.masks import Mask
-from queueops.rules.text import storable
+from queueops.rules.text import NOTE_LIMIT, message_of, storable
 from queueops.store import db
 from queueops.store.attempts import settle
 from queueops.store.records import Claim
@@ -399,10 +400,15 @@ def _suspended(context: InnerContext, suspension: Suspension, error: BaseExcepti
 
 
 def _failure(ending: Ending, error: BaseException, mask: Mask) -> Outcome:
-    raised = storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
     real = errors.behind(error)
     text, signature = traceback_of(error, mask), signature_of(real, mask)
-    return Outcome(ending, note=headline_of(real, mask), error=text, signature=signature, raised=raised)
+    failure = Raised(_class_path(real), mask.cut(message_of(real), NOTE_LIMIT))
+    note = headline_of(real, mask)
+    return Outcome(ending, note=note, error=text, signature=signature, raised=_class_path(error), failure=failure)
+
+
+def _class_path(error: BaseException) -> str:
+    return storable(f"{type(error).__module__}.{type(error).__qualname__}", 255)
 
 
 def _unstorable(context: InnerContext, note: str) -> Outcome:

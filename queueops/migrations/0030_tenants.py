@@ -3,7 +3,6 @@ from typing import Any
 from django.db import migrations, models, transaction
 
 import queueops.fields
-from queueops.migrations._one_way import ONE_WAY
 from queueops.migrations._online import AddPartialIndex
 from queueops.migrations._resumable import UnlessDone
 from queueops.rules.tenants import in_meta
@@ -63,5 +62,4 @@ class Migration(migrations.Migration):
                 ),
             )
         ),
-        ONE_WAY,
     ]

@@ -1,6 +1,6 @@
 """Operations for a migration that must be safe to run again after it was cut off.
 
-SQLite rolls a whole migration back. MySQL commits each change of a table by itself. On PostgreSQL, a migration that
+SQLite rolls an atomic migration back. MySQL commits each change of a table by itself. On PostgreSQL, a migration that
 makes a table with a key of text is committed before Django puts it on record.
 """
 
@@ -30,7 +30,8 @@ class UnlessDone(Operation):
         connection = schema_editor.connection
         if connection.vendor == "sqlite" and self.copied_later:
             return
-        may_be_done = connection.vendor != "sqlite" and not schema_editor.collect_sql
+        rolls_back = connection.vendor == "sqlite" and schema_editor.atomic_migration
+        may_be_done = not rolls_back and not schema_editor.collect_sql
         if may_be_done and self._is_done(connection, app_label, from_state.apps, to_state.apps):
             return
         self.operation.database_forwards(app_label, schema_editor, from_state, to_state)

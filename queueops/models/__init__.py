@@ -13,7 +13,7 @@ from queueops.models.problems import Acknowledgement, Alert, Watch
 from queueops.models.rollups import Rollup, Tally
 from queueops.models.schedules import Schedule, StoredSchedule
 from queueops.models.timers import Timer
-from queueops.models.workers import Lock, Pause, Worker
+from queueops.models.workers import Lock, Pause, Retention, Worker
 from queueops.rules.states import Kind, Reason, State
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "RateUse",
     "Reason",
     "Receipt",
+    "Retention",
     "Rollup",
     "Schedule",
     "State",

@@ -23,6 +23,7 @@ class Event(QueueModel):
     note = models.TextField(db_default="")
     detail = models.TextField(db_default="", help_text="A traceback, or the JSON result that came too late.")
     exception = models.CharField(max_length=255, null=True, help_text="The dotted path of what the handler raised.")
+    raised_json = models.TextField(null=True, help_text="Of a final failure: the error's class and message.")
     happened = models.BooleanField(
         null=True, help_text="Of a late outcome: whether the work was done. NULL: it does not say."
     )

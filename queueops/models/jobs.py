@@ -128,7 +128,7 @@ class Job(QueueModel):
         expires_at (datetime | None): If it is still waiting then, it never starts.
         awaits (str | None): The step of a workflow in which it waits, or last did.
         wakes_at (datetime | None): When that wait ends at the latest, if it has a deadline.
-        hook_of (int | None): For the job of an `on_failure` task, the id of the job that failed.
+        hook_of (int | None): For the job of an `on_failure` or `on_cancel` task, the id of the job that ended.
         events (Manager): Its timeline. Each `Event` has `at`, `kind`, `state`, `reason`, `actor` and `note`.
         logs (Manager): What each attempt has logged, as `text`.
         pruned (bool): An enqueue has found only its idempotency key, since the job itself has been pruned.
@@ -169,6 +169,7 @@ class Job(QueueModel):
     has_own_timeout = models.BooleanField(null=True, help_text="It was sent with a timeout, which deploys leave.")
     on_timeout = models.CharField(max_length=10, null=True, help_text="dead, fail or discard. NULL: it is retried.")
     on_end = models.TextField(null=True, help_text="The task that tells its library of an ending, as JSON.")
+    # This holds the on_cancel task too; see rules/failures/hooks.py.
     on_failure = models.TextField(null=True, help_text="The task to enqueue if it fails, and its options, as JSON.")
     flow_json = models.TextField(null=True, help_text="Its line, rate, limit and unique value, as JSON.")
     expires_at: "models.Field[Any, datetime | None]" = InstantField(
@@ -179,6 +180,9 @@ class Job(QueueModel):
     state: "models.Field[Any, str]" = NameField(max_length=11, choices=choices_of(State))
     reason = models.CharField(max_length=12, choices=choices_of(Reason), db_default="")
     run_after: "models.Field[Any, datetime]" = InstantField()
+    first_due_at = InstantField(
+        null=True, help_text="Its tick, or its run_after at its first attempt. NULL: run_after."
+    )
     changed_at: "models.Field[Any, datetime]" = InstantField(help_text="When the state last changed.")
     attempts = models.IntegerField(db_default=0)
     crashes = models.IntegerField(db_default=0, help_text="In a row.")
@@ -258,7 +262,8 @@ class Job(QueueModel):
         """Cancel the job if it is unfinished, and remove all that is stored of it, its key included.
 
         Raises:
-            InvalidTransition: It is running or quarantined, or is a member of a batch that a job waits for.
+            InvalidTransition: It is running or quarantined, is a member of a batch that a job waits for, or has
+                started and its `on_cancel` task has yet to run.
         """
         if not self.pruned:
             return _delete([self.pk], actor, note)

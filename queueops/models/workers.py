@@ -1,4 +1,4 @@
-"""Workers, and what steers them: pauses and locks."""
+"""Workers, and what steers them: retentions, pauses and locks."""
 
 from django.db import models
 
@@ -44,6 +44,19 @@ class Worker(QueueModel):
 
     def serves(self, queue: str) -> bool:
         return served_queues.serves(self.queues, queue)
+
+
+class Retention(QueueModel):
+    """A task's ``keep``, as workers last declared it. Whoever prunes may not have the task's code."""
+
+    task = NameField(max_length=255, primary_key=True)
+    seconds = models.FloatField(null=True, help_text="NULL: for ever.")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.task)
 
 
 class Pause(QueueModel):

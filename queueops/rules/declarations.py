@@ -17,9 +17,10 @@ R_co = TypeVar("R_co", covariant=True)
 
 Duration = float | timedelta
 ExceptionTypes = type[BaseException] | Sequence[type[BaseException]]
+HOOKS = ("on_failure", "on_cancel")  # the options that take a task
 
 
-class FailureHook(Protocol):
+class HookTask(Protocol):
     """A task that can be enqueued with ``job_id=`` alone."""
 
     def prepare(self, *, job_id: int) -> object: ...
@@ -38,7 +39,10 @@ def is_django_task(value: object) -> bool:
 
 
 class Options(TypedDict, total=False):
-    """What ``@task`` takes. An option left out follows ``settings.QUEUEOPS``; ``timeout=None`` means no limit."""
+    """What ``@task`` takes. An option left out follows ``settings.QUEUEOPS``.
+
+    For ``timeout`` and ``keep``, None means no limit.
+    """
 
     name: str
     queue_name: str
@@ -50,7 +54,9 @@ class Options(TypedDict, total=False):
     on_crash: Literal["retry", "quarantine"]
     retry_on: ExceptionTypes
     discard_on: ExceptionTypes
-    on_failure: FailureHook | DjangoTask[..., Any]
+    on_failure: HookTask | DjangoTask[..., Any]
+    on_cancel: HookTask | DjangoTask[..., Any]
+    keep: Duration | None
     atomic: bool
     isolate: bool
     typed: bool
@@ -99,7 +105,7 @@ def refuse_unknown(given: Collection[str], known: Collection[str]) -> None:
 def checked(given: Mapping[str, Any], func: Callable[..., Any] | None) -> dict[str, Any]:
     """The options in their stored form, with the task's name filled in. Raises if one is unknown or invalid."""
     refuse_unknown(given, Options.__annotations__)
-    found = {name: value for name, value in given.items() if value is not None or name == "timeout"}
+    found = {name: value for name, value in given.items() if value is not None or name in ("timeout", "keep")}
     if func and "name" not in found:
         if not hasattr(func, "__name__"):
             raise InvalidJob(f"{func!r} has no name of its own; give the task one with name=.")
@@ -124,6 +130,7 @@ def _converted(given: Mapping[str, Any]) -> dict[str, Any]:
         "retry_on": lambda value: options.exception_types("retry_on", value),
         "discard_on": lambda value: options.exception_types("discard_on", value),
         "timeout": lambda value: None if value is None else options.duration("timeout", value, positive=True),
+        "keep": lambda value: None if value is None else options.duration("keep", value),
     }
     return {name: check(given[name]) for name, check in checks.items() if name in given}
 

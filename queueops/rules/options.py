@@ -21,7 +21,7 @@ class Policy(NamedTuple):
     # "dead" or "discard", where retry_on or discard_on say that it is not retried.
     # "fail" is like "dead", but holds under on_crash="quarantine" too.
     on_timeout: str | None = None
-    on_failure: str | None = None  # see rules/failures/hooks.py
+    on_failure: str | None = None  # and on_cancel; see rules/failures/hooks.py
 
 
 class Limit(NamedTuple):

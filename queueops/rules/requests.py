@@ -23,7 +23,7 @@ class Request(NamedTuple):
     provisional: bool = False
     known: bool = False  # whether the enqueuer has the task's code
     meta: str | None = None  # a JSON object; None if it is empty
-    hook_of: int | None = None  # the job whose on_failure this is
+    hook_of: int | None = None  # the job whose hook this is
     chosen: frozenset[str] = frozenset()  # which of queue, priority, max_attempts and expires were given to using()
     flow: Flow | None = None
     debounce: Debounce | None = None

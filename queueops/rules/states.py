@@ -66,5 +66,5 @@ class Kind(StrEnum):
     BATCH_STORED = auto()  # by a gather or a run; the detail is the batch's id
     VALUE_SENT = auto()
     WAIT_ENDED = auto()  # the detail is "failed" if the call raises
-    HOOK_ENQUEUED = auto()  # its on_failure task; the detail is that job's id
-    HOOK_OF = auto()  # this job is the on_failure of another job; the detail is that job's id
+    HOOK_ENQUEUED = auto()  # its on_failure or on_cancel task; the detail is that job's id
+    HOOK_OF = auto()  # this job is the hook of another job; the detail is that job's id

@@ -127,6 +127,7 @@ class Candidate(NamedTuple):
     meta_json: str | None
     envelope: str | None
     has_own_timeout: bool | None
+    first_due_at: int | None
 
 
 class LaneShare(NamedTuple):
@@ -210,6 +211,7 @@ class Claim(NamedTuple):
     can_wait: bool = False  # nothing about the job itself forbids prefetching it
     prefetched: bool = False
     envelope: str | None = None
+    due_at: int | None = None  # microseconds; None outside a job
 
     @property
     def id(self) -> ClaimId:

@@ -13,7 +13,7 @@ from queueops.store import timers
 from queueops.store.batches import members
 from queueops.store.flow import gates, unique_values
 from queueops.store.foreign import end_hooks
-from queueops.store.jobs import failure_hooks
+from queueops.store.jobs import first_due, hook_jobs
 from queueops.store.records import Change
 from queueops.store.steps import waits
 from queueops.store.vendors.base import Vendor
@@ -29,7 +29,9 @@ def apply(tx: Vendor, changes: Sequence[Change]) -> None:
     alike = defaultdict(list)
     for change in changes:
         alike[tuple(change.values)].append(change)
-    for group in alike.values():
+    for columns, group in alike.items():
+        if "run_after" in columns:
+            first_due.preserve(tx, group)
         # Each row must still have the state and the token that the decision was based on.
         matched = tx.change_jobs(group)
         if matched != len(group):
@@ -46,7 +48,7 @@ def _follow(tx: Vendor, changes: Sequence[Change]) -> None:
     for moves in gates.release(tx, changes):
         tx.let_through.update(move.job.id for move in moves)
         apply(tx, moves)
-    failure_hooks.enqueue_for(tx, changes)
+    hook_jobs.enqueue_for(tx, changes)
     end_hooks.enqueue_for(tx, changes)
     of_members = [change for change in changes if change.job.batch_id]
     if of_members:

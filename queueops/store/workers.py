@@ -13,6 +13,7 @@ from queueops.rules.failures.liveness import Finding, Verdict, may_take_exclusiv
 from queueops.store import audit, db, declarations
 from queueops.store.attempts import leases
 from queueops.store.records import ClaimId
+from queueops.store.upkeep import retention
 from queueops.store.vendors.base import Vendor
 
 Judge = Callable[[Worker, datetime], Finding]
@@ -24,6 +25,8 @@ def register(tx: Vendor, worker: Worker, lease: float) -> None:
     worker.expires_at = from_micros(tx.now + round(lease * SECOND))
     if not db.rows(Worker).filter(id=worker.id).exists():
         worker.save(using=db.alias(), force_insert=True)
+    if worker.declares:  # Now, because it may stop before it has ever pruned.
+        retention.record()
 
 
 @db.write

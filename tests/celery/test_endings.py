@@ -26,6 +26,7 @@ from tests.celery.project import (
     unheard,
     waits_for_another,
 )
+from tests.endings.handlers import release
 
 
 def test_a_retry_is_the_next_attempt_of_the_same_job_and_is_grouped_by_the_real_error(database, app, board):
@@ -223,3 +224,18 @@ def test_retries_open_a_breaker_and_a_task_can_be_paused(app, board):
     queueops.resume(task=project.guarded)
     testing.run_jobs()
     assert {result.state for result in results} == {"SUCCESS"}
+
+
+def test_a_task_that_is_revoked_between_retries_gets_our_cancel_hook(app, board):
+    @app.task(name="store.reserve", bind=True, shared=False, queueops={"on_cancel": release})
+    def reserve(self):
+        raise self.retry(countdown=60)
+
+    try:
+        result = reserve.delay()
+        (job,) = testing.run_jobs()
+        result.revoke()
+        testing.run_jobs()
+    finally:
+        app.tasks.unregister("store.reserve")
+    assert (result.state, board.notes("released")) == ("REVOKED", [job.id])

@@ -9,7 +9,7 @@ import queueops
 from queueops import problems
 from queueops.models import Cause, Job, Rollup
 from queueops.queries.snapshot import Snapshot
-from queueops.store.jobs import failure_hooks
+from queueops.store.jobs import hook_jobs
 from queueops.testing import assert_enqueued_once, assert_not_enqueued, run_jobs
 from tests.cli.command import cli
 from tests.dashboard.situations import client_with, listed, text
@@ -96,7 +96,7 @@ def test_a_job_is_never_dead_without_its_hook(database, monkeypatch):
         raise DatabaseError("no room")
 
     with monkeypatch.context() as patch, pytest.raises(DatabaseError, match="no room"):
-        patch.setattr(failure_hooks, "insert", refuse)
+        patch.setattr(hook_jobs, "insert", refuse)
         worker.cycle(reports=[failure])
     assert where(job) == "running"
     for _ in range(2):  # as after a commit whose answer was lost

@@ -16,6 +16,7 @@ from queueops.masking import mask_for_texts, mask_of
 from queueops.models import Event, Job, Step, context_key
 from queueops.queries.jobs import aliases
 from queueops.rules.arguments.payloads import LARGE
+from queueops.rules.failures import hooks
 from queueops.rules.foreign import followers_of
 from queueops.rules.secrets.masks import MASKED, Mask, load
 from queueops.rules.states import Kind
@@ -52,6 +53,7 @@ class ShownJob(_Shown):
             "on_crash",
             "backend",
             "tenant",
+            "first_due_at",
         }
     )
     _row: Job
@@ -139,6 +141,12 @@ class ShownJob(_Shown):
         """Each kind, with its name."""
         found = aliases.of_job(self.id) if self._row.on_end else []
         return [(alias.kind, self.text(alias.name)) for alias in found]
+
+    @property
+    def on_cancel(self) -> str:
+        """The name of that task, if it has one."""
+        hook = hooks.decode(self._row.on_failure).on_cancel
+        return hook.task if hook and not self._row.hook_of else ""
 
     @property
     def followers(self) -> str:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from queueops.models import Batch, Job
-from queueops.queries.jobs import job_rows
+from queueops.models import Batch, Event, Job
+from queueops.queries.jobs import job_rows, raised
+from queueops.rules.failures.raised import Raised
+from queueops.rules.states import Kind
 from queueops.store import db
 
 _MOST_MEMBERS = 1000  # A larger batch is worth a statement of its own.
@@ -22,6 +24,7 @@ class MemberResult(NamedTuple):
 class FailedChild(NamedTuple):
     job: Job
     note: str
+    raised: Raised  # as it was when the workflow was told, whatever has become of the job since
 
 
 def batches(job_id: int) -> dict[int, Batch]:
@@ -59,7 +62,23 @@ def failures(batch_ids: Collection[int]) -> dict[int, FailedChild]:
         batch_of = dict(tx.fetch(sql, [tx.ids(batch_ids)]))
         jobs = list(db.rows(Job).filter(id__in=batch_of))
         notes = job_rows.failure_notes(jobs)
-    return {batch_of[job.id]: FailedChild(job, notes.get(job.id, "")) for job in jobs}
+        told = _ends_of_waits(batch_ids)
+        errors = raised.of_jobs({job.id: told[batch_of[job.id]] for job in jobs})
+    return {batch_of[job.id]: FailedChild(job, notes.get(job.id, ""), errors[job.id]) for job in jobs}
+
+
+def _ends_of_waits(batch_ids: Collection[int]) -> dict[int, int | None]:
+    """By batch, the id of the event with which the wait for it last ended."""
+    batches: list[Any] = list(db.rows(Batch).filter(id__in=batch_ids).values_list("id", "waiter_id", "step"))
+    ends = db.rows(Event).filter(
+        job_id__in={waiter_id for _, waiter_id, _ in batches},
+        kind=Kind.WAIT_ENDED,
+        step__in={step for _, _, step in batches},
+    )
+    last = {}
+    for event_id, waiter_id, step in ends.order_by("id").values_list("id", "job_id", "step"):
+        last[waiter_id, step] = event_id
+    return {batch_id: last.get((waiter_id, step)) for batch_id, waiter_id, step in batches}
 
 
 def _sizes(job_id: int, size: str, which: str) -> dict[int, int]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from queueops.rules.failures.causes import Signature
 from queueops.rules.failures.isolation import ALONE, PROVEN, SUSPECT_AFTER, Precaution, after_crash
+from queueops.rules.failures.raised import Raised
 from queueops.rules.foreign import Sequel
 from queueops.rules.options import Policy
 from queueops.rules.states import Reason, State
@@ -59,6 +60,7 @@ class Outcome(NamedTuple):
     step: str | None = None  # the wait in which it suspends or, if it has failed, whose exception it did not catch
     renews_attempts: bool = False  # whether the attempt got past a wait without suspending, and then failed
     sequel: Sequel | None = None
+    failure: Raised | None = None  # the error that says what went wrong, which may be the cause of the one raised
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())

@@ -1,8 +1,11 @@
-"""A job's ``on_failure`` task, as its row holds it. Whoever makes the job dead may not have the code of either."""
+"""A job's ``on_failure`` and ``on_cancel`` tasks, as its row holds them. Whoever ends the job may have no code.
+
+Both are in the column ``on_failure``, because each further column would slow down every job.
+"""
 
 import functools
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from queueops.rules.flow import Flow
 from queueops.rules.options import Limit, Policy
@@ -10,6 +13,11 @@ from queueops.rules.requests import Request
 from queueops.rules.states import Reason, State
 
 _ALSO_FINAL = ((State.QUARANTINED, Reason.PERMANENT), (State.CANCELLED, Reason.EXPIRED))
+
+
+class Status(NamedTuple):
+    state: str
+    reason: str
 
 
 class Hook(NamedTuple):
@@ -44,19 +52,41 @@ class Hook(NamedTuple):
         )
 
 
-def is_called_for(state: str | None, reason: str | None) -> bool:
-    """Whether a job that ends like this gets its hook. Most quarantines do not, because the work may have happened."""
-    return state == State.DEAD or (state, reason) in _ALSO_FINAL
+class Hooks(NamedTuple):
+    on_failure: Hook | None = None
+    on_cancel: Hook | None = None
+
+    def called_for(self, before: Status, after: Status, *, has_started: bool) -> str | None:
+        """The name of the hook that a job gets for this change, if any."""
+        if _is_failure(after):
+            return "on_failure" if self.on_failure else None
+        if not (self.on_cancel and has_started and after.state == State.CANCELLED):
+            return None
+        # To discard a failed job is no second ending. Both hooks would release the same thing.
+        return None if self.on_failure and _is_failure(before) else "on_cancel"
+
+
+def _is_failure(status: Status) -> bool:
+    """Most quarantines are none, because the work may have happened."""
+    return status.state == State.DEAD or status in _ALSO_FINAL
 
 
 @functools.lru_cache
-def encode(hook: Hook) -> str:
-    return json.dumps(hook._asdict(), separators=(",", ":"))
+def encode(hooks: Hooks) -> str:
+    """A failure hook by itself is written as earlier releases wrote it."""
+    given = {name: hook._asdict() for name, hook in hooks._asdict().items() if hook}
+    return json.dumps(given if hooks.on_cancel else given["on_failure"], separators=(",", ":"))
 
 
 @functools.lru_cache
-def decode(text: str) -> Hook:
-    stored = json.loads(text)
+def decode(text: str | None) -> Hooks:
+    stored = json.loads(text or "{}")
+    if "task" in stored:
+        return Hooks(on_failure=_hook(stored))
+    return Hooks(**{name: _hook(hook) for name, hook in stored.items()})
+
+
+def _hook(stored: dict[str, Any]) -> Hook:
     stored["policy"] = Policy(*stored["policy"])
     if stored["limit"]:
         stored["limit"] = Limit(*stored["limit"])

@@ -308,6 +308,7 @@ def _claim(
         can_wait=prefetched or _can_wait(candidate, claimant),
         prefetched=prefetched,
         envelope=candidate.envelope,
+        due_at=job.run_after if candidate.first_due_at is None else candidate.first_due_at,
     )
 
 

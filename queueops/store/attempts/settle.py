@@ -13,7 +13,7 @@ from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
 from queueops.rules.workflows import Failure
 from queueops.store import transitions
-from queueops.store.attempts import causes, contradictions, late_outcomes, output, sessions, unknown_tasks
+from queueops.store.attempts import causes, contradictions, late_outcomes, output, raised, sessions, unknown_tasks
 from queueops.store.attempts.late_outcomes import LateOutcome
 from queueops.store.attempts.leases import holds_lease
 from queueops.store.flow import breakers
@@ -98,6 +98,8 @@ def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
         sequels.apply(tx, changes, [attempt.outcome.sequel for attempt in attempts])
     else:
         transitions.apply(tx, changes)
+    if any(attempt.outcome.failure for attempt in attempts):
+        raised.record(tx, changes, [attempt.outcome for attempt in attempts])
     _tell_breakers(tx, attempts, decisions)
     return [change.values["state"] for change in changes]
 

@@ -9,6 +9,7 @@ from django.db.models.deletion import Collector
 
 from queueops.exceptions import InvalidTransition
 from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Timer
+from queueops.rules.failures.hooks import decode as hooks_in
 from queueops.rules.flow import GateName
 from queueops.rules.foreign import followers_of
 from queueops.rules.states import FINISHED, WAITING, Kind, State
@@ -17,7 +18,7 @@ from queueops.store import audit, db
 from queueops.store.attempts import causes
 from queueops.store.batches import batch_actions
 from queueops.store.foreign import pruning
-from queueops.store.jobs import keys, mentions
+from queueops.store.jobs import hook_jobs, keys, mentions
 from queueops.store.operator import orders
 from queueops.store.operator.orders import Action, Order
 from queueops.store.records import JobRow
@@ -109,6 +110,7 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
     has_waiter = Exists(db.rows(Job).filter(id=OuterRef("waiter_id")))
     waiters = dict(batches.filter(has_waiter).values_list("id", "waiter_id"))
     not_told = _with_waiting_followers(jobs)
+    not_released = _with_cancel_hook_to_come(jobs)
     for job in jobs:
         refused = f"Job {job.id}, {job.task}, cannot be deleted:"
         if job.state == State.RUNNING:
@@ -123,6 +125,12 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
                 f"{refused} {followers_of(job.on_end)} would wait for ever. "
                 f"{advice} once a worker has passed its ending on."
             )
+        if job.id in not_released:
+            advice = "Delete it" if job.state == State.CANCELLED else "Cancel it, and delete it"
+            raise InvalidTransition(
+                f"{refused} it has started, and its on_cancel task needs it to release what it took. "
+                f"{advice} once that task has run."
+            )
         waiter_id = waiters.get(job.batch_id or 0)
         if waiter_id and waiter_id not in chosen:
             raise InvalidTransition(
@@ -134,12 +142,23 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
 def _with_waiting_followers(jobs: Sequence[JobRow]) -> set[int]:
     """The foreign jobs that others wait for, and that have not ended, or whose end hook has yet to say so."""
     followed = [job for job in jobs if followers_of(job.on_end)]
-    if not followed:
+    return {job.id for job in followed if job.state in WAITING} | _with_unfinished_hook(followed)
+
+
+def _with_cancel_hook_to_come(jobs: Sequence[JobRow]) -> set[int]:
+    """The jobs whose ``on_cancel`` the deletion would call for, or has been enqueued and has yet to run."""
+    with_hook = [job for job in jobs if hooks_in(job.on_failure).on_cancel]
+    to_cancel = {job.id for job in with_hook if job.state not in FINISHED and hook_jobs.cancel_would_call(job)}
+    return to_cancel | _with_unfinished_hook([job for job in with_hook if job.state == State.CANCELLED])
+
+
+def _with_unfinished_hook(jobs: Sequence[JobRow]) -> set[int]:
+    if not jobs:
         return set()
-    events = db.rows(Event).filter(job_id__in=[job.id for job in followed], kind=Kind.HOOK_ENQUEUED)
+    events = db.rows(Event).filter(job_id__in=[job.id for job in jobs], kind=Kind.HOOK_ENQUEUED)
     hooks = db.rows(Job).filter(id__in=list(map(int, events.values_list("detail", flat=True))))
     unfinished = hooks.filter(state__in=[*WAITING, State.RUNNING]).values_list("hook_of", flat=True)
-    return {job.id for job in followed if job.state in WAITING} | set(filter(None, unfinished))
+    return set(filter(None, unfinished))
 
 
 @db.write

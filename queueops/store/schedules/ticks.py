@@ -3,6 +3,7 @@
 The requests are made beforehand, because that runs a project's code. A schedule that has changed since is left alone.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from queueops.rules.schedules import timing
 from queueops.rules.schedules.cron import Cron
 from queueops.rules.states import FINISHED, State
 from queueops.store import audit, db
+from queueops.store.jobs import first_due
 from queueops.store.jobs.enqueue import enqueue_many, insert_one
 from queueops.store.schedules import schedule_rows
 from queueops.store.schedules.schedule_rows import NOT_REFUSED, row_of
@@ -88,11 +90,20 @@ def fire(ticks: Sequence[Tick], actor: str) -> list[Tick]:
     now = utc(db.vendor().now)
     timings = {tick.schedule.timing for tick in ticks}
     next_ticks = {when: to_micros(when.next_after(now)) for when in timings if isinstance(when, Cron)}
-    return _fire(ticks, next_ticks, actor)
+    return _fire(ticks, _last_ticks(ticks, now), next_ticks, actor)
+
+
+def _last_ticks(ticks: Sequence[Tick], now: datetime) -> dict[Any, datetime]:
+    """By schedule, the time of the tick that its job stands for."""
+    last_tick = functools.cache(timing.last_tick)  # Many schedules share their timing.
+    rows = [tick.schedule for tick in ticks if tick.request]
+    return {row.pk: last_tick(row.timing, _due_since(row), now) for row in rows}
 
 
 @db.write
-def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], actor: str) -> list[Tick]:
+def _fire(
+    tx: Vendor, ticks: Sequence[Tick], last_ticks: Mapping[Any, datetime], next_ticks: Mapping[Cron, int], actor: str
+) -> list[Tick]:
     ticks = _still_due(ticks)
     earlier_jobs = []
     for tick in ticks:
@@ -114,13 +125,16 @@ def _fire(tx: Vendor, ticks: Sequence[Tick], next_ticks: Mapping[Cron, int], act
             skip = {"skips": (row.skips or 0) + 1, "skipped_at": tx.now}
             skipped.append((row, moved | NOT_REFUSED | skip))
         else:
-            request = _counted_from_tick(tick.request, row, tx.now)
+            request = _counted_from_tick(tick.request, last_ticks[row.pk], tx.now)
             firing.append(_Firing(row, request, moved | NOT_REFUSED | {"last_at": tx.now}))
 
     job_ids = _enqueue(tx, firing, actor)
     fired = []
+    due_at = {}
     for each, job_id in zip(firing, job_ids, strict=True):
         fired.append((each.schedule, each.values | {"last_job_id": job_id}))
+        due_at[job_id] = to_micros(last_ticks[each.schedule.pk])
+    first_due.set_to_ticks(tx, due_at)
     for changes in (fired, skipped, refused):
         _update(tx, changes)
     return ticks
@@ -200,7 +214,7 @@ def _unfinished(job_ids: Collection[int]) -> set[int]:
     return {job_id for job_id, state in states if state not in (*FINISHED, State.DEAD)}
 
 
-def _counted_from_tick(request: Request, row: Schedule, now: int) -> Request:
+def _counted_from_tick(request: Request, tick: datetime, now: int) -> Request:
     """The request with its delay and expiry counted from the tick.
 
     An enqueue would count them from now, however late the tick is.
@@ -209,7 +223,6 @@ def _counted_from_tick(request: Request, row: Schedule, now: int) -> Request:
     expires = request.expires
     if isinstance(delay, datetime) or not (delay or expires):
         return request
-    tick = timing.last_tick(row.timing, _due_since(row), utc(now))
     quiet = request.debounce.quiet if request.debounce else 0
     due = tick + timedelta(seconds=max(delay or 0, quiet))
     if isinstance(expires, float):

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.db.models import BigIntegerField, Exists, F, Model, OuterRef, Q, QuerySet
 
 from queueops.conf import config
 from queueops.fields import SECOND, from_micros
 from queueops.models import Batch, Job, Member, Rollup
+from queueops.rules.retention import Keeps, tasks_by_time
 from queueops.rules.states import FINISHED, Kind, State
 from queueops.store import db
 from queueops.store.attempts import causes
 from queueops.store.foreign import pruning
 from queueops.store.jobs import keys
 from queueops.store.records import JobRow
-from queueops.store.upkeep import rollups
+from queueops.store.upkeep import retention, rollups
 from queueops.store.vendors.base import Vendor
 
 AT_ONCE = 500
@@ -29,7 +31,7 @@ _WANTED = f"SELECT b.ended_at IS NULL OR {_STILL_READ} FROM queueops_batch b WHE
 
 
 def _unwanted(tx: Vendor) -> str:
-    """SQL for a job that no other may still read: neither one that waits for its batch, nor its own failure hook."""
+    """SQL for a job that no other may still read: neither one that waits for its batch, nor its own hook."""
     # The hook is found through the events, because those are indexed by the failed job.
     # CASE keeps the cast off the details of other events.
     number = BigIntegerField().cast_db_type(tx.connection)
@@ -45,18 +47,32 @@ def _unwanted(tx: Vendor) -> str:
     )
 
 
-def count(older_than: float) -> int:
+def count(older_than: float | None, keeps: Keeps | None = None) -> int:
     """How many jobs ``prune`` would delete."""
+    keeps = retention.current() if keeps is None else keeps
     tx = db.vendor()
-    cutoff = tx.now - round(older_than * SECOND)
     total = 0
-    for state in FINISHED:
-        sql = (
-            f"SELECT COUNT(*) FROM {tx.jobs('recent')} WHERE state = '{state}' AND changed_at <= %s AND {_unwanted(tx)}"
-        )
-        [(in_state,)] = tx.fetch(sql, [cutoff])
-        total += in_state
+    for age, tasks in _selections(older_than, keeps):
+        for scan in _scans(tasks):
+            sql = f"SELECT COUNT(*) FROM {scan.rows} AND changed_at <= %s AND {_unwanted(tx)}"
+            [(found,)] = tx.fetch(sql, [*scan.params, tx.now - round(age * SECOND)])
+            total += found
     return total
+
+
+class _Tasks(NamedTuple):
+    """Some tasks with a ``keep`` of their own, or else all the others."""
+
+    names: tuple[str, ...]
+    all_others: bool = False
+
+
+class _Scan(NamedTuple):
+    """Finished jobs that one index leads to."""
+
+    rows: str  # SQL: the table, and the beginning of a WHERE
+    params: Sequence[str]
+    is_in_order: bool  # of changed_at
 
 
 @dataclass
@@ -64,46 +80,84 @@ class Bookmark:
     """How far pruning has read, in microseconds.
 
     Old jobs that others still read must stay, and there may be a million of them. A call that is given the bookmark
-    of an earlier one does not read them again.
+    of an earlier one does not read them again, unless a task has gained or lost its ``keep``.
     """
 
-    since: int = 0
+    since: dict[_Tasks, int] = field(default_factory=dict)
 
 
-def prune(older_than: float, bookmark: Bookmark | None = None) -> Iterator[int]:
-    """Delete jobs with all that belongs to them but their keys. Yields after each short step how many are gone."""
+def prune(older_than: float | None, bookmark: Bookmark | None = None, keeps: Keeps | None = None) -> Iterator[int]:
+    """Delete jobs with all that belongs to them but their keys. Yields after each short step how many are gone.
+
+    ``older_than`` is for the tasks without a ``keep`` of their own. With None, their jobs stay.
+    """
     bookmark = bookmark or Bookmark()
-    cutoff = db.vendor().now - round(older_than * SECOND)
-    for state in FINISHED:
-        yield from _prune_jobs(state, bookmark.since, cutoff)
-    while _delete_batches(bookmark.since, cutoff):
-        yield 0
-    for _ in pruning.prune(bookmark.since, cutoff):
-        yield 0
-    bookmark.since = cutoff - _LONGEST_TRANSACTION
+    keeps = retention.record() if keeps is None else keeps
+    now = db.vendor().now
+    read_to = {}
+    for age, tasks in _selections(older_than, keeps):
+        since = bookmark.since.get(tasks, 0)
+        cutoff = now - round(age * SECOND)
+        for scan in _scans(tasks):
+            yield from _prune_jobs(scan, since, cutoff)
+        if tasks.all_others:
+            yield from _prune_leftovers(since, cutoff)
+        read_to[tasks] = cutoff - _LONGEST_TRANSACTION
+    bookmark.since = read_to
     keep_keys = config().keep_keys
-    if keep_keys is not None:
+    if read_to and keep_keys is not None:
         for _ in keys.forget(keep_keys):
             yield 0
 
 
-def _prune_jobs(state: State, since: int, cutoff: int) -> Iterator[int]:
-    while found := _oldest(state, since, cutoff):
+def _selections(older_than: float | None, keeps: Keeps) -> Iterator[tuple[float, _Tasks]]:
+    """Each age at which jobs are pruned, with the tasks that it is for."""
+    for age, names in tasks_by_time(keeps).items():
+        yield age, _Tasks(names)
+    if older_than is not None:
+        yield older_than, _Tasks(tuple(sorted(keeps)), all_others=True)
+
+
+def _scans(tasks: _Tasks) -> Iterator[_Scan]:
+    tx = db.vendor()
+    names = ", ".join(["%s"] * len(tasks.names))
+    for state in FINISHED:
+        if tasks.all_others:
+            other_task = f"AND task NOT IN ({names})" if names else ""
+            yield _Scan(f"{tx.jobs('recent')} WHERE state = '{state}' {other_task}", tasks.names, is_in_order=True)
+            continue
+        # By queue and task. By time alone, a task with a short keep would read a week of all the others' jobs.
+        with db.read() as reading:
+            queues = list(reading.distinct("census", state, "queue"))
+        rows = f"{tx.jobs('census')} WHERE state = '{state}' AND queue = %s AND task IN ({names})"
+        for queue in queues:
+            yield _Scan(rows, [queue, *tasks.names], is_in_order=False)
+
+
+def _prune_jobs(scan: _Scan, since: int, cutoff: int) -> Iterator[int]:
+    while found := _next_jobs(scan, since, cutoff):
         deleted = _delete_jobs([job_id for job_id, _ in found])
         yield deleted
         if len(found) < AT_ONCE or not deleted:
             return
-        _, since = found[-1]
+        if scan.is_in_order:
+            _, since = found[-1]
 
 
-def _oldest(state: State, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
-    """The id and ``changed_at`` of each of the next jobs to prune, the oldest first."""
+def _next_jobs(scan: _Scan, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
+    """The id and ``changed_at`` of each of the next jobs to prune."""
+    order = "ORDER BY changed_at" if scan.is_in_order else ""
     with db.read() as tx:
-        sql = (
-            f"SELECT id, changed_at FROM {tx.jobs('recent')} WHERE state = '{state}' "
-            f"AND changed_at BETWEEN %s AND %s AND {_unwanted(tx)} ORDER BY changed_at LIMIT {AT_ONCE}"
-        )
-        return tx.fetch(sql, [since, cutoff])
+        sql = f"SELECT id, changed_at FROM {scan.rows} AND changed_at BETWEEN %s AND %s AND {_unwanted(tx)}"
+        return tx.fetch(f"{sql} {order} LIMIT {AT_ONCE}", [*scan.params, since, cutoff])
+
+
+def _prune_leftovers(since: int, cutoff: int) -> Iterator[int]:
+    """Delete the batches and memos of that time which no job needs any more."""
+    while _delete_batches(since, cutoff):
+        yield 0
+    for _ in pruning.prune(since, cutoff):
+        yield 0
 
 
 @db.write

@@ -104,6 +104,10 @@ class Vendor(ABC):
             cursor.execute(sql, params)
             return int(cursor.rowcount)
 
+    def write(self, sql: str, params: Sequence[Any] = ()) -> None:
+        """``execute`` where the answer is not needed, so that the statement may travel with the next read."""
+        self.execute(sql, params)
+
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
         with self.connection.cursor() as cursor:
             cursor.executemany(sql, rows)

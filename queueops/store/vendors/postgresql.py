@@ -214,6 +214,9 @@ class PostgreSQL(Vendor):
             [json.dumps(digests)],
         )
 
+    def write(self, sql: str, params: Sequence[Any] = ()) -> None:
+        self._run(sql, params)
+
     def delete(self, model: type[Model], ids: Collection[int]) -> None:
         if ids:
             self._run(f"DELETE FROM {model._meta.db_table} WHERE id {self.IN_IDS}", [self.ids(ids)])

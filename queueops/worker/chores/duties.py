@@ -1,5 +1,6 @@
 """The housekeeping that a team's leader does."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from queueops import identity, registry
@@ -28,7 +29,6 @@ def all_chores(
     worker_id: Callable[[], str], served: Sequence[str], limits: DeployedLimits, leadership: Leadership
 ) -> list[Chore]:
     has_by_functions = any(task.flow_keys.has_functions for task in registry.all_tasks())
-    prune_every = min(max((config().keep_completed or 0) / 10, 1), 30)
     return [
         Chore(Lane.PROMPT, lambda: recover(worker_id()), every=1, also_when=lambda: leadership.sees_dead_worker),
         Chore(Lane.PROMPT, lambda: _noting(due.fire_timers(registry.find)), every=0.5),
@@ -40,7 +40,7 @@ def all_chores(
         Chore(Lane.SLOW, rollups.add_tallies, every=1, while_stopping=True),
         Chore(Lane.SLOW, _advance_bulk_actions, every=1),
         Chore(Lane.SLOW, tidy, every=5),
-        Chore(Lane.SLOW, _Pruner().round, every=prune_every),
+        Chore(Lane.SLOW, _Pruner().round, every=_prune_every()),
         Chore(Lane.SLOW, rates.prune, every=30),
         Chore(Lane.SLOW, prune.prune_summaries, every=600),
         *alerting.chores(),
@@ -94,17 +94,21 @@ def tidy() -> Iterator[None]:
         yield None
 
 
+def _prune_every() -> float:
+    """A tenth of the shortest time for which jobs are kept, but from 1 to 30 seconds."""
+    times = [config().keep_completed, *(task.options.get("keep") for task in registry.all_tasks())]
+    shortest = min((time for time in times if time is not None), default=math.inf)
+    return min(max(shortest / 10, 1), 30)
+
+
 class _Pruner:
     def __init__(self) -> None:
         self._bookmark = prune.Bookmark()
         self._rounds = 0
 
     def round(self) -> Iterator[None]:
-        keep = config().keep_completed
-        if keep is None:
-            return
         self._rounds += 1
         if self._rounds % _ROUNDS_PER_BOOKMARK == 0:
             self._bookmark = prune.Bookmark()
-        for _ in prune.prune(keep, self._bookmark):
+        for _ in prune.prune(config().keep_completed, self._bookmark):
             yield None
