@@ -3,16 +3,18 @@
 import difflib
 import functools
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import django
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 
 from queueops.exceptions import InvalidJob
-from queueops.rules import channels, options, routes
+from queueops.rules import channels, mail, options, routes
 from queueops.rules.routes import Routes
 
 
@@ -41,6 +43,7 @@ class Config:
     exclude_apps: tuple[str, ...] = ()
     middleware: tuple[str, ...] = ()
     routes: Routes = ()
+    mail_backend: str | None = None  # a dotted path or, with MAILERS, an alias
 
 
 def _positive(what: str, value: object) -> float:
@@ -70,6 +73,12 @@ def _class_paths(what: str, value: object) -> tuple[str, ...]:
 def _function_path(what: str, value: object) -> str:
     if not (isinstance(value, str) and value):
         raise InvalidJob(f"{what} must be the dotted path of a function, such as 'shop.queue.access', not {value!r}.")
+    return value
+
+
+def _mail_backend(what: str, value: object) -> str:
+    if not (isinstance(value, str) and value):
+        raise InvalidJob(f"{what} must be a mail backend's dotted path or, with MAILERS, an alias, not {value!r}.")
     return value
 
 
@@ -110,8 +119,18 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "EXCLUDE_APPS": _dotted_names,
     "MIDDLEWARE": _class_paths,
     "ROUTES": routes.checked,
+    "MAIL_BACKEND": _mail_backend,
 }
-_MAY_BE_NONE = ("TIMEOUT", "MAX_WAIT", "KEEP_COMPLETED", "KEEP_KEYS", "ACCESS", "METRICS_TOKEN", "DASHBOARD_URL")
+_MAY_BE_NONE = (
+    "MAIL_BACKEND",
+    "TIMEOUT",
+    "MAX_WAIT",
+    "KEEP_COMPLETED",
+    "KEEP_KEYS",
+    "ACCESS",
+    "METRICS_TOKEN",
+    "DASHBOARD_URL",
+)
 
 
 def parse(given: object) -> tuple[Config, list[str]]:
@@ -156,6 +175,19 @@ def our_backends() -> dict[str, Any]:
     given = getattr(settings, "TASKS", None)
     entries = given.items() if isinstance(given, dict) else ()
     return {alias: entry for alias, entry in entries if entry.get("BACKEND") == "queueops.backend.Backend"}
+
+
+def mailers() -> Mapping[str, Any] | None:
+    """``MAILERS``, if the project has that setting and its Django reads it."""
+    return getattr(settings, "MAILERS", None) if django.VERSION >= (6, 1) else None
+
+
+def names_our_mail_backend() -> bool:
+    entries = mailers()
+    if entries is not None:
+        return any(entry.get("BACKEND") == mail.BACKEND for entry in entries.values())
+    with warnings.catch_warnings(action="ignore"):  # Django 6.1 warns whoever reads this setting.
+        return settings.EMAIL_BACKEND == mail.BACKEND
 
 
 class _HiddenUrl(str):

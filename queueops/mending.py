@@ -57,8 +57,11 @@ def with_secrets_restored(job: Job, args: Args, kwargs: Kwargs) -> tuple[Args, K
 
 def obstacle(job: Job) -> str:
     """Why no other arguments could be given to the job, here. Empty if some could."""
-    if _task_of(job) is None:
+    task = _task_of(job)
+    if task is None:
         return f"This process does not have the task {job.task}, so it cannot check arguments for it."
+    if task.why_not_by_hand:
+        return task.why_not_by_hand
     return extensions.of_envelopes().why_arguments_are_fixed(job.envelope) if job.envelope else ""
 
 

@@ -33,6 +33,20 @@ def check_settings(**kwargs: Any) -> Messages:
 
 
 @checks.register("queueops")
+def check_mail(**kwargs: Any) -> Messages:
+    _, problems = conf.parse(getattr(settings, "QUEUEOPS", {}))
+    if problems or not conf.names_our_mail_backend():
+        return []
+    from queueops.mail import senders  # Other projects need not pay for this import.
+
+    try:
+        senders.sender_class()
+    except ImproperlyConfigured as error:
+        return [checks.Error(str(error), id="queueops.E006")]
+    return []
+
+
+@checks.register("queueops")
 def check_backends(**kwargs: Any) -> Messages:
     """Django 5.2 ignores ``TASKS``, and the backport checks it only if it is an installed app."""
     if not (ours := conf.our_backends()):

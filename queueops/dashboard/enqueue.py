@@ -30,7 +30,7 @@ from queueops.store.vendors.base import Vendor
 
 class EnqueueForm(NoteForm):
     task = forms.ChoiceField(
-        choices=lambda: [("", "Choose a task"), *((task.name, _call_of(task)) for task in registry.available_tasks())]
+        choices=lambda: [("", "Choose a task"), *((task.name, _call_of(task)) for task in _offered())]
     )
     kwargs = JSONField(
         label="Arguments",
@@ -73,9 +73,7 @@ def index(request: HttpRequest) -> HttpResponse:
             form.add_error(None, str(refusal))
         else:
             return notices.redirect(request, answer, request.path)
-    return render(
-        request, "enqueue.html", {"form": form, "any_tasks": bool(registry.available_tasks()), "broken": broken}
-    )
+    return render(request, "enqueue.html", {"form": form, "any_tasks": bool(_offered()), "broken": broken})
 
 
 def enqueue_once(request: HttpRequest, wanted: Request, note: str) -> Answer:
@@ -106,6 +104,10 @@ def _enqueue_audited(tx: Vendor, request: Request, actor: str, note: str) -> tup
         said = f"Merged into the waiting job. {note}".strip() if merged else note
         audit.record(tx, actor, "enqueue", job.task, said, job.id)
     return job, new, merged
+
+
+def _offered() -> list[Task[..., Any]]:
+    return [task for task in registry.available_tasks() if not task.why_not_by_hand]
 
 
 def _signature(task: Task[..., Any]) -> inspect.Signature:

@@ -176,6 +176,8 @@ class Task(BaseTask, Generic[P, R]):
         is, for the project's code to catch.
         """
         registry.refuse_if_replaced(self)
+        if self.why_not_by_hand:
+            raise InvalidJob(self.why_not_by_hand)
         payload_all_set = None
         if self.converter:
             if "key" in self.options:

@@ -36,6 +36,8 @@ class BaseTask:
     is_foreign = False
     needs_a_process = False  # and its main thread, though not a fresh one
 
+    why_not_by_hand = ""  # for a task whose jobs need more than their arguments, and so refuses to make a request
+
     def __init__(
         self, func: Callable[..., Any] | None, given: Options, takes_context: bool = False, backend: str | None = None
     ) -> None:

@@ -1,7 +1,6 @@
 from django.db import migrations, models
 
 import queueops.fields
-from queueops.migrations._one_way import ONE_WAY
 from queueops.migrations._online import AddColumn
 from queueops.migrations._resumable import UnlessDone
 
@@ -34,5 +33,4 @@ class Migration(migrations.Migration):
                 options={"default_permissions": ()},
             )
         ),
-        ONE_WAY,
     ]

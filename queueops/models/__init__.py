@@ -7,6 +7,7 @@ from queueops.models.flow import Place, RateUse, UniqueValue
 from queueops.models.foreign import JobAlias, JobGroup, StoredMemo
 from queueops.models.history import Cause, Event, Log, Step
 from queueops.models.jobs import Job, Key, context_key
+from queueops.models.mail import MailChunk
 from queueops.models.origin import Origin
 from queueops.models.pauses import Breaker, JobPause
 from queueops.models.problems import Acknowledgement, Alert, Watch
@@ -36,6 +37,7 @@ __all__ = [
     "Lock",
     "Log",
     "LoginTry",
+    "MailChunk",
     "Member",
     "Origin",
     "Pause",

@@ -7,6 +7,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,6 +16,7 @@ from django.dispatch import receiver
 
 from queueops.exceptions import InvalidJob
 from queueops.registry import discovery, extensions, middleware
+from queueops.rules import mail
 from queueops.rules.origins import Origin, is_declared_afresh, is_imported_again
 
 if TYPE_CHECKING:
@@ -61,6 +63,8 @@ def _make(name: str) -> "Task[..., Any] | None":
 
 
 def _known(name: str) -> "Task[..., Any] | None":
+    if name == mail.TASK:  # Its jobs can be there although no setting names the mail backend, or none does any more.
+        import_module(mail.TASK_MODULE)
     if task := _tasks.get(name):
         return task
     with suppress(ImproperlyConfigured):  # A system check reports it, and so does each enqueue.

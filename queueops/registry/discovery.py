@@ -9,8 +9,9 @@ from importlib import import_module
 from django.apps import AppConfig, apps
 from django.utils.module_loading import module_has_submodule
 
-from queueops.conf import config
+from queueops.conf import config, names_our_mail_backend
 from queueops.exceptions import InvalidJob
+from queueops.rules import mail
 from queueops.rules.text import message_of
 
 
@@ -45,6 +46,8 @@ def import_all() -> list[Failure]:
             failures += _import_tree(name, "" if app.name == "queueops.site" else _mend_or_exclude(app.name))
     for name in config().imports:
         failures += _import_tree(name, "Mend it, or correct QUEUEOPS['IMPORTS'], which names it.")
+    if names_our_mail_backend():
+        import_module(mail.TASK_MODULE)
     return list({failure.module: failure for failure in failures}.values())
 
 

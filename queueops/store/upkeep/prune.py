@@ -15,7 +15,7 @@ from queueops.rules.states import FINISHED, Kind, State
 from queueops.store import db
 from queueops.store.attempts import causes
 from queueops.store.foreign import pruning
-from queueops.store.jobs import keys
+from queueops.store.jobs import keys, mail
 from queueops.store.records import JobRow
 from queueops.store.upkeep import retention, rollups
 from queueops.store.vendors.base import Vendor
@@ -170,13 +170,14 @@ def _delete_jobs(tx: Vendor, wanted: list[int]) -> int:
 
 
 def delete_history(tx: Vendor, jobs: Mapping[int, JobRow]) -> None:
-    """Delete the events, steps, logs, aliases and member rows of these locked, finished jobs.
+    """Delete the events, steps, logs, aliases, mail and member rows of these locked, finished jobs.
 
     Their batches go on counting them.
     """
     for table in ("event", "step", "log"):
         tx.execute(f"DELETE FROM queueops_{table} WHERE job_id {tx.IN_IDS}", [tx.ids(jobs)])
     pruning.delete_with(tx, jobs)
+    mail.delete_with(tx, jobs.values())
     tx.delete(Member, [job.id for job in jobs.values() if job.batch_id])
     failed = Counter(job.batch_id for job in jobs.values() if job.batch_id and job.state == State.CANCELLED)
     for batch_id, more in sorted(failed.items()):
