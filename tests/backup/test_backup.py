@@ -88,6 +88,13 @@ def test_a_backup_taken_while_a_worker_writes_keeps_completed_work_and_quarantin
         assert not Worker.objects.exists()
 
 
+def test_a_public_id_finds_its_job_after_a_restore(saved, tmp_path):
+    job = Job.objects.get()
+    restore(saved, tmp_path / "new.sqlite3")
+    with opened(tmp_path / "new.sqlite3"):
+        assert where(queueops.get_job(job.public_id)) == "quarantined restored"
+
+
 def test_restore_quarantines_every_unfinished_state_and_resumes_schedules_from_now(tmp_path):
     jobs = {}
     for ending in ("returned", "cancelled", "error", "permanent"):

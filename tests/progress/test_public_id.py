@@ -11,6 +11,7 @@ from queueops.models import Job
 from queueops.rules import public_ids
 from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
+from tests.failing import library
 from tests.store.costs import statements_of
 from tests.support.jobs import fresh
 from tests.support.shop.tasks import echo, fail
@@ -70,3 +71,10 @@ def test_a_pruned_job_that_is_found_by_its_key_has_an_id_that_finds_nothing(data
     assert again.pruned
     assert_finds_nothing(first.public_id)
     assert_finds_nothing(again.public_id)
+
+
+def test_the_id_of_a_result_of_django_tasks_is_no_public_id_but_its_job_has_one(db, settings):
+    settings.TASKS = {"default": {"BACKEND": "queueops.backend.Backend"}}
+    result = library.divide.enqueue(2)
+    assert_finds_nothing(result.id)
+    assert queueops.get_job(Job.objects.get(id=result.id).public_id).args == [2]

@@ -24,6 +24,7 @@ def test_what_a_release_wrote_is_whole_after_migrate_and_its_waiting_jobs_finish
     new.manage("migrate")
     assert as_released(released) == before
     assert_pages_say(ids)
+    assert all(queueops.get_job(job.public_id) == job for job in Job.objects.all())
     keyed = {"args": [AWKWARD], "key": "order:Zoë ", "priority": 7}
     assert new.script("enqueue", ["echo", {}, keyed]) == [ids["completed"]]
 
