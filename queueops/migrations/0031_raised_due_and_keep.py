@@ -27,10 +27,17 @@ class Migration(migrations.Migration):
             migrations.CreateModel(
                 name="Retention",
                 fields=[
-                    ("task", queueops.fields.NameField(max_length=255, primary_key=True, serialize=False)),
+                    (
+                        "id",
+                        models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID"),
+                    ),
+                    ("task", queueops.fields.NameField(max_length=255)),
                     ("seconds", models.FloatField(help_text="NULL: for ever.", null=True)),
                 ],
-                options={"default_permissions": ()},
+                options={
+                    "default_permissions": (),
+                    "constraints": [models.UniqueConstraint(fields=("task",), name="queueops_retention_once")],
+                },
             )
         ),
     ]

@@ -49,11 +49,12 @@ class Worker(QueueModel):
 class Retention(QueueModel):
     """A task's ``keep``, as workers last declared it. Whoever prunes may not have the task's code."""
 
-    task = NameField(max_length=255, primary_key=True)
+    task = NameField(max_length=255)
     seconds = models.FloatField(null=True, help_text="NULL: for ever.")
 
     class Meta:
         default_permissions = ()
+        constraints = [models.UniqueConstraint(name="queueops_retention_once", fields=["task"])]
 
     def __str__(self) -> str:
         return str(self.task)
