@@ -2,6 +2,7 @@
 
 import re
 
+import django
 import pytest
 from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
@@ -174,7 +175,7 @@ def test_a_mail_that_cannot_be_stored_raises_unless_it_may_fail_silently(databas
 
 
 def test_a_report_to_the_admins_gets_out_of_a_broken_transaction_and_is_no_job(server, settings):
-    settings.ADMINS = ["root@example.com"] if HAS_MAILERS else [("Root", "root@example.com")]
+    settings.ADMINS = ["root@example.com"] if django.VERSION >= (6, 0) else [("Root", "root@example.com")]
     with transaction.atomic():
         break_the_transaction()
         AdminEmailHandler().send_mail("Internal Server Error", "Traceback")
