@@ -32,7 +32,7 @@ plugins:
 nav:
   - index.md
   - Start: [tutorial.md, tasks.md, django-tasks.md, testing.md, celery.md, migrating.md]
-  - Guides: [recipes.md, mail.md, progress.md, failures.md, schedules.md, flow-control.md, tenants.md, incidents.md, workflows.md, middleware.md]
+  - Guides: [recipes.md, mail.md, progress.md, failures.md, schedules.md, flow-control.md, tenants.md, incidents.md, workflows.md, backfills.md, middleware.md]
   - Operate: [deployment.md, dashboard.md, monitoring.md, secrets.md, runbook.md, troubleshooting.md, standalone.md]
   - Reference: [api.md, settings.md, cli.md, changelog.md]
   - Inside: [architecture.md, crashes.md, guarantees.md, performance.md, contributing.md]

@@ -13,8 +13,9 @@ from queueops.models import Job, JobPause, Pause
 from queueops.rules import options
 from queueops.rules.declarations import Duration
 from queueops.rules.tenants import Tenant
+from queueops.store import db
 from queueops.store.batches import batch_actions
-from queueops.store.operator import job_pauses, mends, one_job, queues
+from queueops.store.operator import iteration_pauses, job_pauses, mends, one_job, queues
 
 
 def cancel(job_id: int, *, actor: str = "", note: str = "") -> Job:
@@ -135,16 +136,18 @@ def pause(
     *,
     task: object = None,
     tenant: Tenant | None = None,
+    job: int | None = None,
     actor: str = "",
     reason: str = "",
     until: datetime | Duration | None = None,
-) -> Pause | JobPause:
+) -> Pause | JobPause | Job:
     """Start no further job of a queue, a task or a tenant. Running ones finish, and enqueues go on.
 
     Args:
         queue: A queue's name.
         task: Or else a task, or its name.
         tenant: Or else a tenant. It is compared as text.
+        job: Or else the id of one job that is inside `context.iterate`. It is suspended before its next chunk.
         actor: Who does it.
         reason: Why.
         until: An aware time, or how long from now. Without it, the pause lasts until `resume`.
@@ -152,7 +155,12 @@ def pause(
     Raises:
         InvalidJob: `until` is not in the future, `queue` is the name of a task and of no queue, or `task` lacks
             its module.
+        InvalidTransition: `job` is not inside `context.iterate`.
     """
+    if job is not None:
+        pausing.refuse_more_than_a_job(queue=queue, task=task, tenant=tenant, until=until)
+        iteration_pauses.pause(job, actor=actor, note=reason)
+        return db.rows(Job).get(id=job)
     if target := pausing.target_of(queue, task, tenant):
         pausing.refuse_a_short_name(target)
         return job_pauses.pause(target, actor=actor, reason=reason, until=until)
@@ -162,9 +170,18 @@ def pause(
 
 
 def resume(
-    queue: str | None = None, *, task: object = None, tenant: Tenant | None = None, actor: str = "", note: str = ""
+    queue: str | None = None,
+    *,
+    task: object = None,
+    tenant: Tenant | None = None,
+    job: int | None = None,
+    actor: str = "",
+    note: str = "",
 ) -> bool:
     """End a pause, and return whether there was one. For a task, this also closes its breaker."""
+    if job is not None:
+        pausing.refuse_more_than_a_job(queue=queue, task=task, tenant=tenant)
+        return iteration_pauses.resume(job, actor=actor, note=note)
     if target := pausing.target_of(queue, task, tenant):
         return bool(job_pauses.resume_all(pausing.ended_by_resume(target), actor=actor, note=note))
     return queues.resume(options.queue_name(queue), actor=actor, note=note)

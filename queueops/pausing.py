@@ -22,6 +22,11 @@ def target_of(queue: object, task: object, tenant: object) -> Target | None:
     return None if tenant is None else Target.of_tenant(tenant)
 
 
+def refuse_more_than_a_job(**others: object) -> None:
+    if given := [name for name, value in others.items() if value is not None]:
+        raise InvalidJob(f"The pause of one job takes no {given[0]}. It holds that job alone, until it is resumed.")
+
+
 def _name_of(task: object) -> object:
     return extensions.name_of(task) or getattr(task, "module_path", None) or getattr(task, "name", task)
 

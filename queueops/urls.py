@@ -23,7 +23,7 @@ from queueops.dashboard import (
     tenants,
     workers,
 )
-from queueops.dashboard.job_page import arguments, job, sending
+from queueops.dashboard.job_page import arguments, iteration, job, sending
 from queueops.dashboard.shell import access
 
 app_name = "queueops"
@@ -36,6 +36,8 @@ urlpatterns = [
     path("jobs/<int:job_id>/requeue/", job.requeue, name="requeue"),
     path("jobs/<int:job_id>/cancel/", job.cancel, name="cancel"),
     path("jobs/<int:job_id>/run-now/", job.run_now, name="run-now"),
+    path("jobs/<int:job_id>/pause/", iteration.pause, name="pause-job"),
+    path("jobs/<int:job_id>/resume/", iteration.resume, name="resume-job"),
     path("jobs/<int:job_id>/mend/", arguments.mend, name="mend"),
     path("jobs/<int:job_id>/copy/", arguments.copy, name="copy"),
     path("jobs/<int:job_id>/resolve/", quarantine.resolve, name="resolve"),

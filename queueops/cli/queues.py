@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 
 from queueops import pausing
-from queueops.cli.arguments import Subcommands, when
+from queueops.cli.arguments import Subcommands, job_id_or_alias, when
 from queueops.cli.console import Console, clock
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob
 from queueops.rules.pauses import Scope, Target
-from queueops.store.operator import job_pauses, queues
+from queueops.store.operator import iteration_pauses, job_pauses, queues
 
 
 def add_to(subcommands: Subcommands) -> None:
@@ -18,6 +18,7 @@ def add_to(subcommands: Subcommands) -> None:
         "mail --reason 'the provider is down' --until 30m",
         "--task shop.tasks.sync",
         "--tenant acme",
+        "--job 42",
         actor=True,
     )
     _add_choice(parser)
@@ -34,13 +35,19 @@ def _add_choice(parser: ArgumentParser) -> None:
     which.add_argument("queue", metavar="QUEUE", nargs="?")
     which.add_argument("--task", help="the jobs of this task, in every queue")
     which.add_argument("--tenant", help="the jobs of this tenant")
+    which.add_argument("--job", type=job_id_or_alias, metavar="ID", help="one job that is inside context.iterate")
 
 
 def pause(options: Namespace, console: Console) -> None:
     """Start no more jobs of a queue, a task or a tenant.
 
-    Jobs that are running finish, and jobs can still be enqueued.
+    Jobs that are running finish, and jobs can still be enqueued. A job inside context.iterate stops between chunks.
     """
+    if options.job is not None:
+        pausing.refuse_more_than_a_job(until=options.until)
+        iteration_pauses.pause(options.job, actor=options.actor, note=options.reason)
+        console.result({"job": options.job}, f"Job {options.job} starts no further chunk until you resume it.")
+        return
     if target := pausing.target_of(options.queue, options.task, options.tenant):
         _pause_jobs(target, options, console)
         return
@@ -65,7 +72,12 @@ def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
 
 
 def resume(options: Namespace, console: Console) -> None:
-    """Let a paused queue, task or tenant run again. For a task, this also closes its breaker."""
+    """Let a paused queue, task, tenant or job run again. For a task, this also closes its breaker."""
+    if options.job is not None:
+        resumed = iteration_pauses.resume(options.job, actor=options.actor, note=options.note)
+        text = f"Job {options.job} {'goes on from its cursor' if resumed else 'was not paused'}."
+        console.result({"job": options.job, "was_paused": resumed}, text)
+        return
     if target := pausing.target_of(options.queue, options.task, options.tenant):
         ended = job_pauses.resume_all(pausing.ended_by_resume(target), actor=options.actor, note=options.note)
         said = [f"The {each} is {'closed' if each.scope == Scope.BREAKER else 'running again'}." for each in ended]

@@ -12,7 +12,7 @@ from queueops.cli.console import Console, Exit, commands, in_sections, table
 from queueops.cli.job_json import job_in_full
 from queueops.cli.jobs import state_and_reason
 from queueops.display import flow, words
-from queueops.display.jobs import history
+from queueops.display.jobs import history, iterations
 from queueops.display.jobs.payloads import readable
 from queueops.display.jobs.quarantine import explain, former_owner, pending_cancel
 from queueops.display.jobs.shown import ShownEvent, ShownJob, ShownStep
@@ -91,6 +91,8 @@ def _facts(job: ShownJob, reasons: Why) -> Iterator[tuple[str, object]]:
     yield from job.flow_facts.items()
     if job.expires_at:
         yield "Expiry", job.expires_at
+    if reasons.iteration:
+        yield "Done", job.text(iterations.in_one_line(reasons.iteration))
     if job.state == State.RUNNING:
         yield "Worker", job.worker
         yield "Lease ends", job.lease_expires_at
@@ -170,5 +172,7 @@ def _commands_for_wait(job: Job, wait: Wait) -> Iterator[tuple[str, str]]:
         yield f"requeue {job.id}", "wait for the value again"
     elif step.kind == StepKind.RECEIVE:
         yield f"send {job.id} {shlex.quote(step.name)} JSON", "give it the value"
+    elif step.kind == StepKind.ITERATE:
+        yield f"resume --job {job.id}", "let it go on"
     else:
         yield f"run-now {job.id}", "end its sleep"

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol, Self
 
 from django.utils import timezone
 
@@ -63,6 +63,7 @@ class Link(Protocol):
 class Suspension(NamedTuple):
     step: str
     raised_in: tuple[int, object]
+    yields_because: str = ""  # If so, the job only gives up its slot, and waits for nothing.
 
     @property
     def caught(self) -> str:
@@ -81,6 +82,7 @@ class BaseContext:
     abort_raised = False  # by force, wherever the handler was
     began: float | None = None  # when the handler was called, on the monotonic clock
     held_up = 0.0  # seconds for which other jobs have blocked its event loop
+    renewed_after = 0.0  # seconds into its run, from which its timeout counts
     background: Any = None  # what it has started outside its own thread or task
     gave_up_waiting = False  # The handler has raised a timeout, so what it was waiting for may go on.
     lingered_for = ""  # what of that it has had to wait for
@@ -195,6 +197,12 @@ class BaseContext:
             if on_abort := self.on_abort:
                 on_abort()
 
+    def stop(self, outcome: Outcome) -> NoReturn:
+        """Abort, and leave the handler at once."""
+        self.abort(outcome)
+        self.abort_seen = True
+        raise Aborted((self.abort_with or outcome).note)
+
     @contextmanager
     def own_queries(self, *, may_be_large: bool = False) -> Iterator[None]:
         """Around what queueops asks of the database for a handler, at a point from which the job can start again.
@@ -224,7 +232,17 @@ class BaseContext:
 
     def time_used(self) -> float:
         """The seconds that count against the timeout."""
-        return 0 if self.began is None else time.monotonic() - self.began - self.held_up
+        return 0 if self.began is None else self.run_time() - self.held_up - self.renewed_after
+
+    def run_time(self) -> float:
+        return 0 if self.began is None else time.monotonic() - self.began
+
+    def renew(self) -> None:
+        """The job has got somewhere, so its timeout and its attempts count afresh."""
+        self.renewed_after += self.time_used()
+        if self.attempt > 1:
+            self.attempt = 1
+            self.claim = self.claim._replace(attempt=1)
 
     # Talking to the store
 
@@ -247,8 +265,7 @@ class BaseContext:
 
     def _stop_if_lost(self, reply: StepReply) -> None:
         if reply.permit is Permit.LOST:
-            self.abort(LEASE_LOST)
-            self.check()
+            self.stop(LEASE_LOST)
 
     @staticmethod
     async def _acall(fn: Callable[[], Any]) -> Any:

@@ -4,12 +4,12 @@ import functools
 
 from queueops.context import frames
 from queueops.context.base import current
+from queueops.context.iterating import Iterating
 from queueops.context.public import Context
 from queueops.context.side_effects import SideEffects
-from queueops.context.workflow import Workflow
 
 
-class InnerContext(SideEffects, Workflow):
+class InnerContext(SideEffects, Iterating):
     keeps_tracebacks = False  # until ``close``, for a test that may raise the handler's error
 
     @functools.cached_property

@@ -59,6 +59,30 @@ def repeated_enqueue(task: str, wait: str) -> str:
     )
 
 
+def enqueue_before_iterate(task: str, name: str) -> str:
+    return (
+        f"The handler has enqueued {task} outside any step, before it iterates in {name!r}.\n"
+        "It runs from the top each time that it has yielded its slot, so that would be repeated. Give the enqueue a "
+        "key, or make it a step: context.once(name, lambda: task.enqueue(...).id). Then requeue the job. "
+        "That enqueues it once more."
+    )
+
+
+def step_while_iterating(name: str, iterating: str) -> str:
+    return (
+        f"Step {name!r} cannot start while step {iterating!r} iterates.\n"
+        "For a side effect of each item, enqueue a job for it. With atomic=True, that happens exactly once."
+    )
+
+
+def another_source(name: str, what: str) -> str:
+    return (
+        f"Step {name!r} {what}\n"
+        "For this job to begin again from the first item, give the step another name and replaces=(). "
+        "Then requeue the job."
+    )
+
+
 def lost_error(name: str, what: str) -> str:
     return (
         f"The handler has gone on from an error of step {name!r}, {what}, so this attempt could take another way.\n"

@@ -9,6 +9,8 @@ from queueops.rules.requests import Request
 from queueops.rules.states import State
 
 if TYPE_CHECKING:
+    from django.db.models import QuerySet
+
     from queueops.context.inner import InnerContext
     from queueops.declare.result_types import RequestOf
     from queueops.models import Batch
@@ -19,8 +21,10 @@ T = TypeVar("T")
 class Context:
     """One attempt at a job. A task with `takes_context=True` gets it as its first argument.
 
-    `once`, `checkpoint`, `run`, `gather`, `receive` and `suspend` are *steps*: named calls whose outcome is stored
-    with the job. Each has a twin for `async def` tasks. Each raises `StepError` if its name was already used in
+    `once`, `checkpoint`, `iterate`, `run`, `gather`, `receive` and `suspend` are *steps*: named calls whose outcome
+    is stored with the job.
+
+    Each has a twin for `async def` tasks. Each raises `StepError` if its name was already used in
     this attempt, inside a transaction, or under `atomic=True`. Each takes `replaces`, for a deploy under unfinished
     jobs: the step's former name, or `()` for a step that is new.
     """
@@ -45,7 +49,7 @@ class Context:
 
     @property
     def attempt(self) -> int:
-        """Which attempt this is, from 1. It starts over after a requeue, and after each wait of a workflow."""
+        """Which attempt this is, from 1. It starts over after a requeue, a wait, or a chunk of `iterate`."""
         return self._inner.attempt
 
     @property
@@ -186,6 +190,50 @@ class Context:
         """`once` for an async task. It awaits what `fn` or `check` returns, if that can be awaited."""
         step = self._inner.aonce(name, fn, retry_on, discard_on=discard_on, check=check, replaces=replaces)
         return cast(T, await step)
+
+    # Long jobs
+
+    def iterate(
+        self,
+        name: str,
+        source: "QuerySet[Any, T] | Sequence[T]",
+        fn: Callable[[list[T]], object],
+        chunk: int = 100,
+        atomic: bool = False,
+        *,
+        replaces: str | Sequence[str] | None = None,
+    ) -> int:
+        """Call `fn` with each chunk of `source`, and store a cursor, from which every later attempt goes on.
+
+        Each chunk reports progress, and renews the job's attempts and its timeout. Between chunks the job can be
+        paused, and yields its slot to jobs that wait. Its handler then runs again from the top.
+
+        Args:
+            name: The step's name.
+            source: A queryset, which is read in the order of its primary key, or a sequence.
+            fn: It takes a list of items, and may start no step.
+            chunk: How many items at a time.
+            atomic: Commit what `fn` writes together with the cursor, exactly once. Otherwise a chunk that was cut
+                off is repeated.
+            replaces: The step's former name, or `()` if it is new.
+
+        Returns:
+            How many items there were, in all attempts.
+        """
+        return self._inner.iterate(name, source, fn, chunk, atomic, replaces)
+
+    async def aiterate(
+        self,
+        name: str,
+        source: "QuerySet[Any, T] | Sequence[T]",
+        fn: Callable[[list[T]], object],
+        chunk: int = 100,
+        atomic: bool = False,
+        *,
+        replaces: str | Sequence[str] | None = None,
+    ) -> int:
+        """`iterate` for an async task. A plain `fn` runs in a thread, and `atomic=True` needs one."""
+        return await self._inner.aiterate(name, source, fn, chunk, atomic, replaces)
 
     # Workflows
 

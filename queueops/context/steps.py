@@ -55,6 +55,8 @@ class Steps(Holding):
     _recalling: Future[StepReply] | None = None
     _handler_runs_in: tuple[int, object] | None = None
     _handlers_own_step = ""  # the named call that the handler's own thread or task is inside
+    _iterating_in: str | None = None
+    _enqueued_outside_steps: str | None = None  # a task, if this attempt has
     _last_result_at = 0.0
     _tries_a_step_again = False  # This attempt has reached a step that failed in an earlier one.
     _is_past_a_failure = False  # Such a step has now succeeded, so new steps after it are expected, and are no renames.
@@ -157,6 +159,8 @@ class Steps(Holding):
     def _refuse_here(self, name: str) -> None:
         if self.step_error is not None or self.unstorable:
             raise UncertainOutcome(f"Step {name!r} cannot start: an earlier step did not end cleanly.")
+        if self._iterating_in:
+            self._misfit(misfits.step_while_iterating(name, self._iterating_in))
         if self.atomic:
             raise StepError(f"Step {name!r} cannot run in a task with atomic=True, whose transaction may roll back.")
         if obstacle := self.link.obstacle_to_steps():
@@ -286,6 +290,8 @@ class Steps(Holding):
             wait = self.suspension.step
         if wait is not None:
             self._misfit(misfits.repeated_enqueue(request.task, wait))
+        if not inside:
+            self._enqueued_outside_steps = request.task
 
     def _misfit(self, said: str) -> NoReturn:
         self.misuse = self.misuse or StepError(said)

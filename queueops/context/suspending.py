@@ -18,8 +18,8 @@ class Suspending(BaseContext):
     cancelled_to_suspend = False
     _waits_starting = 0  # that async code has begun, and that have neither ended nor suspended the job yet
 
-    def _suspend_in(self, step: str) -> NoReturn:
-        self.suspension = self.suspension or Suspension(step, this_thread_and_task())
+    def _suspend_in(self, step: str, yields_because: str = "") -> NoReturn:
+        self.suspension = self.suspension or Suspension(step, this_thread_and_task(), yields_because)
         raise Suspended(f"The job waits in step {step!r}.")
 
     def _refuse_if_suspended(self, name: str) -> None:

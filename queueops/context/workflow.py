@@ -23,7 +23,7 @@ from queueops.fields import SECOND, to_micros
 from queueops.rules import options, workflows
 from queueops.rules.arguments import payloads
 from queueops.rules.declarations import Duration
-from queueops.rules.failures.endings import CANCELLED
+from queueops.rules.failures.endings import CANCELLED, LEASE_LOST
 from queueops.rules.requests import Request
 from queueops.rules.step_calls import Child, StepCall
 from queueops.rules.workflows import THEN, StepKind
@@ -202,16 +202,12 @@ class Workflow(Steps):
     def _reached(self, mark: Mark, reply: StepReply) -> StepReply:
         self._stop_if_lost(reply)
         if reply.permit is Permit.CANCELLED:
-            self._stop_as_cancelled()
+            self.stop(CANCELLED)
         if reply.permit is Permit.OVER_LIMIT:
             raise LimitReached(workflows.too_many_steps(self.job_id, mark.step))
         if reply.permit is Permit.WAIT:
             self._suspend_in(mark.step)
         return reply
-
-    def _stop_as_cancelled(self) -> None:
-        self.abort(CANCELLED)
-        self.check()
 
     def _saving(self, mark: Mark, value: Any) -> Mark:
         if inspect.iscoroutine(value):
@@ -241,11 +237,9 @@ class Workflow(Steps):
             with self.own_queries(may_be_large=True):
                 return new_batches.create_for_step(mark, requests, bool(allow_failures))
         except new_batches.LeaseLost:
-            self._stop_if_lost(StepReply(Permit.LOST))
-            raise
+            self.stop(LEASE_LOST)
         except new_batches.Cancelled:
-            self._stop_as_cancelled()
-            raise
+            self.stop(CANCELLED)
 
     def _ended(self, mark: Mark, batch: "Batch") -> "Batch":
         if batch.failed_when_let_go is None:

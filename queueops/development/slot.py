@@ -63,7 +63,7 @@ class InlineSlot:
             in_step, outlived = bool(attempt.open_steps), bool(context.steps_under_way)
             tracker_event = self._link.take_tracker_event(context.claim.id)
             self._news.reports.append(
-                Report(attempt.claim, outcome, context.time_used(), in_step, outlived, tracker_event)
+                Report(attempt.claim, outcome, context.run_time(), in_step, outlived, tracker_event)
             )
         self._ring()
 

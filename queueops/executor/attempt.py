@@ -11,12 +11,11 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     ExitStack,
-    contextmanager,
     nullcontext,
     suppress,
 )
@@ -25,7 +24,6 @@ from typing import Any, NamedTuple, NoReturn
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.conf import settings
 from django.db import Error, ProgrammingError, transaction
-from django.db.transaction import TransactionManagementError
 
 from queueops import registry, signals
 from queueops.conf import config
@@ -281,7 +279,7 @@ def _run_atomically(task: Task[..., Any], context: InnerContext) -> Outcome:
                 tx.begin(own=False)
             context.began = began = time.monotonic()
             transaction.on_commit(after_commit, tx.connection.alias)  # before the handler's own callbacks
-            with _no_block_left_open(tx.connection):
+            with db.no_block_left_open(tx.connection):
                 value = _call(task, context)
             outcome = _returned(task, context, value)
             if outcome.ending is Ending.RETURNED:
@@ -302,21 +300,6 @@ def _run_atomically(task: Task[..., Any], context: InnerContext) -> Outcome:
         if own and tx.ONE_WRITER:  # leave a gap in which every waiting writer gets its turn
             time.sleep(min(context.time_used() / 5, 0.15))
     return outcome.noting("Its database writes were rolled back.")
-
-
-@contextmanager
-def _no_block_left_open(connection: Any) -> Iterator[None]:
-    """Our commit would end the handler's block instead, and the job would seem completed with nothing committed."""
-    depth = len(connection.atomic_blocks)
-    error = TransactionManagementError("The handler entered transaction.atomic() and never left it.")
-    try:
-        yield
-    finally:
-        left_open = connection.atomic_blocks[depth:]
-        for block in reversed(left_open):
-            block.__exit__(type(error), error, None)
-    if left_open:
-        raise error
 
 
 def _complete(tx: Vendor, context: InnerContext, outcome: Outcome, ran: float) -> bool:
@@ -391,6 +374,8 @@ def _raised(context: InnerContext, error: Any) -> Outcome:
 def _suspended(context: InnerContext, suspension: Suspension, error: BaseException | None) -> Outcome:
     leaving = (Suspended, asyncio.CancelledError) if context.cancelled_to_suspend else (Suspended,)
     if not context.suspension_raised or (error is not None and errors.holds(error, leaving)):
+        if suspension.yields_because:
+            return Outcome(Ending.SNOOZED, note=suspension.yields_because, has_yielded=True)
         return Outcome(
             Ending.SNOOZED, note=context.mask.text(f"It waits in step {suspension.step!r}."), step=suspension.step
         )

@@ -232,7 +232,7 @@ class Runner:
             if context.claim.alone and not context.lingered_for and (work := context.background.unfinished()):
                 outcome = outcome.noting(f"Its handler left {work} running, which ends with its executor.")
             context.background.close()
-        seconds = context.time_used() + context.held_up
+        seconds = context.run_time()
         with self._handing_on:
             successor = self._slots.hand_on()
             successors_context = self._new_context(successor.claim) if successor else None

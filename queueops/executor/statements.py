@@ -48,7 +48,7 @@ def _tag(connection: Any, driver: Any) -> None:
     if context := current.get():
         # A cluster or a proxy may have no named locks. A broken connection fails again at its first use.
         with suppress(connection.Database.Error), driver.cursor() as cursor:
-            cursor.execute(sessions.tagging(context.claim.token))
+            cursor.execute(sessions.tagging(context.claim.id))
 
 
 def _watch_client(connection: Any, driver: Any) -> None:

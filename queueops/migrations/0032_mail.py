@@ -1,7 +1,6 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-from queueops.migrations._one_way import ONE_WAY
 from queueops.migrations._resumable import UnlessDone
 
 
@@ -40,5 +39,4 @@ class Migration(migrations.Migration):
                 "mailchunk", models.UniqueConstraint(fields=("job", "position"), name="queueops_mailchunk_once")
             )
         ),
-        ONE_WAY,
     ]

@@ -48,13 +48,15 @@ class Step(QueueModel):
     result_json = models.TextField(null=True, help_text="NULL on a finished step: its result could not be stored.")
     owner_left = models.BooleanField(default=False, help_text="Its handler is known to have ended.")
     has_check = models.BooleanField(null=True, help_text="While it is open, a later attempt can check it.")
-    kind = models.CharField(max_length=10, null=True, help_text="checkpoint, gather, run, receive, suspend or then.")
+    kind = models.CharField(max_length=10, null=True, help_text="The call that made it. NULL: once.")
     until = InstantField(null=True, help_text="When a receive times out, or a suspend ends.")
     batch_id = models.BigIntegerField(null=True, help_text="The batch that it waits for.")
     failure = models.CharField(max_length=10, null=True, help_text="raised or uncaught. NULL: the call returns.")
     call_json = models.TextField(
         null=True, help_text="Where its handler called it, and for which child. NULL: nothing special."
     )
+    cursor_json = models.TextField(null=True, help_text="How far an iterate has come.")
+    paused = models.BooleanField(null=True, help_text="An operator has asked this iterate to start no further chunk.")
 
     class Meta:
         default_permissions = ()

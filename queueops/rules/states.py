@@ -44,6 +44,7 @@ class Kind(StrEnum):
     COMPLETED = auto()
     FAILED = auto()  # and will be retried
     SNOOZED = auto()
+    YIELDED = auto()  # its slot, between two chunks
     SUSPENDED = auto()  # until the wait that the step names is over
     GIVEN_BACK = auto()  # the attempt ended through no fault of the job's, and does not count
     DEAD = auto()
@@ -52,10 +53,13 @@ class Kind(StrEnum):
     RECOVERED = auto()
     REQUEUED = auto()
     EXPEDITED = auto()  # an operator ran a scheduled job now
+    RESUMED = auto()  # after a pause, which need not have taken effect
     RESTORED = auto()
     # The kinds below leave the state as it was.
     MERGED = auto()  # a later enqueue of its unique value gave it newer arguments
     CANCEL_REQUESTED = auto()
+    PAUSE_REQUESTED = auto()
+    ADVANCED = auto()  # by a chunk, after which its attempts count afresh
     LATE_OUTCOME = auto()
     STEP_STARTED = auto()
     STEP_FINISHED = auto()

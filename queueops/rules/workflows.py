@@ -20,6 +20,7 @@ class StepKind(StrEnum):
     RECEIVE = auto()
     SUSPEND = auto()
     THEN = auto()
+    ITERATE = auto()
 
 
 WAITS = (StepKind.GATHER, StepKind.RUN, StepKind.RECEIVE, StepKind.SUSPEND)

@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from django.db import DatabaseError, InterfaceError, OperationalError, connections, models, transaction
+from django.db.transaction import TransactionManagementError
 
 from queueops.fields import from_micros
 from queueops.models.base import queue_alias
@@ -129,6 +130,21 @@ def available(*, may_be_large: bool = False) -> Iterator[None]:
         if tx.is_busy(error) or (was_lost and not may_be_large):
             raise Unavailable from error
         raise
+
+
+@contextmanager
+def no_block_left_open(connection: Any) -> Iterator[None]:
+    """Our commit would end the handler's block instead, and the work would seem done with nothing committed."""
+    depth = len(connection.atomic_blocks)
+    error = TransactionManagementError("The handler entered transaction.atomic() and never left it.")
+    try:
+        yield
+    finally:
+        left_open = connection.atomic_blocks[depth:]
+        for block in reversed(left_open):
+            block.__exit__(type(error), error, None)
+    if left_open:
+        raise error
 
 
 def after_commit(function: Callable[[], object]) -> None:

@@ -86,10 +86,11 @@ class InlineAttempt:
             attempt_finished.connect(self._note_error, sender=task)
             stack.callback(attempt_finished.disconnect, self._note_error, sender=task)
             if self._claim.timeout:
-                timer = threading.Timer(self._claim.timeout, _time_out, [self._context, self._claim.timeout])
+                ended = threading.Event()
+                timer = threading.Thread(target=_time_out, args=[self._context, self._claim.timeout, ended])
                 timer.start()
                 stack.callback(timer.join)  # Its thread holds the context.
-                stack.callback(timer.cancel)
+                stack.callback(ended.set)
             return contextvars.Context().run(self._run, task)
 
     def _run(self, task: Task[..., Any]) -> Outcome:
@@ -155,9 +156,17 @@ class InlineAttempt:
         pass
 
 
-def _time_out(context: InnerContext, timeout: float) -> None:
-    with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
-        context.abort(timed_out(timeout))
+def _time_out(context: InnerContext, timeout: float, ended: threading.Event) -> None:
+    """It waits by a clock that a test cannot freeze, and starts again whenever a chunk has renewed the timeout."""
+    renewed_after = 0.0
+    seconds = timeout
+    while not ended.wait(seconds):
+        if context.renewed_after == renewed_after:
+            with suppress(RuntimeError):  # an async handler ended this very moment, and its loop with it
+                context.abort(timed_out(timeout))
+            return
+        renewed_after = context.renewed_after
+        seconds = max(timeout - context.time_used(), 0)
 
 
 def _is_broken(connection: Any) -> bool:

@@ -77,6 +77,8 @@ class BackgroundLog:
 def _in_words(state: State, outcome: Outcome) -> str:
     if state is not State.SCHEDULED:
         return state
+    if outcome.has_yielded:
+        return "waiting for its next turn"
     if outcome.ending is Ending.SNOOZED:
         return "suspended" if outcome.step else "snoozed"
     return "waiting for a retry"

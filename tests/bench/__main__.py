@@ -1,6 +1,6 @@
 """Run a benchmark in a virtualenv of its own, with the peers installed: python3.12 -m tests.bench [NAME] [options]
 
-NAME is compare (the default), corners, flow, ratios, scale, schedules, soak, turns, upgrade or workflows.
+NAME is compare (the default), backfill, corners, flow, ratios, scale, schedules, soak, turns, upgrade or workflows.
 Each takes --help. The virtualenv is .venv-bench, or the directory that BENCH_VENV names.
 """
 
@@ -35,7 +35,19 @@ if not installed.exists() or installed.read_text() != wanted:
     subprocess.run([python, "-m", "pip", "install", "-q", "mysqlclient"])  # Without it, MariaDB is left out.
     installed.write_text(wanted)
 words = sys.argv[1:]
-names = ("compare", "corners", "flow", "ratios", "scale", "schedules", "soak", "turns", "upgrade", "workflows")
+names = (
+    "backfill",
+    "compare",
+    "corners",
+    "flow",
+    "ratios",
+    "scale",
+    "schedules",
+    "soak",
+    "turns",
+    "upgrade",
+    "workflows",
+)
 name = words.pop(0) if words and words[0] in names else "compare"
 os.chdir(ROOT)
 os.execv(python, [python, "-m", f"tests.bench.{name}", *words])

@@ -17,6 +17,7 @@ from queueops.store.operator.orders import Action
 from queueops.store.schedules import declared_schedules, schedule_rows
 from tests.dashboard.batching import batch_with
 from tests.dashboard.situations import failed, lost_inside
+from tests.iterating.tasks import halfway
 from tests.store.puppet import Puppet, ago
 from tests.workflows.tasks import approve, suspended
 
@@ -156,7 +157,17 @@ def correct_value():
     return Form(f"jobs/{job.id}/", {"value": "true", "note": "a typo"})
 
 
+def pause_job():
+    return Form(f"jobs/{halfway().id}/", {"note": "peak hours"})
+
+
+def resume_job():
+    return Form(f"jobs/{queueops.pause(job=halfway().id).id}/")
+
+
 FORMS = {
+    "pause-job": pause_job,
+    "resume-job": resume_job,
     "correct-value": correct_value,
     "retry-batch": retry_batch,
     "cancel-batch": cancel_batch,

@@ -1,5 +1,6 @@
 """Statements and transactions that a handler leaves unfinished."""
 
+import asyncio
 import os
 import signal
 
@@ -9,6 +10,7 @@ from django.db import connection, transaction
 
 import queueops
 from queueops.testing import run_jobs
+from tests.support.board import board as shared_board
 from tests.support.jobs import fresh, reaches, where
 from tests.support.proxy import PgBouncer
 from tests.support.shop.models import Entry
@@ -181,3 +183,28 @@ def test_a_killed_jobs_session_is_ended_before_its_retry(database, workers, vict
         os.kill(worker.registration().executors[0][0], signal.SIGKILL)
     assert reaches(job, "completed").attempts == 2
     assert not busy() and Entry.objects.get().text == "2"
+
+
+@queueops.task(max_attempts=1, timeout=0.5)
+async def time_out():
+    await asyncio.Event().wait()
+
+
+@queueops.task(max_attempts=1)
+def hold_a_transaction():
+    with transaction.atomic():
+        Entry.objects.create(text="before")
+        shared_board.wait_at("timed out")
+        Entry.objects.create(text="after")
+
+
+@pytest.mark.slow
+@pytest.mark.databases("mariadb")
+def test_the_session_of_a_job_that_was_claimed_with_a_timed_out_one_is_left_alone(database, workers, board):
+    neighbour, timing_out = hold_a_transaction.enqueue(), time_out.enqueue()
+    workers.start(tasks=[__name__])
+    reaches(timing_out, "dead")
+    assert neighbour.events.get(kind="claimed").token == timing_out.events.get(kind="claimed").token
+    board.open("timed out")
+    wait_until(lambda: where(neighbour) != "running")
+    assert where(neighbour) == "completed"

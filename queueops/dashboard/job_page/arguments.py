@@ -102,6 +102,7 @@ def _about_mending(request: HttpRequest, job: Job) -> dict[str, Any]:
     return {
         "is_mendable": mends.is_mendable(job.state, job.reason),
         "finished_steps": db.rows(Step).filter(job_id=job.id, finished_at__isnull=False).count(),
+        "items_done": reasons.iteration.cursor.done if reasons.iteration else 0,
         "left_behind": reasons.left_behind_by and left_behind(reasons.left_behind_by),
         "requeue_also": also_changes(Action.REQUEUE, workflows.relatives(Action.REQUEUE, [job.id])),
     }

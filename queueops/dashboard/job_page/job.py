@@ -7,7 +7,7 @@ from django import forms
 from django.http import Http404, HttpRequest, HttpResponse
 
 from queueops.dashboard import batches, quarantine
-from queueops.dashboard.job_page import timeline, waterfall
+from queueops.dashboard.job_page import iteration, timeline, waterfall
 from queueops.dashboard.shell.access import action, actor, page
 from queueops.dashboard.shell.advice import with_dashboard_advice
 from queueops.dashboard.shell.forms import MAX_ID, Refusal, SeenForm, cleaned
@@ -32,6 +32,7 @@ from queueops.store.steps import sending, step_answers
 EVENTS = 60
 STEPS = 100
 SHOWN = 20_000  # characters of a payload or result, unless the whole is asked for
+_ENDING_A_WAIT: dict[str, str] = {StepKind.RECEIVE: "Timed out the wait for", StepKind.ITERATE: "Resumed"}
 
 
 class Options(forms.Form):
@@ -64,6 +65,7 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "is_mendable": mends.is_mendable(job.state, job.reason),
         "attempts_made": history.attempts_made(job, reasons.numbering.earlier),
         "progress": shown.progress,
+        "iteration": reasons.iteration and iteration.card_of(reasons.iteration, shown),
         **_explanation(shown, reasons),
         **_relations(job, shown, reasons.wait),
         **_events(shown, reasons.numbering, options["before"]),
@@ -185,6 +187,6 @@ def run_now(request: HttpRequest, job_id: int) -> str:
     held = still_held(why.find(job, one_job.last_change(job.id), Snapshot()))
     ended = ""
     if wait:
-        what = "Timed out the wait for" if wait.step.kind == StepKind.RECEIVE else "Ended the sleep"
+        what = _ENDING_A_WAIT.get(wait.step.kind or "", "Ended the sleep")
         ended = f"{what} “{ShownJob(job).step(wait.step)}”."
     return f"{ended} Job {job.id}, {job.task}, is due now. {held}".strip()

@@ -25,6 +25,10 @@ _STYLES: dict[str, Style] = {
     Kind.COMPLETED: Style("Completed", "completed"),
     Kind.FAILED: Style("Failed, to be retried", "scheduled"),
     Kind.SNOOZED: Style("Snoozed", "scheduled"),
+    Kind.YIELDED: Style("Yielded its slot", "scheduled"),
+    Kind.PAUSE_REQUESTED: Style("Pause requested", "suspended"),
+    Kind.RESUMED: Style("Resumed", "ready"),
+    Kind.ADVANCED: Style("Advanced in “{step}”", "running"),
     Kind.GIVEN_BACK: Style("Attempt given back", "scheduled"),
     Kind.DEAD: Style("Dead", "dead"),
     Kind.QUARANTINED: Style("Quarantined", "quarantined"),
@@ -53,6 +57,7 @@ _BY_DETAIL: dict[tuple[str, str], Style] = {
     (Kind.STEP_CHECKED, "not_happened"): Style("Step “{step}” checked: it had not happened", "scheduled"),
     (Kind.STEP_CHECKED, "unknown"): Style("Step “{step}” checked: still in doubt", "warn"),
     (Kind.STEP_FAILED, "checkpoint"): Style("Checkpoint “{step}” failed", "scheduled"),
+    (Kind.STEP_FAILED, "iterate"): Style("A chunk of “{step}” failed", "scheduled"),
     (Kind.CANCELLED, "discard"): Style("Discarded", "cancelled"),
     (Kind.WAIT_ENDED, "failed"): Style("The wait in “{step}” failed", "warn"),
 }
@@ -104,7 +109,7 @@ def entries(history: History, numbering: Numbering, job: ShownJob) -> list[Entry
         style = _RESUMED if resumed else _style(event)
         if event.kind == Kind.CLAIMED and event.token in never_started:
             style = _PREFETCHED_IN_VAIN
-        if event.state and event.kind != Kind.EXPEDITED:
+        if event.state and event.kind not in (Kind.EXPEDITED, Kind.RESUMED):
             suspended = event.kind == Kind.SUSPENDED and bool(event.step)
         number = numbering.of(event)
         title = style.title.format(attempt=number, state=event.state, step=event.step, detail=event.detail)

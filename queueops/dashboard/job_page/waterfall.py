@@ -20,6 +20,7 @@ _STEP_TONES = {
     "running": "running",
     "waiting": "suspended",
     "sleeping": "suspended",
+    "paused": "suspended",
     "sent early": "ready",
     "open": "warn",
     "to be checked": "warn",

@@ -1,7 +1,7 @@
 """A job's state, attempts and steps in words that stay true after it has been requeued or resolved."""
 
 from queueops.models import Job, Step
-from queueops.rules.states import FINISHED, WAITING, Reason, State
+from queueops.rules.states import FINISHED, STOPPED, WAITING, Reason, State
 from queueops.rules.workflows import StepKind
 
 _UNFINISHED_STEP: dict[str, str] = {
@@ -44,4 +44,14 @@ def _wait_state(step: Step, job: Job) -> str:
         return "failed"
     if job.state in FINISHED:
         return "closed"
+    if step.kind == StepKind.ITERATE:
+        return _iteration_state(step, job)
     return "sleeping" if step.kind == StepKind.SUSPEND else "waiting"
+
+
+def _iteration_state(step: Step, job: Job) -> str:
+    if job.state == State.RUNNING:
+        return "running"
+    if job.state in STOPPED:
+        return "stopped"
+    return "paused" if step.paused else "waiting"

@@ -6,7 +6,7 @@ from django.conf import settings
 
 from queueops.conf import config
 from queueops.display import batches, flow, flow_values, pauses, words
-from queueops.display.jobs import history
+from queueops.display.jobs import history, iterations
 from queueops.display.jobs.shown import ShownJob
 from queueops.exceptions import ArgumentsDoNotFit, Discard, GiveUp, Retry, StepError
 from queueops.queries.clock import seconds_between
@@ -32,7 +32,6 @@ from queueops.rules.states import WAITING, Kind, Reason, State
 from queueops.store.operator.orders import DISCARD
 
 KEPT_APART = "each has lost a worker, and one of them may be the cause, so they do not share one again"
-_REQUEUE = "A requeue runs it again from the start, except for any step that has finished."
 _PREFETCHED_AT_MOST = 2  # seconds, within which a healthy worker gives the job back or says that it runs
 _ENDINGS: dict[str, str] = {
     Reason.ERROR: "raised an error",
@@ -45,7 +44,7 @@ _ENDINGS: dict[str, str] = {
 def sentence(why: Why) -> str:
     line = f"It is also {_uncapitalized(_in_line(why.stalled_line, why))}" if why.stalled_line else ""
     others = flow.holds_others(why.job, why.behind)
-    said = " ".join(filter(None, [why.contradiction, _where(why), line, _expiry(why), others]))
+    said = " ".join(filter(None, [why.contradiction, _where(why), _pause_to_come(why), line, _expiry(why), others]))
     return ShownJob(why.job).text(said)
 
 
@@ -72,6 +71,19 @@ def _in_line(place: InLine, why: Why) -> str:
     return f"{position} in line for {flow.line_value(why.job)}, {behind}."
 
 
+def _pause_to_come(why: Why) -> str:
+    iteration = why.iteration
+    if not (iteration and iteration.pause) or why.job.suspended:
+        return ""
+    return iterations.pause_to_come(iteration, why.now)
+
+
+def _requeue(why: Why) -> str:
+    if why.iteration and not why.iteration.step.finished_at:
+        return f"A requeue goes on from its cursor, at {iterations.in_one_line(why.iteration)}."
+    return "A requeue runs it again from the start, except for any step that has finished."
+
+
 def _expiry(why: Why) -> str:
     job = why.job
     if job.state not in WAITING or not job.expires_at:
@@ -89,7 +101,7 @@ def _where(why: Why) -> str:
         stalled = isinstance(why.obstacle, Paused | Halted | Unserved) and _stalled(why.obstacle, why)
         return _scheduled(why) + (f" But for now {stalled}." if stalled else "")
     if why.obstacle:
-        return _waiting(why.obstacle, why)
+        return f"{_waiting(why.obstacle, why)} {_yielded(why)}".strip()
     if job.state == State.RUNNING:
         if job.started_at is None:
             return f"Attempt {_attempt(why)} waits for its executor to start on {words.worker_name(job.worker)}."
@@ -99,6 +111,13 @@ def _where(why: Why) -> str:
         doing = f"Attempt {_attempt(why)} has run for {running_for}"
         return f"{doing} on {words.worker_name(job.worker)}." + " It has been asked to stop." * job.cancel_requested
     return _ended(why)
+
+
+def _yielded(why: Why) -> str:
+    event = why.last_change
+    if not (event and event.kind == Kind.YIELDED):
+        return ""
+    return f"It yielded its slot {words.ago(event.at, why.now)}, and goes on from its cursor. {event.note}"
 
 
 def _prefetched(why: Why) -> str:
@@ -124,7 +143,7 @@ def _ended(why: Why) -> str:
         case State.COMPLETED if manual:
             return f"Marked completed{by} {ago}{note}"
         case State.COMPLETED:
-            if job.awaits is not None:  # Its last start was only when it last resumed.
+            if job.awaits is not None or why.iteration:  # Its last start was only when it last resumed.
                 whole = words.duration(seconds_between(job.enqueued_at, job.changed_at))
                 return f"Completed {ago}, {whole} after it was enqueued, on attempt {_attempt(why)}."
             took = words.duration(seconds_between(job.started_at or job.changed_at, job.changed_at))
@@ -164,11 +183,11 @@ def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
     if _raised(why) == _path_of(StepError):
         return f"Dead: a step was refused {ago}, and has not run. Mend the task as the error says, then requeue."
     if _raised(why) == _path_of(GiveUp):
-        return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. {_REQUEUE}"
+        return f"Dead: attempt {_attempt(why)} raised GiveUp {ago}. {_requeue(why)}"
     ending = _ENDINGS.get(job.reason, "failed")
     early = job.reason in (Reason.ERROR, Reason.TIMEOUT) and job.attempts < job.max_attempts
     because = ", which its task does not retry" * early
-    return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. {_REQUEUE}"
+    return f"Dead: attempt {_attempt(why)} {ending} {ago}{because}. {_requeue(why)}"
 
 
 def _expired(why: Why, note: str) -> str:
@@ -191,6 +210,8 @@ def _path_of(kind: type[Exception]) -> str:
 def _scheduled(why: Why) -> str:
     if other := why.deadlocked_with:
         return f"Deadlocked: this job and job {other} each wait for a job in the other's line. Cancel one of the two."
+    if why.job.suspended and why.iteration and why.job.awaits == why.iteration.step.name:
+        return iterations.paused(why.iteration, why.now)
     if why.job.suspended:
         return batches.waits_for(why.wait, why.now) if why.wait else "Suspended."
     job, due = why.job, words.relative(why.job.run_after, why.now)

@@ -10,7 +10,7 @@ from queueops.fields import SECOND, to_micros
 from queueops.models import Job
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures import rollups
-from queueops.queries.jobs import running
+from queueops.queries.jobs import iterations, running
 from queueops.queries.snapshot import Snapshot
 from queueops.queries.workers import JudgedWorker
 from queueops.rules.states import Reason, State
@@ -26,6 +26,7 @@ class Lease:
     owner: JudgedWorker | None
     now: datetime
     usual_run_time: float | None
+    is_advancing: bool  # through the chunks of an iterate, however long it has run
 
     @property
     def seconds_left(self) -> float:
@@ -49,15 +50,24 @@ class Lease:
     def is_slow(self) -> bool:
         if self.job.reason == Reason.PREFETCHED:  # It may not have started.
             return False
+        if self.is_advancing:
+            return False
         usual = self.usual_run_time
         return usual is not None and self.running_for >= max(usual * SLOW_FACTOR, SLOW_AFTER)
 
 
 def of(jobs: list[Job], snapshot: Snapshot) -> list[Lease]:
-    lengthy = {job.task for job in jobs if seconds_between(job.changed_at, snapshot.now) >= SLOW_AFTER}
-    usual = rollups.usual_run_times(lengthy, snapshot.now)
+    lengthy = [job for job in jobs if seconds_between(job.changed_at, snapshot.now) >= SLOW_AFTER]
+    usual = rollups.usual_run_times({job.task for job in lengthy}, snapshot.now)
+    advancing = iterations.advancing([job.id for job in lengthy], snapshot.now)
     return [
-        Lease(job=job, owner=snapshot.worker(job.worker), now=snapshot.now, usual_run_time=usual.get(job.task))
+        Lease(
+            job=job,
+            owner=snapshot.worker(job.worker),
+            now=snapshot.now,
+            usual_run_time=usual.get(job.task),
+            is_advancing=job.id in advancing,
+        )
         for job in jobs
     ]
 

@@ -8,7 +8,7 @@ from queueops.queries.batches import batch_summaries, workflows
 from queueops.queries.clock import seconds_between
 from queueops.queries.figures.counts import Size
 from queueops.queries.flow import blocked, lines, rates
-from queueops.queries.jobs import attempts, running, suspects
+from queueops.queries.jobs import attempts, iterations, running, suspects
 from queueops.queries.snapshot import Snapshot
 from queueops.rules.failures.isolation import IN_A_WORKERS_DEATH, ISOLATED, WHY_ALONE
 from queueops.rules.flow import GateName, Rate
@@ -112,6 +112,7 @@ class Why:
     left_behind_by: int | None  # the workflow that has gone on from this job's failure
     failure_stands: str | None  # the wait whose failure this dead job gets in every attempt
     deadlocked_with: int | None  # a job that it waits for in the end, and that waits for it
+    iteration: iterations.Iteration | None
 
     @property
     def in_line(self) -> InLine | None:
@@ -150,6 +151,7 @@ def find(job: Job, last_change: int, snapshot: Snapshot) -> Why:
         left_behind_by=workflows.left_behind_by(job),
         failure_stands=workflows.failure_that_stands(job, event),
         deadlocked_with=workflows.deadlocked_with(job),
+        iteration=iterations.latest(job, snapshot.now),
     )
 
 

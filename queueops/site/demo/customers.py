@@ -20,6 +20,7 @@ class Customers:
         if second == 0:
             self.have_a_bad_morning()
             self.choose_reports()
+            shop.backfill_totals.enqueue(orders=1_000_000)
             workflows.fulfil_order.enqueue(order_id=next(self.orders))  # This one waits for you to approve it.
         if random.random() < 0.4:
             self.place_order()

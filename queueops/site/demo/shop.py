@@ -147,6 +147,12 @@ def sales_report(context: Context, days: int) -> dict[str, int]:
     return {"orders": orders}
 
 
+@queueops.task(name="shop.backfill_totals", queue_name="reports", takes_context=True)
+def backfill_totals(context: Context, orders: int) -> int:
+    """It takes some minutes, and can be paused on its page."""
+    return context.iterate("orders", range(orders), lambda chunk: time.sleep(random.uniform(0.2, 0.4)), chunk=1000)
+
+
 @queueops.task(name="shop.expire_carts", queue_name="orders", every=60)
 def expire_carts() -> int:
     return random.randrange(5)

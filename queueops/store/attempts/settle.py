@@ -11,7 +11,7 @@ from queueops.rules.failures.causes import Signature
 from queueops.rules.failures.endings import CUT_OFF, Decision, Ending, Facts, Outcome, decide
 from queueops.rules.states import STOPPED, Kind, Reason, State
 from queueops.rules.text import ERROR_LIMIT, NOTE_LIMIT, storable
-from queueops.rules.workflows import Failure
+from queueops.rules.workflows import Failure, StepKind
 from queueops.store import transitions
 from queueops.store.attempts import causes, contradictions, late_outcomes, output, raised, sessions, unknown_tasks
 from queueops.store.attempts.late_outcomes import LateOutcome
@@ -77,8 +77,8 @@ def complete_with_handler(
 
 def end_attempts(tx: Vendor, attempts: Sequence[Ended]) -> list[State]:
     """Move each job to where the rules send it, and return where that is."""
-    maybe_killed = [each.job.token for each in attempts if each.outcome.ending in _MAY_BE_KILLED and each.job.token]
-    sessions.end(tx, maybe_killed)
+    maybe_killed = [each.job for each in attempts if each.outcome.ending in _MAY_BE_KILLED]
+    sessions.end(tx, [(job.id, job.token) for job in maybe_killed if job.token])
     decisions, failures = _decide_all(tx, attempts)
     fingerprints = causes.remember(tx, [failure for failure in failures if failure])
     changes = []
@@ -181,6 +181,8 @@ def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | Non
 def _deadline(wait: StepRow | None, now: int) -> int | None:
     if wait is None or wait.finished_at:  # The awaited value has come since the handler asked.
         return now
+    if wait.kind == StepKind.ITERATE and not wait.paused:  # It has been resumed since the handler saw its pause.
+        return now
     return None if wait.until is None else max(wait.until, now)
 
 
@@ -249,6 +251,8 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
         return Kind.SUSPENDED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
+    if outcome.has_yielded and decision.state is State.SCHEDULED:
+        return Kind.YIELDED
     if decision.attempts < job.attempts and not outcome.renews_attempts:
         return Kind.SNOOZED if outcome.ending is Ending.SNOOZED else Kind.GIVEN_BACK
     if decision.state in (State.READY, State.SCHEDULED):

@@ -53,7 +53,7 @@ def screen(tx: Vendor, candidates: Sequence[Candidate], *, any_pause: bool) -> S
 def _held(tx: Vendor, jobs: Sequence[JobRow], *, any_pause: bool) -> dict[JobRow, str]:
     """The key of what holds each of these jobs, for those that something does. A person's pause comes first."""
     keys_of = {job: pauses.pause_keys(job.task, job.tenant) if any_pause else [] for job in jobs}
-    in_force = set(_pauses_in_force(tx, {key for keys in keys_of.values() for key in keys}))
+    in_force = set(pauses_in_force(tx, {key for keys in keys_of.values() for key in keys}))
     of_breakers = set()
     for job, keys in keys_of.items():
         if target := breakers.target_of(job):
@@ -65,7 +65,7 @@ def _held(tx: Vendor, jobs: Sequence[JobRow], *, any_pause: bool) -> dict[JobRow
     return {job: key for job, key in found.items() if key}
 
 
-def _pauses_in_force(tx: Vendor, keys: Collection[str]) -> dict[str, int | None]:
+def pauses_in_force(tx: Vendor, keys: Collection[str]) -> dict[str, int | None]:
     """When each ends, by its key."""
     if not keys:
         return {}
@@ -109,7 +109,7 @@ def recheck(tx: Vendor, keys: Collection[str], deployed: Deployed) -> bool:
 
     Returns whether any job has moved.
     """
-    in_force = _pauses_in_force(tx, keys)
+    in_force = pauses_in_force(tx, keys)
     again_at = {key: until for key, until in in_force.items() if until}
     of_breakers = list(filter(pauses.is_of_a_breaker, keys))
     open_ones = [each for each in breakers.lock(tx, of_breakers).values() if each.opened_at] if of_breakers else []
@@ -179,6 +179,6 @@ def sweep(deployed: Deployed) -> Iterator[bool]:
     """As ``promotion.sweep``. Timers leave no job stranded here, short of a change from outside."""
     with db.read() as tx:
         keys = set(tx.distinct("gated", State.BLOCKED, "gate_key", where=f"AND gate = '{_GATE}'"))
-        stranded = keys - _pauses_in_force(tx, keys).keys() - timers.are_set(tx, TimerKind.PAUSE, keys) if keys else ()
+        stranded = keys - pauses_in_force(tx, keys).keys() - timers.are_set(tx, TimerKind.PAUSE, keys) if keys else ()
     if stranded:
         yield db.write(recheck)(stranded, deployed)

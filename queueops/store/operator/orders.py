@@ -9,7 +9,7 @@ from queueops.exceptions import InvalidTransition
 from queueops.fields import SECOND
 from queueops.rules.states import STOPPED, WAITING, Kind, Reason, State
 from queueops.rules.text import NOTE_LIMIT, storable
-from queueops.rules.workflows import THEN
+from queueops.rules.workflows import THEN, StepKind
 from queueops.store import audit, transitions
 from queueops.store.attempts import late_outcomes
 from queueops.store.batches import families
@@ -181,11 +181,13 @@ def _complete(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decisio
 
 
 def _run_now(tx: Vendor, jobs: Sequence[JobRow], order: Order) -> list[_Decision]:
+    suspended = [job for job in jobs if job.state == State.SUSPENDED]
+    paused = {step.job_id for step in waits.awaited(tx, suspended) if step.kind == StepKind.ITERATE}
     decisions = []
     for job, values in zip(jobs, _to_waiting(tx, jobs, order), strict=True):
         if job.state == State.SCHEDULED:
             values["run_after"] = min(job.run_after, values["run_after"])
-        decisions.append(_Decision(Kind.EXPEDITED, values))
+        decisions.append(_Decision(Kind.RESUMED if job.id in paused else Kind.EXPEDITED, values))
     return decisions
 
 

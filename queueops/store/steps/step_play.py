@@ -109,6 +109,10 @@ class Play:
                 return StepReply(Permit.CANCELLED)
             if self.counts[claim.job_id] >= workflows.MAX_STEPS:
                 return StepReply(Permit.OVER_LIMIT)
+            if mark.kind == StepKind.ITERATE:
+                self._keep(self._new(mark))
+                self._note(mark, Kind.STEP_STARTED)
+                return _OK
             if mark.kind not in (StepKind.RECEIVE, StepKind.SUSPEND):
                 return _OK  # The step's row is added with its result, or with its batch.
             time, delay = json.loads(mark.text or "[null, null]")
@@ -122,22 +126,31 @@ class Play:
             self.events.append(ending.event(self.now))
         if step.finished_at or step.batch_id:
             return reply_of(step)
+        if step.kind == StepKind.ITERATE and not step.paused:
+            return _OK
         return StepReply(Permit.WAIT)
 
     def _save(self, mark: Mark, step: StepRow | None) -> StepReply:
         if step is None:
             self._keep(self._new(mark)._replace(finished_at=self.now, result_json=mark.text))
             self._note(mark, Kind.CHECKPOINT)
+        elif step.kind == StepKind.ITERATE and not step.finished_at:
+            self._keep(step._replace(finished_at=self.now, result_json=mark.text))
+            self._note(mark, Kind.STEP_FINISHED)
         return _OK
 
     def _failed(self, mark: Mark, step: StepRow | None) -> StepReply:
+        has_cursor = mark.kind == StepKind.ITERATE
         if mark.action is StepAction.FAIL:
-            self._note(mark, Kind.STEP_FAILED, storable(mark.text, NOTE_LIMIT), StepKind.CHECKPOINT.value)
-        elif mark.action is StepAction.KEEP_ERROR and step is None:
-            failed = self._new(mark)._replace(finished_at=self.now, failure=Failure.KEPT.value, result_json=mark.text)
-            self._keep(failed)
+            self._note(mark, Kind.STEP_FAILED, storable(mark.text, NOTE_LIMIT), mark.kind or "")
+        elif mark.action is StepAction.KEEP_ERROR and (step is None or (has_cursor and not step.finished_at)):
+            failed = step or self._new(mark)
+            self._keep(failed._replace(finished_at=self.now, failure=Failure.KEPT.value, result_json=mark.text))
         elif mark.action is StepAction.RELEASE_ERROR and step and step.failure == Failure.KEPT:
-            del self.steps[step.job_id, step.name]
+            if has_cursor:
+                self._keep(step._replace(finished_at=None, failure=None, result_json=None))
+            else:
+                del self.steps[step.job_id, step.name]
         return _OK
 
     def _new(self, mark: Mark) -> StepRow:

@@ -57,6 +57,7 @@ def end(tx: Vendor, endings: Sequence[WaitEnd]) -> None:
 def follow(tx: Vendor, changes: Sequence[Change]) -> None:
     """Bring waits and their batches in line with these changes. Each is to a job that waits, or has waited."""
     due = []
+    resumed = []
     suspended = []
     requeued = []
     cancelled = defaultdict(list)
@@ -64,13 +65,17 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
         job, values, event = change
         if values.get("state") == State.SUSPENDED:
             suspended.append(change.after)
+        elif event and event.kind is Kind.RESUMED:
+            resumed.append(job)
         elif job.state == State.SUSPENDED and values.get("state") in (State.READY, State.BLOCKED):
             due.append(job)
         elif event and (values.get("cancel_requested") or values.get("state") == State.CANCELLED):
             cancelled[event.actor, event.note].append(job)
         if event and event.kind is Kind.REQUEUED:
             requeued.append(job.id)
-    end(tx, [time_is_up(step) for step in awaited(tx, due) if not step.batch_id])
+    end(tx, [time_is_up(step) for step in awaited(tx, due) if step.kind in (StepKind.RECEIVE, StepKind.SUSPEND)])
+    if resumed:
+        step_rows.update(tx, [step._replace(paused=False) for step in awaited(tx, resumed)])
     if requeued:
         _wait_again(tx, requeued)
     awaited_batches = [step.batch_id for step in awaited(tx, suspended) if step.batch_id]

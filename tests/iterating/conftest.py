@@ -1,0 +1,1 @@
+from tests.workflows.scripts import deploy  # noqa: F401
