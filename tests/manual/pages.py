@@ -1,8 +1,13 @@
-"""Read the code blocks of a page, and put into a project those that name a file."""
+"""Read the code blocks of a page, run one, or put into a project those that name a file."""
 
 import re
+from datetime import timedelta
 from typing import NamedTuple
 
+from django.utils import timezone
+
+import queueops
+from queueops.models import Job
 from tests.support.workers import ROOT
 
 
@@ -17,6 +22,19 @@ def blocks(page):
 
 def blocks_of(text):
     return [Block(*found) for found in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)]
+
+
+def example(page, holding):
+    """The code of the page's one block that holds this text."""
+    (code,) = [block.code for block in blocks(f"docs/{page}") if holding in block.code]
+    return code
+
+
+def run_example(page, holding, **names):
+    """``names`` are what the example takes for granted. Returns them, with those that it has defined."""
+    names |= {"__name__": "manual", "queueops": queueops, "timedelta": timedelta, "timezone": timezone, "Job": Job}
+    exec(example(page, holding), names)
+    return names
 
 
 def write(block, project):

@@ -25,6 +25,19 @@ from celery import chord
 from shop.tasks import sync_order
 chord([sync_order.s(7)], sync_order.si(8)).delay()
 """
+TICK_AND_RETRY = """
+from unittest import mock
+from celery.result import AsyncResult
+from queueops.testing import run_jobs, tick
+from shop.tasks import sync_order
+tick("beat:sync")
+result = sync_order.delay(1)
+with mock.patch("shop.tasks.print", side_effect=[ConnectionError, None, None], create=True):
+    run_jobs()
+    held = AsyncResult(result.id).state
+    jobs = run_jobs(scheduled=True)
+print(held, [job.attempts for job in jobs], result.state)
+"""
 
 
 @pytest.mark.slow
@@ -58,3 +71,4 @@ def test_a_celery_project_moves_as_the_page_says(tmp_path, backend):
 
     assert "no issues" in python(*check)
     assert [line for line in python(*work).splitlines() if "Synced" in line] == ["Synced order 7", "Synced order 8"]
+    assert "PENDING [2, 1] SUCCESS" in python("manage.py", "shell", "-c", TICK_AND_RETRY)

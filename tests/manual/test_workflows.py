@@ -18,7 +18,7 @@ PAGE = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
 def test_the_examples_do_what_the_page_says(sqlite, monkeypatch):
     registry.discover()
     monkeypatch.setattr(registry, "_tasks", dict(registry._tasks))
-    batch, workflow, progress, _, amends, _, test = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    batch, workflow, progress, _, amends, _, _, test = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     carrier = mock.Mock(**{"ship.return_value": 9})
     names = {"__name__": "manual", "queueops": queueops, "timedelta": timedelta, "Job": Job, "run_jobs": run_jobs}
     names |= {"rows": [2, 3], "item_ids": lambda order: [2, 4], "mail_summary": mock.Mock(), "carrier": carrier}

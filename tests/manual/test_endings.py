@@ -12,16 +12,9 @@ from queueops.models import Job
 from queueops.testing import run_jobs, tick
 from tests.cli.command import cli
 from tests.endings import handlers
-from tests.manual import pages
+from tests.manual.pages import run_example
 
 pytestmark = pytest.mark.usefixtures("db", "own_registry")
-
-
-def run_example(page, holding, **names):
-    (code,) = [block.code for block in pages.blocks(f"docs/{page}") if holding in block.code]
-    names |= {"__name__": "manual", "queueops": queueops, "timedelta": timedelta, "timezone": timezone, "Job": Job}
-    exec(code, names)
-    return names
 
 
 def test_a_caller_prints_what_the_job_raised(capsys):

@@ -1,0 +1,1 @@
+from tests.endings.conftest import own_registry  # noqa: F401
