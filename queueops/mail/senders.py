@@ -1,10 +1,11 @@
 """The *sender*: the second backend, which ``QUEUEOPS["MAIL_BACKEND"]`` names and which really sends the mail."""
 
+import sys
 from typing import Any
 
 from django.core import mail
 from django.core.exceptions import ImproperlyConfigured
-from django.core.mail.backends import smtp
+from django.core.mail.backends import locmem, smtp
 from django.core.mail.backends.base import BaseEmailBackend
 from django.utils.module_loading import import_string
 
@@ -14,10 +15,14 @@ SMTP_TIMEOUT = 120  # seconds. Django's own default is to wait for ever.
 _SMTP = "django.core.mail.backends.smtp.EmailBackend"
 _SETTING = "QUEUEOPS['MAIL_BACKEND']"
 
+tests_that_really_send: list[object] = []
+
 
 def create() -> BaseEmailBackend:
     sender_class()  # for its refusals
     name = conf.config().mail_backend
+    if _is_in_a_test() and not tests_that_really_send:
+        return locmem.EmailBackend(alias=None if conf.mailers() is None else name)
     sender: BaseEmailBackend
     if conf.mailers() is None:
         sender = mail.get_connection(name or _SMTP)
@@ -50,6 +55,15 @@ def is_plain_smtp(sender: type[BaseEmailBackend]) -> bool:
     if not issubclass(sender, smtp.EmailBackend):
         return False
     return all(getattr(sender, name) is getattr(smtp.EmailBackend, name) for name in ("send_messages", "_send"))
+
+
+def _is_in_a_test() -> bool:
+    """Whether Django's test runner, or pytest-django, has replaced the mail backends that it knows of.
+
+    ``mail.outbox`` does not tell: any use of the locmem backend makes it, and then a real site would lose its mail.
+    """
+    state = getattr(sys.modules.get("django.test.utils"), "_TestState", None)
+    return hasattr(state, "saved_data")
 
 
 def _path() -> str:

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from queueops.mail.testing import really_send
 from tests.mail.server import Server
 
 
@@ -17,7 +18,7 @@ def configure(settings):
 @pytest.fixture
 def closed_server(configure):
     """The project's mail goes here, but it does not listen yet."""
-    with closing(Server()) as server:
+    with closing(Server()) as server, really_send():
         configure(server.settings())
         yield server
 
