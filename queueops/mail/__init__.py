@@ -67,7 +67,7 @@ class EmailBackend(BaseEmailBackend):
             if not self.fail_silently:
                 raise
             # A handler that mails errors would be called again for an error. The message of one could quote the mail.
-            logger.warning("A mail was dropped, because of fail_silently and a %s.", type(error).__name__)
+            logger.warning("A mail was dropped because of fail_silently. The error: %s.", type(error).__name__)
 
 
 def _refuse_a_loop(message: EmailMessage) -> None:

@@ -40,18 +40,18 @@ def _transfer(sender: smtp.EmailBackend, message: QueuedMessage, this_round: Rou
     with failures.before_acceptance(message):
         from_address, everyone = wire.envelope_of(message)
         recipients = this_round.still_waiting or everyone
-        data = message.as_sent_by_smtp()
+        size = len(message.as_sent_by_smtp)  # Error trackers report variables, so none here holds the text.
         sender.open()
         server = sender.connection
         assert server
-        _begin(server, from_address, len(data))
+        _begin(server, from_address, size)
         left_out = _offer(server, recipients)
     if len(left_out) == len(recipients):
         return left_out
     if left_out:
         this_round.leave_out(left_out)
     with failures.before_acceptance(message):
-        _upload(server, data)
+        _upload(server, message.as_sent_by_smtp)
     this_round.send(lambda: _finish(server, message))
     return left_out
 
@@ -89,7 +89,13 @@ def _upload(server: smtplib.SMTP, data: bytes) -> None:
 
 def _finish(server: smtplib.SMTP, message: QueuedMessage) -> dict[str, Any]:
     with failures.during_acceptance(message):
-        code, reply = server.docmd(".")
-        if code != 250:
-            raise smtplib.SMTPDataError(code, reply)
-    return {"reply": f"{code} {failures.without_quotes(failures.text_of(reply), message)}"}
+        reply = _send_the_dot(server)
+    return {"reply": f"250 {failures.without_quotes(reply, message)}"}
+
+
+def _send_the_dot(server: smtplib.SMTP) -> str:
+    """A refusal may quote the mail. As a variable of this frame, it stays out of our error's traceback."""
+    code, reply = server.docmd(".")
+    if code != 250:
+        raise smtplib.SMTPDataError(code, reply)
+    return failures.text_of(reply)

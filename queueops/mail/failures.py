@@ -6,16 +6,18 @@ import socket
 import ssl
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from email.message import Message
 
 from django.core.exceptions import ImproperlyConfigured
-from django.core.mail import EmailMessage
 
 from queueops.exceptions import GiveUp, UncertainOutcome
+from queueops.mail.messages import QueuedMessage
 from queueops.rules.secrets.masks import MASKED
 from queueops.rules.text import message_of
 
 _MOST_CHARACTERS = 500  # of an error's message
 _QUOTE_LENGTH = 12  # So many characters in a row that are also in the mail count as a quote of it.
+_OPEN_HEADERS = ("from", "to", "cc", "subject", "date", "message-id")  # which an answer may quote
 
 _NEVER_CONNECTED = (ConnectionRefusedError, socket.gaierror, ssl.SSLCertVerificationError, smtplib.SMTPConnectError)
 _CUT_OFF = (ConnectionError, TimeoutError, ssl.SSLError, smtplib.SMTPServerDisconnected)
@@ -47,12 +49,12 @@ def for_replies(codes: Iterable[int]) -> type[NotSent]:
     return MailRefused if all(500 <= code < 600 for code in codes) else MailDeferred
 
 
-def before_acceptance(message: EmailMessage) -> "_ErrorsReplaced":
+def before_acceptance(message: QueuedMessage) -> "_ErrorsReplaced":
     """For code that cannot have delivered the mail, whatever it raises."""
     return _ErrorsReplaced(message, may_deliver=False)
 
 
-def during_acceptance(message: EmailMessage) -> "_ErrorsReplaced":
+def during_acceptance(message: QueuedMessage) -> "_ErrorsReplaced":
     """For code that delivers the mail. An error that does not prove otherwise may have come after that."""
     return _ErrorsReplaced(message, may_deliver=True)
 
@@ -64,7 +66,7 @@ class _ErrorsReplaced:
     With ``@contextmanager``, the sender's error would still be a variable in the traceback, for Sentry to report.
     """
 
-    message: EmailMessage
+    message: QueuedMessage
     may_deliver: bool
 
     def __enter__(self) -> None:
@@ -75,6 +77,7 @@ class _ErrorsReplaced:
             return
         said = _in_words(error, self.message)
         meaning = _known_meaning(error)
+        del error  # This frame is in our error's traceback too.
         if meaning is None and self.may_deliver:
             raise UncertainOutcome(f"The mail may have been sent. {said}") from None
         raise (meaning or MailDeferred)(said) from None
@@ -110,7 +113,7 @@ def _never_connected(error: BaseException | None) -> bool:
     return False
 
 
-def _in_words(error: Exception, message: EmailMessage) -> str:
+def _in_words(error: Exception, message: QueuedMessage) -> str:
     if isinstance(error, smtplib.SMTPResponseException):
         return f"{type(error).__name__}: {error.smtp_code} {without_quotes(text_of(error.smtp_error), message)}"
     return f"{type(error).__name__}: {without_quotes(message_of(error), message)}"
@@ -121,17 +124,16 @@ def text_of(reply: bytes | str) -> str:
     return " ".join(text.split())[:_MOST_CHARACTERS]
 
 
-def without_quotes(said: str, message: EmailMessage) -> str:
+def without_quotes(said: str, message: QueuedMessage) -> str:
     """Mask each word of an answer that quotes the mail, as a spam filter does with the link that it objects to."""
     said = text_of(said)
-    shown = ("to", "cc", "bcc", "from_email", "subject")
-    content = "\n".join(_texts([value for name, value in vars(message).items() if name not in shown]))
+    content = "\n".join(_texts(message.hidden_content())).lower()
     quoted: set[int] = set()
     for start in range(len(said) - _QUOTE_LENGTH + 1):
-        if said[start : start + _QUOTE_LENGTH] in content:
+        if said[start : start + _QUOTE_LENGTH].lower() in content:
             quoted.update(range(start, start + _QUOTE_LENGTH))
     for code in re.finditer(r"\b(?=\w*\d)\w{4,}", said):  # such as a one-time password
-        if code[0] in content:
+        if code[0].lower() in content:
             quoted.update(range(*code.span()))
     return re.sub(r"\S+", lambda word: word[0] if quoted.isdisjoint(range(*word.span())) else MASKED, said)
 
@@ -144,3 +146,8 @@ def _texts(value: object) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _texts(item)
+    elif isinstance(value, Message):
+        for part in value.walk():
+            yield from (str(text) for name, text in part.items() if name.lower() not in _OPEN_HEADERS)
+            if part.get_content_maintype() == "text" and isinstance(text := part.get_payload(decode=True), bytes):
+                yield text.decode(errors="replace")

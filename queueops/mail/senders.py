@@ -54,7 +54,13 @@ def is_plain_smtp(sender: type[BaseEmailBackend]) -> bool:
     """Whether it sends as Django's SMTP backend does. A subclass may still connect in a way of its own."""
     if not issubclass(sender, smtp.EmailBackend):
         return False
-    return all(getattr(sender, name) is getattr(smtp.EmailBackend, name) for name in ("send_messages", "_send"))
+    methods = ("send_messages", "_send", "prep_address")  # Django 6.0 has brought the last.
+    return all(getattr(sender, name, None) is getattr(smtp.EmailBackend, name, None) for name in methods)
+
+
+def may_read_any_attribute(sender: type[BaseEmailBackend]) -> bool:
+    """Django's own backends read only the attributes that Django gives a message."""
+    return not (is_plain_smtp(sender) or sender.__module__.startswith("django.core.mail.backends."))
 
 
 def _is_in_a_test() -> bool:

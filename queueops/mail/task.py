@@ -18,21 +18,23 @@ from queueops.rules.requests import Request
 from queueops.rules.text import storable
 from queueops.store.jobs.mail import enqueue_all
 
-_SUBJECT_SHOWN = 500  # characters
+_HEADER_SHOWN = 500  # characters
 
 
 @task(name=mail.TASK, takes_context=True)
 def send(
-    context: Context, subject: str, to: Sequence[str] = (), cc: Sequence[str] = (), bcc: Sequence[str] = ()
+    context: Context,
+    subject: str,
+    to: Sequence[str] = (),
+    cc: Sequence[str] = (),
+    bcc: Sequence[str] = (),
+    message_id: str = "",
 ) -> None:
     """Send a mail that was given to queueops.mail.EmailBackend. The arguments only say which mail it is."""
-    packed = packed_message(context.job_id)
-    if not packed:
-        raise GiveUp(f"This job has no message. {send.why_not_by_hand}")
+    message = _message_of(context.job_id)
     this_round = Round(context)
     if this_round.still_waiting == []:
         return
-    message = messages.unpack(packed)
     sender = senders.create()
     if senders.is_plain_smtp(type(sender)):
         by_smtp.send(cast(smtp.EmailBackend, sender), message, this_round)
@@ -46,17 +48,31 @@ send.why_not_by_hand = (
 )
 
 
+def _message_of(job_id: int) -> messages.QueuedMessage:
+    packed = packed_message(job_id)
+    if not packed:
+        raise GiveUp(f"This job has no message. {send.why_not_by_hand}")
+    return messages.unpack(packed)
+
+
 def enqueue(mails: Sequence[EmailMessage]) -> None:
-    for_plain_smtp = senders.is_plain_smtp(senders.sender_class())
-    # All are packed first, so that no transaction waits for that.
-    enqueue_all([(_request(each), messages.pack(each, for_plain_smtp=for_plain_smtp)) for each in mails])
+    sender = senders.sender_class()
+    jobs = []
+    for message in mails:  # All are packed first, so that no transaction waits for that.
+        packed = messages.pack(message, sender)
+        # The provider behind an HTTP API makes a Message-ID of its own.
+        message_id = packed.message_id if senders.is_plain_smtp(sender) else ""
+        jobs.append((_request(message, message_id), packed.data))
+    enqueue_all(jobs)
 
 
-def _request(message: EmailMessage) -> Request:
-    shown: dict[str, Any] = {"subject": storable(str(message.subject), _SUBJECT_SHOWN)}
+def _request(message: EmailMessage, message_id: str) -> Request:
+    shown: dict[str, Any] = {"subject": storable(str(message.subject), _HEADER_SHOWN)}
     for name in ("to", "cc", "bcc"):
-        if addresses := [str(address) for address in getattr(message, name) if address]:
+        if addresses := messages.addresses(getattr(message, name)):
             shown[name] = addresses
+    if message_id:
+        shown["message_id"] = storable(message_id, _HEADER_SHOWN)
     allowed = copy.copy(send)
     allowed.why_not_by_hand = ""
     return allowed.request((), shown, own_errors=True)

@@ -45,6 +45,8 @@ def dump(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [dump(item) for item in value]
     if isinstance(value, Mapping):
+        if any(isinstance(key, tuple) for key in value):  # It would come back as a list, which is no key.
+            raise Unstorable("dict, with a tuple for a key")
         return {"dict": [[dump(key), dump(item)] for key, item in value.items()]}
     if isinstance(value, _BYTES):
         return {"bytes": base64.b64encode(value).decode()}

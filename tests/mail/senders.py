@@ -45,6 +45,11 @@ class RedirectingSmtp(smtp.EmailBackend):
         return super().send_messages(messages)
 
 
+class ReaddressingSmtp(smtp.EmailBackend):
+    def prep_address(self, address, force_ascii=True):
+        return super().prep_address(address, force_ascii).replace("@", "@staging.")
+
+
 class HandingBack(BaseEmailBackend):
     def send_messages(self, messages):
         return queueops.mail.EmailBackend().send_messages(messages)

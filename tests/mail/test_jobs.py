@@ -1,6 +1,9 @@
 """A mail's job among the rest of the queue: transactions, pages, pruning, backups and settings."""
 
 import re
+from email.message import MIMEPart
+from email.mime.text import MIMEText
+from traceback import TracebackException
 
 import django
 import pytest
@@ -14,6 +17,7 @@ from django.utils.log import AdminEmailHandler
 
 import queueops
 from queueops.mail import EmailBackend
+from queueops.mail.failures import MailRefused
 from queueops.models import Job, MailChunk
 from queueops.store.upkeep import prune
 from queueops.store.upkeep.backup import backup
@@ -87,6 +91,49 @@ def test_the_body_is_shown_nowhere_even_if_a_backends_error_quotes_it(server, co
     run_jobs()
     shown = everything_shown(job, admin_client)
     assert "RuntimeError: Bad text" in shown and TOKEN not in shown
+
+
+class RenderedLate(mail.EmailMessage):
+    def message(self, **options):
+        return mail.EmailMessage(self.subject, LINK, None, self.to).message(**options)
+
+
+def with_the_link_in_a_part():
+    if django.VERSION >= (6, 0):
+        part = MIMEPart()
+        part.set_content(LINK, cte="base64")
+    else:
+        part = MIMEText(LINK, "plain", "utf-8")
+    message = mail.EmailMessage("Hello", "", None, [ANN])
+    message.attach(part)
+    return message
+
+
+@pytest.mark.parametrize(
+    "make, quote",
+    [
+        (lambda: RenderedLate("Hello", "", None, [ANN]), LINK),
+        (with_the_link_in_a_part, LINK),
+        (lambda: mail.EmailMessage("Hello", TOKEN.upper(), None, [ANN]), TOKEN),
+    ],
+    ids=["subclass", "part", "case"],
+)
+def test_a_quote_is_masked_wherever_the_mail_has_the_text(server, make, quote):
+    server.answer("DATA", f"554 We dislike {quote} for {ANN}")
+    make().send()
+    [job] = run_jobs()
+    assert "We dislike" in job.error and f"for {ANN}" in job.error and TOKEN not in job.error
+
+
+@pytest.mark.parametrize("at, reply", [("MAIL", "550 No"), ("DATA", f"554 We dislike {LINK}")], ids=["MAIL", "DATA"])
+def test_no_variable_that_an_error_tracker_would_report_holds_the_body(server, at, reply):
+    server.answer(at, reply)
+    send()
+    with pytest.raises(MailRefused) as raised:
+        run_jobs(raise_errors=True)
+    frames = TracebackException.from_exception(raised.value, capture_locals=True).stack
+    variables = [frame.locals for frame in frames if frame.filename != __file__]
+    assert variables and TOKEN not in str(variables)
 
 
 def test_the_message_goes_when_its_job_is_pruned_or_deleted(database, server):

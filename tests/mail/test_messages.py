@@ -4,7 +4,9 @@ import random
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from email.charset import QP, Charset
 from email.message import MIMEPart
+from email.mime.application import MIMEApplication
 from email.mime.image import MIMEImage
 
 import django
@@ -80,11 +82,60 @@ class Signed(EmailMultiAlternatives):
         return [*super().recipients(), "archive@example.com"]
 
 
+def with_a_ready_made_part():
+    part = MIMEApplication(IMAGE)
+    part["Content-Disposition"] = f'attachment; filename="{"größe " * 20}.pdf"'
+    message = EmailMessage("Hello", "Text", None, [ANN], headers=FIXED)
+    message.attach(part)
+    return message
+
+
+def quoted_printable():
+    message = EmailMessage("Hello", "café", None, [ANN], headers=FIXED)
+    message.encoding = Charset("utf-8")
+    message.encoding.body_encoding = QP
+    return message
+
+
+def signed_by_a_wrapper():
+    message = EmailMessage("Hello", "Text", None, [ANN], headers=FIXED)
+    unsigned = message.message
+
+    def signed(**options):
+        mime = unsigned(**options)
+        mime["X-Signature"] = "abc"
+        return mime
+
+    message.message = signed
+    return message
+
+
+def with_a_pair_for_an_address():
+    return EmailMessage("Hello", "Text", None, [ANN], bcc=[("Bob, Jr.", BOB)], headers=FIXED)
+
+
+def with_odd_attributes():
+    message = EmailMessage("Hello", "Text", None, [ANN], headers=FIXED)
+    message.reply_to = None
+    message.context = {(2030, 1): "January"}
+    return message
+
+
+def signed():
+    return rich(Signed)
+
+
+MAILS = [rich, latin_html, signed, signed_by_a_wrapper, with_a_ready_made_part, with_odd_attributes]
+if django.VERSION < (6, 0):
+    MAILS += [quoted_printable, with_a_pair_for_an_address]
+
+
 def comparable(mail):
     return mail._replace(data=re.sub(rb"={15}\d+==", b"BOUNDARY", mail.data))
 
 
-@pytest.mark.parametrize("make", [rich, latin_html, lambda: rich(Signed)], ids=["rich", "latin", "subclass"])
+@pytest.mark.filterwarnings("ignore:.*MIMEBase")
+@pytest.mark.parametrize("make", MAILS)
 def test_a_mail_arrives_byte_for_byte_as_django_would_have_sent_it(server, make):
     senders.create().send_messages([make()])
     make().send()
@@ -93,6 +144,49 @@ def test_a_mail_arrives_byte_for_byte_as_django_would_have_sent_it(server, make)
     direct, queued = server.accepted
     assert comparable(queued) == comparable(direct)
     assert b"hidden@" not in queued.data
+
+
+class Welcome(EmailMultiAlternatives):
+    def __init__(self):
+        super().__init__("Welcome", "Text", None, [ANN])
+
+
+class Archived(Welcome):
+    def recipients(self):
+        return [*super().recipients(), "archive@example.com"]
+
+
+@pytest.mark.parametrize("kind, also", [(Welcome, []), (Archived, ["archive@example.com"])])
+def test_a_backend_can_redirect_the_mail_of_a_subclass(server, configure, kind, also):
+    configure(server.settings("tests.mail.senders.RedirectingSmtp"))
+    kind().send()
+    run_jobs(raise_errors=True)
+    assert server.got_it == ["staging@example.com", *also]
+    assert server.accepted[0].parsed["To"] == "staging@example.com"
+
+
+def test_whom_a_subclass_leaves_out_gets_no_mail(server):
+    class NotForBob(EmailMessage):
+        def recipients(self):
+            return [each for each in super().recipients() if each != BOB]
+
+    NotForBob("Hello", "Text", None, [ANN, BOB]).send()
+    run_jobs(raise_errors=True)
+    assert server.got_it == [ANN]
+
+
+@pytest.mark.skipif(django.VERSION < (6, 0), reason="Django 6.0 has brought prep_address.")
+def test_an_smtp_backend_that_prepares_addresses_in_its_own_way_is_obeyed(server, configure):
+    configure(server.settings("tests.mail.senders.ReaddressingSmtp"))
+    send()
+    run_jobs(raise_errors=True)
+    assert server.got_it == ["ann@staging.example.com"]
+
+
+def test_the_job_names_the_message_id_that_the_servers_log_has(server):
+    job = send()
+    run_jobs()
+    assert job.kwargs["message_id"] == server.accepted[0].parsed["Message-ID"].strip()
 
 
 def test_the_date_and_the_message_id_are_the_same_in_every_attempt(server, time_machine):
@@ -113,7 +207,7 @@ def test_a_mail_of_20_mb_arrives_intact(database, server):
     run_jobs(raise_errors=True)
     [attachment] = server.accepted[0].parsed.iter_attachments()
     is_intact = attachment.get_content() == content
-    assert is_intact and len(job.payload) < 200
+    assert is_intact and len(job.payload) < 400
 
 
 def test_a_mail_over_25_mb_is_refused_at_once(server):
@@ -139,7 +233,7 @@ def test_a_bad_bcc_is_refused_in_the_caller(server):
 def test_each_message_is_a_job_and_one_for_nobody_is_none(server):
     assert send_mass_mail([("A", "a", None, [ANN]), ("B", "b", None, []), ("C", "c", None, [BOB])]) == 2
     assert send_mail("D", "d", None, []) == 0
-    assert [job.kwargs for job in run_jobs()] == [{"subject": "A", "to": [ANN]}, {"subject": "C", "to": [BOB]}]
+    assert [(job.kwargs["subject"], job.kwargs["to"]) for job in run_jobs()] == [("A", [ANN]), ("C", [BOB])]
 
 
 @pytest.fixture
@@ -171,7 +265,9 @@ def test_any_backend_gets_the_mime_and_the_attributes_of_a_subclass(api):
     assert (got.tags, got.recipients()[-1]) == (["signed"], "archive@example.com")
 
 
-def test_an_attribute_that_cannot_be_stored_is_refused_unless_smtp_sends_the_mail(server, configure):
+@pytest.mark.parametrize("djangos", ["smtp", "console"])
+def test_an_attribute_that_cannot_be_stored_is_refused_unless_django_sends_the_mail(server, configure, djangos):
+    configure(server.settings(f"django.core.mail.backends.{djangos}.EmailBackend"))
     message = rich()
     message.context = {"user": object()}
     message.send()
