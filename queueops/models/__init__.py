@@ -6,7 +6,7 @@ from queueops.models.batches import Batch, Member
 from queueops.models.flow import Place, RateUse, UniqueValue
 from queueops.models.foreign import JobAlias, JobGroup, StoredMemo
 from queueops.models.history import Cause, Event, Log, Step
-from queueops.models.jobs import Job, Key, context_key
+from queueops.models.jobs import Job, Key
 from queueops.models.mail import MailChunk
 from queueops.models.origin import Origin
 from queueops.models.pauses import Breaker, JobPause
@@ -57,5 +57,4 @@ __all__ = [
     "UniqueValue",
     "Watch",
     "Worker",
-    "context_key",
 ]

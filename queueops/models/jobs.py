@@ -30,11 +30,6 @@ def _check(name: str, condition: Q) -> models.CheckConstraint:
     return models.CheckConstraint(name=f"queueops_job_{name}", condition=condition)
 
 
-def context_key(key: str | None, nonce: int, job_id: int) -> str:
-    """``context.key``: the key that was given, or else a random one that never changes."""
-    return key or f"{nonce:016x}-{job_id}"
-
-
 class PrunedResult:
     """In place of the result of a job that completed and has been pruned. None would pass for a real result."""
 

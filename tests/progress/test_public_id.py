@@ -1,5 +1,7 @@
 """`job.public_id` and `queueops.get_job`."""
 
+import itertools
+import re
 import uuid
 from datetime import UTC, datetime
 
@@ -7,12 +9,14 @@ import pytest
 from asgiref.sync import async_to_sync
 
 import queueops
-from queueops.models import Job
+from queueops.fields import to_micros
+from queueops.models import Event, Job
 from queueops.rules import public_ids
 from queueops.store.upkeep import prune
 from queueops.testing import run_jobs
 from tests.failing import library
 from tests.store.costs import statements_of
+from tests.store.puppet import Puppet
 from tests.support.jobs import fresh
 from tests.support.shop.tasks import echo, fail
 
@@ -48,8 +52,26 @@ def test_a_jobs_id_does_not_open_a_sibling_of_its_bulk_insert(database):
     mine, theirs = Job.objects.filter(id__in=queueops.enqueue_many([echo.prepare()] * 2))
     assert mine.nonce == theirs.nonce
     signature = mine.public_id.partition("-")[2]
-    assert f"{mine.nonce:x}" not in signature
+    assert f"{abs(mine.nonce):x}" not in signature
     assert_finds_nothing(f"{theirs.id}-{signature}")
+
+
+def test_a_context_key_does_not_give_away_a_public_id_even_with_the_time_of_the_enqueue(database):
+    jobs = [echo.enqueue(), *Job.objects.filter(id__in=queueops.enqueue_many([echo.prepare()] * 2))]
+    keys = [claim.key for claim in Puppet().claim()]
+    assert len(set(keys)) == 3
+    for key, job in itertools.product(keys, jobs):
+        number = int(re.fullmatch(r"([0-9a-f]{16})-[0-9]+", key)[1], 16)
+        for nonce in (number, -number, ~number, number - 2**64):
+            assert_finds_nothing(public_ids.of_job(job.id, nonce, to_micros(job.enqueued_at)))
+
+
+@pytest.mark.parametrize(("nonce", "wanted"), [(0, "0" * 16), (42, "000000000000002a"), (-42, "a2004930a7180d1c")])
+def test_the_context_key_of_a_stored_job_never_changes(database, nonce, wanted):
+    echo.enqueue()
+    Event.objects.all().delete()
+    Job.objects.update(id=7, nonce=nonce, enqueued_at=datetime(2025, 1, 1, tzinfo=UTC))
+    assert Puppet().claim_one().key == f"{wanted}-7"
 
 
 def test_a_wrong_id_of_any_type_or_shape_finds_nothing(database):

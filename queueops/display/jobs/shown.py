@@ -12,9 +12,11 @@ from queueops import registry
 from queueops.display import flow, words
 from queueops.display.jobs import history, payloads
 from queueops.display.jobs.payloads import readable
+from queueops.fields import to_micros
 from queueops.masking import mask_for_texts, mask_of
-from queueops.models import Event, Job, Step, context_key
+from queueops.models import Event, Job, Step
 from queueops.queries.jobs import aliases
+from queueops.rules import public_ids
 from queueops.rules.arguments.payloads import LARGE
 from queueops.rules.failures import hooks
 from queueops.rules.foreign import followers_of
@@ -107,7 +109,8 @@ class ShownJob(_Shown):
 
     @property
     def context_key(self) -> str:
-        return self.text(context_key(self._row.key, self._row.nonce, self.id))
+        row = self._row
+        return self.text(row.key or public_ids.default_key(row.id, row.nonce, to_micros(row.enqueued_at)))
 
     @property
     def awaits(self) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
-from queueops.models import Breaker, Event, context_key
-from queueops.rules import prefetch, served_queues
+from queueops.models import Breaker, Event
+from queueops.rules import prefetch, public_ids, served_queues
 from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
 from queueops.store import db, transitions
@@ -280,7 +280,7 @@ def _claim(
     candidate: Candidate, claimant: Claimant, token: int, attempt: int, now: int, alone: bool, prefetched: bool
 ) -> Claim:
     job = candidate.job
-    key = context_key(candidate.key, candidate.nonce, job.id)
+    key = candidate.key or public_ids.default_key(job.id, candidate.nonce, candidate.enqueued_at)
     waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
     return Claim(
         job_id=job.id,

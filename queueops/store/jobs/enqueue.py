@@ -7,7 +7,7 @@ from django.db import DatabaseError, IntegrityError, transaction
 
 from queueops.fields import from_micros
 from queueops.models import Job, Key
-from queueops.rules import tenants
+from queueops.rules import public_ids, tenants
 from queueops.rules.requests import Request
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import db
@@ -54,7 +54,7 @@ def insert_one(tx: Vendor, request: Request, actor: str, note: str) -> Job:
         (job_id,) = insert_all(tx, [request], actor, note)
         # By its key too: a restored database may have given a pruned job's id out again.
         return db.rows(Job).filter(id=job_id, key=request.key).first() or _without_row(request, job_id)
-    nonce = db.random_id()
+    nonce = public_ids.new_nonce()
     (new,) = insert.new_jobs(tx, [request])
     (job_id,) = insert.insert_new(tx, [request], [new], nonce, actor, note)
     now = from_micros(tx.now)

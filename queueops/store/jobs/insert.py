@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from queueops.fields import SECOND, to_micros
 from queueops.models.timers import TimerKind
-from queueops.rules import flow, tenants
+from queueops.rules import flow, public_ids, tenants
 from queueops.rules.flow import Hold
 from queueops.rules.requests import Request
 from queueops.rules.states import State
-from queueops.store import db, timers
+from queueops.store import timers
 from queueops.store.batches import members
 from queueops.store.flow import gates
 from queueops.store.foreign import aliases, groups
@@ -47,7 +47,7 @@ def insert(
     if not requests:
         return []
     jobs = new_jobs(tx, requests, batch_id, awaits)
-    return insert_new(tx, requests, jobs, db.random_id(), actor, note)
+    return insert_new(tx, requests, jobs, public_ids.new_nonce(), actor, note)
 
 
 def insert_new(
