@@ -28,7 +28,7 @@ def prune(options: Namespace, console: Console) -> None:
     """
     age = config().keep_completed if options.older_than is None else options.older_than
     here = {task.name: task.declared_options() for task in registry.available_tasks()}
-    keeps = also_by(retention.current(), here)
+    keeps = also_by(retention.current(), here, age)
     if age is None and not tasks_by_time(keeps):
         raise InvalidJob("KEEP_COMPLETED is None, which keeps jobs for ever. Say which to delete with --older-than.")
     matched, deleted, which = store.count(age, keeps), 0, _which(age, keeps)

@@ -83,6 +83,17 @@ def test_during_a_deploy_the_longer_time_holds_and_afterwards_the_new_one(databa
     assert (sum(prune.prune(7 * DAY, bookmark)), Retention.objects.count()) == (1, 0)
 
 
+@pytest.mark.parametrize("keep_completed", [7 * DAY, None])
+def test_during_a_deploy_a_version_without_keep_counts_with_the_time_of_all_other_jobs(db, settings, keep_completed):
+    settings.QUEUEOPS = {"KEEP_COMPLETED": keep_completed}
+    register("old", {"task": {}})
+    register("new", {"task": {"keep": 60}})
+    finished("task", DAY)
+    assert sum(prune.prune(keep_completed)) == 0
+    registrations.deregister("old")
+    assert sum(prune.prune(keep_completed)) == 1
+
+
 def test_a_short_keep_does_not_read_the_jobs_of_other_tasks(database):
     register("ann", DECLARED)
     finished("plain", HOUR, count=100)

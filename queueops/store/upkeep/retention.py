@@ -1,5 +1,6 @@
 """Record each task's ``keep``. A registration goes with its worker, and others must not prune that task's jobs then."""
 
+from queueops.conf import config
 from queueops.models import Retention
 from queueops.rules import retention
 from queueops.rules.retention import Keeps
@@ -26,7 +27,7 @@ def _recorded() -> Keeps:
 
 def _as_declared(recorded: Keeps) -> Keeps:
     versions = {each.worker.declares_digest: each.tasks for each in declarations.of_live_workers()}
-    return retention.updated(recorded, list(versions.values()))
+    return retention.updated(recorded, list(versions.values()), config().keep_completed)
 
 
 @db.write
