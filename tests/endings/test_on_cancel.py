@@ -164,6 +164,16 @@ def test_a_job_is_neither_deleted_nor_pruned_before_its_hook_has_run(database, b
     assert not Job.objects.exists()
 
 
+def test_a_job_is_not_deleted_while_its_hook_is_a_dead_letter(db):
+    job = between_retries()
+    Puppet("bob").work("hopeless")
+    with pytest.raises(queueops.InvalidTransition, match=r"on_cancel.*has run or has been discarded"):
+        job.delete()
+    queueops.cancel(Job.objects.get(hook_of=job.id).id)
+    job.delete()
+    assert not Job.objects.exists()
+
+
 @pytest.mark.slow_on_servers
 def test_a_real_worker_stops_the_handler_and_then_runs_the_hook_of_a_job_enqueued_by_name(database, workers, board):
     job = queueops.Task(None, {"name": take.name}).enqueue("hold")

@@ -12,7 +12,7 @@ from queueops.models import Batch, Event, Job, Key, Member, Place, RateUse, Time
 from queueops.rules.failures.hooks import decode as hooks_in
 from queueops.rules.flow import GateName
 from queueops.rules.foreign import followers_of
-from queueops.rules.states import FINISHED, WAITING, Kind, State
+from queueops.rules.states import FINISHED, STOPPED, WAITING, Kind, State
 from queueops.rules.workflows import THEN
 from queueops.store import audit, db
 from queueops.store.attempts import causes
@@ -129,7 +129,7 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
             advice = "Delete it" if job.state == State.CANCELLED else "Cancel it, and delete it"
             raise InvalidTransition(
                 f"{refused} it has started, and its on_cancel task needs it to release what it took. "
-                f"{advice} once that task has run."
+                f"{advice} once that task has run or has been discarded."
             )
         waiter_id = waiters.get(job.batch_id or 0)
         if waiter_id and waiter_id not in chosen:
@@ -142,22 +142,23 @@ def _refuse_any(tx: Vendor, jobs: Sequence[JobRow], chosen: Collection[int]) -> 
 def _with_waiting_followers(jobs: Sequence[JobRow]) -> set[int]:
     """The foreign jobs that others wait for, and that have not ended, or whose end hook has yet to say so."""
     followed = [job for job in jobs if followers_of(job.on_end)]
-    return {job.id for job in followed if job.state in WAITING} | _with_unfinished_hook(followed)
+    return {job.id for job in followed if job.state in WAITING} | _with_hook_in([*WAITING, State.RUNNING], followed)
 
 
 def _with_cancel_hook_to_come(jobs: Sequence[JobRow]) -> set[int]:
-    """The jobs whose ``on_cancel`` the deletion would call for, or has been enqueued and has yet to run."""
+    """The jobs whose ``on_cancel`` the deletion would call for, or has been enqueued and has yet to succeed."""
     with_hook = [job for job in jobs if hooks_in(job.on_failure).on_cancel]
     to_cancel = {job.id for job in with_hook if job.state not in FINISHED and hook_jobs.cancel_would_call(job)}
-    return to_cancel | _with_unfinished_hook([job for job in with_hook if job.state == State.CANCELLED])
+    cancelled = [job for job in with_hook if job.state == State.CANCELLED]
+    return to_cancel | _with_hook_in([*WAITING, State.RUNNING, *STOPPED], cancelled)
 
 
-def _with_unfinished_hook(jobs: Sequence[JobRow]) -> set[int]:
+def _with_hook_in(states: Sequence[State], jobs: Sequence[JobRow]) -> set[int]:
     if not jobs:
         return set()
     events = db.rows(Event).filter(job_id__in=[job.id for job in jobs], kind=Kind.HOOK_ENQUEUED)
     hooks = db.rows(Job).filter(id__in=list(map(int, events.values_list("detail", flat=True))))
-    unfinished = hooks.filter(state__in=[*WAITING, State.RUNNING]).values_list("hook_of", flat=True)
+    unfinished = hooks.filter(state__in=states).values_list("hook_of", flat=True)
     return set(filter(None, unfinished))
 
 
