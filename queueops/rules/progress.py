@@ -1,7 +1,7 @@
 """What is stored of a call of ``context.progress``."""
 
 import json
-import math
+import sys
 from typing import Any
 
 from queueops.exceptions import InvalidJob
@@ -16,7 +16,7 @@ DATA_DEPTH = 16  # MariaDB refuses JSON that is nested 32 deep, and would fail t
 
 def checked(done: float, total: float | None, note: str, data: Any, mask: Mask) -> dict[str, Any]:
     """The job's progress, masked. It shares nothing with ``data``, which the handler may go on changing."""
-    if not all(isinstance(n, int | float) and math.isfinite(n) for n in (done, total or 0)):
+    if not (_is_finite(done) and (total is None or _is_finite(total))):
         raise ValueError(f"progress takes finite numbers, not {done!r} of {total!r}.")
     done, total = json.loads(json.dumps([done, total]))  # plain numbers, whatever subclass they were
     progress = {"done": done, "total": total, "note": mask.cut(str(note), NOTE_LIMIT)}
@@ -24,6 +24,11 @@ def checked(done: float, total: float | None, note: str, data: Any, mask: Mask) 
         masked = mask.value(_small_copy(data))
         progress["data"] = _storable(masked, depth=0)
     return progress
+
+
+def _is_finite(number: object) -> bool:
+    """Unlike ``math.isfinite``, this does not overflow on a huge integer."""
+    return isinstance(number, int | float) and abs(number) <= sys.float_info.max
 
 
 def _small_copy(data: Any) -> Any:

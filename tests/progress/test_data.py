@@ -73,3 +73,9 @@ def test_the_jobs_page_shows_the_data_as_text(db):
     run_jobs()
     page = client_with("view_job").get(f"/queue/jobs/{job.id}/").content.decode()
     assert 'Progress data</dt><dd class="mono">{&quot;file&quot;: &quot;&lt;b&gt;&quot;}' in page
+
+
+@pytest.mark.parametrize(("done", "total"), [(1, ""), (1, []), (None, 2), (10**400, 2), (1, float("inf"))])
+def test_numbers_that_no_bar_could_show_are_refused(done, total):
+    with pytest.raises(ValueError, match="progress takes finite numbers"):
+        Context(InnerContext.detached()).progress(done, total)
