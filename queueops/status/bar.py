@@ -8,10 +8,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django.template import Context
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
-from django.utils.formats import number_format
+from django.utils.formats import get_format, number_format
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
-from django.utils.translation import get_language
 
 from queueops.models import Job
 from queueops.queries.jobs import public
@@ -65,7 +64,7 @@ def render(job: object, nonce: str | None, own_words: Mapping[str, object]) -> S
         "url": _status_url(job),
         "publicId": job.public_id,
         "status": status,
-        "language": get_language(),
+        "numbers": _number_formats(),
         "words": {**by_state, "gone": words["gone"], "offline": words["offline"]},
     }
     return format_html(
@@ -122,6 +121,11 @@ def _amount(progress: Mapping[str, Any]) -> str:
     """Such as "1,200 / 5,000", in the active language."""
     numbers = [progress.get("done"), progress.get("total")]
     return " / ".join(_localised(number) for number in numbers if number is not None)
+
+
+def _number_formats() -> dict[str, Any]:
+    names = {"decimal": "DECIMAL_SEPARATOR", "thousand": "THOUSAND_SEPARATOR", "grouping": "NUMBER_GROUPING"}
+    return {part: get_format(name, use_l10n=True) for part, name in names.items()}
 
 
 def _localised(number: float) -> str:

@@ -110,6 +110,31 @@ def test_the_numbers_are_in_the_pages_language_with_and_without_javascript(visit
             expect(bar.locator("progress")).to_have_attribute("value", "1234.5")
 
 
+@pytest.mark.parametrize("language", ["es", "fa", "fr"])
+def test_a_poll_writes_numbers_as_the_page_did(visit, page, settings, language):
+    settings.LANGUAGE_CODE = language
+    job, worker = echo.enqueue(), Puppet()
+    claim = worker.claim_one()
+    save_output(claim, "", {"done": 1234.567, "total": 5_000_000, "note": ""})
+    (bar,) = visit(job)
+    at_first = bar.locator(".queueops-amount").text_content()
+    worker.settle(claim)
+    endings(page)
+    assert bar.locator(".queueops-amount").text_content() == at_first
+
+
+def test_a_bar_that_is_morphed_into_that_of_another_job_follows_that_job(visit, page):
+    first, second = queueops.cancel(echo.enqueue().id), echo.enqueue()
+    (other,) = visit(second)
+    setup = other.get_attribute("data-setup")
+    (bar,) = visit(first)
+    endings(page)
+    bar.evaluate("(bar, setup) => (bar.dataset.setup = setup)", setup)
+    Puppet().work()
+    expect(bar.get_by_role("status")).to_have_text("Done")
+    assert endings(page, 2) == [(first.public_id, "cancelled"), (second.public_id, "completed")]
+
+
 @pytest.mark.slow
 def test_the_bar_passes_axe(visit, page):
     visit(echo.enqueue(), queueops.cancel(echo.enqueue().id))

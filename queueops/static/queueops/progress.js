@@ -10,13 +10,11 @@
   const PATIENCE = 10000;
   const FAILURES_TO_MENTION = 2;
 
-  function numberFormat(language) {
-    const options = { maximumFractionDigits: 2 };
-    try {
-      return new Intl.NumberFormat(language || undefined, options);
-    } catch {
-      return new Intl.NumberFormat(undefined, options); // Django allows codes that browsers do not.
-    }
+  // With Django's separators. The browser's own differ in many languages, and the first poll would change them.
+  function formatted(number, { decimal, thousand, grouping }) {
+    const options = { maximumFractionDigits: 2, useGrouping: Boolean(grouping) };
+    const plain = number.toLocaleString(Array.isArray(grouping) ? "en-IN" : "en-US", options);
+    return plain.replace(/[.,]/g, (separator) => (separator === "." ? decimal : thousand));
   }
 
   // Returns null if there was no usable answer.
@@ -38,12 +36,18 @@
   }
 
   class ProgressBar extends HTMLElement {
+    static observedAttributes = ["data-setup"];
+
+    // A swap that morphs the page keeps the element, and may give it another job.
+    attributeChangedCallback() {
+      const before = this.setup;
+      this.setup = JSON.parse(this.dataset.setup);
+      this.status = this.setup.status;
+      if (this.setup.publicId !== before?.publicId || !ENDED.includes(this.status.state)) this.hasAnnouncedEnd = false;
+      if (this.watching) this.watch();
+    }
+
     connectedCallback() {
-      if (!this.setup) {
-        this.setup = JSON.parse(this.dataset.setup);
-        this.status = this.setup.status;
-        this.format = numberFormat(this.setup.language);
-      }
       this.watch();
     }
 
@@ -78,7 +82,7 @@
       const numbers = [done, total].filter((number) => number !== null);
       this.dataset.state = status.state;
       this.write("state", this.setup.words[status.state] || "");
-      this.write("amount", numbers.map(this.format.format).join(" / "));
+      this.write("amount", numbers.map((number) => formatted(Number(number), this.setup.numbers)).join(" / "));
       this.write("note", note);
 
       const bar = this.querySelector("progress");
