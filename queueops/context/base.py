@@ -186,7 +186,11 @@ class BaseContext:
 
     def progress(self, done: float, total: float | None, note: str = "", data: Any = None) -> None:
         self.last_progress = progress.checked(done, total, note, data, self.mask)
-        self.link.progress(self.claim, self.last_progress)
+        self._send_progress()
+
+    def _send_progress(self) -> None:
+        if self.last_progress:
+            self.link.progress(self.claim, self.last_progress)
 
     def abort(self, outcome: Outcome) -> None:
         """Ask the handler to stop. The first reason stands."""

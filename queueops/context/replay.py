@@ -25,6 +25,7 @@ class Replay:
         self._tried = record.tried
         self._furthest = 0  # the latest start among the stored steps that have been reached
         self._waits_ahead = {step.name: step for step in record.steps if step.kind in WAITS}
+        self._stops_ahead = {step.name for step in record.steps if step.kind in (*WAITS, StepKind.ITERATE)}
         self._expected: dict[str, dict[str, StoredStep]] = defaultdict(dict)  # by family
         self._all_reached: dict[str, Future[None]] = defaultdict(Future)  # likewise
         self._inside: dict[str | None, list[str]] = defaultdict(list)
@@ -73,6 +74,10 @@ class Replay:
         with self._lock:
             return next((name for name, step in self._waits_ahead.items() if inside in (None, step.call.inside)), None)
 
+    def is_catching_up(self) -> bool:
+        """Whether the handler has yet to reach a wait or an iteration that an earlier attempt has come to."""
+        return bool(self._stops_ahead)
+
     def reach(self, name: str, *, is_said_to_be_new: bool) -> None:
         with self._lock:
             step = self.stored.get(name)
@@ -115,6 +120,7 @@ class Replay:
         return step is not None and name in self._expected[_family(step.kind)]
 
     def _stop_expecting(self, step: StoredStep) -> None:
+        self._stops_ahead.discard(step.name)
         family = _family(step.kind)
         if self._expected[family].pop(step.name, None) and not self._expected[family]:
             self._all_reached[family].set_result(None)

@@ -58,6 +58,7 @@ class Steps(Holding):
     _iterating_in: str | None = None
     _enqueued_outside_steps: str | None = None  # a task, if this attempt has
     _last_result_at = 0.0
+    _holds_progress = False  # The last report comes from code that is being run again, and has not been sent.
     _tries_a_step_again = False  # This attempt has reached a step that failed in an earlier one.
     _is_past_a_failure = False  # Such a step has now succeeded, so new steps after it are expected, and are no renames.
 
@@ -97,6 +98,8 @@ class Steps(Holding):
         guarding = enqueue_guard.guard.set(self._refuse_a_repeated_enqueue)
         try:
             yield
+            if self._holds_progress:  # A deploy may have removed the wait that it was held for.
+                super()._send_progress()
             self._refuse_while_in_doubt()
         except Exception as error:
             standing = self._failed_steps.release(error)
@@ -105,6 +108,12 @@ class Steps(Holding):
             raise
         finally:
             enqueue_guard.guard.reset(guarding)
+
+    def _send_progress(self) -> None:
+        """Code that is being run again reports old numbers, which would move a bar back."""
+        self._holds_progress = bool(self.resumes and self._replay and self._replay.is_catching_up())
+        if not self._holds_progress:
+            super()._send_progress()
 
     # One named call, from its start to its result
 
@@ -224,6 +233,10 @@ class Steps(Holding):
             self._misfit(misfits.another_child(name, differences))
         replay.reach(name, is_said_to_be_new=call.is_said_to_be_new)
         replay.excuse(call.former_names or ())
+        if mark.kind == StepKind.ITERATE:
+            self._holds_progress = False  # Its own count is newer.
+        elif self._holds_progress:
+            self._send_progress()
         self._moved_at = time.monotonic()
         self._tries_a_step_again |= replay.has_failed_before(name)
         if stored and not mark.call.concurrent:

@@ -375,7 +375,7 @@ def _suspended(context: InnerContext, suspension: Suspension, error: BaseExcepti
     leaving = (Suspended, asyncio.CancelledError) if context.cancelled_to_suspend else (Suspended,)
     if not context.suspension_raised or (error is not None and errors.holds(error, leaving)):
         if suspension.yields_because:
-            return Outcome(Ending.SNOOZED, note=suspension.yields_because, has_yielded=True)
+            return Outcome(Ending.SNOOZED, note=suspension.yields_because, yielded_in=suspension.step)
         return Outcome(
             Ending.SNOOZED, note=context.mask.text(f"It waits in step {suspension.step!r}."), step=suspension.step
         )

@@ -121,7 +121,7 @@ class Job(QueueModel):
         run_after (datetime): When it falls due, or last did.
         started_at (datetime | None): When its current or last attempt began.
         expires_at (datetime | None): If it is still waiting then, it never starts.
-        awaits (str | None): The step of a workflow in which it waits, or last did.
+        awaits (str | None): The step in which it waits, or in which it last waited or yielded.
         wakes_at (datetime | None): When that wait ends at the latest, if it has a deadline.
         hook_of (int | None): For the job of an `on_failure` or `on_cancel` task, the id of the job that ended.
         events (Manager): Its timeline. Each `Event` has `at`, `kind`, `state`, `reason`, `actor` and `note`.

@@ -206,7 +206,7 @@ class Claim(NamedTuple):
     on_timeout: str | None = None
     meta: str | None = None  # JSON
     first: bool = True  # the job has never been claimed; a snooze or a requeue makes `attempt` 1 again
-    has_waited: bool = False  # for a batch, a value or a time
+    has_waited: bool = False  # for a batch, a value or a time, or for its next turn in an iteration
     priority: int = 0
     can_wait: bool = False  # nothing about the job itself forbids prefetching it
     prefetched: bool = False

@@ -77,7 +77,7 @@ class BackgroundLog:
 def _in_words(state: State, outcome: Outcome) -> str:
     if state is not State.SCHEDULED:
         return state
-    if outcome.has_yielded:
+    if outcome.yielded_in:
         return "waiting for its next turn"
     if outcome.ending is Ending.SNOOZED:
         return "suspended" if outcome.step else "snoozed"

@@ -61,7 +61,7 @@ class Outcome(NamedTuple):
     renews_attempts: bool = False  # whether the attempt got past a wait without suspending, and then failed
     sequel: Sequel | None = None
     failure: Raised | None = None  # the error that says what went wrong, which may be the cause of the one raised
-    has_yielded: bool = False  # The snooze is not the handler's wish: the job has given up its slot.
+    yielded_in: str | None = None  # the iteration in which the job has given up its slot, by a snooze
 
     def noting(self, more: str) -> "Outcome":
         return self._replace(note=f"{self.note} {more}".strip())

@@ -11,6 +11,7 @@ from queueops.models import Breaker, Event
 from queueops.rules import prefetch, public_ids, served_queues
 from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
+from queueops.rules.workflows import THEN
 from queueops.store import db, transitions
 from queueops.store.attempts import starts
 from queueops.store.attempts.adoption import DeployedTask, adopt
@@ -191,7 +192,6 @@ def _start(
     worker = claimant.worker
     running = {
         "state": State.RUNNING,
-        "progress": None,
         "worker": worker,
         "token": token,
         "lease_expires_at": now + round(claimant.lease * SECOND),
@@ -208,6 +208,8 @@ def _start(
         attempt = job.attempts + 1
         reason = Reason.PREFETCHED.value if job.id in prefetched else ""
         values = {**running, "attempts": attempt, "reason": reason}
+        if job.awaits in (None, THEN):  # A job that has waited or yielded goes on from where it was.
+            values["progress"] = None
         note = ""
         if job.id in alone:
             values["started_at"] = None  # until its executor is ready; see starts.py

@@ -228,6 +228,8 @@ def _change(now: int, job: JobRow, outcome: Outcome, decision: Decision, actor: 
     if outcome.ending is Ending.WITHDRAWN:  # Only a job that has never been claimed is prefetched.
         values |= {"worker": "", "started_at": None}
     kind = _kind(job, outcome, decision)
+    if kind is Kind.YIELDED:  # As after a wait, its next attempt goes on from that step, with its progress.
+        values["awaits"] = outcome.yielded_in
     event = NewEvent(
         job.id,
         now,
@@ -251,7 +253,7 @@ def _kind(job: JobRow, outcome: Outcome, decision: Decision) -> Kind:
         return Kind.SUSPENDED
     if outcome.ending is Ending.CRASHED:
         return Kind.RECOVERED
-    if outcome.has_yielded and decision.state is State.SCHEDULED:
+    if outcome.yielded_in and decision.state is State.SCHEDULED:
         return Kind.YIELDED
     if decision.attempts < job.attempts and not outcome.renews_attempts:
         return Kind.SNOOZED if outcome.ending is Ending.SNOOZED else Kind.GIVEN_BACK
