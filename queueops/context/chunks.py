@@ -15,11 +15,9 @@ from queueops.store.attempts import sessions, yielding
 from queueops.store.steps import iterations
 from queueops.store.steps.iterations import Advance
 
-LOOK_EVERY = 1.0  # seconds, for a reason to yield
-SHORTEST_TURN = 2.0  # seconds for which it keeps its slot although others wait
+_LOOK_EVERY = 1.0  # seconds, for a reason to yield
+_SHORTEST_TURN = 2.0  # seconds for which it keeps its slot although others wait
 _TURN_PER_START = 5  # A turn is also so many times what the handler took to get here, which a yield makes it repeat.
-# SQLite's other writers sleep for up to 0.1 s between their tries, so only a longer gap is sure to let them in.
-_WRITE_FOR, _THEN_REST = 1.0, 0.11  # seconds
 
 Work = Callable[[list[Any]], object]
 
@@ -45,8 +43,8 @@ class Chunks:
             self.cursor = cursor.resumed(db.vendor().now)
             self._follow(iterations.advance_alone(context.claim, self._step, self.cursor, None))
         self._report_progress()
-        self._looked_at = self._rested_at = time.monotonic()
-        self._turn_ends = self._looked_at + max(SHORTEST_TURN, _TURN_PER_START * context.run_time())
+        self._looked_at = time.monotonic()
+        self._turn_ends = self._looked_at + max(_SHORTEST_TURN, _TURN_PER_START * context.run_time())
 
     def read(self) -> Chunk | None:
         self._context.check()
@@ -73,7 +71,6 @@ class Chunks:
         """As ``do_next``, in one transaction. The job's row is locked only at its end, so heartbeats get through."""
         self._context.check()
         tx = db.vendor()
-        own = False
         try:
             with ExitStack() as in_transaction:
                 with self._own_queries():
@@ -97,8 +94,6 @@ class Chunks:
         finally:
             with suppress(Error):
                 tx.unlimit_idle_time()
-        if own and tx.ONE_WRITER:
-            self._let_other_writers_in()
         self._after_chunk(advance)
         return True
 
@@ -118,7 +113,7 @@ class Chunks:
         self._follow(advance)
         self._context.renew()
         self._report_progress()
-        if time.monotonic() >= self._looked_at + LOOK_EVERY:
+        if time.monotonic() >= self._looked_at + _LOOK_EVERY:
             self._look_for_a_reason_to_yield()
 
     def _follow(self, advance: Advance | None) -> None:
@@ -141,11 +136,6 @@ class Chunks:
             with self._own_queries():
                 had_its_turn = self._looked_at >= self._turn_ends
                 self.yields_because = yielding.reason(self._context.claim, had_its_turn=had_its_turn)
-
-    def _let_other_writers_in(self) -> None:
-        if time.monotonic() >= self._rested_at + _WRITE_FOR:
-            time.sleep(_THEN_REST)
-            self._rested_at = time.monotonic()
 
     @property
     def _may_start_again(self) -> bool:

@@ -20,6 +20,7 @@ class Card:
     done: int
     total: int
     amount: str
+    note: str  # the handler's, beside its progress
     pace: str
     time_left: str
     advanced_at: datetime | None
@@ -34,6 +35,7 @@ def card_of(iteration: Iteration, job: ShownJob) -> Card:
         done=iteration.cursor.done,
         total=iteration.total,
         amount=iterations.done(iteration),
+        note=job.progress["note"] if job.progress and not iteration.step.finished_at else "",
         pace=iterations.pace(iteration),
         time_left=iterations.time_left(iteration),
         advanced_at=iteration.advanced_at,

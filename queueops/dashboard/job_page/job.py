@@ -64,7 +64,8 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "texts": _texts(shown, whole=options["whole"]),
         "is_mendable": mends.is_mendable(job.state, job.reason),
         "attempts_made": history.attempts_made(job, reasons.numbering.earlier),
-        "progress": shown.progress,
+        # While the job iterates, the card has the same numbers, and fresher.
+        "progress": None if reasons.iteration and not reasons.iteration.step.finished_at else shown.progress,
         "iteration": reasons.iteration and iteration.card_of(reasons.iteration, shown),
         **_explanation(shown, reasons),
         **_relations(job, shown, reasons.wait),
@@ -114,7 +115,8 @@ def _events(job: ShownJob, numbering: attempts.Numbering, before: int | None) ->
 def _steps(job: Job, shown: ShownJob, now: datetime, before: int | None) -> dict[str, Any]:
     """One page of the steps: a waterfall for a workflow, and a table for any other job."""
     found = workflows.steps_of(job.id, now, STEPS, before)
-    steps = found.steps
+    is_only_an_iterate = len(found.steps) == 1 and found.steps[0].cursor_json and not (found.earlier or found.later)
+    steps = [] if is_only_an_iterate else found.steps  # Its card says all that there is to say.
     is_workflow = bool(steps) and (job.awaits is not None or any(step.kind for step in steps))
     answered = step_answers.answered_by_hand(job.id) if steps and job.state in one_job.CORRECTABLE else []
     sent = sending.correctable(job.id, job.state, job.cause) if is_workflow else []

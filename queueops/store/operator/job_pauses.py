@@ -33,7 +33,7 @@ def pause(
 ) -> JobPause:
     """Running jobs finish, and no new one starts. ``until`` is a time, or how long from now."""
     end = queues.end_of(tx, until)
-    _record_ending(target.key)
+    queues.record_ending(db.rows(JobPause).filter(key=target.key))
     values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
     values |= {"scope": str(target.scope), "name": target.name}
     db.rows(JobPause).update_or_create(key=target.key, defaults=values)
@@ -92,16 +92,4 @@ def resume_all(tx: Vendor, targets: Collection[Target], *, actor: str = "", note
 def record_ended_pauses() -> None:
     """Record in the audit the timed pauses that are over. A pause ends by the clock alone, even without this call."""
     for key in list(db.rows(JobPause).filter(until__lte=db.Clock()).values_list("key", flat=True)):
-        _record_ending(key)
-
-
-@db.write
-def _record_ending(tx: Vendor, key: str) -> None:
-    row = db.rows(JobPause).filter(key=key, until__lte=tx.now)
-    ended = row.first()
-    if ended is None:
-        return
-    deleted, _ = row.filter(at=ended.at).delete()
-    if deleted:
-        why = f" It was paused for this reason: {ended.reason}" if ended.reason else ""
-        audit.record(tx, ended.actor, "pause_ended", str(ended), f"Its time was up.{why}", at=ended.until)
+        queues.record_ending(db.rows(JobPause).filter(key=key))

@@ -6,7 +6,7 @@ from django.db.models import Q, QuerySet
 
 from queueops.exceptions import InvalidJob, InvalidTransition
 from queueops.fields import SECOND, to_micros, utc
-from queueops.models import Pause
+from queueops.models import JobPause, Pause
 from queueops.rules import options
 from queueops.rules.text import NOTE_LIMIT, storable
 from queueops.store import audit, db
@@ -26,7 +26,7 @@ def pause(
     """Pause a queue: running jobs finish, and no new one starts. ``until`` is a time, or how long from now."""
     queue = options.queue_name(queue)
     end = end_of(tx, until)
-    _record_ending(queue)
+    record_ending(db.rows(Pause).filter(queue=queue))
     values = {"reason": storable(reason, NOTE_LIMIT), "actor": storable(actor, 255), "at": tx.now, "until": end}
     db.rows(Pause).update_or_create(queue=queue, defaults=values)
     audit.record(tx, actor, "pause", queue + end_in_words(end), reason)
@@ -82,16 +82,17 @@ def resume(tx: Vendor, queue: str, *, actor: str = "", note: str = "") -> bool:
 def record_ended_pauses() -> None:
     """Record in the audit the timed pauses that are over. A pause ends by the clock alone, even without this call."""
     for queue in list(db.rows(Pause).filter(until__lte=db.Clock()).values_list("queue", flat=True)):
-        _record_ending(queue)
+        record_ending(db.rows(Pause).filter(queue=queue))
 
 
 @db.write
-def _record_ending(tx: Vendor, queue: str) -> None:
-    row = db.rows(Pause).filter(queue=queue, until__lte=tx.now)
+def record_ending(tx: Vendor, of_one_pause: QuerySet[Pause] | QuerySet[JobPause]) -> None:
+    """If the pause is over, delete it and say so in the audit."""
+    row = of_one_pause.filter(until__lte=tx.now)
     ended = row.first()
     if ended is None:
         return
     deleted, _ = row.filter(at=ended.at).delete()
     if deleted:
         why = f" It was paused for this reason: {ended.reason}" if ended.reason else ""
-        audit.record(tx, ended.actor, "pause_ended", queue, f"Its time was up.{why}", at=ended.until)
+        audit.record(tx, ended.actor, "pause_ended", str(ended), f"Its time was up.{why}", at=ended.until)
