@@ -109,7 +109,7 @@ class SinglePrecisionField(_FloatField):
 class PartialIndex(models.Index):
     """An index of only some rows. MySQL has no such thing, so there it has all rows.
 
-    It then has them under ``state`` first, unless its fields give that column another place.
+    An index of jobs then has them under ``state`` first, unless its fields give that column another place.
     """
 
     def __init__(self, *, only: models.Q, **kwargs: Any) -> None:
@@ -124,6 +124,7 @@ class PartialIndex(models.Index):
         if schema_editor.connection.features.supports_partial_indexes:
             index = models.Index(name=self.name, fields=self.fields, condition=self.only)
         else:
-            fields = self.fields if "state" in self.fields else ["state", *self.fields]
+            needs_state = model._meta.model_name == "job" and "state" not in self.fields
+            fields = ["state", *self.fields] if needs_state else self.fields
             index = models.Index(name=self.name, fields=fields)
         return index.create_sql(model, schema_editor, using, **kwargs)

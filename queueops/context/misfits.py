@@ -62,8 +62,8 @@ def repeated_enqueue(task: str, wait: str) -> str:
 def enqueue_before_iterate(task: str, name: str) -> str:
     return (
         f"The handler has enqueued {task} outside any step, before it iterates in {name!r}.\n"
-        "It runs from the top each time that it has yielded its slot, so that would be repeated. Give the enqueue a "
-        "key, or make it a step: context.once(name, lambda: task.enqueue(...).id). Then requeue the job. "
+        "It runs from the top each time that it has yielded its slot, so that would be repeated. Make the enqueue, "
+        "or the sending of a mail, a step: context.once(name, lambda: task.enqueue(...).id). Then requeue the job. "
         "That enqueues it once more."
     )
 

@@ -1,7 +1,8 @@
 from django.db import migrations, models
 
+from queueops.fields import InstantField, PartialIndex
 from queueops.migrations._one_way import ONE_WAY
-from queueops.migrations._online import AddColumn
+from queueops.migrations._online import AddColumn, AddIndex
 
 KINDS = [
     *("enqueued", "claimed", "completed", "failed", "snoozed", "yielded", "suspended", "given_back", "dead"),
@@ -21,8 +22,12 @@ class Migration(migrations.Migration):
         AddColumn("step", "cursor_json", models.TextField(help_text="How far an iterate has come.", null=True)),
         AddColumn(
             "step",
-            "paused",
-            models.BooleanField(help_text="An operator has asked this iterate to start no further chunk.", null=True),
+            "paused_at",
+            InstantField(help_text="Since when this iterate is to start no further chunk.", null=True),
+        ),
+        AddIndex(
+            "step",
+            PartialIndex(name="queueops_step_paused", fields=["paused_at"], only=models.Q(paused_at__isnull=False)),
         ),
         # Only choices and a help text change, so these run no SQL.
         migrations.AlterField(

@@ -1,8 +1,9 @@
 """What happened to a job: its events, steps and logs, and the causes of its failures."""
 
 from django.db import models
+from django.db.models import Q
 
-from queueops.fields import InstantField, NameField
+from queueops.fields import InstantField, NameField, PartialIndex
 from queueops.models.base import QueueModel
 from queueops.models.columns import choices_of, job_link
 from queueops.rules.states import Kind
@@ -56,12 +57,13 @@ class Step(QueueModel):
         null=True, help_text="Where its handler called it, and for which child. NULL: nothing special."
     )
     cursor_json = models.TextField(null=True, help_text="How far an iterate has come.")
-    paused = models.BooleanField(null=True, help_text="An operator has asked this iterate to start no further chunk.")
+    paused_at = InstantField(null=True, help_text="Since when this iterate is to start no further chunk.")
 
     class Meta:
         default_permissions = ()
         ordering = ["id"]
         constraints = [models.UniqueConstraint(name="queueops_step_once", fields=["job", "name"])]
+        indexes = [PartialIndex(name="queueops_step_paused", fields=["paused_at"], only=Q(paused_at__isnull=False))]
 
     def __str__(self) -> str:
         return str(self.name)

@@ -39,6 +39,7 @@ KINDS: tuple[type[Problem], ...] = (
     failures.NewRetryCause,
     queues.PausedQueue,
     pauses.PausedJobs,
+    pauses.PausedIteration,
 )
 _LEADING_FAILURES = 3
 

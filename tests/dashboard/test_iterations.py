@@ -1,5 +1,6 @@
 """The page of a job that iterates."""
 
+import re
 from dataclasses import replace
 
 import queueops
@@ -74,3 +75,14 @@ def test_a_stale_form_does_not_end_a_later_pause(operator):
     queueops.pause(job=job.id)
     assert "paused anew" in text(operator.post(f"/queue/jobs/{job.id}/resume/", {"seen": seen}, follow=True))
     assert queueops.resume(job=job.id)
+
+
+def test_the_overview_lists_a_paused_job_until_it_is_resumed_or_cancelled(database, viewer):
+    paused, resumed, cancelled = (queueops.pause(job=halfway().id) for _ in range(3))
+    queueops.resume(job=resumed.id)
+    queueops.cancel(cancelled.id)
+    assert re.findall(r"Job (\d+), \S+ is paused", text(viewer.get("/queue/"))) == [str(paused.id)]
+
+    for _ in range(5):
+        queueops.pause(job=halfway().id)
+    assert "6 jobs are paused" in text(viewer.get("/queue/"))

@@ -54,4 +54,4 @@ def _iteration_state(step: Step, job: Job) -> str:
         return "running"
     if job.state in STOPPED:
         return "stopped"
-    return "paused" if step.paused else "waiting"
+    return "paused" if step.paused_at else "waiting"

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from queueops.fields import SECOND, from_micros, to_micros
 from queueops.models import Event, Job, Step
@@ -12,6 +13,7 @@ from queueops.rules.workflows import StepKind
 from queueops.store import db
 
 _STANDS_STILL_AFTER = 60  # seconds without a chunk, unless its chunks take longer
+_MOST_PAUSED = 1000
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def latest(job: Job, now: datetime) -> Iteration | None:
     is_unfinished = not step.finished_at and job.state not in FINISHED
     is_under_way = is_unfinished and job.state not in STOPPED
     requests = db.rows(Event).filter(job_id=job.id, kind=Kind.PAUSE_REQUESTED)
-    pause = requests.last() if is_unfinished and step.paused else None
+    pause = requests.last() if is_unfinished and step.paused_at else None
     is_moving = is_under_way and not (pause or job.reason) and _has_advanced_lately(cursor, now)
     return Iteration(step, cursor, is_under_way, pause, cursor.per_second if is_moving else None)
 
@@ -63,3 +65,19 @@ def advancing(job_ids: Collection[int], now: datetime) -> set[int]:
         return set()
     steps = db.rows(Step).filter(job_id__in=job_ids, cursor_json__isnull=False).values_list("job_id", "cursor_json")
     return {job_id for job_id, text in steps if text and _has_advanced_lately(Cursor.decoded(text), now)}
+
+
+class PausedJob(NamedTuple):
+    id: int
+    task: str
+    since: datetime
+
+
+def paused_jobs() -> list[PausedJob]:
+    """The unfinished jobs that an operator has paused, the latest first."""
+    with db.read():
+        steps = db.rows(Step).filter(paused_at__isnull=False, finished_at=None).order_by("-paused_at")
+        since = dict(steps.values_list("job_id", "paused_at")[:_MOST_PAUSED])
+        jobs = db.rows(Job).filter(id__in=since).values_list("id", "task", "state")
+        found = [PausedJob(job_id, task, since[job_id]) for job_id, task, state in jobs if state not in FINISHED]
+    return sorted(found, key=lambda job: job.since, reverse=True)

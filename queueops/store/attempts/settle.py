@@ -181,7 +181,7 @@ def _with_waits(tx: Vendor, changes: Sequence[Change], names: Sequence[str | Non
 def _deadline(wait: StepRow | None, now: int) -> int | None:
     if wait is None or wait.finished_at:  # The awaited value has come since the handler asked.
         return now
-    if wait.kind == StepKind.ITERATE and not wait.paused:  # It has been resumed since the handler saw its pause.
+    if wait.kind == StepKind.ITERATE and not wait.paused_at:  # It has been resumed since the handler saw its pause.
         return now
     return None if wait.until is None else max(wait.until, now)
 

@@ -23,7 +23,7 @@ def pause(tx: Vendor, job_id: int, *, actor: str = "", note: str = "") -> bool:
             f"Job {job.id} is not inside context.iterate, which is the only place where one job can be paused. "
             "Pause its task or its queue instead."
         )
-    if step.paused:
+    if step.paused_at:
         return False
     _set(tx, job, step, Kind.PAUSE_REQUESTED, actor, note)
     audit.record(tx, actor, "pause", job.task, note, job.id)
@@ -35,7 +35,7 @@ def resume(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: in
     """Returns whether the job was paused. ``seen`` is the id of the request that a form showed."""
     job = orders.lock_one(tx, job_id)
     step = _unfinished_step(job)
-    if job.state in FINISHED or step is None or not step.paused:
+    if job.state in FINISHED or step is None or not step.paused_at:
         return False
     if seen is not None and db.rows(Event).filter(job_id=job.id, kind=Kind.PAUSE_REQUESTED, id__gt=seen).exists():
         raise InvalidTransition(f"Job {job.id} has been paused anew since this form was shown. Look at it again first.")
@@ -53,5 +53,5 @@ def _unfinished_step(job: JobRow) -> Step | None:
 
 
 def _set(tx: Vendor, job: JobRow, step: Step, kind: Kind, actor: str, note: str) -> None:
-    db.rows(Step).filter(id=step.pk).update(paused=kind is Kind.PAUSE_REQUESTED)
+    db.rows(Step).filter(id=step.pk).update(paused_at=tx.now if kind is Kind.PAUSE_REQUESTED else None)
     audit.event(tx, job.id, kind, actor, note).save(using=db.alias())

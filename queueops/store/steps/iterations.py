@@ -52,8 +52,8 @@ def advance(tx: Vendor, claim: Claim, step: OpenStep, cursor: Cursor, done: Done
         cursor = cursor.advanced(*done, tx.now)
         _renew(tx, job, claim, step)
     tx.execute("UPDATE queueops_step SET cursor_json = %s WHERE id = %s", [cursor.encoded(), step.id])
-    [(is_paused,)] = tx.fetch("SELECT paused FROM queueops_step WHERE id = %s", [step.id])
-    return Advance(cursor, bool(is_paused), bool(job.cancel_requested))
+    [(paused_at,)] = tx.fetch("SELECT paused_at FROM queueops_step WHERE id = %s", [step.id])
+    return Advance(cursor, paused_at is not None, bool(job.cancel_requested))
 
 
 advance_alone = db.write(advance)

@@ -126,7 +126,7 @@ class Play:
             self.events.append(ending.event(self.now))
         if step.finished_at or step.batch_id:
             return reply_of(step)
-        if step.kind == StepKind.ITERATE and not step.paused:
+        if step.kind == StepKind.ITERATE and not step.paused_at:
             return _OK
         return StepReply(Permit.WAIT)
 

@@ -26,7 +26,7 @@ class StepRow(NamedTuple):
     batch_id: int | None = None
     failure: str | None = None
     call_json: str | None = None
-    paused: bool | None = None
+    paused_at: int | None = None
 
     @property
     def came_early(self) -> bool:

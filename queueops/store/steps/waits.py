@@ -75,7 +75,7 @@ def follow(tx: Vendor, changes: Sequence[Change]) -> None:
             requeued.append(job.id)
     end(tx, [time_is_up(step) for step in awaited(tx, due) if step.kind in (StepKind.RECEIVE, StepKind.SUSPEND)])
     if resumed:
-        step_rows.update(tx, [step._replace(paused=False) for step in awaited(tx, resumed)])
+        step_rows.update(tx, [step._replace(paused_at=None) for step in awaited(tx, resumed)])
     if requeued:
         _wait_again(tx, requeued)
     awaited_batches = [step.batch_id for step in awaited(tx, suspended) if step.batch_id]
