@@ -2,12 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 
+from django.core.management.base import CommandError
+
 from queueops import pausing
 from queueops.cli.arguments import Subcommands, job_id_or_alias, when
-from queueops.cli.console import Console, clock
+from queueops.cli.console import Console, Exit, clock
 from queueops.display.queues import unknown_warning
 from queueops.exceptions import InvalidJob
+from queueops.models import Job
 from queueops.rules.pauses import Scope, Target
+from queueops.store import db
 from queueops.store.operator import iteration_pauses, job_pauses, queues
 
 
@@ -44,6 +48,7 @@ def pause(options: Namespace, console: Console) -> None:
     Jobs that are running finish, and jobs can still be enqueued. A job inside context.iterate stops between chunks.
     """
     if options.job is not None:
+        _refuse_a_missing_job(options.job)
         pausing.refuse_more_than_a_job(until=options.until)
         iteration_pauses.pause(options.job, actor=options.actor, note=options.reason)
         console.result({"job": options.job}, f"Job {options.job} starts no further chunk until you resume it.")
@@ -62,6 +67,11 @@ def pause(options: Namespace, console: Console) -> None:
         console.warn(warning)
 
 
+def _refuse_a_missing_job(job_id: int) -> None:
+    if not db.rows(Job).filter(id=job_id).exists():
+        raise CommandError(f"Job {job_id} does not exist.", returncode=Exit.NOT_FOUND)
+
+
 def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
     pausing.refuse_a_short_name(target)
     row = job_pauses.pause(target, actor=options.actor, reason=options.reason, until=options.until)
@@ -74,6 +84,7 @@ def _pause_jobs(target: Target, options: Namespace, console: Console) -> None:
 def resume(options: Namespace, console: Console) -> None:
     """Let a paused queue, task, tenant or job run again. For a task, this also closes its breaker."""
     if options.job is not None:
+        _refuse_a_missing_job(options.job)
         resumed = iteration_pauses.resume(options.job, actor=options.actor, note=options.note)
         text = f"Job {options.job} {'goes on from its cursor' if resumed else 'was not paused'}."
         console.result({"job": options.job, "was_paused": resumed}, text)

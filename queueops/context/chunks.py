@@ -1,6 +1,6 @@
 """One attempt's way through the source of a ``context.iterate``. All of it may block, so it never runs on a loop."""
 
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -9,15 +9,15 @@ from django.db import Error, transaction
 
 from queueops.context.base import BaseContext
 from queueops.context.sources import Chunk, Source
+from queueops.context.turn import Turn
 from queueops.rules.failures.endings import CANCELLED, LEASE_LOST, Ending, Outcome
 from queueops.store import db
 from queueops.store.attempts import sessions, yielding
 from queueops.store.steps import iterations
 from queueops.store.steps.iterations import Advance
 
-_LOOK_EVERY = 1.0  # seconds, for a reason to yield
-_SHORTEST_TURN = 2.0  # seconds for which it keeps its slot although others wait
-_TURN_PER_START = 5  # A turn is also so many times what the handler took to get here, which a yield makes it repeat.
+# SQLite has one writer. Chunks that waited for it there would fill the gaps that each job leaves for other writers.
+_sqlite_writer = threading.Lock()
 
 Work = Callable[[list[Any]], object]
 
@@ -28,23 +28,23 @@ class Chunks:
     is_paused = False
     yields_because = ""
 
-    def __init__(self, context: BaseContext, step: str, source: Source, size: int) -> None:
+    def __init__(self, context: BaseContext, step: str, source: Source, size: int, turn: Turn) -> None:
         self._context = context
         self._source = source
         self._size = size
+        self._turn = turn
         context.link.store_marks()
         with self._own_queries():
             opened = iterations.open_step(context.claim, step)
         if opened is None:
             context.stop(LEASE_LOST)
         self._step, stored = opened
-        cursor = source.resume(stored) if stored else source.start()
+        cursor = source.resume(stored) if stored and stored.done else source.start()
         with self._own_queries():
             self.cursor = cursor.resumed(db.vendor().now)
             self._follow(iterations.advance_alone(context.claim, self._step, self.cursor, None))
         self._report_progress()
-        self._looked_at = time.monotonic()
-        self._turn_ends = self._looked_at + max(_SHORTEST_TURN, _TURN_PER_START * context.run_time())
+        turn.begin_step()
 
     def read(self) -> Chunk | None:
         self._context.check()
@@ -73,6 +73,8 @@ class Chunks:
         tx = db.vendor()
         try:
             with ExitStack() as in_transaction:
+                if tx.ONE_WRITER:
+                    in_transaction.enter_context(self._as_the_only_writer())
                 with self._own_queries():
                     own = tx.connection.get_autocommit()
                     in_transaction.enter_context(transaction.atomic(tx.connection.alias))
@@ -113,7 +115,8 @@ class Chunks:
         self._follow(advance)
         self._context.renew()
         self._report_progress()
-        if time.monotonic() >= self._looked_at + _LOOK_EVERY:
+        self._turn.count_chunk()
+        if self._may_start_again and self._turn.take_a_look():
             self._look_for_a_reason_to_yield()
 
     def _follow(self, advance: Advance | None) -> None:
@@ -131,11 +134,18 @@ class Chunks:
         self._context.progress(self.cursor.done, self.cursor.total, given.get("note", ""), given.get("data"))
 
     def _look_for_a_reason_to_yield(self) -> None:
-        self._looked_at = time.monotonic()
-        if self._may_start_again:
-            with self._own_queries():
-                had_its_turn = self._looked_at >= self._turn_ends
-                self.yields_because = yielding.reason(self._context.claim, had_its_turn=had_its_turn)
+        had_its_turn = self._turn.is_over(self._context.run_time())
+        with self._own_queries():
+            self.yields_because = yielding.reason(self._context.claim, had_its_turn=had_its_turn)
+
+    @contextmanager
+    def _as_the_only_writer(self) -> Iterator[None]:
+        while not _sqlite_writer.acquire(timeout=0.1):
+            self._context.check()
+        try:
+            yield
+        finally:
+            _sqlite_writer.release()
 
     @property
     def _may_start_again(self) -> bool:

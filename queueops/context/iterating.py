@@ -11,8 +11,9 @@ from django.db import transaction
 
 from queueops.context import misfits
 from queueops.context.base import this_thread_and_task
-from queueops.context.sources import Source, Unfit, source_of
+from queueops.context.sources import AnotherSource, Source, Unfit, source_of
 from queueops.context.steps import Replaces
+from queueops.context.turn import Turn
 from queueops.context.workflow import Workflow
 from queueops.exceptions import InvalidJob
 from queueops.rules import options
@@ -34,6 +35,10 @@ class _Plan(NamedTuple):
 
 
 class Iterating(Workflow):
+    @functools.cached_property
+    def _turn(self) -> Turn:
+        return Turn()
+
     def iterate(self, name: str, source: object, fn: Any, chunk: int, atomic: bool, replaces: Replaces) -> int:
         if this_thread_and_task()[1] is not None:
             self._misfit(f"Step {name!r} would block the event loop; use `await context.aiterate(...)`.")
@@ -76,11 +81,11 @@ class Iterating(Workflow):
         if not callable(fn):
             self._misfit(f"Step {name!r} needs a function that takes a list of items, not {type(fn).__name__}.")
         try:
-            plan = _Plan(name, source_of(source), fn, options.whole("Its chunk", chunk), bool(atomic))
-        except Unfit as error:
-            self._misfit(f"Step {name!r} {error}")
+            size = options.whole("Its chunk", chunk)
         except InvalidJob as error:
             self._misfit(f"Step {name!r} cannot start. {error}")
+        with self._refusing_an_unfit_source(name):
+            plan = _Plan(name, source_of(source, atomic=atomic), fn, size, bool(atomic))
         if atomic and (other := plan.source.database()) not in (None, db.alias()):
             self._misfit(
                 f"Step {name!r} cannot be atomic: its rows are in the database {other!r}, and its cursor is in "
@@ -96,24 +101,32 @@ class Iterating(Workflow):
 
     @contextmanager
     def _going_through(self, mark: Mark) -> Iterator[None]:
-        if self._iterating_in:  # It has started beside this one.
-            self._misfit(misfits.step_while_iterating(mark.step, self._iterating_in))
+        if self._iterating_in:
+            self._misfit(
+                f"Steps {self._iterating_in!r} and {mark.step!r} cannot iterate side by side. Await them in turn."
+            )
         if self._enqueued_outside_steps:
             self._misfit(misfits.enqueue_before_iterate(self._enqueued_outside_steps, mark.step))
         self._iterating_in = mark.step
         try:
-            with self._noting_a_failure(mark):
+            with self._noting_a_failure(mark), self._refusing_an_unfit_source(mark.step):
                 yield
         finally:
             self._iterating_in = None
 
+    @contextmanager
+    def _refusing_an_unfit_source(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except AnotherSource as error:
+            self._misfit(misfits.another_source(name, str(error)))
+        except Unfit as error:
+            self._misfit(f"Step {name!r} {error}")
+
     def _chunks(self, mark: Mark, plan: _Plan) -> "Chunks":
         from queueops.context.chunks import Chunks
 
-        try:
-            return Chunks(self, mark.step, plan.source, plan.size)
-        except Unfit as error:
-            self._misfit(misfits.another_source(mark.step, str(error)))
+        return Chunks(self, mark.step, plan.source, plan.size, self._turn)
 
     def _goes_on(self, mark: Mark, chunks: "Chunks") -> bool:
         if chunks.is_paused:

@@ -9,7 +9,7 @@ from queueops.rules.requests import Request
 from queueops.rules.states import State
 
 if TYPE_CHECKING:
-    from django.db.models import QuerySet
+    from django.db.models import Manager, QuerySet
 
     from queueops.context.inner import InnerContext
     from queueops.declare.result_types import RequestOf
@@ -196,7 +196,7 @@ class Context:
     def iterate(
         self,
         name: str,
-        source: "QuerySet[Any, T] | Sequence[T]",
+        source: "QuerySet[Any, T] | Manager[Any] | Sequence[T]",
         fn: Callable[[list[T]], object],
         chunk: int = 100,
         atomic: bool = False,
@@ -225,7 +225,7 @@ class Context:
     async def aiterate(
         self,
         name: str,
-        source: "QuerySet[Any, T] | Sequence[T]",
+        source: "QuerySet[Any, T] | Manager[Any] | Sequence[T]",
         fn: Callable[[list[T]], object],
         chunk: int = 100,
         atomic: bool = False,

@@ -3,11 +3,9 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence, Set
-from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
-from django.db import transaction
 from django.db.models import Manager, Model, Q, QuerySet
 
 from queueops.rules.cursors import Cursor, Position
@@ -17,6 +15,10 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in the repr of an object, and an
 
 class Unfit(ValueError):
     """The source cannot be gone through safely. The message follows "Step 'name' "."""
+
+
+class AnotherSource(Unfit):
+    """The stored cursor would mean something else in this source."""
 
 
 class Chunk(NamedTuple):
@@ -29,7 +31,7 @@ class Source(Protocol):
     def start(self) -> Cursor: ...
 
     def resume(self, stored: Cursor) -> Cursor:
-        """Raises ``Unfit`` if the stored cursor would mean something else in this source."""
+        """Raises ``AnotherSource`` if the cursor does not fit."""
 
     def read(self, cursor: Cursor, size: int) -> Chunk | None:
         """The next chunk, or None at the end."""
@@ -38,49 +40,57 @@ class Source(Protocol):
         """The alias to which its items would be saved."""
 
 
-def source_of(given: object) -> Source:
-    if isinstance(given, QuerySet):
-        return Rows(given)
+def source_of(given: object, *, atomic: bool) -> Source:
     if isinstance(given, Manager):
-        return Rows(given.all())
+        given = given.all()
+    if isinstance(given, QuerySet):
+        if given.query.select_for_update and not atomic:
+            raise Unfit("can lock its rows with select_for_update() only if it has atomic=True.")
+        return Rows(given)
     if isinstance(given, Sequence) and not isinstance(given, str | bytes | bytearray):
         return Items(given)
     raise Unfit(
         f"takes a queryset or a sequence, not a {type(given).__name__}, in which it could not find its place again. "
-        "Pass a list that has the same order each time."
+        "Pass a queryset such as Order.objects.all(), without iterator(), or a list that has the same order each time."
     )
 
 
 def _refuse_another(stored: Cursor, source: str) -> None:
     if stored.source != source:
-        raise Unfit(f"has gone through {stored.source} so far, and is now given {source}.")
+        raise AnotherSource(f"has gone through {stored.source} so far, and is now given {source}.")
 
 
 class Rows:
     """A queryset, in the order of its primary key. With an offset, a deleted row would move the others."""
 
     def __init__(self, queryset: QuerySet[Any]) -> None:
+        self._model = queryset.model
+        self._fields = self._model._meta.pk_fields
+        self._names = [field.attname for field in self._fields]
+        self._in_words = f"rows of {self._model._meta.concrete_model._meta.label}"
         query = queryset.query
         self._gives_instances = query.default_cols  # and not what values() or values_list() gives
-        if query.is_sliced or query.combinator or query.distinct_fields:
-            raise Unfit("cannot take a slice, a union or distinct(field). Filter by it instead, with pk__in.")
-        if not self._gives_instances and (query.distinct or isinstance(query.group_by, tuple)):
-            raise Unfit("cannot take values() that are distinct or grouped, because those have no primary key.")
-        if query.select_for_update_skip_locked:
-            raise Unfit("cannot take skip_locked=True, because it would never come back to the rows that it skips.")
+        self._refuse_what_chunks_would_change(query)
         ascending = queryset if query.standard_ordering else queryset.reverse()
         self._rows = ascending.order_by("pk")
-        self._fields = queryset.model._meta.pk_fields
-        self._names = [field.attname for field in self._fields]
-        self._in_words = f"rows of {queryset.model._meta.concrete_model._meta.label}"
+
+    def _refuse_what_chunks_would_change(self, query: Any) -> None:
+        if query.is_sliced or query.combinator or query.distinct_fields:
+            raise Unfit("cannot take a slice, a union or distinct(field). Filter by it instead, with pk__in.")
+        if any(each.contains_over_clause for each in (query.where, *query.annotations.values())):
+            raise Unfit("cannot take a Window, which would see only the rows that are left.")
+        if query.select_for_update_skip_locked:
+            raise Unfit("cannot take skip_locked=True, because it would never come back to the rows that it skips.")
+        selected = set(query.values_select)
+        has_its_key = self._gives_instances or "pk" in selected or selected >= set(self._names)
+        if not has_its_key and (query.distinct or isinstance(query.group_by, tuple)):
+            raise Unfit("can take values() that are distinct or grouped only if they include the primary key.")
 
     def start(self) -> Cursor:
         # Without an upper bound, a job that adds matching rows would never end.
-        keys = self._keys(self._rows.reverse())[:1]
-        last = self._in_a_transaction(keys)
-        if not last:
-            return Cursor(self._in_words, 0, Position())
-        return Cursor(self._in_words, self._rows.count(), Position(up_to=self._as_text(last[0])))
+        table = self._model._base_manager.using(self._rows.db)
+        last = self._keys(table.order_by("-pk")).first()
+        return Cursor(self._in_words, self._rows.count(), Position(up_to=last and self._as_text(last)))
 
     def resume(self, stored: Cursor) -> Cursor:
         _refuse_another(stored, self._in_words)
@@ -93,27 +103,35 @@ class Rows:
         rows = self._rows.filter(self._comparison("lt", "lte", up_to))
         if after is not None:
             rows = rows.filter(self._comparison("gt", "gt", after))
-        if self._gives_instances:
-            items = _each_once(list(rows[:size]))
-            last = [getattr(items[-1], name) for name in self._names] if items else None
-        else:
-            keys = list(self._keys(rows)[:size])
-            last = keys[-1] if keys else None
-            items = list(rows.filter(self._comparison("lt", "lte", self._as_text(last)))) if last else []
-        if last is None:
+        return (
+            self._read_instances(rows, size, up_to) if self._gives_instances else self._read_values(rows, size, up_to)
+        )
+
+    # A filter across a relation can give the same row several times, and each of these gives it once.
+
+    def _read_instances(self, rows: QuerySet[Any], size: int, up_to: list[str]) -> Chunk | None:
+        items = list({instance.pk: instance for instance in rows[:size]}.values())
+        if not items:
             return None
-        return Chunk(items, len(items), Position(self._as_text(last), up_to))
+        last = self._as_text([getattr(items[-1], name) for name in self._names])
+        return Chunk(items, len(items), Position(last, up_to))
+
+    def _read_values(self, rows: QuerySet[Any], size: int, up_to: list[str]) -> Chunk | None:
+        keys = list(self._keys(rows)[:size])
+        if not keys:
+            return None
+        last = self._as_text(keys[-1])
+        rows = rows.filter(self._comparison("lt", "lte", last))
+        items = list(rows)
+        if len(items) > len(set(keys)):
+            items = list(rows.distinct())  # which also compares the key, since the rows are ordered by it
+        return Chunk(items, len(items), Position(last, up_to))
 
     def database(self) -> str:
         return self._rows.select_for_update().db
 
     def _keys(self, rows: QuerySet[Any]) -> QuerySet[Any]:
         return rows.prefetch_related(None).values_list(*self._names)
-
-    def _in_a_transaction(self, rows: QuerySet[Any]) -> list[Any]:
-        """A queryset with ``select_for_update`` can be read in no other way."""
-        with transaction.atomic(rows.db) if rows.query.select_for_update else nullcontext():
-            return list(rows)
 
     def _as_text(self, key: Sequence[Any]) -> list[str]:
         """As Django's serializers write a key."""
@@ -128,11 +146,6 @@ class Rows:
         for name, value in reversed(leading):
             condition = Q((f"{name}__{strictly}e", value)) & (Q((f"{name}__{strictly}", value)) | condition)
         return condition
-
-
-def _each_once(instances: list[Any]) -> list[Any]:
-    """A filter across a relation can give the same row several times."""
-    return list({instance.pk: instance for instance in instances}.values())
 
 
 class Items:
@@ -151,7 +164,7 @@ class Items:
         _refuse_another(stored, self._IN_WORDS)
         self._add_to_digest(self._items[: stored.done])
         if self._position() != stored.position:
-            raise Unfit(
+            raise AnotherSource(
                 f"is given another sequence than before: it does not begin with the {stored.done:,} items that are "
                 "done, so going on could skip some. Read the sequence in a checkpoint, or pass a queryset."
             )
@@ -186,4 +199,9 @@ def _identity(item: object) -> str:
     if isinstance(item, Mapping | Set):
         members = item.items() if isinstance(item, Mapping) else item
         return f"{{{', '.join(sorted(map(_identity, members)))}}}"
-    return _ADDRESS.sub("", repr(item))
+    if _ADDRESS.search(repr(item)):
+        raise Unfit(
+            f"cannot tell items of the type {type(item).__name__} apart, because their repr has a memory address. "
+            "Pass their ids, or give the class a __repr__."
+        )
+    return repr(item)

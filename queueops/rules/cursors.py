@@ -11,7 +11,7 @@ class Position(NamedTuple):
     """Where the next chunk starts. The source gives each field its meaning."""
 
     after: list[str] | None = None  # a queryset's last primary key, or the digest of a sequence's items so far
-    up_to: list[str] | None = None  # the highest primary key at the start
+    up_to: list[str] | None = None  # the table's highest primary key at the start
 
 
 class Sample(NamedTuple):
@@ -24,6 +24,7 @@ class Cursor(NamedTuple):
     total: int  # as counted at the start
     position: Position
     done: int = 0
+    advanced_at: int | None = None
     samples: tuple[Sample, ...] = ()  # the starts of the last two windows, and the last chunk
 
     def advanced(self, items: int, position: Position, now: int) -> Self:
@@ -32,7 +33,9 @@ class Cursor(NamedTuple):
         if window_starts and now - window_starts[-1].at >= _WINDOW:
             window_starts = (window_starts[-1], Sample(now, done))
         samples = (*window_starts, Sample(now, done))
-        return self._replace(total=max(self.total, done), position=position, done=done, samples=samples)
+        return self._replace(
+            total=max(self.total, done), position=position, done=done, advanced_at=now, samples=samples
+        )
 
     def resumed(self, now: int) -> Self:
         """A turn that other jobs have had counts against the pace. A longer stop says nothing about it."""
@@ -40,9 +43,9 @@ class Cursor(NamedTuple):
             return self
         return self._replace(samples=(Sample(now, self.done),))
 
-    @property
-    def advanced_at(self) -> int | None:
-        return self.samples[-1].at if self.samples else None
+    def paused(self) -> Self:
+        """A pause says nothing about the pace, however short it is."""
+        return self._replace(samples=())
 
     @property
     def per_second(self) -> float | None:

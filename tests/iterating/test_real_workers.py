@@ -1,6 +1,7 @@
 """Backfills in real workers, which are stopped, killed and frozen."""
 
 import signal
+import time
 
 import pytest
 
@@ -17,6 +18,12 @@ pytestmark = pytest.mark.slow_on_servers
 
 crawl_alone = queueops.task(name="crawl_alone", takes_context=True, max_running=1)(crawl.func)
 crawl_carefully = queueops.task(name="crawl_carefully", takes_context=True, on_crash="quarantine")(crawl.func)
+
+
+@queueops.task(takes_context=True)
+def crawl_in_short_steps(context):
+    for number in range(500):
+        context.iterate(f"site {number}", [0.2, 0.2], lambda chunk: time.sleep(chunk[0]), chunk=1)
 
 
 @pytest.fixture
@@ -125,6 +132,16 @@ def test_it_keeps_its_slot_where_a_yield_would_not_help_or_could_do_harm(workers
     assert (where(waiting), yields(job)) == ("ready", [])
 
 
+@pytest.mark.slow
+def test_many_short_steps_share_one_turn(workers):
+    job = crawl_in_short_steps.enqueue()
+    workers.start("--concurrency", 1)
+    wait_until(lambda: job.steps.count() > 15)
+    steps_before = job.steps.count()
+    reaches(echo.enqueue(), "completed")
+    assert job.steps.count() < steps_before + 15
+
+
 def test_a_stopping_worker_does_not_wait_for_it(workers):
     job = crawl.enqueue()
     worker = workers.start(SHUTDOWN_GRACE=600)
@@ -164,11 +181,10 @@ def test_each_chunk_has_the_whole_timeout_in_a_worker(workers):
 @pytest.mark.slow
 def test_other_writers_get_in_between_atomic_chunks_on_sqlite(workers):
     add_accounts(2000)
-    job = backfill.enqueue(chunk=1, pause=0.3)
+    job, *_ = (backfill.enqueue(chunk=1, pause=0.2) for _ in range(6))
     workers.start()
-    advances(job)
-    for _ in range(5):
+    for _ in range(8):
         advances(job)
-        echo.enqueue()
-    wait_until(lambda: Job.objects.filter(task="echo", state="completed").count() == 5)
+        echo.enqueue()  # It raises if it has waited for the lock in vain.
+    wait_until(lambda: Job.objects.filter(task="echo", state="completed").count() == 8)
     assert where(job) == "running"

@@ -4,7 +4,8 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.db.models import Count
+from django.db.models import Count, Window
+from django.db.models.functions import RowNumber
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -74,9 +75,15 @@ def test_a_composite_key_gives_each_row_once(database, deploy):
 
 
 def test_a_row_that_a_join_repeats_comes_once(database, deploy):
-    entries = [Entry.objects.create(text=text) for text in "abc"]
+    entries = [Entry.objects.create(text=text) for text in "aab"]
     Account.objects.bulk_create(Account(entry=entry) for entry in entries for _ in range(2))
-    assert seen_of(deploy, lambda: Entry.objects.filter(account__changes=0)) == entries
+    joined = Entry.objects.filter(account__changes=0)
+    assert seen_of(deploy, lambda: joined.all()) == entries
+    assert seen_of(deploy, lambda: joined.values_list("text", flat=True)) == list("aab")
+    ids = [entry.pk for entry in entries]
+    assert seen_of(deploy, lambda: joined.values_list("pk", flat=True).distinct()) == ids
+    counted = Entry.objects.annotate(accounts=Count("account")).values_list("id", "accounts")
+    assert seen_of(deploy, counted.all) == [(each, 2) for each in ids]
 
 
 def test_rows_that_are_added_deleted_or_stop_matching_move_no_other(database, deploy):
@@ -137,6 +144,16 @@ def test_a_cursor_is_never_used_for_another_model(sqlite, deploy):
     assert "gone through rows of shop.Account so far, and is now given rows of shop.Entry" in fresh(job).error
 
 
+def test_a_job_that_has_done_nothing_starts_afresh_with_its_mended_source(sqlite, deploy):
+    add_accounts(2)
+    deploy(lambda context: context.iterate("rows", Account.objects.all(), lambda rows: 1 / 0))
+    job = outcome_of()
+    Account.objects.create(changes=5)
+    deploy(lambda context: context.iterate("rows", Account.objects.filter(changes=5), list))
+    run_jobs(scheduled=True)
+    assert fresh(job).result == 1
+
+
 ITEMS = st.recursive(
     st.none() | st.integers() | st.text() | st.floats(allow_nan=False) | st.uuids(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -155,7 +172,7 @@ def test_a_sequence_goes_on_with_any_chunk_size_but_not_after_a_change(items, si
     rest = second.read(second.resume(stored), next_size)
     assert chunk.items + (rest.items if rest else []) == items[: size + next_size]
     with pytest.raises(Unfit):
-        Items([object(), *items]).resume(stored)
+        Items([b"new", *items]).resume(stored)
 
 
 @pytest.mark.parametrize(
@@ -166,13 +183,15 @@ def test_a_sequence_goes_on_with_any_chunk_size_but_not_after_a_change(items, si
         (lambda: "text", "not a str"),
         (lambda: Entry.objects.all()[:5], "cannot take a slice"),
         (lambda: Entry.objects.union(Entry.objects.all()), "a union"),
-        (lambda: Entry.objects.values("text").distinct(), "have no primary key"),
-        (lambda: Entry.objects.values("text").annotate(Count("id")), "have no primary key"),
+        (lambda: Entry.objects.values("text").distinct(), "only if they include the primary key"),
+        (lambda: Entry.objects.values("text").annotate(Count("id")), "only if they include the primary key"),
+        (lambda: Entry.objects.annotate(place=Window(RowNumber())), "cannot take a Window"),
+        (lambda: [object()], "cannot tell items of the type object apart"),
         (lambda: Entry.objects.select_for_update(skip_locked=True), "would never come back"),
     ],
 )
 def test_a_source_without_a_stable_order_is_refused_at_once(sqlite, deploy, source, said):
-    deploy(lambda context: context.iterate("items", source(), list))
+    deploy(lambda context: context.iterate("items", source(), list, atomic=True))
     job = outcome_of()
     assert (where(job), job.attempts) == ("dead error", 1)
     assert said in job.error

@@ -261,11 +261,28 @@ def test_a_resume_that_comes_just_before_the_suspension_is_not_lost(database):
     assert "step_failed" in kinds(job)[-2:]  # It has gone on, to the row that fails in each first attempt.
 
 
+def test_a_pause_that_comes_as_one_iteration_ends_holds_the_next(sqlite, deploy):
+    seen = []
+
+    def handler(context):
+        with suppress(ZeroDivisionError):
+            context.iterate("first", [0], lambda chunk: queueops.pause(job=context.job_id) and 1 / chunk[0])
+        context.iterate("second", [1], seen.extend)
+
+    deploy(handler)
+    job = outcome_of()
+    assert (job.state, job.awaits, seen) == ("suspended", "second", [])
+    assert queueops.resume(job=job.id)
+    run_jobs()
+    assert (where(job), seen) == ("completed", [1])
+
+
 def test_only_a_job_that_iterates_can_be_paused_alone(sqlite):
     with pytest.raises(queueops.InvalidTransition, match=r"is not inside context\.iterate"):
         queueops.pause(job=echo.enqueue().id)
     with pytest.raises(queueops.InvalidJob, match="takes no until"):
         queueops.pause(job=halfway().id, until=60)
+    assert "does not exist" in cli("pause", "--job", 10**9, code=3).err
 
 
 async def _async_fn(items):
@@ -294,6 +311,7 @@ def _after_an_enqueue(context):
         (lambda context: context.iterate("n", [1], lambda items: (each for each in items)), "returned a generator"),
         (lambda context: context.once("o", lambda: context.iterate("n", [1], list)), "while step 'o' is under way"),
         (lambda context: context.iterate("n", Account.objects.using("other"), list, atomic=True), "cannot be atomic"),
+        (lambda context: context.iterate("n", Account.objects.select_for_update(), list), "only if it has atomic"),
         (_with_a_step_inside, "cannot start while step 'numbers' iterates"),
         (_after_an_enqueue, "has enqueued echo outside any step, before it iterates"),
     ],
@@ -315,7 +333,10 @@ def test_it_cannot_start_inside_a_transaction(sqlite, deploy):
     [
         (lambda context: context.iterate("n", [1], list), "would block the event loop"),
         (lambda context: context.aiterate("n", [1], _async_fn, atomic=True), "atomic=True needs a plain def"),
-        (lambda context: asyncio.gather(*(context.aiterate(n, [1], _async_fn) for n in "ab")), "while step 'a'"),
+        (
+            lambda context: asyncio.gather(*(context.aiterate(n, [1], _async_fn) for n in "ab")),
+            "cannot iterate side by side",
+        ),
     ],
 )
 def test_an_async_call_that_could_not_keep_its_promise_is_refused(sqlite, deploy, step, said):
@@ -350,4 +371,6 @@ def test_the_pace_is_that_of_the_last_minute_and_forgets_a_long_stop():
 
     after_a_turn = cursor.resumed(330 * second - 1).advanced(50, Position(), 331 * second)
     after_a_day = cursor.resumed(86_400 * second).advanced(50, Position(), 86_401 * second)
-    assert after_a_turn.per_second < after_a_day.per_second == 50
+    after_a_pause = cursor.paused().resumed(310 * second).advanced(50, Position(), 311 * second)
+    assert after_a_turn.per_second < after_a_day.per_second == after_a_pause.per_second == 50
+    assert cursor.resumed(86_400 * second).advanced_at == 300 * second

@@ -147,6 +147,8 @@ def attempt_cards(
     for entry in timeline:
         if entry.event.kind == Kind.SUSPENDED:
             last_wait = entry.event.step
+        if entry.event.kind == Kind.RESUMED:  # That was a pause, and the job is still inside the step.
+            last_wait = ""
         if entry.event.kind == Kind.CLAIMED:
             resumed_after[entry.event.id] = last_wait
     starts: Counter[str] = Counter()

@@ -180,6 +180,8 @@ def _dead(why: Why, ago: str, *, outside_attempt: bool) -> str:
         return f"Dead: {failed}. Mend the task, then requeue."
     if _raised(why) == _path_of(ArgumentsDoNotFit):
         return "Dead: its arguments do not fit the typed task, so it was not called. Mend the task, then requeue."
+    if _raised(why) == _path_of(StepError) and why.iteration and why.iteration.cursor.done:
+        return f"Dead: a step was refused {ago}. Mend the task as the error says. {_requeue(why)}"
     if _raised(why) == _path_of(StepError):
         return f"Dead: a step was refused {ago}, and has not run. Mend the task as the error says, then requeue."
     if _raised(why) == _path_of(GiveUp):

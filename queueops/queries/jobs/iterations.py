@@ -44,19 +44,18 @@ def latest(job: Job, now: datetime) -> Iteration | None:
     if step is None or step.cursor_json is None:
         return None
     cursor = Cursor.decoded(step.cursor_json)
-    is_unfinished = not step.finished_at and job.state not in FINISHED
-    is_under_way = is_unfinished and job.state not in STOPPED
+    is_under_way = not step.finished_at and job.state not in FINISHED + STOPPED
     requests = db.rows(Event).filter(job_id=job.id, kind=Kind.PAUSE_REQUESTED)
-    pause = requests.last() if is_unfinished and step.paused_at else None
+    pause = requests.last() if step.paused_at and job.state not in FINISHED else None
     is_moving = is_under_way and not (pause or job.reason) and _has_advanced_lately(cursor, now)
     return Iteration(step, cursor, is_under_way, pause, cursor.per_second if is_moving else None)
 
 
 def _has_advanced_lately(cursor: Cursor, now: datetime) -> bool:
-    if not cursor.samples:
+    if not (cursor.samples and cursor.advanced_at):
         return False
     first, last = cursor.samples[0], cursor.samples[-1]
-    return to_micros(now) - last.at < max(_STANDS_STILL_AFTER * SECOND, last.at - first.at)
+    return to_micros(now) - cursor.advanced_at < max(_STANDS_STILL_AFTER * SECOND, last.at - first.at)
 
 
 def advancing(job_ids: Collection[int], now: datetime) -> set[int]:
@@ -76,7 +75,7 @@ class PausedJob(NamedTuple):
 def paused_jobs() -> list[PausedJob]:
     """The unfinished jobs that an operator has paused, the latest first."""
     with db.read():
-        steps = db.rows(Step).filter(paused_at__isnull=False, finished_at=None).order_by("-paused_at")
+        steps = db.rows(Step).filter(paused_at__isnull=False).order_by("-paused_at")
         since = dict(steps.values_list("job_id", "paused_at")[:_MOST_PAUSED])
         jobs = db.rows(Job).filter(id__in=since).values_list("id", "task", "state")
         found = [PausedJob(job_id, task, since[job_id]) for job_id, task, state in jobs if state not in FINISHED]

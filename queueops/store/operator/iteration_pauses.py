@@ -17,8 +17,8 @@ def pause(tx: Vendor, job_id: int, *, actor: str = "", note: str = "") -> bool:
     job = orders.lock_one(tx, job_id)
     if job.state in FINISHED + STOPPED:
         raise InvalidTransition(f"Job {job.id} is {job.state}, so there is nothing to pause.")
-    step = _unfinished_step(job)
-    if step is None:
+    step = db.rows(Step).filter(job_id=job.id, kind=StepKind.ITERATE).last()
+    if step is None or step.finished_at:
         raise InvalidTransition(
             f"Job {job.id} is not inside context.iterate, which is the only place where one job can be paused. "
             "Pause its task or its queue instead."
@@ -34,8 +34,8 @@ def pause(tx: Vendor, job_id: int, *, actor: str = "", note: str = "") -> bool:
 def resume(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: int | None = None) -> bool:
     """Returns whether the job was paused. ``seen`` is the id of the request that a form showed."""
     job = orders.lock_one(tx, job_id)
-    step = _unfinished_step(job)
-    if job.state in FINISHED or step is None or not step.paused_at:
+    step = db.rows(Step).filter(job_id=job.id, paused_at__isnull=False).first()
+    if job.state in FINISHED or step is None:
         return False
     if seen is not None and db.rows(Event).filter(job_id=job.id, kind=Kind.PAUSE_REQUESTED, id__gt=seen).exists():
         raise InvalidTransition(f"Job {job.id} has been paused anew since this form was shown. Look at it again first.")
@@ -45,11 +45,6 @@ def resume(tx: Vendor, job_id: int, *, actor: str = "", note: str = "", seen: in
         _set(tx, job, step, Kind.RESUMED, actor, note)
     audit.record(tx, actor, "resume", job.task, note, job.id)
     return True
-
-
-def _unfinished_step(job: JobRow) -> Step | None:
-    last = db.rows(Step).filter(job_id=job.id, kind=StepKind.ITERATE).last()
-    return last if last and not last.finished_at else None
 
 
 def _set(tx: Vendor, job: JobRow, step: Step, kind: Kind, actor: str, note: str) -> None:

@@ -35,11 +35,21 @@ def open_step(tx: Vendor, claim: Claim, name: str) -> tuple[OpenStep, Cursor | N
         return None
     row = db.rows(Step).get(job_id=claim.job_id, name=name)
     step = OpenStep(row.pk, name, row.token ^ row.pk)
+    _take_over_a_pause(step, claim.job_id)
     if row.cursor_json is None:
         return step, None
     # An earlier attempt may be frozen inside a chunk, and hold the locks of the very rows that come next.
     sessions.end_tagged_transactions(tx, step.tag)
     return step, Cursor.decoded(row.cursor_json)
+
+
+def _take_over_a_pause(step: OpenStep, job_id: int) -> None:
+    """A pause is meant for the job, and may have come just as its previous iterate ended."""
+    others = db.rows(Step).filter(job_id=job_id, paused_at__isnull=False).exclude(id=step.id)
+    paused_at = others.values_list("paused_at", flat=True).first()
+    if paused_at:
+        others.update(paused_at=None)
+        db.rows(Step).filter(id=step.id).update(paused_at=paused_at)
 
 
 def advance(tx: Vendor, claim: Claim, step: OpenStep, cursor: Cursor, done: Done | None) -> Advance | None:
@@ -51,8 +61,10 @@ def advance(tx: Vendor, claim: Claim, step: OpenStep, cursor: Cursor, done: Done
     if done:
         cursor = cursor.advanced(*done, tx.now)
         _renew(tx, job, claim, step)
-    tx.execute("UPDATE queueops_step SET cursor_json = %s WHERE id = %s", [cursor.encoded(), step.id])
     [(paused_at,)] = tx.fetch("SELECT paused_at FROM queueops_step WHERE id = %s", [step.id])
+    if paused_at:
+        cursor = cursor.paused()
+    tx.execute("UPDATE queueops_step SET cursor_json = %s WHERE id = %s", [cursor.encoded(), step.id])
     return Advance(cursor, paused_at is not None, bool(job.cancel_requested))
 
 
