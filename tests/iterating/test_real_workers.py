@@ -6,11 +6,12 @@ import time
 import pytest
 
 import queueops
-from queueops.models import Job, Step
+from queueops.models import Step
 from queueops.rules.cursors import Cursor
 from tests.iterating import tasks
 from tests.iterating.tasks import add_accounts, backfill, backfill_asynchronously, changes, crawl
 from tests.support.jobs import fresh, kinds, reaches, where
+from tests.support.shop.models import Entry
 from tests.support.shop.tasks import echo
 from tests.support.waiting import wait_until
 
@@ -181,10 +182,12 @@ def test_each_chunk_has_the_whole_timeout_in_a_worker(workers):
 @pytest.mark.slow
 def test_other_writers_get_in_between_atomic_chunks_on_sqlite(workers):
     add_accounts(2000)
-    job, *_ = (backfill.enqueue(chunk=1, pause=0.2) for _ in range(6))
+    jobs = [backfill.enqueue(chunk=1, pause=0.2) for _ in range(6)]
     workers.start()
-    for _ in range(8):
-        advances(job)
-        echo.enqueue()  # It raises if it has waited for the lock in vain.
-    wait_until(lambda: Job.objects.filter(task="echo", state="completed").count() == 8)
-    assert where(job) == "running"
+    wait_until(lambda: all(done(job) > 1 for job in jobs))
+    for _ in range(15):
+        chunks = sum(map(done, jobs))
+        wait_until(lambda: sum(map(done, jobs)) > chunks + 1)  # noqa: B023
+        chunks = sum(map(done, jobs))
+        Entry.objects.create(text="from a view")
+        assert sum(map(done, jobs)) <= chunks + 10

@@ -160,6 +160,7 @@ def test_a_mail_job_cannot_be_enqueued_copied_or_mended_by_hand(server, admin_cl
     job = send()
     run_jobs()
     for page in ("copy", "mend"):
+        assert f"/{page}/" not in admin_client.get(f"/queue/jobs/{job.id}/").text
         assert "cannot be enqueued, copied or mended" in admin_client.get(f"/queue/jobs/{job.id}/{page}/").text
     assert TASK not in admin_client.get("/queue/enqueue/").text
     with pytest.raises(queueops.InvalidJob, match="made only by sending a mail"):

@@ -22,6 +22,7 @@ from queueops.queries.batches import workflows
 from queueops.queries.batches.batch_summaries import Wait, wait_of
 from queueops.queries.jobs import attempts, events, job_rows, leases, why
 from queueops.queries.snapshot import Snapshot
+from queueops.rules import mail
 from queueops.rules.states import STOPPED, Reason, State
 from queueops.rules.workflows import StepKind
 from queueops.store import db
@@ -62,6 +63,8 @@ def show(request: HttpRequest, job_id: int) -> HttpResponse:
         "lease": leases.of([job], snapshot)[0] if job.state == State.RUNNING else None,
         "case": quarantine.case_of(job, seen, snapshot) if job.state == State.QUARANTINED else None,
         "texts": _texts(shown, whole=options["whole"]),
+        "is_mail": job.task
+        == mail.TASK,  # Its arguments are only a summary of the message, and no provider has its key.
         "is_mendable": mends.is_mendable(job.state, job.reason),
         "attempts_made": history.attempts_made(job, reasons.numbering.earlier),
         # While the job iterates, the card has the same numbers, and fresher.
