@@ -104,7 +104,6 @@ class BaseContext:
         self.attempt = claim.attempt
         self.max_attempts = claim.max_attempts
         self.queue_name = claim.queue
-        self.key = claim.key
         self.claim = claim
         self.link = link
         self.outcome_of: Callable[[Any, BaseException], Outcome] = _outside_a_job  # if it ends in that exception

@@ -51,8 +51,9 @@ class Iterating(Workflow):
                 return int(self._stored_result(mark, reply))
             with self._going_through(mark):
                 chunks = self._chunks(mark, plan)
-                while self._goes_on(mark, chunks) and self._do_next(plan, chunks):
-                    pass
+                self._leave_if_asked(mark, chunks)
+                while self._do_next(plan, chunks):
+                    self._leave_if_asked(mark, chunks)
             done = chunks.finish()
             self._stop_if_lost(self._reply(self._send_ending(self._saving(mark, done))))
             return done
@@ -69,8 +70,9 @@ class Iterating(Workflow):
                 return int(self._stored_result(mark, reply))
             with self._going_through(mark):
                 chunks = await sync_to_async(self._chunks)(mark, plan)
-                while self._goes_on(mark, chunks) and await self._ado_next(plan, chunks):
-                    pass
+                self._leave_if_asked(mark, chunks)
+                while await self._ado_next(plan, chunks):
+                    self._leave_if_asked(mark, chunks)
             done = chunks.finish()
             self._stop_if_lost(await self._areply(self._send_ending(self._saving(mark, done))))
             return done
@@ -128,12 +130,11 @@ class Iterating(Workflow):
 
         return Chunks(self, mark.step, plan.source, plan.size, self._turn)
 
-    def _goes_on(self, mark: Mark, chunks: "Chunks") -> bool:
+    def _leave_if_asked(self, mark: Mark, chunks: "Chunks") -> None:
         if chunks.is_paused:
             self._suspend_in(mark.step)
         if chunks.yields_because:
             self._suspend_in(mark.step, yields_because=chunks.yields_because)
-        return True
 
     def _do_next(self, plan: _Plan, chunks: "Chunks") -> bool:
         do_next = chunks.do_next_atomically if plan.atomic else chunks.do_next

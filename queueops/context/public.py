@@ -45,7 +45,7 @@ class Context:
     @property
     def key(self) -> str:
         """The job's idempotency key, or else a random one. It is the same in every attempt: pass it to providers."""
-        return self._inner.key
+        return self._inner.claim.key
 
     @property
     def attempt(self) -> int:

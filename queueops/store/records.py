@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
+from queueops.rules import public_ids
 from queueops.rules.failures.endings import Outcome
 from queueops.rules.flow import Flow, Hold, decode
 from queueops.rules.options import Limit, Policy
@@ -192,7 +193,7 @@ class Claim(NamedTuple):
     task: str
     queue: str
     payload: str
-    key: str
+    given_key: str | None
     backend: str | None
     attempt: int
     crashes: int
@@ -212,6 +213,13 @@ class Claim(NamedTuple):
     prefetched: bool = False
     envelope: str | None = None
     due_at: int | None = None  # microseconds; None outside a job
+    nonce: int = 0
+    enqueued_at: int = 0
+
+    @property
+    def key(self) -> str:
+        """Worked out only when it is asked for, since most jobs never need one."""
+        return self.given_key or public_ids.default_key(self.job_id, self.nonce, self.enqueued_at)
 
     @property
     def id(self) -> ClaimId:

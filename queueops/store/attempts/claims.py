@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from queueops.fields import SECOND
 from queueops.models import Breaker, Event
-from queueops.rules import prefetch, public_ids, served_queues
+from queueops.rules import prefetch, served_queues
 from queueops.rules.failures.isolation import Capacity, Precaution
 from queueops.rules.states import Kind, Reason, State
 from queueops.rules.workflows import THEN
@@ -282,7 +282,6 @@ def _claim(
     candidate: Candidate, claimant: Claimant, token: int, attempt: int, now: int, alone: bool, prefetched: bool
 ) -> Claim:
     job = candidate.job
-    key = candidate.key or public_ids.default_key(job.id, candidate.nonce, candidate.enqueued_at)
     waited = max(now - max(job.run_after, candidate.enqueued_at), 0) / SECOND
     return Claim(
         job_id=job.id,
@@ -291,7 +290,9 @@ def _claim(
         task=job.task,
         queue=job.queue,
         payload=candidate.payload,
-        key=key,
+        given_key=candidate.key,
+        nonce=candidate.nonce,
+        enqueued_at=candidate.enqueued_at,
         backend=candidate.backend,
         attempt=attempt,
         first=not job.worker,
