@@ -4,6 +4,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from django.db import connection
 
 import queueops
 from queueops.backend import Backend
@@ -96,9 +97,12 @@ def test_during_a_deploy_a_version_without_keep_counts_with_the_time_of_all_othe
 
 def test_a_short_keep_does_not_read_the_jobs_of_other_tasks(database):
     register("ann", DECLARED)
-    finished("plain", HOUR, count=100)
+    if database.name == "postgresql":  # Bloated indexes and stale statistics make the index by time look cheaper.
+        finished("kept.briefly", 1, count=3000, state="ready")
+        connection.cursor().execute("ANALYZE queueops_job; DELETE FROM queueops_job")
+    finished("plain", HOUR)
     few = work_done_by(lambda: list(prune.prune(7 * DAY)))
-    finished("plain", HOUR, count=3000)
+    finished("plain", HOUR, count=300)
     assert work_done_by(lambda: list(prune.prune(7 * DAY))) < 2 * few + 100
 
 

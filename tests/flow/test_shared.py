@@ -20,17 +20,17 @@ def by_order(order, **_):
     return order
 
 
-@queueops.task(max_running=2, limit_name="partner")
+@queueops.task(max_running=2, limit_name="supplier")
 def upload():
     pass
 
 
-@queueops.task(max_running=2, limit_name="partner", queue_name="other")
+@queueops.task(max_running=2, limit_name="supplier", queue_name="other")
 def download():
     pass
 
 
-@queueops.task(max_running=2, limit_name="partner", rate="1/h")
+@queueops.task(max_running=2, limit_name="supplier", rate="1/h")
 def seldom():
     pass
 
@@ -61,7 +61,7 @@ def test_a_shared_limit_counts_the_jobs_of_all_its_tasks(database):
     worker.settle(first)
 
     assert len(all_claims(worker)) == 1
-    assert ShownJob(Job.objects.first()).flow_facts["Limit"] == "2 at once, on partner"
+    assert ShownJob(Job.objects.first()).flow_facts["Limit"] == "2 at once, on supplier"
 
 
 def test_jobs_that_their_own_rate_holds_do_not_hold_up_a_shared_limit(database):
@@ -90,7 +90,7 @@ def test_the_held_page_names_what_is_shared(sqlite, admin_client):
 
     page = admin_client.get("/queue/held/").content.decode()
 
-    assert ("partner" in page, "orders" in page) == (True, True)
+    assert ("supplier" in page, "orders" in page) == (True, True)
 
 
 def redeploy(monkeypatch, name, **options):
@@ -124,11 +124,11 @@ def test_waiting_jobs_follow_a_deploy_that_shares_their_line_or_limit(database, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"limit_name": "partner"}, "limit_name means nothing without max_running"),
+        ({"limit_name": "supplier"}, "limit_name means nothing without max_running"),
         ({"line_name": "orders"}, "line_name means nothing without ordered_by"),
         ({"line_name": "a:b", "ordered_by": by_order}, "can have no colon"),
-        ({"limit_name": "partner", "max_running": 3}, "has max_running=2 and .* has max_running=3"),
-        ({"limit_name": "partner", "max_running": 2, "max_running_by": by_order}, "must agree"),
+        ({"limit_name": "supplier", "max_running": 3}, "has max_running=2 and .* has max_running=3"),
+        ({"limit_name": "supplier", "max_running": 2, "max_running_by": by_order}, "must agree"),
     ],
 )
 def test_sharing_that_makes_no_sense_is_refused(options, message):
@@ -137,7 +137,7 @@ def test_sharing_that_makes_no_sense_is_refused(options, message):
 
 
 def test_on_sqlite_an_atomic_task_cannot_share_a_limit(sqlite, monkeypatch):
-    task = redeploy(monkeypatch, "books", atomic=True, max_running=2, limit_name="partner")
+    task = redeploy(monkeypatch, "books", atomic=True, max_running=2, limit_name="supplier")
 
     with pytest.raises(queueops.InvalidJob, match="can have no limit_name"):
         task.enqueue(1)

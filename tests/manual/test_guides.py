@@ -70,7 +70,7 @@ def test_a_deploy_renames_one_step_and_adds_another():
     charge, check = mock.Mock(return_value="ch_1"), mock.Mock(return_value=True)
     deployed = False
 
-    @queueops.task(name="pay", takes_context=True)
+    @queueops.task(takes_context=True)
     def pay(context):
         if deployed:
             run_example("workflows.md", "replaces=", context=context, charge=charge, check=check)

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import queueops
-from queueops.context import chunks
+from queueops.context import chunks, turn
 from queueops.models import Job
 from queueops.testing import inline, run_jobs
 from tests.store.puppet import Puppet, make_due, save_output
@@ -123,7 +123,7 @@ def test_it_stays_and_does_not_go_back_when_a_job_yields(database, enqueue, repo
         context.progress(0, None)
         context.iterate("rows", range(4), len, chunk=2)
 
-    monkeypatch.setattr(chunks, "LOOK_EVERY", 0)
+    monkeypatch.setattr(turn, "_LOOK_EVERY", 0)
     monkeypatch.setattr(chunks.Chunks, "_look_for_a_reason_to_yield", lambda self: setattr(self, "yields_because", "."))
     enqueue(handler)
     run_jobs(raise_errors=True, scheduled=True)

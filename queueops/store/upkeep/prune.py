@@ -1,5 +1,6 @@
 """Delete old completed and cancelled jobs. Dead and quarantined ones are never pruned."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -53,9 +54,8 @@ def count(older_than: float | None, keeps: Keeps | None = None) -> int:
     tx = db.vendor()
     total = 0
     for age, tasks in _selections(older_than, keeps):
-        for scan in _scans(tasks):
-            sql = f"SELECT COUNT(*) FROM {scan.rows} AND changed_at <= %s AND {_unwanted(tx)}"
-            [(found,)] = tx.fetch(sql, [*scan.params, tx.now - round(age * SECOND)])
+        for scan in _scans(tasks, tx.now - round(age * SECOND)):
+            [(found,)] = tx.fetch(f"SELECT COUNT(*) FROM {scan.rows} AND {_unwanted(tx)}", scan.params)
             total += found
     return total
 
@@ -68,11 +68,11 @@ class _Tasks(NamedTuple):
 
 
 class _Scan(NamedTuple):
-    """Finished jobs that one index leads to."""
+    """Finished jobs that are old enough, and that one index leads to."""
 
     rows: str  # SQL: the table, and the beginning of a WHERE
-    params: Sequence[str]
-    is_in_order: bool  # of changed_at
+    params: Sequence[str | int]
+    order: str  # the index's columns, which give the oldest first
 
 
 @dataclass
@@ -98,8 +98,8 @@ def prune(older_than: float | None, bookmark: Bookmark | None = None, keeps: Kee
     for age, tasks in _selections(older_than, keeps):
         since = bookmark.since.get(tasks, 0)
         cutoff = now - round(age * SECOND)
-        for scan in _scans(tasks):
-            yield from _prune_jobs(scan, since, cutoff)
+        for scan in _scans(tasks, cutoff):
+            yield from _prune_jobs(scan, since)
         if tasks.all_others:
             yield from _prune_leftovers(since, cutoff)
         read_to[tasks] = cutoff - _LONGEST_TRANSACTION
@@ -118,38 +118,50 @@ def _selections(older_than: float | None, keeps: Keeps) -> Iterator[tuple[float,
         yield older_than, _Tasks(tuple(sorted(keeps)), all_others=True)
 
 
-def _scans(tasks: _Tasks) -> Iterator[_Scan]:
-    tx = db.vendor()
-    names = ", ".join(["%s"] * len(tasks.names))
+def _scans(tasks: _Tasks, cutoff: int) -> Iterator[_Scan]:
     for state in FINISHED:
         if tasks.all_others:
-            other_task = f"AND task NOT IN ({names})" if names else ""
-            yield _Scan(f"{tx.jobs('recent')} WHERE state = '{state}' {other_task}", tasks.names, is_in_order=True)
+            yield _by_time(state, tasks.names, cutoff)
             continue
-        # By queue and task. By time alone, a task with a short keep would read a week of all the others' jobs.
-        with db.read() as reading:
-            queues = list(reading.distinct("census", state, "queue"))
-        rows = f"{tx.jobs('census')} WHERE state = '{state}' AND queue = %s AND task IN ({names})"
-        for queue in queues:
-            yield _Scan(rows, [queue, *tasks.names], is_in_order=False)
+        with db.read() as tx:
+            queues = list(tx.distinct("census", state, "queue"))
+        for queue, task in itertools.product(queues, tasks.names):
+            yield _of_one_task(state, queue, task, cutoff)
 
 
-def _prune_jobs(scan: _Scan, since: int, cutoff: int) -> Iterator[int]:
-    while found := _next_jobs(scan, since, cutoff):
+def _by_time(state: State, but_tasks: Sequence[str], cutoff: int) -> _Scan:
+    rows = f"{db.vendor().jobs('recent')} WHERE state = '{state}' AND changed_at <= %s"
+    if but_tasks:
+        rows += f" AND task NOT IN ({', '.join(['%s'] * len(but_tasks))})"
+    return _Scan(rows, [cutoff, *but_tasks], "changed_at")
+
+
+def _of_one_task(state: State, queue: str, task: str, cutoff: int) -> _Scan:
+    """By time alone, a task with a short keep would read a week of all the others' jobs.
+
+    Given ``task = %s``, PostgreSQL may do just that. With the task as a range, only this index has the order.
+    """
+    rows = (
+        f"{db.vendor().jobs('census')} WHERE state = '{state}' AND queue = %s AND task BETWEEN %s AND %s "
+        "AND changed_at <= %s AND (task, changed_at) <= (%s, %s)"
+    )
+    return _Scan(rows, [queue, task, task, cutoff, task, cutoff], "task, changed_at")
+
+
+def _prune_jobs(scan: _Scan, since: int) -> Iterator[int]:
+    while found := _next_jobs(scan, since):
         deleted = _delete_jobs([job_id for job_id, _ in found])
         yield deleted
         if len(found) < AT_ONCE or not deleted:
             return
-        if scan.is_in_order:
-            _, since = found[-1]
+        _, since = found[-1]
 
 
-def _next_jobs(scan: _Scan, since: int, cutoff: int) -> Sequence[tuple[int, int]]:
-    """The id and ``changed_at`` of each of the next jobs to prune."""
-    order = "ORDER BY changed_at" if scan.is_in_order else ""
+def _next_jobs(scan: _Scan, since: int) -> Sequence[tuple[int, int]]:
+    """The id and ``changed_at`` of each of the next jobs to prune, the oldest first."""
     with db.read() as tx:
-        sql = f"SELECT id, changed_at FROM {scan.rows} AND changed_at BETWEEN %s AND %s AND {_unwanted(tx)}"
-        return tx.fetch(f"{sql} {order} LIMIT {AT_ONCE}", [*scan.params, since, cutoff])
+        sql = f"SELECT id, changed_at FROM {scan.rows} AND changed_at >= %s AND {_unwanted(tx)}"
+        return tx.fetch(f"{sql} ORDER BY {scan.order} LIMIT {AT_ONCE}", [*scan.params, since])
 
 
 def _prune_leftovers(since: int, cutoff: int) -> Iterator[int]:
