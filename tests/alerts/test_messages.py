@@ -20,6 +20,7 @@ from tests.cli.command import cli
 from tests.dashboard.flowing import stalled
 from tests.dashboard.situations import ended, failed
 from tests.store.puppet import Puppet, ago, at_once, judging
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -187,6 +188,7 @@ def test_cleared_ends_the_acknowledgement(sqlite):
 def test_an_unserved_queue_with_only_later_jobs_is_not_acknowledged(sqlite):
     job = queueops.enqueue("echo")
     acknowledge_all()
+    wait_until(lambda: db.now() > Acknowledgement.objects.get().at)  # SQLite's clock has whole milliseconds.
     queueops.enqueue("echo")
     assert acknowledged() == [True]
     queueops.cancel(job.id)

@@ -98,12 +98,13 @@ def test_during_a_deploy_a_version_without_keep_counts_with_the_time_of_all_othe
 def test_a_short_keep_does_not_read_the_jobs_of_other_tasks(database):
     register("ann", DECLARED)
     if database.name == "postgresql":  # Bloated indexes and stale statistics make the index by time look cheaper.
-        finished("kept.briefly", 1, count=3000, state="ready")
-        connection.cursor().execute("ANALYZE queueops_job; DELETE FROM queueops_job")
-    finished("plain", HOUR)
+        finished("kept.briefly", 1, count=3000)
+        connection.cursor().execute(
+            "UPDATE queueops_job SET state = 'ready'; ANALYZE queueops_job; DELETE FROM queueops_job"
+        )
     few = work_done_by(lambda: list(prune.prune(7 * DAY)))
-    finished("plain", HOUR, count=300)
-    assert work_done_by(lambda: list(prune.prune(7 * DAY))) < 2 * few + 100
+    finished("plain", HOUR, count=100)
+    assert work_done_by(lambda: list(prune.prune(7 * DAY))) < few + 50
 
 
 @pytest.mark.slow_on_servers
