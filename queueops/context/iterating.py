@@ -97,16 +97,18 @@ class Iterating(Workflow):
 
     def _iterate_mark(self, name: str) -> Mark:
         """A yield leaves the handler at a moment that nobody chooses, so no other step may be under way."""
+        self._refuse_a_second_iteration(name)
         if others := {*self.steps_under_way, *self._awaited}:
             self._misfit(f"Step {name!r} cannot iterate while step {min(others)!r} is under way. Move it out.")
         return Mark(self.claim, StepAction.REACH, name, kind=StepKind.ITERATE.value)
 
+    def _refuse_a_second_iteration(self, name: str) -> None:
+        if other := self._iterating_in:
+            self._misfit(f"Steps {other!r} and {name!r} cannot iterate side by side. Put one after the other.")
+
     @contextmanager
     def _going_through(self, mark: Mark) -> Iterator[None]:
-        if self._iterating_in:
-            self._misfit(
-                f"Steps {self._iterating_in!r} and {mark.step!r} cannot iterate side by side. Await them in turn."
-            )
+        self._refuse_a_second_iteration(mark.step)  # The other may have begun while this one was being reached.
         if self._enqueued_outside_steps:
             self._misfit(misfits.enqueue_before_iterate(self._enqueued_outside_steps, mark.step))
         self._iterating_in = mark.step

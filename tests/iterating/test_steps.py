@@ -312,6 +312,7 @@ def _after_an_enqueue(context):
         (lambda context: context.once("o", lambda: context.iterate("n", [1], list)), "while step 'o' is under way"),
         (lambda context: context.iterate("n", Account.objects.using("other"), list, atomic=True), "cannot be atomic"),
         (lambda context: context.iterate("n", Account.objects.select_for_update(), list), "only if it has atomic"),
+        (lambda context: context.iterate("a", [1], lambda _: context.iterate("b", [1], list)), "side by side"),
         (_with_a_step_inside, "cannot start while step 'numbers' iterates"),
         (_after_an_enqueue, "has enqueued echo outside any step, before it iterates"),
     ],
