@@ -10,7 +10,7 @@ from django.db.models import Manager, Model, Q, QuerySet
 
 from queueops.rules.cursors import Cursor, Position
 
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # in the repr of an object, and another in each process
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")  # as in an object's default repr, which differs between processes
 
 
 class Unfit(ValueError):
@@ -23,7 +23,7 @@ class AnotherSource(Unfit):
 
 class Chunk(NamedTuple):
     items: list[Any]
-    size: int  # The handler may change the list.
+    size: int  # counted beforehand, because the handler may change the list
     end: Position
 
 
@@ -100,14 +100,14 @@ class Rows:
         after, up_to = cursor.position
         if up_to is None:
             return None
-        rows = self._rows.filter(self._comparison("lt", "lte", up_to))
+        rows = self._rows.filter(self._up_to(up_to))
         if after is not None:
-            rows = rows.filter(self._comparison("gt", "gt", after))
-        return (
-            self._read_instances(rows, size, up_to) if self._gives_instances else self._read_values(rows, size, up_to)
-        )
+            rows = rows.filter(self._after(after))
+        if self._gives_instances:
+            return self._read_instances(rows, size, up_to)
+        return self._read_values(rows, size, up_to)
 
-    # A filter across a relation can give the same row several times, and each of these gives it once.
+    # A filter across a relation can give the same row several times. Both ways of reading give it once.
 
     def _read_instances(self, rows: QuerySet[Any], size: int, up_to: list[str]) -> Chunk | None:
         items = list({instance.pk: instance for instance in rows[:size]}.values())
@@ -121,7 +121,7 @@ class Rows:
         if not keys:
             return None
         last = self._as_text(keys[-1])
-        rows = rows.filter(self._comparison("lt", "lte", last))
+        rows = rows.filter(self._up_to(last))
         items = list(rows)
         if len(items) > len(set(keys)):
             items = list(rows.distinct())  # which also compares the key, since the rows are ordered by it
@@ -138,13 +138,19 @@ class Rows:
         row = SimpleNamespace(**dict(zip(self._names, key, strict=True)))
         return [field.value_to_string(row) for field in self._fields]
 
-    def _comparison(self, strictly: str, of_last_column: str, key_as_text: list[str]) -> Q:
+    def _after(self, key_as_text: list[str]) -> Q:
+        return self._comparison(key_as_text, strict="gt", or_equal="gte", of_last_column="gt")
+
+    def _up_to(self, key_as_text: list[str]) -> Q:
+        return self._comparison(key_as_text, strict="lt", or_equal="lte", of_last_column="lte")
+
+    def _comparison(self, key_as_text: list[str], *, strict: str, or_equal: str, of_last_column: str) -> Q:
         """Compare the primary key with this one, column by column. MariaDB uses no index to compare tuples."""
         values = [field.to_python(text) for field, text in zip(self._fields, key_as_text, strict=True)]
         *leading, (last_name, last_value) = zip(self._names, values, strict=True)
         condition = Q((f"{last_name}__{of_last_column}", last_value))
         for name, value in reversed(leading):
-            condition = Q((f"{name}__{strictly}e", value)) & (Q((f"{name}__{strictly}", value)) | condition)
+            condition = Q((f"{name}__{or_equal}", value)) & (Q((f"{name}__{strict}", value)) | condition)
         return condition
 
 

@@ -22,7 +22,7 @@ class Turn:
         self._counted_to = now
 
     def take_a_look(self) -> bool:
-        """Whether a look is due. The next one then is not, for a while."""
+        """Whether it is time to look for a reason to yield. If so, the wait for the next look begins."""
         is_due = time.monotonic() >= self._looked_at + _LOOK_EVERY
         if is_due:
             self._looked_at = time.monotonic()

@@ -38,8 +38,8 @@ def _others_wait(tx: Vendor, claim: Claim, survey: Survey) -> bool:
     # Only a worker with a free slot makes scheduled jobs ready.
     if survey.next_due is not None and survey.next_due <= since:
         return True
-    given = db.rows(Worker).filter(id=claim.worker).values_list("queues", flat=True).first()
-    for queue in served_queues.among(given or (), survey.queues):
+    its_workers_queues = db.rows(Worker).filter(id=claim.worker).values_list("queues", flat=True).first()
+    for queue in served_queues.among(its_workers_queues or (), survey.queues):
         sql = f"SELECT priority, changed_at FROM {tx.jobs('ready')} WHERE state = 'ready' AND queue = %s {QUEUE_ORDER}"
         for priority, ready_since in tx.fetch(f"{sql} LIMIT 1", [queue]):
             would_go_first = queue != claim.queue or priority >= claim.priority
